@@ -1,0 +1,141 @@
+package binding
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
+)
+
+// Decode parses and validates the bytes that a store keeps under key and revision. The result shares
+// no memory with data or with any other result. The error is a [*VersionError] for a newer format,
+// and otherwise a [*CorruptError].
+func Decode(key Key, revision Revision, data []byte) (Binding, error) {
+	slot := &recent[maphash.String(recentSeed, string(revision))%uint64(len(recent))]
+	if seen := slot.Load(); seen != nil && seen.binding.Key == key &&
+		seen.binding.Revision == revision && seen.data == string(data) {
+		return seen.binding.Clone(), nil
+	}
+	b, version, err := parse(data)
+	if version > formatVersion {
+		return Binding{}, &VersionError{Key: key, Version: version}
+	}
+	if err == nil {
+		err = b.Validate(key)
+	}
+	if err == nil && b.Revision != revision {
+		err = &FieldError{Field: "revision", Err: errors.New("is not the one it is stored under")}
+	}
+	if err != nil {
+		corrupt := &CorruptError{Key: key, Revision: revision, Field: "record", Err: err}
+		if field, ok := errors.AsType[*FieldError](err); ok {
+			corrupt.Field, corrupt.Err = field.Field, field.Err
+		}
+		return Binding{}, corrupt
+	}
+	if len(data) <= maxRecentSize {
+		slot.Store(&decoded{data: string(data), binding: b.Clone()})
+	}
+	return b, nil
+}
+
+// recent remembers validated results, because a session in use reads the same bytes again and
+// again, and parsing them costs more than fetching them. A hit needs identical bytes.
+var (
+	recent     [1024]atomic.Pointer[decoded]
+	recentSeed = maphash.MakeSeed()
+)
+
+const maxRecentSize = 4 << 10
+
+type decoded struct {
+	data    string
+	binding Binding
+}
+
+// parse returns the version whenever it is readable, even if the rest is not.
+func parse(data []byte) (b Binding, version int, err error) {
+	if !utf8.Valid(data) {
+		return b, 0, errors.New("is not valid UTF-8")
+	}
+	doc := document{Binding: &b}
+	err = errors.Join(checkSize(len(data)), decodeObject(data, &doc))
+	if err == nil && doc.version < 1 {
+		err = &FieldError{Field: "version", Err: errMissing}
+	}
+	return b, doc.version, err
+}
+
+func decodeObject(data []byte, o object) error {
+	var members map[string]json.RawMessage
+	if err := json.Unmarshal(data, &members); err != nil {
+		return fmt.Errorf("is not a JSON object: %w", err)
+	}
+	var failure error
+	o.fields(func(name string, value any) {
+		raw, ok := members[name]
+		delete(members, name)
+		if ok && failure == nil && string(raw) != "null" {
+			if err := decodeField(raw, value); err != nil {
+				failure = within(name, err)
+			}
+		}
+	})
+	if len(members) > 0 {
+		w := encoder{buf: []byte{'{'}}
+		w.members(members)
+		*o.unknown() = Unknown(append(w.buf, '}'))
+	}
+	return failure
+}
+
+func decodeField(raw []byte, value any) error {
+	switch v := value.(type) {
+	case *[]Entry:
+		return decodeList(raw, v, MaxEntries)
+	case *[]Hold:
+		return decodeList(raw, v, MaxHolds)
+	case **Claim:
+		*v = new(Claim)
+		return decodeObject(raw, *v)
+	case **Loss:
+		*v = new(Loss)
+		return decodeObject(raw, *v)
+	case **Discard:
+		*v = new(Discard)
+		return decodeObject(raw, *v)
+	case *time.Time:
+		if v.UnmarshalJSON(raw) != nil {
+			return errors.New("is not an RFC 3339 time")
+		}
+		*v = v.UTC()
+		return checkTime(*v)
+	}
+	if json.Unmarshal(raw, value) != nil {
+		return errors.New("has the wrong type")
+	}
+	return nil
+}
+
+func decodeList[T any, P interface {
+	*T
+	object
+}](raw []byte, list *[]T, limit int) error {
+	var items []json.RawMessage
+	if json.Unmarshal(raw, &items) != nil {
+		return errors.New("is not a list")
+	}
+	if err := checkCount(len(items), limit); err != nil || len(items) == 0 {
+		return err
+	}
+	*list = make([]T, len(items))
+	for i, item := range items {
+		if err := decodeObject(item, P(&(*list)[i])); err != nil {
+			return within(fmt.Sprintf("[%d]", i), err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,100 @@
+package binding
+
+// formatVersion changes only when an older release could not safely rewrite a record.
+// A new field needs no new version, since unknown fields survive.
+const formatVersion = 1
+
+// object is a struct that is encoded as a JSON object. Its one list of fields drives both
+// directions, which is what lets unknown fields through at every level.
+type object interface {
+	// fields calls visit with the JSON name of each field and a pointer to it.
+	fields(visit func(name string, value any))
+	unknown() *Unknown
+}
+
+// document is the top level of the encoding.
+type document struct {
+	version int
+	*Binding
+}
+
+func (d *document) fields(visit func(string, any)) {
+	visit("version", &d.version)
+	visit("tenant", &d.Key.Tenant)
+	visit("session", &d.Key.Session)
+	visit("revision", (*string)(&d.Revision))
+	visit("due_at", &d.DueAt)
+	visit("entries", &d.Entries)
+	visit("claim", &d.Claim)
+	visit("last_loss", &d.LastLoss)
+	visit("discard", &d.Discard)
+	visit("ended_until", &d.EndedUntil)
+}
+
+func (e *Entry) fields(visit func(string, any)) {
+	visit("token", (*string)(&e.Token))
+	visit("id", &e.ID)
+	visit("environment", &e.Environment)
+	visit("kind", &e.Kind)
+	visit("account", &e.Account)
+	visit("template", &e.Template)
+	visit("labels", &e.Labels)
+	visit("state", (*string)(&e.State))
+	visit("reason", (*string)(&e.Reason))
+	visit("epoch", &e.Epoch)
+	visit("created_at", &e.CreatedAt)
+	visit("changed_at", &e.ChangedAt)
+	visit("used_at", &e.UsedAt)
+	visit("restored_at", &e.RestoredAt)
+	visit("suspend_after_ns", (*int64)(&e.SuspendAfter))
+	visit("delete_after_ns", (*int64)(&e.DeleteAfter))
+	visit("idle_timeout_ns", (*int64)(&e.IdleTimeout))
+	visit("per_turn", &e.PerTurn)
+	visit("retain_until", &e.RetainUntil)
+	visit("drain_until", &e.DrainUntil)
+	visit("seek_until", &e.SeekUntil)
+	visit("wake_until", &e.WakeUntil)
+	visit("parked", &e.Parked)
+	visit("unsaved", &e.Unsaved)
+	visit("guard_save", &e.GuardSave)
+	visit("guard_replace", &e.GuardReplace)
+	visit("attempts", &e.Attempts)
+	visit("retry_at", &e.RetryAt)
+	visit("last_error", &e.LastError)
+	visit("holds", &e.Holds)
+}
+
+func (h *Hold) fields(visit func(string, any)) {
+	visit("id", &h.ID)
+	visit("owner", &h.Owner)
+	visit("expires_at", &h.ExpiresAt)
+}
+
+func (c *Claim) fields(visit func(string, any)) {
+	visit("id", &c.ID)
+	visit("owner", &c.Owner)
+	visit("purpose", &c.Purpose)
+	visit("token", (*string)(&c.Token))
+	visit("expires_at", &c.ExpiresAt)
+}
+
+func (l *Loss) fields(visit func(string, any)) {
+	visit("token", (*string)(&l.Token))
+	visit("id", &l.ID)
+	visit("at", &l.At)
+	visit("detail", &l.Detail)
+	visit("replaced_by", (*string)(&l.ReplacedBy))
+}
+
+func (d *Discard) fields(visit func(string, any)) {
+	visit("at", &d.At)
+	visit("tokens", &d.Tokens)
+	visit("final", &d.Final)
+}
+
+func (d *document) unknown() *Unknown { return &d.Unknown }
+func (e *Entry) unknown() *Unknown    { return &e.Unknown }
+func (h *Hold) unknown() *Unknown     { return &h.Unknown }
+func (c *Claim) unknown() *Unknown    { return &c.Unknown }
+func (l *Loss) unknown() *Unknown     { return &l.Unknown }
+func (d *Discard) unknown() *Unknown  { return &d.Unknown }

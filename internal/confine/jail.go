@@ -1,0 +1,103 @@
+// Package confine runs commands under bubblewrap, for the local provider and the emulators.
+package confine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+)
+
+// Path is the PATH that commands start with.
+const Path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// systemPaths are visible read-only. /etc is not, since it holds the host's secrets.
+var systemPaths = []string{
+	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64",
+	"/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime", "/etc/fonts",
+	"/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf",
+	"/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust/extracted",
+}
+
+// Jail describes what a command can see: the system's programs, the writable folders, and its own
+// /tmp, /dev and /proc.
+type Jail struct {
+	// Bubblewrap is the program from [Find]. If it is empty, commands are not confined at all.
+	Bubblewrap string
+	Writable   []Mount
+	// Hidden lists host folders to cover up, should they lie among the system's programs.
+	Hidden    []string
+	NoNetwork bool
+	// Group, if set, lets commands see each other and leave children behind. Without it every process
+	// ends with its command.
+	Group *Group
+}
+
+// Mount shows the host's folder at another path.
+type Mount struct{ Host, Inside string }
+
+// Find returns the path of a bubblewrap that works on this machine.
+func Find(ctx context.Context) (string, error) {
+	const advice = "install it (Debian and Ubuntu: apt install bubblewrap; it needs Linux with user namespaces)"
+	program, err := exec.LookPath("bwrap")
+	if err != nil {
+		return "", errors.New("bubblewrap (bwrap) is not on the PATH: " + advice)
+	}
+	jail := Jail{Bubblewrap: program, NoNetwork: true}
+	if _, err := jail.Run(ctx, Command{Argv: []string{"/bin/sh", "-c", ":"}, Dir: "/"}, nil, nil, nil); err != nil {
+		return "", fmt.Errorf("bubblewrap (%s) does not work here: %w: %s", program, err, advice)
+	}
+	return program, nil
+}
+
+func (j Jail) options(env map[string]string) []string {
+	args := []string{"--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL", "--die-with-parent"}
+	if j.Group != nil {
+		args = append(args, "--userns", "5", "--pidns", "6")
+	} else {
+		args = append(args, "--unshare-user", "--unshare-pid")
+	}
+	if j.NoNetwork {
+		args = append(args, "--unshare-net")
+	}
+	args = append(args, systemMounts()...)
+	for _, dir := range j.Hidden {
+		if real, err := filepath.EvalSymlinks(dir); err == nil && amongSystemPaths(real) {
+			args = append(args, "--tmpfs", real, "--remount-ro", real)
+		}
+	}
+	args = append(args, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp")
+	for _, mount := range j.Writable {
+		args = append(args, "--bind", mount.Host, mount.Inside)
+	}
+	args = append(args, "--remount-ro", "/", "--chdir", "/")
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		args = append(args, "--setenv", name, env[name])
+	}
+	return args
+}
+
+func systemMounts() []string {
+	var args []string
+	for _, name := range systemPaths {
+		if target, err := os.Readlink(name); err == nil && filepath.Dir(name) == "/" {
+			args = append(args, "--symlink", target, name)
+		} else {
+			args = append(args, "--ro-bind-try", name, name)
+		}
+	}
+	return args
+}
+
+func amongSystemPaths(dir string) bool {
+	return slices.ContainsFunc(systemPaths, func(system string) bool {
+		rel, inside := providerkit.Below(system, dir)
+		return inside && rel != "." && rel != "bin" && rel != "sbin"
+	})
+}

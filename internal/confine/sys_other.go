@@ -1,0 +1,17 @@
+//go:build !unix
+
+package confine
+
+import (
+	"os"
+	"syscall"
+)
+
+// Supported reports whether commands can run on this system at all.
+const Supported = false
+
+func newSession() *syscall.SysProcAttr { return nil }
+
+func killGroup(leader *os.Process) { _ = leader.Kill() }
+
+func exitCode(state *os.ProcessState) int { return state.ExitCode() }

@@ -1,0 +1,76 @@
+// Package providers defines what sandbind needs from a sandbox service: a [Provider] that makes and
+// removes sandboxes, a [Sandbox] that runs commands and holds files, and errors that say what they
+// prove. The packages below this one implement it.
+//
+// conformance.TestProvider checks an implementation against what is said here. The interfaces will
+// not gain methods; further abilities are reached through [Sandbox.As].
+package providers
+
+import (
+	"context"
+	"iter"
+)
+
+// Provider manages the sandboxes of one account. It is safe for concurrent use.
+//
+// A call that names a sandbox which this account cannot see fails with [ErrNotFound]. A call whose
+// context is already done returns an error that wraps the context's, and has no effect. A provider
+// never does on its own what could lose files, and its errors hold no secret.
+type Provider interface {
+	// Identity tells the kind of provider and the account. It is the same on every call.
+	Identity(ctx context.Context) (Identity, error)
+
+	// Create makes one sandbox, and returns as soon as its ID is known. IDs are never reused.
+	// A spec that fails [Spec.Validate], or that it cannot honour, is refused with [ErrInvalid].
+	// Unless the error satisfies [NoEffect], the sandbox may exist, and List will find it by its labels.
+	Create(ctx context.Context, spec Spec) (Info, error)
+
+	// Inspect reads a sandbox afresh, and never wakes it.
+	Inspect(ctx context.Context, id string) (Info, error)
+
+	// Connect wakes a sandbox if need be, restarts its idle timer, and waits until it is usable.
+	Connect(ctx context.Context, id string) (Sandbox, error)
+
+	// Suspend stops a sandbox and returns once it has stopped. Everything under its Workdir survives;
+	// processes may not. Suspending a suspended sandbox succeeds. A provider that cannot suspend
+	// returns [errors.ErrUnsupported].
+	Suspend(ctx context.Context, id string) error
+
+	// Delete removes a sandbox, running or not. Nil means that this delete was accepted, and that the
+	// sandbox then read as gone. A sandbox that is not found to begin with is ErrNotFound, never nil.
+	Delete(ctx context.Context, id string) error
+
+	// List yields the sandboxes, in any state, that have all the given labels. It is a hint: it may
+	// lag and repeat, so an empty listing proves nothing. An error ends it.
+	List(ctx context.Context, labels map[string]string) iter.Seq2[Info, error]
+}
+
+// Identity tells whose sandboxes a provider sees. Neither field is empty or secret.
+type Identity struct {
+	Kind string // such as "e2b"
+	// Account differs between accounts. Where the service allows, it stays the same when a key is rotated.
+	Account string
+}
+
+// State is what a provider says of a sandbox that it can see.
+type State string
+
+// The states of a sandbox. Only Lost says anything about the files being gone.
+const (
+	Running   State = "running"
+	Suspended State = "suspended"
+	Changing  State = "changing" // between states, or in one that the adapter does not know
+	Broken    State = "broken"   // in an error state; its files may still exist
+	Lost      State = "lost"     // the record exists, and says that the container and its files do not
+)
+
+// Info describes a sandbox.
+type Info struct {
+	ID    string
+	State State
+	// Detail is the service's own word on the state, for people to read.
+	Detail string
+	// Labels and Annotations hold at least those of the [Spec], unchanged.
+	Labels      map[string]string
+	Annotations map[string]string
+}
