@@ -1,0 +1,101 @@
+// Package hostfs has file operations for folders whose contents untrusted code controls.
+package hostfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/sandbind/sandbind/internal/random"
+)
+
+// ErrNotRegular means that a path names a directory, a pipe or a device where a file is needed.
+var ErrNotRegular = errors.New("not a regular file")
+
+// OpenRegular opens a file for reading, without blocking on a pipe that stands in its place.
+func OpenRegular(root *os.Root, name string) (*os.File, error) {
+	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		_ = f.Close()
+		return nil, &fs.PathError{Op: "open", Path: name, Err: ErrNotRegular}
+	}
+	return f, nil
+}
+
+// ReadDir describes the entries of a directory, in no order, without following links.
+func ReadDir(root *os.Root, name string) ([]fs.FileInfo, error) {
+	dir, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return dir.Readdir(-1)
+}
+
+// WriteAtomic has write fill a temporary file, syncs it, and only then gives it its name.
+// It makes missing parents.
+func WriteAtomic(root *os.Root, name string, mode fs.FileMode, write func(io.Writer) error) error {
+	if info, err := root.Lstat(name); err == nil && info.IsDir() {
+		return &fs.PathError{Op: "write", Path: name, Err: ErrNotRegular}
+	}
+	if err := root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	temp := filepath.Join(filepath.Dir(name), ".sandbind-"+random.Hex(8))
+	f, err := root.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = write(f); err == nil {
+		err = errors.Join(f.Chmod(mode.Perm()), f.Sync())
+	}
+	if err = errors.Join(err, f.Close()); err == nil {
+		err = root.Rename(temp, name)
+	}
+	if err != nil {
+		_ = root.Remove(temp)
+		return err
+	}
+	// Not every system can sync a directory.
+	if dir, err := root.OpenFile(filepath.Dir(name), os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
+		_ = dir.Sync()
+		_ = dir.Close()
+	}
+	return nil
+}
+
+// From returns the write function for [WriteAtomic] that copies r.
+func From(r io.Reader) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := io.Copy(w, r)
+		return err
+	}
+}
+
+// RemoveAll removes a tree, even one with directories that were made read-only.
+func RemoveAll(root *os.Root, name string) error {
+	if root.RemoveAll(name) == nil {
+		return nil
+	}
+	unlock(root, name)
+	return root.RemoveAll(name)
+}
+
+func unlock(root *os.Root, name string) {
+	if info, err := root.Lstat(name); err != nil || !info.IsDir() {
+		return
+	}
+	_ = root.Chmod(name, 0o700)
+	entries, _ := ReadDir(root, name)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			unlock(root, filepath.Join(name, entry.Name()))
+		}
+	}
+}

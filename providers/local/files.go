@@ -1,0 +1,117 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/sandbind/sandbind/internal/hostfs"
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// onFile runs do on a path inside the workspace, which no symbolic link can lead it out of.
+func (s *sandbox) onFile(ctx context.Context, op, name string, do func(root *os.Root, rel string) error) (err error) {
+	defer providerkit.Describe(&err, "local: "+op, s.id)
+	abs, err := providerkit.Resolve(s.workdir, name)
+	if err != nil {
+		return err
+	}
+	rel, inside := providerkit.Below(s.workdir, abs)
+	if !inside {
+		return providerkit.Refuse(providers.ErrInvalid, "%q is outside the workspace", name)
+	}
+	root, err := os.OpenRoot(s.hostDir)
+	if err == nil {
+		defer root.Close()
+	}
+	if err := cmp.Or(s.checkRunning(ctx), hostFailure(err)); err != nil {
+		return err
+	}
+	if err = do(root, rel); err == nil {
+		return nil
+	}
+	if stopped := s.checkRunning(context.WithoutCancel(ctx)); stopped != nil {
+		return stopped
+	}
+	return classify(err)
+}
+
+func classify(err error) error {
+	failure, ok := errors.AsType[*fs.PathError](err)
+	if !ok {
+		return err
+	}
+	for _, kind := range []error{fs.ErrNotExist, fs.ErrPermission} {
+		if errors.Is(err, kind) {
+			return providerkit.Refuse(kind, "%q", failure.Path)
+		}
+	}
+	// os.Root has no exported error for a path that escapes, and it alone comes with no errno.
+	errno, _ := errors.AsType[syscall.Errno](failure.Err)
+	if slices.Contains([]syscall.Errno{0, syscall.ENOTDIR, syscall.EISDIR, syscall.EEXIST, syscall.ELOOP, syscall.ENAMETOOLONG}, errno) {
+		return providerkit.Refuse(providers.ErrInvalid, "%q: %w", failure.Path, failure.Err)
+	}
+	return err
+}
+
+func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, err error) {
+	err = s.onFile(ctx, "open", name, func(root *os.Root, rel string) error {
+		f, err := hostfs.OpenRegular(root, rel)
+		if err == nil {
+			file = providerkit.ReadCloser{Reader: providerkit.Reader(ctx, f), Closer: f}
+		}
+		return err
+	})
+	return file, err
+}
+
+func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
+	return s.onFile(ctx, "write", name, func(root *os.Root, rel string) error {
+		return hostfs.WriteAtomic(root, rel, mode, hostfs.From(providerkit.Reader(ctx, r)))
+	})
+}
+
+func (s *sandbox) Stat(ctx context.Context, name string) (described providers.FileInfo, err error) {
+	err = s.onFile(ctx, "stat", name, func(root *os.Root, rel string) error {
+		info, err := root.Stat(rel)
+		if err == nil {
+			described = describe(info)
+		}
+		return err
+	})
+	return described, err
+}
+
+func (s *sandbox) ReadDir(ctx context.Context, name string) (described []providers.FileInfo, err error) {
+	err = s.onFile(ctx, "read directory", name, func(root *os.Root, rel string) error {
+		infos, err := hostfs.ReadDir(root, rel)
+		for _, info := range infos {
+			described = append(described, describe(info))
+		}
+		return err
+	})
+	slices.SortFunc(described, func(a, b providers.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+	return described, err
+}
+
+func (s *sandbox) MkdirAll(ctx context.Context, name string) error {
+	return s.onFile(ctx, "make directory", name, func(root *os.Root, rel string) error { return root.MkdirAll(rel, 0o755) })
+}
+
+func (s *sandbox) RemoveAll(ctx context.Context, name string) error {
+	if _, err := providerkit.ResolveRemovable(s.workdir, name); err != nil {
+		return err
+	}
+	return s.onFile(ctx, "remove", name, hostfs.RemoveAll)
+}
+
+func describe(info fs.FileInfo) providers.FileInfo {
+	return providers.FileInfo{Name: info.Name(), Size: info.Size(), Mode: info.Mode() & (fs.ModeType | fs.ModePerm), ModTime: info.ModTime()}
+}
