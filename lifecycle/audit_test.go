@@ -1,0 +1,159 @@
+package lifecycle_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/fake"
+)
+
+// skewAllowance covers two clocks that are each up to 2.5 s off, and rounding.
+const skewAllowance = 5*time.Second + 2*time.Millisecond
+
+// auditor is a store that checks every write which lands, and every create and delete, against the promises.
+type auditor struct {
+	binding.Store
+	t     *testing.T
+	cloud *fake.Cloud
+	turn  chan struct{} // held across a write; not a mutex, so that fake time can pass while it is waited for
+
+	mu          sync.Mutex
+	records     map[binding.Key]binding.Binding
+	recorded    map[string]bool // tokens
+	created     map[string]bool // tokens
+	condemned   map[string]binding.Entry
+	transitions map[string]int
+	// lax is for tests that forget sandboxes, or lose their records, on purpose.
+	lax bool
+}
+
+func newAuditor(t *testing.T, store binding.Store, cloud *fake.Cloud) *auditor {
+	return &auditor{
+		Store: store, t: t, cloud: cloud, turn: make(chan struct{}, 1), records: map[binding.Key]binding.Binding{},
+		recorded: map[string]bool{}, created: map[string]bool{}, condemned: map[string]binding.Entry{}, transitions: map[string]int{},
+	}
+}
+
+func (a *auditor) Put(ctx context.Context, b binding.Binding, prev binding.Revision) error {
+	return a.write(b, func() error { return a.Store.Put(ctx, b, prev) })
+}
+
+func (a *auditor) Delete(ctx context.Context, key binding.Key, prev binding.Revision) error {
+	return a.write(binding.Binding{Key: key}, func() error { return a.Store.Delete(ctx, key, prev) })
+}
+
+func (a *auditor) write(b binding.Binding, do func() error) error {
+	a.turn <- struct{}{}
+	defer func() { <-a.turn }()
+	if err := do(); err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	before := a.records[b.Key]
+	a.records[b.Key] = b.Clone()
+	for _, e := range b.Entries {
+		a.recorded[string(e.Token)] = true
+		a.checkStep(before.Entry(e.Token), e)
+		if e.State == binding.Deleting {
+			a.condemned[e.ID] = e
+		}
+	}
+	for _, e := range before.Entries {
+		if b.Entry(e.Token) != nil {
+			continue
+		}
+		a.transitions[string(e.State)+" > none"]++
+		if !a.lax && e.ID != "" && a.exists(e.ID) {
+			a.t.Errorf("P4: %s left the record, and still exists", e.ID)
+		}
+	}
+	return nil
+}
+
+func (a *auditor) checkStep(was *binding.Entry, e binding.Entry) {
+	if was == nil {
+		was = &binding.Entry{State: "none"}
+	}
+	if was.State == e.State && was.Reason == e.Reason {
+		return
+	}
+	a.transitions[fmt.Sprintf("%s > %s (%s)", was.State, e.State, e.Reason)]++
+	if was.State == binding.Deleting {
+		a.t.Errorf("P5: %s came back from deleting as %s", e.ID, e.State)
+	}
+	if e.State != binding.Deleting {
+		return
+	}
+	latest := time.Now().Add(skewAllowance)
+	switch e.Reason {
+	case binding.ReasonAbandoned:
+		if was.State != binding.Creating && was.State != "none" {
+			a.t.Errorf("P3: %s was %s, and is deleted as a failed try", e.ID, was.State)
+		}
+	case binding.ReasonExpired, binding.ReasonLost:
+		end := was.RetainUntil
+		if was.State != binding.Retained && was.DeleteAfter > 0 {
+			end = was.UsedAt.Add(was.DeleteAfter)
+		}
+		if !(was.PerTurn && was.State.Current()) && (end.IsZero() || end.After(latest)) {
+			a.t.Errorf("P3: %s is deleted before its end, %v", e.ID, end)
+		}
+		if was.GuardSave && e.Unsaved && e.Reason == binding.ReasonExpired {
+			a.t.Errorf("P3: %s expired with unsaved work", e.ID)
+		}
+	}
+}
+
+func (a *auditor) exists(id string) bool {
+	return slices.ContainsFunc(a.cloud.Sandboxes(), func(info providers.Info) bool { return info.ID == id })
+}
+
+// settled waits for a write that has landed to be noted too.
+func (a *auditor) settled() (unlock func()) {
+	a.turn <- struct{}{}
+	a.mu.Lock()
+	<-a.turn
+	return a.mu.Unlock
+}
+
+func (a *auditor) creating(spec providers.Spec) {
+	defer a.settled()()
+	if !a.lax && !a.recorded[spec.Token] || a.created[spec.Token] {
+		a.t.Errorf("P4: token %s is created without being on record, or a second time", spec.Token)
+	}
+	a.created[spec.Token] = true
+}
+
+func (a *auditor) deleting(id string) {
+	defer a.settled()()
+	if e, ok := a.condemned[id]; !a.lax && (!ok || e.Reason == "") {
+		a.t.Errorf("P5: %s is deleted without being recorded as deleting", id)
+	}
+}
+
+// checkAllOwned checks that each live sandbox is on its own session's record. That no record has two
+// current sandboxes is checked by the store.
+func (a *auditor) checkAllOwned() {
+	defer a.settled()()
+	for _, info := range a.cloud.Sandboxes() {
+		b := a.records[binding.Key{Tenant: info.Annotations["sandbind-tenant"], Session: info.Annotations["sandbind-session"]}]
+		if !a.lax && !slices.ContainsFunc(b.Entries, func(e binding.Entry) bool {
+			return e.ID == info.ID || e.ID == "" && string(e.Token) == info.Labels["sandbind-token"]
+		}) {
+			a.t.Errorf("P4: %s exists, and is not on record", info.ID)
+		}
+	}
+}
+
+func (a *auditor) relax() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.lax = true
+}

@@ -1,0 +1,187 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// Config sets up a [Manager]. It needs a Namespace, and Environments or Lookup.
+type Config struct {
+	// Namespace names the deployment, such as "myapp-prod", in 1 to 63 characters of a-z, 0-9 and '-'.
+	// It labels every sandbox. A store belongs for good to the first namespace that uses it.
+	Namespace string
+
+	// Environments is a fixed list of environments.
+	Environments []Environment
+	// Lookup finds the environments that are not in the list, such as one for each tenant's credentials.
+	// It returns [ErrUnknownEnvironment] if there is none by that name. It is called on every use, so
+	// it should be quick; the result is kept for as long as its Version stays the same.
+	Lookup func(ctx context.Context, name string) (Environment, error)
+	// DefaultEnvironment names where new sandboxes are made. The default is the first of Environments.
+	DefaultEnvironment string
+
+	Hooks Hooks
+	// OnEvent hears of what this manager does, in order, on a goroutine of its own. If it falls
+	// 1,024 events behind, newer ones are dropped and the drop is logged.
+	OnEvent func(Event)
+	// Trace is called as each operation, such as "acquire" or "sweep", begins. The function it returns
+	// is called at the end, with the lease's origin if there is one. The key may be zero.
+	Trace func(ctx context.Context, operation string, key binding.Key) (context.Context, func(Origin, error))
+	// Logger defaults to slog.Default. Routine events are logged at debug level.
+	Logger *slog.Logger
+
+	// DrainTimeout is how long teardown waits for leases before it cancels them. The default is 30 s.
+	DrainTimeout time.Duration
+	// MaxLeaseAge ends a lease that was never released. The default is one hour.
+	MaxLeaseAge time.Duration
+	// OperationTimeout bounds one creation, save or move, hooks included. The default is 15 minutes.
+	OperationTimeout time.Duration
+	// SweepInterval is the pause between the sweeps of [Manager.Run]. The default is 30 s.
+	SweepInterval time.Duration
+}
+
+// Environment is a place to make sandboxes. A sandbox stays with the environment that made it.
+type Environment struct {
+	// Name is unique across the deployment, and follows the rules for a part of a [binding.Key],
+	// within 128 bytes.
+	Name     string
+	Provider providers.Provider
+	// Spec describes new sandboxes. Label and annotation names that start with "sandbind-" are reserved.
+	Spec   providers.Spec
+	Policy Policy
+	// Version is any text that changes whenever a looked-up environment does, its credentials included.
+	Version string
+}
+
+// Forever, as a duration of a [Policy], means never.
+const Forever time.Duration = 1<<63 - 1
+
+// Policy says when sandboxes stop and end. The zero Policy reuses a session's sandbox, suspends it after
+// 15 idle minutes, and deletes it after 7 idle days.
+//
+// The durations are stamped on a sandbox when it is made, and again at each use under a policy that is
+// not zero. So a manager with the zero Policy never shortens the life that another gave.
+type Policy struct {
+	// SuspendAfter is the idle time after which a sandbox is stopped with its files.
+	SuspendAfter time.Duration
+	// DeleteAfter is the idle time after which it is deleted. It is not less than SuspendAfter.
+	DeleteAfter time.Duration
+	// PerTurn deletes a sandbox once its last lease is released. Leases that overlap share one.
+	PerTurn bool
+	// RetainFailed is how long [Lease.Fail] keeps a sandbox. If it is zero, Fail does nothing.
+	RetainFailed time.Duration
+	// FailOnLoss makes Acquire return [ErrLost] instead of replacing a lost sandbox.
+	FailOnLoss bool
+}
+
+const (
+	defaultSuspendAfter = 15 * time.Minute
+	defaultDeleteAfter  = 7 * 24 * time.Hour
+	maxEnvironmentName  = 128
+	// longestDuration keeps every deadline within the years that a record can hold.
+	longestDuration = 100 * 365 * 24 * time.Hour
+)
+
+var namespacePattern = regexp.MustCompile(`^[a-z0-9-]{1,63}$`)
+
+func (c Config) validate() error {
+	if !namespacePattern.MatchString(c.Namespace) {
+		return fmt.Errorf("the Namespace %q is not 1 to 63 characters of a-z, 0-9 and '-'", c.Namespace)
+	}
+	if len(c.Environments) == 0 && c.Lookup == nil {
+		return errors.New("there are no Environments and no Lookup, so no provider")
+	}
+	for i, env := range c.Environments {
+		if err := env.validate(); err != nil {
+			return fmt.Errorf("Environments[%d].%w", i, err)
+		}
+		if slices.ContainsFunc(c.Environments[:i], named(env.Name)) {
+			return fmt.Errorf("Environments[%d].Name %q is a duplicate", i, env.Name)
+		}
+	}
+	if c.DefaultEnvironment != "" && c.Lookup == nil && !slices.ContainsFunc(c.Environments, named(c.DefaultEnvironment)) {
+		return fmt.Errorf("DefaultEnvironment %q is not among the Environments", c.DefaultEnvironment)
+	}
+	return cmp.Or(
+		checkDuration("DrainTimeout", c.DrainTimeout), checkDuration("MaxLeaseAge", c.MaxLeaseAge),
+		checkDuration("OperationTimeout", c.OperationTimeout), checkDuration("SweepInterval", c.SweepInterval))
+}
+
+func named(name string) func(Environment) bool {
+	return func(env Environment) bool { return env.Name == name }
+}
+
+func (c Config) withDefaults() Config {
+	if len(c.Environments) > 0 {
+		c.DefaultEnvironment = cmp.Or(c.DefaultEnvironment, c.Environments[0].Name)
+	}
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, 30*time.Second)
+	c.MaxLeaseAge = cmp.Or(c.MaxLeaseAge, time.Hour)
+	c.OperationTimeout = cmp.Or(c.OperationTimeout, 15*time.Minute)
+	c.SweepInterval = cmp.Or(c.SweepInterval, 30*time.Second)
+	return c
+}
+
+func (e Environment) validate() error {
+	if err := checkEnvironmentName(e.Name); err != nil {
+		return fmt.Errorf("Name: %w", err) //nolint:staticcheck // a field's name
+	}
+	if e.Provider == nil {
+		return errors.New("Provider is nil") //nolint:staticcheck // a field's name
+	}
+	if err := checkSpec(e.Spec); err != nil {
+		return fmt.Errorf("Spec: %w", err) //nolint:staticcheck // a field's name
+	}
+	return e.Policy.validate()
+}
+
+func checkEnvironmentName(name string) error {
+	if len(name) > maxEnvironmentName || binding.ValidateSetting(name, "") != nil {
+		return fmt.Errorf("%.128q is not 1 to %d bytes of printable text", name, maxEnvironmentName)
+	}
+	return nil
+}
+
+func (p Policy) validate() error {
+	for field, d := range map[string]time.Duration{"SuspendAfter": p.SuspendAfter, "DeleteAfter": p.DeleteAfter, "RetainFailed": p.RetainFailed} {
+		if err := checkDuration("Policy."+field, d); err != nil && d != Forever {
+			return err
+		}
+	}
+	if p = p.withDefaults(); p.SuspendAfter != Forever && p.DeleteAfter < p.SuspendAfter {
+		return fmt.Errorf("Policy.DeleteAfter (%v) is before Policy.SuspendAfter (%v)", p.DeleteAfter, p.SuspendAfter)
+	}
+	return nil
+}
+
+func (p Policy) withDefaults() Policy {
+	p.SuspendAfter = cmp.Or(p.SuspendAfter, defaultSuspendAfter)
+	p.DeleteAfter = cmp.Or(p.DeleteAfter, defaultDeleteAfter)
+	return p
+}
+
+// idleTimeout picks the provider's own timer. It is well past the policy's, so that the Save hook runs
+// before the sandbox stops, and within the hour that E2B's smallest plan allows.
+func (p Policy) idleTimeout() time.Duration {
+	return max(5*time.Minute, 2*min(p.withDefaults().SuspendAfter, 30*time.Minute))
+}
+
+func checkDuration(field string, d time.Duration) error {
+	switch {
+	case d < 0:
+		return fmt.Errorf("%s is negative", field)
+	case d > longestDuration:
+		return fmt.Errorf("%s is over 100 years", field)
+	}
+	return nil
+}

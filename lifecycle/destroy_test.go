@@ -1,0 +1,133 @@
+package lifecycle_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	. "github.com/sandbind/sandbind/internal/testkit"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers/fake"
+)
+
+func halfRead(w *world, n *node) (*lifecycle.Lease, io.Reader) {
+	lease := n.acquire(chat)
+	OK(w, lease.WriteFile(w.ctx, "big", make([]byte, 1000), 0o644))
+	file := Must(lease.Open(w.ctx, "big"))(w)
+	Must(io.ReadFull(file, make([]byte, 500)))(w)
+	return lease, file
+}
+
+func TestDestroyWaitsForADownload(t *testing.T) {
+	onBothStores(t, func(w *world) {
+		a, b := w.start(), w.start()
+		lease, file := halfRead(w, a)
+		first := w.background(func() error { return b.Destroy(w.ctx, chat) })
+		second := w.background(func() error { return b.Destroy(w.ctx, chat) })
+		Is(w, a.tryAcquire(chat), lifecycle.ErrDestroying)
+		w.pass(29 * time.Second)
+		Equal(w, "the rest", len(Must(io.ReadAll(file))(w)), 500)
+		lease.Release()
+		OK(w, errors.Join(first(), second()))
+		w.wantLive()
+		Is(w, Err(w.store.Get(w.ctx, chat)), binding.ErrNotFound)
+		Equal(w, "origin", a.turn(chat).Origin(), lifecycle.Created)
+	})
+}
+
+func TestDownloadPastTheDrainDeadlineFails(t *testing.T) {
+	onBothStores(t, func(w *world) {
+		_, file := halfRead(w, w.start())
+		OK(w, w.start().Destroy(w.ctx, chat))
+		Is(w, Err(io.ReadAll(file)), lifecycle.ErrLeaseEnded, lifecycle.ErrDestroying)
+		w.wantLive()
+	})
+}
+
+func TestDestroyOutlastsADeadHolder(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.start()
+		a.acquire(chat)
+		a.crash()
+		OK(w, w.start().Destroy(w.ctx, chat))
+		w.wantLive()
+	})
+}
+
+func TestNewerSandboxSurvivesADestroy(t *testing.T) {
+	// The binding changes before the destroy marks it, and then after.
+	for _, call := range []string{"store.Put", "provider.Delete"} {
+		onBothStores(t, func(w *world) {
+			a, b := w.start(), w.start()
+			b.turn(chat)
+			var newer *lifecycle.Lease
+			a.before(call, func() {
+				OK(w, b.Destroy(w.ctx, chat))
+				newer = b.turn(chat)
+			})
+			err := a.Destroy(w.ctx, chat)
+			Is(w, err, lifecycle.ErrBindingChanged)
+			Equal(w, "pending", errors.Is(err, lifecycle.ErrPending), false)
+			w.wantLive(newer.ID())
+			a.wantWork(newer)
+		})
+	}
+}
+
+func TestDestroyRetriesAConflictOverBookkeeping(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.start(), w.start()
+		b.turn(chat)
+		a.before("store.Put", func() { b.turn(chat) })
+		OK(w, a.Destroy(w.ctx, chat))
+		w.wantLive()
+	})
+}
+
+func TestDestroyByTokenSparesItsSuccessor(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start()
+		old := n.turn(chat)
+		OK(w, n.Destroy(w.ctx, chat, lifecycle.OnlyToken(old.Token())))
+		newer := n.turn(chat)
+		Is(w, n.Destroy(w.ctx, chat, lifecycle.OnlyToken(old.Token())), lifecycle.ErrBindingChanged)
+		Is(w, n.Destroy(w.ctx, chat, lifecycle.OnlyToken("")), lifecycle.ErrBindingChanged)
+		n.wantWork(newer)
+	})
+}
+
+func TestDestroyOfNothingOrOfWhatIsGone(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start()
+		OK(w, n.Destroy(w.ctx, chat))
+		w.cloud.Remove(n.turn(chat).ID())
+		OK(w, n.Destroy(w.ctx, chat))
+		w.wantStates(chat)
+	})
+}
+
+func TestForcedDestroyDoesNotWait(t *testing.T) {
+	inWorld(t, func(w *world) {
+		lease, began := w.start().acquire(chat), time.Now()
+		OK(w, w.start().Destroy(w.ctx, chat, lifecycle.Force()))
+		Equal(w, "fake time taken", time.Since(began), 0)
+		w.wantLive()
+		w.pass(10 * time.Second)
+		Is(w, context.Cause(lease.Context()), lifecycle.ErrDestroying)
+	})
+}
+
+func TestDestroyDuringCreateFailsTheAcquire(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n, open := w.start(), w.gate(fake.OpCreate, false)
+		wait := w.background(func() error { return n.tryAcquire(chat) })
+		Is(w, n.Destroy(w.ctx, chat), lifecycle.ErrPending)
+		open()
+		Is(w, wait(), lifecycle.ErrDestroying)
+		w.wantLive()
+		w.wantStates(chat)
+	})
+}

@@ -1,0 +1,106 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// Hooks let the host take part in a sandbox's life. Each may be nil, may run concurrently for different
+// sessions, and may run more than once for one step. A hook must not acquire or destroy its own session.
+//
+// A panic in a hook is its error. A hook that outlasts its context is abandoned. An error's text is
+// logged, and may be put on record, so it should hold no secret.
+type Hooks struct {
+	// Configure runs before a sandbox is created. It may edit the spec, or refuse.
+	Configure func(ctx context.Context, c *Configuration) error
+	// Prepare runs on a new sandbox before anybody is given it. If it fails, the sandbox is deleted.
+	Prepare func(ctx context.Context, p *Preparation) error
+	// Save runs before the library itself suspends or deletes a sandbox that was used since the last
+	// save. If it fails, that step is postponed. It does not run for Destroy or End.
+	Save func(ctx context.Context, s Saving) error
+	// BeforeReplace runs once a loss is confirmed. If it fails, the binding stays and Acquire returns [ErrLost].
+	BeforeReplace func(ctx context.Context, key binding.Key, loss binding.Loss) error
+	// Discard runs when the host has destroyed or ended a session, so that what Save kept is not
+	// restored. The request stays on record until the hook succeeds, and until then a manager with this
+	// hook makes no new sandbox for the session.
+	Discard func(ctx context.Context, d Discarding) error
+}
+
+// Configuration is a sandbox that is about to be created.
+type Configuration struct {
+	Key         binding.Key
+	Environment string
+	// Spec is a copy of the environment's, for the hook to edit. Its Options value is shared.
+	Spec providers.Spec
+}
+
+// Preparation is a sandbox that has been created and not yet handed out.
+type Preparation struct {
+	Key         binding.Key
+	Token       binding.Token
+	Environment string
+	Origin      Origin // Created, Replaced or Moved
+	Sandbox     providers.Sandbox
+	// RestoredAt is for the hook to set if it restores files: the time at which they were saved.
+	// [Lease.RestoredAt] returns it.
+	RestoredAt time.Time
+}
+
+// Saving is a sandbox that is about to be suspended or deleted.
+type Saving struct {
+	Key     binding.Key
+	Token   binding.Token
+	Sandbox providers.Sandbox
+	// Retained means that it is not the session's current sandbox.
+	Retained bool
+}
+
+// Discarding is a session whose files the host has given up.
+type Discarding struct {
+	Key binding.Key
+	// At is when the host asked. What was saved before then is given up, except from the sandboxes in Keep.
+	At time.Time
+	// Destroyed lists sandboxes whose saves are given up even if they finish later.
+	Destroyed []binding.Token
+	// Keep lists the session's sandboxes that were not destroyed.
+	Keep []binding.Token
+	// Final means that the session was ended, or its tenant purged.
+	Final bool
+}
+
+// callHook runs the host's code so that neither a panic nor a hang in it reaches the manager.
+func (m *Manager) callHook(ctx context.Context, name string, hook func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.OperationTimeout)
+	defer cancel()
+	done := make(chan error, 1)
+	started := m.spawn(func() {
+		err := errors.New("its goroutine exited")
+		defer func() {
+			if r := recover(); r != nil {
+				m.log.Error("sandbind: a hook panicked", "hook", name, "stack", string(debug.Stack()))
+				err = fmt.Errorf("panic: %v", r)
+			}
+			done <- err
+		}()
+		err = hook(ctx)
+	})
+	if !started {
+		return ErrClosed
+	}
+	var err error
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("the %s hook: %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+package lifecycle
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// Status is what the store says of a session. The provider is not asked.
+type Status struct {
+	Key binding.Key
+	// Sandboxes lists all that the session may own, oldest first.
+	Sandboxes []SandboxStatus
+	// Claim is the operation in progress, if any.
+	Claim    *binding.Claim
+	LastLoss *binding.Loss
+	// Discard is a destroy that the Discard hook has yet to hear of, if any.
+	Discard *binding.Discard
+	// EndedUntil is set while the session is ended.
+	EndedUntil time.Time
+	// DueAt is when a sweep next looks at the session. It is zero if there is no record.
+	DueAt time.Time
+}
+
+// SandboxStatus is one sandbox of a session.
+type SandboxStatus struct {
+	binding.Entry
+	// Outdated means that its environment's template has changed since it was made.
+	Outdated bool
+	// Next is what a sweep will do to it, unless it is used before NextAt. It is empty while the sandbox
+	// is in use or being made, and if it is kept for ever.
+	Next   Step
+	NextAt time.Time
+}
+
+// Current returns the session's current sandbox, if it has one.
+func (s Status) Current() (sandbox SandboxStatus, ok bool) {
+	for _, candidate := range s.Sandboxes {
+		if candidate.State.Current() {
+			return candidate, true
+		}
+	}
+	return sandbox, false
+}
+
+// Status reads a session's record. It never creates or wakes a sandbox, and writes nothing.
+// A session with no record has no Sandboxes.
+func (m *Manager) Status(ctx context.Context, key binding.Key) (status Status, err error) {
+	err = m.operateOn(ctx, "status", key, func(ctx context.Context) error {
+		b, err := m.read(ctx, key)
+		status = m.status(ctx, b)
+		return err
+	})
+	return status, err
+}
+
+// List yields the status of each session that matches q, once, in no order. An unreadable record is
+// yielded as an error for which [binding.Unreadable] is true, and the listing goes on.
+func (m *Manager) List(ctx context.Context, q binding.Query) iter.Seq2[Status, error] {
+	return func(yield func(Status, error) bool) {
+		for b, err := range m.records(ctx, q) {
+			if !yield(m.status(ctx, b), err) {
+				return
+			}
+		}
+	}
+}
+
+// records is Store.List, validated, filtered and without repeats.
+func (m *Manager) records(ctx context.Context, q binding.Query) iter.Seq2[binding.Binding, error] {
+	return func(yield func(binding.Binding, error) bool) {
+		if err := q.Validate(); err != nil {
+			yield(binding.Binding{}, err)
+			return
+		}
+		seen := map[binding.Key]struct{}{}
+		for b, err := range m.store.List(ctx, q) {
+			if err == nil {
+				err = distrust(b, b.Key)
+			}
+			if err != nil {
+				key, unreadable := binding.Unreadable(err)
+				if b = (binding.Binding{Key: key}); !unreadable {
+					yield(b, err)
+					return
+				}
+			}
+			if _, repeated := seen[b.Key]; repeated || q.Tenant != "" && b.Key.Tenant != q.Tenant {
+				continue
+			}
+			if seen[b.Key] = struct{}{}; !yield(b, err) {
+				return
+			}
+		}
+	}
+}
+
+func (m *Manager) status(ctx context.Context, b binding.Binding) Status {
+	now := m.now()
+	status := Status{Key: b.Key, Claim: liveClaim(&b, now), LastLoss: b.LastLoss, Discard: b.Discard, DueAt: b.DueAt}
+	if now.Before(b.EndedUntil) {
+		status.EndedUntil = b.EndedUntil
+	}
+	for _, e := range b.Entries {
+		sandbox := SandboxStatus{Entry: e}
+		sandbox.Next, sandbox.NextAt = nextStep(&b, &e, now)
+		if env, err := m.environment(ctx, e.Environment); err == nil {
+			sandbox.Outdated = outdated(&e, env)
+		}
+		status.Sandboxes = append(status.Sandboxes, sandbox)
+	}
+	return status
+}
