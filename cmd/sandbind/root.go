@@ -1,0 +1,98 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"runtime/debug"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// app holds what one run of the program shares.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	storeFlag, providerFlag, environmentFlag, namespaceFlag string
+
+	started bool // the arguments were accepted
+	closers []func() error
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "sandbind",
+		Short: "Run commands in a session's sandbox, and tend the store that binds them",
+		Long: `sandbind gives each session one sandbox, and keeps track of it in a store.
+
+Environment:
+  SANDBIND_HOME        holds the default store and the local sandboxes
+                       (default: sandbind in the user's state directory)
+  SANDBIND_STORE       as --store
+  SANDBIND_PROVIDER    as --provider
+  SANDBIND_UNCONFINED  1 lets the local provider run commands without bubblewrap
+
+Exit codes:
+  0  done                 3  a delete is on record, and not yet confirmed
+  1  failed               4  the binding changed, and the newer sandbox was kept
+  2  bad usage            5  consent was needed and not given
+exec has its own: see 'sandbind exec --help'.`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+			a.started = err == nil
+			return err
+		},
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.storeFlag, "store", "", "the store: the path of a SQLite file")
+	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local")
+	flags.StringVar(&a.environmentFlag, "environment", "", "the environment's name (default: the provider's)")
+	flags.StringVar(&a.namespaceFlag, "namespace", "", "the namespace of a store that has none yet (default \""+defaultNamespace+"\")")
+	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(providerKinds, cobra.ShellCompDirectiveNoFileComp))
+	root.AddCommand(a.execCommand(), a.lsCommand(), a.destroyCommand())
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+func (a *app) close() error {
+	var errs []error
+	for _, closer := range slices.Backward(a.closers) {
+		errs = append(errs, closer())
+	}
+	return errors.Join(errs...)
+}
+
+// keyFlags adds --tenant and --session, and has them checked before the command does any I/O.
+func keyFlags(cmd *cobra.Command) *binding.Key {
+	var key binding.Key
+	cmd.Flags().StringVar(&key.Tenant, "tenant", "", "the session's tenant (required)")
+	cmd.Flags().StringVar(&key.Session, "session", "", "the session (required)")
+	_ = cmd.MarkFlagRequired("tenant")
+	_ = cmd.MarkFlagRequired("session")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if err := key.Validate(); err != nil {
+			return usageError("%w", err)
+		}
+		return nil
+	}
+	return &key
+}
+
+func jsonFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("json", false, "print JSON, one object a line")
+}

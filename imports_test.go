@@ -1,0 +1,62 @@
+package sandbind_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	. "github.com/sandbind/sandbind/internal/testkit"
+)
+
+const module = "github.com/sandbind/sandbind/"
+
+// mayImport lists, for each public package, what it may import besides the standard library and
+// internal/. A rule that ends in a slash is a prefix.
+var mayImport = map[string][]string{
+	"binding":         {},
+	"providers":       {},
+	"providers/local": {"providers"},
+	"providers/fake":  {"providers"},
+	"lifecycle":       {"binding", "providers"},
+	"memstore":        {"binding"},
+	"sqlitestore":     {"binding", "github.com/jmoiron/sqlx", "modernc.org/sqlite", "modernc.org/sqlite/"},
+}
+
+func TestImportRules(t *testing.T) {
+	cmd := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")
+	imports := map[string][]string{}
+	for line := range strings.Lines(strings.ReplaceAll(string(Must(cmd.Output())(t)), module, "./")) {
+		fields := strings.Fields(line)
+		imports[fields[0]] = fields[1:]
+	}
+	// What an internal package imports counts against each of its users.
+	var check func(pkg, via string)
+	check = func(pkg, via string) {
+		for _, imported := range imports[via] {
+			first, _, _ := strings.Cut(imported, "/")
+			name := strings.TrimPrefix(imported, "./")
+			switch {
+			case imported == "testing" && pkg != "conformance":
+				t.Errorf("%s imports testing", pkg)
+			case !strings.Contains(first, "."):
+			case strings.Contains(imported, "/internal/"):
+				check(pkg, imported)
+			case !slices.ContainsFunc(mayImport[pkg], func(rule string) bool {
+				return rule == name || strings.HasSuffix(rule, "/") && strings.HasPrefix(name, rule)
+			}):
+				t.Errorf("%s imports %s (in %s)", pkg, name, via)
+			}
+		}
+	}
+	for path := range imports {
+		pkg, ours := strings.CutPrefix(path, "./")
+		if !ours || strings.Contains(path, "/internal/") || strings.HasPrefix(pkg, "cmd/") || strings.HasPrefix(pkg, "examples/") {
+			continue
+		}
+		if _, ok := mayImport[pkg]; !ok {
+			t.Errorf("%s has no import rule", pkg)
+		}
+		check(pkg, path)
+	}
+}
