@@ -20,6 +20,7 @@ var mayImport = map[string][]string{
 	"providers/fake":  {"providers"},
 	"lifecycle":       {"binding", "providers"},
 	"memstore":        {"binding"},
+	"conformance":     {"binding", "providers", "providers/fake", "lifecycle", "github.com/google/go-cmp/", "github.com/anishathalye/porcupine"},
 	"sqlitestore":     {"binding", "github.com/jmoiron/sqlx", "modernc.org/sqlite", "modernc.org/sqlite/"},
 }
 

@@ -1,0 +1,261 @@
+package conformance
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// ProviderHarness connects [TestProvider] to a provider.
+type ProviderHarness struct {
+	// New returns a provider for one case. Its account need not be empty: the suite touches only the
+	// sandboxes that it makes.
+	New func(t *testing.T) ProviderFixture
+	// Abilities may hold [Suspend], [Shell], [OtherAccount], [Unauthorized], [Unreachable],
+	// [OverCapacity] and [LoseReply].
+	Abilities Ability
+	// Timeout is the limit for each case, and again for its clean-up. The default is three minutes.
+	Timeout time.Duration
+	// ListSize is how many sandboxes the listing case makes. The default is 5. Set the provider's page
+	// size below it.
+	ListSize int
+}
+
+// ProviderFixture is one provider, and the variants of it that the declared abilities need.
+type ProviderFixture struct {
+	// Provider and Second are separate values for the same account.
+	Provider, Second providers.Provider
+	// Spec is the base of every sandbox made: a template, say.
+	Spec providers.Spec
+
+	// OtherAccount is on the same service, with another account's credentials.
+	OtherAccount providers.Provider
+	// Unauthorized has credentials that the service refuses.
+	Unauthorized providers.Provider
+	// Unreachable gets no answer from the service, or only a gateway's error page.
+	Unreachable providers.Provider
+	// OverCapacity is on an account that may create nothing more.
+	OverCapacity providers.Provider
+	// LoseReply arranges for the reply to the next command to be lost after the command has started.
+	LoseReply func()
+}
+
+// TestProvider checks a provider against every rule of [providers.Provider] and [providers.Sandbox],
+// each in a subtest. It deletes the sandboxes that it makes, even when a case fails. They carry the label
+// "sandbind-conformance", in case the test process is killed.
+func TestProvider(t *testing.T, h ProviderHarness) {
+	t.Helper()
+	runAll(t, h.Abilities, providerCases, h.try)
+}
+
+// TestSandbox is the part of [TestProvider] that checks commands and files.
+func TestSandbox(t *testing.T, h ProviderHarness) {
+	t.Helper()
+	runAll(t, h.Abilities, slices.Concat(execCases, fileCases), h.try)
+}
+
+var providerCases = slices.Concat(controlCases, execCases, fileCases)
+
+const runLabel = "sandbind-conformance"
+
+func (h ProviderHarness) try(t *testing.T, tc testCase[*providerCheck]) []string {
+	if h.New == nil {
+		return []string{"the harness has no New"}
+	}
+	f := h.New(t)
+	if f.Provider == nil || f.Second == nil {
+		return []string{"the fixture needs both Provider and Second"}
+	}
+	if err := checkDeclared(h.Abilities,
+		supplied{OtherAccount, "OtherAccount", f.OtherAccount != nil}, supplied{Unauthorized, "Unauthorized", f.Unauthorized != nil},
+		supplied{Unreachable, "Unreachable", f.Unreachable != nil}, supplied{OverCapacity, "OverCapacity", f.OverCapacity != nil},
+		supplied{LoseReply, "LoseReply", f.LoseReply != nil},
+	); err != nil {
+		return []string{err.Error()}
+	}
+	limit := cmp.Or(h.Timeout, 3*time.Minute)
+	c := &providerCheck{ProviderFixture: f, harness: h, run: random.Hex(8)}
+	failures := within(limit, func(base *check) {
+		c.check = base
+		tc.run(c)
+	})
+	return append(failures, c.cleanUp(limit)...)
+}
+
+type providerCheck struct {
+	*check
+	ProviderFixture
+	harness ProviderHarness
+	run     string
+
+	madeMu sync.Mutex
+	made   []madeSandbox
+}
+
+// madeSandbox is one Create. Without an ID, its outcome is unknown.
+type madeSandbox struct {
+	by providers.Provider
+	id string
+}
+
+func (c *providerCheck) spec() providers.Spec {
+	spec := c.Spec
+	spec.Token, spec.IdleTimeout = random.Hex(16), cmp.Or(spec.IdleTimeout, 10*time.Minute)
+	spec.Labels = map[string]string{runLabel: c.run}
+	maps.Copy(spec.Labels, c.Spec.Labels)
+	return spec
+}
+
+// tryCreate is the only caller of Create, so that everything made is cleaned up.
+func (c *providerCheck) tryCreate(ctx context.Context, p providers.Provider, spec providers.Spec) (providers.Info, error) {
+	c.madeMu.Lock()
+	slot := len(c.made)
+	c.made = append(c.made, madeSandbox{by: p})
+	c.madeMu.Unlock()
+	info, err := p.Create(ctx, spec)
+	c.madeMu.Lock()
+	defer c.madeMu.Unlock()
+	c.made[slot].id = info.ID
+	return info, err
+}
+
+func (c *providerCheck) cleanUp(limit time.Duration) (failures []string) {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	c.madeMu.Lock()
+	made := slices.Clone(c.made)
+	c.madeMu.Unlock()
+	for _, m := range made {
+		ids := []string{m.id}
+		if m.id == "" {
+			ids = nil
+			for info, err := range m.by.List(ctx, map[string]string{runLabel: c.run}) {
+				// Checked again, since a broken filter must not cost anybody their sandboxes.
+				if err == nil && info.Labels[runLabel] == c.run {
+					ids = append(ids, info.ID)
+				}
+			}
+		}
+		for _, id := range ids {
+			if err := m.by.Delete(ctx, id); err != nil && !errors.Is(err, providers.ErrNotFound) {
+				failures = append(failures, fmt.Sprintf("sandbox %s could not be cleaned up, and may be running: %v", id, err))
+			}
+		}
+	}
+	return failures
+}
+
+func (c *providerCheck) create(spec providers.Spec) providers.Info {
+	info, err := c.tryCreate(c.ctx, c.Provider, spec)
+	if c.ok("Create", err); info.ID == "" {
+		c.failf("Create returned no ID")
+	}
+	return info
+}
+
+func (c *providerCheck) connect(p providers.Provider, id string) providers.Sandbox {
+	s, err := p.Connect(c.ctx, id)
+	c.ok("Connect", err)
+	c.equal("the handle's ID", id, s.ID())
+	return s
+}
+
+func (c *providerCheck) inspect(id string) providers.Info {
+	info, err := c.Second.Inspect(c.ctx, id)
+	c.ok("Inspect", err)
+	c.equal("the ID from Inspect", id, info.ID)
+	return info
+}
+
+// box is a running sandbox, and a folder in it that is the case's own.
+type box struct {
+	*providerCheck
+	providers.Sandbox
+	dir string
+}
+
+func (c *providerCheck) box() box { return c.boxFrom(c.spec()) }
+
+func (c *providerCheck) boxFrom(spec providers.Spec) box {
+	b := box{c, c.connect(c.Provider, c.create(spec).ID), "conformance-" + random.Hex(4)}
+	c.ok("MkdirAll", b.MkdirAll(c.ctx, b.dir))
+	return b
+}
+
+func (b box) path(name string) string { return b.dir + "/" + name }
+
+func (b box) write(name, content string) {
+	b.ok(fmt.Sprintf("Write of %q", name), b.Write(b.ctx, b.path(name), strings.NewReader(content), 0o644))
+}
+
+func (b box) read(name string) string {
+	f, err := b.Open(b.ctx, b.path(name))
+	b.ok(fmt.Sprintf("Open of %q", name), err)
+	data, err := io.ReadAll(f)
+	b.ok(fmt.Sprintf("reading %q", name), errors.Join(err, f.Close()))
+	return string(data)
+}
+
+func (b box) names(dir string) []string {
+	infos, err := b.ReadDir(b.ctx, b.path(dir))
+	b.ok("ReadDir", err)
+	var names []string
+	for _, info := range infos {
+		names = append(names, info.Name)
+	}
+	return names
+}
+
+// ran is how a command ended.
+type ran struct {
+	ExitCode       int
+	Stdout, Stderr string
+}
+
+// exec runs a command, by default in the box's folder.
+func (b box) exec(cmd providers.Command) ran {
+	var stdout, stderr bytes.Buffer
+	cmd.Dir, cmd.Stdout, cmd.Stderr = cmp.Or(cmd.Dir, b.dir), &stdout, &stderr
+	result, err := b.Exec(b.ctx, cmd)
+	b.ok(fmt.Sprintf("Exec of %.200q", cmd.Argv()), err)
+	return ran{result.ExitCode, stdout.String(), stderr.String()}
+}
+
+func (b box) shell(line string) ran { return b.exec(providers.Command{Shell: line}) }
+
+// everyCall makes each call of a handle once, and returns the errors.
+func (b box) everyCall(ctx context.Context) map[string]error {
+	f, opening := b.Open(ctx, b.path("file"))
+	if opening == nil {
+		_ = f.Close()
+	}
+	return map[string]error{
+		"Exec": errOf(b.Exec(ctx, providers.Command{Args: []string{"rm", b.path("file")}})), "Open": opening,
+		"Write": b.Write(ctx, b.path("file"), strings.NewReader("changed"), 0o644),
+		"Stat":  errOf(b.Stat(ctx, b.path("file"))), "ReadDir": errOf(b.ReadDir(ctx, b.dir)),
+		"MkdirAll": b.MkdirAll(ctx, b.path("dir")), "RemoveAll": b.RemoveAll(ctx, b.path("file")),
+	}
+}
+
+// noise returns size bytes that are the same every time, and not text.
+func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
+
+var errSource = errors.New("the test's reader failed")
+
+func failingAfter(r io.Reader) io.Reader {
+	return io.MultiReader(r, providerkit.ReaderFunc(func([]byte) (int, error) { return 0, errSource }))
+}

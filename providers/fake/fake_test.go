@@ -1,0 +1,82 @@
+package fake_test
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sandbind/sandbind/conformance"
+	. "github.com/sandbind/sandbind/internal/testkit"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/fake"
+)
+
+func TestConformance(t *testing.T) {
+	awkward := fake.Config{PageSize: 2, ListDelay: 20 * time.Millisecond, ListStale: 20 * time.Millisecond, DeleteDelay: 5 * time.Millisecond}
+	for abilities, cfg := range map[conformance.Ability]fake.Config{conformance.Suspend: awkward, 0: {NoSuspend: true}} {
+		conformance.TestProvider(t, conformance.ProviderHarness{
+			Abilities: abilities | conformance.OtherAccount,
+			New: func(*testing.T) conformance.ProviderFixture {
+				cloud := fake.New(cfg)
+				return conformance.ProviderFixture{Provider: cloud.Provider("a"), Second: cloud.Provider("a"), OtherAccount: cloud.Provider("b")}
+			},
+		})
+	}
+}
+
+func TestHabits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cloud := t.Context(), fake.New(fake.Config{ListDelay: time.Minute, ListStale: time.Hour, DeleteDelay: fake.Never})
+		p := cloud.Provider("a")
+		listed := func() (n int) {
+			for range p.List(ctx, nil) {
+				n++
+			}
+			return n
+		}
+		id := Must(p.Create(ctx, providers.Spec{IdleTimeout: 5 * time.Minute}))(t).ID
+		Equal(t, "listed at once", listed(), 0)
+		time.Sleep(4 * time.Minute)
+		Equal(t, "listed later", listed(), 1)
+		OK(t, Must(p.Connect(ctx, id))(t).KeepAlive(ctx))
+		time.Sleep(4 * time.Minute)
+		Equal(t, "state", Must(p.Inspect(ctx, id))(t).State, providers.Running)
+		time.Sleep(time.Minute)
+		Equal(t, "state after its own timer", Must(p.Inspect(ctx, id))(t).State, providers.Suspended)
+
+		Is(t, p.Delete(ctx, id), providers.ErrUnavailable)
+		Equal(t, "state while the delete is stuck", Must(p.Inspect(ctx, id))(t).State, providers.Changing)
+		cloud.Configure(func(c *fake.Config) { c.DeleteDelay = time.Second })
+		Is(t, Err(p.Inspect(ctx, id)), providers.ErrNotFound)
+		Equal(t, "listed after the delete", listed(), 1)
+	})
+}
+
+func TestFaults(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cloud := t.Context(), fake.New(fake.Config{})
+		p := cloud.Provider("a")
+		cloud.Inject(fake.Fault{Op: fake.OpCreate, Times: 1, Err: providers.ErrCapacity})
+		cloud.Inject(fake.Fault{Op: fake.OpCreate, Times: 1, Err: providers.ErrUnavailable, AfterEffect: true})
+		Equal(t, "no effect", providers.NoEffect(Err(p.Create(ctx, providers.Spec{}))), true)
+		Equal(t, "no effect", providers.NoEffect(Err(p.Create(ctx, providers.Spec{}))), false)
+		Equal(t, "sandboxes", len(cloud.Sandboxes()), 1)
+		id := cloud.Sandboxes()[0].ID
+
+		cloud.Inject(fake.Fault{ID: id, Skip: 1, Times: 1, Err: providers.ErrNotFound})
+		for _, want := range []error{nil, providers.ErrNotFound, nil} {
+			Is(t, Err(p.Inspect(ctx, id)), want)
+		}
+		Equal(t, "inspects", cloud.Calls(fake.OpInspect), 3)
+
+		remove := cloud.Inject(fake.Fault{Wait: make(chan struct{})})
+		short, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		Is(t, p.Delete(short, id), context.DeadlineExceeded)
+		remove()
+		cloud.SetState(id, providers.Lost)
+		Is(t, Err(p.Connect(ctx, id)), providers.ErrNotRunning)
+		OK(t, p.Delete(ctx, id))
+	})
+}

@@ -1,0 +1,29 @@
+package local_test
+
+import (
+	"testing"
+
+	"github.com/sandbind/sandbind/conformance"
+	. "github.com/sandbind/sandbind/internal/testkit"
+	"github.com/sandbind/sandbind/providers/local"
+)
+
+func TestConformance(t *testing.T) {
+	for name, unconfined := range map[string]bool{"confined": false, "unconfined": true} {
+		t.Run(name, func(t *testing.T) {
+			if t.Parallel(); !unconfined {
+				NeedBubblewrap(t)
+			}
+			conformance.TestProvider(t, conformance.ProviderHarness{
+				Abilities: conformance.Suspend | conformance.Shell | conformance.OtherAccount,
+				New: func(t *testing.T) conformance.ProviderFixture {
+					in := func(dir string) *local.Provider {
+						return Must(local.New(t.Context(), local.Config{Dir: dir, Unconfined: unconfined}))(t)
+					}
+					dir := t.TempDir()
+					return conformance.ProviderFixture{Provider: in(dir), Second: in(dir), OtherAccount: in(t.TempDir())}
+				},
+			})
+		})
+	}
+}
