@@ -17,6 +17,8 @@ type claim struct {
 	m   *Manager
 	ref sandboxRef // the token is empty for a destroy
 	id  string
+	// expiresAt is roughly when the claim would lapse. Read it only once keep has stopped.
+	expiresAt time.Time
 }
 
 func (m *Manager) newClaim(ref sandboxRef) *claim {
@@ -39,10 +41,10 @@ func (c *claim) drop(b *binding.Binding) {
 // keep renews the claim until stop is called, for at most the operation timeout. The context that it
 // returns ends then, or when the claim turns out lost.
 func (c *claim) keep(ctx context.Context) (_ context.Context, stop func()) {
-	limit := c.m.cfg.OperationTimeout
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w: OperationTimeout (%v) passed", context.DeadlineExceeded, limit))
+	ctx, cancel := c.m.bounded(ctx)
 	ctx, lose := context.WithCancelCause(ctx)
 	done := make(chan struct{})
+	c.expiresAt = c.m.now().Add(termLength)
 	go func() {
 		defer close(done)
 		for sleep(ctx, renewEvery) == nil {
@@ -61,13 +63,16 @@ func (c *claim) keep(ctx context.Context) (_ context.Context, stop func()) {
 func (c *claim) renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	_, err := c.m.update(ctx, c.ref.key, func(b *binding.Binding, now time.Time) error {
+	b, err := c.m.update(ctx, c.ref.key, func(b *binding.Binding, now time.Time) error {
 		if !c.on(b) {
 			return errClaimLost
 		}
 		b.Claim.ExpiresAt = now.Add(termLength)
 		return nil
 	})
+	if err == nil && b.Claim != nil {
+		c.expiresAt = b.Claim.ExpiresAt
+	}
 	return err
 }
 

@@ -21,6 +21,8 @@ type creation struct {
 	origin Origin
 	// dispatched means that the provider may have made a sandbox.
 	dispatched bool
+	// idRecorded means that whoever takes the entry off the record has confirmed that sandbox gone.
+	idRecorded bool
 }
 
 func (m *Manager) create(ctx context.Context, req request, b binding.Binding) (arrival, error) {
@@ -183,7 +185,7 @@ func (c *creation) build(ctx, claimed context.Context, b binding.Binding, p plan
 // make calls the provider and records the ID. Losing the claim does not cancel the call, since a
 // sandbox whose ID is known is the easier to delete.
 func (c *creation) make(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, c.m.cfg.OperationTimeout)
+	ctx, cancel := c.m.bounded(ctx)
 	defer cancel()
 	info, err := c.env.Provider.Create(ctx, c.spec)
 	if c.dispatched = !providers.NoEffect(err); err != nil {
@@ -203,6 +205,7 @@ func (c *creation) make(ctx context.Context) error {
 		e.ID = made.ID
 		return nil
 	})
+	c.idRecorded = err == nil
 	return err
 }
 
@@ -286,7 +289,11 @@ func (c *creation) abandon(ctx context.Context, cause error) error {
 		case !c.dispatched && e != nil:
 			removeEntry(b, ref.token)
 			return nil
-		case e == nil && c.dispatched:
+		case e == nil && c.idRecorded && now.Add(maxSkew).Before(c.claim.expiresAt):
+			// The claim cannot have lapsed, so only a destroy can have got here first.
+			overriddenBy = binding.ReasonDestroyed
+			return errUnchanged
+		case e == nil && c.dispatched && !c.idRecorded:
 			// This manager was away for so long that the try was given up on, yet it made a sandbox.
 			b.Entries = append(b.Entries, c.entry)
 			e = b.Entry(ref.token)
@@ -312,7 +319,7 @@ func (c *creation) abandon(ctx context.Context, cause error) error {
 		c.m.reapSoon(ctx, ref.key, *e)
 	}
 	switch {
-	case overriddenBy == binding.ReasonEnded && c.m.now().Before(b.EndedUntil):
+	case c.m.now().Before(b.EndedUntil):
 		return ErrEnded
 	case overriddenBy == binding.ReasonDestroyed, overriddenBy == binding.ReasonEnded:
 		return ErrDestroying

@@ -76,7 +76,7 @@ type Discarding struct {
 
 // callHook runs the host's code so that neither a panic nor a hang in it reaches the manager.
 func (m *Manager) callHook(ctx context.Context, name string, hook func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, m.cfg.OperationTimeout)
+	ctx, cancel := m.bounded(ctx)
 	defer cancel()
 	done := make(chan error, 1)
 	started := m.spawn(func() {

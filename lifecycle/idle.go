@@ -79,6 +79,7 @@ func (s *idleStep) run(ctx context.Context, b binding.Binding) error {
 		e.Unsaved = e.Unsaved && !saved
 		if s.step == StepExpire {
 			condemn(e, binding.ReasonExpired, now, now)
+			e.RetryAt = now.Add(termLength) // the delete follows here, so other sweeps can leave it
 			s.claim.drop(b)
 			return
 		}

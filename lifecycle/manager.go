@@ -231,6 +231,12 @@ func (m *Manager) now() time.Time {
 	return time.Now().Add(m.skew).UTC().Truncate(time.Millisecond)
 }
 
+var errOperationTimeout = fmt.Errorf("OperationTimeout passed: %w", context.DeadlineExceeded)
+
+func (m *Manager) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, m.cfg.OperationTimeout, errOperationTimeout)
+}
+
 // afterwards returns a context for the bookkeeping that follows work, even work that was cancelled.
 func afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,6 +36,7 @@ func openReal(ctx context.Context, dir string, cfg lifecycle.Config) (*lifecycle
 	if err != nil {
 		return nil, nil, err
 	}
+	cfg.Logger = slog.New(slog.DiscardHandler)
 	cfg.Namespace, cfg.Environments = "test", []lifecycle.Environment{{Name: "main", Provider: p}}
 	m, err := lifecycle.New(ctx, store, cfg)
 	return m, func() error { return errors.Join(m.Close(ctx), store.Close()) }, err

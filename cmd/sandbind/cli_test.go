@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/sandbind/sandbind/binding"
 	. "github.com/sandbind/sandbind/internal/testkit"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers/fake"
@@ -150,4 +152,38 @@ func TestInterruptKillsTheCommandAndReleasesTheLease(t *testing.T) {
 	Mentions(t, child.Wait(), "exit status 130")
 	Equal(t, "holds", len(c.list("")[0].Holds), 0)
 	c.out("exec"+inChat+"-- sh -c", "rm -f ticks; sleep 0.1; test ! -e ticks")
+}
+
+// age moves the session's last use into the past.
+func (c *cli) age(by time.Duration) {
+	store := Must(sqlitestore.Open(c.Context(), filepath.Join(c.home, "sandbind.db"), nil))(c)
+	defer store.Close()
+	b := Must(store.Get(c.Context(), binding.Key{Tenant: "acme", Session: "chat"}))(c)
+	prev := b.Revision
+	b.Revision, b.DueAt, b.Current().UsedAt = binding.NewRevision(), b.DueAt.Add(-by), b.Current().UsedAt.Add(-by)
+	OK(c, store.Put(c.Context(), b, prev))
+}
+
+func TestSweep(t *testing.T) {
+	c := newCLI(t)
+	c.out("exec" + inChat + "-- touch kept")
+	c.age(time.Hour)
+	Contains(t, c.out("sweep --dry-run"), "suspend", "planned")
+	Equal(t, "state", c.list("")[0].State, binding.Ready)
+	Contains(t, c.out("sweep --json"), `"step":"suspend","result":"done"`)
+	Equal(t, "state", c.list("")[0].State, binding.Suspended)
+	c.out("exec" + inChat + "-- test -e kept")
+	c.age(8 * 24 * time.Hour)
+	Contains(t, c.out("sweep"), "expire", "done")
+	Equal(t, "sandboxes", len(c.list("")), 0)
+}
+
+func TestExecTellsOfAReplacement(t *testing.T) {
+	c := newCLI(t)
+	c.out("exec" + inChat + "-- true")
+	id := c.list("")[0].ID
+	OK(t, os.RemoveAll(filepath.Join(c.home, "sandboxes", id)))
+	c.fails(0, "exec"+inChat+"-- true", id, "lost", "replaced")
+	_, stderr := c.want(0, "exec"+inChat+"-- true")
+	Equal(t, "stderr on the next run", stderr, "")
 }

@@ -35,8 +35,11 @@ func (a *app) environment(ctx context.Context, name string, need access) (lifecy
 	kind := name
 	if name == a.defaultEnvironment() && a.providerKind() != "" {
 		kind = a.providerKind()
-	} else if !slices.Contains(providerKinds, name) || need == reading {
+	} else if !slices.Contains(providerKinds, name) {
 		return lifecycle.Environment{}, lifecycle.ErrUnknownEnvironment
+	}
+	if need == reading {
+		return lifecycle.Environment{Provider: offline{}}, nil
 	}
 	provider, err := a.newProvider(ctx, kind)
 	return lifecycle.Environment{Provider: provider}, err
@@ -65,3 +68,6 @@ func (a *app) newProvider(ctx context.Context, kind string) (providers.Provider,
 	}
 	return p, err
 }
+
+// offline stands in for the provider in commands that only read the store, and so never call it.
+type offline struct{ providers.Provider }

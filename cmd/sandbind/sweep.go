@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle"
+)
+
+type outcomeView struct {
+	Tenant   string           `json:"tenant"`
+	Session  string           `json:"session"`
+	ID       string           `json:"id,omitempty"`
+	Token    binding.Token    `json:"token,omitempty"`
+	Step     lifecycle.Step   `json:"step"`
+	Result   lifecycle.Result `json:"result"`
+	Attempts int              `json:"attempts,omitempty"`
+	Error    string           `json:"error,omitempty"`
+}
+
+func (a *app) sweepCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "sweep",
+		Short: "Suspend idle sandboxes, delete expired ones, and finish pending deletes",
+		Long: `Suspend idle sandboxes, delete expired ones, and finish pending deletes.
+
+Steps that an application's hooks guard are reported as skipped, and left to that application.
+The exit code is 1 if a step failed.`,
+		Example: "  sandbind sweep --dry-run\n  sandbind sweep --json",
+		Args:    cobra.NoArgs,
+	}
+	dryRun, asJSON := cmd.Flags().Bool("dry-run", false, "report what is due, and change nothing"), jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.sweep(cmd.Context(), *dryRun, *asJSON) }
+	return cmd
+}
+
+func (a *app) sweep(ctx context.Context, dryRun, asJSON bool) error {
+	need := tending
+	if dryRun {
+		need = reading
+	}
+	m, err := a.openManager(ctx, need)
+	if err != nil {
+		return unlessNoStore(err)
+	}
+	report, err := m.Sweep(ctx, &lifecycle.SweepOptions{DryRun: dryRun, Batch: 1 << 30})
+	t := a.newTable(asJSON, "TENANT", "SESSION", "ID", "STEP", "RESULT", "DETAIL")
+	failed := 0
+	for _, o := range report.Outcomes {
+		view := outcomeView{o.Key.Tenant, o.Key.Session, o.ID, o.Token, o.Step, o.Result, o.Attempts, errorText(o.Err)}
+		t.row(view, view.Tenant, view.Session, view.ID, view.Step, view.Result, view.Error)
+		if o.Result == lifecycle.ResultFailed {
+			failed++
+		}
+	}
+	if err == nil && failed > 0 {
+		err = fmt.Errorf("%d steps failed, and will be tried again", failed)
+	}
+	return errors.Join(t.flush(), err)
+}
