@@ -122,11 +122,13 @@ type Entry struct {
 	DeleteAfter  time.Duration // idle time until it is deleted; zero is never
 	IdleTimeout  time.Duration // the provider's own idle timer
 	PerTurn      bool          // it ends with its last lease
+	FailOnLoss   bool          // if it is lost, it is not replaced
 
 	RetainUntil time.Time // Retained: when it is deleted; zero is never
 	DrainUntil  time.Time // when leases on it are cancelled
 	SeekUntil   time.Time // without an ID: how long it is looked for by its token
 	WakeUntil   time.Time // until when a wake may still be in flight
+	GraceUntil  time.Time // until when the owner of a lapsed hold may still be at work
 
 	Parked       bool // since its last use, the sweep has stopped it or found nothing to stop
 	Unsaved      bool // it was used since the Save hook last succeeded

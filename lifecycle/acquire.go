@@ -89,8 +89,11 @@ func (m *Manager) acquire(ctx context.Context, req request) (*Lease, error) {
 			return nil, err
 		}
 		if err == nil && e != nil {
-			env, err := m.environment(ctx, e.Environment)
-			if err != nil {
+			// A hold lingers only for a moment after its flight, which a slow Lookup could use up.
+			var env *environment
+			if last.handle != nil && last.handle.matches(e) {
+				env = last.handle.env
+			} else if env, err = m.environment(ctx, e.Environment); err != nil {
 				return nil, err
 			}
 			if lease := m.lend(&b, e, env, last); lease != nil {
@@ -98,10 +101,12 @@ func (m *Manager) acquire(ctx context.Context, req request) (*Lease, error) {
 			}
 		}
 		f, leading := m.board(ctx, req, b)
-		if last, err = f.wait(ctx); err != nil && !errors.Is(err, errAgain) {
+		last, err = f.wait(ctx)
+		// A flight that began before this call may know nothing of what this call has read.
+		outdated := !leading && (errors.Is(err, ErrDestroying) || errors.Is(err, ErrEnded) || errors.Is(err, ErrNoSandbox))
+		if err != nil && !errors.Is(err, errAgain) && !outdated {
 			return nil, err
 		}
-		// A flight that began before this call may know nothing of what this call has read.
 		haveRecord = leading && err == nil
 	}
 }
@@ -258,12 +263,11 @@ func (m *Manager) use(ctx context.Context, req request, b binding.Binding, token
 	}
 	e := b.Entry(token)
 	if cached := m.cachedHandle(h.ref); cached.serves(e, env) && cached.fresh() {
-		h.attach(cached)
-		return arrival{record: b, handle: cached, origin: Reused}, nil
+		return h.arrive(ctx, arrival{record: b, handle: cached, origin: Reused})
 	}
 	got, err := m.connect(ctx, env, b, *e)
 	if lost, ok := errors.AsType[*lostError](err); ok {
-		err = m.giveUp(ctx, req, env, b, *e, lost)
+		err = m.giveUp(ctx, req, b, *e, lost)
 	}
 	if err != nil {
 		if !errors.Is(err, errAgain) {
@@ -271,6 +275,24 @@ func (m *Manager) use(ctx context.Context, req request, b binding.Binding, token
 		}
 		return arrival{}, err
 	}
-	h.attach(got.handle)
-	return got, nil
+	return h.arrive(ctx, got)
+}
+
+// arrive gives the hold its handle. Only now does an existing sandbox become one for a single turn, so
+// that a failure to reach it is never taken for the end of that turn.
+func (h *hold) arrive(ctx context.Context, got arrival) (_ arrival, err error) {
+	if e := got.record.Entry(h.ref.token); got.handle.env.Policy.PerTurn && e != nil && e.State.Current() && !e.PerTurn {
+		got.record, err = h.write(ctx, got.record, func(b *binding.Binding, now time.Time) error {
+			e := b.Entry(h.ref.token)
+			if e == nil || !e.State.Current() {
+				return errAgain
+			}
+			e.PerTurn = true
+			return h.put(b, e, now)
+		})
+	}
+	if err == nil {
+		h.attach(got.handle)
+	}
+	return got, err
 }

@@ -138,7 +138,7 @@ func (m *Manager) enrol(ctx context.Context, env *environment, key binding.Key, 
 		return err
 	}
 	e.Unsaved = true
-	stampGuards(&e, env.Policy, &m.cfg.Hooks)
+	stampGuards(&e, &m.cfg.Hooks)
 	e, err := m.append(ctx, key, e, func(b *binding.Binding, e *binding.Entry, now time.Time) error {
 		if err := cmp.Or(checkOpen(b, now), place(b, e, now)); err != nil {
 			return err

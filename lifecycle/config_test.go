@@ -142,3 +142,17 @@ func TestVariablesReachNoRecordOrLog(t *testing.T) {
 		Equal(w, "leaked", strings.Contains(seen, "s3cret"), false)
 	})
 }
+
+func TestSlowLookupStillAcquires(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(func(c *lifecycle.Config) {
+			c.Lookup = func(context.Context, string) (lifecycle.Environment, error) {
+				time.Sleep(3 * time.Second)
+				return lifecycle.Environment{Provider: w.cloud.Provider("account")}, nil
+			}
+		})
+		ctx, cancel := context.WithTimeout(w.ctx, time.Minute)
+		defer cancel()
+		Must(n.Acquire(ctx, chat, lifecycle.InEnvironment("slow")))(w)
+	})
+}

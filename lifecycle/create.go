@@ -242,7 +242,7 @@ func (c *creation) makeReady(ctx context.Context, opened *handle, p plan) (arriv
 		}
 		enter(e, binding.Ready, e.Reason, now)
 		e.UsedAt, e.RestoredAt, e.Unsaved = now, c.entry.RestoredAt, true
-		stampGuards(e, c.env.Policy, &c.m.cfg.Hooks)
+		stampGuards(e, &c.m.cfg.Hooks)
 		c.claim.drop(b)
 		if unreplaced(b) {
 			b.LastLoss.ReplacedBy = e.Token
@@ -311,6 +311,9 @@ func (c *creation) abandon(ctx context.Context, cause error) error {
 	if err != nil {
 		c.m.log.Warn("sandbind: a failed creation could not be recorded as such",
 			"token", ref.token, "id", c.entry.ID, "error", c.m.describe(c.env.Name, err))
+	}
+	if err == nil {
+		c.m.observe(b) // the source of a move is no longer being drained
 	}
 	if c.dispatched || !errors.Is(cause, errAgain) {
 		c.m.emitFailure(StepCreate, ref.key, &c.entry, cause)

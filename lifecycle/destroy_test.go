@@ -131,3 +131,14 @@ func TestDestroyDuringCreateFailsTheAcquire(t *testing.T) {
 		w.wantStates(chat)
 	})
 }
+
+func TestAcquireAfterADestroyDoesNotShareItsFailure(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start()
+		w.gate(fake.OpConnect, false)
+		doomed := w.background(func() error { return n.tryAcquire(chat) })
+		OK(w, n.Destroy(w.ctx, chat))
+		w.wantLive(n.turn(chat).ID())
+		Is(w, doomed(), lifecycle.ErrDestroying)
+	})
+}

@@ -205,13 +205,15 @@ func (h *hold) renew() {
 }
 
 // checkRenewable says why the leases behind a hold must end, if they must. A hold that lapsed is put
-// back, unless its sandbox was stopped meanwhile.
+// back, unless its sandbox was stopped, or began to be drained, meanwhile.
 func checkRenewable(b *binding.Binding, e *binding.Entry, id string, now time.Time) error {
 	switch {
 	case e == nil || !e.DrainUntil.IsZero() && !now.Before(e.DrainUntil):
 		return drainCause(e)
 	case hasHold(e, id):
 		return nil
+	case !e.DrainUntil.IsZero():
+		return drainCause(e)
 	case e.State == binding.Suspended, b.Claim != nil && b.Claim.Purpose == purposeSuspend && b.Claim.Token == e.Token:
 		return ErrLeaseExpired
 	}

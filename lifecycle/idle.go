@@ -134,7 +134,13 @@ func (s *idleStep) save(ctx context.Context, b binding.Binding) (saved bool, err
 // lost deals with a sandbox that turns out gone. Before its end, whether to replace it is left to the
 // next Acquire. At its end it is rechecked like any other, in case unsaved work is there after all.
 func (s *idleStep) lost(ctx context.Context, lost *lostError) error {
-	if s.step == StepExpire || s.entry.State == binding.Retained {
+	if s.step == StepExpire {
+		// The end of a turn is not the end of the session's work, so the host still has its say.
+		if end := after(s.entry.UsedAt, s.entry.DeleteAfter); turnOver(&s.entry) && (end.IsZero() || s.m.now().Before(end)) {
+			if err := s.m.mayReplace(ctx, s.claim.ref.key, &s.entry, lost); err != nil {
+				return err
+			}
+		}
 		return s.m.declareLost(ctx, s.claim.ref, lost, func(b *binding.Binding, _ *binding.Entry) bool { return s.claim.on(b) })
 	}
 	err := s.commit(ctx, func(_ *binding.Binding, e *binding.Entry, _ time.Time) {
@@ -181,8 +187,8 @@ func (m *Manager) endTurn(ctx context.Context, key binding.Key, e binding.Entry)
 	if err != nil {
 		return err
 	}
-	e, err = m.putAway(ctx, env, sandboxRef{key, e.Token}, StepExpire, func(_ *binding.Binding, e *binding.Entry, _ time.Time) bool {
-		return turnOver(e)
+	e, err = m.putAway(ctx, env, sandboxRef{key, e.Token}, StepExpire, func(_ *binding.Binding, e *binding.Entry, now time.Time) bool {
+		return turnOver(e) && !now.Before(e.GraceUntil)
 	})
 	if err == nil && e.State == binding.Deleting {
 		m.spawn(func() { m.reapSoon(ctx, key, e) })

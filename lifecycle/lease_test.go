@@ -125,16 +125,12 @@ func TestStoreOutageKillsNoCommand(t *testing.T) {
 			n, sweeper := w.start(policy(p)), w.start()
 			lease := n.acquire(chat)
 			wait := w.background(func() error { return Err(lease.Run(w.ctx, "sleep", "50m")) })
-			n.setInterceptor(func(ctx context.Context, call string, effect func(context.Context) error) error {
-				if strings.HasPrefix(call, "store.") {
-					return boom
-				}
-				return effect(ctx)
-			})
+			n.cutOffFromTheStore()
 			Is(w, n.tryAcquire(chat), boom)
 			w.pass(40*time.Minute + time.Second)
 			n.setInterceptor(nil)
 			sweeper.sweep() // before the holder's next renewal
+			OK(w, sweeper.tryAcquire(chat))
 			sweeper.sweepFor(5 * time.Minute)
 			OK(w, wait())
 		})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"strings"
 	"sync"
 	"time"
 
@@ -210,4 +211,13 @@ func (p *linkedProvider) Delete(ctx context.Context, id string) error {
 
 func (p *linkedProvider) List(ctx context.Context, labels map[string]string) iter.Seq2[providers.Info, error] {
 	return stream(ctx, p.n, "provider.List", p.Provider.List(ctx, labels))
+}
+
+func (n *node) cutOffFromTheStore() {
+	n.setInterceptor(func(ctx context.Context, call string, effect func(context.Context) error) error {
+		if strings.HasPrefix(call, "store.") {
+			return boom
+		}
+		return effect(ctx)
+	})
 }

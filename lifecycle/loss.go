@@ -12,7 +12,7 @@ import (
 
 // giveUp decides about a sandbox that is confirmed lost. It returns errAgain once the way is clear for
 // a replacement, and otherwise the reason why the binding stays.
-func (m *Manager) giveUp(ctx context.Context, req request, env *environment, b binding.Binding, e binding.Entry, lost *lostError) error {
+func (m *Manager) giveUp(ctx context.Context, req request, b binding.Binding, e binding.Entry, lost *lostError) error {
 	// It may be gone because another manager has destroyed or replaced it meanwhile.
 	b, err := m.read(ctx, b.Key)
 	if err != nil {
@@ -21,26 +21,38 @@ func (m *Manager) giveUp(ctx context.Context, req request, env *environment, b b
 	if again, err := admit(&b, req, m.now()); err != nil || again == nil || again.Token != e.Token {
 		return cmp.Or(err, errAgain)
 	}
-	hook := m.cfg.Hooks.BeforeReplace
-	switch {
-	case req.existingOnly || env.Policy.FailOnLoss:
+	if req.existingOnly {
 		return lost
-	case e.GuardReplace && hook == nil:
-		return fmt.Errorf("%w, and its replacement is %w", lost, ErrGuarded)
-	case b.Discard != nil && m.cfg.Hooks.Discard != nil:
+	}
+	if b.Discard != nil && m.cfg.Hooks.Discard != nil {
 		if err := m.discard(ctx, b); err != nil {
 			return err
 		}
 	}
-	if hook != nil {
-		loss := binding.Loss{Token: e.Token, ID: e.ID, At: m.now(), Detail: lost.detail}
-		if err := m.callHook(ctx, "BeforeReplace", func(ctx context.Context) error { return hook(ctx, b.Key, loss) }); err != nil {
-			return fmt.Errorf("%w, and was not replaced: %w", lost, err)
-		}
+	if err := m.mayReplace(ctx, b.Key, &e, lost); err != nil {
+		return err
 	}
 	return cmp.Or(m.declareLost(ctx, sandboxRef{b.Key, e.Token}, lost, func(_ *binding.Binding, e *binding.Entry) bool {
 		return e.State.Current()
 	}), errAgain)
+}
+
+// mayReplace asks the policy and the host whether a lost sandbox may be replaced.
+func (m *Manager) mayReplace(ctx context.Context, key binding.Key, e *binding.Entry, lost *lostError) error {
+	hook := m.cfg.Hooks.BeforeReplace
+	switch {
+	case e.FailOnLoss:
+		return lost
+	case hook == nil && e.GuardReplace:
+		return fmt.Errorf("%w, and its replacement is %w", lost, ErrGuarded)
+	case hook == nil:
+		return nil
+	}
+	loss := binding.Loss{Token: e.Token, ID: e.ID, At: m.now(), Detail: lost.detail}
+	if err := m.callHook(ctx, "BeforeReplace", func(ctx context.Context) error { return hook(ctx, key, loss) }); err != nil {
+		return fmt.Errorf("%w, and was not replaced: %w", lost, err)
+	}
+	return nil
 }
 
 // declareLost records a loss, if the entry still meets the condition.

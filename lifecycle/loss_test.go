@@ -133,7 +133,7 @@ func TestReplacementCanBeRefused(t *testing.T) {
 			w.cloud.Remove(w.start(guard).turn(chat).ID())
 			n := w.start(guard)
 			Is(w, n.tryAcquire(chat), lifecycle.ErrLost)
-			Is(w, w.start().tryAcquire(chat), lifecycle.ErrLost, lifecycle.ErrGuarded)
+			Is(w, w.start().tryAcquire(chat), lifecycle.ErrLost)
 			w.wantStates(chat, binding.Ready)
 			w.wantLive()
 			OK(w, n.Rebuild(w.ctx, chat))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -57,10 +58,14 @@ func (m *Manager) move(ctx context.Context, key binding.Key, environment string,
 			if e.Token != source.token {
 				return ErrBindingChanged
 			}
-			// The new sandbox inherits the guards, in case this manager lacks the hooks.
+			// The new sandbox inherits the guards and the policy, in case this manager lacks them.
 			c.entry.GuardSave, c.entry.GuardReplace = e.GuardSave, e.GuardReplace
+			if c.env.Policy == (Policy{}) {
+				c.entry.SuspendAfter, c.entry.DeleteAfter, c.entry.FailOnLoss = e.SuspendAfter, e.DeleteAfter, e.FailOnLoss
+			}
 			retain(e, binding.ReasonMoving, 0, now)
-			e.DrainUntil = now.Add(m.cfg.DrainTimeout)
+			// No write may follow the copy, so every holder must have had time to hear of it.
+			e.DrainUntil = now.Add(max(m.cfg.DrainTimeout, renewEvery))
 			return c.record(b, purposeMove, binding.ReasonMoved, now)
 		},
 		before: func(ctx context.Context) error { return m.drainSource(ctx, source) },
@@ -106,8 +111,14 @@ func (m *Manager) drainSource(ctx context.Context, source sandboxRef) error {
 		return err
 	}
 	m.observe(b)
-	_, err = m.awaitDrain(ctx, source.key, *e)
-	return err
+	if e, err = m.awaitDrain(ctx, source.key, *e); err != nil || e == nil {
+		return err
+	}
+	// A holder that was cut off from the store ends its leases as soon as it is back.
+	if slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return holdLapsed(h, m.now()) }) {
+		e.GraceUntil = m.now().Add(lapseGrace)
+	}
+	return sleep(ctx, later(e.GraceUntil, m.now()).Sub(m.now()))
 }
 
 func (m *Manager) copyFrom(ctx context.Context, source sandboxRef, to providers.Sandbox, transfer Transfer) error {

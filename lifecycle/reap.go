@@ -11,6 +11,8 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
+const reapTimeout = 3 * time.Minute
+
 // These are deletes that must wait, and have not failed.
 var (
 	errSeeking = fmt.Errorf("%w: a creation may still land, and is being looked for", ErrPending)
@@ -27,6 +29,8 @@ func (m *Manager) reap(ctx context.Context, key binding.Key, e binding.Entry) er
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, reapTimeout)
+	defer cancel()
 	ref, began := sandboxRef{key, e.Token}, m.now()
 	if e.ID == "" {
 		err = m.seek(ctx, env, ref, &e)

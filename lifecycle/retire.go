@@ -139,7 +139,7 @@ func (m *Manager) survey(ctx context.Context, s scope) (Impact, error) {
 				}
 			}
 		}
-		if impact.Sandboxes > before {
+		if impact.Sandboxes > before || s.tenant != "" && b.Discard != nil && m.cfg.Hooks.Discard != nil {
 			impact.Sessions = append(impact.Sessions, b.Key)
 		}
 	}
@@ -177,8 +177,8 @@ func (m *Manager) clear(ctx context.Context, name string, s scope, opts []Destro
 			return err
 		case len(left.Unreadable) > 0:
 			return fmt.Errorf("%d records cannot be read and may hold more sandboxes, %v among them", len(left.Unreadable), left.Unreadable[0])
-		case left.Sandboxes > 0:
-			return errors.Join(fmt.Errorf("%w: %d sandboxes remain", ErrPending, left.Sandboxes), failure)
+		case len(left.Sessions) > 0:
+			return errors.Join(fmt.Errorf("%w: %d sandboxes remain, in %d sessions", ErrPending, left.Sandboxes, len(left.Sessions)), failure)
 		}
 		return nil
 	})

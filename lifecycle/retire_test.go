@@ -1,6 +1,7 @@
 package lifecycle_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -93,5 +94,18 @@ func TestRetirementIsNotDoneWhileAnythingMayRemain(t *testing.T) {
 		Must(n.Retire(w.ctx, "main", lifecycle.Consent()))(w)
 		Mentions(w, Err(n.Purge(w.ctx, "", lifecycle.Consent())), "name")
 		w.wantStates(other, binding.Ready)
+	})
+}
+
+func TestPurgeIsNotDoneUntilTheDiscardHookIs(t *testing.T) {
+	inWorld(t, func(w *world) {
+		failure := boom
+		n := w.start(hooks(lifecycle.Hooks{Discard: func(context.Context, lifecycle.Discarding) error { return failure }}))
+		n.turn(chat)
+		for range 2 {
+			Is(w, Err(n.Purge(w.ctx, "acme", lifecycle.Consent())), lifecycle.ErrPending, boom)
+		}
+		failure = nil
+		Must(n.Purge(w.ctx, "acme", lifecycle.Consent()))(w)
 	})
 }

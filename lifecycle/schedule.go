@@ -33,6 +33,9 @@ func nextStep(b *binding.Binding, e *binding.Entry, now time.Time) (Step, time.T
 	if claim := liveClaim(b, now); claim != nil && (step != StepDelete || claim.Purpose == purposeDestroy) {
 		at = later(at, claim.ExpiresAt)
 	}
+	if step != StepDelete {
+		at = later(at, e.GraceUntil)
+	}
 	return step, later(at, e.RetryAt)
 }
 

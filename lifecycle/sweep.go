@@ -61,28 +61,43 @@ const (
 func (m *Manager) Run(ctx context.Context) {
 	ctx, stop := m.untilClosed(ctx)
 	defer stop()
-	for {
-		report, err := m.Sweep(ctx, nil)
-		if ctx.Err() != nil || errors.Is(err, ErrClosed) {
-			return
-		}
-		if err != nil {
-			m.log.Warn("sandbind: a sweep failed", "error", recordable(err.Error(), nil))
-		}
-		if i := slices.IndexFunc(report.Outcomes, func(o Outcome) bool { return o.Result == ResultSkipped }); i >= 0 {
-			o := report.Outcomes[i]
-			m.log.Warn("sandbind: a sweep skipped records; this is one",
-				"tenant", o.Key.Tenant, "session", o.Key.Session, "error", recordable(o.Err.Error(), nil))
-		}
-		pause := m.cfg.SweepInterval
-		if report.More && slices.ContainsFunc(report.Outcomes, func(o Outcome) bool { return o.Result == ResultDone }) {
-			pause = min(pause, 100*time.Millisecond)
-		}
+	// A pass that is held up by one slow step must not hold up the next, so a few may overlap.
+	const maxPasses = 4
+	var passes sync.WaitGroup
+	defer passes.Wait()
+	slots, more := make(chan struct{}, maxPasses), make(chan struct{}, 1)
+	for ctx.Err() == nil && m.open.Err() == nil {
+		slots <- struct{}{}
+		passes.Go(func() {
+			defer func() { <-slots }()
+			if m.sweepAndLog(ctx) && sleep(ctx, 100*time.Millisecond) == nil {
+				select {
+				case more <- struct{}{}:
+				default:
+				}
+			}
+		})
 		// The jitter keeps replicas that started together from sweeping together.
-		if sleep(ctx, pause-rand.N(pause/10+1)) != nil {
-			return
+		select {
+		case <-time.After(m.cfg.SweepInterval - rand.N(m.cfg.SweepInterval/10+1)):
+		case <-more:
+		case <-ctx.Done():
 		}
 	}
+}
+
+// sweepAndLog reports whether another pass should follow at once.
+func (m *Manager) sweepAndLog(ctx context.Context) bool {
+	report, err := m.Sweep(ctx, nil)
+	if err != nil && ctx.Err() == nil && !errors.Is(err, ErrClosed) {
+		m.log.Warn("sandbind: a sweep failed", "error", recordable(err.Error(), nil))
+	}
+	if i := slices.IndexFunc(report.Outcomes, func(o Outcome) bool { return o.Result == ResultSkipped }); i >= 0 {
+		o := report.Outcomes[i]
+		m.log.Warn("sandbind: a sweep skipped records; this is one",
+			"tenant", o.Key.Tenant, "session", o.Key.Session, "error", recordable(o.Err.Error(), nil))
+	}
+	return report.More && slices.ContainsFunc(report.Outcomes, func(o Outcome) bool { return o.Result == ResultDone })
 }
 
 // Sweep makes one pass over the records that are due: it suspends idle sandboxes, deletes expired ones,

@@ -517,3 +517,52 @@ func TestDiscardIsHeardEvenAfterACrashOrFromAnotherManager(t *testing.T) {
 		Equal(w, "heard", fmt.Sprint(heard), "[chat1 false other0 true]")
 	})
 }
+
+func TestFailedAcquireDoesNotEndATurn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		first := w.start().turn(chat)
+		n := w.start(policy(lifecycle.Policy{PerTurn: true}))
+		w.cloud.Inject(fake.Fault{Op: fake.OpInspect, Times: 1, Err: boom})
+		Is(w, n.tryAcquire(chat), boom)
+		n.sweepFor(time.Minute)
+		n.wantWork(first)
+		w.wantLive()
+	})
+}
+
+func TestLossDuringATurnStillAsksTheHost(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(policy(lifecycle.Policy{PerTurn: true, FailOnLoss: true}), saveHook(func(lifecycle.Saving) error { return nil }))
+		lease := n.acquire(chat)
+		w.cloud.Remove(lease.ID())
+		lease.Release()
+		Is(w, n.tryAcquire(chat), lifecycle.ErrLost)
+		OK(w, n.Rebuild(w.ctx, chat))
+		n.turn(chat)
+	})
+}
+
+func TestFalseLossDoesNotShortenRetention(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(policy(lifecycle.Policy{RetainFailed: lifecycle.Forever}))
+		lease := n.acquire(chat)
+		OK(w, lease.Fail(w.ctx))
+		w.cloud.Inject(fake.Fault{Op: fake.OpInspect, Times: 2, Err: providers.ErrNotFound})
+		lease.Release()
+		n.sweepFor(30 * day)
+		w.wantLive(lease.ID())
+	})
+}
+
+func TestHungCallsHoldNothingUp(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(policy(lifecycle.Policy{SuspendAfter: time.Minute}))
+		w.cloud.Inject(fake.Fault{ID: n.turn(chat).ID(), Wait: make(chan struct{})})
+		Is(w, n.Destroy(w.ctx, chat), lifecycle.ErrPending)
+		go n.Run(w.ctx)
+		w.pass(time.Minute)
+		n.turn(other)
+		w.pass(95 * time.Second)
+		w.wantStates(other, binding.Suspended)
+	})
+}

@@ -19,7 +19,7 @@ const (
 	reuseMargin = 10 * time.Second // a hold with less left is renewed before it backs a new lease
 	lingerFor   = time.Second      // a hold outlasts its last lease by this
 	// lapseGrace lets the owner of a lapsed hold come back, as after a store outage, before a step is taken.
-	lapseGrace = time.Minute
+	lapseGrace = renewEvery + storeTimeout + maxSkew
 
 	seekFor    = time.Hour        // provider calls are taken to land within this
 	wakeWindow = 10 * time.Minute // and a wake to finish within this
@@ -97,6 +97,7 @@ func removeEntry(b *binding.Binding, token binding.Token) {
 func stampPolicy(e *binding.Entry, p Policy) {
 	p = p.withDefaults()
 	e.SuspendAfter, e.DeleteAfter = zeroIfForever(p.SuspendAfter), zeroIfForever(p.DeleteAfter)
+	e.FailOnLoss = p.FailOnLoss
 }
 
 func zeroIfForever(d time.Duration) time.Duration {
@@ -107,18 +108,18 @@ func zeroIfForever(d time.Duration) time.Duration {
 }
 
 // stampGuards notes which hooks watch over an entry. A manager without them takes no guard away.
-func stampGuards(e *binding.Entry, p Policy, hooks *Hooks) {
+func stampGuards(e *binding.Entry, hooks *Hooks) {
 	e.GuardSave = e.GuardSave || hooks.Save != nil
-	e.GuardReplace = e.GuardReplace || hooks.BeforeReplace != nil || p.FailOnLoss
+	e.GuardReplace = e.GuardReplace || hooks.BeforeReplace != nil
 }
 
 // stampUse records the start of a use.
 func stampUse(e *binding.Entry, p Policy, hooks *Hooks) {
 	if p != (Policy{}) {
 		stampPolicy(e, p)
-		e.PerTurn = p.PerTurn
+		e.PerTurn = e.PerTurn && p.PerTurn // it is turned on only once the sandbox has been reached
 	}
-	stampGuards(e, p, hooks)
+	stampGuards(e, hooks)
 	clearFailure(e)
 }
 
@@ -132,6 +133,7 @@ func putHold(e *binding.Entry, id, owner string, now time.Time) error {
 		e.Holds = append(e.Holds, binding.Hold{ID: id, Owner: owner})
 	}
 	e.Holds[i].ExpiresAt = now.Add(termLength)
+	e.GraceUntil = time.Time{}
 	e.UsedAt, e.Unsaved, e.Parked = now, true, e.State == binding.Suspended
 	return nil
 }
@@ -171,9 +173,7 @@ func clearLapsed(b *binding.Binding, now time.Time) (changed bool) {
 	for i := range b.Entries {
 		e := &b.Entries[i]
 		if removeHolds(e, now, func(h binding.Hold) bool { return holdLapsed(h, now) }) {
-			if changed = true; e.State != binding.Deleting {
-				e.RetryAt = later(e.RetryAt, now.Add(lapseGrace))
-			}
+			e.GraceUntil, changed = now.Add(lapseGrace), true
 		}
 		// Nobody knows how far an interrupted try got, so it is never adopted.
 		if e.State == binding.Creating && (b.Claim == nil || b.Claim.Token != e.Token) {

@@ -29,6 +29,8 @@ type Command struct {
 	Argv []string
 	Env  map[string]string
 	Dir  string // as the command sees it
+	// Dead, if set, is called by Run once the processes have died, which may be before their output is taken.
+	Dead func()
 }
 
 // Process is a started command. The caller closes its three streams.
@@ -164,6 +166,9 @@ func (j Jail) Run(ctx context.Context, c Command, stdin io.Reader, stdout, stder
 	}
 	killGroup(p.cmd.Process)
 	code := p.Wait()
+	if c.Dead != nil {
+		c.Dead()
+	}
 	copying.Wait()
 	return code, context.Cause(ctx)
 }

@@ -118,10 +118,11 @@ func TestAnotherProviderOnTheFolderStopsCommands(t *testing.T) {
 	started, stdout := io.Pipe()
 	ended := make(chan error)
 	go func() {
-		ended <- Err(s.Exec(t.Context(), providers.Command{Shell: "mkdir -p a/b; chmod 500 a; echo; sleep 1000", Stdout: stdout}))
+		ended <- Err(s.Exec(t.Context(), providers.Command{Shell: "mkdir -p a/b; chmod 500 a; echo started; sleep 1000", Stdout: stdout}))
 	}()
-	Must(started.Read(make([]byte, 1)))(t)
+	Must(started.Read(make([]byte, 1)))(t) // the rest of the output stays unread, which must not hold the delete up
 	OK(t, newProvider(t, dir).Delete(t.Context(), s.ID()))
+	OK(t, started.Close())
 	Is(t, <-ended, providers.ErrNotRunning)
 	Is(t, Err(os.Stat(filepath.Join(dir, s.ID()))), fs.ErrNotExist)
 }

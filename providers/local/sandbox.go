@@ -79,7 +79,8 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	env := map[string]string{"PATH": confine.Path, "HOME": s.workdir, "LANG": "C.UTF-8"}
 	maps.Copy(env, s.env)
 	maps.Copy(env, cmd.Env)
-	code, err := s.jail.Run(running, confine.Command{Argv: cmd.Argv(), Env: env, Dir: dir}, cmd.Stdin, cmd.Stdout, cmd.Stderr)
+	process := confine.Command{Argv: cmd.Argv(), Env: env, Dir: dir, Dead: func() { _ = lock.Close() }}
+	code, err := s.jail.Run(running, process, cmd.Stdin, cmd.Stdout, cmd.Stderr)
 	switch {
 	case errors.Is(err, confine.ErrNoDir):
 		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "the directory %q does not exist", dir)
