@@ -14,14 +14,19 @@ const module = "github.com/sandbind/sandbind/"
 // mayImport lists, for each public package, what it may import besides the standard library and
 // internal/. A rule that ends in a slash is a prefix.
 var mayImport = map[string][]string{
-	"binding":         {},
-	"providers":       {},
-	"providers/local": {"providers"},
-	"providers/fake":  {"providers"},
-	"lifecycle":       {"binding", "providers"},
-	"memstore":        {"binding"},
-	"conformance":     {"binding", "providers", "providers/fake", "lifecycle", "github.com/google/go-cmp/", "github.com/anishathalye/porcupine"},
-	"sqlitestore":     {"binding", "github.com/jmoiron/sqlx", "modernc.org/sqlite", "modernc.org/sqlite/"},
+	"binding":                       {},
+	"providers":                     {},
+	"providers/local":               {"providers"},
+	"providers/fake":                {"providers"},
+	"providers/e2b":                 {"providers"},
+	"providers/daytona":             {"providers"},
+	"providers/httpfault":           {},
+	"providers/e2b/e2btest":         {"providers", "providers/e2b", "providers/httpfault"},
+	"providers/daytona/daytonatest": {"providers", "providers/daytona", "providers/httpfault", "github.com/coder/websocket"},
+	"lifecycle":                     {"binding", "providers"},
+	"memstore":                      {"binding"},
+	"conformance":                   {"binding", "providers", "providers/fake", "lifecycle", "github.com/google/go-cmp/", "github.com/anishathalye/porcupine"},
+	"sqlitestore":                   {"binding", "github.com/jmoiron/sqlx", "modernc.org/sqlite", "modernc.org/sqlite/"},
 }
 
 func TestImportRules(t *testing.T) {

@@ -12,10 +12,12 @@ import (
 
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/daytona"
+	"github.com/sandbind/sandbind/providers/e2b"
 	"github.com/sandbind/sandbind/providers/local"
 )
 
-var providerKinds = []string{"local"}
+var providerKinds = []string{"local", "e2b", "daytona"}
 
 func (a *app) providerKind() string { return cmp.Or(a.providerFlag, os.Getenv("SANDBIND_PROVIDER")) }
 
@@ -42,13 +44,22 @@ func (a *app) environment(ctx context.Context, name string, need access) (lifecy
 		return lifecycle.Environment{Provider: offline{}}, nil
 	}
 	provider, err := a.newProvider(ctx, kind)
-	return lifecycle.Environment{Provider: provider}, err
+	return lifecycle.Environment{Provider: provider, Spec: providers.Spec{Template: a.templateFlag}}, err
 }
 
 func (a *app) newProvider(ctx context.Context, kind string) (providers.Provider, error) {
-	if kind != "local" {
-		return nil, usageError("unknown provider %q: choose from %s", kind, strings.Join(providerKinds, ", "))
+	switch kind {
+	case "local":
+		return a.newLocal(ctx)
+	case "e2b":
+		return e2b.New(e2b.Config{})
+	case "daytona":
+		return daytona.New(daytona.Config{})
 	}
+	return nil, usageError("unknown provider %q: choose from %s", kind, strings.Join(providerKinds, ", "))
+}
+
+func (a *app) newLocal(ctx context.Context) (providers.Provider, error) {
 	dir, err := home()
 	if err != nil {
 		return nil, err

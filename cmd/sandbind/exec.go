@@ -21,7 +21,8 @@ func (a *app) execCommand() *cobra.Command {
 		Long: `Run a command in a session's sandbox, which is made or woken if need be.
 
 Stdin, stdout, stderr and the exit code are passed through. A timeout exits 124, and a failure of
-sandbind's own 125. Ctrl-C kills the command and exits 130.`,
+sandbind's own 125. Ctrl-C kills the command and exits 130. On E2B and Daytona, stdin is not passed
+on if it is a terminal.`,
 		Example: `  sandbind exec --provider local --tenant acme --session chat-42 -- sh -c 'echo hi > note.txt'
   sandbind exec --provider local --tenant acme --session chat-42 --timeout 30s -- cat note.txt`,
 		Args: cobra.MinimumNArgs(1),
@@ -51,6 +52,10 @@ func (a *app) exec(ctx context.Context, key binding.Key, argv []string, timeout 
 		return err
 	}
 	defer lease.Release()
+	// A hosted provider may read all of stdin first, and a terminal's never ends.
+	if isTerminal(a.stdin) && lease.As(new(providers.Ports)) {
+		command.Stdin = nil
+	}
 	if timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, timeout, errTimeout)

@@ -4,12 +4,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 	"unicode"
 	"unicode/utf16"
+
+	"golang.org/x/term"
 )
 
 // printable escapes whatever a terminal would obey, or would not show.
@@ -123,4 +126,9 @@ func errorText(err error) string {
 		return ""
 	}
 	return err.Error()
+}
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }

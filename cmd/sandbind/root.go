@@ -16,7 +16,7 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
-	storeFlag, providerFlag, environmentFlag, namespaceFlag string
+	storeFlag, providerFlag, templateFlag, environmentFlag, namespaceFlag string
 
 	started bool // the arguments were accepted
 	closers []func() error
@@ -34,6 +34,7 @@ Environment:
   SANDBIND_STORE       as --store
   SANDBIND_PROVIDER    as --provider
   SANDBIND_UNCONFINED  1 lets the local provider run commands without bubblewrap
+  E2B_API_KEY, DAYTONA_API_KEY and the makers' other variables
 
 Exit codes:
   0  done                 3  a delete is on record, and not yet confirmed
@@ -54,7 +55,8 @@ exec has its own: see 'sandbind exec --help'.`,
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.storeFlag, "store", "", "the store: the path of a SQLite file")
-	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local")
+	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local, e2b or daytona")
+	flags.StringVar(&a.templateFlag, "template", "", "the E2B template or Daytona snapshot for new sandboxes")
 	flags.StringVar(&a.environmentFlag, "environment", "", "the environment's name (default: the provider's)")
 	flags.StringVar(&a.namespaceFlag, "namespace", "", "the namespace of a store that has none yet (default \""+defaultNamespace+"\")")
 	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(providerKinds, cobra.ShellCompDirectiveNoFileComp))

@@ -45,6 +45,12 @@ type Process struct {
 
 // Start starts a command, and returns once it is running.
 func (j Jail) Start(c Command) (_ *Process, err error) {
+	// A NUL would end a word early, and what follows it would reach bubblewrap as an option.
+	for name, value := range c.Env {
+		if strings.ContainsRune(name+value, 0) {
+			return nil, errors.New("a variable contains NUL")
+		}
+	}
 	var readers, writers [5]*os.File // stdin, stdout, stderr, the launcher's report, bubblewrap's options
 	defer func() {
 		closeAll(readers[3], writers[4])
@@ -121,6 +127,9 @@ func (p *Process) Wait() int {
 	return exitCode(p.cmd.ProcessState)
 }
 
+// Close closes the three streams.
+func (p *Process) Close() { closeAll(p.Stdin, p.Stdout, p.Stderr) }
+
 // Run runs a command to its end, and then kills whatever it left behind. So does the end of ctx, or an
 // error from a stream, which Run returns.
 func (j Jail) Run(ctx context.Context, c Command, stdin io.Reader, stdout, stderr io.Writer) (int, error) {
@@ -128,7 +137,7 @@ func (j Jail) Run(ctx context.Context, c Command, stdin io.Reader, stdout, stder
 	if err != nil {
 		return 0, err
 	}
-	defer closeAll(p.Stdin, p.Stdout, p.Stderr)
+	defer p.Close()
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 

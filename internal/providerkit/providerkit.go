@@ -52,6 +52,16 @@ func Resolve(workdir, name string) (string, error) {
 	return path.Join(workdir, name), nil
 }
 
+// OnPath calls do with the resolved path, and names the call in any error.
+func OnPath(op string, s providers.Sandbox, name string, do func(abs string) error) (err error) {
+	defer Describe(&err, op, s.ID())
+	abs, err := Resolve(s.Workdir(), name)
+	if err != nil {
+		return err
+	}
+	return do(abs)
+}
+
 // ResolveRemovable is Resolve for RemoveAll, which must not take the workspace itself.
 func ResolveRemovable(workdir, name string) (string, error) {
 	abs, err := Resolve(workdir, name)
@@ -128,7 +138,7 @@ func Feed(w io.Writer, r io.Reader, size int) (complete bool, err error) {
 			return true, nil
 		}
 		if err != nil {
-			return false, fmt.Errorf("reading stdin: %w", err)
+			return false, fmt.Errorf("reading the input: %w", err)
 		}
 	}
 }

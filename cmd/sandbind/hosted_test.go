@@ -1,0 +1,41 @@
+package main
+
+import (
+	"testing"
+
+	. "github.com/sandbind/sandbind/internal/testkit"
+	"github.com/sandbind/sandbind/providers/daytona/daytonatest"
+	"github.com/sandbind/sandbind/providers/e2b/e2btest"
+)
+
+// emulators starts both, each with a template named python, and points the makers' variables at them.
+func (c *cli) emulators() (*e2btest.Server, *daytonatest.Server) {
+	NeedBubblewrap(c)
+	e := Must(e2btest.New(e2btest.Config{Templates: []string{"python"}}))(c)
+	d := Must(daytonatest.New(daytonatest.Config{Snapshots: []string{"python"}}))(c)
+	c.Cleanup(func() {
+		OK(c, e.Close())
+		OK(c, d.Close())
+	})
+	c.Setenv("E2B_API_URL", e.URL)
+	c.Setenv("E2B_SANDBOX_URL", e.URL)
+	c.Setenv("DAYTONA_API_URL", d.URL)
+	return e, d
+}
+
+func TestHostedProviders(t *testing.T) {
+	c := newCLI(t)
+	e, d := c.emulators()
+	c.fails(125, "exec --provider e2b"+inChat+"-- true", "E2B_API_KEY")
+	t.Setenv("E2B_API_KEY", e2btest.APIKey)
+	t.Setenv("DAYTONA_API_KEY", daytonatest.APIKey)
+	c.stdin = "piped"
+	for provider, sandboxes := range map[string]func() []string{"e2b": e.Sandboxes, "daytona": d.Sandboxes} {
+		c.fails(125, "exec --template absent --provider "+provider+inChat+"-- true", "absent")
+		stdout, _ := c.want(3, "exec --template python --provider "+provider+inChat+"-- sh -c", "cat; exit 3")
+		Equal(t, "output", stdout, "piped")
+		Equal(t, "listed", c.list("")[0].ID+c.list("")[0].Template, sandboxes()[0]+"python")
+		c.out("destroy" + inChat)
+		Equal(t, "sandboxes", len(sandboxes()), 0)
+	}
+}

@@ -1,0 +1,95 @@
+package adaptertest
+
+import (
+	"net/http"
+	"net/url"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/conformance"
+	. "github.com/sandbind/sandbind/internal/testkit"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/daytona"
+	"github.com/sandbind/sandbind/providers/e2b"
+	"github.com/sandbind/sandbind/providers/httpfault"
+)
+
+const basics = conformance.Suspend | conformance.Shell
+
+func TestConformance(t *testing.T) {
+	for name, start := range services {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			conformance.TestProvider(t, conformance.ProviderHarness{
+				Abilities: basics | conformance.OtherAccount | conformance.Unauthorized | conformance.Unreachable | conformance.OverCapacity | conformance.LoseReply,
+				New: func(t *testing.T) conformance.ProviderFixture {
+					s := start(t, habits{transition: 15 * time.Millisecond, listDelay: 30 * time.Millisecond})
+					gateway, full := start(t, habits{}), start(t, habits{maxRunning: 1})
+					gateway.faults.Inject(reply("", 404, "<html>Sandbox not found</html>"))
+					Must(full.provider.Create(t.Context(), providers.Spec{}))(t)
+					s.SetKey("other-key", otherAccount)
+					return conformance.ProviderFixture{
+						Provider: s.provider, Second: s.client(s.key), OtherAccount: s.client("other-key"), Unauthorized: s.client("revoked-key"),
+						Unreachable: gateway.provider, OverCapacity: full.provider,
+						LoseReply: func() { s.faults.Inject(httpfault.Fault{Path: s.execPath, Times: 1, AfterEffect: true}) },
+					}
+				},
+			})
+		})
+	}
+}
+
+func plainHarness(newProvider func(*testing.T) providers.Provider) conformance.ProviderHarness {
+	return conformance.ProviderHarness{Abilities: basics, New: func(t *testing.T) conformance.ProviderFixture {
+		p := newProvider(t)
+		return conformance.ProviderFixture{Provider: p, Second: p}
+	}}
+}
+
+func TestConformanceOnAnOlderE2BBehindAGateway(t *testing.T) {
+	t.Parallel()
+	conformance.TestProvider(t, plainHarness(func(t *testing.T) providers.Provider { return startE2B(t, habits{legacy: true}).provider }))
+}
+
+// The emulator is the control plane here. The cases make their own folders in the real daemon's home.
+func TestAgainstARealDaemon(t *testing.T) {
+	for name, variable := range map[string]string{"e2b": "SANDBIND_TEST_ENVD_URL", "daytona": "SANDBIND_TEST_TOOLBOX_URL"} {
+		t.Run(name, func(t *testing.T) {
+			if os.Getenv(variable) == "" {
+				t.Skipf("%s does not name a real daemon", variable)
+			}
+			conformance.TestSandbox(t, plainHarness(func(t *testing.T) providers.Provider {
+				return services[name](t, habits{daemonURL: os.Getenv(variable), unchecked: true}).provider
+			}))
+		})
+	}
+}
+
+// toolboxAt sends toolbox requests to a bare daemon, as the proxy would.
+func toolboxAt(t testing.TB, address string) *http.Client {
+	daemon := Must(url.Parse(address))(t)
+	return &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
+		if toolboxPrefix.MatchString(r.URL.Path) {
+			r = r.Clone(r.Context())
+			r.URL.Scheme, r.URL.Host, r.URL.Path, r.Host = daemon.Scheme, daemon.Host, toolboxPrefix.ReplaceAllString(r.URL.Path, ""), daemon.Host
+		}
+		return http.DefaultTransport.RoundTrip(r)
+	})}
+}
+
+func TestAgainstTheHostedService(t *testing.T) {
+	for name, newProvider := range map[string]func(*testing.T) providers.Provider{
+		"e2b":     func(t *testing.T) providers.Provider { return Must(e2b.New(e2b.Config{}))(t) },
+		"daytona": func(t *testing.T) providers.Provider { return Must(daytona.New(daytona.Config{}))(t) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			if os.Getenv("SANDBIND_TEST_HOSTED") != name {
+				t.Skipf("this costs money: set SANDBIND_TEST_HOSTED=%s and the service's API key", name)
+			}
+			h := plainHarness(newProvider)
+			h.Timeout = 10 * time.Minute
+			conformance.TestProvider(t, h)
+		})
+	}
+}

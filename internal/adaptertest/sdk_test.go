@@ -1,0 +1,32 @@
+package adaptertest
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	. "github.com/sandbind/sandbind/internal/testkit"
+)
+
+func TestTheMakersSDKsDriveTheEmulators(t *testing.T) {
+	t.Parallel()
+	modules := os.Getenv("SANDBIND_TEST_NODE_MODULES")
+	if modules == "" {
+		Missing(t, "SANDBIND_TEST_NODE_MODULES does not name a node_modules with e2b and @daytonaio/sdk")
+	}
+	for name, start := range services {
+		t.Run(name, func(t *testing.T) {
+			s := start(t, habits{})
+			cmd := exec.CommandContext(t.Context(), NeedProgram(t, "node"), Must(filepath.Abs("testdata/"+name+".cjs"))(t), s.url, s.key)
+			// The SDKs read their settings from the environment and from .env files, so they get neither.
+			cmd.Env, cmd.Dir = []string{"NODE_PATH=" + modules}, t.TempDir()
+			out, err := cmd.CombinedOutput()
+			if err != nil {
+				t.Fatalf("%v\n%s", err, out)
+			}
+			Contains(t, string(out), "all steps passed")
+			Equal(t, "sandboxes left", len(s.Sandboxes()), 0)
+		})
+	}
+}

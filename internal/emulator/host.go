@@ -1,0 +1,194 @@
+// Package emulator holds what the E2B and Daytona emulators have in common: a loopback server, and
+// machines with real, confined processes and files.
+package emulator
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"path"
+	"regexp"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/confine"
+	"github.com/sandbind/sandbind/internal/hostfs"
+)
+
+// Host is the server and the folder behind one emulator.
+type Host struct {
+	URL        string
+	bubblewrap string
+	dir        string
+	home       string
+	server     *http.Server
+	ahead      atomic.Int64
+
+	mu       sync.Mutex
+	keys     map[string]string
+	machines []*Machine
+	closed   bool
+}
+
+var homePattern = regexp.MustCompile(`^/home/[a-z0-9-]+$`)
+
+// NewHost listens on loopback. Each machine's home directory is at the given path, as its commands see it.
+func NewHost(home string, handler http.Handler) (_ *Host, err error) {
+	if !homePattern.MatchString(home) {
+		return nil, errors.New("the home directory must be of the form /home/name")
+	}
+	h := &Host{home: home, keys: map[string]string{}}
+	if h.bubblewrap, err = confine.Find(context.Background()); err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	if h.dir, err = os.MkdirTemp("", "sandbind-emulator-"); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	h.URL = "http://" + listener.Addr().String()
+	h.server = &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
+	go h.server.Serve(listener) //nolint:errcheck // it ends with Close
+	return h, nil
+}
+
+// Close stops the server and every process, and removes every file.
+func (h *Host) Close() error {
+	err := h.server.Close()
+	h.mu.Lock()
+	machines := h.machines
+	h.machines, h.closed = nil, true
+	h.mu.Unlock()
+	for _, m := range machines {
+		m.Destroy()
+	}
+	return errors.Join(err, os.RemoveAll(h.dir))
+}
+
+// SetKey makes a key belong to an account, or revokes it if the account is empty.
+func (h *Host) SetKey(key, account string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.keys[key] = account
+}
+
+// Account returns the key's account, or "".
+func (h *Host) Account(key string) string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.keys[key]
+}
+
+// Now is the emulator's clock, which Advance moves ahead of the real one.
+func (h *Host) Now() time.Time { return time.Now().Add(time.Duration(h.ahead.Load())).UTC() }
+
+// Advance moves the clock ahead.
+func (h *Host) Advance(d time.Duration) { h.ahead.Add(int64(d)) }
+
+// NewMachine makes a stopped machine with an empty home directory.
+func (h *Host) NewMachine(id string, env map[string]string, noNetwork bool) (*Machine, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed {
+		return nil, net.ErrClosed
+	}
+	m := &Machine{Home: h.home, User: path.Base(h.home), env: env, jail: confine.Jail{Bubblewrap: h.bubblewrap, NoNetwork: noNetwork}}
+	dir := path.Join(h.dir, id)
+	for _, inside := range []string{h.home, "/tmp"} {
+		if err := os.MkdirAll(dir+inside, 0o755); err != nil {
+			return nil, err
+		}
+		m.jail.Writable = append(m.jail.Writable, confine.Mount{Host: dir + inside, Inside: inside})
+	}
+	var err error
+	if m.root, err = os.OpenRoot(dir); err != nil {
+		return nil, err
+	}
+	h.machines = append(h.machines, m)
+	return m, nil
+}
+
+// Destroy kills a machine's processes and removes its files.
+func (m *Machine) Destroy() {
+	m.Stop()
+	_ = hostfs.RemoveAll(m.root, "home")
+	_ = hostfs.RemoveAll(m.root, "tmp")
+	_ = m.root.Close()
+	_ = os.Remove(m.root.Name())
+}
+
+// ServeUntil serves a request to a daemon, and breaks the connection if its machine stops meanwhile.
+func ServeUntil(running context.Context, w http.ResponseWriter, r *http.Request, daemon http.Handler) {
+	broken := make(chan struct{})
+	stop := context.AfterFunc(running, func() {
+		defer close(broken)
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now())
+	})
+	daemon.ServeHTTP(cutWriter{w, running}, r)
+	if !stop() {
+		<-broken
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// cutWriter lets nothing out once the machine has stopped, such as the exit of a command that the stop killed.
+type cutWriter struct {
+	http.ResponseWriter
+	running context.Context
+}
+
+func (w cutWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w cutWriter) Write(p []byte) (int, error) {
+	if w.running.Err() != nil {
+		return 0, ErrStopped
+	}
+	return w.ResponseWriter.Write(p)
+}
+
+// JSON writes a reply.
+func JSON(w http.ResponseWriter, status int, body any) {
+	if w.Header().Get("Content-Type") == "" {
+		w.Header().Set("Content-Type", "application/json")
+	}
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // the client has gone
+}
+
+// Object is a JSON object.
+type Object = map[string]any
+
+// ReadJSON decodes a request's body, which may be empty.
+func ReadJSON(r *http.Request, into any) error {
+	if err := json.NewDecoder(io.LimitReader(r.Body, 16<<20)).Decode(into); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// Page cuts one page from items, whose names must be in order, and returns the cursor for the next.
+func Page[T any](items []T, name func(T) string, cursor, limit string, most int) (page []T, next string) {
+	size, err := strconv.Atoi(limit)
+	if err != nil || size < 1 {
+		size = 100
+	}
+	if most > 0 {
+		size = min(size, most)
+	}
+	for len(items) > 0 && name(items[0]) <= cursor {
+		items = items[1:]
+	}
+	if len(items) <= size {
+		return items, ""
+	}
+	return items[:size], name(items[size-1])
+}

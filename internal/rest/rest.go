@@ -1,0 +1,238 @@
+// Package rest is the HTTP client of the hosted providers. It follows no redirect, bounds every reply,
+// keeps secrets out of its errors, and repeats only what is safe to repeat.
+package rest
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+const (
+	maxReply = 16 << 20
+	maxTries = 4
+	// maxWait is the longest that a rate limit is waited out. A longer one is the caller's to handle.
+	maxWait = 10 * time.Second
+	// DefaultStall is past the 70 s for which E2B may work on one request.
+	DefaultStall = 90 * time.Second
+)
+
+// Client sends requests to one service.
+type Client struct {
+	http *http.Client
+	// Stall is how long a request may go without progress.
+	Stall time.Duration
+	// RateLimit reads a 429. It returns how long the service asks to wait, and whether waiting can help.
+	RateLimit func(*Error) (wait time.Duration, transient bool)
+	secrets   []string
+}
+
+// New returns a client that uses base's transport, and redacts the given secrets.
+func New(base *http.Client, stall time.Duration, secrets ...string) *Client {
+	var own http.Client
+	if base != nil {
+		own = *base
+	} else if transport, ok := http.DefaultTransport.(*http.Transport); ok {
+		transport = transport.Clone()
+		transport.MaxIdleConnsPerHost = 32
+		own.Transport = transport
+	}
+	// A whole-request timeout would cut long commands, and a redirect would carry the key elsewhere.
+	own.Timeout = 0
+	own.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Client{http: &own, Stall: cmp.Or(stall, DefaultStall), secrets: secrets}
+}
+
+// Request is one call.
+type Request struct {
+	Method, URL string
+	Host        string // overrides the Host header
+	Header      http.Header
+	// The body is one of these. A request with a Stream is sent at most once.
+	JSON   any
+	Bytes  []byte
+	Stream io.ReadCloser
+	// Repeatable allows another try even if an earlier one may have landed. A GET always is.
+	Repeatable bool
+	// Patient waits for the reply's header for as long as the context lasts.
+	Patient bool
+	// Secrets are kept out of errors, besides the client's own.
+	Secrets []string
+}
+
+// Call sends a request and decodes its JSON reply into out, unless that is nil. The error is an [*Error].
+func (c *Client) Call(ctx context.Context, req Request, out any) (http.Header, error) {
+	var header http.Header
+	err := c.retry(ctx, req, func(resp *http.Response) error {
+		defer resp.Body.Close()
+		header = resp.Header
+		body, err := io.ReadAll(io.LimitReader(resp.Body, maxReply+1))
+		switch {
+		case err != nil:
+			return err
+		case len(body) > maxReply:
+			return &Error{Status: resp.StatusCode, Message: fmt.Sprintf("the reply is over %d bytes long", maxReply)}
+		case out != nil && json.Unmarshal(body, out) != nil:
+			// The body is not quoted: a reply may echo the sandbox's variables.
+			return &Error{Status: resp.StatusCode, Message: fmt.Sprintf(
+				"the reply (%.40q) is not the JSON expected: is the URL right?", resp.Header.Get("Content-Type"))}
+		}
+		return nil
+	})
+	return header, err
+}
+
+// Open sends a request and returns a 2xx reply, whose body fails if it stalls. The error is an [*Error].
+func (c *Client) Open(ctx context.Context, req Request) (opened *http.Response, err error) {
+	err = c.retry(ctx, req, func(resp *http.Response) error {
+		opened = resp
+		return nil
+	})
+	return opened, err
+}
+
+func (c *Client) retry(ctx context.Context, req Request, accept func(*http.Response) error) error {
+	landed := false
+	for try := 1; ; try++ {
+		failure := c.try(ctx, req, accept)
+		if failure == nil {
+			return nil
+		}
+		failure.Message = c.Redact(failure.Message, req.Secrets)
+		failure.Repeated = landed
+		landed = landed || !failure.Unsent && failure.Status != http.StatusTooManyRequests
+		again := c.worthRepeating(req, failure)
+		if !again || try == maxTries || req.Stream != nil || failure.RetryAfter > maxWait || ctx.Err() != nil {
+			return failure
+		}
+		pause := 50 * time.Millisecond << try
+		if err := Sleep(ctx, max(failure.RetryAfter, pause/2+rand.N(pause/2))); err != nil {
+			failure.Err = err
+			return failure
+		}
+	}
+}
+
+func (c *Client) worthRepeating(req Request, failure *Error) bool {
+	transient := failure.Unsent
+	switch {
+	case failure.Status == http.StatusTooManyRequests:
+		failure.RetryAfter, transient = c.RateLimit(failure)
+	case req.Repeatable || req.Method == http.MethodGet:
+		transient = failure.Status == 0 || failure.Status >= http.StatusBadGateway && failure.Status <= http.StatusGatewayTimeout
+	}
+	return transient && failure.Header.Get("Should-Retry") != "false"
+}
+
+func (c *Client) try(ctx context.Context, req Request, accept func(*http.Response) error) *Error {
+	if err := ctx.Err(); err != nil {
+		return &Error{Unsent: true, Err: err}
+	}
+	dog := newWatchdog(ctx, c.Stall)
+	request, err := req.build(dog)
+	if err != nil {
+		dog.close()
+		return &Error{Unsent: true, Err: err}
+	}
+	if !req.Patient {
+		dog.arm()
+	}
+	resp, err := c.http.Do(request) //nolint:bodyclose // closed by accept, or by readError
+	if dog.replied(); err != nil {
+		defer dog.close()
+		return transportError(dog.explain(err))
+	}
+	resp.Body = dog.watchReply(resp.Body)
+	if resp.StatusCode/100 != 2 {
+		return readError(resp)
+	}
+	if err := accept(resp); err != nil {
+		failure, ok := errors.AsType[*Error](err)
+		if !ok {
+			failure = transportError(err)
+		}
+		return failure
+	}
+	return nil
+}
+
+func (r Request) build(dog *watchdog) (*http.Request, error) {
+	header := http.Header{"User-Agent": {"sandbind"}}
+	var body io.Reader
+	switch {
+	case r.JSON != nil:
+		data, err := json.Marshal(r.JSON)
+		if err != nil {
+			return nil, err
+		}
+		body = bytes.NewReader(data)
+		header.Set("Content-Type", "application/json")
+	case r.Bytes != nil:
+		body = bytes.NewReader(r.Bytes)
+	case r.Stream != nil:
+		body = dog.watchUpload(r.Stream)
+	}
+	request, err := http.NewRequestWithContext(dog.ctx, r.Method, r.URL, body)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(header, r.Header)
+	request.Header, request.Host = header, cmp.Or(r.Host, request.Host)
+	return request, nil
+}
+
+// Redact makes text from a service fit for an error: short, on one line, and with no secret.
+func (c *Client) Redact(text string, secrets []string) string {
+	const shortestSecret, longestText = 4, 400
+	for _, list := range [][]string{c.secrets, secrets} {
+		for _, secret := range list {
+			if len(secret) >= shortestSecret {
+				text = strings.ReplaceAll(text, secret, "[redacted]")
+			}
+		}
+	}
+	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r <= ' ' || r >= 0x7f && r <= 0x9f }), " ")
+	return strings.ToValidUTF8(text[:min(len(text), longestText)], "")
+}
+
+// BaseURL checks a service's address, and returns it without a trailing slash. Errors do not quote it,
+// in case it holds a password.
+func BaseURL(name, raw string) (string, error) {
+	u, err := url.Parse(strings.TrimSpace(raw))
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		return "", fmt.Errorf("%s is not an http or https URL without credentials or a query", name)
+	}
+	return strings.TrimRight(u.String(), "/"), nil
+}
+
+// Credential checks that a key can be sent in a header, and returns it without surrounding space.
+func Credential(name, raw string) (string, error) {
+	key := strings.TrimSpace(raw)
+	if key == "" {
+		return "", fmt.Errorf("%s is not set", name)
+	}
+	if strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", fmt.Errorf("%s has a space, or a character that is not ASCII", name)
+	}
+	return key, nil
+}
+
+// Sleep waits for d, or returns the context's error.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,48 @@
+package testkit
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+// Scale returns the small size of a test, or the large one if SANDBIND_TEST_LARGE is set.
+func Scale(small, large int) int {
+	if os.Getenv("SANDBIND_TEST_LARGE") != "" {
+		return large
+	}
+	return small
+}
+
+// PeakHeap returns the most that the heap grew by while work ran, sampled every millisecond. It collects
+// eagerly meanwhile, so that garbage counts for little. No other test may be running.
+func PeakHeap(work func()) (peak uint64) {
+	defer debug.SetGCPercent(debug.SetGCPercent(20))
+	inUse := func() uint64 {
+		sample := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+		metrics.Read(sample)
+		return sample[0].Value.Uint64()
+	}
+	runtime.GC()
+	base := inUse()
+	stop, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for {
+			peak = max(peak, max(inUse(), base)-base)
+			select {
+			case <-stop:
+				return
+			case <-time.After(time.Millisecond):
+			}
+		}
+	}()
+	defer func() {
+		close(stop)
+		<-stopped
+	}()
+	work()
+	return
+}

@@ -1,0 +1,122 @@
+package daytona
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"net/netip"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/hosted"
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/daytona/internal/wire"
+)
+
+// Create implements [providers.Provider].
+func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers.Info, err error) {
+	defer providerkit.Describe(&err, "daytona: create", "")
+	body, err := p.newSandbox(spec)
+	if err != nil {
+		return providers.Info{}, err
+	}
+	created, err := p.api.Create(ctx, body)
+	if err = classify(err, ""); err == nil && !idPattern.MatchString(created.ID) {
+		err = hosted.Mismatch("")
+	}
+	if err == nil {
+		return p.describe(created), nil
+	}
+	// There is no idempotency key, but the name is unique to this try. Not finding it proves nothing.
+	if !providers.NoEffect(err) {
+		if found, lookup := p.api.Get(ctx, body.Name); lookup == nil && found.Name == body.Name && providerkit.HasLabels(found.Labels, body.Labels) {
+			return p.describe(found), nil
+		}
+	}
+	return providers.Info{}, err
+}
+
+// classify reads a control-plane failure. Only the text tells a quota from bad input, and a 404 about this
+// sandbox from one about a route, a region or a runner.
+func classify(err error, id string) error {
+	switch e := rest.Failure(err); {
+	case !e.Structured:
+	case e.Status == http.StatusNotFound && id != "" && e.Message == "Sandbox with ID or name "+id+" not found":
+		return hosted.Refused(providers.ErrNotFound, err)
+	case e.Status != http.StatusBadRequest:
+	case e.Mentions("failed to start"): // said after the record exists
+		return &providers.Error{Err: err}
+	case e.Mentions("limit exceeded", "no available runners"):
+		return hosted.Refused(providers.ErrCapacity, err)
+	}
+	return hosted.Classify(err)
+}
+
+var imagePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/:@-]*$`)
+
+func (p *Provider) newSandbox(spec providers.Spec) (wire.NewSandbox, error) {
+	options, err := hosted.Options[Options](spec)
+	if err := cmp.Or(err, spec.Validate(), options.validate(spec)); err != nil {
+		return wire.NewSandbox{}, err
+	}
+	body := wire.NewSandbox{
+		Name: "sandbind-" + cmp.Or(spec.Token, random.Hex(16)), Snapshot: spec.Template, Env: spec.Env, Labels: hosted.Metadata(spec),
+		CPU: options.CPU, Memory: options.MemoryGB, Disk: options.DiskGB, GPU: options.GPU,
+		User: options.User, Public: options.PublicPorts, Target: cmp.Or(options.Target, p.cfg.Target),
+		NetworkBlockAll: spec.Network.Block, AutoArchive: minutes(options.ArchiveAfter), AutoDelete: -1,
+	}
+	if spec.IdleTimeout > 0 {
+		body.AutoStop = max(2, minutes(spec.IdleTimeout)) // the proxy reports activity only every 50 s
+	}
+	if options.Image != "" {
+		body.BuildInfo = &wire.BuildInfo{Dockerfile: "FROM " + options.Image + "\n"}
+	}
+	body.NetworkAllow, body.DomainAllow, err = allowLists(spec.Network.Allow)
+	return body, err
+}
+
+func (o Options) validate(spec providers.Spec) error {
+	var problem string
+	switch {
+	case o.Image != "" && spec.Template != "":
+		problem = "both a Template and an Image are set"
+	case o.Image != "" && !imagePattern.MatchString(o.Image):
+		problem = "the Image is not an image reference"
+	case min(o.CPU, o.MemoryGB, o.DiskGB, o.GPU) < 0 || o.ArchiveAfter < 0:
+		problem = "a resource or ArchiveAfter is negative"
+	case o.Image == "" && max(o.CPU, o.MemoryGB, o.DiskGB, o.GPU) > 0:
+		problem = "resources need an Image: a snapshot has its own"
+	default:
+		return nil
+	}
+	return providerkit.Refuse(providers.ErrInvalid, "%s", problem)
+}
+
+func allowLists(allow []string) (ranges, domains string, err error) {
+	const most = 10
+	var rangeList, domainList []string
+	for _, destination := range allow {
+		prefix, err := netip.ParsePrefix(destination)
+		if address, notAddress := netip.ParseAddr(destination); notAddress == nil {
+			prefix, err = netip.PrefixFrom(address, address.BitLen()), nil
+		}
+		switch {
+		case err == nil && prefix.Addr().Is4():
+			rangeList = append(rangeList, prefix.String())
+		case strings.ContainsAny(destination, ":/"):
+			return "", "", providerkit.Refuse(providers.ErrInvalid, "%q is neither a domain nor an IPv4 range", destination)
+		default:
+			domainList = append(domainList, destination)
+		}
+	}
+	if len(rangeList) > most || len(domainList) > most {
+		return "", "", providerkit.Refuse(providers.ErrInvalid, "at most %d ranges and %[1]d domains can be allowed", most)
+	}
+	return strings.Join(rangeList, ","), strings.Join(domainList, ","), nil
+}
+
+func minutes(d time.Duration) int { return int((d + time.Minute - 1) / time.Minute) }

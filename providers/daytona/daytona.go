@@ -1,0 +1,123 @@
+// Package daytona is the provider for Daytona, hosted or self-hosted.
+//
+// It has been tested against an emulator, Daytona's OpenAPI files and recordings of Daytona's in-sandbox
+// daemon, and not against the hosted service.
+package daytona
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/hosted"
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/daytona/internal/wire"
+)
+
+// Config sets up a [Provider]. With DAYTONA_API_KEY in the environment, the zero Config works.
+type Config struct {
+	// APIKey defaults to DAYTONA_API_KEY. It needs the permissions to write and to delete sandboxes.
+	APIKey string
+	// JWT and OrganizationID stand in for an API key. They default to DAYTONA_JWT_TOKEN and
+	// DAYTONA_ORGANIZATION_ID.
+	JWT, OrganizationID string
+	// APIURL includes the /api. It defaults to DAYTONA_API_URL, then to DAYTONA_SERVER_URL, and then to
+	// https://app.daytona.io/api.
+	APIURL string
+	// Target is the region for new sandboxes. It defaults to DAYTONA_TARGET, and then to the organization's.
+	Target string
+	// HTTPClient supplies the transport. Its Timeout and its redirect policy are not used.
+	HTTPClient *http.Client
+	// StallTimeout is how long a request may go without progress: at least 2 s, and by default 90 s.
+	StallTimeout time.Duration
+	// MaxOutput is how many bytes a command may write to each stream before it is killed, since its output
+	// passes through the sandbox's disk. The default is 2 GiB.
+	MaxOutput int64
+}
+
+// Options, as a Spec's Options, holds Daytona's own settings. Spec.Template names a snapshot.
+type Options struct {
+	// Image is a container image to start from, instead of a snapshot.
+	Image string
+	// CPU, MemoryGB, DiskGB and GPU need an Image, since a snapshot has its own.
+	CPU, MemoryGB, DiskGB, GPU int
+	// Target overrides the Config's region.
+	Target string
+	// User is the operating-system user that runs commands.
+	User string
+	// PublicPorts opens the sandbox's ports to anybody who has their URL.
+	PublicPorts bool
+	// ArchiveAfter is how long a stopped sandbox waits to be archived, which frees its disk quota and
+	// slows its next start. The default is Daytona's, 7 days.
+	ArchiveAfter time.Duration
+}
+
+// Provider is a [providers.Provider] on Daytona. Make one with [New].
+type Provider struct {
+	cfg     *Config
+	client  *rest.Client
+	api     *wire.API
+	account hosted.Account
+}
+
+var _ providers.Provider = (*Provider)(nil)
+
+// New checks cfg and returns a provider. It makes no request.
+func New(cfg Config) (*Provider, error) {
+	if err := cfg.complete(); err != nil {
+		return nil, fmt.Errorf("daytona: %w", err)
+	}
+	token := cmp.Or(cfg.APIKey, cfg.JWT)
+	client := rest.New(cfg.HTTPClient, cfg.StallTimeout, token)
+	return &Provider{cfg: &cfg, client: client, api: wire.NewAPI(client, cfg.APIURL, token, cfg.OrganizationID)}, nil
+}
+
+func (c *Config) complete() (err error) {
+	if c.APIKey == "" && c.JWT == "" {
+		c.APIKey, c.JWT = os.Getenv("DAYTONA_API_KEY"), os.Getenv("DAYTONA_JWT_TOKEN")
+	}
+	if c.APIKey != "" || c.JWT == "" {
+		// A key is tied to its organization, and the server does not check one that is named.
+		c.JWT, c.OrganizationID = "", ""
+		c.APIKey, err = rest.Credential("APIKey (DAYTONA_API_KEY)", c.APIKey)
+	} else if c.JWT, err = rest.Credential("JWT (DAYTONA_JWT_TOKEN)", c.JWT); err == nil {
+		c.OrganizationID, err = rest.Credential("OrganizationID (DAYTONA_ORGANIZATION_ID)", cmp.Or(c.OrganizationID, os.Getenv("DAYTONA_ORGANIZATION_ID")))
+	}
+	if err != nil {
+		return err
+	}
+	if c.StallTimeout != 0 && c.StallTimeout < 2*time.Second || c.MaxOutput < 0 {
+		return errors.New("StallTimeout is under 2 s, or MaxOutput is negative")
+	}
+	c.Target, c.MaxOutput = cmp.Or(c.Target, os.Getenv("DAYTONA_TARGET")), cmp.Or(c.MaxOutput, 2<<30)
+	address := cmp.Or(c.APIURL, os.Getenv("DAYTONA_API_URL"), os.Getenv("DAYTONA_SERVER_URL"), "https://app.daytona.io/api")
+	c.APIURL, err = rest.BaseURL("APIURL (DAYTONA_API_URL)", address)
+	return err
+}
+
+// Identity implements [providers.Provider]. The account is the organization. An older server tells it only
+// through a sandbox, so while there is none a digest of the key stands in.
+func (p *Provider) Identity(ctx context.Context) (_ providers.Identity, err error) {
+	defer providerkit.Describe(&err, "daytona: identity", "")
+	return p.account.Identity(ctx, "daytona", p.cfg.APIURL, p.cfg.APIKey, p.findOrganization)
+}
+
+func (p *Provider) findOrganization(ctx context.Context) (string, error) {
+	if p.cfg.JWT == "" {
+		id, err := p.api.KeyOrganization(ctx)
+		if id != "" || err != nil && rest.Failure(err).Status != http.StatusNotFound {
+			return id, hosted.Classify(err)
+		}
+	}
+	page, err := p.api.List(ctx, nil, 1, "")
+	if err != nil || len(page.Items) == 0 {
+		return p.cfg.OrganizationID, hosted.Classify(err)
+	}
+	return page.Items[0].OrganizationID, nil
+}

@@ -1,0 +1,210 @@
+// Package daytonatest emulates Daytona on loopback, with real processes and files, for testing code that
+// uses it. It serves both the control plane and each sandbox's toolbox, and Daytona's own SDK can drive it.
+//
+// Commands run under bash, confined with bubblewrap, so it needs Linux. They can write to their home
+// directory and /tmp, and a signal reaches only the same sandbox's processes. Unlike on Daytona, images and
+// resources make no difference, nothing is archived on a timer, and an allow list blocks the whole network.
+package daytonatest
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/emulator"
+	"github.com/sandbind/sandbind/providers/daytona"
+	"github.com/sandbind/sandbind/providers/httpfault"
+)
+
+// The key that a new [Server] accepts, and its organization.
+const (
+	APIKey         = "dtn_0123456789abcdef0123456789abcdef"
+	OrganizationID = "22222222-2222-4222-8222-222222222222"
+)
+
+// Config gives a [Server] the service's awkward habits. With the zero Config a change of state is still
+// answered before it has happened, and is done by the next request.
+type Config struct {
+	// TransitionTime is how long creating, starting, stopping and destroying take. Meanwhile changes get a 409.
+	TransitionTime time.Duration
+	// ListDelay is how long a new sandbox is missing from listings, and a deleted one stays in them.
+	ListDelay time.Duration
+	// PageSize caps a page of a listing.
+	PageSize int
+	// MaxRunning is each organization's quota of running sandboxes.
+	MaxRunning int
+	// Snapshots lists the snapshots that exist besides the default one.
+	Snapshots []string
+	// Legacy acts as an older server does: a key does not tell its organization, and a listing is one bare array.
+	Legacy bool
+	// Home is each sandbox's home directory. The default is /home/daytona.
+	Home string
+}
+
+// Server is a running emulator. Make one with [New].
+type Server struct {
+	// URL serves as DAYTONA_API_URL. It ends in /api.
+	URL string
+	// Faults scripts what goes wrong, and counts requests.
+	Faults httpfault.Script
+
+	cfg  Config
+	host *emulator.Host
+
+	mu        sync.Mutex
+	sandboxes map[string]*sandbox // destroyed ones too
+	created   int
+}
+
+type sandbox struct {
+	id, organization string
+	asked            newSandbox
+	machine          *emulator.Machine
+	toolbox          *toolbox // nil unless started
+
+	state, desired string
+	errorReason    string
+	recoverable    bool
+	arrivesAt      time.Time // when state becomes desired; zero if it is not changing
+	createdAt      time.Time
+	changedAt      time.Time
+	activeAt       time.Time
+}
+
+// New starts an emulator. It fails, and says why, where bubblewrap does not work.
+func New(cfg Config) (_ *Server, err error) {
+	s := &Server{cfg: cfg, sandboxes: map[string]*sandbox{}}
+	mux := http.NewServeMux()
+	s.routeControlPlane(mux)
+	mux.HandleFunc("/toolbox/{id}/", s.proxy)
+	if s.host, err = emulator.NewHost(cmp.Or(cfg.Home, "/home/daytona"), s.Faults.Wrap(mux)); err != nil {
+		return nil, err
+	}
+	s.URL = s.host.URL + "/api"
+	s.SetKey(APIKey, OrganizationID)
+	return s, nil
+}
+
+// ClientConfig returns the settings that point a provider at this server.
+func (s *Server) ClientConfig() daytona.Config {
+	return daytona.Config{APIKey: APIKey, APIURL: s.URL, Target: "us"}
+}
+
+// Close stops the server and its processes, and removes its files.
+func (s *Server) Close() error { return s.host.Close() }
+
+// SetKey makes a key belong to an organization, or revokes it if the organization is empty.
+func (s *Server) SetKey(key, organization string) { s.host.SetKey(key, organization) }
+
+// Advance moves the server's clock ahead, so that its timers run out.
+func (s *Server) Advance(d time.Duration) {
+	s.host.Advance(d)
+	s.lock()()
+}
+
+// Sandboxes returns the IDs of the sandboxes that exist, in any organization, oldest first.
+func (s *Server) Sandboxes() []string {
+	defer s.lock()()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.sandboxes)), func(id string) bool { return s.sandboxes[id].state == "destroyed" })
+}
+
+// Remove deletes a sandbox behind its owner's back, if there is one.
+func (s *Server) Remove(id string) { s.SetState(id, "destroyed") }
+
+// SetState puts a sandbox in one of Daytona's states, such as "archived" or "restoring", until something
+// changes it.
+func (s *Server) SetState(id, state string) {
+	s.tamper(id, func(box *sandbox) { s.arrive(box, state) })
+}
+
+// Break puts a sandbox in the error state, with its files.
+func (s *Server) Break(id, reason string, recoverable bool) {
+	s.tamper(id, func(box *sandbox) {
+		s.arrive(box, "error")
+		box.errorReason, box.recoverable = reason, recoverable
+	})
+}
+
+// LoseContainer leaves a sandbox's record without its container, as a runner that has lost it does.
+func (s *Server) LoseContainer(id string) {
+	s.Break(id, "not found: failed to inspect sandbox container "+id+": Error response from daemon: No such container: "+id, false)
+	s.tamper(id, func(box *sandbox) { box.machine.Destroy() })
+}
+
+func (s *Server) tamper(id string, change func(*sandbox)) {
+	defer s.lock()()
+	if box := s.sandboxes[id]; box != nil && box.state != "destroyed" {
+		change(box)
+	}
+}
+
+// lock takes the server's lock, and applies the transitions and timers that have come due.
+func (s *Server) lock() (unlock func()) {
+	s.mu.Lock()
+	now := s.host.Now()
+	for _, box := range s.sandboxes {
+		if !box.arrivesAt.IsZero() && !now.Before(box.arrivesAt) {
+			s.arrive(box, box.desired)
+		}
+		if idle := box.asked.AutoStopInterval; box.state == "started" && idle > 0 && now.Sub(box.activeAt) >= time.Duration(idle)*time.Minute {
+			s.arrive(box, "stopped")
+		}
+		if kept := box.asked.AutoDeleteInterval; box.state == "stopped" && kept >= 0 && now.Sub(box.changedAt) >= time.Duration(kept)*time.Minute {
+			s.arrive(box, "destroyed")
+		}
+	}
+	return s.mu.Unlock
+}
+
+// depart starts a change of state.
+func (s *Server) depart(box *sandbox, through, to string) {
+	s.arrive(box, through)
+	box.desired, box.arrivesAt = to, s.host.Now().Add(s.cfg.TransitionTime)
+}
+
+func (s *Server) arrive(box *sandbox, state string) {
+	now := s.host.Now()
+	box.state, box.arrivesAt, box.changedAt, box.activeAt, box.errorReason = state, time.Time{}, now, now, ""
+	if slices.Contains([]string{"started", "stopped", "archived", "destroyed"}, state) {
+		box.desired = state
+	}
+	box.machine.Stop()
+	switch box.toolbox = nil; state {
+	case "started":
+		box.toolbox = newToolbox(box.machine)
+	case "destroyed":
+		box.machine.Destroy()
+	}
+}
+
+func (s *Server) organization(r *http.Request) string {
+	key, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	return s.host.Account(key)
+}
+
+// proxy answers as the layers in front of a daemon do, none of which says plainly what is wrong.
+func (s *Server) proxy(w http.ResponseWriter, r *http.Request) {
+	unlock := s.lock()
+	var box sandbox
+	if found := s.sandboxes[r.PathValue("id")]; found != nil && found.organization == s.organization(r) {
+		found.activeAt = s.host.Now()
+		box = *found
+	}
+	unlock()
+	switch box.state {
+	case "", "destroyed":
+		failToolbox(w, r, http.StatusUnauthorized, "UNAUTHORIZED", "unauthorized: authentication failed: Bearer token is invalid")
+	case "started":
+		emulator.ServeUntil(box.toolbox.running, w, r, http.StripPrefix("/toolbox/"+box.id, box.toolbox))
+	case "stopping", "destroying":
+		w.WriteHeader(http.StatusBadGateway)
+	case "archived", "error":
+		failToolbox(w, r, http.StatusNotFound, "NOT_FOUND", "not found: sandbox container not found: No such container: "+box.id)
+	default:
+		failToolbox(w, r, http.StatusBadRequest, "BAD_REQUEST", "bad request: no IP address found. Is the Sandbox started?")
+	}
+}

@@ -1,0 +1,144 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/rest"
+)
+
+// Toolbox is a client of one sandbox's daemon, through the proxy. It sends the same key as the API.
+type Toolbox struct {
+	api *API
+	url string
+}
+
+// Toolbox returns the client for a sandbox behind the given proxy.
+func (a *API) Toolbox(proxyURL, id string) *Toolbox {
+	return &Toolbox{api: a, url: proxyURL + "/" + id}
+}
+
+func (t *Toolbox) request(method, route string, query url.Values) rest.Request {
+	req := rest.Request{Method: method, URL: t.url + route, Header: t.api.header.Clone()}
+	if query != nil {
+		req.URL += "?" + query.Encode()
+	}
+	return req
+}
+
+func (t *Toolbox) call(ctx context.Context, method, route string, query url.Values, out any) error {
+	_, err := t.api.client.Call(ctx, t.request(method, route, query), out)
+	return err
+}
+
+// WorkDir returns where commands start.
+func (t *Toolbox) WorkDir(ctx context.Context) (string, error) {
+	var reply struct{ Dir string }
+	err := t.call(ctx, http.MethodGet, "/work-dir", nil, &reply)
+	return reply.Dir, err
+}
+
+// Script is a text that the daemon feeds to a shell on its stdin. That shell may be zsh, bash or sh.
+type Script struct {
+	Text string
+	// Long lets it run for as long as the context lasts, and Repeatable lets it be sent again.
+	Long, Repeatable bool
+	Secrets          []string
+}
+
+// Execute runs a script, and returns its exit code and its merged output, which must be UTF-8.
+// Dropping the connection does not stop it.
+func (t *Toolbox) Execute(ctx context.Context, script Script) (code int, output string, err error) {
+	req := t.request(http.MethodPost, "/process/execute", nil)
+	req.JSON, req.Patient, req.Repeatable, req.Secrets = map[string]string{"command": script.Text}, script.Long, script.Repeatable, script.Secrets
+	var reply struct {
+		ExitCode int
+		Result   string
+	}
+	_, err = t.api.client.Call(ctx, req, &reply)
+	return reply.ExitCode, reply.Result, err
+}
+
+// FileInfo describes a file, or the target of a link.
+type FileInfo struct {
+	Name        string
+	Size        int64
+	IsDir       bool
+	Mode        string // as in "-rwxr-xr-x"
+	Permissions string // as in "0755"
+	ModifiedAt  time.Time
+}
+
+// Info describes a path.
+func (t *Toolbox) Info(ctx context.Context, path string) (info FileInfo, err error) {
+	err = t.call(ctx, http.MethodGet, "/files/info", url.Values{"path": {path}}, &info)
+	return info, err
+}
+
+// List lists a directory.
+func (t *Toolbox) List(ctx context.Context, path string) (infos []FileInfo, err error) {
+	err = t.call(ctx, http.MethodGet, "/files", url.Values{"path": {path}}, &infos)
+	return infos, err
+}
+
+// MakeFolder makes a directory and its parents.
+func (t *Toolbox) MakeFolder(ctx context.Context, path string) error {
+	return t.call(ctx, http.MethodPost, "/files/folder", url.Values{"path": {path}, "mode": {"0755"}}, nil)
+}
+
+// Upload writes a file in place, and makes its parents. The daemon trims space from around the path.
+func (t *Toolbox) Upload(ctx context.Context, path string, content io.Reader) error {
+	req := t.request(http.MethodPost, "/files/bulk-upload", nil)
+	return t.api.client.Upload(ctx, req, "files[0].file", content, nil, [2]string{"files[0].path", path})
+}
+
+func (t *Toolbox) download(ctx context.Context, path, byteRange string) (*http.Response, error) {
+	req := t.request(http.MethodGet, "/files/download", url.Values{"path": {path}})
+	req.Header.Set("Accept-Encoding", "identity")
+	if byteRange != "" {
+		req.Header.Set("Range", byteRange)
+	}
+	return t.api.client.Open(ctx, req)
+}
+
+// Download streams a file.
+func (t *Toolbox) Download(ctx context.Context, path string) (io.ReadCloser, error) {
+	resp, err := t.download(ctx, path, "")
+	if err != nil {
+		return nil, err
+	}
+	return resp.Body, nil
+}
+
+// DownloadRange streams up to limit bytes of a growing file from an offset, and tells the file's size.
+// At the end of the file the stream is empty.
+func (t *Toolbox) DownloadRange(ctx context.Context, path string, offset, limit int64) (_ io.ReadCloser, size int64, _ error) {
+	resp, err := t.download(ctx, path, fmt.Sprintf("bytes=%d-%d", offset, offset+limit-1))
+	if rest.Failure(err).Status == http.StatusRequestedRangeNotSatisfiable {
+		return http.NoBody, offset, nil
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	if resp.StatusCode == http.StatusPartialContent {
+		var first, last int64
+		if _, err = fmt.Sscanf(resp.Header.Get("Content-Range"), "bytes %d-%d/%d", &first, &last, &size); err != nil || first != offset {
+			err = errors.New("the reply is for another range than the one asked for")
+		}
+	} else { // the file is empty, or something on the way ignores ranges
+		size = resp.ContentLength
+		if _, err = io.CopyN(io.Discard, resp.Body, offset); errors.Is(err, io.EOF) {
+			err = nil
+		}
+	}
+	if err != nil {
+		_ = resp.Body.Close()
+		return nil, 0, err
+	}
+	return resp.Body, size, nil
+}

@@ -1,0 +1,127 @@
+package daytona
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/hosted"
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/daytona/internal/wire"
+)
+
+type sandbox struct {
+	provider *Provider
+	toolbox  *wire.Toolbox
+	id       string
+	workdir  string
+}
+
+func (p *Provider) open(ctx context.Context, started wire.Sandbox) (_ *sandbox, err error) {
+	proxy := started.ToolboxProxyURL
+	if proxy == "" {
+		if proxy, err = p.api.ToolboxURL(ctx, started.ID); err != nil {
+			return nil, hosted.Classify(err)
+		}
+	}
+	if proxy, err = rest.BaseURL("the toolbox's address", proxy); err != nil {
+		return nil, err
+	}
+	if strings.HasPrefix(p.cfg.APIURL, "https:") && !strings.HasPrefix(proxy, "https:") {
+		return nil, errors.New("the toolbox's address is not https, and it would be sent the key")
+	}
+	s := &sandbox{provider: p, toolbox: p.api.Toolbox(proxy, started.ID), id: started.ID}
+	if err := p.api.Touch(ctx, s.id); err != nil {
+		return nil, hosted.Classify(err)
+	}
+	// The daemon, and the proxy's knowledge of it, may come up a moment after the sandbox.
+	var failure error
+	err = hosted.Poll(ctx, 15*time.Second, "its daemon", func() (bool, error) {
+		s.workdir, failure = s.toolbox.WorkDir(ctx)
+		status := rest.Failure(failure).Status
+		return status != http.StatusBadGateway && status != http.StatusBadRequest, nil
+	})
+	if err = cmp.Or(failure, err); err == nil && !path.IsAbs(s.workdir) {
+		err = errors.New("the daemon did not tell its working directory")
+	}
+	s.workdir = path.Clean(s.workdir)
+	return s, err
+}
+
+func (s *sandbox) ID() string         { return s.id }
+func (s *sandbox) Workdir() string    { return s.workdir }
+func (s *sandbox) As(target any) bool { return hosted.AsPorts(target, s) }
+
+func (s *sandbox) PortURL(ctx context.Context, port int) (_ providers.Endpoint, err error) {
+	defer providerkit.Describe(&err, "daytona: port", s.id)
+	if err := hosted.CheckPort(port); err != nil {
+		return providers.Endpoint{}, err
+	}
+	preview, err := s.provider.api.Preview(ctx, s.id, port)
+	if err = classify(err, s.id); err == nil && preview.SandboxID != s.id {
+		err = hosted.Mismatch(preview.SandboxID)
+	}
+	if err != nil {
+		return providers.Endpoint{}, hosted.Harmless(err)
+	}
+	return providers.Endpoint{URL: preview.URL, Header: map[string]string{"X-Daytona-Preview-Token": preview.Token}}, nil
+}
+
+func (s *sandbox) KeepAlive(ctx context.Context) (err error) {
+	defer providerkit.Describe(&err, "daytona: keep alive", s.id)
+	err = s.provider.api.Touch(ctx, s.id)
+	if errors.Is(classify(err, s.id), providers.ErrNotFound) {
+		return hosted.Refused(providers.ErrNotRunning, err) // only a read of the sandbox may say more
+	}
+	return hosted.Classify(err)
+}
+
+// classify reads a failure from the toolbox. No status there proves a sandbox's state: a stopped one gives
+// 400, an archived one 404 and a deleted one 401. Older daemons give their own errors no body, so short of
+// a clear code the control plane is asked.
+func (s *sandbox) classify(ctx context.Context, err error) error {
+	e, ok := errors.AsType[*rest.Error](err)
+	switch {
+	case !ok:
+		return err
+	case e.Code == "FILE_NOT_FOUND":
+		return hosted.Refused(fs.ErrNotExist, err)
+	case e.Code == "INVALID_FILE_PATH":
+		return hosted.Refused(providers.ErrInvalid, err)
+	case e.Unsent, e.Status == http.StatusTooManyRequests:
+		return hosted.Classify(err)
+	}
+	undelivered, ifRunning := turnedAway(e), providers.ErrUnavailable
+	switch {
+	case undelivered:
+	case e.Status == http.StatusNotFound && e.Message == "":
+		undelivered, ifRunning = true, fs.ErrNotExist
+	case e.Status == http.StatusForbidden:
+		ifRunning = fs.ErrPermission
+	case e.Status == http.StatusBadRequest && (e.Message == "" || e.Structured || e.Mentions("directory")):
+		ifRunning = providers.ErrInvalid
+	}
+	return hosted.Explain(ctx, s.provider, s.id, err, undelivered && !e.Repeated, ifRunning)
+}
+
+// turnedAway reports whether the proxy or the runner refused a request, so that the daemon never saw it.
+func turnedAway(e *rest.Error) bool {
+	return e.Structured && (e.Status == http.StatusUnauthorized ||
+		e.Status == http.StatusBadRequest && e.Mentions("no IP address found", "failed to get runner info") ||
+		e.Status == http.StatusNotFound && e.Mentions("container not found"))
+}
+
+// shell runs a script under sh, whatever the daemon's own shell is.
+func (s *sandbox) shell(ctx context.Context, script string) (int, string, error) {
+	code, output, err := s.toolbox.Execute(ctx, wire.Script{Text: underSh(script)})
+	return code, output, s.classify(ctx, err)
+}
+
+func underSh(script string) string { return "/bin/sh -c " + hosted.Quote(script) + " </dev/null" }

@@ -1,0 +1,135 @@
+// Package e2b is the provider for E2B, and for self-hosted and compatible servers.
+//
+// It has been tested against an emulator, E2B's OpenAPI files and recordings of E2B's in-sandbox daemon,
+// and not against the hosted service.
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/hosted"
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/e2b/internal/wire"
+)
+
+// Config sets up a [Provider]. With E2B_API_KEY in the environment, the zero Config works.
+type Config struct {
+	// APIKey defaults to E2B_API_KEY. It is sent only to the control plane.
+	APIKey string
+	// Domain defaults to E2B_DOMAIN, and then to e2b.app.
+	Domain string
+	// APIURL is the control plane. It defaults to E2B_API_URL, and then to https://api.<Domain>.
+	APIURL string
+	// SandboxURL is one address for every sandbox's daemon, which routes by header. It defaults to
+	// E2B_SANDBOX_URL, and then to an address under Domain.
+	SandboxURL string
+	// GatewayURL is instead for a proxy that routes by Host, as CubeSandbox's does. Requests go to it
+	// with the sandbox's own name as their Host.
+	GatewayURL string
+	// TeamID names the account, and is checked where the server can tell. By default it is asked of the
+	// server, and failing that a digest of the key stands in.
+	TeamID string
+	// User runs commands and owns uploads. The default is "user".
+	User string
+	// HTTPClient supplies the transport. Its Timeout and its redirect policy are not used.
+	HTTPClient *http.Client
+	// StallTimeout is how long a request may go without progress: at least 2 s, and by default 90 s.
+	StallTimeout time.Duration
+}
+
+// Options, as a Spec's Options, holds E2B's own settings. CPU and memory belong to the template.
+type Options struct {
+	// DenyOut lists IP addresses and CIDR ranges that the sandbox cannot reach.
+	DenyOut []string
+	// PrivatePorts makes the sandbox's ports need the header that [providers.Ports] returns.
+	// Without it, anybody who knows the sandbox's ID can reach them.
+	PrivatePorts bool
+	// DiskOnly keeps no memory across a suspend, so processes end, and Spec.Env may be lost.
+	DiskOnly bool
+}
+
+// Provider is a [providers.Provider] on E2B. Make one with [New].
+type Provider struct {
+	cfg     *Config
+	client  *rest.Client
+	api     *wire.API
+	account hosted.Account
+}
+
+var _ providers.Provider = (*Provider)(nil)
+
+const hostedDomain = "e2b.app"
+
+var domainPattern = regexp.MustCompile(`^[A-Za-z0-9.-]+(:\d+)?$`)
+
+// New checks cfg and returns a provider. It makes no request.
+func New(cfg Config) (*Provider, error) {
+	if err := cfg.complete(); err != nil {
+		return nil, fmt.Errorf("e2b: %w", err)
+	}
+	client := rest.New(cfg.HTTPClient, cfg.StallTimeout, cfg.APIKey)
+	return &Provider{cfg: &cfg, client: client, api: wire.NewAPI(client, cfg.APIURL, cfg.APIKey)}, nil
+}
+
+func (c *Config) complete() (err error) {
+	if c.APIKey, err = rest.Credential("APIKey (E2B_API_KEY)", cmp.Or(c.APIKey, os.Getenv("E2B_API_KEY"))); err != nil {
+		return err
+	}
+	if c.Domain = cmp.Or(c.Domain, os.Getenv("E2B_DOMAIN"), hostedDomain); !domainPattern.MatchString(c.Domain) {
+		return errors.New("the Domain (E2B_DOMAIN) is not a host name")
+	}
+	if c.APIURL, err = rest.BaseURL("APIURL (E2B_API_URL)", cmp.Or(c.APIURL, os.Getenv("E2B_API_URL"), "https://api."+c.Domain)); err != nil {
+		return err
+	}
+	switch sandboxURL := cmp.Or(c.SandboxURL, os.Getenv("E2B_SANDBOX_URL")); {
+	case c.GatewayURL != "" && c.SandboxURL != "":
+		return errors.New("both SandboxURL and GatewayURL are set")
+	case c.GatewayURL != "":
+		c.GatewayURL, err = rest.BaseURL("GatewayURL", c.GatewayURL)
+	case sandboxURL != "":
+		c.SandboxURL, err = rest.BaseURL("SandboxURL (E2B_SANDBOX_URL)", sandboxURL)
+	}
+	if c.StallTimeout != 0 && c.StallTimeout < 2*time.Second {
+		return errors.New("StallTimeout is under 2 s")
+	}
+	c.User = cmp.Or(c.User, "user")
+	return err
+}
+
+// Identity implements [providers.Provider].
+func (p *Provider) Identity(ctx context.Context) (_ providers.Identity, err error) {
+	defer providerkit.Describe(&err, "e2b: identity", "")
+	return p.account.Identity(ctx, "e2b", p.cfg.APIURL, p.cfg.APIKey, p.findTeam)
+}
+
+var ownTeamPattern = regexp.MustCompile(`^You \(([0-9a-fA-F-]{36})\)`)
+
+// findTeam has no "who am I" to call. But asking for another team's metrics is refused with a message
+// that names the key's own.
+func (p *Provider) findTeam(ctx context.Context) (string, error) {
+	named := strings.ToLower(p.cfg.TeamID)
+	err := p.api.CheckTeam(ctx, cmp.Or(named, "00000000-0000-0000-0000-000000000000"))
+	if err == nil {
+		return named, nil
+	}
+	failure := rest.Failure(err)
+	switch own := ownTeamPattern.FindStringSubmatch(failure.Message); {
+	case failure.Status == http.StatusForbidden && named != "":
+		return "", providerkit.Refuse(providers.ErrUnauthorized, "the key is not of team %q: %w", named, err)
+	case failure.Status == http.StatusForbidden && own != nil:
+		return strings.ToLower(own[1]), nil
+	case failure.Status == http.StatusForbidden, failure.Status == http.StatusNotImplemented, wire.UnknownRoute(failure):
+		return named, nil
+	}
+	return "", hosted.Classify(err)
+}

@@ -1,0 +1,96 @@
+package e2btest
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+
+	"github.com/sandbind/sandbind/internal/emulator"
+)
+
+// daemon is envd, for as long as its sandbox runs.
+type daemon struct {
+	*http.ServeMux
+	machine *emulator.Machine
+	running context.Context
+
+	mu        sync.Mutex
+	processes []*process
+}
+
+// rpcError is an error of the Connect protocol, whose code is a word.
+type rpcError struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+func rpcErrorf(code, format string, args ...any) *rpcError {
+	return &rpcError{code, fmt.Sprintf(format, args...)}
+}
+
+var rpcStatus = map[string]int{
+	"invalid_argument": http.StatusBadRequest, "unauthenticated": http.StatusUnauthorized, "not_found": http.StatusNotFound,
+	"already_exists": http.StatusConflict, "internal": http.StatusInternalServerError, "unimplemented": http.StatusNotImplemented,
+}
+
+// message has the fields of every request that the emulator takes.
+type message struct {
+	Path, Source, Destination string
+	Depth                     int
+	Process                   struct {
+		processConfig
+		PID int
+		Tag string
+	}
+	Tag    string
+	Stdin  *bool
+	Signal string
+	Input  struct{ Stdin []byte }
+}
+
+func newDaemon(machine *emulator.Machine, legacy bool) *daemon {
+	d := &daemon{ServeMux: http.NewServeMux(), machine: machine, running: machine.Boot()}
+	unary := map[string]func(message) (emulator.Object, *rpcError){
+		"filesystem.Filesystem/Stat": d.stat, "filesystem.Filesystem/ListDir": d.listDir, "filesystem.Filesystem/MakeDir": d.makeDir,
+		"filesystem.Filesystem/Move": d.move, "filesystem.Filesystem/Remove": d.remove,
+		"process.Process/List": d.list, "process.Process/SendInput": d.sendInput, "process.Process/SendSignal": d.sendSignal,
+	}
+	if !legacy {
+		unary["process.Process/CloseStdin"] = d.closeStdin
+	}
+	for method, call := range unary {
+		d.HandleFunc("POST /"+method, func(w http.ResponseWriter, r *http.Request) {
+			var asked message
+			var reply emulator.Object
+			failure := d.checkUser(r)
+			if failure == nil && emulator.ReadJSON(r, &asked) != nil {
+				failure = rpcErrorf("invalid_argument", "the message is not valid JSON")
+			}
+			if failure == nil {
+				reply, failure = call(asked)
+			}
+			if failure != nil {
+				emulator.JSON(w, rpcStatus[failure.Code], failure)
+			} else {
+				emulator.JSON(w, http.StatusOK, reply)
+			}
+		})
+	}
+	d.HandleFunc("POST /process.Process/Start", d.streaming(d.start))
+	d.HandleFunc("POST /process.Process/Connect", d.streaming(d.reattach))
+	d.HandleFunc("GET /files", d.onFiles(d.download))
+	d.HandleFunc("POST /files", d.onFiles(d.upload))
+	return d
+}
+
+func (d *daemon) knows(user string) bool {
+	return user == "" || user == "user" || user == "root" || user == d.machine.User
+}
+
+func (d *daemon) checkUser(r *http.Request) *rpcError {
+	if user, _, _ := r.BasicAuth(); !d.knows(user) {
+		return rpcErrorf("unauthenticated", "invalid username: '%s'", user)
+	}
+	return nil
+}

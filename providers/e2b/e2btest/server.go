@@ -1,0 +1,182 @@
+// Package e2btest emulates E2B on loopback, with real processes and files, for testing code that uses it.
+// It serves both the control plane and each sandbox's daemon, and E2B's own SDK can drive it.
+//
+// Commands are confined with bubblewrap, so it needs Linux. They can write to their home directory and /tmp,
+// and a signal reaches only the same sandbox's processes. Unlike on E2B, a pause ends the processes, a user
+// only chooses a name, and an allow list blocks the whole network.
+package e2btest
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/emulator"
+	"github.com/sandbind/sandbind/providers/e2b"
+	"github.com/sandbind/sandbind/providers/httpfault"
+)
+
+// The key that a new [Server] accepts, and its team.
+const (
+	APIKey = "e2b_0123456789abcdef0123456789abcdef01234567"
+	TeamID = "11111111-1111-4111-8111-111111111111"
+)
+
+// Config gives a [Server] the service's awkward habits. The zero Config has none of them.
+type Config struct {
+	// PauseTime is how long a pause takes. Meanwhile the sandbox reads as paused, and another pause gets a 409.
+	PauseTime time.Duration
+	// ListDelay is how long a new sandbox is missing from listings.
+	ListDelay time.Duration
+	// PageSize caps a page of a listing.
+	PageSize int
+	// MaxRunning is each team's quota of running sandboxes.
+	MaxRunning int
+	// Templates lists the templates that exist besides "base".
+	Templates []string
+	// Legacy acts as an older or compatible server does: no v2 create or connect, no team route, and a daemon
+	// that cannot close a command's stdin.
+	Legacy bool
+	// Home is each sandbox's home directory. The default is /home/user.
+	Home string
+}
+
+// Server is a running emulator. Make one with [New].
+type Server struct {
+	// URL serves as both E2B_API_URL and E2B_SANDBOX_URL.
+	URL string
+	// Faults scripts what goes wrong, and counts requests.
+	Faults httpfault.Script
+
+	cfg  Config
+	host *emulator.Host
+
+	mu        sync.Mutex
+	sandboxes map[string]*sandbox
+	created   int
+}
+
+type sandbox struct {
+	id, team, token string
+	asked           newSandbox
+	machine         *emulator.Machine
+	daemon          *daemon // nil while paused
+	createdAt       time.Time
+	startedAt       time.Time
+	endAt           time.Time
+	pausingUntil    time.Time
+}
+
+// New starts an emulator. It fails, and says why, where bubblewrap does not work.
+func New(cfg Config) (_ *Server, err error) {
+	s := &Server{cfg: cfg, sandboxes: map[string]*sandbox{}}
+	control := s.controlPlane()
+	s.host, err = emulator.NewHost(cmp.Or(cfg.Home, "/home/user"), s.Faults.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if id := routedTo(r); id != "" {
+			s.proxy(w, r, id)
+		} else {
+			control.ServeHTTP(w, r)
+		}
+	})))
+	if err != nil {
+		return nil, err
+	}
+	s.URL = s.host.URL
+	s.SetKey(APIKey, TeamID)
+	return s, nil
+}
+
+// ClientConfig returns the settings that point a provider at this server.
+func (s *Server) ClientConfig() e2b.Config {
+	return e2b.Config{APIKey: APIKey, APIURL: s.URL, SandboxURL: s.URL, Domain: "e2b.test"}
+}
+
+// Close stops the server and its processes, and removes its files.
+func (s *Server) Close() error { return s.host.Close() }
+
+// SetKey makes a key belong to a team, whose ID is a UUID, or revokes it if the team is empty.
+func (s *Server) SetKey(key, team string) { s.host.SetKey(key, team) }
+
+// Advance moves the server's clock ahead, so that its timers run out.
+func (s *Server) Advance(d time.Duration) {
+	s.host.Advance(d)
+	s.lock()()
+}
+
+// Sandboxes returns the IDs of the sandboxes that exist, in any team, oldest first.
+func (s *Server) Sandboxes() []string {
+	defer s.lock()()
+	return slices.Sorted(maps.Keys(s.sandboxes))
+}
+
+// Remove deletes a sandbox behind its owner's back, if there is one.
+func (s *Server) Remove(id string) {
+	defer s.lock()()
+	if box := s.sandboxes[id]; box != nil {
+		s.kill(box)
+	}
+}
+
+// lock takes the server's lock, and applies the deadlines that have passed.
+func (s *Server) lock() (unlock func()) {
+	s.mu.Lock()
+	for _, box := range s.sandboxes {
+		switch {
+		case box.daemon == nil || s.host.Now().Before(box.endAt):
+		case box.asked.AutoPause:
+			s.pause(box)
+		default:
+			s.kill(box)
+		}
+	}
+	return s.mu.Unlock
+}
+
+func (s *Server) resume(box *sandbox) {
+	box.daemon, box.startedAt = newDaemon(box.machine, s.cfg.Legacy), s.host.Now()
+}
+
+func (s *Server) pause(box *sandbox) {
+	box.machine.Stop()
+	box.daemon, box.endAt = nil, s.host.Now()
+}
+
+func (s *Server) kill(box *sandbox) {
+	box.machine.Destroy()
+	delete(s.sandboxes, box.id)
+}
+
+// routedTo returns the sandbox that a request is for, by its header or by a Host such as 49983-id.domain.
+func routedTo(r *http.Request) string {
+	if rest, ok := strings.CutPrefix(r.Host, "49983-"); ok {
+		id, _, _ := strings.Cut(rest, ".")
+		return id
+	}
+	return r.Header.Get("E2b-Sandbox-Id")
+}
+
+func (s *Server) proxy(w http.ResponseWriter, r *http.Request, id string) {
+	unlock := s.lock()
+	var daemon *daemon
+	box := s.sandboxes[id]
+	if box != nil {
+		daemon = box.daemon
+	}
+	unlock()
+	switch {
+	case daemon == nil:
+		emulator.JSON(w, http.StatusBadGateway, emulator.Object{"sandboxId": id, "message": "The sandbox was not found", "code": http.StatusBadGateway})
+	case r.URL.Path == "/health":
+		w.WriteHeader(http.StatusNoContent)
+	case box.token != "" && r.Header.Get("X-Access-Token") == "" && r.URL.Path == "/files":
+		fail(w, http.StatusUnauthorized, "missing signature query parameter")
+	case box.token != "" && r.Header.Get("X-Access-Token") != box.token:
+		fail(w, http.StatusUnauthorized, "unauthorized access, please provide a valid access token or method signing if supported")
+	default:
+		emulator.ServeUntil(daemon.running, w, r, daemon)
+	}
+}

@@ -1,0 +1,104 @@
+package e2b
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sandbind/sandbind/internal/hosted"
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/e2b/internal/wire"
+)
+
+// onFile sends only absolute paths, since the daemon gives "~" and the empty path meanings of their own.
+func (s *sandbox) onFile(op, name string, do func(abs string) error) error {
+	return providerkit.OnPath("e2b: "+op, s, name, do)
+}
+
+func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, err error) {
+	err = s.onFile("open", name, func(abs string) error {
+		file, err = s.envd.Download(ctx, abs)
+		if e := rest.Failure(err); e.Status == http.StatusNotFound && e.Structured && e.Mentions("path '", "does not exist") {
+			return hosted.Refused(fs.ErrNotExist, err)
+		}
+		return hosted.Harmless(s.classify(ctx, err))
+	})
+	return file, err
+}
+
+func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
+	return s.onFile("write", name, func(abs string) error {
+		return hosted.WriteAtomic(ctx, s.shell, abs, mode, func(temp string) error { return s.classify(ctx, s.envd.Upload(ctx, temp, r)) })
+	})
+}
+
+func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInfo, err error) {
+	err = s.onFile("stat", name, func(abs string) error {
+		entry, err := s.envd.Stat(ctx, abs)
+		if err == nil && isLink(entry) {
+			// The size is the link's own, and a dangling link gives itself as its target.
+			if entry.Type == "" || entry.SymlinkTarget == "" || entry.SymlinkTarget == entry.Path {
+				return providerkit.Refuse(fs.ErrNotExist, "%q is a dangling link", name)
+			}
+			entry, err = s.envd.Stat(ctx, entry.SymlinkTarget)
+		}
+		info = describeEntry(entry)
+		info.Name = path.Base(abs)
+		return hosted.Harmless(s.classify(ctx, err))
+	})
+	return info, err
+}
+
+func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.FileInfo, err error) {
+	err = s.onFile("read directory", name, func(abs string) error {
+		entries, err := s.envd.ListDir(ctx, abs)
+		for _, entry := range entries {
+			infos = append(infos, describeEntry(entry))
+		}
+		return hosted.Harmless(s.classify(ctx, err))
+	})
+	slices.SortFunc(infos, func(a, b providers.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+	return infos, err
+}
+
+func (s *sandbox) MkdirAll(ctx context.Context, name string) error {
+	return s.onFile("make directory", name, func(abs string) error {
+		if err := s.envd.MakeDir(ctx, abs); rest.Failure(err).Code != "already_exists" {
+			return s.classify(ctx, err)
+		}
+		return nil
+	})
+}
+
+func (s *sandbox) RemoveAll(ctx context.Context, name string) error {
+	return s.onFile("remove", name, func(abs string) error {
+		if _, err := providerkit.ResolveRemovable(s.workdir, abs); err != nil {
+			return err
+		}
+		return s.classify(ctx, s.envd.Remove(ctx, abs))
+	})
+}
+
+func isLink(e wire.Entry) bool {
+	return e.IsSymlink || e.SymlinkTarget != "" || e.Type == "FILE_TYPE_SYMLINK" || strings.HasPrefix(e.Permissions, "L")
+}
+
+func describeEntry(e wire.Entry) providers.FileInfo {
+	size, _ := e.Size.Int64() // left out if zero
+	info := providers.FileInfo{Name: e.Name, Size: size, Mode: fs.FileMode(e.Mode).Perm(), ModTime: e.ModifiedTime}
+	switch {
+	case isLink(e):
+		info.Mode |= fs.ModeSymlink
+	case e.Type == "FILE_TYPE_DIRECTORY":
+		info.Mode |= fs.ModeDir
+	case e.Type != "FILE_TYPE_FILE":
+		info.Mode |= fs.ModeIrregular
+	}
+	return info
+}
