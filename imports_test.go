@@ -23,6 +23,8 @@ var mayImport = map[string][]string{
 	"providers/httpfault":           {},
 	"providers/e2b/e2btest":         {"providers", "providers/e2b", "providers/httpfault"},
 	"providers/daytona/daytonatest": {"providers", "providers/daytona", "providers/httpfault", "github.com/coder/websocket"},
+	"workspace":                     {"binding", "providers", "lifecycle", "github.com/bmatcuk/doublestar/v4", "github.com/klauspost/compress/gzip"},
+	"workspace/blobstorage":         {"workspace", "gocloud.dev/"},
 	"lifecycle":                     {"binding", "providers"},
 	"memstore":                      {"binding"},
 	"conformance":                   {"binding", "providers", "providers/fake", "lifecycle", "github.com/google/go-cmp/", "github.com/anishathalye/porcupine"},

@@ -252,10 +252,8 @@ func (m *Manager) awaitDrain(ctx context.Context, key binding.Key, seen binding.
 func (m *Manager) discard(ctx context.Context, b binding.Binding) error {
 	told := b.Discard
 	d := Discarding{Key: b.Key, At: told.At, Destroyed: slices.Clone(told.Tokens), Final: told.Final}
-	for _, e := range b.Entries {
-		if e.State != binding.Deleting {
-			d.Keep = append(d.Keep, e.Token)
-		}
+	if current := b.Current(); current != nil {
+		d.Keep = []binding.Token{current.Token}
 	}
 	if err := m.callHook(ctx, "Discard", func(ctx context.Context) error { return m.cfg.Hooks.Discard(ctx, d) }); err != nil {
 		m.emitFailure(StepDiscard, b.Key, &binding.Entry{Reason: binding.ReasonDestroyed}, err)

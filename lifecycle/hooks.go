@@ -68,7 +68,7 @@ type Discarding struct {
 	At time.Time
 	// Destroyed lists sandboxes whose saves are given up even if they finish later.
 	Destroyed []binding.Token
-	// Keep lists the session's sandboxes that were not destroyed.
+	// Keep has the session's current sandbox, if it got one that the destroy spared.
 	Keep []binding.Token
 	// Final means that the session was ended, or its tenant purged.
 	Final bool

@@ -187,3 +187,24 @@ func TestExecTellsOfAReplacement(t *testing.T) {
 	_, stderr := c.want(0, "exec"+inChat+"-- true")
 	Equal(t, "stderr on the next run", stderr, "")
 }
+
+func TestCopy(t *testing.T) {
+	NeedGNUTools(t)
+	c := newCLI(t)
+	t.Chdir(t.TempDir())
+	OK(t, os.MkdirAll("dir/sub", 0o755))
+	OK(t, os.WriteFile("dir/sub/a:b", []byte("text"), 0o644))
+	c.fails(1, "cp --tenant acme chat:. out", "no store")
+	c.fails(2, "cp --tenant acme a b", "exactly one side")
+	for _, args := range []string{"dir chat:", "dir chat:renamed", "dir/. chat:renamed", "./dir/sub/a:b chat:new/", "--session chat ./dir/sub/a:b :file"} {
+		c.out("cp --tenant acme " + args)
+	}
+	Equal(t, "files", c.out("exec"+inChat+"-- sh -c", "find . -type f | sort | xargs"), "./dir/sub/a:b ./file ./new/a:b ./renamed/sub/a:b\n")
+
+	c.out("cp --tenant acme chat:file dir")
+	c.out("cp --tenant acme --exclude sub chat:. out")
+	Equal(t, "pulled", fmt.Sprint(Must(filepath.Glob("[do]*/*/*"))(t), Must(filepath.Glob("*/file"))(t)), "[dir/sub/a:b out/new/a:b] [dir/file out/file]")
+	Contains(t, c.out("cp --tenant acme chat:new -"), "a:b", "ustar", "text")
+	c.fails(1, "cp --tenant acme chat:../.. out", "outside")
+	c.fails(1, "cp --tenant acme other:. out", "no such sandbox")
+}

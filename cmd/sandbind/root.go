@@ -60,7 +60,7 @@ exec has its own: see 'sandbind exec --help'.`,
 	flags.StringVar(&a.environmentFlag, "environment", "", "the environment's name (default: the provider's)")
 	flags.StringVar(&a.namespaceFlag, "namespace", "", "the namespace of a store that has none yet (default \""+defaultNamespace+"\")")
 	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(providerKinds, cobra.ShellCompDirectiveNoFileComp))
-	root.AddCommand(a.execCommand(), a.lsCommand(), a.destroyCommand(), a.sweepCommand())
+	root.AddCommand(a.execCommand(), a.cpCommand(), a.lsCommand(), a.destroyCommand(), a.sweepCommand())
 	return root
 }
 

@@ -104,6 +104,14 @@ func NeedBubblewrap(t testing.TB) {
 	}
 }
 
+// NeedGNUTools skips a test that moves trees on a machine whose own tar and find are not GNU's.
+func NeedGNUTools(t testing.TB) {
+	t.Helper()
+	if exec.Command("/bin/sh", "-c", "PATH="+confine.Path+"; tar --version | grep -q GNU && find --version | grep -q GNU").Run() != nil {
+		Missing(t, "this test needs GNU tar and findutils")
+	}
+}
+
 // NeedProgram returns the path of a program, or skips the test.
 func NeedProgram(t testing.TB, name string) string {
 	t.Helper()

@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/workspace"
+)
+
+func (a *app) cpCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cp --tenant T [flags] (SESSION:PATH LOCAL | LOCAL SESSION:PATH)",
+		Short: "Copy files between a session's sandbox and this machine",
+		Long: `Copy a file or a folder between a session's sandbox and this machine. Only what differs is sent.
+
+If the destination is an existing folder, the source goes inside it; end the source in /. to copy a folder's
+contents instead. A destination of - writes a tar archive to stdout. Remote paths stay within the workspace.
+Start a local path with ./ if it has a colon. With --session, write the remote side as :PATH.`,
+		Example: `  sandbind cp --provider local --tenant acme data.csv chat-42:
+  sandbind cp --tenant acme --include '*.png' chat-42:charts/. ./charts`,
+		Args: cobra.ExactArgs(2),
+	}
+	var key binding.Key
+	var opts workspace.Options
+	cmd.Flags().StringVar(&key.Tenant, "tenant", "", "the session's tenant (required)")
+	cmd.Flags().StringVar(&key.Session, "session", "", "the session, if its name has a colon or starts like a path")
+	cmd.Flags().StringArrayVar(&opts.Include, "include", nil, "copy only what matches this pattern; may be repeated")
+	cmd.Flags().StringArrayVar(&opts.Exclude, "exclude", nil, "leave out what matches this pattern; may be repeated")
+	cmd.Flags().Int64Var(&opts.Limits.Bytes, "max-bytes", 0, "the most bytes to copy (default 16 GiB)")
+	cmd.Flags().IntVar(&opts.Limits.Entries, "max-entries", 0, "the most files, folders and links to copy (default 500000)")
+	_ = cmd.MarkFlagRequired("tenant")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		from, to := parsePlace(args[0]), parsePlace(args[1])
+		if from.remote == to.remote {
+			return usageError("exactly one side must be SESSION:PATH")
+		}
+		if named := from.session + to.session; key.Session == "" {
+			key.Session = named
+		} else if named != "" && named != key.Session {
+			return usageError("--session and SESSION:PATH name different sessions")
+		}
+		if err := key.Validate(); err != nil {
+			return usageError("%w", err)
+		}
+		defer a.showProgress(&opts)()
+		copyFiles := a.copyIn
+		if from.remote {
+			copyFiles = a.copyOut
+		}
+		result, err := copyFiles(cmd.Context(), key, from.path, to.path, &opts)
+		for _, name := range result.Skipped {
+			fmt.Fprintf(a.stderr, "sandbind: skipped %s: not a file, a folder or a link within the tree\n", printable(name))
+		}
+		return err
+	}
+	return cmd
+}
+
+type place struct {
+	remote        bool
+	session, path string
+}
+
+func parsePlace(arg string) place {
+	session, rest, remote := strings.Cut(arg, ":")
+	if !remote || filepath.IsAbs(arg) || strings.HasPrefix(arg, ".") {
+		return place{path: arg}
+	}
+	if rest == "" {
+		rest = "."
+	}
+	return place{true, session, rest}
+}
+
+// inside returns the name that a source takes in a destination that is a folder, or "" for its contents.
+func inside(source string) string {
+	if base := path.Base(filepath.ToSlash(source)); base != "." && base != ".." && base != "/" {
+		return base
+	}
+	return ""
+}
+
+func (a *app) copyIn(ctx context.Context, key binding.Key, from, to string, opts *workspace.Options) (workspace.Result, error) {
+	source, err := os.Stat(from)
+	if err != nil {
+		return workspace.Result{}, err
+	}
+	lease, err := a.acquire(ctx, key, a.defaultEnvironment() == "")
+	if err != nil {
+		return workspace.Result{}, err
+	}
+	defer lease.Release()
+	there, err := lease.Stat(ctx, to)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return workspace.Result{}, err
+	}
+	if there.Mode.IsDir() || !source.IsDir() && strings.HasSuffix(to, "/") {
+		to = path.Join(to, inside(from))
+	}
+	return workspace.Push(ctx, lease, from, to, opts)
+}
+
+func (a *app) copyOut(ctx context.Context, key binding.Key, from, to string, opts *workspace.Options) (workspace.Result, error) {
+	if to == "-" && isTerminal(a.stdout) {
+		return workspace.Result{}, usageError("an archive is not for a terminal: redirect stdout")
+	}
+	lease, err := a.acquire(ctx, key, true)
+	if err != nil {
+		return workspace.Result{}, err
+	}
+	defer lease.Release()
+	if to == "-" {
+		return workspace.PullArchive(ctx, lease, from, a.stdout, opts)
+	}
+	source, err := lease.Stat(ctx, from)
+	if err != nil {
+		return workspace.Result{}, err
+	}
+	if there, err := os.Stat(to); err == nil && there.IsDir() || !source.Mode.IsDir() && strings.HasSuffix(filepath.ToSlash(to), "/") {
+		to = filepath.Join(to, inside(from))
+	}
+	return workspace.Pull(ctx, lease, from, to, opts)
+}
+
+// showProgress draws a bar, if there is a terminal to see it.
+func (a *app) showProgress(opts *workspace.Options) (finish func()) {
+	var bar *progressbar.ProgressBar
+	if isTerminal(a.stderr) {
+		opts.Progress = func(p workspace.Progress) {
+			if bar == nil {
+				bar = progressbar.DefaultBytes(max(p.TotalBytes, 1))
+			}
+			_ = bar.Set64(min(p.Bytes, p.TotalBytes)) // only the display can fail
+		}
+	}
+	return func() {
+		if bar != nil && !bar.IsFinished() {
+			_ = bar.Exit()
+		}
+	}
+}

@@ -1,0 +1,82 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/sandbind/sandbind/internal/hostfs"
+	"github.com/sandbind/sandbind/internal/providerkit"
+)
+
+// Storage keeps backups. Names are slash-separated, and otherwise hold only a-z, 0-9, '-' and '.'.
+// It is safe for concurrent use, and every call sees the writes that have returned. It will not gain methods.
+type Storage interface {
+	// Put stores all of r durably, or if r fails, nothing.
+	Put(ctx context.Context, name string, r io.Reader) error
+	// Open streams what Put stored.
+	Open(ctx context.Context, name string) (io.ReadCloser, error)
+	// List returns the whole names, in any order, that start with a prefix which ends in a slash.
+	List(ctx context.Context, prefix string) ([]string, error)
+	// Delete succeeds if there is no such name.
+	Delete(ctx context.Context, name string) error
+}
+
+// Folder returns a [Storage] in a folder on this machine, which is made on first use and kept private.
+func Folder(dir string) Storage { return folderStorage(dir) }
+
+type folderStorage string
+
+func (f folderStorage) inRoot(do func(*os.Root) error) error {
+	if err := os.MkdirAll(string(f), 0o700); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(string(f))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return do(root)
+}
+
+func (f folderStorage) Put(ctx context.Context, name string, r io.Reader) error {
+	return f.inRoot(func(root *os.Root) error {
+		return hostfs.WriteAtomic(root, filepath.FromSlash(name), 0o600, hostfs.From(providerkit.Reader(ctx, r)))
+	})
+}
+
+func (f folderStorage) Open(_ context.Context, name string) (io.ReadCloser, error) {
+	file, err := os.OpenInRoot(string(f), name)
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+func (f folderStorage) List(_ context.Context, prefix string) (names []string, err error) {
+	err = f.inRoot(func(root *os.Root) error {
+		return fs.WalkDir(root.FS(), path.Clean(prefix), func(name string, entry fs.DirEntry, err error) error {
+			if err == nil && !entry.IsDir() && strings.HasPrefix(name, prefix) {
+				names = append(names, name)
+			}
+			return ignoreMissing(err)
+		})
+	})
+	return names, err
+}
+
+func (f folderStorage) Delete(_ context.Context, name string) error {
+	return f.inRoot(func(root *os.Root) error { return ignoreMissing(root.Remove(name)) })
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
