@@ -30,7 +30,8 @@ type Options struct {
 
 // Store is a binding.Store on a SQLite file. Make one with [Open].
 type Store struct {
-	path    string
+	path    string // as the caller gave it
+	abs     string
 	readers *sqlx.DB
 	reads   [readCount]*sqlx.Stmt
 	writer  *writer
@@ -60,6 +61,7 @@ func (s *Store) open(ctx context.Context, mustExist bool) error {
 	if err != nil {
 		return err
 	}
+	s.abs = abs
 	if err := ensureFile(abs, mustExist); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandbind/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona"
@@ -65,7 +66,7 @@ func (a *app) newLocal(ctx context.Context) (providers.Provider, error) {
 		return nil, err
 	}
 	cfg := local.Config{Dir: filepath.Join(dir, "sandboxes"), Hide: []string{dir}}
-	if location, _, err := a.storeLocation(); err == nil {
+	if location, _, err := a.storeLocation(); err == nil && storeurl.IsPath(location) {
 		if abs, err := filepath.Abs(location); err == nil {
 			cfg.Hide = append(cfg.Hide, filepath.Dir(abs))
 		}

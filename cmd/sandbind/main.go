@@ -9,10 +9,12 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandbind/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
@@ -71,12 +73,25 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	code, err := a.exitCode(ctx, cmd, err)
 	if err != nil {
-		fmt.Fprintf(stderr, "sandbind: %s\n", printableLines(err.Error()))
+		fmt.Fprintf(stderr, "sandbind: %s\n", printableLines(withoutURLs(err.Error(), args)))
 	}
 	if code == exitUsage && cmd.Name() != "exec" {
 		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 	}
 	return code
+}
+
+// withoutURLs covers messages that quote an argument, such as a store's URL given in the wrong place.
+func withoutURLs(message string, args []string) string {
+	for _, arg := range args {
+		if _, value, assigned := strings.Cut(arg, "="); assigned && strings.HasPrefix(arg, "-") {
+			arg = value
+		}
+		if !storeurl.IsPath(arg) {
+			message = strings.ReplaceAll(message, arg, storeurl.Redacted(arg))
+		}
+	}
+	return message
 }
 
 func (a *app) exitCode(ctx context.Context, cmd *cobra.Command, err error) (int, error) {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/settings"
+	"github.com/sandbind/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/lifecycle"
-	"github.com/sandbind/sandbind/sqlitestore"
 )
 
 const defaultNamespace = "sandbind-cli"
@@ -59,7 +59,7 @@ func (a *app) storeLocation() (location string, named bool, err error) {
 	return filepath.Join(dir, "sandbind.db"), false, err
 }
 
-func (a *app) openStore(ctx context.Context, need access) (binding.Store, error) {
+func (a *app) openStore(ctx context.Context, need access) (storeurl.Store, error) {
 	location, named, err := a.storeLocation()
 	if err != nil {
 		return nil, err
@@ -71,12 +71,12 @@ func (a *app) openStore(ctx context.Context, need access) (binding.Store, error)
 	return store, err
 }
 
-func (a *app) openStoreAt(ctx context.Context, location string, need access) (binding.Store, error) {
-	store, err := sqlitestore.Open(ctx, location, &sqlitestore.Options{MustExist: need != creating})
+func (a *app) openStoreAt(ctx context.Context, location string, need access) (storeurl.Store, error) {
+	store, closeStore, err := storeurl.Open(ctx, location, need != creating)
 	if err != nil {
 		return nil, err
 	}
-	a.closers = append(a.closers, store.Close)
+	a.closers = append(a.closers, closeStore)
 	return store, nil
 }
 

@@ -56,6 +56,15 @@ func printJSON(w io.Writer, value any) error {
 	return err
 }
 
+// report prints one result, as JSON or as a sentence.
+func (a *app) report(asJSON bool, value any, format string, args ...any) error {
+	if asJSON {
+		return printJSON(a.stdout, value)
+	}
+	_, err := fmt.Fprintln(a.stdout, printable(fmt.Sprintf(format, args...)))
+	return err
+}
+
 // table prints rows as aligned text, or their values as JSON lines.
 type table struct {
 	out    io.Writer

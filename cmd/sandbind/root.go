@@ -54,13 +54,13 @@ exec has its own: see 'sandbind exec --help'.`,
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.storeFlag, "store", "", "the store: the path of a SQLite file")
+	flags.StringVar(&a.storeFlag, "store", "", "the store: a SQLite path, postgres://... or redis://...")
 	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local, e2b or daytona")
 	flags.StringVar(&a.templateFlag, "template", "", "the E2B template or Daytona snapshot for new sandboxes")
 	flags.StringVar(&a.environmentFlag, "environment", "", "the environment's name (default: the provider's)")
 	flags.StringVar(&a.namespaceFlag, "namespace", "", "the namespace of a store that has none yet (default \""+defaultNamespace+"\")")
 	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(providerKinds, cobra.ShellCompDirectiveNoFileComp))
-	root.AddCommand(a.execCommand(), a.cpCommand(), a.lsCommand(), a.destroyCommand(), a.sweepCommand())
+	root.AddCommand(a.execCommand(), a.cpCommand(), a.lsCommand(), a.destroyCommand(), a.sweepCommand(), a.storeCommand())
 	return root
 }
 

@@ -1,0 +1,211 @@
+//go:build unix
+
+// Package testservers starts real PostgreSQL, PgBouncer and Redis servers on loopback, for this module's tests.
+package testservers
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	. "github.com/sandbind/sandbind/internal/testkit"
+)
+
+// Password is the one that the servers started here ask for.
+const Password = "hunter2-pass"
+
+// Server is a running server, which ends with the test.
+type Server struct {
+	URL     string
+	t       testing.TB
+	dir     string
+	port    string
+	argv    []string
+	ready   string // what its log says once it is
+	process *exec.Cmd
+	exited  chan struct{}
+}
+
+const nobody = 65534
+
+func newServer(t testing.TB) *Server {
+	s := &Server{t: t, dir: Must(os.MkdirTemp("", "sandbind-server-"))(t), port: freePort(t)}
+	if os.Geteuid() == 0 { // PostgreSQL refuses to run as root
+		OK(t, os.Chown(s.dir, nobody, nobody))
+	}
+	t.Cleanup(func() {
+		s.signal(syscall.SIGQUIT)
+		_ = os.RemoveAll(s.dir)
+	})
+	return s
+}
+
+func freePort(t testing.TB) string {
+	listener := Must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer listener.Close()
+	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
+}
+
+func program(t testing.TB, name string) string {
+	t.Helper()
+	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + name)
+	if _, err := os.Stat("/usr/sbin/" + name); err == nil {
+		found = append(found, "/usr/sbin/"+name)
+	}
+	if len(found) > 0 {
+		return found[len(found)-1]
+	}
+	return NeedProgram(t, name)
+}
+
+func (s *Server) command(argv ...string) *exec.Cmd {
+	cmd := exec.Command(argv[0], argv[1:]...)
+	if cmd.Dir = s.dir; os.Geteuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	}
+	return cmd
+}
+
+func (s *Server) write(name, text string) {
+	OK(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(text), 0o644))
+}
+
+// Start starts the server, again if it was killed, and waits until it is ready.
+func (s *Server) Start() {
+	s.t.Helper()
+	name := filepath.Join(s.dir, "log")
+	var output []byte
+	for range 50 { // a killed PostgreSQL's children take a moment to leave
+		log := Must(os.Create(name))(s.t)
+		process, exited := s.command(s.argv...), make(chan struct{})
+		process.Stdout, process.Stderr = log, log
+		OK(s.t, process.Start())
+		OK(s.t, log.Close())
+		s.process, s.exited = process, exited
+		go func() {
+			_ = process.Wait()
+			close(exited)
+		}()
+		Eventually(s.t, s.argv[0], func() bool {
+			output, _ = os.ReadFile(name)
+			return bytes.Contains(output, []byte(s.ready)) || !s.running()
+		})
+		if s.running() {
+			return
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	s.t.Fatalf("%s did not start:\n%s", s.argv[0], output)
+}
+
+func (s *Server) running() bool {
+	select {
+	case <-s.exited:
+		return false
+	default:
+		return s.process != nil
+	}
+}
+
+// Kill ends the server with SIGKILL.
+func (s *Server) Kill() { s.signal(syscall.SIGKILL) }
+
+func (s *Server) signal(signal syscall.Signal) {
+	if s.running() {
+		if !strings.HasSuffix(s.argv[0], "postgres") {
+			signal = syscall.SIGKILL
+		}
+		_ = s.process.Process.Signal(signal)
+		<-s.exited
+	}
+}
+
+// Postgres starts a server of the test's own, whose collation ignores case and punctuation at first.
+func Postgres(t testing.TB) *Server {
+	initdb := program(t, "initdb")
+	s := newServer(t)
+	s.write("password", Password)
+	base := []string{initdb, "-D", "data", "-U", "sandbind", "-A", "scram-sha-256", "--pwfile", "password", "-N", "-E", "UTF8", "--no-locale"}
+	if s.command(append(base, "--locale-provider=icu", "--icu-locale=en-US-u-ka-shifted")...).Run() != nil {
+		if out, err := s.command(base...).CombinedOutput(); err != nil {
+			t.Fatalf("initdb: %v\n%s", err, out)
+		}
+	}
+	s.argv = []string{filepath.Join(filepath.Dir(initdb), "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", s.port, "-k", ""}
+	s.ready, s.URL = "ready to accept connections", postgresURL(s.port)
+	s.Start()
+	return s
+}
+
+func postgresURL(port string) string {
+	return "postgres://sandbind:" + Password + "@127.0.0.1:" + port + "/postgres?sslmode=disable"
+}
+
+// PostgresURL returns SANDBIND_TEST_POSTGRES_URL, or else starts a server.
+func PostgresURL(t testing.TB) string {
+	if url := os.Getenv("SANDBIND_TEST_POSTGRES_URL"); url != "" {
+		return url
+	}
+	return Postgres(t).URL
+}
+
+// PgBouncer starts a transaction pooler, with fewer connections than its clients have, before a new server.
+func PgBouncer(t testing.TB) *Server {
+	bouncer := program(t, "pgbouncer")
+	behind, s := Postgres(t), newServer(t)
+	s.write("users", `"sandbind" "`+Password+`"`+"\n")
+	s.write("ini", "[databases]\n* = host=127.0.0.1 port="+behind.port+"\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = "+s.port+
+		"\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n")
+	s.argv, s.ready, s.URL = []string{bouncer, "ini"}, "process up", postgresURL(s.port)
+	s.Start()
+	return s
+}
+
+// Redis starts a durable server of the test's own. Later settings override that.
+func Redis(t testing.TB, settings ...string) *Server {
+	redis := program(t, "redis-server")
+	s := newServer(t)
+	s.argv = slices.Concat([]string{
+		redis, "--bind", "127.0.0.1", "--port", s.port, "--requirepass", Password, "--save", "", "--appendonly", "yes", "--appendfsync", "always",
+	}, settings)
+	s.ready, s.URL = "Ready to accept connections", "redis://:"+Password+"@"+s.Addr()
+	s.Start()
+	return s
+}
+
+// Addr returns the server's host and port.
+func (s *Server) Addr() string { return "127.0.0.1:" + s.port }
+
+// RedisURL returns SANDBIND_TEST_REDIS_URL, or else starts a server.
+func RedisURL(t testing.TB) string {
+	if url := os.Getenv("SANDBIND_TEST_REDIS_URL"); url != "" {
+		return url
+	}
+	return Redis(t).URL
+}
+
+// RedisCluster starts three primaries, and returns their addresses.
+func RedisCluster(t testing.TB) (addrs []string) {
+	cli := func(args ...string) string {
+		out, _ := exec.Command(program(t, "redis-cli"), append([]string{"-a", Password}, args...)...).CombinedOutput()
+		return string(out)
+	}
+	var nodes []*Server
+	for range 3 {
+		nodes = append(nodes, Redis(t, "--cluster-enabled", "yes", "--cluster-port", freePort(t)))
+		addrs = append(addrs, nodes[len(nodes)-1].Addr())
+	}
+	Contains(t, cli(append(append([]string{"--cluster", "create"}, addrs...), "--cluster-yes")...), "All 16384 slots covered")
+	for _, node := range nodes {
+		Eventually(t, "the cluster", func() bool { return strings.Contains(cli("-p", node.port, "cluster", "info"), "cluster_state:ok") })
+	}
+	return addrs
+}

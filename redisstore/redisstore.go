@@ -1,0 +1,114 @@
+// Package redisstore keeps bindings in Redis or Redis Cluster.
+//
+// The records are the only list of sandboxes that cost money and hold users' files, so the server must be set
+// up as a database, not a cache: appendonly yes, appendfsync always, and maxmemory-policy noeviction.
+// Replication is asynchronous, so a failover can still lose the last writes; reconcile after one.
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandbind/sandbind/internal/storekit"
+)
+
+// Options adjusts [New]. A nil *Options is the zero value.
+type Options struct {
+	// Prefix starts every key, and has no braces. The default is "sandbind:".
+	Prefix string
+	// MustExist makes New write nothing. It fails with [fs.ErrNotExist] if there is no store under the prefix.
+	MustExist bool
+	// Logger gets the warnings of [Store.Check] at the start. The default is slog.Default.
+	Logger *slog.Logger
+}
+
+// Store is a binding.Store on Redis. Make one with [New].
+type Store struct {
+	client redis.UniversalClient
+	prefix string
+}
+
+const layoutVersion = 1
+
+// New returns the store under a prefix. The client stays the caller's to close. One that reads from
+// replicas, or a Ring, is refused, since it could miss an acknowledged write.
+func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Store, error) {
+	opts = cmp.Or(opts, &Options{})
+	s := &Store{client: client, prefix: cmp.Or(opts.Prefix, "sandbind:")}
+	if err := s.open(ctx, opts.MustExist); err != nil {
+		return nil, wrap(err)
+	}
+	warnings, _ := s.Check(ctx) // hosted servers often hide their settings
+	for _, warning := range warnings {
+		cmp.Or(opts.Logger, slog.Default()).Warn("redisstore: " + warning)
+	}
+	return s, nil
+}
+
+func (s *Store) open(ctx context.Context, mustExist bool) error {
+	cluster, _ := s.client.(*redis.ClusterClient)
+	switch _, ring := s.client.(*redis.Ring); {
+	case s.client == nil || strings.ContainsAny(s.prefix, "{}"):
+		return errors.New("the client is nil, or the Prefix has a brace")
+	case ring || cluster != nil && cluster.Options().ReadOnly:
+		return errors.New("the client is a Ring, or reads from replicas")
+	}
+	name := s.prefix + "{meta}:version"
+	if !mustExist {
+		if err := s.client.SetNX(ctx, name, layoutVersion, 0).Err(); err != nil {
+			return err
+		}
+	}
+	version, err := s.client.Get(ctx, name).Int()
+	if errors.Is(err, redis.Nil) {
+		return fmt.Errorf("there is no sandbind store under the prefix %q: %w", s.prefix, fs.ErrNotExist)
+	}
+	return cmp.Or(err, storekit.CheckSchema(version, layoutVersion))
+}
+
+// Check returns a warning for each setting, on any primary, under which an acknowledged write can be lost.
+// It fails if the server does not allow CONFIG GET.
+func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
+	var mu sync.Mutex
+	check := func(ctx context.Context, node redis.Cmdable) error {
+		for _, rule := range []struct{ name, want, risk string }{
+			{"appendonly", "yes", "a restart can lose records"},
+			{"appendfsync", "always", "a power cut can lose the last writes"},
+			{"maxmemory-policy", "noeviction", "records may be evicted"},
+		} {
+			config, err := node.ConfigGet(ctx, rule.name).Result()
+			if err != nil {
+				return err
+			}
+			if got, known := config[rule.name]; known && got != rule.want {
+				mu.Lock()
+				warnings = append(warnings, fmt.Sprintf("%s is %s, not %s, so %s", rule.name, got, rule.want, rule.risk))
+				mu.Unlock()
+			}
+		}
+		return nil
+	}
+	if cluster, ok := s.client.(*redis.ClusterClient); ok {
+		err = cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return check(ctx, node) })
+	} else {
+		err = check(ctx, s.client)
+	}
+	slices.Sort(warnings)
+	return slices.Compact(warnings), wrap(err)
+}
+
+func wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("redisstore: %w", err)
+}

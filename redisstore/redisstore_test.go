@@ -1,0 +1,80 @@
+//go:build unix
+
+package redisstore_test
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/conformance"
+	"github.com/sandbind/sandbind/internal/random"
+	. "github.com/sandbind/sandbind/internal/testkit"
+	"github.com/sandbind/sandbind/internal/testservers"
+	"github.com/sandbind/sandbind/redisstore"
+)
+
+func testStore(t *testing.T, connect func() redis.UniversalClient) {
+	conformance.TestStore(t, conformance.StoreHarness{
+		Abilities: conformance.Reopen | conformance.Plant,
+		New: func(t *testing.T) conformance.StoreFixture {
+			opts := &redisstore.Options{Prefix: "sandbind-test-" + random.Hex(4) + ":"}
+			first, second, third := connect(), connect(), connect()
+			t.Cleanup(func() {
+				ctx := context.Background()
+				for _, key := range third.Keys(ctx, opts.Prefix+"*").Val() {
+					third.Del(ctx, key)
+				}
+				_ = errors.Join(first.Close(), second.Close(), third.Close())
+			})
+			store := Must(redisstore.New(t.Context(), first, opts))(t)
+			return conformance.StoreFixture{
+				Store: store, Second: Must(redisstore.New(t.Context(), second, opts))(t), Plant: store.Plant,
+				Reopen: func(ctx context.Context) (binding.Store, error) {
+					_ = errors.Join(first.Close(), second.Close())
+					return redisstore.New(ctx, third, opts)
+				},
+			}
+		},
+	})
+}
+
+func TestConformance(t *testing.T) {
+	url := testservers.RedisURL(t)
+	testStore(t, func() redis.UniversalClient { return redis.NewClient(Must(redis.ParseURL(url))(t)) })
+}
+
+func TestConformanceOnACluster(t *testing.T) {
+	addrs := testservers.RedisCluster(t)
+	testStore(t, func() redis.UniversalClient {
+		return redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs, Password: testservers.Password})
+	})
+	replicas := redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs, Password: testservers.Password, RouteRandomly: true})
+	defer replicas.Close()
+	Mentions(t, Err(redisstore.New(t.Context(), replicas, nil)), "replicas")
+}
+
+func TestOpening(t *testing.T) {
+	ctx, server := t.Context(), testservers.Redis(t, "--appendonly", "no", "--maxmemory-policy", "allkeys-lru")
+	client, stranger := redis.NewClient(Must(redis.ParseURL(server.URL))(t)), redis.NewClient(&redis.Options{Addr: server.Addr(), Password: "wrong"})
+	defer client.Close()
+	defer stranger.Close()
+	Mentions(t, Err(redisstore.New(ctx, stranger, nil)), "WRONGPASS")
+	Is(t, Err(redisstore.New(ctx, client, &redisstore.Options{MustExist: true})), fs.ErrNotExist)
+	Mentions(t, Err(redisstore.New(ctx, client, &redisstore.Options{Prefix: "{app}"})), "brace")
+
+	var log strings.Builder
+	store := Must(redisstore.New(ctx, client, &redisstore.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
+	Contains(t, log.String(), "appendonly is no", "allkeys-lru")
+	OK(t, store.Put(ctx, Record(binding.Key{Tenant: "a", Session: "b"}), ""))
+	Contains(t, client.Info(ctx, "keyspace").Val(), "keys=4,expires=0")
+
+	OK(t, client.Set(ctx, "sandbind:{meta}:version", 99, 0).Err())
+	Mentions(t, Err(redisstore.New(ctx, client, nil)), "version 99", "upgrade")
+}
