@@ -29,6 +29,9 @@ type auditor struct {
 	created     map[string]bool // tokens
 	condemned   map[string]binding.Entry
 	transitions map[string]int
+	lostAlive   []string // declared lost while they had their files
+	// onStop, if set, hears of each suspend, and of each delete with its drain deadline.
+	onStop func(by *node, id string, drainUntil time.Time)
 	// lax is for tests that forget sandboxes, or lose their records, on purpose.
 	lax bool
 }
@@ -88,6 +91,11 @@ func (a *auditor) checkStep(was *binding.Entry, e binding.Entry) {
 	if was.State == binding.Deleting {
 		a.t.Errorf("P5: %s came back from deleting as %s", e.ID, e.State)
 	}
+	if e.State == binding.Retained && e.Reason == binding.ReasonLost && slices.ContainsFunc(a.cloud.Sandboxes(), func(info providers.Info) bool {
+		return info.ID == e.ID && info.State != providers.Lost
+	}) {
+		a.lostAlive = append(a.lostAlive, e.ID)
+	}
 	if e.State != binding.Deleting {
 		return
 	}
@@ -102,7 +110,7 @@ func (a *auditor) checkStep(was *binding.Entry, e binding.Entry) {
 		if was.State != binding.Retained && was.DeleteAfter > 0 {
 			end = was.UsedAt.Add(was.DeleteAfter)
 		}
-		if !(was.PerTurn && was.State.Current()) && (end.IsZero() || end.After(latest)) {
+		if (!was.PerTurn || !was.State.Current()) && (end.IsZero() || end.After(latest)) {
 			a.t.Errorf("P3: %s is deleted before its end, %v", e.ID, end)
 		}
 		if was.GuardSave && e.Unsaved && e.Reason == binding.ReasonExpired {
@@ -131,11 +139,27 @@ func (a *auditor) creating(spec providers.Spec) {
 	a.created[spec.Token] = true
 }
 
-func (a *auditor) deleting(id string) {
-	defer a.settled()()
-	if e, ok := a.condemned[id]; !a.lax && (!ok || e.Reason == "") {
+func (a *auditor) deleting(by *node, id string) {
+	unlock := a.settled()
+	e, ok := a.condemned[id]
+	if !a.lax && (!ok || e.Reason == "") {
 		a.t.Errorf("P5: %s is deleted without being recorded as deleting", id)
 	}
+	unlock()
+	a.stopping(by, id, e.DrainUntil)
+}
+
+func (a *auditor) stopping(by *node, id string, drainUntil time.Time) {
+	if a.onStop != nil {
+		a.onStop(by, id, drainUntil)
+	}
+}
+
+func (a *auditor) isCondemned(id string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, ok := a.condemned[id]
+	return ok
 }
 
 // checkAllOwned checks that each live sandbox is on its own session's record. That no record has two

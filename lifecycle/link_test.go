@@ -199,12 +199,15 @@ func (p *linkedProvider) Connect(ctx context.Context, id string) (providers.Sand
 }
 
 func (p *linkedProvider) Suspend(ctx context.Context, id string) error {
-	return p.n.through(ctx, "provider.Suspend", func(ctx context.Context) error { return p.Provider.Suspend(ctx, id) })
+	return p.n.through(ctx, "provider.Suspend", func(ctx context.Context) error {
+		p.n.w.audit.stopping(p.n, id, time.Time{})
+		return p.Provider.Suspend(ctx, id)
+	})
 }
 
 func (p *linkedProvider) Delete(ctx context.Context, id string) error {
 	return p.n.through(ctx, "provider.Delete", func(ctx context.Context) error {
-		p.n.w.audit.deleting(id)
+		p.n.w.audit.deleting(p.n, id)
 		return p.Provider.Delete(ctx, id)
 	})
 }

@@ -22,7 +22,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	Roles(map[string]func([]string) error{"race": raceForOneSession})
+	Roles(map[string]func([]string) error{"race": raceForOneSession, "work": workUntilKilled})
 	goleak.VerifyTestMain(m)
 }
 

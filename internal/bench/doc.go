@@ -1,0 +1,2 @@
+// Package bench has no code of its own. Its one benchmark prints the table in docs/performance.md.
+package bench
