@@ -2,6 +2,7 @@ package lifecycle_test
 
 import (
 	"context"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"testing"
@@ -177,7 +178,9 @@ func recoverAndCheck(w *world, op operation, first *lifecycle.Lease) {
 
 // sweepUntilEmpty follows each record's due time, with no other help, until nothing is left anywhere.
 func sweepUntilEmpty(w *world, sweepers ...*node) {
-	for round := range 500 {
+	// In strict rotation, a manager on the wrong account could take every turn at one record.
+	order := rand.New(rand.NewPCG(1, 1))
+	for range 500 {
 		var due time.Time
 		for b := range w.store.Due(w.ctx, time.Now().Add(1000*day)) {
 			due = b.DueAt
@@ -188,7 +191,7 @@ func sweepUntilEmpty(w *world, sweepers ...*node) {
 			return
 		}
 		w.pass(max(time.Until(due), 0) + skewAllowance)
-		sweepers[round%len(sweepers)].sweep()
+		sweepers[order.IntN(len(sweepers))].sweep()
 	}
 	w.Fatalf("P4: the records never empty: %+v and %+v, with %v", w.record(chat), w.record(other), w.cloud.Sandboxes())
 }

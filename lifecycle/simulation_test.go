@@ -24,9 +24,9 @@ import (
 
 var onlySeed = flag.Int("seed", -1, "run the simulation on this one seed")
 
-// failedSeeds once broke a promise. A seed fixes the schedule but not the order of goroutines, so each is
+// failedSeeds have each failed once. A seed fixes the schedule but not the order of goroutines, so each is
 // run several times.
-var failedSeeds = []int{}
+var failedSeeds = []int{3230}
 
 // everyTransition is what the schedules must reach between them.
 var everyTransition = []string{
