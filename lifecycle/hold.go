@@ -28,7 +28,8 @@ type hold struct {
 	closed     bool
 	lingering  bool
 	// brief means that the sandbox stops or ends with its last lease, so the hold does not linger.
-	brief bool
+	brief    bool
+	retained bool
 
 	renewal, linger, drain *time.Timer
 }
@@ -107,6 +108,7 @@ func (h *hold) armLocked(timer **time.Timer, d time.Duration, fire func()) {
 
 // observeLocked acts on what the record says of the sandbox: that it is being drained, above all.
 func (h *hold) observeLocked(e *binding.Entry) {
+	h.retained = e.State == binding.Retained
 	h.brief = e.PerTurn || !e.State.Current()
 	if h.drain != nil {
 		h.drain.Stop()

@@ -30,6 +30,9 @@ type Hooks struct {
 	// restored. The request stays on record until the hook succeeds, and until then a manager with this
 	// hook makes no new sandbox for the session.
 	Discard func(ctx context.Context, d Discarding) error
+	// Purge runs at the end of this manager's [Manager.Purge], for what Save kept of sessions that have expired
+	// and so have no record. If it fails, so does the purge.
+	Purge func(ctx context.Context, tenant string) error
 }
 
 // Configuration is a sandbox that is about to be created.

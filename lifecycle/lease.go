@@ -121,6 +121,17 @@ func (l *Lease) RestoredAt() time.Time { return l.orNone().restoredAt }
 // Outdated reports whether the environment's template has changed since the sandbox was made.
 func (l *Lease) Outdated() bool { return l.orNone().outdated }
 
+// Retained reports whether the sandbox has been set aside, and so is not the session's current one.
+// A change that another manager makes shows within 10 s.
+func (l *Lease) Retained() bool {
+	if l = l.orNone(); l == noLease {
+		return false
+	}
+	l.hold.m.mu.Lock()
+	defer l.hold.m.mu.Unlock()
+	return l.hold.retained
+}
+
 func outdated(e *binding.Entry, env *environment) bool { return e.Template != env.Spec.Template }
 
 // Fail marks the turn as failed. If the policy has RetainFailed, the sandbox stops being the session's

@@ -179,6 +179,8 @@ func (m *Manager) clear(ctx context.Context, name string, s scope, opts []Destro
 			return fmt.Errorf("%d records cannot be read and may hold more sandboxes, %v among them", len(left.Unreadable), left.Unreadable[0])
 		case len(left.Sessions) > 0:
 			return errors.Join(fmt.Errorf("%w: %d sandboxes remain, in %d sessions", ErrPending, left.Sandboxes, len(left.Sessions)), failure)
+		case s.tenant != "" && m.cfg.Hooks.Purge != nil:
+			return m.callHook(ctx, "Purge", func(ctx context.Context) error { return m.cfg.Hooks.Purge(ctx, s.tenant) })
 		}
 		return nil
 	})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"regexp"
 	"slices"
 	"strconv"
@@ -91,7 +92,7 @@ func (b Backups) Save(ctx context.Context, lease *lifecycle.Lease) (Backup, erro
 	if err := context.Cause(lease.Context()); err != nil {
 		return Backup{}, err
 	}
-	return b.save(ctx, lifecycle.Saving{Key: lease.Key(), Token: lease.Token(), Sandbox: lease})
+	return b.save(ctx, lifecycle.Saving{Key: lease.Key(), Token: lease.Token(), Sandbox: lease, Retained: lease.Retained()})
 }
 
 func (b Backups) save(ctx context.Context, s lifecycle.Saving) (Backup, error) {
@@ -108,7 +109,7 @@ func (b Backups) save(ctx context.Context, s lifecycle.Saving) (Backup, error) {
 	_, err = perform("save", &b.Options, func(o Options) (Result, error) {
 		src := newRemote(s.Sandbox, o, ".")
 		p, _, err := src.survey(ctx, o)
-		if err != nil {
+		if err != nil && (o.Root == "" || !errors.Is(err, fs.ErrNotExist)) { // a Root that is yet to be made is empty
 			return Result{}, err
 		}
 		head := manifest{backupFormat, s.Key.Tenant, s.Key.Session, s.Token, backup.SavedAt, len(p.items)}

@@ -176,6 +176,14 @@ func TestDestroyedSessionStartsClean(t *testing.T) {
 	h.storage.down.Store(false)
 	wantFiles("")
 
+	for _, erase := range []bool{false, true} {
+		h.backups.EraseOnEnd = erase
+		work()
+		Must(h.manager().Purge(ctx, "acme", lifecycle.Consent()))(t)
+		Equal(t, "erased", len(h.list()) == 0, erase)
+		wantFiles("")
+	}
+
 	work()
 	wantFiles("f\n")
 	OK(t, h.manager().End(ctx, chat))
@@ -192,7 +200,9 @@ func TestRestoreFromAFailedTurn(t *testing.T) {
 	Eventually(t, "its backup", func() bool { return len(h.list()) == 1 })
 	next := Must(m.Acquire(ctx, chat))(t)
 	Equal(t, "files", shell(t, next, "ls -A"), "")
-	Must(workspace.Copy(ctx, Must(m.Open(ctx, chat, failed.Token()))(t), next, nil))(t)
+	opened := Must(m.Open(ctx, chat, failed.Token()))(t)
+	Equal(t, "its backup is set apart", Must(h.backups.Save(ctx, opened))(t).Retained, true)
+	Must(workspace.Copy(ctx, opened, next, nil))(t)
 	Equal(t, "file", shell(t, next, "cat f"), "half\n")
 }
 
@@ -207,7 +217,7 @@ func TestSessionMovesBetweenProviders(t *testing.T) {
 	// The copy is checked, so one that goes wrong keeps the old sandbox.
 	Is(t, m.Move(ctx, chat, "second", func(ctx context.Context, from, to providers.Sandbox) error {
 		return workspace.Transfer(ctx, from, meddler{to, func(cmd *providers.Command) {
-			cmd.Args[2] = strings.Replace(cmd.Args[2], "mv -f -t . {}", "true {}", 1)
+			cmd.Args[2] = strings.Replace(cmd.Args[2], `mv -f -t "$2" {}`, "true {}", 1)
 		}})
 	}), workspace.ErrDamaged)
 	OK(t, m.Move(ctx, chat, "second", workspace.Transfer))
@@ -244,4 +254,15 @@ func TestDownloadRacesADestroy(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestBackupOfARootThatANewSandboxLacks(t *testing.T) {
+	h := newHost(t, lifecycle.Policy{SuspendAfter: time.Millisecond, DeleteAfter: time.Millisecond}, backends["local"](t))
+	h.backups.Options.Root = "project"
+	for _, line := range []string{"true", "mkdir -p project; echo work > project/f"} {
+		h.turn(line)
+		OK(t, h.sweep().Err)
+	}
+	_, files := h.turn("cat project/f")
+	Equal(t, "file", files, "work\n")
 }

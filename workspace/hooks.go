@@ -17,11 +17,12 @@ import (
 //   - A lost sandbox is replaced only if there is a verified backup.
 //   - A session's new sandbox gets its latest backup before anybody gets the sandbox, and
 //     Lease.RestoredAt tells how old those files are.
-//   - After a Destroy or an End, the session starts clean.
+//   - After a Destroy, an End or a Purge, the session starts clean.
 func (b Backups) Attach(cfg *lifecycle.Config) {
 	own := cfg.Hooks
 	cfg.Hooks.Prepare = chain(own.Prepare, b.prepare)
 	cfg.Hooks.Discard = chain(own.Discard, b.discard)
+	cfg.Hooks.Purge = chain(own.Purge, b.purge)
 	cfg.Hooks.Save = chain(own.Save, func(ctx context.Context, s lifecycle.Saving) error {
 		_, err := b.save(ctx, s)
 		return err
@@ -87,6 +88,19 @@ func (b Backups) discard(ctx context.Context, d lifecycle.Discarding) error {
 	for _, backup := range backups {
 		if d.Final && b.EraseOnEnd && err == nil {
 			err = b.Storage.Delete(ctx, backup.Name)
+		}
+	}
+	return err
+}
+
+func (b Backups) purge(ctx context.Context, tenant string) error {
+	if b.EraseOnEnd || b.Storage == nil {
+		return b.EraseTenant(ctx, tenant)
+	}
+	names, err := b.Storage.List(ctx, tenantPrefix(tenant))
+	for _, name := range names {
+		if err == nil && !strings.HasSuffix(name, discardedSuffix) {
+			err = b.Storage.Put(ctx, name+discardedSuffix, strings.NewReader(""))
 		}
 	}
 	return err

@@ -131,6 +131,11 @@ func (f folder) write(_ context.Context, existing map[string]item, feed func(vis
 	}
 	stage.leave()
 	for _, it := range stage.stored {
+		if there := existing[it.name]; there.mode.IsDir() && there.mode&0o700 != 0o700 {
+			if err := f.root.Chmod(it.name, there.mode.Perm()|0o700); err != nil {
+				return err
+			}
+		}
 		// What is inside a new folder goes with it.
 		if existing[path.Dir(it.name)].mode.IsDir() && !existing[it.name].mode.IsDir() {
 			if err := f.root.Rename(path.Join(stage.name, it.name), it.name); err != nil {

@@ -20,6 +20,7 @@ type item struct {
 	size    int64
 	modTime time.Time
 	target  string // of a link
+	locked  bool   // a folder that cannot be read
 }
 
 func (it item) isLink() bool { return it.mode&fs.ModeSymlink != 0 }
@@ -73,6 +74,9 @@ func (p *plan) add(it item) error {
 	default:
 		s := &standing{item: it, included: parent.included || matches(p.options.Include, it.name)}
 		s.excluded = parent.excluded || matches(p.options.Exclude, it.name) || strings.HasPrefix(base, ".sandbind-") && temporaryName.MatchString(base)
+		if it.locked && !s.excluded {
+			return fmt.Errorf("the folder %q: %w", it.name, fs.ErrPermission)
+		}
 		if p.seen[it.name] = s; s.excluded || !s.included {
 			return nil
 		}

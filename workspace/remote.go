@@ -24,8 +24,8 @@ import (
 // newline at the end of a name from being stripped.
 const (
 	prelude = `export LC_ALL=C; unset TAR_OPTIONS CDPATH
-cd -- "$1" || exit 91
-root=$(pwd -P; echo .) && path=$(realpath -m -- "$2" && echo .) || exit
+case $2 in /*) path=$2;; *) path=$1/$2;; esac
+root=$(realpath -m -- "$1" && echo .) && path=$(realpath -m -- "$path" && echo .) || exit
 root=${root%??}; path=${path%??}
 case $path/ in "${root%/}"/*) ;; *) exit 90;; esac
 `
@@ -35,20 +35,20 @@ case $path/ in "${root%/}"/*) ;; *) exit 90;; esac
 
 	surveyScript = `[ -e "$path" ] || exit 91
 printf '%s\0' "$path"
-if [ -d "$path" ]; then cd "$path" && exec find . -printf '` + entryFormat + `'; fi
+[ ! -d "$path" ] || { cd "$path" && exec find . -ignore_readdir_race -type d ! \( -readable -executable \) \
+	-printf 'locked` + entryFormat + `' -prune -o -printf '` + entryFormat + `'; exit; }
 exec find "$path" -printf '` + entryFormat + `'`
 	existingScript = `[ -e "$path" ] || exit 0
 cd "$path" && exec xargs -0r sh -c 'find "$@" -maxdepth 0 -printf "$0" 2>/dev/null; :' '` + entryFormat + `'`
 	checksumScript = `cd "$path" && exec xargs -0r sh -c 'sha256sum -z "$@" 2>/dev/null; [ $? -le 1 ]' sh`
 	readScript     = `cd "$path" && exec tar -c -b 128 -f - --format=gnu --numeric-owner --no-recursion --hard-dereference --null -T -`
 	// tar takes a stream that is cut between entries for whole, so the last entry is checked for.
-	// New entries are renamed into place, and those in existing folders linked, so none is ever short.
-	writeScript = `mkdir -p "$path" && cd "$path" && mkdir -m 700 "$3" "$3/new" "$3/merge" || exit
+	// Each numbered folder holds what is then renamed into one folder that exists already.
+	writeScript = `mkdir -p "$path" && cd "$path" && mkdir -m 700 "$3" || exit
 trap 'rm -rf "$3"' EXIT
 tar -x -p -B -b 128 -f - --no-same-owner --warning=no-timestamp -C "$3" || exit
 [ -e "$3/modes" ] || { echo the stream was cut short >&2; exit 1; }
-find "$3/new" -mindepth 1 -maxdepth 1 -exec mv -f -t . {} + &&
-find "$3/merge" -mindepth 1 -maxdepth 1 -exec cp -al --remove-destination -t . {} + &&
+xargs -0r -n 2 sh -c '{ [ -w "$2" ] || chmod u+rwx "$2"; } && find "$0/$1" -mindepth 1 -maxdepth 1 -exec mv -f -t "$2" {} +' "$3" <"$3/moves" &&
 xargs -0r -n 2 chmod <"$3/modes"`
 )
 
@@ -170,8 +170,8 @@ func (r records) eachItem(take func(item) error) error {
 		switch fields[0] {
 		case "f":
 			it.size = size
-		case "d":
-			it.mode |= fs.ModeDir
+		case "d", "lockedd":
+			it.mode, it.locked = it.mode|fs.ModeDir, fields[0] != "d"
 		case "l":
 			it.mode, it.target = it.mode|fs.ModeSymlink, target
 		default:
@@ -249,27 +249,20 @@ func (r *remote) read(ctx context.Context, items []item, visit visitor) error {
 	for _, it := range regular(items) {
 		names = append(names, it.origin)
 	}
+	if len(names) == 0 {
+		return readFiles(strings.NewReader(""), items, visit)
+	}
 	return r.query(ctx, readScript, names, func(output io.Reader) error { return readFiles(output, items, visit) })
 }
 
 func (r *remote) write(ctx context.Context, existing map[string]item, feed func(visitor) error) error {
 	stage := ".sandbind-" + random.Hex(8)
 	err := pipeline(ctx, func(_ context.Context, stream io.Writer) error {
-		w := newTarWriter(stream)
-		var modes string // folders must be writable until they are in place
-		err := feed(func(it item, content io.Reader) error {
-			if it.mode.IsDir() && it.mode&0o700 != 0o700 {
-				modes = fmt.Sprintf("%o\x00./%s\x00", it.mode.Perm(), it.name) + modes
-				it.mode |= 0o700
-			}
-			top, _, _ := strings.Cut(it.name, "/")
-			it.name = map[bool]string{false: "new/", true: "merge/"}[existing[top].mode.IsDir()] + it.name
-			return w.add(it, content)
-		})
-		if err != nil {
+		layout := &stageLayout{tar: newTarWriter(stream), existing: existing, slots: map[string]string{}}
+		if err := feed(layout.add); err != nil {
 			return err
 		}
-		return errors.Join(w.addText("modes", modes), w.close())
+		return layout.close()
 	}, func(ctx context.Context, stream io.Reader) error { return r.run(ctx, writeScript, stream, nil, stage) })
 	if err != nil && !errors.Is(err, ErrOutside) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)

@@ -153,6 +153,9 @@ func TestSingleFilesPatternsArchivesAndProgress(t *testing.T) {
 	Equal(t, "progress", last, workspace.Progress{Path: "renamed", Bytes: 5, TotalBytes: 5})
 	Must(workspace.Pull(ctx, s, "sub/renamed", dir+"/out", nil))(t)
 	Equal(t, "the file", snapshot(t, os.DirFS(dir))["out"], `-rw-r----- "12345"`)
+	Must(workspace.Push(ctx, s, dir+"/in", "kept/", nil))(t)
+	Must(workspace.Pull(ctx, s, "kept/in", dir+"/kept/", nil))(t)
+	Equal(t, "with trailing slashes", names(t, dir+"/kept"), "in")
 	Is(t, Err(workspace.Pull(ctx, s, "absent", dir, nil)), fs.ErrNotExist)
 	Mentions(t, Err(workspace.Push(ctx, s, dir+"/in", "sub", nil)), "folder at only one end")
 	Mentions(t, Err(workspace.Pull(ctx, s, ".", dir, &workspace.Options{Include: []string{"["}})), "pattern")
@@ -166,8 +169,14 @@ func TestSingleFilesPatternsArchivesAndProgress(t *testing.T) {
 	Must(workspace.PullArchive(ctx, s, "sub", &archive, nil))(t)
 	Equal(t, "the archive's entry", Must(tar.NewReader(&archive).Next())(t).Name, "renamed")
 
-	Must(workspace.PushFS(ctx, s, fstest.MapFS{"ro/file": {Data: []byte("x")}}, ".", nil))(t)
-	Equal(t, "a read-only folder", shell(t, s, "stat -c %a ro; cat ro/file"), "555\nx")
+	for _, content := range []string{"x", "y"} {
+		Must(workspace.PushFS(ctx, s, fstest.MapFS{"ro/file": {Data: []byte(content)}}, ".", nil))(t)
+		Equal(t, "a read-only folder", shell(t, s, "stat -c %a ro; cat ro/file"), "555\n"+content)
+	}
+	if shell(t, s, "mkdir -m 0 locked; [ -r locked ] || echo locked") != "" { // nothing stops an unconfined root
+		Is(t, Err(workspace.PullArchive(ctx, s, ".", io.Discard, nil)), fs.ErrPermission)
+		Must(workspace.PullArchive(ctx, s, ".", io.Discard, &workspace.Options{Exclude: []string{"locked"}}))(t)
+	}
 }
 
 func TestBothEndsAreConfined(t *testing.T) {

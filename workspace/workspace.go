@@ -17,6 +17,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
 
@@ -100,6 +101,7 @@ func perform(op string, opts *Options, do func(Options) (Result, error)) (Result
 }
 
 // Push copies a local file to the path remote, or a local folder's contents into the folder remote.
+// A file keeps its name if remote ends in a slash.
 func Push(ctx context.Context, s providers.Sandbox, local, remote string, opts *Options) (Result, error) {
 	return perform("push", opts, func(o Options) (Result, error) {
 		real, err := filepath.EvalSymlinks(local)
@@ -115,6 +117,9 @@ func Push(ctx context.Context, s providers.Sandbox, local, remote string, opts *
 		}
 		if !info.Mode().IsRegular() {
 			return Result{}, fmt.Errorf("%q is neither a file nor a folder", local)
+		}
+		if strings.HasSuffix(remote, "/") {
+			remote += filepath.Base(local)
 		}
 		file := describe(path.Base(remote), info)
 		file.origin = filepath.Base(real)
@@ -141,7 +146,7 @@ func pushTree(ctx context.Context, s providers.Sandbox, fsys fs.FS, remote strin
 }
 
 // Pull copies a remote file to the path local, or a remote folder's contents into the folder local.
-// If remote does not exist, the error is [fs.ErrNotExist].
+// A file keeps its name if local ends in a slash. If remote does not exist, the error is [fs.ErrNotExist].
 func Pull(ctx context.Context, s providers.Sandbox, remote, local string, opts *Options) (Result, error) {
 	return perform("pull", opts, func(o Options) (Result, error) {
 		src := newRemote(s, o, remote)
@@ -149,7 +154,9 @@ func Pull(ctx context.Context, s providers.Sandbox, remote, local string, opts *
 		if err != nil {
 			return Result{}, err
 		}
-		if single {
+		if single && strings.HasSuffix(filepath.ToSlash(local), "/") {
+			plan.items[0].name = path.Base(remote)
+		} else if single {
 			local, plan.items[0].name = filepath.Dir(local), filepath.Base(local)
 		}
 		plan.dropEscapingLinks()

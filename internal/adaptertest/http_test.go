@@ -179,3 +179,10 @@ func TestEmulatedSandboxesAreApart(t *testing.T) {
 		}
 	})
 }
+
+func TestRedactionDoesNotChangeWhatAnAnswerProves(t *testing.T) {
+	s := startDaytona(t, habits{})
+	s.faults.Inject(once(reply("", 400, `{"message":"Sandbox failed to start: no reason"}`)))
+	err := Err(s.provider.Create(t.Context(), providers.Spec{Env: map[string]string{"SCRIPT": "start"}}))
+	Mentions(t, err, "failed to [redacted]", "outcome unknown")
+}

@@ -36,10 +36,11 @@ func must(err error) {
 type rig struct {
 	binding.Store
 	*testing.B
-	location string
-	cloud    *fake.Cloud
-	m        *lifecycle.Manager
-	writes   atomic.Int64
+	location   string
+	closeStore func() error
+	cloud      *fake.Cloud
+	m          *lifecycle.Manager
+	writes     atomic.Int64
 }
 
 func (r *rig) Put(ctx context.Context, b binding.Binding, prev binding.Revision) error {
@@ -50,15 +51,14 @@ func (r *rig) Put(ctx context.Context, b binding.Binding, prev binding.Revision)
 func newRig(b *testing.B, location string, latency time.Duration, policy lifecycle.Policy) *rig {
 	store, closeStore, err := storeurl.Open(ctx, location, false)
 	OK(b, err)
-	b.Cleanup(func() { _ = closeStore() })
-	r := &rig{Store: store, B: b, location: location, cloud: fake.New(fake.Config{Latency: latency})}
+	r := &rig{Store: store, B: b, location: location, closeStore: closeStore, cloud: fake.New(fake.Config{Latency: latency})}
 	r.restart(policy)
 	return r
 }
 
 func (r *rig) restart(policy lifecycle.Policy) {
 	if r.m != nil {
-		r.stop()
+		must(r.m.Close(ctx))
 	}
 	r.m = Must(lifecycle.New(ctx, r, lifecycle.Config{
 		Namespace: "bench", Logger: slog.New(slog.DiscardHandler),
@@ -66,7 +66,10 @@ func (r *rig) restart(policy lifecycle.Policy) {
 	}))(r.B)
 }
 
-func (r *rig) stop() { must(r.m.Close(ctx)) }
+func (r *rig) stop() {
+	must(r.m.Close(ctx))
+	must(r.closeStore())
+}
 
 func (r *rig) acquire(key binding.Key) *lifecycle.Lease {
 	lease, err := r.m.Acquire(ctx, key)

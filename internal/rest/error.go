@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"cmp"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
@@ -26,6 +27,8 @@ type Error struct {
 	// Unsent means that this try never left, and Repeated that an earlier one may have landed.
 	Unsent, Repeated bool
 	Err              error
+
+	verbatim string // Message before redaction, which must not change what an answer proves
 }
 
 func (e *Error) Error() string {
@@ -47,7 +50,7 @@ func (e *Error) Unwrap() error { return e.Err }
 // Mentions reports whether the message has any of the phrases, in any case.
 func (e *Error) Mentions(phrases ...string) bool {
 	for _, phrase := range phrases {
-		if strings.Contains(strings.ToLower(e.Message), strings.ToLower(phrase)) {
+		if strings.Contains(strings.ToLower(cmp.Or(e.verbatim, e.Message)), strings.ToLower(phrase)) {
 			return true
 		}
 	}

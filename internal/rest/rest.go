@@ -108,7 +108,7 @@ func (c *Client) retry(ctx context.Context, req Request, accept func(*http.Respo
 		if failure == nil {
 			return nil
 		}
-		failure.Message = c.Redact(failure.Message, req.Secrets)
+		failure.verbatim, failure.Message = failure.Message, c.Redact(failure.Message, req.Secrets)
 		failure.Repeated = landed
 		landed = landed || !failure.Unsent && failure.Status != http.StatusTooManyRequests
 		again := c.worthRepeating(req, failure)

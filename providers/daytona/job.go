@@ -26,34 +26,35 @@ const maxInline = 48 << 10
 // The scripts end with one line that starts with the tag, which parseReport reads.
 const (
 	// The daemon's shell only saves the text and hands it to sh. Only it, not ps, sees the variables.
-	startScript = `(umask 077; mkdir -p {dir}) && chmod 700 {dir} && cat >{dir}/run <<'{tag}'
+	startScript = `{ mkdir -m 700 {dir} 2>/dev/null || chmod 700 {dir}; } && cat >{dir}/run <<'{tag}'
 if [ "$1" = supervise ]; then
 	echo $$ >{dir}/pid
 	[ ! -e {dir}/cancelled ] || exit
 	(exec <{stdin} >{dir}/out 2>{dir}/err
 	export {variables}
 	exec {argv})
-	echo $? >{dir}/ending && mv {dir}/ending {dir}/exit
+	echo $? >{dir}/exit
 	exit
 fi
 cd {cwd} 2>/dev/null || { rm -rf {dir}; echo {tag} nodir; exit; }
-$(command -v setsid) /bin/sh {dir}/run supervise >/dev/null 2>&1
+setsid /bin/sh {dir}/run supervise >/dev/null 2>&1
 code=$?
-[ ! -e {dir}/exit ] || read -r code <{dir}/exit
-set -- $(wc -c <{dir}/out) $(wc -c <{dir}/err)
+[ ! -s {dir}/exit ] || read -r code <{dir}/exit
+set -- $(stat -c %s {dir}/out {dir}/err)
 if [ -e {dir}/watched ] || [ "$1" -gt {inline} ] || [ "$2" -gt {inline} ]; then
 	echo {tag} exit $code $1 $2
 else
-	echo {tag} inline $code $1 $2 ".$(head -c $1 {dir}/out | base64 | tr -d '\n')" ".$(head -c $2 {dir}/err | base64 | tr -d '\n')"
-	rm -rf {dir}
+	encode() { printf ' .'; [ "$1" = 0 ] || head -c "$1" "$2" | base64 -w 0; }
+	printf %s "{tag} inline $code $1 $2"; encode "$1" {dir}/out; encode "$2" {dir}/err; echo
+	exec rm -rf {dir}
 fi
 {tag}
 /bin/sh {dir}/run </dev/null
 `
 	// Being watched keeps the files, in case the reply that ran the command is lost.
 	statusScript = `cd {dir} 2>/dev/null && : >watched && read -r pid <pid || { echo {tag} absent; exit; }
-if [ ! -e exit ] && kill -0 "$pid" 2>/dev/null; then echo {tag} running
-elif [ -e exit ]; then echo {tag} exit $(cat exit) $(wc -c <out) $(wc -c <err)
+if [ ! -s exit ] && kill -0 "$pid" 2>/dev/null; then echo {tag} running
+elif [ -s exit ]; then echo {tag} exit $(cat exit) $(stat -c %s out err)
 else echo {tag} absent; fi`
 )
 
