@@ -1,6 +1,9 @@
 package main
 
 import (
+	"cmp"
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/sandbind/sandbind/binding"
@@ -40,4 +43,57 @@ func forceFlag(cmd *cobra.Command) func() []lifecycle.DestroyOption {
 		}
 		return nil
 	}
+}
+
+func (a *app) endCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "end --tenant T --session S",
+		Short:   "Delete a session's sandboxes, and refuse the session for a day",
+		Example: "  sandbind end --tenant acme --session chat-42",
+		Args:    cobra.NoArgs,
+	}
+	key, options := keyFlags(cmd), forceFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		m, err := a.openManager(cmd.Context(), tending)
+		if err != nil {
+			return err
+		}
+		return m.End(cmd.Context(), *key, options()...)
+	}
+	return cmd
+}
+
+func (a *app) forgetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "forget --tenant T --session S",
+		Short: "Remove a session's record, even a corrupt one, without deleting its sandboxes",
+		Long: `Remove a session's record, even a corrupt one, without asking the provider. A sandbox that exists
+goes on costing money until 'sandbind reconcile' finds it. Use it when an account is gone for good.`,
+		Example: "  sandbind forget --tenant acme --session chat-42 --yes",
+		Args:    cobra.NoArgs,
+	}
+	key, confirm := keyFlags(cmd), a.yesFlag(cmd)
+	token := cmd.Flags().String("token", "", "forget only the sandbox with this token")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("token") && *token == "" {
+			return usageError("--token is empty")
+		}
+		m, err := a.openManager(cmd.Context(), reading)
+		if err != nil {
+			return err
+		}
+		status, err := m.Status(cmd.Context(), *key)
+		if _, unreadable := binding.Unreadable(err); unreadable {
+			fmt.Fprintln(a.stderr, printable(err.Error()))
+		} else if err != nil || status.DueAt.IsZero() {
+			return cmp.Or(err, fmt.Errorf("there is no record of session %v", *key))
+		} else if err := a.printSession(a.viewSession(status)); err != nil {
+			return err
+		}
+		if err := confirm("Forget " + cmp.Or(*token, "all of this") + ", and leave it at the provider?"); err != nil {
+			return err
+		}
+		return m.Forget(cmd.Context(), *key, binding.Token(*token))
+	}
+	return cmd
 }

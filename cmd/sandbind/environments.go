@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,50 +23,96 @@ var providerKinds = []string{"local", "e2b", "daytona"}
 
 func (a *app) providerKind() string { return cmp.Or(a.providerFlag, os.Getenv("SANDBIND_PROVIDER")) }
 
-func (a *app) defaultEnvironment() string { return cmp.Or(a.environmentFlag, a.providerKind()) }
+func (a *app) defaultEnvironment() string {
+	return cmp.Or(a.environmentFlag, a.providerFlag, a.config.DefaultEnvironment, a.providerKind())
+}
+
+// namedEnvironments returns the one that the flags name, or else all that are configured.
+func (a *app) namedEnvironments() []string {
+	if a.environmentFlag+a.providerFlag == "" && len(a.config.Environments) > 0 {
+		return slices.Sorted(maps.Keys(a.config.Environments))
+	}
+	if name := a.defaultEnvironment(); name != "" {
+		return []string{name}
+	}
+	return nil
+}
+
+var errNoEnvironment = usageError("name a provider with --provider or SANDBIND_PROVIDER (%s), or an environment of the config file with --environment",
+	strings.Join(providerKinds, ", "))
 
 // requireEnvironment checks, before a store is made, that there is somewhere to make a sandbox.
 func (a *app) requireEnvironment(ctx context.Context) error {
 	if a.defaultEnvironment() == "" {
-		return usageError("name a provider with --provider or SANDBIND_PROVIDER: %s", strings.Join(providerKinds, ", "))
+		return errNoEnvironment
 	}
 	_, err := a.environment(ctx, a.defaultEnvironment(), creating)
 	return err
 }
 
-// environment finds the environment of the flags, or one that is named for its kind of provider.
+// settingsOf finds an environment in the config file, in the flags, or by being named for its kind of provider.
+func (a *app) settingsOf(name string) (environmentConfig, error) {
+	env, configured := a.config.Environments[name]
+	switch chosen := name == a.defaultEnvironment(); {
+	case configured:
+	case chosen && a.providerKind() != "":
+		env.Provider = a.providerKind()
+	case slices.Contains(providerKinds, name):
+		env.Provider = name
+	default:
+		return env, fmt.Errorf("%w: describe it in the config file", lifecycle.ErrUnknownEnvironment)
+	}
+	if name == a.defaultEnvironment() && a.templateFlag != "" {
+		env.Template = &a.templateFlag
+	}
+	return env, nil
+}
+
 func (a *app) environment(ctx context.Context, name string, need access) (lifecycle.Environment, error) {
-	kind := name
-	if name == a.defaultEnvironment() && a.providerKind() != "" {
-		kind = a.providerKind()
-	} else if !slices.Contains(providerKinds, name) {
-		return lifecycle.Environment{}, lifecycle.ErrUnknownEnvironment
+	settings, err := a.settingsOf(name)
+	if err != nil {
+		return lifecycle.Environment{}, err
 	}
+	env := lifecycle.Environment{Provider: offline{}, Spec: providers.Spec{Template: *cmp.Or(settings.Template, new(""))}}
 	if need == reading {
-		return lifecycle.Environment{Provider: offline{}}, nil
+		return env, nil
 	}
-	provider, err := a.newProvider(ctx, kind)
-	return lifecycle.Environment{Provider: provider, Spec: providers.Spec{Template: a.templateFlag}}, err
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if env.Provider = a.providers[name]; env.Provider == nil {
+		if env.Provider, err = a.newProvider(ctx, settings); err != nil {
+			return lifecycle.Environment{}, err
+		}
+		a.providers[name] = env.Provider
+	}
+	return env, nil
 }
 
-func (a *app) newProvider(ctx context.Context, kind string) (providers.Provider, error) {
-	switch kind {
-	case "local":
-		return a.newLocal(ctx)
-	case "e2b":
-		return e2b.New(e2b.Config{})
-	case "daytona":
-		return daytona.New(daytona.Config{})
-	}
-	return nil, usageError("unknown provider %q: choose from %s", kind, strings.Join(providerKinds, ", "))
-}
+// offline stands in for the provider in commands that only read the store, and so never call it.
+type offline struct{ providers.Provider }
 
-func (a *app) newLocal(ctx context.Context) (providers.Provider, error) {
-	dir, err := home()
+func (a *app) newProvider(ctx context.Context, e environmentConfig) (providers.Provider, error) {
+	key, err := secret(e.KeyEnv)
 	if err != nil {
 		return nil, err
 	}
-	cfg := local.Config{Dir: filepath.Join(dir, "sandboxes"), Hide: []string{dir}}
+	switch e.Provider {
+	case "local":
+		return a.newLocal(ctx, e.Dir)
+	case "e2b":
+		return e2b.New(e2b.Config{APIKey: key, APIURL: e.APIURL, Domain: e.Domain, SandboxURL: e.SandboxURL, GatewayURL: e.GatewayURL, TeamID: e.TeamID})
+	case "daytona":
+		return daytona.New(daytona.Config{APIKey: key, APIURL: e.APIURL, Target: e.Target})
+	}
+	return nil, usageError("unknown provider %q: choose from %s", e.Provider, strings.Join(providerKinds, ", "))
+}
+
+func (a *app) newLocal(ctx context.Context, dir string) (providers.Provider, error) {
+	state, err := home()
+	if err != nil {
+		return nil, err
+	}
+	cfg := local.Config{Dir: cmp.Or(dir, filepath.Join(state, "sandboxes")), Hide: []string{state}}
 	if location, _, err := a.storeLocation(); err == nil && storeurl.IsPath(location) {
 		if abs, err := filepath.Abs(location); err == nil {
 			cfg.Hide = append(cfg.Hide, filepath.Dir(abs))
@@ -73,7 +120,7 @@ func (a *app) newLocal(ctx context.Context) (providers.Provider, error) {
 	}
 	p, err := local.New(ctx, cfg)
 	if errors.Is(err, local.ErrNoConfinement) {
-		if cfg.Unconfined = os.Getenv("SANDBIND_UNCONFINED") == "1"; !cfg.Unconfined {
+		if cfg.Unconfined = unconfinedAllowed(); !cfg.Unconfined {
 			return nil, fmt.Errorf("%w; or set SANDBIND_UNCONFINED=1 to run commands with all your own rights", err)
 		}
 		return local.New(ctx, cfg)
@@ -81,5 +128,4 @@ func (a *app) newLocal(ctx context.Context) (providers.Provider, error) {
 	return p, err
 }
 
-// offline stands in for the provider in commands that only read the store, and so never call it.
-type offline struct{ providers.Provider }
+func unconfinedAllowed() bool { return os.Getenv("SANDBIND_UNCONFINED") == "1" }

@@ -6,7 +6,10 @@ import (
 	. "github.com/sandbind/sandbind/internal/testkit"
 	"github.com/sandbind/sandbind/providers/daytona/daytonatest"
 	"github.com/sandbind/sandbind/providers/e2b/e2btest"
+	"github.com/sandbind/sandbind/providers/httpfault"
 )
+
+var deleteFails = httpfault.Fault{Method: "DELETE", Times: 1, Status: 503}
 
 // emulators starts both, each with a template named python, and points the makers' variables at them.
 func (c *cli) emulators() (*e2btest.Server, *daytonatest.Server) {

@@ -42,10 +42,11 @@ type holdView struct {
 	ExpiresAt time.Time `json:"expires_at"`
 }
 
-func viewSandbox(key binding.Key, s lifecycle.SandboxStatus) sandboxView {
+func (a *app) viewSandbox(key binding.Key, s lifecycle.SandboxStatus) sandboxView {
+	described, _ := a.settingsOf(s.Environment)
 	view := sandboxView{
 		ID: s.ID, Tenant: key.Tenant, Session: key.Session, State: s.State, Reason: s.Reason, Token: s.Token,
-		Environment: s.Environment, Provider: s.Kind, Account: s.Account, Template: s.Template, Outdated: s.Outdated,
+		Environment: s.Environment, Provider: s.Kind, Account: s.Account, Template: s.Template, Outdated: s.Outdated && described.Template != nil,
 		CreatedAt: s.CreatedAt, UsedAt: s.UsedAt, RestoredAt: s.RestoredAt,
 		Next: s.Next, NextAt: s.NextAt, Attempts: s.Attempts, LastError: s.LastError,
 	}
@@ -136,7 +137,7 @@ func (a *app) ls(ctx context.Context, filter listFilter, asJSON bool) error {
 				return err
 			}
 			for _, sandbox := range status.Sandboxes {
-				if view := viewSandbox(status.Key, sandbox); filter.admits(view) {
+				if view := a.viewSandbox(status.Key, sandbox); filter.admits(view) {
 					views = append(views, view)
 				}
 			}

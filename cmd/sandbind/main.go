@@ -16,6 +16,7 @@ import (
 
 	"github.com/sandbind/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
 )
 
 // The exit codes. exec passes on its command's own, and so uses the last three for itself.
@@ -64,7 +65,7 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, providers: map[string]providers.Provider{}}
 	root := a.rootCommand()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)

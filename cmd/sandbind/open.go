@@ -55,6 +55,9 @@ func (a *app) storeLocation() (location string, named bool, err error) {
 	if location = cmp.Or(a.storeFlag, os.Getenv("SANDBIND_STORE")); location != "" {
 		return location, true, nil
 	}
+	if location, err = secret(a.config.StoreEnv); cmp.Or(location, a.config.Store) != "" || err != nil {
+		return cmp.Or(location, a.config.Store), true, err
+	}
 	dir, err := home()
 	return filepath.Join(dir, "sandbind.db"), false, err
 }

@@ -5,10 +5,12 @@ import (
 	"io"
 	"runtime/debug"
 	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/providers"
 )
 
 // app holds what one run of the program shares.
@@ -16,7 +18,11 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
-	storeFlag, providerFlag, templateFlag, environmentFlag, namespaceFlag string
+	configFlag, storeFlag, providerFlag, templateFlag, environmentFlag, namespaceFlag string
+
+	config    config
+	mu        sync.Mutex
+	providers map[string]providers.Provider // by environment
 
 	started bool // the arguments were accepted
 	closers []func() error
@@ -31,6 +37,7 @@ func (a *app) rootCommand() *cobra.Command {
 Environment:
   SANDBIND_HOME        holds the default store and the local sandboxes
                        (default: sandbind in the user's state directory)
+  SANDBIND_CONFIG      as --config
   SANDBIND_STORE       as --store
   SANDBIND_PROVIDER    as --provider
   SANDBIND_UNCONFINED  1 lets the local provider run commands without bubblewrap
@@ -46,21 +53,26 @@ exec has its own: see 'sandbind exec --help'.`,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-			a.started = err == nil
-			return err
+			if a.started = err == nil; !a.started || cmd.Name() == "help" {
+				return err
+			}
+			return a.loadConfig()
 		},
 	}
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
+	flags.StringVar(&a.configFlag, "config", "", "the config file: see 'sandbind help config'")
 	flags.StringVar(&a.storeFlag, "store", "", "the store: a SQLite path, postgres://... or redis://...")
 	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local, e2b or daytona")
 	flags.StringVar(&a.templateFlag, "template", "", "the E2B template or Daytona snapshot for new sandboxes")
 	flags.StringVar(&a.environmentFlag, "environment", "", "the environment's name (default: the provider's)")
 	flags.StringVar(&a.namespaceFlag, "namespace", "", "the namespace of a store that has none yet (default \""+defaultNamespace+"\")")
 	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(providerKinds, cobra.ShellCompDirectiveNoFileComp))
-	root.AddCommand(a.execCommand(), a.cpCommand(), a.lsCommand(), a.destroyCommand(), a.sweepCommand(), a.storeCommand())
+	root.AddCommand(a.execCommand(), a.cpCommand(), a.lsCommand(), a.showCommand(), a.destroyCommand(), a.endCommand(), a.forgetCommand(),
+		a.sweepCommand(), a.reconcileCommand(), a.retireCommand(), a.reopenCommand(), a.purgeCommand(), a.doctorCommand(), a.storeCommand(),
+		&cobra.Command{Use: "config", Short: "The config file, for an application's store with several environments", Long: configHelp})
 	return root
 }
 

@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -181,6 +183,8 @@ type storeHealth struct {
 	Warnings  []string `json:"warnings"`
 
 	oldestDelete *binding.Entry
+	overdue      int
+	environments []string
 }
 
 func checkStore(ctx context.Context, store storeurl.Store) (storeHealth, error) {
@@ -201,7 +205,13 @@ func checkStore(ctx context.Context, store storeurl.Store) (storeHealth, error) 
 		}
 		health.Records++
 		health.Sandboxes += len(b.Entries)
+		if err == nil && time.Since(b.DueAt) > 10*time.Minute {
+			health.overdue++
+		}
 		for _, e := range b.Entries {
+			if !slices.Contains(health.environments, e.Environment) {
+				health.environments = append(health.environments, e.Environment)
+			}
 			if e.State == binding.Deleting && (health.oldestDelete == nil || e.ChangedAt.Before(health.oldestDelete.ChangedAt)) {
 				health.oldestDelete = &e
 			}

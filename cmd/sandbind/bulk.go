@@ -1,0 +1,139 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle"
+)
+
+// yesFlag adds --yes, and returns a function that asks on a terminal if it was not given.
+func (a *app) yesFlag(cmd *cobra.Command) (confirm func(question string) error) {
+	yes := cmd.Flags().BoolP("yes", "y", false, "go ahead without asking")
+	return func(question string) error {
+		if *yes {
+			return nil
+		}
+		if isTerminal(a.stdin) {
+			fmt.Fprintf(a.stderr, "%s [y/N] ", printable(question))
+			answered := make(chan string, 1)
+			go func() {
+				answer, _ := bufio.NewReader(a.stdin).ReadString('\n')
+				answered <- strings.ToLower(strings.TrimSpace(answer))
+			}()
+			select {
+			case answer := <-answered:
+				if answer == "y" || answer == "yes" {
+					return nil
+				}
+			case <-cmd.Context().Done():
+			}
+		}
+		return &exitError{exitNoConsent, errors.New("nothing was changed: confirm at the prompt, or pass --yes")}
+	}
+}
+
+type impactView struct {
+	Sandboxes  int                   `json:"sandboxes"`
+	Sessions   int                   `json:"sessions"`
+	ByState    map[binding.State]int `json:"by_state"`
+	InProgress []activityView        `json:"in_progress"`
+	Unreadable int                   `json:"unreadable"`
+}
+
+type activityView struct {
+	Tenant  string `json:"tenant"`
+	Session string `json:"session"`
+	Purpose string `json:"purpose"`
+	Owner   string `json:"owner"`
+}
+
+func (a *app) printImpact(impact lifecycle.Impact, asJSON bool) error {
+	view := impactView{impact.Sandboxes, len(impact.Sessions), impact.ByState, []activityView{}, len(impact.Unreadable)}
+	for _, work := range impact.InProgress {
+		view.InProgress = append(view.InProgress, activityView{work.Key.Tenant, work.Key.Session, work.Purpose, work.Owner})
+	}
+	if err := a.report(asJSON, view, "This deletes %d sandboxes, with their files, in %d sessions.", view.Sandboxes, view.Sessions); err != nil || asJSON {
+		return err
+	}
+	t := a.newTable(false)
+	for _, state := range binding.States() {
+		t.row(nil, "  "+string(state), impact.ByState[state])
+	}
+	for _, work := range impact.InProgress {
+		t.row(nil, "  in progress", fmt.Sprintf("%s of %v by %s", work.Purpose, work.Key, work.Owner))
+	}
+	for _, key := range impact.Unreadable {
+		t.row(nil, "  unreadable", key)
+	}
+	return t.flush()
+}
+
+// bulkCommand previews, asks, and then deletes.
+func (a *app) bulkCommand(cmd *cobra.Command,
+	preview func(*lifecycle.Manager, context.Context, string) (lifecycle.Impact, error),
+	remove func(*lifecycle.Manager, context.Context, string, ...lifecycle.DestroyOption) (lifecycle.Impact, error),
+) *cobra.Command {
+	confirm, options, asJSON := a.yesFlag(cmd), forceFlag(cmd), jsonFlag(cmd)
+	dryRun := cmd.Flags().Bool("dry-run", false, "print only the preview")
+	cmd.Args = cobra.ExactArgs(1)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		m, err := a.openManager(cmd.Context(), tending)
+		if err != nil {
+			return err
+		}
+		impact, err := preview(m, cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		if err := a.printImpact(impact, *asJSON); err != nil || *dryRun {
+			return err
+		}
+		if err := confirm(fmt.Sprintf("Go on and %s %q?", cmd.Name(), args[0])); err != nil {
+			return err
+		}
+		if _, err = remove(m, cmd.Context(), args[0], append(options(), lifecycle.Consent())...); err == nil {
+			fmt.Fprintln(a.stderr, "Done: none remains.")
+		}
+		return err
+	}
+	return cmd
+}
+
+func (a *app) retireCommand() *cobra.Command {
+	return a.bulkCommand(&cobra.Command{
+		Use:     "retire ENVIRONMENT",
+		Short:   "Close an environment to new sandboxes, and delete all that it has",
+		Example: "  sandbind retire eu --dry-run\n  sandbind retire eu --yes",
+	}, (*lifecycle.Manager).PreviewRetire, (*lifecycle.Manager).Retire)
+}
+
+func (a *app) purgeCommand() *cobra.Command {
+	return a.bulkCommand(&cobra.Command{
+		Use:     "purge TENANT",
+		Short:   "Delete all of a tenant's sandboxes",
+		Example: "  sandbind purge acme --dry-run\n  sandbind purge acme --yes",
+	}, (*lifecycle.Manager).PreviewPurge, (*lifecycle.Manager).Purge)
+}
+
+func (a *app) reopenCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "reopen ENVIRONMENT",
+		Short:   "Let a retired environment take new sandboxes again",
+		Example: "  sandbind reopen eu",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			m, err := a.openManager(cmd.Context(), tending)
+			if err != nil {
+				return err
+			}
+			return m.Reopen(cmd.Context(), args[0])
+		},
+	}
+}

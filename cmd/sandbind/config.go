@@ -1,0 +1,160 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/BurntSushi/toml"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/sandbind/sandbind/internal/storeurl"
+)
+
+// config describes a host application's store and environments. It names the variables that hold secrets,
+// and holds none itself.
+type config struct {
+	Store              string                       `toml:"store"`
+	StoreEnv           string                       `toml:"store_env"`
+	DefaultEnvironment string                       `toml:"default_environment"`
+	Environments       map[string]environmentConfig `toml:"environments"`
+}
+
+type environmentConfig struct {
+	Provider string  `toml:"provider"`
+	Template *string `toml:"template"` // nil if it is not stated, when nothing shows as outdated
+	KeyEnv   string  `toml:"key_env"`
+	APIURL   string  `toml:"api_url"`
+	// E2B
+	Domain     string `toml:"domain"`
+	SandboxURL string `toml:"sandbox_url"`
+	GatewayURL string `toml:"gateway_url"`
+	TeamID     string `toml:"team_id"`
+	// Daytona
+	Target string `toml:"target"`
+	// local
+	Dir string `toml:"dir"`
+}
+
+const maxConfigSize = 1 << 20
+
+// loadConfig reads the file that was named, or the one in SANDBIND_HOME if there is one.
+func (a *app) loadConfig() error {
+	name := cmp.Or(a.configFlag, os.Getenv("SANDBIND_CONFIG"))
+	named := name != ""
+	if !named {
+		dir, _ := home() // with no home, whatever needs one says so
+		if name = filepath.Join(dir, "config.toml"); dir == "" {
+			return nil
+		}
+	}
+	file, err := os.Open(name)
+	if !named && errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return usageError("%w", err)
+	}
+	defer file.Close()
+	if a.config, err = parseConfig(file, filepath.Dir(name)); err != nil {
+		return usageError("%s: %w", name, err)
+	}
+	return nil
+}
+
+var (
+	variablePattern = regexp.MustCompile(`^([A-Z_][A-Z0-9_]*)?$`)
+	quotedText      = regexp.MustCompile(`"[^"]{8,}"`)
+)
+
+// parseConfig quotes no value in its errors, in case a key was pasted into the file.
+func parseConfig(r io.Reader, dir string) (c config, err error) {
+	data, err := io.ReadAll(transform.NewReader(io.LimitReader(r, maxConfigSize+1), unicode.BOMOverride(transform.Nop)))
+	if err != nil || len(data) > maxConfigSize {
+		return c, cmp.Or(err, errors.New("it is over 1 MiB long"))
+	}
+	meta, err := toml.Decode(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), &c)
+	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
+		return c, fmt.Errorf("line %d: %s (text goes in straight quotes, and a Windows path in single ones)",
+			syntax.Position.Line, quotedText.ReplaceAllString(syntax.Message, "other text"))
+	}
+	switch unknown := meta.Undecoded(); {
+	case err != nil:
+		return c, err
+	case len(unknown) > 0:
+		return c, fmt.Errorf("there is no setting %s: see 'sandbind help config'", unknown[0])
+	case c.Store != "" && c.StoreEnv != "":
+		return c, errors.New("both store and store_env are set")
+	case !variablePattern.MatchString(c.StoreEnv):
+		return c, errors.New("store_env must be the name of a variable, in capitals")
+	case c.DefaultEnvironment != "" && c.Environments[c.DefaultEnvironment].Provider == "":
+		return c, errors.New("default_environment is not among the environments")
+	}
+	if c.Store = strings.TrimSpace(c.Store); storeurl.IsPath(c.Store) {
+		c.Store = beside(dir, c.Store)
+	}
+	for name, env := range c.Environments {
+		env.Provider, env.Dir = strings.ToLower(strings.TrimSpace(env.Provider)), beside(dir, env.Dir)
+		if err := env.validate(); err != nil {
+			return c, fmt.Errorf("environment %q: %w", name, err)
+		}
+		c.Environments[name] = env
+	}
+	return c, nil
+}
+
+func (e environmentConfig) validate() error {
+	switch {
+	case !slices.Contains(providerKinds, e.Provider):
+		return fmt.Errorf("provider must be one of %s", strings.Join(providerKinds, ", "))
+	case !variablePattern.MatchString(e.KeyEnv):
+		return errors.New("key_env must be the name of a variable, in capitals, and not the key itself")
+	case e.Provider != "e2b" && e.Domain+e.SandboxURL+e.GatewayURL+e.TeamID != "", e.Provider != "daytona" && e.Target != "",
+		e.Provider != "local" && e.Dir != "", e.Provider == "local" && e.KeyEnv+e.APIURL != "":
+		return fmt.Errorf("it has a setting that %s does not take: see 'sandbind help config'", e.Provider)
+	}
+	return nil
+}
+
+// beside resolves a path against the config file's folder, or for ~/ the user's home.
+func beside(dir, path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		if userHome, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(userHome, rest)
+		}
+	}
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
+}
+
+// secret returns the variable that the config names. An unset one must not fall back to another account's.
+func secret(variable string) (string, error) {
+	value := os.Getenv(variable)
+	if variable != "" && value == "" {
+		return "", fmt.Errorf("the variable %s is not set", variable)
+	}
+	return value, nil
+}
+
+const configHelp = `A config file names an application's store and environments, and the variables that hold their keys.
+It is read from --config, SANDBIND_CONFIG, or config.toml in SANDBIND_HOME. Paths are relative to it.
+
+  store = "app.db"              # or: store_env = "DATABASE_URL"
+  default_environment = "eu"    # for exec and cp; --environment overrides it
+
+  [environments.eu]             # the name that the application gives it
+  provider = "daytona"
+  key_env = "DAYTONA_KEY_EU"    # default: the maker's own variable
+  template = "python"           # lets ls show what is outdated
+
+Other settings: api_url; for e2b domain, sandbox_url, gateway_url and team_id; for daytona target; for local dir.`

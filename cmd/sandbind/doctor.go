@@ -1,0 +1,124 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbind/sandbind/internal/confine"
+	"github.com/sandbind/sandbind/internal/settings"
+	"github.com/sandbind/sandbind/internal/storeurl"
+)
+
+type checkView struct {
+	Check  string `json:"check"`
+	Status string `json:"status"` // ok, warning or problem
+	Detail string `json:"detail"`
+}
+
+// stuckDelete is past the hour for which an interrupted creation is looked for.
+const stuckDelete = 2 * time.Hour
+
+func (a *app) doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "doctor",
+		Short:   "Check the store, the credentials, confinement and pending deletes",
+		Long:    "Check the store, the credentials, confinement and pending deletes. A problem makes the exit code 1; a warning does not.",
+		Example: "  sandbind doctor --config sandbind.toml",
+		Args:    cobra.NoArgs,
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		checks, used := a.examineStore(cmd.Context())
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(append(used, a.namedEnvironments()...)))) {
+			checks = append(checks, a.examineEnvironment(cmd.Context(), name))
+		}
+		t := a.newTable(*asJSON, "CHECK", "STATUS", "DETAIL")
+		var failure error
+		for _, c := range checks {
+			if t.row(c, c.Check, c.Status, c.Detail); c.Status == "problem" {
+				failure = &exitError{code: exitFailure}
+			}
+		}
+		return cmp.Or(t.flush(), failure)
+	}
+	return cmd
+}
+
+// examineStore also returns the environments that the records name.
+func (a *app) examineStore(ctx context.Context) (checks []checkView, environments []string) {
+	store, err := a.openStore(ctx, reading)
+	if errors.Is(err, errNoStore) {
+		return []checkView{{"store", "warning", err.Error()}}, nil
+	}
+	var health storeHealth
+	var deployment settings.Deployment
+	if err == nil {
+		health, err = checkStore(ctx, store)
+	}
+	if err == nil {
+		deployment, err = settings.ReadDeployment(ctx, store)
+	}
+	if err != nil {
+		return []checkView{{"store", "problem", err.Error()}}, nil
+	}
+	location, _, _ := a.storeLocation()
+	checks = append(checks, checkView{"store", "ok", fmt.Sprintf("%s, namespace %q: %d sessions, %d sandboxes",
+		storeurl.Redacted(location), deployment.Namespace, health.Records, health.Sandboxes)})
+	for _, problem := range health.Problems {
+		checks = append(checks, checkView{"store", "problem", problem})
+	}
+	for _, warning := range health.Warnings {
+		checks = append(checks, checkView{"store", "warning", warning})
+	}
+	if health.overdue > 0 {
+		checks = append(checks, checkView{"sweep", "warning", fmt.Sprintf("%d sessions are over 10 minutes overdue: is anything sweeping?", health.overdue)})
+	}
+	deletes := checkView{"pending deletes", "ok", "none"}
+	if e := health.oldestDelete; e != nil {
+		deletes.Status = map[bool]string{false: "warning", true: "problem"}[time.Since(e.ChangedAt) > stuckDelete]
+		deletes.Detail = strings.TrimSpace(fmt.Sprintf("the oldest, %s, was asked for %s, and has failed %d times. %s",
+			cmp.Or(e.ID, string(e.Token)), relative(e.ChangedAt), e.Attempts, e.LastError))
+	}
+	return append(checks, deletes), health.environments
+}
+
+func (a *app) examineEnvironment(ctx context.Context, name string) checkView {
+	check := "environment " + name
+	described, err := a.settingsOf(name)
+	if err != nil {
+		return checkView{check, "problem", err.Error()}
+	}
+	if described.Provider == "local" { // opening it would make its folder
+		program, err := confine.Find(ctx)
+		switch {
+		case err == nil:
+			return checkView{check, "ok", "local, with commands confined by " + program}
+		case unconfinedAllowed():
+			return checkView{check, "warning", "commands run unconfined: " + err.Error()}
+		}
+		return checkView{check, "problem", "commands cannot be confined: " + err.Error()}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	env, err := a.environment(ctx, name, tending)
+	if err != nil {
+		return checkView{check, "problem", err.Error()}
+	}
+	identity, err := env.Provider.Identity(ctx)
+	if err == nil { // an identity may have needed no credentials
+		for _, err = range env.Provider.List(ctx, nil) {
+			break
+		}
+	}
+	if err != nil {
+		return checkView{check, "problem", err.Error()}
+	}
+	return checkView{check, "ok", identity.Kind + " account " + identity.Account}
+}
