@@ -28,6 +28,7 @@ var mayImport = map[string][]string{
 	"pgstore":                       {"binding", "github.com/jackc/pgx/"},
 	"redisstore":                    {"binding", "github.com/redis/go-redis/v9"},
 	"storecopy":                     {"binding", "golang.org/x/sync/errgroup", "golang.org/x/text/"},
+	"otelsandbind":                  {"binding", "providers", "lifecycle", "go.opentelemetry.io/"},
 	"lifecycle":                     {"binding", "providers"},
 	"memstore":                      {"binding"},
 	"conformance":                   {"binding", "providers", "providers/fake", "lifecycle", "github.com/google/go-cmp/", "github.com/anishathalye/porcupine"},

@@ -1,0 +1,127 @@
+// Package otelsandbind reports a manager's work as OpenTelemetry spans and metrics.
+//
+//	sandbind.acquire.duration    histogram, s  sandbind.outcome: the lease's origin, or "error"
+//	sandbind.losses              counter
+//	sandbind.events              counter       sandbind.event, sandbind.reason
+//	sandbind.provider.errors     counter       sandbind.operation, error.type
+//	sandbind.sandboxes           gauge         sandbind.state
+//	sandbind.pending_delete.age  gauge, s      of the oldest; zero if there is none
+//
+// No metric names a tenant, a session or an environment. Spans name a session only by the hash of its key, and
+// carry the kind of an error but not its text.
+package otelsandbind
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle"
+)
+
+const scope = "github.com/sandbind/sandbind/otelsandbind"
+
+// Options adjusts [Attach]. A nil *Options is the zero value.
+type Options struct {
+	// TracerProvider and MeterProvider default to the global ones.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+	// Store, if set, turns the two gauges on. They describe the whole store, and take a listing of it, so
+	// set it in one process only.
+	Store binding.Store
+	// ScanInterval is the least time between two such listings. The default is a minute.
+	ScanInterval time.Duration
+}
+
+type instruments struct {
+	tracer                         trace.Tracer
+	acquires                       metric.Float64Histogram
+	losses, events, providerErrors metric.Int64Counter
+}
+
+// Attach instruments a manager that is yet to be made, and keeps any Trace and OnEvent that cfg has. Call it
+// once the environments are set, and call stop before closing the store.
+func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error) {
+	opts = cmp.Or(opts, &Options{})
+	meter := cmp.Or(opts.MeterProvider, otel.GetMeterProvider()).Meter(scope)
+	in := &instruments{tracer: cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope)}
+	var errs [5]error
+	in.acquires, errs[0] = meter.Float64Histogram("sandbind.acquire.duration", metric.WithUnit("s"), metric.WithDescription("Time to get a lease"),
+		metric.WithExplicitBucketBoundaries(.0001, .001, .005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300))
+	in.losses, errs[1] = meter.Int64Counter("sandbind.losses", metric.WithDescription("Sandboxes confirmed lost"))
+	in.events, errs[2] = meter.Int64Counter("sandbind.events", metric.WithDescription("Lifecycle events"))
+	in.providerErrors, errs[3] = meter.Int64Counter("sandbind.provider.errors", metric.WithDescription("Failed calls to a provider"))
+	if stop = func() error { return nil }; opts.Store != nil {
+		stop, errs[4] = watch(meter, opts.Store, cmp.Or(opts.ScanInterval, time.Minute))
+	}
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+
+	own := *cfg
+	cfg.Trace = in.trace(own.Trace)
+	cfg.OnEvent = func(e lifecycle.Event) {
+		if in.count(e); own.OnEvent != nil {
+			own.OnEvent(e)
+		}
+	}
+	cfg.Environments = slices.Clone(own.Environments)
+	for i, env := range cfg.Environments {
+		cfg.Environments[i] = in.wrap(env)
+	}
+	if own.Lookup != nil {
+		cfg.Lookup = func(ctx context.Context, name string) (lifecycle.Environment, error) {
+			env, err := own.Lookup(ctx, name)
+			return in.wrap(env), err
+		}
+	}
+	return stop, nil
+}
+
+type traceFunc = func(context.Context, string, binding.Key) (context.Context, func(lifecycle.Origin, error))
+
+func (in *instruments) trace(own traceFunc) traceFunc {
+	return func(ctx context.Context, operation string, key binding.Key) (context.Context, func(lifecycle.Origin, error)) {
+		began, ownEnd := time.Now(), func(lifecycle.Origin, error) {}
+		ctx, span := in.tracer.Start(ctx, "sandbind."+operation)
+		if span.IsRecording() && key != (binding.Key{}) {
+			span.SetAttributes(attribute.String("sandbind.key_hash", key.Hash()))
+		}
+		if own != nil {
+			ctx, ownEnd = own(ctx, operation, key)
+		}
+		return ctx, func(origin lifecycle.Origin, err error) {
+			if ownEnd(origin, err); operation == "acquire" {
+				outcome := attribute.String("sandbind.outcome", cmp.Or(string(origin), "error"))
+				span.SetAttributes(outcome)
+				in.acquires.Record(ctx, time.Since(began).Seconds(), metric.WithAttributes(outcome))
+			}
+			end(span, err)
+		}
+	}
+}
+
+func end(span trace.Span, err error) {
+	if err != nil {
+		span.SetAttributes(errorType(err))
+		span.SetStatus(codes.Error, errorType(err).Value.AsString())
+	}
+	span.End()
+}
+
+func (in *instruments) count(e lifecycle.Event) {
+	ctx := context.Background()
+	in.events.Add(ctx, 1, metric.WithAttributes(attribute.String("sandbind.event", string(e.Kind)), attribute.String("sandbind.reason", string(e.Reason))))
+	if e.Kind == lifecycle.EventLost {
+		in.losses.Add(ctx, 1)
+	}
+}

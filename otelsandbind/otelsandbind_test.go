@@ -1,0 +1,113 @@
+package otelsandbind_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	"go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/sandbind/sandbind/binding"
+	. "github.com/sandbind/sandbind/internal/testkit"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/memstore"
+	"github.com/sandbind/sandbind/otelsandbind"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/fake"
+)
+
+func collect(t *testing.T, reader metric.Reader) (text string) {
+	var data metricdata.ResourceMetrics
+	OK(t, reader.Collect(t.Context(), &data))
+	for _, m := range data.ScopeMetrics[0].Metrics {
+		add := func(labels attribute.Set, value any) {
+			text += fmt.Sprintf("%s{%s} %v\n", m.Name, labels.Encoded(attribute.DefaultEncoder()), value)
+		}
+		switch series := m.Data.(type) {
+		case metricdata.Sum[int64]:
+			for _, p := range series.DataPoints {
+				add(p.Attributes, p.Value)
+			}
+		case metricdata.Gauge[int64]:
+			for _, p := range series.DataPoints {
+				add(p.Attributes, p.Value)
+			}
+		case metricdata.Gauge[float64]:
+			add(series.DataPoints[0].Attributes, series.DataPoints[0].Value)
+		case metricdata.Histogram[float64]:
+			for _, p := range series.DataPoints {
+				add(p.Attributes, p.Sum)
+			}
+		}
+	}
+	return text
+}
+
+func TestMetricsAndSpans(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, key := t.Context(), binding.Key{Tenant: "private-tenant", Session: "private-session"}
+		store, cloud, reader, spans := memstore.New(), fake.New(fake.Config{}), metric.NewManualReader(), tracetest.NewSpanRecorder()
+		heard := 0
+		cfg := lifecycle.Config{
+			Namespace: "app", DefaultEnvironment: "private-env", Logger: slog.New(slog.DiscardHandler), OnEvent: func(lifecycle.Event) { heard++ },
+			Lookup: func(context.Context, string) (lifecycle.Environment, error) {
+				return lifecycle.Environment{Provider: cloud.Provider("a")}, nil
+			},
+		}
+		stop := Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{
+			Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader)), TracerProvider: trace.NewTracerProvider(trace.WithSpanProcessor(spans)),
+		}))(t)
+		m := Must(lifecycle.New(ctx, store, cfg))(t)
+		lease := Must(m.Acquire(ctx, key))(t)
+		cloud.Remove(lease.ID())
+		Is(t, Err(lease.Run(ctx, "true")), providers.ErrNotFound)
+		lease.Release()
+		Must(m.Acquire(ctx, key))(t).Release()
+		cloud.Inject(fake.Fault{Op: fake.OpDelete, Err: providers.ErrUnavailable})
+		Is(t, m.End(ctx, key), lifecycle.ErrPending)
+		Is(t, Err(m.Acquire(ctx, key)), lifecycle.ErrEnded)
+		OK(t, m.Close(ctx))
+		time.Sleep(time.Minute)
+
+		seen := collect(t, reader)
+		for _, span := range spans.Ended() {
+			seen += fmt.Sprintln(span.Name(), span.Parent().IsValid(), span.Status().Description, span.Attributes())
+		}
+		Contains(t, seen, "sandbind.acquire.duration{sandbind.outcome=replaced} 2.0", "sandbind.acquire.duration{sandbind.outcome=error} 0\n",
+			"sandbind.losses{} 1\n", "sandbind.provider.errors{error.type=unavailable,sandbind.operation=delete} 1\n",
+			"sandbind.sandboxes{sandbind.state=deleting} 1\n", "sandbind.sandboxes{sandbind.state=ready} 0\n", "sandbind.pending_delete.age{} 62",
+			"sandbind.provider.create true", "sandbind.end false pending")
+		Equal(t, "a name is revealed", strings.Contains(seen, "private"), false)
+		Equal(t, "the host's own listener was kept", heard > 0, true)
+		OK(t, stop())
+	})
+}
+
+func ExampleAttach() {
+	ctx, spans := context.Background(), tracetest.NewSpanRecorder()
+	cfg := lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{{Name: "default", Provider: fake.New(fake.Config{}).Provider("a")}}}
+	stop, _ := otelsandbind.Attach(&cfg, &otelsandbind.Options{TracerProvider: trace.NewTracerProvider(trace.WithSpanProcessor(spans))})
+	defer stop() //nolint:errcheck // an example
+
+	m, _ := lifecycle.New(ctx, memstore.New(), cfg)
+	defer m.Close(ctx)
+	lease, _ := m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "chat-42"})
+	lease.Release()
+	for _, span := range spans.Ended() {
+		fmt.Println(span.Name())
+	}
+	// Output:
+	// sandbind.provider.identity
+	// sandbind.provider.create
+	// sandbind.provider.inspect
+	// sandbind.provider.connect
+	// sandbind.acquire
+}
