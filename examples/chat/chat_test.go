@@ -1,0 +1,107 @@
+package main
+
+import (
+	"context"
+	"encoding/base64"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	. "github.com/sandbind/sandbind/internal/testkit"
+)
+
+func start(t *testing.T, addr, dir string) (boundTo string, stop func()) {
+	NeedBubblewrap(t)
+	listener := Must(net.Listen("tcp", addr))(t)
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error)
+	go func() { done <- serve(ctx, listener, dir, "local") }()
+	stop = sync.OnceFunc(func() {
+		cancel()
+		OK(t, <-done)
+	})
+	t.Cleanup(stop)
+	return listener.Addr().String(), stop
+}
+
+func TestAConversationInTheBrowser(t *testing.T) {
+	dir, csv := t.TempDir(), filepath.Join(t.TempDir(), "sales <b>.csv")
+	addr, stop := start(t, "127.0.0.1:0", dir)
+	b := newBrowser(t)
+	sandboxes := func() []string { return Must(filepath.Glob(dir + "/sandboxes/local-*"))(t) }
+	idle := func(condition string) { t.Helper(); b.waitFor("!$('run').disabled && " + condition) }
+
+	b.send("POST", "/url", object{"url": "http://" + addr})
+	idle("location.hash")
+	Equal(t, "sandboxes for a look", len(sandboxes()), 0)
+	OK(t, os.WriteFile(csv, []byte("item,amount\npears,3\nfigs,4\n"), 0o644))
+	b.do("#upload", "value", csv)
+	idle("$('files').textContent == 'sales <b>.csv'")
+
+	b.do("option[value=shell]", "click", "")
+	b.do("#code", "clear", "")
+	b.do("#code", "value", "echo '<img src=x> reading'\nuntil [ -e .go ]; do sleep 0.05; done\nawk -F, '{n += $2} END {print \"total\", n}' *.csv | tee total.txt")
+	b.do("#run", "click", "")
+	b.waitFor("$('output').textContent == '<img src=x> reading\\n' && !document.querySelector('img, b')")
+	OK(t, os.WriteFile(sandboxes()[0]+"/workspace/.go", nil, 0o644))
+	idle("$('output').textContent.endsWith('total 7\\n\\n[exit code 0]')")
+
+	stop()
+	start(t, addr, dir)
+	b.send("POST", "/refresh", object{})
+	idle("$('files').children.length == 2 && !$('notice').textContent")
+
+	OK(t, os.RemoveAll(sandboxes()[0]))
+	b.do("#code", "clear", "")
+	b.do("option[value=shell]", "click", "")
+	b.do("#code", "value", "cat *.csv total.txt")
+	b.do("#run", "click", "")
+	idle("$('notice').textContent.includes('replaced') && $('output').textContent.includes('total 7')")
+	if name := os.Getenv("SANDBIND_TEST_SCREENSHOT"); name != "" {
+		OK(t, os.WriteFile(name, Must(base64.StdEncoding.DecodeString(b.send("GET", "/screenshot", nil).(string)))(t), 0o644))
+	}
+	b.do("a[href$='total.txt']", "click", "")
+	Eventually(t, "the download", func() bool {
+		content, _ := os.ReadFile(b.downloads + "/total.txt")
+		return string(content) == "total 7\n"
+	})
+
+	b.do("#delete", "click", "")
+	b.send("POST", "/alert/accept", object{})
+	idle("!$('files').children.length")
+	Equal(t, "sandboxes and backups", len(sandboxes())+len(Must(filepath.Glob(dir+"/backups/*/*/*.gz"))(t)), 0)
+}
+
+func TestRefusals(t *testing.T) {
+	addr, _ := start(t, "127.0.0.1:0", t.TempDir())
+	for _, c := range []struct {
+		request, header, body string
+		want                  int
+	}{
+		{"POST /conversations/a/run", "Origin: https://elsewhere.example", "", 403},
+		{"GET /conversations/a", "Sec-Fetch-Site: cross-site", "", 403},
+		{"GET /", "Host: rebound.example:80", "", 403},
+		{"PUT /conversations/a/files/..%2Fx", "", "", 400},
+		{"GET /conversations/a%0Ab/files/x", "", "", 400},
+		{"POST /conversations/a/run", "", `{"language":"perl"}`, 400},
+		{"POST /conversations/a/run", "", strings.Repeat(" ", maxCode+1), 413},
+		{"GET /conversations/a/files/absent", "", "", 404},
+		{"DELETE /conversations/a", "", "", 200},
+		{"PUT /conversations/a/files/late", "", "", 410},
+	} {
+		method, path, _ := strings.Cut(c.request, " ")
+		req := Must(http.NewRequest(method, "http://"+addr+path, strings.NewReader(c.body)))(t)
+		if name, value, ok := strings.Cut(c.header, ": "); name == "Host" {
+			req.Host = value
+		} else if ok {
+			req.Header.Set(name, value)
+		}
+		resp := Must(http.DefaultClient.Do(req))(t) //nolint:bodyclose // just below
+		OK(t, resp.Body.Close())
+		Equal(t, c.request, resp.StatusCode, c.want)
+	}
+}
