@@ -51,7 +51,8 @@ func TestEachBrokenProviderIsCaughtAndCleanedUp(t *testing.T) {
 			}
 			t.Logf("%.300s", failures[0])
 			testkit.Eventually(t, "the sandboxes to be deleted", func() bool {
-				for range service.List(t.Context(), nil) {
+				for _, err := range service.List(t.Context(), nil) {
+					testkit.OK(t, err)
 					return false
 				}
 				return true

@@ -62,7 +62,7 @@ type Environment struct {
 	Version string
 }
 
-// Forever, as a duration of a [Policy], means never.
+// Forever means never, as a duration of a [Policy].
 const Forever time.Duration = 1<<63 - 1
 
 // Policy says when sandboxes stop and end. The zero Policy reuses a session's sandbox, suspends it after

@@ -182,7 +182,8 @@ func sweepUntilEmpty(w *world, sweepers ...*node) {
 	order := rand.New(rand.NewPCG(1, 1))
 	for range 500 {
 		var due time.Time
-		for b := range w.store.Due(w.ctx, time.Now().Add(1000*day)) {
+		for b, err := range w.store.Due(w.ctx, time.Now().Add(1000*day)) {
+			OK(w, err)
 			due = b.DueAt
 			break
 		}

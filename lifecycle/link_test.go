@@ -97,7 +97,7 @@ func (n *node) crash() {
 	n.dead = true
 	n.mu.Unlock()
 	n.thaw()
-	go n.Close(context.Background()) //nolint:errcheck // cannot fail without a deadline
+	go n.Close(context.Background())
 }
 
 func (n *node) freeze() {

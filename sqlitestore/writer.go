@@ -156,7 +156,7 @@ func (w *writer) run(ctx context.Context) {
 
 func (w *writer) apply(req *write) error {
 	if req.outcome = req.ctx.Err(); req.outcome != nil {
-		return nil
+		return nil //nolint:nilerr // this write fails alone, and its batch goes on
 	}
 	result, err := w.statements[req.statement].Exec(req.args...)
 	if err != nil {

@@ -65,7 +65,7 @@ func (s fsSource) checksums(ctx context.Context, names []string) (map[string]che
 
 func (s fsSource) read(_ context.Context, items []item, visit visitor) error {
 	for _, it := range items {
-		var content io.ReadCloser = io.NopCloser(nil)
+		content := io.NopCloser(nil)
 		if it.mode.IsRegular() {
 			var err error
 			if content, err = s.fsys.Open(it.origin); err != nil {

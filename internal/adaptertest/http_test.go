@@ -107,7 +107,7 @@ func TestDaytonaCommandOutlivesACutRequest(t *testing.T) {
 				return http.DefaultTransport.RoundTrip(r)
 			}
 			cut = false
-			go http.DefaultTransport.RoundTrip(r) //nolint:errcheck,bodyclose // its reply is what is lost
+			go http.DefaultTransport.RoundTrip(r) //nolint:errcheck // its reply is what is lost
 			Eventually(t, "the command to start", func() bool {
 				return Err(Must(s.provider.Connect(t.Context(), id))(t).Stat(t.Context(), "started")) == nil
 			})

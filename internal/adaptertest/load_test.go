@@ -52,7 +52,7 @@ func BenchmarkShortCommand(b *testing.B) {
 				request = startRequest("echo hi")
 			}
 			for b.Loop() {
-				Equal(b, "status", fmt.Sprint(r.finish(r.send(request))["status"]), "200")
+				Equal(b, "status", fmt.Sprint(r.finish(r.send(request))["status"]), "200") //nolint:bodyclose // finish closes it
 			}
 		})
 	}

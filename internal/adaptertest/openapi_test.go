@@ -143,7 +143,7 @@ func TestTheOpenAPICheckCanFail(t *testing.T) {
 		var problems string
 		client := validating(t, func(problem string) { problems += problem })
 		s.faults.Inject(httpfault.Fault{Status: 200, Header: http.Header{"Content-Type": {"application/json"}}, Body: "{}"})
-		resp := Must(client.Post(s.url+s.createPath, "application/json", strings.NewReader(`{"timeout":"soon","cpu":"many"}`)))(t)
+		resp := Must(client.Post(s.url+s.createPath, "application/json", strings.NewReader(`{"timeout":"soon","cpu":"many"}`)))(t) //nolint:bodyclose // closed on the next line
 		OK(t, resp.Body.Close())
 		Contains(t, problems, "request POST", "reply POST")
 	})

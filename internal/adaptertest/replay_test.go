@@ -95,7 +95,7 @@ func newReplayer(t testing.TB, s *service, box providers.Sandbox) *replayer {
 		r.header.Set("Authorization", "Bearer "+s.key)
 		return r
 	}
-	detail := r.finish(r.send(recordedRequest{Method: "GET", Path: "/sandboxes/" + box.ID(), Headers: map[string]string{"X-API-Key": s.key}}))
+	detail := r.finish(r.send(recordedRequest{Method: "GET", Path: "/sandboxes/" + box.ID(), Headers: map[string]string{"X-API-Key": s.key}})) //nolint:bodyclose // finish closes it
 	r.token = detail["body"].(map[string]any)["envdAccessToken"].(string)
 	r.header.Set("E2b-Sandbox-Id", box.ID())
 	return r
@@ -144,7 +144,7 @@ func (r *replayer) expect(name string, rec recording, resp *http.Response) {
 
 func (r *replayer) replay(name string, rec recording) {
 	r.Helper()
-	r.expect(name, rec, r.send(rec.Request))
+	r.expect(name, rec, r.send(rec.Request)) //nolint:bodyclose // expect closes it
 }
 
 // digest reduces a reply to what must be the same from run to run.

@@ -147,7 +147,7 @@ func (c *Client) try(ctx context.Context, req Request, accept func(*http.Respons
 	if !req.Patient {
 		dog.arm()
 	}
-	resp, err := c.http.Do(request) //nolint:bodyclose // closed by accept, or by readError
+	resp, err := c.http.Do(request)
 	if dog.replied(); err != nil {
 		defer dog.close()
 		return transportError(dog.explain(err))

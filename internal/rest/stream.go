@@ -78,7 +78,7 @@ type watchedReply struct {
 func (r *watchedReply) Read(p []byte) (int, error) {
 	r.dog.arm()
 	n, err := r.body.Read(p)
-	if r.dog.timer.Stop(); err != nil && err != io.EOF {
+	if r.dog.timer.Stop(); err != nil && !errors.Is(err, io.EOF) {
 		err = r.dog.explain(err)
 	}
 	return n, err

@@ -41,7 +41,7 @@ type Config struct {
 	MaxOutput int64
 }
 
-// Options, as a Spec's Options, holds Daytona's own settings. Spec.Template names a snapshot.
+// Options holds Daytona's own settings, for Spec.Options. Spec.Template names a snapshot.
 type Options struct {
 	// Image is a container image to start from, instead of a snapshot.
 	Image string

@@ -47,7 +47,7 @@ type Config struct {
 	StallTimeout time.Duration
 }
 
-// Options, as a Spec's Options, holds E2B's own settings. CPU and memory belong to the template.
+// Options holds E2B's own settings, for Spec.Options. CPU and memory belong to the template.
 type Options struct {
 	// DenyOut lists IP addresses and CIDR ranges that the sandbox cannot reach.
 	DenyOut []string

@@ -30,7 +30,8 @@ func TestHabits(t *testing.T) {
 		ctx, cloud := t.Context(), fake.New(fake.Config{ListDelay: time.Minute, ListStale: time.Hour, DeleteDelay: fake.Never})
 		p := cloud.Provider("a")
 		listed := func() (n int) {
-			for range p.List(ctx, nil) {
+			for _, err := range p.List(ctx, nil) {
+				OK(t, err)
 				n++
 			}
 			return n

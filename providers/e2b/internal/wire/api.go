@@ -82,7 +82,7 @@ func (a *API) Create(ctx context.Context, body NewSandbox, idempotencyKey string
 		req.Secrets = slices.Collect(maps.Values(body.EnvVars))
 		if idempotencyKey != "" && prefix != "" {
 			// Under the header's canonical name, net/http would itself resend the request.
-			req.Header["idempotency-key"] = []string{idempotencyKey} //nolint:staticcheck // as said
+			req.Header["idempotency-key"] = []string{idempotencyKey}
 		}
 		return a.call(ctx, req, &created)
 	})

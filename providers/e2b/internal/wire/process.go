@@ -71,7 +71,7 @@ func (e Envd) Start(ctx context.Context, process Process, tag string, stdin bool
 	req.Header.Set("Content-Type", "application/connect+json")
 	// An interval of zero would crash envd.
 	req.Header.Set("Keepalive-Ping-Interval", strconv.Itoa(max(1, int(e.Client.Stall/3/time.Second))))
-	resp, err := e.Client.Open(ctx, req)
+	resp, err := e.Client.Open(ctx, req) //nolint:bodyclose // the stream owns the body
 	if err != nil {
 		return nil, err
 	}
