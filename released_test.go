@@ -1,0 +1,65 @@
+package sandbind_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sandbind/sandbind/binding"
+	. "github.com/sandbind/sandbind/internal/testkit"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/fake"
+	"github.com/sandbind/sandbind/providers/local"
+	"github.com/sandbind/sandbind/sqlitestore"
+	"github.com/sandbind/sandbind/storecopy"
+	"github.com/sandbind/sandbind/workspace"
+)
+
+// The files under testdata/v1 were written by the first release. Every later one must open them, unchanged.
+
+func TestReleasedStoreAndExportOpen(t *testing.T) {
+	ctx, dir := t.Context(), t.TempDir()
+	OK(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
+	opened := Must(sqlitestore.Open(ctx, filepath.Join(dir, "store.db"), &sqlitestore.Options{MustExist: true}))(t)
+	defer opened.Close()
+	imported := Must(sqlitestore.Open(ctx, filepath.Join(dir, "imported.db"), nil))(t)
+	defer imported.Close()
+	export := string(Must(os.ReadFile("testdata/v1/export.jsonl"))(t))
+	Must(storecopy.Import(ctx, imported, strings.NewReader(export), nil))(t)
+
+	for _, store := range []binding.Store{opened, imported} {
+		var seen []string
+		for b, err := range store.List(ctx, binding.Query{Tenant: "acmé"}) {
+			OK(t, err)
+			Contains(t, export, string(Must(binding.Encode(b))(t)))
+			for _, e := range b.Entries {
+				Equal(t, "fields no longer known", b.Unknown+e.Unknown, "")
+				Equal(t, "the key's label", e.Labels["sandbind-key"], b.Key.Hash())
+				seen = append(seen, fmt.Sprint(b.Key.Session, ":", e.State))
+			}
+		}
+		slices.Sort(seen)
+		Equal(t, "sandboxes", fmt.Sprint(seen), "[ended:deleting failed:creating failed:retained replaced:ready replaced:retained suspended:suspended]")
+
+		m := Must(lifecycle.New(ctx, store, lifecycle.Config{
+			Namespace: "fixture", Environments: []lifecycle.Environment{{Name: "old", Provider: fake.New(fake.Config{}).Provider("account")}},
+		}))(t)
+		Is(t, Err(m.Acquire(ctx, binding.Key{Tenant: "acmé", Session: "new"})), lifecycle.ErrRetired)
+		OK(t, m.Close(ctx))
+	}
+}
+
+func TestReleasedBackupRestores(t *testing.T) {
+	NeedGNUTools(t)
+	ctx := t.Context()
+	p := Must(local.New(ctx, local.Config{Dir: t.TempDir(), Unconfined: true}))(t)
+	s := Must(p.Connect(ctx, Must(p.Create(ctx, providers.Spec{}))(t).ID))(t)
+	Must(workspace.Backups{Storage: workspace.Folder("testdata/v1/backups")}.Restore(ctx, binding.Key{Tenant: "acmé", Session: "backed-up"}, s))(t)
+	var out strings.Builder
+	Must(s.Exec(ctx, providers.Command{Shell: "test -d empty && test -L link && test -x link && cat link", Stdout: &out}))(t)
+	Equal(t, "the file", out.String(), "héllo")
+}
