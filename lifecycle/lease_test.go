@@ -205,6 +205,24 @@ func TestMismatchedSandboxIsNeitherUsedNorDeleted(t *testing.T) {
 	})
 }
 
+// renamingProvider answers about a sandbox with the right labels under another ID.
+type renamingProvider struct{ providers.Provider }
+
+func (p renamingProvider) Inspect(ctx context.Context, id string) (providers.Info, error) {
+	info, err := p.Provider.Inspect(ctx, id)
+	info.ID = "another"
+	return info, err
+}
+
+func TestDoubtfulIDInAReplyStopsADelete(t *testing.T) {
+	inWorld(t, func(w *world) {
+		mine := w.start().turn(chat)
+		n := w.start(provider(renamingProvider{w.cloud.Provider("account")}))
+		Is(w, n.Destroy(w.ctx, chat, lifecycle.Force()), providers.ErrMismatch, lifecycle.ErrPending)
+		w.wantLive(mine.ID())
+	})
+}
+
 func TestStatusNeverCreatesOrWakes(t *testing.T) {
 	inWorld(t, func(w *world) {
 		n := w.start()
