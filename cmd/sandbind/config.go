@@ -81,7 +81,7 @@ func parseConfig(r io.Reader, dir string) (c config, err error) {
 	if err != nil || len(data) > maxConfigSize {
 		return c, cmp.Or(err, errors.New("it is over 1 MiB long"))
 	}
-	meta, err := toml.Decode(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0=", " =", "=\u00a0", "= ").Replace(string(data)), &c)
+	meta, err := toml.Decode(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0=\u00a0", " = ", "\u00a0=", " =", "=\u00a0", "= ").Replace(string(data)), &c)
 	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
 		return c, fmt.Errorf("line %d: %s (text goes in straight quotes, and a Windows path in single ones)",
 			syntax.Position.Line, quotedText.ReplaceAllString(syntax.Message, "other text"))
