@@ -28,6 +28,7 @@ type Host struct {
 	bubblewrap string
 	dir        string
 	home       string
+	listener   net.Listener
 	server     *http.Server
 	ahead      atomic.Int64
 
@@ -57,8 +58,13 @@ func NewHost(home string, handler http.Handler) (_ *Host, err error) {
 	}
 	h.URL = "http://" + listener.Addr().String()
 	h.server = &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
-	go h.server.Serve(listener) //nolint:errcheck // it ends with Close
+	h.listener = listener
 	return h, nil
+}
+
+// Start begins to answer requests. Call it once, when the handler has all that it needs.
+func (h *Host) Start() {
+	go h.server.Serve(h.listener) //nolint:errcheck // it ends with Close
 }
 
 // Close stops the server and every process, and removes every file.

@@ -86,6 +86,7 @@ func New(cfg Config) (_ *Server, err error) {
 	}
 	s.URL = s.host.URL + "/api"
 	s.SetKey(APIKey, OrganizationID)
+	s.host.Start()
 	return s, nil
 }
 

@@ -87,6 +87,7 @@ func New(cfg Config) (_ *Server, err error) {
 	}
 	s.URL = s.host.URL
 	s.SetKey(APIKey, TeamID)
+	s.host.Start()
 	return s, nil
 }
 
