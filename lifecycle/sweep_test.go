@@ -352,6 +352,19 @@ func TestLongCommandOutlastsIdleTimers(t *testing.T) {
 	})
 }
 
+func TestHeldSandboxIsNeverIdle(t *testing.T) {
+	inWorld(t, func(w *world) {
+		// The idle time is shorter than the pause between renewals.
+		n := w.start(policy(lifecycle.Policy{SuspendAfter: time.Second}))
+		lease := n.acquire(chat)
+		for range 30 {
+			w.pass(time.Second)
+			Equal(w, "report", summary(n.sweep()), "[]")
+		}
+		Equal(w, "state", w.stateOf(lease.ID()), providers.Running)
+	})
+}
+
 func TestReturningUserBeatsTheSweep(t *testing.T) {
 	// The user comes just before the sweep's claim, and then during its save.
 	for _, call := range []string{"store.Put", "provider.Connect"} {
