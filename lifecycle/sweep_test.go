@@ -362,6 +362,8 @@ func TestHeldSandboxIsNeverIdle(t *testing.T) {
 			Equal(w, "report", summary(n.sweep()), "[]")
 		}
 		Equal(w, "state", w.stateOf(lease.ID()), providers.Running)
+		current, _ := Must(n.Status(w.ctx, chat))(w).Current()
+		Equal(w, "a suspend is planned", current.Next == lifecycle.StepSuspend, false)
 	})
 }
 
