@@ -1,7 +1,7 @@
 // Package storecopy moves a deployment from one store to another, directly or through a file.
 //
 // Stop every manager first, copy, and start them on the new store. Records are streamed; memory grows only by
-// about 100 bytes for each. The store's settings and ID go along, so the sandboxes stay its own.
+// about 200 bytes for each. The store's settings and ID go along, so the sandboxes stay its own.
 package storecopy
 
 import (
