@@ -9,7 +9,7 @@ linters:
         - fmt.Fprintf
         - fmt.Fprintln
     staticcheck:
-      dot-import-whitelist: [github.com/sandbind/sandbind/internal/testkit]
+      dot-import-whitelist: [github.com/sandbind/sandbind/internal/test/testkit]
     revive:
       rules:
         - name: context-as-argument

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
 const module = "github.com/sandbind/sandbind/"

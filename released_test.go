@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/sandbind/sandbind/binding"
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/fake"

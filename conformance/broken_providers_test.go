@@ -14,7 +14,7 @@ import (
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/random"
-	"github.com/sandbind/sandbind/internal/testkit"
+	"github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/fake"
 	"github.com/sandbind/sandbind/providers/local"

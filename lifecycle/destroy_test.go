@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers/fake"
 )

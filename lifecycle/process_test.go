@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers/local"
 	"github.com/sandbind/sandbind/sqlitestore"

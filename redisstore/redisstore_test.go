@@ -15,8 +15,8 @@ import (
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/conformance"
 	"github.com/sandbind/sandbind/internal/random"
-	. "github.com/sandbind/sandbind/internal/testkit"
-	"github.com/sandbind/sandbind/internal/testservers"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testservers"
 	"github.com/sandbind/sandbind/redisstore"
 )
 

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/sandbind/sandbind/internal/storeurl"
+	"github.com/sandbind/sandbind/cmd/sandbind/internal/storeurl"
 )
 
 // config describes a host application's store and environments. It names the variables that hold secrets,

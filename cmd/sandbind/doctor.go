@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandbind/sandbind/cmd/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/internal/confine"
 	"github.com/sandbind/sandbind/internal/settings"
-	"github.com/sandbind/sandbind/internal/storeurl"
 )
 
 type checkView struct {

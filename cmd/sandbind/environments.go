@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbind/sandbind/internal/storeurl"
+	"github.com/sandbind/sandbind/cmd/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona"

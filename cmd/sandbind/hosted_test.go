@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers/daytona/daytonatest"
 	"github.com/sandbind/sandbind/providers/e2b/e2btest"
 	"github.com/sandbind/sandbind/providers/httpfault"

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbind/sandbind/internal/storeurl"
+	"github.com/sandbind/sandbind/cmd/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 )

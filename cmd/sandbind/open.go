@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/cmd/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/internal/settings"
-	"github.com/sandbind/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/lifecycle"
 )
 

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/sandbind/sandbind/binding"
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers/daytona/daytonatest"
 	"github.com/sandbind/sandbind/providers/e2b/e2btest"
 	"github.com/sandbind/sandbind/sqlitestore"

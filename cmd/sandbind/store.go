@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/cmd/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/internal/hostfs"
-	"github.com/sandbind/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/sqlitestore"
 	"github.com/sandbind/sandbind/storecopy"
 )

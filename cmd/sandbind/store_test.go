@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
-	"github.com/sandbind/sandbind/internal/testservers"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testservers"
 )
 
 func (c *cli) corrupt() {

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
 // browser is headless Chromium, driven over WebDriver.

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
 func start(t *testing.T, addr, dir string) (boundTo string, stop func()) {

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"testing"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
 func TestMain(m *testing.M) {

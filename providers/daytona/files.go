@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sandbind/sandbind/internal/hosted"
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona/internal/wire"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
 
 func (s *sandbox) onFile(op, name string, do func(abs string) error) error {

@@ -13,11 +13,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/hosted"
 	"github.com/sandbind/sandbind/internal/providerkit"
-	"github.com/sandbind/sandbind/internal/rest"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/e2b/internal/wire"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
+	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
 // What later calls need to know of the spec is kept in the sandbox's metadata.

@@ -15,11 +15,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/hosted"
 	"github.com/sandbind/sandbind/internal/providerkit"
-	"github.com/sandbind/sandbind/internal/rest"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/e2b/internal/wire"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
+	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
 // Config sets up a [Provider]. With E2B_API_KEY in the environment, the zero Config works.

@@ -9,11 +9,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbind/sandbind/internal/hosted"
 	"github.com/sandbind/sandbind/internal/providerkit"
-	"github.com/sandbind/sandbind/internal/rest"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/e2b/internal/wire"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
+	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
 // onFile sends only absolute paths, since the daemon gives "~" and the empty path meanings of their own.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/conformance"
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/fake"
 )

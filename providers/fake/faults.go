@@ -3,9 +3,9 @@ package fake
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -101,7 +101,7 @@ func (c *Cloud) call(ctx context.Context, op Op, id string, effect func(Config) 
 		return err
 	}
 	fault, cfg := c.admit(op, id)
-	if err := sleep(ctx, cfg.Latency); err != nil {
+	if err := wait.Sleep(ctx, cfg.Latency); err != nil {
 		return err
 	}
 	if !fault.AfterEffect {
@@ -136,16 +136,4 @@ func (f Fault) apply(ctx context.Context) error {
 		return &providers.Error{Kind: f.Err, NoEffect: !f.AfterEffect}
 	}
 	return f.Err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return nil
-	}
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

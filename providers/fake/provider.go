@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -118,7 +119,7 @@ func (p *provider) Delete(ctx context.Context, id string) error {
 			p.cloud.settle(m)
 			return nil
 		})
-		if err := cmp.Or(err, sleep(ctx, min(left, deletePatience))); err != nil {
+		if err := cmp.Or(err, wait.Sleep(ctx, min(left, deletePatience))); err != nil {
 			return err
 		}
 		if left > deletePatience {

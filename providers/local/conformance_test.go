@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/sandbind/sandbind/conformance"
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers/local"
 )
 

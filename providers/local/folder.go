@@ -15,6 +15,7 @@ import (
 	"github.com/sandbind/sandbind/internal/hostfs"
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -204,10 +205,8 @@ func (p *Provider) stop(ctx context.Context, id, marker string) error {
 		return p.explain(ctx, id, err)
 	}
 	for !tryLockExclusive(lock) && exists(p.path(id, marker)) {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pollInterval):
+		if err := wait.Sleep(ctx, pollInterval); err != nil {
+			return err
 		}
 	}
 	return nil

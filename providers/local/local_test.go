@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/local"
 )

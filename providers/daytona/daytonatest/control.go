@@ -8,9 +8,9 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/sandbind/sandbind/internal/emulator"
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
 type newSandbox struct {

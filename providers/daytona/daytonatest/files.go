@@ -15,7 +15,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sandbind/sandbind/internal/emulator"
+	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
 func (t *toolbox) routeFiles() {

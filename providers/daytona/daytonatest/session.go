@@ -10,8 +10,8 @@ import (
 	"sync"
 
 	"github.com/sandbind/sandbind/internal/confine"
-	"github.com/sandbind/sandbind/internal/emulator"
 	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
 // Each line of a command's log starts with one of these.

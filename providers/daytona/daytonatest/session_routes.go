@@ -10,7 +10,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/sandbind/sandbind/internal/emulator"
+	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
 func (t *toolbox) routeSessions() {

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/emulator"
+	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
 // toolbox is the daemon, for as long as its sandbox runs.

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/emulator"
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
 const maxTimeout = 24 * 3600

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"sync"
 
-	"github.com/sandbind/sandbind/internal/emulator"
+	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
 // daemon is envd, for as long as its sandbox runs.

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/sandbind/sandbind/internal/emulator"
 	"github.com/sandbind/sandbind/internal/hostfs"
+	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
 func (d *daemon) abs(name string) string {

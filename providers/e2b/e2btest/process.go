@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/internal/confine"
-	"github.com/sandbind/sandbind/internal/emulator"
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
 type processConfig struct {

@@ -15,9 +15,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/emulator"
 	"github.com/sandbind/sandbind/providers/e2b"
 	"github.com/sandbind/sandbind/providers/httpfault"
+	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
 // The key that a new [Server] accepts, and its team.

@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
 // sdkVersion selects the format of some replies.

@@ -9,7 +9,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
 // Toolbox is a client of one sandbox's daemon, through the proxy. It sends the same key as the API.

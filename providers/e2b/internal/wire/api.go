@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
 // API is a client of the control plane. Its errors are *rest.Error.

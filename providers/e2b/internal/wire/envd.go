@@ -10,7 +10,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
 // EnvdPort is where envd listens in every sandbox.

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
 // Process is what to start.

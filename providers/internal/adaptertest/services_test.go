@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona"
 	"github.com/sandbind/sandbind/providers/daytona/daytonatest"

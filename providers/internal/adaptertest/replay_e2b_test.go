@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
 )
 

@@ -11,11 +11,14 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/sandbind/sandbind/internal/redact"
+	"github.com/sandbind/sandbind/internal/wait"
 )
 
 const (
@@ -115,8 +118,7 @@ func (c *Client) retry(ctx context.Context, req Request, accept func(*http.Respo
 		if !again || try == maxTries || req.Stream != nil || failure.RetryAfter > maxWait || ctx.Err() != nil {
 			return failure
 		}
-		pause := 50 * time.Millisecond << try
-		if err := Sleep(ctx, max(failure.RetryAfter, pause/2+rand.N(pause/2))); err != nil {
+		if err := wait.Sleep(ctx, max(failure.RetryAfter, wait.Jitter(50*time.Millisecond<<try))); err != nil {
 			failure.Err = err
 			return failure
 		}
@@ -191,18 +193,9 @@ func (r Request) build(dog *watchdog) (*http.Request, error) {
 	return request, nil
 }
 
-// Redact makes text from a service fit for an error: short, on one line, and with no secret.
+// Redact makes text from a service fit for an error, without the client's secrets or the given ones.
 func (c *Client) Redact(text string, secrets []string) string {
-	const shortestSecret, longestText = 4, 400
-	for _, list := range [][]string{c.secrets, secrets} {
-		for _, secret := range list {
-			if len(secret) >= shortestSecret {
-				text = strings.ReplaceAll(text, secret, "[redacted]")
-			}
-		}
-	}
-	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r <= ' ' || r >= 0x7f && r <= 0x9f }), " ")
-	return strings.ToValidUTF8(text[:min(len(text), longestText)], "")
+	return redact.Text(text, slices.Concat(c.secrets, secrets)...)
 }
 
 // BaseURL checks a service's address, and returns it without a trailing slash. Errors do not quote it,
@@ -225,14 +218,4 @@ func Credential(name, raw string) (string, error) {
 		return "", fmt.Errorf("%s has a space, or a character that is not ASCII", name)
 	}
 	return key, nil
-}
-
-// Sleep waits for d, or returns the context's error.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

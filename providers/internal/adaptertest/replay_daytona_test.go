@@ -10,7 +10,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
 func toolboxRecordings(t *testing.T, file string) (recordings []recording) {

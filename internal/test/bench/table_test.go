@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"sync/atomic"
@@ -16,9 +17,9 @@ import (
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/random"
-	"github.com/sandbind/sandbind/internal/storeurl"
-	. "github.com/sandbind/sandbind/internal/testkit"
-	"github.com/sandbind/sandbind/internal/testservers"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testservers"
+	"github.com/sandbind/sandbind/internal/test/teststores"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers/fake"
 )
@@ -49,11 +50,11 @@ func BenchmarkTable(b *testing.B) {
 	})
 	b.Run("postgres", func(b *testing.B) {
 		url := testservers.Postgres(b).URL
-		table{b, func() string { return url + "&pool_max_conns=16&schema=s" + random.Hex(4) }, base, 2000, 10_000}.print()
+		table{b, func() string { return url + "&pool_max_conns=16#s" + random.Hex(4) }, base, 2000, 10_000}.print()
 	})
 	b.Run("redis", func(b *testing.B) {
 		url := testservers.Redis(b).URL
-		table{b, func() string { return url + "?prefix=" + random.Hex(4) }, base, 2000, 10_000}.print()
+		table{b, func() string { return url + "#" + random.Hex(4) }, base, 2000, 10_000}.print()
 	})
 }
 
@@ -90,7 +91,7 @@ func (t table) repeatedAcquire() {
 	defer r.stop()
 	key := session(0)
 	name, read := "the store's own Get", func(int, int) { must(Err(r.Get(ctx, key))) }
-	if storeurl.IsPath(r.location) {
+	if filepath.IsAbs(r.location) {
 		db := Must(sql.Open("sqlite", r.location))(t)
 		defer db.Close()
 		query := Must(db.Prepare(`SELECT revision, data FROM sandbind_bindings WHERE tenant = ? AND session = ?`))(t)
@@ -229,7 +230,7 @@ func (t table) longestWait() {
 }
 
 func writeFlatOut(args []string) error {
-	store, _, err := storeurl.Open(ctx, args[0], true)
+	store, _, err := teststores.Open(ctx, args[0])
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/random"
-	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -65,7 +65,7 @@ func WriteAtomic(ctx context.Context, shell Shell, abs string, mode fs.FileMode,
 		ctx, cancel := Afterwards(ctx)
 		defer cancel()
 		// The daemon may not have got as far as making the file.
-		_ = rest.Sleep(ctx, 100*time.Millisecond)
+		_ = wait.Sleep(ctx, 100*time.Millisecond)
 		_, _, _ = shell(ctx, "rm -f "+Quote(temp))
 	}
 	return err

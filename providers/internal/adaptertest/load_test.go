@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
 )
 

@@ -15,8 +15,9 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
-	"github.com/sandbind/sandbind/internal/rest"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
 // Both services keep one map of text for a sandbox. A label's name has no dot, so nothing collides.
@@ -144,7 +145,7 @@ func Poll(ctx context.Context, patience time.Duration, awaited string, step func
 		if time.Now().After(deadline) {
 			return fmt.Errorf("gave up after %v of waiting for %s", patience, awaited)
 		}
-		if err := rest.Sleep(ctx, pause); err != nil {
+		if err := wait.Sleep(ctx, pause); err != nil {
 			return err
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
 // Password is the one that the servers started here ask for.

@@ -16,8 +16,8 @@ import (
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/random"
-	"github.com/sandbind/sandbind/internal/storeurl"
-	. "github.com/sandbind/sandbind/internal/testkit"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/teststores"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers/fake"
 )
@@ -49,7 +49,7 @@ func (r *rig) Put(ctx context.Context, b binding.Binding, prev binding.Revision)
 }
 
 func newRig(b *testing.B, location string, latency time.Duration, policy lifecycle.Policy) *rig {
-	store, closeStore, err := storeurl.Open(ctx, location, false)
+	store, closeStore, err := teststores.Open(ctx, location)
 	OK(b, err)
 	r := &rig{Store: store, B: b, location: location, closeStore: closeStore, cloud: fake.New(fake.Config{Latency: latency})}
 	r.restart(policy)

@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/internal/storeurl"
-	. "github.com/sandbind/sandbind/internal/testkit"
-	"github.com/sandbind/sandbind/internal/testservers"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testservers"
+	"github.com/sandbind/sandbind/internal/test/teststores"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers/local"
 	"github.com/sandbind/sandbind/storecopy"
@@ -36,7 +36,7 @@ var servers = map[string]func(testing.TB) *testservers.Server{
 func session(i int) binding.Key { return binding.Key{Tenant: "acme", Session: fmt.Sprint(i)} }
 
 func open(t testing.TB, location string) binding.Store {
-	store, closeStore, err := storeurl.Open(t.Context(), location, false)
+	store, closeStore, err := teststores.Open(t.Context(), location)
 	OK(t, err)
 	t.Cleanup(func() { OK(t, closeStore()) })
 	return store
@@ -74,7 +74,7 @@ func acquireAll(ctx context.Context, store binding.Store, dir string) (string, e
 }
 
 func race(args []string) error {
-	store, _, err := storeurl.Open(context.Background(), args[0], false)
+	store, _, err := teststores.Open(context.Background(), args[0])
 	if err != nil {
 		return err
 	}
@@ -155,7 +155,7 @@ func TestServerKilledUnderLoad(t *testing.T) {
 func TestBindingsGoThroughEveryStoreAndBack(t *testing.T) {
 	ctx, dir, count := t.Context(), t.TempDir(), Scale(1000, 100_000)
 	stores := []binding.Store{
-		open(t, dir+"/first.db"), open(t, servers["postgres"](t).URL+"&schema=moved"), open(t, servers["redis"](t).URL+"?prefix=moved:"), open(t, dir+"/last.db"),
+		open(t, dir+"/first.db"), open(t, servers["postgres"](t).URL+"#moved"), open(t, servers["redis"](t).URL+"#moved:"), open(t, dir+"/last.db"),
 	}
 	ids := Must(acquireAll(ctx, stores[0], dir))(t)
 	var writers sync.WaitGroup

@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/redact"
 	"github.com/sandbind/sandbind/pgstore"
 	"github.com/sandbind/sandbind/redisstore"
 	"github.com/sandbind/sandbind/sqlitestore"
@@ -76,7 +77,7 @@ func Redacted(location string) string {
 	if err != nil || u.Host == "" || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
 		return "(a URL)"
 	}
-	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
+	return redact.URL(u)
 }
 
 // take removes one of this package's own parameters from a URL.
