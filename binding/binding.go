@@ -139,6 +139,9 @@ type Entry struct {
 	RetryAt   time.Time // the step that is due waits until then
 	LastError string
 
+	// Wakes names the wakes that WakeUntil stands for, so that one which finishes leaves the others' mark.
+	Wakes []string
+
 	Holds   []Hold
 	Unknown Unknown
 }
@@ -205,6 +208,7 @@ func (b Binding) Clone() Binding {
 	for i := range b.Entries {
 		e := &b.Entries[i]
 		e.Labels = maps.Clone(e.Labels)
+		e.Wakes = slices.Clone(e.Wakes)
 		e.Holds = slices.Clone(e.Holds)
 	}
 	if b.Claim != nil {

@@ -80,6 +80,8 @@ func (w *encoder) field(name string, value any) {
 		}
 	case *map[string]string:
 		w.labels(name, *v)
+	case *[]string:
+		w.list(name, len(*v), func(i int) { w.text((*v)[i]) })
 	case *[]Token:
 		w.list(name, len(*v), func(i int) { w.text(string((*v)[i])) })
 	case *[]Entry:

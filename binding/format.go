@@ -63,6 +63,7 @@ func (e *Entry) fields(visit func(string, any)) {
 	visit("attempts", &e.Attempts)
 	visit("retry_at", &e.RetryAt)
 	visit("last_error", &e.LastError)
+	visit("wakes", &e.Wakes)
 	visit("holds", &e.Holds)
 }
 

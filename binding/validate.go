@@ -96,6 +96,10 @@ func (e *Entry) validate(earlier []Entry) error {
 	c.notNegative("delete_after_ns", int64(e.DeleteAfter))
 	c.notNegative("idle_timeout_ns", int64(e.IdleTimeout))
 	c.notNegative("attempts", int64(e.Attempts))
+	c.check("wakes", checkCount(len(e.Wakes), MaxHolds))
+	for _, id := range e.Wakes {
+		c.check("wakes", checkName(id, MaxText))
+	}
 	c.check("holds", checkCount(len(e.Holds), MaxHolds))
 	for i := 0; i < len(e.Holds) && c.err == nil; i++ {
 		if err := e.Holds[i].validate(e.Holds[:i]); err != nil {

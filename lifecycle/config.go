@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -24,7 +26,7 @@ type Config struct {
 	Environments []Environment
 	// Lookup finds the environments that are not in the list, such as one for each tenant's credentials.
 	// It returns [ErrUnknownEnvironment] if there is none by that name. It is called on every use, so
-	// it should be quick; the result is kept for as long as its Version stays the same.
+	// it should be quick, and is abandoned after 30 s. The result is kept while its Version stays the same.
 	Lookup func(ctx context.Context, name string) (Environment, error)
 	// DefaultEnvironment names where new sandboxes are made. The default is the first of Environments.
 	DefaultEnvironment string
@@ -75,21 +77,14 @@ type Policy struct {
 	SuspendAfter time.Duration
 	// DeleteAfter is the idle time after which it is deleted. It is not less than SuspendAfter.
 	DeleteAfter time.Duration
-	// PerTurn deletes a sandbox once its last lease is released. Leases that overlap share one.
+	// PerTurn deletes a sandbox once its last lease is released. Leases that overlap share one. If the Save
+	// hook fails, the sandbox is stopped instead, and the next turn gets it, so that it can be mended.
 	PerTurn bool
 	// RetainFailed is how long [Lease.Fail] keeps a sandbox. If it is zero, Fail does nothing.
 	RetainFailed time.Duration
 	// FailOnLoss makes Acquire return [ErrLost] instead of replacing a lost sandbox.
 	FailOnLoss bool
 }
-
-const (
-	defaultSuspendAfter = 15 * time.Minute
-	defaultDeleteAfter  = 7 * 24 * time.Hour
-	maxEnvironmentName  = 128
-	// longestDuration keeps every deadline within the years that a record can hold.
-	longestDuration = 100 * 365 * 24 * time.Hour
-)
 
 var namespacePattern = regexp.MustCompile(`^[a-z0-9-]{1,63}$`)
 
@@ -101,7 +96,7 @@ func (c Config) validate() error {
 		return errors.New("there are no Environments and no Lookup, so no provider")
 	}
 	for i, env := range c.Environments {
-		if err := env.validate(); err != nil {
+		if err := env.internal().Validate(); err != nil {
 			return fmt.Errorf("Environments[%d].%w", i, err)
 		}
 		if slices.ContainsFunc(c.Environments[:i], named(env.Name)) {
@@ -112,8 +107,8 @@ func (c Config) validate() error {
 		return fmt.Errorf("DefaultEnvironment %q is not among the Environments", c.DefaultEnvironment)
 	}
 	return cmp.Or(
-		checkDuration("DrainTimeout", c.DrainTimeout), checkDuration("MaxLeaseAge", c.MaxLeaseAge),
-		checkDuration("OperationTimeout", c.OperationTimeout), checkDuration("SweepInterval", c.SweepInterval))
+		rules.CheckDuration("DrainTimeout", c.DrainTimeout), rules.CheckDuration("MaxLeaseAge", c.MaxLeaseAge),
+		rules.CheckDuration("OperationTimeout", c.OperationTimeout), rules.CheckDuration("SweepInterval", c.SweepInterval))
 }
 
 func named(name string) func(Environment) bool {
@@ -132,56 +127,6 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-func (e Environment) validate() error {
-	if err := checkEnvironmentName(e.Name); err != nil {
-		return fmt.Errorf("Name: %w", err) //nolint:staticcheck // a field's name
-	}
-	if e.Provider == nil {
-		return errors.New("Provider is nil") //nolint:staticcheck // a field's name
-	}
-	if err := checkSpec(e.Spec); err != nil {
-		return fmt.Errorf("Spec: %w", err) //nolint:staticcheck // a field's name
-	}
-	return e.Policy.validate()
-}
-
-func checkEnvironmentName(name string) error {
-	if len(name) > maxEnvironmentName || binding.ValidateSetting(name, "") != nil {
-		return fmt.Errorf("%.128q is not 1 to %d bytes of printable text", name, maxEnvironmentName)
-	}
-	return nil
-}
-
-func (p Policy) validate() error {
-	for field, d := range map[string]time.Duration{"SuspendAfter": p.SuspendAfter, "DeleteAfter": p.DeleteAfter, "RetainFailed": p.RetainFailed} {
-		if err := checkDuration("Policy."+field, d); err != nil && d != Forever {
-			return err
-		}
-	}
-	if p = p.withDefaults(); p.SuspendAfter != Forever && p.DeleteAfter < p.SuspendAfter {
-		return fmt.Errorf("Policy.DeleteAfter (%v) is before Policy.SuspendAfter (%v)", p.DeleteAfter, p.SuspendAfter)
-	}
-	return nil
-}
-
-func (p Policy) withDefaults() Policy {
-	p.SuspendAfter = cmp.Or(p.SuspendAfter, defaultSuspendAfter)
-	p.DeleteAfter = cmp.Or(p.DeleteAfter, defaultDeleteAfter)
-	return p
-}
-
-// idleTimeout picks the provider's own timer. It is well past the policy's, so that the Save hook runs
-// before the sandbox stops, and within the hour that E2B's smallest plan allows.
-func (p Policy) idleTimeout() time.Duration {
-	return max(5*time.Minute, 2*min(p.withDefaults().SuspendAfter, 30*time.Minute))
-}
-
-func checkDuration(field string, d time.Duration) error {
-	switch {
-	case d < 0:
-		return fmt.Errorf("%s is negative", field)
-	case d > longestDuration:
-		return fmt.Errorf("%s is over 100 years", field)
-	}
-	return nil
+func (e Environment) internal() envs.Config {
+	return envs.Config{Name: e.Name, Provider: e.Provider, Spec: e.Spec, Policy: rules.Policy(e.Policy), Version: e.Version}
 }

@@ -142,3 +142,51 @@ func TestAcquireAfterADestroyDoesNotShareItsFailure(t *testing.T) {
 		Is(w, doomed(), lifecycle.ErrDestroying)
 	})
 }
+
+func TestAcquireFromBeforeADestroyDoesNotOutliveIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		existing bool
+		op       fake.Op
+		delay    time.Duration
+	}{
+		"slow create":      {false, fake.OpCreate, time.Second},
+		"very slow create": {false, fake.OpCreate, 5 * time.Minute},
+		"first connect":    {false, fake.OpConnect, time.Second},
+		"existing sandbox": {true, fake.OpInspect, time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				if c.existing {
+					w.start().turn(chat)
+				}
+				a, open := w.start(), w.gate(c.op, !c.existing)
+				waits := []func() error{w.background(func() error { return a.tryAcquire(chat) }), w.background(func() error { return a.tryAcquire(chat) })}
+				if !c.existing {
+					elsewhere := w.start()
+					waits = append(waits, w.background(func() error { return elsewhere.tryAcquire(chat) }))
+				}
+				w.pass(2100 * time.Millisecond)
+				if err := w.start().Destroy(w.ctx, chat, lifecycle.Force()); !c.existing {
+					OK(w, err)
+				}
+				w.pass(c.delay)
+				open()
+				for _, wait := range waits {
+					Is(w, wait(), lifecycle.ErrDestroying)
+				}
+				w.wantLive()
+			})
+		})
+	}
+}
+
+func TestAcquireAfterADestroyWaitsForNoOlderOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n, open := w.start(), w.gate(fake.OpCreate, true)
+		doomed := w.background(func() error { return n.tryAcquire(chat) })
+		OK(w, n.Destroy(w.ctx, chat))
+		OK(w, n.acquireWithin(time.Second))
+		open()
+		Is(w, doomed(), lifecycle.ErrDestroying)
+	})
+}

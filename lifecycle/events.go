@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/ops"
 )
 
 // EventKind is what happened to a sandbox. Later releases may add kinds.
@@ -41,33 +42,13 @@ type Event struct {
 	Err  error
 }
 
-const eventBacklog = 1024
-
-func (m *Manager) emit(kind EventKind, key binding.Key, e *binding.Entry) {
-	m.publish(eventFor(kind, key, e))
-}
-
-func (m *Manager) emitFailure(step Step, key binding.Key, e *binding.Entry, err error) {
-	event := eventFor(EventFailed, key, e)
-	event.Step, event.Err = step, err
-	m.publish(event)
-}
-
-func eventFor(kind EventKind, key binding.Key, e *binding.Entry) Event {
-	return Event{Kind: kind, Reason: e.Reason, Key: key, Token: e.Token, ID: e.ID, Environment: e.Environment}
-}
-
-func (m *Manager) publish(event Event) {
-	event.Time = m.now()
+func (m *Manager) publish(e ops.Event) {
+	event := Event{
+		Kind: EventKind(e.Kind), Reason: e.Reason, Time: m.records.Now(), Key: e.Key, Token: e.Token,
+		ID: e.ID, Environment: e.Environment, Step: Step(e.Step), Err: e.Err,
+	}
 	m.logEvent(event)
-	if m.cfg.OnEvent == nil {
-		return
-	}
-	select {
-	case m.events <- event:
-	default:
-		m.log.Warn("sandbind: OnEvent is too slow, and an event was dropped", "kind", event.Kind)
-	}
+	m.events.add(event)
 }
 
 func (m *Manager) logEvent(event Event) {
@@ -75,7 +56,7 @@ func (m *Manager) logEvent(event Event) {
 	if event.Kind == EventFailed || event.Kind == EventLost || event.Kind == EventFound {
 		level = slog.LevelWarn
 	}
-	if !m.log.Enabled(context.Background(), level) {
+	if !m.cfg.Logger.Enabled(context.Background(), level) {
 		return
 	}
 	attrs := []any{
@@ -83,31 +64,61 @@ func (m *Manager) logEvent(event Event) {
 		"id", event.ID, "environment", event.Environment, "reason", event.Reason,
 	}
 	if event.Err != nil {
-		attrs = append(attrs, "step", event.Step, "error", m.describe(event.Environment, event.Err))
+		attrs = append(attrs, "step", event.Step, "error", m.envs.Redact(event.Environment, event.Err))
 	}
-	m.log.Log(context.Background(), level, "sandbind: "+string(event.Kind), attrs...)
+	m.cfg.Logger.Log(context.Background(), level, "sandbind: "+string(event.Kind), attrs...)
 }
 
-// deliverEvents runs until the manager's other work has finished and the backlog is empty.
-func (m *Manager) deliverEvents(finished <-chan struct{}) {
-	for {
-		select {
-		case event := <-m.events:
-			m.deliver(event)
-		case <-finished:
-			for len(m.events) > 0 {
-				m.deliver(<-m.events)
+const eventBacklog = 1024
+
+// eventQueue hands events to the host's listener, in order, and never holds up the manager.
+type eventQueue struct {
+	listener func(Event)
+	log      *slog.Logger
+	backlog  chan Event
+	// delivered is closed once the manager has finished, and so has the listener.
+	delivered <-chan struct{}
+}
+
+func newEventQueue(listener func(Event), log *slog.Logger, finished <-chan struct{}) *eventQueue {
+	if listener == nil {
+		return &eventQueue{delivered: finished}
+	}
+	delivered := make(chan struct{})
+	q := &eventQueue{listener: listener, log: log, backlog: make(chan Event, eventBacklog), delivered: delivered}
+	go func() {
+		defer close(delivered)
+		for {
+			select {
+			case event := <-q.backlog:
+				q.deliver(event)
+			case <-finished:
+				for len(q.backlog) > 0 {
+					q.deliver(<-q.backlog)
+				}
+				return
 			}
-			return
-		}
-	}
-}
-
-func (m *Manager) deliver(event Event) {
-	defer func() {
-		if r := recover(); r != nil {
-			m.log.Error("sandbind: OnEvent panicked", "panic", r)
 		}
 	}()
-	m.cfg.OnEvent(event)
+	return q
+}
+
+func (q *eventQueue) add(event Event) {
+	if q.listener == nil {
+		return
+	}
+	select {
+	case q.backlog <- event:
+	default:
+		q.log.Warn("sandbind: OnEvent is too slow, and an event was dropped", "kind", event.Kind)
+	}
+}
+
+func (q *eventQueue) deliver(event Event) {
+	defer func() {
+		if r := recover(); r != nil {
+			q.log.Error("sandbind: OnEvent panicked", "panic", r)
+		}
+	}()
+	q.listener(event)
 }

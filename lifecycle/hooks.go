@@ -2,9 +2,6 @@ package lifecycle
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -22,7 +19,8 @@ type Hooks struct {
 	// Prepare runs on a new sandbox before anybody is given it. If it fails, the sandbox is deleted.
 	Prepare func(ctx context.Context, p *Preparation) error
 	// Save runs before the library itself suspends or deletes a sandbox that was used since the last
-	// save. If it fails, that step is postponed. It does not run for Destroy or End.
+	// save. If it fails, the sandbox is suspended with its files and not deleted, and is woken for another
+	// try after a pause that grows to a day. A returning user ends its context. It does not run for Destroy or End.
 	Save func(ctx context.Context, s Saving) error
 	// BeforeReplace runs once a loss is confirmed. If it fails, the binding stays and Acquire returns [ErrLost].
 	BeforeReplace func(ctx context.Context, key binding.Key, loss binding.Loss) error
@@ -57,8 +55,10 @@ type Preparation struct {
 
 // Saving is a sandbox that is about to be suspended or deleted.
 type Saving struct {
-	Key     binding.Key
-	Token   binding.Token
+	Key   binding.Key
+	Token binding.Token
+	// Sandbox fails a read with [ErrBusy] if a user has returned by the time it ends. So a hook that publishes
+	// only after its last read has succeeded never publishes a mix of two turns.
 	Sandbox providers.Sandbox
 	// Retained means that it is not the session's current sandbox.
 	Retained bool
@@ -75,35 +75,4 @@ type Discarding struct {
 	Keep []binding.Token
 	// Final means that the session was ended, or its tenant purged.
 	Final bool
-}
-
-// callHook runs the host's code so that neither a panic nor a hang in it reaches the manager.
-func (m *Manager) callHook(ctx context.Context, name string, hook func(context.Context) error) error {
-	ctx, cancel := m.bounded(ctx)
-	defer cancel()
-	done := make(chan error, 1)
-	started := m.spawn(func() {
-		err := errors.New("its goroutine exited")
-		defer func() {
-			if r := recover(); r != nil {
-				m.log.Error("sandbind: a hook panicked", "hook", name, "stack", string(debug.Stack()))
-				err = fmt.Errorf("panic: %v", r)
-			}
-			done <- err
-		}()
-		err = hook(ctx)
-	})
-	if !started {
-		return ErrClosed
-	}
-	var err error
-	select {
-	case err = <-done:
-	case <-ctx.Done():
-		err = context.Cause(ctx)
-	}
-	if err != nil {
-		return fmt.Errorf("the %s hook: %w", name, err)
-	}
-	return nil
 }

@@ -3,12 +3,12 @@ package lifecycle
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"sync"
 
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/ops"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -91,10 +91,9 @@ func (l *Lease) Write(ctx context.Context, path string, r io.Reader, mode fs.Fil
 
 // Open implements [providers.Sandbox]. Once the lease ends, reading fails with [ErrLeaseEnded].
 func (l *Lease) Open(ctx context.Context, path string) (io.ReadCloser, error) {
-	l = l.orNone()
 	d := &download{lease: l}
-	ctx, d.stop = endingWith(ctx, l.ctx)
-	err := l.attempt(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) (err error) {
+	ctx, d.stop = wait.EndingWith(ctx, l.Context())
+	err := l.call(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) (err error) {
 		d.file, err = s.Open(ctx, path)
 		return err
 	})
@@ -114,7 +113,7 @@ type download struct {
 // Read checks the lease after reading, so that a stream cut by a teardown never ends cleanly.
 func (d *download) Read(p []byte) (int, error) {
 	n, err := d.file.Read(p)
-	if cause := context.Cause(d.lease.ctx); cause != nil {
+	if cause := context.Cause(d.lease.Context()); cause != nil {
 		return 0, cause
 	}
 	return n, err
@@ -160,96 +159,19 @@ func (l *Lease) KeepAlive(ctx context.Context) error {
 
 // As implements [providers.Sandbox]. It is false once the lease has ended.
 func (l *Lease) As(target any) bool {
-	l = l.orNone()
-	return l.ctx.Err() == nil && l.handle().sandbox.As(target)
+	return l.Context().Err() == nil && l.held.Handle().Sandbox.As(target)
 }
 
-func (l *Lease) handle() *handle {
-	l.hold.m.mu.Lock()
-	defer l.hold.m.mu.Unlock()
-	return l.hold.handle
-}
-
-type work func(ctx context.Context, s providers.Sandbox, input io.Reader) error
-
-func (l *Lease) do(ctx context.Context, input io.Reader, w work) error {
-	l = l.orNone()
-	ctx, stop := endingWith(ctx, l.ctx)
+// do is call under a context that ends with the lease.
+func (l *Lease) do(ctx context.Context, input io.Reader, call ops.Call) error {
+	ctx, stop := wait.EndingWith(ctx, l.Context())
 	defer stop()
-	return l.attempt(ctx, input, w)
+	return l.call(ctx, input, call)
 }
 
-// attempt runs w. If the provider had stopped the sandbox behind the manager's back, and so certainly
-// did nothing, it wakes the sandbox and runs w once more. Nothing else is ever repeated.
-func (l *Lease) attempt(ctx context.Context, input io.Reader, w work) error {
-	if cause := context.Cause(l.ctx); cause != nil {
+func (l *Lease) call(ctx context.Context, input io.Reader, call ops.Call) error {
+	if cause := context.Cause(l.Context()); cause != nil {
 		return &providers.Error{Kind: cause, NoEffect: true}
 	}
-	opened, lent := l.handle(), lend(input)
-	err := w(ctx, opened.sandbox, lent.reader())
-	opened.notice(err)
-	if errors.Is(err, providers.ErrNotRunning) && providers.NoEffect(err) && lent.takeBack() {
-		ref := l.hold.ref
-		var woken *Lease
-		if woken, err = l.hold.m.acquire(ctx, request{key: ref.key, token: ref.token, existingOnly: true}); err != nil {
-			return withCause(l.ctx, &providers.Error{Kind: providers.ErrNotRunning, NoEffect: true, Err: err})
-		}
-		opened = woken.handle()
-		defer woken.Release()
-		err = w(ctx, opened.sandbox, input)
-		opened.notice(err)
-	}
-	return withCause(l.ctx, err)
-}
-
-// loan is an input that can be taken back from a provider, if it is unread or can be rewound.
-type loan struct {
-	mu       sync.Mutex
-	input    io.Reader
-	consumed int64
-	recalled bool
-}
-
-func lend(input io.Reader) *loan {
-	if input == nil {
-		return nil
-	}
-	return &loan{input: input}
-}
-
-func (l *loan) reader() io.Reader {
-	if l == nil {
-		return nil
-	}
-	return l
-}
-
-func (l *loan) Read(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.recalled {
-		return 0, io.ErrClosedPipe
-	}
-	n, err := l.input.Read(p)
-	l.consumed += int64(n)
-	return n, err
-}
-
-func (l *loan) takeBack() bool {
-	if l == nil {
-		return true
-	}
-	if !l.mu.TryLock() {
-		return false // a Read is blocked, and may yet consume something
-	}
-	defer l.mu.Unlock()
-	if l.recalled = true; l.consumed == 0 {
-		return true
-	}
-	seeker, ok := l.input.(io.Seeker)
-	if !ok {
-		return false
-	}
-	_, err := seeker.Seek(-l.consumed, io.SeekCurrent)
-	return err == nil
+	return l.held.Do(ctx, input, call)
 }

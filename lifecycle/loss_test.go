@@ -229,3 +229,29 @@ func TestForget(t *testing.T) {
 		w.wantLive(first.ID(), second.ID())
 	})
 }
+
+func TestReinstateTellsTheLeases(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(policy(lifecycle.Policy{RetainFailed: day}))
+		failed := n.acquire(chat)
+		OK(w, failed.Fail(w.ctx))
+		next := n.acquire(chat)
+		OK(w, n.Reinstate(w.ctx, chat, failed.Token()))
+		Equal(w, "retained", fmt.Sprint(failed.Retained(), next.Retained()), "false true")
+		OK(w, n.Reinstate(w.ctx, chat, failed.Token()))
+		w.wantEvents("created/requested retained/turn-failed created/requested retained/superseded adopted/reinstated")
+	})
+}
+
+func TestSandboxIsFoundOnlyOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		first := w.start().turn(chat)
+		w.cloud.Inject(fake.Fault{Op: fake.OpInspect, Times: 2, Err: providers.ErrNotFound})
+		sweeper, user := w.start(), w.start()
+		user.turn(chat)
+		w.pass(11 * time.Minute)
+		sweeper.before("provider.Inspect", func() { Must(user.Open(w.ctx, chat, first.Token()))(w) })
+		sweeper.sweep()
+		w.wantEvents("created/requested lost/lost replaced/replacement found/found")
+	})
+}

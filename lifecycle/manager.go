@@ -10,55 +10,31 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
-	"sync"
-	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/random"
-	"github.com/sandbind/sandbind/internal/settings"
+	"github.com/sandbind/sandbind/internal/redact"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/ops"
+	"github.com/sandbind/sandbind/lifecycle/internal/records"
+	"github.com/sandbind/sandbind/lifecycle/internal/remote"
+	"github.com/sandbind/sandbind/lifecycle/internal/tasks"
 )
 
 // Manager makes every decision about sandboxes. It is safe for concurrent use. Make one with [New].
 type Manager struct {
-	store      binding.Store
-	cfg        Config
-	log        *slog.Logger
-	deployment settings.Deployment
-	owner      string        // names this manager in holds and claims
-	skew       time.Duration // added to the clock, by tests
-	fixed      map[string]*environment
-	events     chan Event
-
-	open     context.Context // ends when Close is called
-	shut     context.CancelCauseFunc
-	work     sync.WaitGroup
-	finished chan struct{} // closed once work has ended after Close
-	silent   chan struct{} // closed once the last event was delivered too
-
-	mu       sync.Mutex
-	closed   bool
-	holds    map[sandboxRef]*hold
-	flights  map[request]*flight
-	handles  cache[sandboxRef, *handle]
-	lookedUp cache[string, *environment]
+	cfg     Config
+	tasks   *tasks.Group
+	records *records.Store
+	envs    *envs.Registry
+	ops     *ops.Ops
+	events  *eventQueue
 }
-
-// sandboxRef names one entry of one record.
-type sandboxRef struct {
-	key   binding.Key
-	token binding.Token
-}
-
-// discardSetting is present once any manager of the store has had a Discard hook. It tells those without
-// one to leave word of a destroy, even of a session that has no record left.
-const discardSetting = "discard-hook"
 
 // New checks cfg and ties the store to its namespace. It calls no provider. Close the manager before
 // the store.
@@ -71,133 +47,75 @@ func New(ctx context.Context, store binding.Store, cfg Config) (*Manager, error)
 	}
 	cfg = cfg.withDefaults()
 	host, _ := os.Hostname()
-	m := &Manager{
-		store: store, cfg: cfg, log: cfg.Logger,
-		owner:    recordable(fmt.Sprintf("%.64s:%d:%s", host, os.Getpid(), random.Hex(4)), nil),
-		fixed:    map[string]*environment{},
-		finished: make(chan struct{}), silent: make(chan struct{}),
-		holds: map[sandboxRef]*hold{}, flights: map[request]*flight{},
-		handles:  cache[sandboxRef, *handle]{limit: maxHandles},
-		lookedUp: cache[string, *environment]{limit: maxEnvironments},
-	}
-	for _, env := range cfg.Environments {
-		m.fixed[env.Name] = newEnvironment(env)
-	}
-	if err := m.join(ctx); err != nil {
+	owner := redact.Text(fmt.Sprintf("%.64s:%d:%s", host, os.Getpid(), random.Hex(4)))
+	m := &Manager{cfg: cfg, tasks: tasks.New(), records: records.New(store, owner)}
+	deployment, err := m.records.Join(ctx, cfg.Namespace, cfg.Hooks.Discard != nil)
+	if err != nil {
 		return nil, fmt.Errorf("lifecycle: %w", err)
 	}
-	m.open, m.shut = context.WithCancelCause(context.Background())
-	if cfg.OnEvent == nil {
-		close(m.silent)
-		return m, nil
-	}
-	m.events = make(chan Event, eventBacklog)
-	go func() {
-		defer close(m.silent)
-		m.deliverEvents(m.finished)
-	}()
+	m.envs = envs.New(convertAll(cfg.Environments, Environment.internal), m.lookup())
+	m.events = newEventQueue(cfg.OnEvent, cfg.Logger, m.tasks.Finished())
+	m.ops = ops.New(
+		ops.Parts{Records: m.records, Envs: m.envs, Remote: remote.New(deployment, m.records, cfg.OperationTimeout), Tasks: m.tasks},
+		ops.Config{
+			Hooks: m.hooks(), Report: m.publish, Log: cfg.Logger, DefaultEnvironment: cfg.DefaultEnvironment,
+			DrainTimeout: cfg.DrainTimeout, MaxLeaseAge: cfg.MaxLeaseAge, OperationTimeout: cfg.OperationTimeout,
+		})
 	return m, nil
 }
 
-// join makes the manager one of the store's deployment, which the first to come founds.
-func (m *Manager) join(ctx context.Context) error {
-	if copying, err := m.store.Setting(ctx, settings.CopyName); err != nil || copying != "" {
-		return cmp.Or(err, errors.New("a copy into this store has not finished: run it again"))
+// Shutdown closes the manager without cutting its work short, as for a deploy. From the call on, Acquire, Open
+// and Sweep fail with [ErrClosed], and [Manager.Run] starts no more steps. Leases go on working, and
+// their holds are renewed. So do the calls already under way: an Acquire among them still gets its lease.
+//
+// Once every lease is released, and creations, saves and deletes have finished, Shutdown does as
+// [Manager.Close]. If ctx ends first it does so then, and its error wraps the context's.
+// Call Close afterwards to wait for what was cut short to be put on record.
+func (m *Manager) Shutdown(ctx context.Context) error {
+	select {
+	case <-m.tasks.Shutdown():
+	case <-m.tasks.Open().Done():
+	case <-ctx.Done():
+		m.ops.Close()
+		return fmt.Errorf("lifecycle: shutdown: %w", ctx.Err())
 	}
-	proposal, err := json.Marshal(settings.Deployment{Namespace: m.cfg.Namespace, StoreID: random.Hex(16)})
-	if err != nil {
-		return err
-	}
-	value, err := settings.SetIfAbsent(ctx, m.store, settings.DeploymentName, string(proposal))
-	if err != nil {
-		return err
-	}
-	if m.deployment, err = settings.ParseDeployment(value); err != nil {
-		return err
-	}
-	if m.deployment.Namespace != m.cfg.Namespace {
-		return fmt.Errorf("%w: %q, not %q", ErrNamespace, m.deployment.Namespace, m.cfg.Namespace)
-	}
-	if m.cfg.Hooks.Discard != nil {
-		return settings.Set(ctx, m.store, discardSetting, "yes")
-	}
-	return nil
+	return m.Close(ctx)
 }
 
 // Close ends this manager's leases and operations, drops its holds, and waits for its goroutines until
 // ctx ends. It deletes no sandbox, and leaves the store open. It may be called more than once.
 func (m *Manager) Close(ctx context.Context) error {
-	m.mu.Lock()
-	if !m.closed {
-		m.shut(ErrClosed)
-		for _, h := range m.holds {
-			h.revokeLocked(ErrClosed)
-		}
-		m.closed = true
-		go func() {
-			m.work.Wait()
-			close(m.finished)
-		}()
-	}
-	m.mu.Unlock()
-	for _, done := range []chan struct{}{m.finished, m.silent} {
-		select {
-		case <-done:
-		case <-ctx.Done():
-			return fmt.Errorf("lifecycle: close: %w", ctx.Err())
-		}
-	}
-	return nil
-}
-
-// spawn runs work on a goroutine that Close waits for. It reports false if the manager is closed.
-func (m *Manager) spawn(work func()) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.spawnLocked(work)
-}
-
-func (m *Manager) spawnLocked(work func()) bool {
-	if !m.closed {
-		m.work.Go(work)
-	}
-	return !m.closed
-}
-
-// untilClosed returns a context that also ends when the manager closes.
-func (m *Manager) untilClosed(ctx context.Context) (context.Context, func()) {
-	return endingWith(ctx, m.open)
-}
-
-// endingWith returns a child of ctx that also ends, with the same cause, when other does.
-func endingWith(ctx, other context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
-	return ctx, func() {
-		stop()
-		cancel(nil)
+	m.ops.Close()
+	select {
+	case <-m.events.delivered:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("lifecycle: close: %w", ctx.Err())
 	}
 }
 
-// operate runs one public operation: traced, ended by Close, and with its errors named.
-func (m *Manager) operate(ctx context.Context, name string, key binding.Key, do func(context.Context) error) (err error) {
+// query runs one public operation: traced, ended by Close, and with its errors named.
+func (m *Manager) query(ctx context.Context, name string, key binding.Key, do func(context.Context) error) (err error) {
 	defer func() { err = operationError(name, key, err) }()
-	m.mu.Lock()
-	if m.closed {
-		m.mu.Unlock()
-		return ErrClosed
+	if err := m.tasks.Enter(); err != nil {
+		return err
 	}
-	m.work.Add(1)
-	m.mu.Unlock()
-	defer m.work.Done()
+	defer m.tasks.Leave()
 	if m.cfg.Trace != nil {
 		var end func(Origin, error)
 		ctx, end = m.cfg.Trace(ctx, name, key)
 		defer func() { end("", err) }()
 	}
-	ctx, stop := m.untilClosed(ctx)
+	ctx, stop := wait.EndingWith(ctx, m.tasks.Open())
 	defer stop()
-	return withCause(ctx, do(ctx))
+	return wait.WithCause(ctx, do(ctx))
+}
+
+// operate is query for an operation that changes something, and so one that Shutdown waits for.
+func (m *Manager) operate(ctx context.Context, name string, key binding.Key, do func(context.Context) error) error {
+	m.tasks.Begin()
+	defer m.tasks.End()
+	return m.query(ctx, name, key, do)
 }
 
 // operateOn is operate for one session, whose key it checks before any I/O.
@@ -218,37 +136,9 @@ func operationError(name string, key binding.Key, err error) error {
 	return fmt.Errorf("%s %v: %w", name, key, err)
 }
 
-// withCause adds to an error the reason why ctx ended, if it has and the error does not tell it.
-func withCause(ctx context.Context, err error) error {
-	if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(err, cause) {
-		return fmt.Errorf("%w: %w", cause, err)
+func convertAll[From, To any](all []From, convert func(From) To) (converted []To) {
+	for _, item := range all {
+		converted = append(converted, convert(item))
 	}
-	return err
-}
-
-// now is the time as records hold it.
-func (m *Manager) now() time.Time {
-	return time.Now().Add(m.skew).UTC().Truncate(time.Millisecond)
-}
-
-var errOperationTimeout = fmt.Errorf("OperationTimeout passed: %w", context.DeadlineExceeded)
-
-func (m *Manager) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, m.cfg.OperationTimeout, errOperationTimeout)
-}
-
-// afterwards returns a context for the bookkeeping that follows work, even work that was cancelled.
-func afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return converted
 }

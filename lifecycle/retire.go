@@ -1,13 +1,13 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/internal/settings"
+	"github.com/sandbind/sandbind/lifecycle/internal/ops"
 )
 
 // ErrNoConsent means that a bulk delete was asked for without [Consent], and nothing was done.
@@ -40,27 +40,14 @@ type Activity struct {
 	Owner   string // the manager that is doing it
 }
 
-// scope is the sandboxes of one environment, or of one tenant.
-type scope struct{ environment, tenant string }
-
-func (s scope) validate() error {
-	if s.tenant != "" {
-		return binding.Query{Tenant: s.tenant}.Validate()
-	}
-	if err := checkEnvironmentName(s.environment); err != nil {
-		return fmt.Errorf("the name %w", err)
-	}
-	return nil
-}
-
 // PreviewRetire returns what [Manager.Retire] would delete now.
 func (m *Manager) PreviewRetire(ctx context.Context, environment string) (Impact, error) {
-	return m.preview(ctx, scope{environment: environment})
+	return m.preview(ctx, ops.Scope{Environment: environment})
 }
 
 // PreviewPurge returns what [Manager.Purge] would delete now.
 func (m *Manager) PreviewPurge(ctx context.Context, tenant string) (Impact, error) {
-	return m.preview(ctx, scope{tenant: tenant})
+	return m.preview(ctx, ops.Scope{Tenant: tenant})
 }
 
 // Retire closes an environment to new sandboxes, and tears down those it has, in every state, as
@@ -70,141 +57,49 @@ func (m *Manager) PreviewPurge(ctx context.Context, tenant string) (Impact, erro
 // Without [Consent] it does nothing, and returns the preview with [ErrNoConsent]. It returns nil only
 // once no sandbox remains and every record could be read; after [ErrPending], call it again.
 func (m *Manager) Retire(ctx context.Context, environment string, opts ...DestroyOption) (Impact, error) {
-	return m.clear(ctx, "retire", scope{environment: environment}, opts)
+	return m.clear(ctx, "retire", ops.Scope{Environment: environment}, opts)
 }
 
 // Purge tears down every sandbox of a tenant, with the same consent and results as [Manager.Retire].
 // It does not stop the tenant from getting new ones.
 func (m *Manager) Purge(ctx context.Context, tenant string, opts ...DestroyOption) (Impact, error) {
-	return m.clear(ctx, "purge", scope{tenant: tenant}, opts)
+	return m.clear(ctx, "purge", ops.Scope{Tenant: tenant}, opts)
 }
 
 // Reopen lets a retired environment take new sandboxes again.
 func (m *Manager) Reopen(ctx context.Context, environment string) error {
-	return m.operate(ctx, "reopen", binding.Key{}, func(ctx context.Context) error {
-		if err := (scope{environment: environment}).validate(); err != nil {
-			return err
-		}
-		return settings.Set(ctx, m.store, retiredSetting(environment), "")
-	})
+	return m.operate(ctx, "reopen", binding.Key{}, func(ctx context.Context) error { return m.ops.Reopen(ctx, environment) })
 }
 
-func retiredSetting(environment string) string { return "retired/" + environment }
-
-func (m *Manager) checkNotRetired(ctx context.Context, environment string) error {
-	mark, err := m.store.Setting(ctx, retiredSetting(environment))
-	if err == nil && mark != "" {
-		return fmt.Errorf("%w: %q", ErrRetired, environment)
-	}
-	return err
-}
-
-func (m *Manager) preview(ctx context.Context, s scope) (impact Impact, err error) {
-	err = m.operate(ctx, "preview", binding.Key{}, func(ctx context.Context) (err error) {
-		impact, err = m.survey(ctx, s)
+func (m *Manager) preview(ctx context.Context, s ops.Scope) (Impact, error) {
+	var found ops.Impact
+	err := m.query(ctx, "preview", binding.Key{}, func(ctx context.Context) (err error) {
+		found, err = m.ops.Survey(ctx, s)
 		return err
 	})
-	return impact, err
+	return newImpact(found), err
 }
 
-func (m *Manager) survey(ctx context.Context, s scope) (Impact, error) {
-	impact := Impact{ByState: map[binding.State]int{}}
-	for _, state := range binding.States() {
-		impact.ByState[state] = 0
-	}
-	if err := s.validate(); err != nil {
-		return impact, err
-	}
-	for b, err := range m.records(ctx, binding.Query{Tenant: s.tenant}) {
-		if key, unreadable := binding.Unreadable(err); unreadable {
-			impact.Unreadable = append(impact.Unreadable, key)
-			continue
-		}
-		if err != nil {
-			return impact, err
-		}
-		before, now := impact.Sandboxes, m.now()
-		for _, e := range b.Entries {
-			if s.environment != "" && e.Environment != s.environment {
-				continue
-			}
-			impact.Sandboxes++
-			impact.ByState[e.State]++
-			if claim := liveClaim(&b, now); claim != nil && (claim.Token == e.Token || claim.Token == "") {
-				impact.InProgress = append(impact.InProgress, Activity{b.Key, e.Token, claim.Purpose, claim.Owner})
-			}
-			for _, h := range e.Holds {
-				if !holdLapsed(h, now) {
-					impact.InProgress = append(impact.InProgress, Activity{b.Key, e.Token, "use", h.Owner})
-				}
-			}
-		}
-		if impact.Sandboxes > before || s.tenant != "" && b.Discard != nil && m.cfg.Hooks.Discard != nil {
-			impact.Sessions = append(impact.Sessions, b.Key)
-		}
-	}
-	return impact, nil
-}
-
-func (m *Manager) clear(ctx context.Context, name string, s scope, opts []DestroyOption) (impact Impact, err error) {
-	pattern := m.newTeardown(binding.Key{}, binding.ReasonEnded, opts)
-	pattern.everything, pattern.environment = true, s.environment
-	if s.tenant == "" {
-		pattern.reason = binding.ReasonRetired
-	}
-	err = m.operate(ctx, name, binding.Key{}, func(ctx context.Context) (err error) {
-		if pattern.only != "" {
-			return errOnlyToken
-		}
-		if err := s.validate(); err != nil {
-			return err
-		}
-		if pattern.consent && s.tenant == "" {
-			if err := settings.Set(ctx, m.store, retiredSetting(s.environment), "yes"); err != nil {
-				return err
-			}
-		}
-		if impact, err = m.survey(ctx, s); err != nil {
-			return err
-		}
-		if !pattern.consent {
-			return fmt.Errorf("%w: %d in %d sessions", ErrNoConsent, impact.Sandboxes, len(impact.Sessions))
-		}
-		failure := tearDownAll(ctx, *pattern, impact.Sessions)
-		left, err := m.survey(ctx, s)
+func (m *Manager) clear(ctx context.Context, name string, s ops.Scope, opts []DestroyOption) (Impact, error) {
+	t := newTeardown(opts)
+	var found ops.Impact
+	err := m.operate(ctx, name, binding.Key{}, func(ctx context.Context) (err error) {
 		switch {
-		case err != nil:
+		case t.only != "":
+			return errOnlyToken
+		case t.consent:
+			found, err = m.ops.Clear(ctx, s, t.force)
 			return err
-		case len(left.Unreadable) > 0:
-			return fmt.Errorf("%d records cannot be read and may hold more sandboxes, %v among them", len(left.Unreadable), left.Unreadable[0])
-		case len(left.Sessions) > 0:
-			return errors.Join(fmt.Errorf("%w: %d sandboxes remain, in %d sessions", ErrPending, left.Sandboxes, len(left.Sessions)), failure)
-		case s.tenant != "" && m.cfg.Hooks.Purge != nil:
-			return m.callHook(ctx, "Purge", func(ctx context.Context) error { return m.cfg.Hooks.Purge(ctx, s.tenant) })
 		}
-		return nil
+		found, err = m.ops.Survey(ctx, s)
+		return cmp.Or(err, fmt.Errorf("%w: %d in %d sessions", ErrNoConsent, found.Sandboxes, len(found.Sessions)))
 	})
-	return impact, err
+	return newImpact(found), err
 }
 
-// tearDownAll runs a copy of pattern for each session, and returns the first failure.
-func tearDownAll(ctx context.Context, pattern teardown, sessions []binding.Key) error {
-	const concurrency = 16
-	var workers sync.WaitGroup
-	var once sync.Once
-	var first error
-	slots := make(chan struct{}, concurrency)
-	for _, key := range sessions {
-		slots <- struct{}{}
-		workers.Go(func() {
-			defer func() { <-slots }()
-			t := pattern
-			t.key = key
-			if err := t.run(ctx); err != nil {
-				once.Do(func() { first = fmt.Errorf("%v: %w", key, err) })
-			}
-		})
+func newImpact(found ops.Impact) Impact {
+	return Impact{
+		Sandboxes: found.Sandboxes, ByState: found.ByState, Sessions: found.Sessions, Unreadable: found.Unreadable,
+		InProgress: convertAll(found.InProgress, func(a ops.Activity) Activity { return Activity(a) }),
 	}
-	workers.Wait()
-	return first
 }

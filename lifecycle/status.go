@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
 // Status is what the store says of a session. The provider is not asked.
@@ -48,8 +49,11 @@ func (s Status) Current() (sandbox SandboxStatus, ok bool) {
 // Status reads a session's record. It never creates or wakes a sandbox, and writes nothing.
 // A session with no record has no Sandboxes.
 func (m *Manager) Status(ctx context.Context, key binding.Key) (status Status, err error) {
-	err = m.operateOn(ctx, "status", key, func(ctx context.Context) error {
-		b, err := m.read(ctx, key)
+	if err := key.Validate(); err != nil {
+		return status, operationError("status", binding.Key{}, err)
+	}
+	err = m.query(ctx, "status", key, func(ctx context.Context) error {
+		b, err := m.records.Read(ctx, key)
 		status = m.status(ctx, b)
 		return err
 	})
@@ -60,7 +64,7 @@ func (m *Manager) Status(ctx context.Context, key binding.Key) (status Status, e
 // yielded as an error for which [binding.Unreadable] is true, and the listing goes on.
 func (m *Manager) List(ctx context.Context, q binding.Query) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
-		for b, err := range m.records(ctx, q) {
+		for b, err := range m.records.List(ctx, q) {
 			if !yield(m.status(ctx, b), err) {
 				return
 			}
@@ -68,46 +72,17 @@ func (m *Manager) List(ctx context.Context, q binding.Query) iter.Seq2[Status, e
 	}
 }
 
-// records is Store.List, validated, filtered and without repeats.
-func (m *Manager) records(ctx context.Context, q binding.Query) iter.Seq2[binding.Binding, error] {
-	return func(yield func(binding.Binding, error) bool) {
-		if err := q.Validate(); err != nil {
-			yield(binding.Binding{}, err)
-			return
-		}
-		seen := map[binding.Key]struct{}{}
-		for b, err := range m.store.List(ctx, q) {
-			if err == nil {
-				err = distrust(b, b.Key)
-			}
-			if err != nil {
-				key, unreadable := binding.Unreadable(err)
-				if b = (binding.Binding{Key: key}); !unreadable {
-					yield(b, err)
-					return
-				}
-			}
-			if _, repeated := seen[b.Key]; repeated || q.Tenant != "" && b.Key.Tenant != q.Tenant {
-				continue
-			}
-			if seen[b.Key] = struct{}{}; !yield(b, err) {
-				return
-			}
-		}
-	}
-}
-
 func (m *Manager) status(ctx context.Context, b binding.Binding) Status {
-	now := m.now()
-	status := Status{Key: b.Key, Claim: liveClaim(&b, now), LastLoss: b.LastLoss, Discard: b.Discard, DueAt: b.DueAt}
+	now := m.records.Now()
+	status := Status{Key: b.Key, Claim: rules.LiveClaim(&b, now), LastLoss: b.LastLoss, Discard: b.Discard, DueAt: b.DueAt}
 	if now.Before(b.EndedUntil) {
 		status.EndedUntil = b.EndedUntil
 	}
 	for _, e := range b.Entries {
-		sandbox := SandboxStatus{Entry: e}
-		sandbox.Next, sandbox.NextAt = nextStep(&b, &e, now)
-		if env, err := m.environment(ctx, e.Environment); err == nil {
-			sandbox.Outdated = outdated(&e, env)
+		next, at := rules.NextStep(&b, &e, now)
+		sandbox := SandboxStatus{Entry: e, Next: Step(next), NextAt: at}
+		if env, err := m.envs.Get(ctx, e.Environment); err == nil {
+			sandbox.Outdated = env.Outdated(&e)
 		}
 		status.Sandboxes = append(status.Sandboxes, sandbox)
 	}

@@ -4,12 +4,29 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/redact"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/ops"
+	"github.com/sandbind/sandbind/lifecycle/internal/sweep"
+)
+
+// Step is something that the library does to a sandbox or a record. Later releases may add steps.
+type Step string
+
+// The steps. A sweep takes all but the first two.
+const (
+	StepCreate  Step = "create"
+	StepConnect Step = "connect" // reach an existing sandbox, and wake or replace it
+	StepSuspend Step = "suspend" // save an idle sandbox, and stop it
+	StepExpire  Step = "expire"  // save a sandbox that has reached its end, and delete it
+	StepRecheck Step = "recheck" // look again at a sandbox that was taken for lost
+	StepDelete  Step = "delete"  // finish a delete that is on record
+	StepDiscard Step = "discard" // run the Discard hook
+	StepTidy    Step = "tidy"    // read a record, and clear what has lapsed
 )
 
 // SweepOptions adjusts [Manager.Sweep]. A nil *SweepOptions is the zero value.
@@ -56,46 +73,25 @@ const (
 	ResultSkipped Result = "skipped" // this manager cannot take it, and left it as it was
 )
 
-// Run sweeps until ctx ends or the manager is closed. Failures are logged and tried again.
+// Run sweeps until ctx ends, which cuts its steps short, or until the manager shuts down, which lets them
+// finish. Failures are logged and tried again.
 // Some process must call it, or [Manager.Sweep], or no idle sandbox is ever deleted.
 func (m *Manager) Run(ctx context.Context) {
-	ctx, stop := m.untilClosed(ctx)
+	repeating, stop := wait.EndingWith(ctx, m.tasks.Admitting())
 	defer stop()
-	// A pass that is held up by one slow step must not hold up the next, so a few may overlap.
-	const maxPasses = 4
-	var passes sync.WaitGroup
-	defer passes.Wait()
-	slots, more := make(chan struct{}, maxPasses), make(chan struct{}, 1)
-	for ctx.Err() == nil && m.open.Err() == nil {
-		slots <- struct{}{}
-		passes.Go(func() {
-			defer func() { <-slots }()
-			if m.sweepAndLog(ctx) && sleep(ctx, 100*time.Millisecond) == nil {
-				select {
-				case more <- struct{}{}:
-				default:
-				}
-			}
-		})
-		// The jitter keeps replicas that started together from sweeping together.
-		select {
-		case <-time.After(m.cfg.SweepInterval - rand.N(m.cfg.SweepInterval/10+1)):
-		case <-more:
-		case <-ctx.Done():
-		}
-	}
+	sweep.Repeat(repeating, m.cfg.SweepInterval, func() bool { return m.sweepAndLog(ctx) })
 }
 
 // sweepAndLog reports whether another pass should follow at once.
 func (m *Manager) sweepAndLog(ctx context.Context) bool {
 	report, err := m.Sweep(ctx, nil)
 	if err != nil && ctx.Err() == nil && !errors.Is(err, ErrClosed) {
-		m.log.Warn("sandbind: a sweep failed", "error", recordable(err.Error(), nil))
+		m.cfg.Logger.Warn("sandbind: a sweep failed", "error", redact.Text(err.Error()))
 	}
 	if i := slices.IndexFunc(report.Outcomes, func(o Outcome) bool { return o.Result == ResultSkipped }); i >= 0 {
 		o := report.Outcomes[i]
-		m.log.Warn("sandbind: a sweep skipped records; this is one",
-			"tenant", o.Key.Tenant, "session", o.Key.Session, "error", recordable(o.Err.Error(), nil))
+		m.cfg.Logger.Warn("sandbind: a sweep skipped records; this is one",
+			"tenant", o.Key.Tenant, "session", o.Key.Session, "error", redact.Text(o.Err.Error()))
 	}
 	return report.More && slices.ContainsFunc(report.Outcomes, func(o Outcome) bool { return o.Result == ResultDone })
 }
@@ -104,163 +100,55 @@ func (m *Manager) sweepAndLog(ctx context.Context) bool {
 // finishes pending deletes, and recovers from managers that died. Any number of processes may sweep at
 // once. A step that fails is in the report, and backs off; the error is for the pass as a whole.
 func (m *Manager) Sweep(ctx context.Context, opts *SweepOptions) (SweepReport, error) {
-	p := &pass{m: m, SweepOptions: *cmp.Or(opts, &SweepOptions{})}
+	p := &pass{ops: m.ops, SweepOptions: *cmp.Or(opts, &SweepOptions{})}
 	if p.Batch < 0 || p.Concurrency < 0 {
 		return SweepReport{}, errors.New("sweep: Batch or Concurrency is negative")
 	}
 	p.Batch, p.Concurrency = cmp.Or(p.Batch, 500), cmp.Or(p.Concurrency, 8)
-	err := m.operate(ctx, "sweep", binding.Key{}, p.run)
+	err := m.operate(ctx, "sweep", binding.Key{}, func(ctx context.Context) (err error) {
+		if err := context.Cause(m.tasks.Admitting()); err != nil {
+			return err
+		}
+		p.report.More, err = sweep.Pass(ctx, m.tasks.Admitting(), m.records, p, p.Batch, p.Concurrency)
+		return err
+	})
 	return p.report, err
 }
 
+// pass plans the work of one sweep, and gathers its report.
 type pass struct {
 	SweepOptions
-	m *Manager
+	ops *ops.Ops
 
 	mu      sync.Mutex
 	report  SweepReport
 	skipped int
 }
 
-// agenda is what one record needs.
-type agenda struct {
-	record binding.Binding
-	tidy   bool
-	steps  []Outcome
-}
-
-func (p *pass) run(ctx context.Context) error {
-	var workers sync.WaitGroup
-	defer workers.Wait()
-	slots := make(chan struct{}, p.Concurrency)
-	seen := map[binding.Key]bool{}
-	started := 0
-	for hint, err := range p.m.store.Due(ctx, p.m.now()) {
-		key, unreadable := binding.Unreadable(err)
-		if err == nil {
-			key = hint.Key
-		} else if !unreadable {
-			return err
-		}
-		if seen[key] {
-			continue
-		}
-		seen[key] = true
-		if started == p.Batch {
-			p.report.More = true
-			break
-		}
-		slots <- struct{}{} // before the read, so that what is read is recent
-		a, err := p.plan(ctx, key)
-		if err != nil || !a.tidy && len(a.steps) == 0 {
-			if <-slots; err != nil {
-				return err
-			}
-			continue
-		}
-		started++
-		workers.Go(func() {
-			defer func() { <-slots }()
-			p.work(ctx, a)
-		})
-	}
-	return nil
-}
-
-// plan reads a record again, since Due is only a hint, and reports what must be skipped.
-func (p *pass) plan(ctx context.Context, key binding.Key) (agenda, error) {
-	m := p.m
-	b, err := m.read(ctx, key)
+// Plan implements [sweep.Planner].
+func (p *pass) Plan(ctx context.Context, key binding.Key) (work func(), err error) {
+	plan, err := p.ops.Plan(ctx, key)
 	p.report.Examined++
-	if _, unreadable := binding.Unreadable(err); unreadable || errors.Is(err, binding.ErrInvalidKey) {
-		p.add(Outcome{Key: key, Step: StepTidy, Result: ResultSkipped, Err: err})
-		return agenda{}, nil
+	switch p.add(plan.Skipped); {
+	case len(plan.Steps) == 0:
+		return nil, err
+	case p.DryRun:
+		return func() { p.add(plan.Steps) }, nil
 	}
-	now := m.now()
-	if err != nil || b.Revision == "" || b.DueAt.After(now) {
-		return agenda{}, err
-	}
-	a, view := agenda{record: b}, b.Clone()
-	a.tidy = m.tidy(&view, now)
-	skipped, known := false, len(view.Entries) == 0
-	consider := func(o Outcome) {
-		if o.Err == nil {
-			a.steps = append(a.steps, o)
-			return
-		}
-		skipped, o.Result = true, ResultSkipped
-		p.add(o)
-	}
-	if view.Discard != nil {
-		o := Outcome{Key: key, Step: StepDiscard}
-		if m.cfg.Hooks.Discard == nil {
-			o.Err = ErrGuarded
-		}
-		consider(o)
-	}
-	for _, e := range view.Entries {
-		step, at := nextStep(&view, &e, now)
-		due := step != "" && !at.After(now)
-		o := Outcome{Key: key, Token: e.Token, ID: e.ID, Step: cmp.Or(step, StepTidy), Attempts: e.Attempts}
-		if _, o.Err = m.environment(ctx, e.Environment); o.Err == nil {
-			if known = true; !due {
-				continue
-			}
-			o.Err = m.checkGuard(step, &e)
-		}
-		consider(o)
-	}
-	// A record that is due with nothing to do needs a write all the same, to move DueAt or remove it.
-	a.tidy = known && (a.tidy || !skipped && len(a.steps) == 0)
-	return a, nil
+	return func() { p.add(p.ops.Execute(ctx, plan)) }, nil
 }
 
-func (p *pass) work(ctx context.Context, a agenda) {
-	if len(a.steps) == 0 {
-		a.steps = []Outcome{{Key: a.record.Key, Step: StepTidy}}
-	}
-	for _, o := range a.steps {
-		if p.DryRun {
-			o.Result = ResultPlanned
-			p.add(o)
-			continue
-		}
-		switch o.Err = p.take(ctx, a.record, o); {
-		case o.Err == nil:
-			o.Result, o.Attempts = ResultDone, 0
-		case errors.Is(o.Err, errAgain):
-			continue // it came back into use, or another sweep got there first
-		case errors.Is(o.Err, ErrPending):
-			o.Result = ResultWaiting
-		default:
-			o.Result = ResultFailed
-			o.Attempts++
-		}
-		p.add(o)
-	}
-}
-
-func (p *pass) take(ctx context.Context, b binding.Binding, o Outcome) error {
-	if o.Token != "" {
-		return p.m.takeStep(ctx, b.Key, *b.Entry(o.Token), o.Step)
-	}
-	var err error
-	if o.Step == StepDiscard {
-		if err = p.m.discard(ctx, b); err == nil {
-			return nil
-		}
-	}
-	_, rewriting := p.m.updateFrom(ctx, b, func(*binding.Binding, time.Time) error { return nil })
-	return cmp.Or(err, rewriting)
-}
-
-func (p *pass) add(o Outcome) {
+func (p *pass) add(outcomes []ops.Outcome) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if o.Result == ResultSkipped {
-		if p.skipped++; p.skipped > p.Batch {
-			return
+	for _, o := range outcomes {
+		if o.Result == ops.Skipped {
+			if p.skipped++; p.skipped > p.Batch {
+				continue
+			}
 		}
+		p.report.Outcomes = append(p.report.Outcomes, Outcome{
+			Key: o.Key, Token: o.Token, ID: o.ID, Step: Step(o.Step), Result: Result(o.Result), Attempts: o.Attempts, Err: o.Err,
+		})
 	}
-	p.report.Outcomes = append(p.report.Outcomes, o)
 }

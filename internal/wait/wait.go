@@ -1,4 +1,4 @@
-// Package wait pauses under a context, and spaces out retries.
+// Package wait pauses under a context, bounds calls, and spaces out retries.
 package wait
 
 import (

@@ -1,0 +1,122 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/ops"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// hooks wraps each of the host's hooks in [Manager.callHook].
+func (m *Manager) hooks() (wrapped ops.Hooks) {
+	h := m.cfg.Hooks
+	if h.Configure != nil {
+		wrapped.Configure = func(ctx context.Context, key binding.Key, environment string, spec providers.Spec) (providers.Spec, error) {
+			c := &Configuration{Key: key, Environment: environment, Spec: spec}
+			err := m.callHook(ctx, "Configure", func(ctx context.Context) error {
+				if err := h.Configure(ctx, c); err != nil {
+					return err
+				}
+				return envs.CheckSpec(c.Spec)
+			})
+			if err != nil {
+				return providers.Spec{}, err
+			}
+			return c.Spec, nil
+		}
+	}
+	if h.Prepare != nil {
+		wrapped.Prepare = func(ctx context.Context, made ops.Preparation) (time.Time, error) {
+			p := &Preparation{Key: made.Key, Token: made.Token, Environment: made.Environment, Origin: Origin(made.Origin), Sandbox: made.Sandbox}
+			if err := m.callHook(ctx, "Prepare", func(ctx context.Context) error { return h.Prepare(ctx, p) }); err != nil {
+				return time.Time{}, err
+			}
+			return p.RestoredAt, nil
+		}
+	}
+	if h.Save != nil {
+		wrapped.Save = func(ctx context.Context, s ops.Saving) error {
+			return m.callHook(ctx, "Save", func(ctx context.Context) error { return h.Save(ctx, Saving(s)) })
+		}
+	}
+	if h.BeforeReplace != nil {
+		wrapped.BeforeReplace = func(ctx context.Context, key binding.Key, loss binding.Loss) error {
+			return m.callHook(ctx, "BeforeReplace", func(ctx context.Context) error { return h.BeforeReplace(ctx, key, loss) })
+		}
+	}
+	if h.Discard != nil {
+		wrapped.Discard = func(ctx context.Context, d ops.Discarding) error {
+			return m.callHook(ctx, "Discard", func(ctx context.Context) error { return h.Discard(ctx, Discarding(d)) })
+		}
+	}
+	if h.Purge != nil {
+		wrapped.Purge = func(ctx context.Context, tenant string) error {
+			return m.callHook(ctx, "Purge", func(ctx context.Context) error { return h.Purge(ctx, tenant) })
+		}
+	}
+	return wrapped
+}
+
+// callHook is callHost within the operation timeout, on a goroutine that Close waits for.
+func (m *Manager) callHook(ctx context.Context, name string, hook func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, m.cfg.OperationTimeout, ops.ErrOperationTimeout)
+	defer cancel()
+	if err := m.tasks.Enter(); err != nil {
+		return err
+	}
+	err := m.callHost(ctx, name, func() error {
+		defer m.tasks.Leave()
+		return hook(ctx)
+	})
+	if err != nil {
+		return fmt.Errorf("the %s hook: %w", name, err)
+	}
+	return nil
+}
+
+// lookup wraps the host's Lookup, if it has one, in [Manager.callHost].
+func (m *Manager) lookup() envs.Lookup {
+	if m.cfg.Lookup == nil {
+		return nil
+	}
+	return func(ctx context.Context, name string) (envs.Config, error) {
+		var env Environment
+		err := m.callHost(ctx, "Lookup", func() (err error) {
+			env, err = m.cfg.Lookup(ctx, name)
+			return err
+		})
+		if err != nil {
+			return envs.Config{}, err
+		}
+		return env.internal(), nil
+	}
+}
+
+// callHost runs the host's code so that neither a panic nor a hang in it reaches the manager. After an error
+// the code may still be running, so the caller must not read what it writes.
+func (m *Manager) callHost(ctx context.Context, name string, code func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		err := errors.New("its goroutine exited")
+		defer func() {
+			if r := recover(); r != nil {
+				m.cfg.Logger.Error("sandbind: a hook panicked", "hook", name, "stack", string(debug.Stack()))
+				err = fmt.Errorf("panic: %v", r)
+			}
+			done <- err
+		}()
+		err = code()
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

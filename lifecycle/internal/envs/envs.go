@@ -1,0 +1,133 @@
+// Package envs finds environments by name, and keeps one [Env] for each version of one.
+package envs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/redact"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/cache"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// ErrUnknown is lifecycle.ErrUnknownEnvironment.
+var ErrUnknown = errors.New("unknown environment")
+
+const (
+	lookupTimeout = 30 * time.Second
+	maxLookedUp   = 4096
+	// shortestSecret is longer than for a key, since many variables hold words such as "true".
+	shortestSecret = 8
+)
+
+// Env is one version of an environment. Handles are tied to the pointer, so none outlives a change of
+// version or of provider.
+type Env struct {
+	Config
+	identity atomic.Pointer[providers.Identity]
+}
+
+func newEnv(c Config) *Env {
+	c.Spec = CloneSpec(c.Spec)
+	return &Env{Config: c}
+}
+
+// Identity returns the provider's identity. It calls ask until that has once succeeded.
+func (env *Env) Identity(ask func() (providers.Identity, error)) (providers.Identity, error) {
+	if known := env.identity.Load(); known != nil {
+		return *known, nil
+	}
+	identity, err := ask()
+	if err != nil {
+		return identity, err
+	}
+	if identity.Kind == "" || identity.Account == "" {
+		return identity, errors.New("the provider's Identity lacks a kind or an account")
+	}
+	env.identity.Store(&identity)
+	return identity, nil
+}
+
+// Outdated reports whether the template has changed since a sandbox was made.
+func (env *Env) Outdated(e *binding.Entry) bool { return e.Template != env.Spec.Template }
+
+// Redact makes text fit for a record or a log, without the values of the environment's variables.
+func (env *Env) Redact(text string) string {
+	var secrets []string
+	for _, value := range env.Spec.Env {
+		if len(value) >= shortestSecret {
+			secrets = append(secrets, value)
+		}
+	}
+	return redact.Text(text, secrets...)
+}
+
+// Lookup is the host's lookup. It returns once its context ends.
+type Lookup func(ctx context.Context, name string) (Config, error)
+
+// Registry has a manager's environments.
+type Registry struct {
+	fixed  map[string]*Env
+	lookup Lookup
+
+	mu       sync.Mutex
+	lookedUp cache.Cache[string, *Env]
+}
+
+// New returns a registry of valid fixed environments. lookup, if not nil, finds the others.
+func New(fixed []Config, lookup Lookup) *Registry {
+	r := &Registry{fixed: map[string]*Env{}, lookup: lookup, lookedUp: cache.Cache[string, *Env]{Limit: maxLookedUp}}
+	for _, c := range fixed {
+		r.fixed[c.Name] = newEnv(c)
+	}
+	return r
+}
+
+// Get returns the present version of an environment.
+func (r *Registry) Get(ctx context.Context, name string) (*Env, error) {
+	if env := r.fixed[name]; env != nil {
+		return env, nil
+	}
+	if name == "" {
+		return nil, fmt.Errorf("%w: none was named, and there is no DefaultEnvironment", ErrUnknown)
+	}
+	if r.lookup == nil {
+		return nil, fmt.Errorf("%w %q", ErrUnknown, name)
+	}
+	found, err := wait.For(ctx, "Lookup", lookupTimeout, func(ctx context.Context) (Config, error) { return r.lookup(ctx, name) })
+	if found.Name = cmp.Or(found.Name, name); err == nil && found.Name != name {
+		err = fmt.Errorf("got one named %q", found.Name)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("looking up environment %q: %w", name, err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if env, ok := r.lookedUp.Get(name); ok && env.Version == found.Version {
+		return env, nil
+	}
+	if err := found.Validate(); err != nil {
+		return nil, fmt.Errorf("environment %q: %w", name, err)
+	}
+	env := newEnv(found)
+	r.lookedUp.Put(name, env)
+	return env, nil
+}
+
+// Redact is [Env.Redact] for an error, by the last known version of the named environment. It looks nothing up.
+func (r *Registry) Redact(name string, err error) string {
+	env := r.fixed[name]
+	if env == nil {
+		r.mu.Lock()
+		env, _ = r.lookedUp.Get(name)
+		r.mu.Unlock()
+	}
+	return cmp.Or(env, &Env{}).Redact(err.Error())
+}

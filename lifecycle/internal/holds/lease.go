@@ -1,0 +1,110 @@
+package holds
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/remote"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+)
+
+// ErrLeaseEnded is lifecycle.ErrLeaseEnded.
+var ErrLeaseEnded = errors.New("the lease has ended")
+
+var (
+	errReleased = fmt.Errorf("%w: it was released", ErrLeaseEnded)
+	errExpired  = fmt.Errorf("%w: %w", ErrLeaseEnded, rules.ErrLeaseExpired)
+)
+
+// reuseMargin is the least time that a hold must have left to back a new lease.
+const reuseMargin = 10 * time.Second
+
+// Lease is one caller's share of a hold. It counts as work until it ends.
+type Lease struct {
+	hold   *Hold
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	expiry *time.Timer
+}
+
+// TryLease returns a lease on the entry's sandbox and its handle, or nil if there is no hold fit to back
+// one. justOpened, if set, is a handle that the caller has waited for, and so needs no proof of freshness.
+func (t *Table) TryLease(key binding.Key, e *binding.Entry, env *envs.Env, justOpened *remote.Handle) (*Lease, *remote.Handle) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h := t.holds[rules.Ref{Key: key, Token: e.Token}]
+	if h == nil || !h.handle.Matches(e) || !rules.HasHold(e, h.Term) || time.Until(h.validUntil) < reuseMargin ||
+		h.handle != justOpened && !h.handle.Reusable(e, env) {
+		return nil, nil
+	}
+	l := &Lease{hold: h}
+	l.ctx, l.cancel = context.WithCancelCause(context.Background())
+	l.expiry = time.AfterFunc(t.cfg.MaxLeaseAge, func() { l.end(errExpired) })
+	h.leases = append(h.leases, l)
+	t.cfg.Tasks.Begin()
+	return l, h.handle
+}
+
+// Ref names the sandbox.
+func (l *Lease) Ref() rules.Ref { return l.hold.ref() }
+
+// Context ends with the lease, and its cause says why.
+func (l *Lease) Context() context.Context { return l.ctx }
+
+// Handle returns the latest handle on the sandbox.
+func (l *Lease) Handle() *remote.Handle {
+	l.hold.t.mu.Lock()
+	defer l.hold.t.mu.Unlock()
+	return l.hold.handle
+}
+
+// Retained reports whether the sandbox was retained when this manager last wrote its record.
+func (l *Lease) Retained() bool {
+	l.hold.t.mu.Lock()
+	defer l.hold.t.mu.Unlock()
+	return l.hold.retained
+}
+
+// Release ends the lease. If that ends a turn, it waits for one store call's time until the record says so,
+// since another manager would otherwise take its own next turn for one that overlaps.
+func (l *Lease) Release() {
+	if dropped := l.end(errReleased); dropped != nil {
+		select {
+		case <-dropped:
+		case <-time.After(rules.StoreTimeout):
+		}
+	}
+}
+
+// end returns a channel if the lease was the last of a turn.
+func (l *Lease) end(cause error) (dropped <-chan struct{}) {
+	h := l.hold
+	h.t.mu.Lock()
+	defer h.t.mu.Unlock()
+	i := slices.Index(h.leases, l)
+	if i < 0 {
+		return nil
+	}
+	defer l.stop(cause) // last, so that a shutdown sees the work that follows
+	h.leases = slices.Delete(h.leases, i, i+1)
+	switch {
+	case !h.endsWithLastLease():
+		h.lingerLocked()
+	case h.current:
+		return h.closeIfUnusedLocked()
+	default:
+		h.closeIfUnusedLocked()
+	}
+	return nil
+}
+
+func (l *Lease) stop(cause error) {
+	l.expiry.Stop()
+	l.cancel(cause)
+	l.hold.t.cfg.Tasks.End()
+}

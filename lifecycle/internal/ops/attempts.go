@@ -1,0 +1,138 @@
+package ops
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/lifecycle/internal/tasks"
+)
+
+// attempts lets concurrent callers with equal requests share the slow part of an Acquire.
+type attempts struct {
+	tasks *tasks.Group
+	// clock orders callers' reads against the moments at which attempts learn of their sandboxes.
+	clock atomic.Uint64
+
+	mu      sync.Mutex
+	running map[rules.Request]*attempt
+}
+
+func newAttempts(group *tasks.Group) *attempts {
+	return &attempts{tasks: group, running: map[rules.Request]*attempt{}}
+}
+
+func (s *attempts) now() uint64 { return s.clock.Load() }
+
+// attempt is one try at getting a hold. It is independent of any one caller, and of their deadlines.
+type attempt struct {
+	all *attempts
+	req rules.Request
+
+	done chan struct{}
+	got  obtained
+	err  error
+
+	// all.mu guards the rest.
+	waiters int
+	watch   rules.Watch
+	// onRecordAt is when the watched sandbox was first known to be on record, or zero if it is not yet.
+	onRecordAt uint64
+}
+
+// joinOrStart joins the attempt for a request, or starts one from b, which the caller began to read at readAt.
+func (s *attempts) joinOrStart(ctx context.Context, req rules.Request, b binding.Binding, readAt uint64,
+	run func(context.Context, *attempt, binding.Binding) (obtained, error),
+) (_ *attempt, started bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if a := s.running[req]; a != nil && !a.doomedLocked(&b, readAt) {
+		a.waiters++
+		return a, false
+	}
+	a := &attempt{all: s, req: req, waiters: 1, done: make(chan struct{})}
+	err := s.tasks.GoWork(func() {
+		ctx, stop := wait.EndingWith(context.WithoutCancel(ctx), s.tasks.Open())
+		defer stop()
+		if a.got, a.err = run(ctx, a, b); a.err != nil && s.tasks.Open().Err() != nil {
+			a.err = tasks.ErrClosed
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.running[req] == a {
+			delete(s.running, req)
+		}
+		close(a.done)
+	})
+	if err != nil {
+		a.err = err
+		close(a.done)
+	} else {
+		s.running[req] = a
+	}
+	return a, true
+}
+
+// doomedLocked reports whether a caller's read shows that the attempt's sandbox is gone or going. That
+// caller came afterwards, and must not share the attempt's fate.
+func (a *attempt) doomedLocked(b *binding.Binding, readAt uint64) bool {
+	if e := b.Entry(a.watch.Token); e != nil {
+		return e.State == binding.Deleting
+	}
+	return a.onRecordAt != 0 && readAt >= a.onRecordAt
+}
+
+func (a *attempt) wait(ctx context.Context) (obtained, error) {
+	select {
+	case <-a.done:
+		return a.got, a.err
+	case <-ctx.Done():
+		a.all.mu.Lock()
+		defer a.all.mu.Unlock()
+		a.waiters--
+		return obtained{}, ctx.Err()
+	}
+}
+
+func (a *attempt) wanted() bool {
+	a.all.mu.Lock()
+	defer a.all.mu.Unlock()
+	return a.waiters > 0
+}
+
+// observe follows the attempt's sandbox in a record, and fails if the host has destroyed it.
+func (a *attempt) observe(b *binding.Binding, now time.Time) error {
+	a.all.mu.Lock()
+	defer a.all.mu.Unlock()
+	next, err := a.watch.Next(b, now)
+	switch {
+	case next.Token == "":
+		a.onRecordAt = 0
+	case next.Token != a.watch.Token || a.onRecordAt == 0:
+		a.onRecordAt = a.all.clock.Add(1)
+	}
+	a.watch = next
+	return err
+}
+
+// swapWatch sets a watch on a sandbox that is not yet known to be on record, and returns the one it replaces.
+func (a *attempt) swapWatch(watch rules.Watch) rules.Watch {
+	a.all.mu.Lock()
+	defer a.all.mu.Unlock()
+	a.watch, watch, a.onRecordAt = watch, a.watch, 0
+	return watch
+}
+
+// watched returns the sandbox that the attempt has seen on record, if any.
+func (a *attempt) watched() binding.Token {
+	a.all.mu.Lock()
+	defer a.all.mu.Unlock()
+	if a.onRecordAt == 0 {
+		return ""
+	}
+	return a.watch.Token
+}

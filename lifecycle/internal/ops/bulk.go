@@ -1,0 +1,140 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+)
+
+// Scope is the sandboxes of one environment, or of one tenant.
+type Scope struct{ Environment, Tenant string }
+
+func (s Scope) validate() error {
+	if s.Tenant != "" {
+		return binding.Query{Tenant: s.Tenant}.Validate()
+	}
+	if err := envs.CheckName(s.Environment); err != nil {
+		return fmt.Errorf("the name %w", err)
+	}
+	return nil
+}
+
+// Impact is lifecycle.Impact.
+type Impact struct {
+	Sandboxes  int
+	ByState    map[binding.State]int
+	Sessions   []binding.Key
+	InProgress []Activity
+	Unreadable []binding.Key
+}
+
+// Activity is lifecycle.Activity.
+type Activity struct {
+	Key     binding.Key
+	Token   binding.Token
+	Purpose string
+	Owner   string
+}
+
+// Survey returns what is in a scope now.
+func (o *Ops) Survey(ctx context.Context, s Scope) (Impact, error) {
+	impact := Impact{ByState: map[binding.State]int{}}
+	for _, state := range binding.States() {
+		impact.ByState[state] = 0
+	}
+	if err := s.validate(); err != nil {
+		return impact, err
+	}
+	for b, err := range o.records.List(ctx, binding.Query{Tenant: s.Tenant}) {
+		if key, unreadable := binding.Unreadable(err); unreadable {
+			impact.Unreadable = append(impact.Unreadable, key)
+			continue
+		}
+		if err != nil {
+			return impact, err
+		}
+		before, now := impact.Sandboxes, o.records.Now()
+		for _, e := range b.Entries {
+			if s.Environment != "" && e.Environment != s.Environment {
+				continue
+			}
+			impact.Sandboxes++
+			impact.ByState[e.State]++
+			if claim := rules.LiveClaim(&b, now); claim != nil && (claim.Token == e.Token || claim.Token == "") {
+				impact.InProgress = append(impact.InProgress, Activity{b.Key, e.Token, claim.Purpose, claim.Owner})
+			}
+			for _, h := range e.Holds {
+				if !rules.HoldLapsed(h, now) {
+					impact.InProgress = append(impact.InProgress, Activity{b.Key, e.Token, "use", h.Owner})
+				}
+			}
+		}
+		if impact.Sandboxes > before || s.Tenant != "" && o.has.MustDiscard(&b) {
+			impact.Sessions = append(impact.Sessions, b.Key)
+		}
+	}
+	return impact, nil
+}
+
+// Clear retires an environment or purges a tenant, and returns what was there to begin with.
+func (o *Ops) Clear(ctx context.Context, s Scope, force bool) (Impact, error) {
+	if err := s.validate(); err != nil {
+		return Impact{}, err
+	}
+	request := rules.Teardown{Reason: binding.ReasonEnded, Force: force, Everything: true, Environment: s.Environment}
+	if s.Tenant == "" {
+		request.Reason = binding.ReasonRetired
+		if err := o.records.SetRetired(ctx, s.Environment, true); err != nil {
+			return Impact{}, err
+		}
+	}
+	impact, err := o.Survey(ctx, s)
+	if err != nil {
+		return impact, err
+	}
+	failure := o.destroyAll(ctx, impact.Sessions, request)
+	switch left, err := o.Survey(ctx, s); {
+	case err != nil:
+		return impact, err
+	case len(left.Unreadable) > 0:
+		return impact, fmt.Errorf("%d records cannot be read and may hold more sandboxes, %v among them", len(left.Unreadable), left.Unreadable[0])
+	case len(left.Sessions) > 0:
+		return impact, errors.Join(fmt.Errorf("%w: %d sandboxes remain, in %d sessions", ErrPending, left.Sandboxes, len(left.Sessions)), failure)
+	case s.Tenant != "" && o.cfg.Hooks.Purge != nil:
+		return impact, o.cfg.Hooks.Purge(ctx, s.Tenant)
+	}
+	return impact, nil
+}
+
+// destroyAll tears down each session, and returns the first failure.
+func (o *Ops) destroyAll(ctx context.Context, sessions []binding.Key, request rules.Teardown) error {
+	const concurrency = 16
+	var workers sync.WaitGroup
+	var once sync.Once
+	var first error
+	slots := make(chan struct{}, concurrency)
+	for _, key := range sessions {
+		slots <- struct{}{}
+		workers.Go(func() {
+			defer func() { <-slots }()
+			if err := o.Destroy(ctx, key, request); err != nil {
+				once.Do(func() { first = fmt.Errorf("%v: %w", key, err) })
+			}
+		})
+	}
+	workers.Wait()
+	return first
+}
+
+// Reopen lets a retired environment take new sandboxes again.
+func (o *Ops) Reopen(ctx context.Context, environment string) error {
+	if err := (Scope{Environment: environment}).validate(); err != nil {
+		return err
+	}
+	return o.records.SetRetired(ctx, environment, false)
+}

@@ -1,0 +1,205 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/records"
+	"github.com/sandbind/sandbind/lifecycle/internal/remote"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// create makes a sandbox for a session that has none, and holds it.
+func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtained, error) {
+	if o.has.MustDiscard(&b) {
+		return obtained{}, o.discard(ctx, b)
+	}
+	environment, origin := o.cfg.DefaultEnvironment, Created
+	if rules.Unreplaced(&b) {
+		origin = Replaced
+		if lost := b.Entry(b.LastLoss.Token); lost != nil && lost.State == binding.Retained {
+			if err := o.has.CheckReplace(lost, rules.ErrLost); err != nil {
+				return obtained{}, err
+			}
+			environment = lost.Environment
+		}
+	}
+	c, err := o.configure(ctx, b.Key, cmp.Or(a.req.Environment, environment), origin)
+	if err != nil {
+		return obtained{}, err
+	}
+
+	watch := a.swapWatch(rules.Watch{Token: c.Token})
+	begun, err := o.records.ApplyTo(ctx, b, rules.BeginCreate(c.claim.Term, c.entry, a.req, o.has, origin == Replaced))
+	if begun.Outcome == rules.Stale || begun.Outcome == rules.Refused {
+		a.swapWatch(watch)
+		return obtained{refused: err != nil}, err
+	}
+	if err != nil {
+		return obtained{}, c.abandon(ctx, err)
+	}
+	_ = a.observe(&begun.Record, o.records.Now()) // if the try is destroyed already, its claim says so
+
+	var got obtained
+	err = c.underClaim(ctx, begun.Record, func(claimed context.Context) error {
+		handle, stop, err := c.build(ctx, claimed)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		got, err = c.finishAndHold(claimed, handle)
+		return err
+	})
+	return got, err
+}
+
+// creation is one try at making a sandbox, for a session that has none or for a move.
+type creation struct {
+	o *Ops
+	rules.Ref
+	env    *envs.Env
+	claim  *records.Claim
+	spec   providers.Spec
+	origin Origin
+
+	entry    binding.Entry
+	progress rules.Progress
+	prepared rules.Prepared
+}
+
+// configure settles what to create. It writes nothing.
+func (o *Ops) configure(ctx context.Context, key binding.Key, environment string, origin Origin) (*creation, error) {
+	env, err := o.envs.Get(ctx, environment)
+	if err != nil {
+		return nil, err
+	}
+	ref := rules.Ref{Key: key, Token: binding.NewToken()}
+	c := &creation{o: o, Ref: ref, env: env, claim: o.records.NewClaim(ref), spec: env.Spec, origin: origin, prepared: rules.Prepared{Hooks: o.has}}
+	if c.entry, err = o.remote.NewEntry(ctx, env, ref.Token); err == nil && o.cfg.Hooks.Configure != nil {
+		c.spec, err = o.cfg.Hooks.Configure(ctx, key, env.Name, envs.CloneSpec(env.Spec))
+	}
+	if err != nil {
+		o.reportFailure(rules.StepCreate, key, &c.entry, err)
+		return nil, err
+	}
+	c.spec.IdleTimeout = cmp.Or(c.spec.IdleTimeout, env.Policy.IdleTimeout())
+	c.entry.IdleTimeout = c.spec.IdleTimeout
+	c.spec, c.entry.Labels = o.remote.Label(c.spec, ref, env.Name)
+	return c, nil
+}
+
+// underClaim runs the rest of a try that is on b, and abandons the try if that fails. Its error is as
+// [creation.abandon] gives it. work's context ends if the claim is lost.
+func (c *creation) underClaim(ctx context.Context, b binding.Binding, work func(claimed context.Context) error) error {
+	c.entry = *b.Entry(c.Token)
+	claimed, cancel := c.o.bounded(ctx)
+	defer cancel()
+	claimed, stop := c.claim.Keep(claimed, b, rules.RenewEvery)
+	// The token is on record before the mark is read, and a retirement writes the mark before it
+	// lists, so one always sees the other.
+	err := cmp.Or(claimed.Err(), c.o.records.CheckNotRetired(claimed, c.env.Name))
+	if err == nil {
+		err = work(claimed)
+	}
+	err = wait.WithCause(claimed, err)
+	stop()
+	switch {
+	case err != nil:
+		return c.abandon(ctx, err)
+	case c.origin == Replaced:
+		c.o.report(eventReplaced, c.Key, &c.entry)
+	default:
+		c.o.report(eventCreated, c.Key, &c.entry)
+	}
+	return nil
+}
+
+// build goes from a token on record to a prepared sandbox, which it keeps awake until stop is called.
+func (c *creation) build(ctx, claimed context.Context) (_ *remote.Handle, stop func(), err error) {
+	// Losing the claim does not cancel the call, since a sandbox whose ID is known is the easier to delete.
+	id, sent, err := c.o.remote.Create(ctx, c.env, c.spec, c.entry)
+	if c.entry.ID = id; sent {
+		c.progress = rules.Sent
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if _, err := c.claim.Apply(ctx, rules.RecordID(c.claim.Term, id)); err != nil {
+		return nil, nil, err
+	}
+	c.progress = rules.Recorded
+
+	if err := c.o.remote.Verify(claimed, c.env, &c.entry); err != nil {
+		return nil, nil, err
+	}
+	handle, err := c.o.remote.Connect(claimed, c.env, &c.entry)
+	if err != nil {
+		return nil, nil, err
+	}
+	stop = handle.KeepAwake(claimed)
+	if prepare := c.o.cfg.Hooks.Prepare; prepare != nil {
+		c.prepared.RestoredAt, err = prepare(claimed, Preparation{Ref: c.Ref, Environment: c.env.Name, Origin: c.origin, Sandbox: handle.Sandbox})
+	}
+	if err != nil {
+		stop()
+		return nil, nil, err
+	}
+	return handle, stop, nil
+}
+
+// finishAndHold makes the sandbox ready, with a hold for the callers who are waiting.
+func (c *creation) finishAndHold(ctx context.Context, handle *remote.Handle) (obtained, error) {
+	b, err := c.o.records.Read(ctx, c.Key)
+	if err != nil {
+		return obtained{}, err
+	}
+	hold := c.o.holds.Pin(c.Ref)
+	defer hold.Unpin()
+	ready, err := hold.Write(ctx, b, rules.FinishCreate(c.claim.Term, c.prepared, hold.Term, c.env.Policy.PerTurn))
+	if ready.Outcome == rules.Stale {
+		err = c.claim.MarkLost()
+	}
+	if err != nil {
+		return obtained{}, err
+	}
+	hold.Attach(handle)
+	return obtained{record: ready.Record, handle: handle, origin: c.origin}, nil
+}
+
+// abandon puts a failed try on record as such, deletes what it made, and returns the error for its
+// callers. That is nil if the try only lost its claim to another, so that they can decide again.
+func (c *creation) abandon(ctx context.Context, cause error) error {
+	overtaken := c.claim.Lost()
+	recording, cancel := records.Afterwards(ctx)
+	defer cancel()
+	recorded, err := c.o.records.Apply(recording, c.Key, rules.AbandonCreate(c.claim.Term, c.entry, c.progress))
+	if err != nil {
+		c.o.cfg.Log.Warn("sandbind: a failed creation could not be recorded as such",
+			"token", c.Token, "id", c.entry.ID, "error", c.env.Redact(err.Error()))
+	}
+	destroyed := recorded.Outcome == rules.TornDown
+	if recorded.Outcome == rules.Vanished && c.progress != rules.NotSent {
+		// Only a destroy removes a try whose claim has not lapsed.
+		_ = c.claim.MarkLost()
+		destroyed = c.claim.Overridden()
+	}
+	if c.progress != rules.NotSent || !overtaken {
+		c.o.reportFailure(rules.StepCreate, c.Key, &c.entry, cause)
+	}
+	if e := recorded.Record.Entry(c.Token); err == nil && e != nil && e.State == binding.Deleting {
+		c.o.deleteSoon(ctx, c.Key, *e)
+	}
+	switch {
+	case c.o.records.Now().Before(recorded.Record.EndedUntil):
+		return rules.ErrEnded
+	case destroyed:
+		return rules.ErrDestroying
+	case overtaken && err == nil:
+		return nil
+	}
+	return cause
+}

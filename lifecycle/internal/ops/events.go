@@ -1,0 +1,87 @@
+package ops
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/records"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// EventKind is lifecycle.EventKind.
+type EventKind string
+
+const (
+	eventCreated   EventKind = "created"
+	eventReplaced  EventKind = "replaced"
+	eventWoken     EventKind = "woken"
+	eventSuspended EventKind = "suspended"
+	eventRetained  EventKind = "retained"
+	eventLost      EventKind = "lost"
+	eventFound     EventKind = "found"
+	eventAdopted   EventKind = "adopted"
+	eventDeleted   EventKind = "deleted"
+	eventForgotten EventKind = "forgotten"
+	eventFailed    EventKind = "failed"
+)
+
+// Event is lifecycle.Event, without its time.
+type Event struct {
+	Kind   EventKind
+	Reason binding.Reason
+	rules.Ref
+	ID, Environment string
+	Step            rules.Step
+	Err             error
+}
+
+func newEvent(kind EventKind, key binding.Key, e *binding.Entry) Event {
+	return Event{Kind: kind, Reason: e.Reason, Ref: rules.Ref{Key: key, Token: e.Token}, ID: e.ID, Environment: e.Environment}
+}
+
+func (o *Ops) report(kind EventKind, key binding.Key, e *binding.Entry) {
+	event := newEvent(kind, key, e)
+	switch kind {
+	case eventWoken:
+		event.Reason = binding.ReasonWoken
+	case eventSuspended:
+		event.Reason = reasonFor(rules.StepSuspend, e)
+	}
+	o.cfg.Report(event)
+}
+
+func (o *Ops) reportFailure(step rules.Step, key binding.Key, e *binding.Entry, err error) {
+	event := newEvent(eventFailed, key, e)
+	event.Reason, event.Step, event.Err = reasonFor(step, e), step, err
+	o.cfg.Report(event)
+}
+
+// reasonFor says why a step is taken. For most, that is why the entry is in its state.
+func reasonFor(step rules.Step, e *binding.Entry) binding.Reason {
+	switch {
+	case step == rules.StepSuspend && e.State != binding.Retained:
+		return binding.ReasonIdle
+	case step == rules.StepExpire:
+		return binding.ReasonExpired
+	}
+	return e.Reason
+}
+
+func (o *Ops) describeFailure(e *binding.Entry, err error) rules.Failure {
+	return rules.Failure{Text: o.envs.Redact(e.Environment, err), RetryAfter: providers.RetryAfter(err)}
+}
+
+// failStep reports a failed step and makes it back off, unless ctx was cancelled.
+func (o *Ops) failStep(ctx context.Context, step rules.Step, key binding.Key, e *binding.Entry, err error, ofSave bool) {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return
+	}
+	o.reportFailure(step, key, e, err)
+	failure := o.describeFailure(e, err)
+	failure.OfSave = ofSave
+	ctx, cancel := records.Afterwards(ctx)
+	defer cancel()
+	_, _ = o.records.Apply(ctx, key, rules.RecordFailure(e.Token, step, failure)) // or the step is simply due again
+}

@@ -1,0 +1,49 @@
+package ops
+
+import (
+	"context"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// Hooks are lifecycle.Hooks. Each is nil if the host has none, does not panic, and returns once its
+// context ends or the operation timeout passes.
+type Hooks struct {
+	Configure     func(ctx context.Context, key binding.Key, environment string, spec providers.Spec) (providers.Spec, error)
+	Prepare       func(ctx context.Context, p Preparation) (restoredAt time.Time, err error)
+	Save          func(ctx context.Context, s Saving) error
+	BeforeReplace func(ctx context.Context, key binding.Key, loss binding.Loss) error
+	Discard       func(ctx context.Context, d Discarding) error
+	Purge         func(ctx context.Context, tenant string) error
+}
+
+// Preparation is a sandbox that has been created and not yet handed out.
+type Preparation struct {
+	rules.Ref
+	Environment string
+	Origin      Origin
+	Sandbox     providers.Sandbox
+}
+
+// Saving is lifecycle.Saving.
+type Saving struct {
+	Key      binding.Key
+	Token    binding.Token
+	Sandbox  providers.Sandbox
+	Retained bool
+}
+
+// Discarding is lifecycle.Discarding.
+type Discarding struct {
+	Key       binding.Key
+	At        time.Time
+	Destroyed []binding.Token
+	Keep      []binding.Token
+	Final     bool
+}
+
+// Transfer is lifecycle.Transfer, with the manners of a hook.
+type Transfer func(ctx context.Context, from, to providers.Sandbox) error

@@ -1,0 +1,74 @@
+// Package ops holds a manager's workflows. Each reads a record, applies a rule, calls the provider or a
+// hook, and applies another.
+//
+// What happened is always a value. An error is only passed on, never examined, once a hook may have made it.
+package ops
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/holds"
+	"github.com/sandbind/sandbind/lifecycle/internal/records"
+	"github.com/sandbind/sandbind/lifecycle/internal/remote"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/lifecycle/internal/tasks"
+)
+
+// Parts are what the workflows are made of.
+type Parts struct {
+	Records *records.Store
+	Envs    *envs.Registry
+	Remote  *remote.Client
+	Tasks   *tasks.Group
+}
+
+// Config is the host's side of the workflows. The durations are as in lifecycle.Config.
+type Config struct {
+	Hooks Hooks
+	// Report hears of each event, and does not block.
+	Report func(Event)
+	Log    *slog.Logger
+
+	DefaultEnvironment                          string
+	DrainTimeout, MaxLeaseAge, OperationTimeout time.Duration
+}
+
+// Ops runs one manager's workflows. It has no state but its parts'.
+type Ops struct {
+	records  *records.Store
+	envs     *envs.Registry
+	remote   *remote.Client
+	tasks    *tasks.Group
+	holds    *holds.Table
+	attempts *attempts
+
+	cfg Config
+	has rules.Hooks
+}
+
+// New returns the workflows.
+func New(p Parts, cfg Config) *Ops {
+	o := &Ops{records: p.Records, envs: p.Envs, remote: p.Remote, tasks: p.Tasks, attempts: newAttempts(p.Tasks), cfg: cfg}
+	o.has = rules.Hooks{Save: cfg.Hooks.Save != nil, BeforeReplace: cfg.Hooks.BeforeReplace != nil, Discard: cfg.Hooks.Discard != nil}
+	o.holds = holds.New(holds.Config{
+		Records: p.Records, Tasks: p.Tasks, Log: cfg.Log, MaxLeaseAge: cfg.MaxLeaseAge, Released: o.afterLastLease,
+	})
+	return o
+}
+
+// Close ends every lease and operation.
+func (o *Ops) Close() { o.tasks.Close(o.holds.Close) }
+
+// Holds returns the table of holds, for tests.
+func (o *Ops) Holds() *holds.Table { return o.holds }
+
+// ErrOperationTimeout is the cause of a context that reached the operation timeout.
+var ErrOperationTimeout = fmt.Errorf("OperationTimeout passed: %w", context.DeadlineExceeded)
+
+func (o *Ops) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, o.cfg.OperationTimeout, ErrOperationTimeout)
+}

@@ -1,0 +1,146 @@
+package records
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+)
+
+var errClaimLost = fmt.Errorf("%w: its claim lapsed or was overridden", rules.ErrChanged)
+
+// Claim is one term of reserving a record. A rule puts it there.
+type Claim struct {
+	rules.Term
+	s   *Store
+	key binding.Key
+
+	mu        sync.Mutex
+	keptSince uint64 // the order of writes when Keep was called
+	cancel    context.CancelCauseFunc
+	expiresAt time.Time
+	lostAt    time.Time
+}
+
+// NewClaim returns a claim that is not yet on record.
+func (s *Store) NewClaim(ref rules.Ref) *Claim {
+	return &Claim{Term: s.NewTerm(ref.Token), s: s, key: ref.Key, cancel: func(error) {}}
+}
+
+// Keep renews the claim, which is on b, until stop is called. The context that it returns ends once the
+// claim is known to be off the record: at once if this manager took it off, and otherwise within checkEvery.
+func (c *Claim) Keep(ctx context.Context, b binding.Binding, checkEvery time.Duration) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	c.keptSince, c.cancel = c.s.Order(), cancel
+	c.note(b)
+	c.s.mu.Lock()
+	c.s.claims[c.key] = append(c.s.claims[c.key], c)
+	c.s.mu.Unlock()
+
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		c.renewUntilDone(ctx, checkEvery)
+	}()
+	return ctx, func() {
+		cancel(nil)
+		<-done
+		c.s.mu.Lock()
+		defer c.s.mu.Unlock()
+		if c.s.claims[c.key] = slices.DeleteFunc(c.s.claims[c.key], func(other *Claim) bool { return other == c }); len(c.s.claims[c.key]) == 0 {
+			delete(c.s.claims, c.key)
+		}
+	}
+}
+
+func (c *Claim) renewUntilDone(ctx context.Context, checkEvery time.Duration) {
+	ticker := time.NewTicker(checkEvery)
+	defer ticker.Stop()
+	for renewed := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case tick := <-ticker.C:
+			if tick.Sub(renewed) < rules.RenewEvery-checkEvery/2 {
+				_ = c.Check(ctx)
+			} else if _, err := c.Apply(ctx, rules.RenewClaim(c.Term)); err == nil {
+				renewed = tick
+			}
+		}
+	}
+}
+
+func (s *Store) noticeClaims(w Write) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.claims[w.Record.Key] {
+		if w.Order > c.keptSince {
+			c.note(w.Record)
+		}
+	}
+}
+
+// note learns from a record that is no older than the claim.
+func (c *Claim) note(b binding.Binding) {
+	if !rules.HasClaim(&b, c.Term) {
+		c.MarkLost()
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.expiresAt = rules.Later(c.expiresAt, b.Claim.ExpiresAt)
+}
+
+// MarkLost notes that the claim is off the record, and returns an error that says so.
+func (c *Claim) MarkLost() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.lostAt.IsZero() {
+		c.lostAt = c.s.Now()
+	}
+	c.cancel(errClaimLost)
+	return errClaimLost
+}
+
+// Lost reports whether the claim is known to be off the record, even if its own last rule took it off.
+func (c *Claim) Lost() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.lostAt.IsZero()
+}
+
+// Overridden reports whether the claim was lost while it could not have lapsed on any manager's clock.
+func (c *Claim) Overridden() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.lostAt.IsZero() && c.lostAt.Add(rules.MaxSkew).Before(c.expiresAt)
+}
+
+// Check reads the record, and fails unless the claim is still on it.
+func (c *Claim) Check(ctx context.Context) error {
+	b, err := c.s.Read(ctx, c.key)
+	if err == nil && !rules.HasClaim(&b, c.Term) {
+		return c.MarkLost()
+	}
+	return err
+}
+
+// Apply applies a rule that is Stale without the claim. That is an error here, and the claim is then lost.
+func (c *Claim) Apply(ctx context.Context, rule rules.Rule) (binding.Binding, error) {
+	result, err := c.s.Apply(ctx, c.key, rule)
+	if result.Outcome == rules.Stale {
+		err = c.MarkLost()
+	}
+	return result.Record, err
+}
+
+// Release takes the claim off the record, even if ctx has ended. If that fails, the claim lapses.
+func (c *Claim) Release(ctx context.Context) (binding.Binding, error) {
+	ctx, cancel := Afterwards(ctx)
+	defer cancel()
+	return c.Apply(ctx, rules.ReleaseClaim(c.Term))
+}

@@ -1,0 +1,138 @@
+package records
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/internal/settings"
+)
+
+// Package lifecycle exports these, and says what they mean.
+var (
+	ErrNamespace = errors.New("the store belongs to another namespace")
+	ErrRetired   = errors.New("the environment is retired")
+)
+
+// The names of settings are part of the stored format.
+
+// discardSetting is present once any manager of the store has had a Discard hook. It tells those without
+// one to leave word of a destroy, even of a session that has no record left.
+const discardSetting = "discard-hook"
+
+func retiredSetting(environment string) string { return "retired/" + environment }
+
+// importSetting ties an imported sandbox, which has no labels, to one session.
+func importSetting(e *binding.Entry) string { return "import/" + digest(e.Kind, e.Account+"\x00"+e.ID) }
+
+// accountSetting points to an identity, with a lesser name, that is known to be the same account. So the
+// identities of one account form a tree.
+func accountSetting(kind, account string) string { return "account/" + digest(kind, account) }
+
+func digest(kind, name string) string {
+	sum := sha256.Sum256([]byte(kind + "\x00" + name))
+	return hex.EncodeToString(sum[:16])
+}
+
+// Join makes the manager one of the store's deployment, which the first to come founds.
+func (s *Store) Join(ctx context.Context, namespace string, hasDiscardHook bool) (d settings.Deployment, err error) {
+	if copying, err := s.store.Setting(ctx, settings.CopyName); err != nil || copying != "" {
+		return d, cmp.Or(err, errors.New("a copy into this store has not finished: run it again"))
+	}
+	proposal, err := json.Marshal(settings.Deployment{Namespace: namespace, StoreID: random.Hex(16)})
+	if err != nil {
+		return d, err
+	}
+	value, err := settings.SetIfAbsent(ctx, s.store, settings.DeploymentName, string(proposal))
+	if err != nil {
+		return d, err
+	}
+	if d, err = settings.ParseDeployment(value); err != nil {
+		return d, err
+	}
+	if d.Namespace != namespace {
+		return d, fmt.Errorf("%w: %q, not %q", ErrNamespace, d.Namespace, namespace)
+	}
+	if hasDiscardHook {
+		err = settings.Set(ctx, s.store, discardSetting, "yes")
+	}
+	return d, err
+}
+
+// AnyDiscardHook reports whether any manager of the store has had a Discard hook.
+func (s *Store) AnyDiscardHook(ctx context.Context) (bool, error) {
+	value, err := s.store.Setting(ctx, discardSetting)
+	return value != "", err
+}
+
+// SetRetired closes an environment to new sandboxes, or opens it again.
+func (s *Store) SetRetired(ctx context.Context, environment string, retired bool) error {
+	var value string
+	if retired {
+		value = "yes"
+	}
+	return settings.Set(ctx, s.store, retiredSetting(environment), value)
+}
+
+// CheckNotRetired fails with [ErrRetired] if the environment is retired.
+func (s *Store) CheckNotRetired(ctx context.Context, environment string) error {
+	mark, err := s.store.Setting(ctx, retiredSetting(environment))
+	if err == nil && mark != "" {
+		return fmt.Errorf("%w: %q", ErrRetired, environment)
+	}
+	return err
+}
+
+// ReserveImport ties an unlabelled sandbox to a session, and reports false if another session has it.
+func (s *Store) ReserveImport(ctx context.Context, key binding.Key, e *binding.Entry) (bool, error) {
+	owner, err := settings.SetIfAbsent(ctx, s.store, importSetting(e), key.Hash())
+	return err == nil && owner == key.Hash(), err
+}
+
+// ReleaseImport undoes [Store.ReserveImport]. If it fails, the ID only cannot be imported for another session.
+func (s *Store) ReleaseImport(ctx context.Context, key binding.Key, e *binding.Entry) {
+	_ = s.store.SwapSetting(ctx, importSetting(e), key.Hash(), "")
+}
+
+// SameAccount reports whether two accounts at one kind of provider are known to be one.
+func (s *Store) SameAccount(ctx context.Context, kind, a, b string) (bool, error) {
+	a, b, err := s.accountRoots(ctx, accountSetting(kind, a), accountSetting(kind, b))
+	return err == nil && a == b, err
+}
+
+// UniteAccounts records that two accounts at one kind of provider are one.
+func (s *Store) UniteAccounts(ctx context.Context, kind, a, b string) (err error) {
+	for a, b = accountSetting(kind, a), accountSetting(kind, b); ; {
+		if a, b, err = s.accountRoots(ctx, a, b); err != nil || a == b {
+			return err
+		}
+		child := max(a, b)
+		if parent, err := settings.SetIfAbsent(ctx, s.store, child, min(a, b)); err != nil {
+			return err
+		} else if parent >= child {
+			return fmt.Errorf("the store's setting %q is damaged", child)
+		}
+	}
+}
+
+func (s *Store) accountRoots(ctx context.Context, a, b string) (string, string, error) {
+	for _, name := range []*string{&a, &b} {
+		for {
+			parent, err := s.store.Setting(ctx, *name)
+			if err != nil {
+				return "", "", err
+			}
+			if parent == "" || parent >= *name {
+				break
+			}
+			*name = parent
+		}
+	}
+	return a, b, nil
+}

@@ -1,0 +1,98 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// Handle is a connection to a sandbox. Only the methods that take a context call the provider.
+type Handle struct {
+	Sandbox providers.Sandbox
+	Env     *envs.Env
+	Workdir string
+
+	id          string
+	epoch       int
+	idleTimeout time.Duration
+	openedAt    time.Time
+	// keptAlive is how long after openedAt the provider's timer was last restarted.
+	keptAlive atomic.Int64
+	stale     atomic.Bool
+}
+
+// Connect opens a handle on a sandbox that was examined or verified, and wakes it if need be.
+func (c *Client) Connect(ctx context.Context, env *envs.Env, e *binding.Entry) (*Handle, error) {
+	sandbox, err := call(ctx, connectTimeout, func(ctx context.Context) (providers.Sandbox, error) { return env.Provider.Connect(ctx, e.ID) })
+	if err != nil {
+		return nil, err
+	}
+	if sandbox == nil || sandbox.ID() != e.ID {
+		return nil, fmt.Errorf("%w: the handle's ID is not %q", providers.ErrMismatch, e.ID)
+	}
+	return &Handle{
+		Sandbox: sandbox, Env: env, Workdir: sandbox.Workdir(),
+		id: e.ID, epoch: e.Epoch, idleTimeout: e.IdleTimeout, openedAt: time.Now(),
+	}, nil
+}
+
+// Matches reports whether h, which may be nil, is for the entry as it now stands.
+func (h *Handle) Matches(e *binding.Entry) bool {
+	return h != nil && h.epoch == e.Epoch && h.id == e.ID && e.State != binding.Suspended && !h.Stale()
+}
+
+// Reusable reports whether h, which may be nil, can serve a new lease without asking the provider: it
+// matches, and the provider's own timer cannot have stopped the sandbox.
+func (h *Handle) Reusable(e *binding.Entry, env *envs.Env) bool {
+	return h.Matches(e) && h.Env == env && time.Since(h.openedAt) < h.idleTimeout/2
+}
+
+// Stale reports whether a call has shown that the handle no longer works.
+func (h *Handle) Stale() bool { return h.stale.Load() }
+
+// Notice makes the handle stale if the error of a call on it says so.
+func (h *Handle) Notice(err error) {
+	if errors.Is(err, providers.ErrNotRunning) || errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrUnauthorized) {
+		h.stale.Store(true)
+	}
+}
+
+// KeepAliveDue reports whether a quarter of the provider's idle timer has run.
+func (h *Handle) KeepAliveDue() bool {
+	return time.Since(h.openedAt)-time.Duration(h.keptAlive.Load()) >= h.idleTimeout/4
+}
+
+// KeepAlive restarts the provider's idle timer. After a failure it is still due.
+func (h *Handle) KeepAlive(ctx context.Context) {
+	age := time.Since(h.openedAt)
+	err := send(ctx, rules.RenewEvery, h.Sandbox.KeepAlive)
+	if h.Notice(err); err == nil {
+		h.keptAlive.Store(int64(age))
+	}
+}
+
+// KeepAwake keeps the provider's idle timer from running out until stop is called, for work that has no hold.
+func (h *Handle) KeepAwake(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for wait.Sleep(ctx, rules.RenewEvery) == nil {
+			if h.KeepAliveDue() {
+				h.KeepAlive(ctx)
+			}
+		}
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}

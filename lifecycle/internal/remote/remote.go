@@ -1,0 +1,143 @@
+// Package remote is the only user of a [providers.Provider]. It gives each call a deadline, labels what
+// it makes, checks each answer against the entry that it is about, and holds the rule for believing that a
+// sandbox is gone.
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/settings"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// ErrAccountChanged is lifecycle.ErrAccountChanged.
+var ErrAccountChanged = errors.New("the provider account has changed")
+
+const (
+	theProvider = "the provider"
+
+	readTimeout    = time.Minute
+	listTimeout    = 3 * time.Minute // for each sandbox of a listing
+	connectTimeout = rules.WakeWindow / 2
+	suspendTimeout = 5 * time.Minute
+	deleteTimeout  = 3 * time.Minute
+)
+
+// Accounts remembers, for every manager, which accounts are known to be one.
+type Accounts interface {
+	SameAccount(ctx context.Context, kind, a, b string) (bool, error)
+	UniteAccounts(ctx context.Context, kind, a, b string) error
+}
+
+// Client calls providers for one deployment.
+type Client struct {
+	deployment    settings.Deployment
+	accounts      Accounts
+	createTimeout time.Duration
+}
+
+// New returns a client.
+func New(deployment settings.Deployment, accounts Accounts, createTimeout time.Duration) *Client {
+	return &Client{deployment: deployment, accounts: accounts, createTimeout: createTimeout}
+}
+
+// call makes one call to a provider.
+func call[T any](ctx context.Context, limit time.Duration, do func(context.Context) (T, error)) (T, error) {
+	return wait.For(ctx, theProvider, limit, do)
+}
+
+// send is call for one that returns only an error.
+func send(ctx context.Context, limit time.Duration, do func(context.Context) error) error {
+	_, err := call(ctx, limit, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
+	return err
+}
+
+func (c *Client) identity(ctx context.Context, env *envs.Env) (providers.Identity, error) {
+	return env.Identity(func() (providers.Identity, error) { return call(ctx, readTimeout, env.Provider.Identity) })
+}
+
+func (c *Client) inspect(ctx context.Context, env *envs.Env, id string) (providers.Info, error) {
+	return call(ctx, readTimeout, func(ctx context.Context) (providers.Info, error) { return env.Provider.Inspect(ctx, id) })
+}
+
+func (c *Client) list(ctx context.Context, env *envs.Env, label, value string) iter.Seq2[providers.Info, error] {
+	return wait.ForEach(ctx, theProvider, listTimeout, func(ctx context.Context) iter.Seq2[providers.Info, error] {
+		return env.Provider.List(ctx, map[string]string{label: value})
+	})
+}
+
+// NewEntry returns an entry of an environment, with its account and its policy on it.
+func (c *Client) NewEntry(ctx context.Context, env *envs.Env, token binding.Token) (binding.Entry, error) {
+	identity, err := c.identity(ctx, env)
+	e := binding.Entry{
+		Token: token, Environment: env.Name, Kind: identity.Kind, Account: identity.Account, Template: env.Spec.Template,
+		IdleTimeout: cmp.Or(env.Spec.IdleTimeout, env.Policy.IdleTimeout()),
+	}
+	env.Policy.Stamp(&e)
+	return e, err
+}
+
+// Create makes the sandbox for an entry, and returns its ID. After an error, sent is whether one may exist.
+func (c *Client) Create(ctx context.Context, env *envs.Env, spec providers.Spec, e binding.Entry) (id string, sent bool, err error) {
+	info, err := call(ctx, c.createTimeout, func(ctx context.Context) (providers.Info, error) { return env.Provider.Create(ctx, spec) })
+	if err != nil {
+		return "", !providers.NoEffect(err), err
+	}
+	e.ID = info.ID
+	if err := verify(info, &e); err != nil {
+		return "", true, err
+	}
+	return info.ID, true, nil
+}
+
+// Verify reads a new sandbox back, since a reply to Create may only echo what was asked for.
+func (c *Client) Verify(ctx context.Context, env *envs.Env, e *binding.Entry) error {
+	info, err := c.inspect(ctx, env, e.ID)
+	if err != nil {
+		return err
+	}
+	return verify(info, e)
+}
+
+// Suspend stops a sandbox that was examined. It reports false, and no error, if the provider cannot suspend.
+func (c *Client) Suspend(ctx context.Context, env *envs.Env, e *binding.Entry) (stopped bool, err error) {
+	err = send(ctx, suspendTimeout, func(ctx context.Context) error { return env.Provider.Suspend(ctx, e.ID) })
+	if errors.Is(err, errors.ErrUnsupported) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Delete returns nil once a sandbox is confirmed gone, by the same rule as a loss. Before it waits for a
+// second read, it asks whether someone else has confirmed that already.
+func (c *Client) Delete(ctx context.Context, env *envs.Env, e *binding.Entry, confirmedElsewhere func() bool) error {
+	seen, err := c.Look(ctx, env, e)
+	for deletes := 0; err == nil; deletes++ {
+		if seen.state == notFound {
+			if confirmedElsewhere() {
+				return nil
+			}
+			if seen, err = c.lookAgain(ctx, env, e); err != nil || seen.state == notFound {
+				return err
+			}
+		}
+		if deletes == 2 {
+			return fmt.Errorf("%w: it is not found when deleted, yet found when read", providers.ErrUnavailable)
+		}
+		err = send(ctx, deleteTimeout, func(ctx context.Context) error { return env.Provider.Delete(ctx, e.ID) })
+		if !errors.Is(err, providers.ErrNotFound) {
+			return err
+		}
+		seen, err = Sighting{state: notFound}, nil
+	}
+	return err
+}

@@ -1,0 +1,65 @@
+package rules
+
+import (
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// The purposes of a claim. They are part of the stored format.
+const (
+	purposeCreate  = "create"
+	purposeMove    = "move"
+	purposeSave    = "save" // gives way to a returning user
+	purposeSuspend = "suspend"
+	purposeDestroy = "destroy"
+)
+
+// LiveClaim returns the record's claim, unless it has lapsed.
+func LiveClaim(b *binding.Binding, now time.Time) *binding.Claim {
+	if b.Claim != nil && now.Before(b.Claim.ExpiresAt) {
+		return b.Claim
+	}
+	return nil
+}
+
+// HasClaim reports whether this term of a claim is on the record.
+func HasClaim(b *binding.Binding, claim Term) bool { return b.Claim != nil && b.Claim.ID == claim.ID }
+
+func claimedFor(b *binding.Binding, purpose string, token binding.Token) bool {
+	return b.Claim != nil && b.Claim.Purpose == purpose && b.Claim.Token == token
+}
+
+// takeClaim puts a claim on the record, over any other.
+func takeClaim(b *binding.Binding, claim Term, purpose string, now time.Time) {
+	b.Claim = &binding.Claim{ID: claim.ID, Owner: claim.Owner, Purpose: purpose, Token: claim.Token, ExpiresAt: now.Add(TermLength)}
+}
+
+// dropClaimOn removes the claim, whoever has it, if it is on the given sandbox.
+func dropClaimOn(b *binding.Binding, token binding.Token) {
+	if b.Claim != nil && b.Claim.Token == token {
+		b.Claim = nil
+	}
+}
+
+// RenewClaim starts a claim's time again. It is Stale if the claim lapsed or was overridden.
+func RenewClaim(claim Term) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		if !HasClaim(b, claim) {
+			return Stale, nil
+		}
+		b.Claim.ExpiresAt = now.Add(TermLength)
+		return Done, nil
+	}
+}
+
+// ReleaseClaim takes a claim off the record, if it is still there.
+func ReleaseClaim(claim Term) Rule {
+	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
+		if !HasClaim(b, claim) {
+			return Unneeded, nil
+		}
+		b.Claim = nil
+		return Done, nil
+	}
+}

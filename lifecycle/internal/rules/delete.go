@@ -1,0 +1,71 @@
+package rules
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// Sighted is a sandbox that was found by the labels of a try whose ID is not on record.
+type Sighted struct {
+	ID string
+	// Spare is a new token, in case the try turns out to have made more than one sandbox, as it can
+	// behind a gateway that repeats a request.
+	Spare binding.Token
+}
+
+// RecordSighted gives a Deleting try its ID, and each further sandbox of that try an entry of its own.
+func RecordSighted(try binding.Entry, found []Sighted) Rule {
+	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
+		for _, sandbox := range found {
+			if findEntry(b, func(e binding.Entry) bool { return e.ID == sandbox.ID && e.Kind == try.Kind }) != nil {
+				continue
+			}
+			if own := b.Entry(try.Token); own != nil && own.ID == "" {
+				own.ID = sandbox.ID
+				continue
+			}
+			twin := try
+			twin.Token, twin.ID = sandbox.Spare, sandbox.ID
+			b.Entries = append(b.Entries, twin)
+		}
+		return Done, nil
+	}
+}
+
+// RemoveIfGone removes an entry of which the provider has nothing. began is a time from before it was
+// asked. If something may still turn up, the entry stays, and the outcome is Seeking or Waking.
+func RemoveIfGone(seen binding.Entry, began time.Time) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		switch e := b.Entry(seen.Token); {
+		case e == nil:
+			return Unneeded, nil
+		case e.ID != seen.ID:
+			return Seeking, nil // its creator has just recorded the ID
+		case e.ID == "" && began.Before(e.SeekUntil.Add(MaxSkew)):
+			e.RetryAt = earlier(now.Add(max(5*time.Second, now.Sub(e.ChangedAt)/2)), e.SeekUntil.Add(MaxSkew))
+			return Seeking, nil
+		case wakeInFlight(e, began):
+			e.RetryAt = Later(now.Add(WakeWindow), e.WakeUntil)
+			return Waking, nil
+		}
+		removeEntry(b, seen.Token)
+		return Done, nil
+	}
+}
+
+// Forget removes entries whatever has become of their sandboxes. With whole set, a record that then has no
+// entry goes too.
+func Forget(tokens []binding.Token, whole bool) Rule {
+	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
+		b.Entries = slices.DeleteFunc(b.Entries, func(e binding.Entry) bool { return slices.Contains(tokens, e.Token) })
+		for _, token := range tokens {
+			dropClaimOn(b, token)
+		}
+		if whole && len(b.Entries) == 0 {
+			*b = binding.Binding{Key: b.Key}
+		}
+		return Done, nil
+	}
+}

@@ -1,0 +1,86 @@
+package rules
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// Move is the start of a move or a rebuild.
+type Move struct {
+	Source       binding.Token
+	Entry        binding.Entry // the new sandbox
+	Policy       Policy        // of the new sandbox's environment
+	DrainTimeout time.Duration
+}
+
+// BeginMove sets the current sandbox aside to be drained, and puts a try at its successor on record.
+func BeginMove(claim Term, m Move) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		if b.Entry(claim.Token) != nil {
+			return Done, nil
+		}
+		_, source, err := Admit(b, Request{ExistingOnly: true}, now)
+		switch {
+		case err != nil:
+			return Refused, err
+		case source == nil:
+			return Stale, nil
+		case source.Token != m.Source:
+			return Refused, ErrBindingChanged
+		}
+		if err := checkRoom(b, now); err != nil {
+			return Refused, err
+		}
+		// The new sandbox inherits the guards and the policy, in case this manager lacks them.
+		e := m.Entry
+		e.GuardSave, e.GuardReplace = source.GuardSave, source.GuardReplace
+		if m.Policy == (Policy{}) {
+			e.SuspendAfter, e.DeleteAfter, e.FailOnLoss = source.SuspendAfter, source.DeleteAfter, source.FailOnLoss
+		}
+		retain(source, binding.ReasonMoving, 0, now)
+		// No write may follow the copy, so every holder must have had time to hear of it.
+		source.DrainUntil = now.Add(max(m.DrainTimeout, RenewEvery))
+		addCreating(b, e, binding.ReasonMoved, now)
+		takeClaim(b, claim, purposeMove, now)
+		return Done, nil
+	}
+}
+
+// FinishMove makes the new sandbox ready. The source is deleted if its files were copied, and else retained.
+func FinishMove(claim Term, p Prepared, copied bool) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		e, outcome := makeReady(b, claim, p, now)
+		switch source := MoveSource(b); {
+		case e == nil || source == nil:
+		case copied:
+			markDeleting(source, binding.ReasonMoved, now, now)
+		default:
+			retain(source, binding.ReasonSuperseded, source.DeleteAfter, now)
+			source.DrainUntil = time.Time{}
+		}
+		return outcome, nil
+	}
+}
+
+// MoveSource returns the entry that an unfinished move began from, if there is one.
+func MoveSource(b *binding.Binding) *binding.Entry {
+	return findEntry(b, func(e binding.Entry) bool { return e.State == binding.Retained && e.Reason == binding.ReasonMoving })
+}
+
+// restoreMoveSource undoes a move whose new sandbox will never be ready.
+func restoreMoveSource(b *binding.Binding, now time.Time) {
+	if source := MoveSource(b); source != nil && b.Current() == nil {
+		makeCurrent(source, binding.ReasonReinstated, now)
+	}
+}
+
+// WritesEndBy returns when a drained sandbox can last be written to. A holder that was cut off from the
+// store ends its leases as soon as it is back.
+func WritesEndBy(e *binding.Entry, now time.Time) time.Time {
+	if slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return HoldLapsed(h, now) }) {
+		return now.Add(lapseGrace)
+	}
+	return earlier(Later(e.GraceUntil, now), now.Add(lapseGrace))
+}

@@ -1,0 +1,57 @@
+package rules
+
+import (
+	"reflect"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// Tidy runs before every rule. It takes off the record the holds that their owner has released, and
+// recovers it from managers that died or froze.
+func Tidy(b *binding.Binding, now time.Time, released func(Term) bool) {
+	b.Claim = LiveClaim(b, now)
+	for i := range b.Entries {
+		e := &b.Entries[i]
+		removeHolds(e, now, func(h binding.Hold) bool { return released(Term{ID: h.ID, Owner: h.Owner, Token: e.Token}) })
+		if removeHolds(e, now, func(h binding.Hold) bool { return HoldLapsed(h, now) }) {
+			e.GraceUntil = Later(e.GraceUntil, now.Add(lapseGrace))
+		}
+		// Nobody knows how far an interrupted try got, so it is never adopted.
+		if e.State == binding.Creating && (b.Claim == nil || b.Claim.Token != e.Token) {
+			markDeleting(e, binding.ReasonAbandoned, now, now)
+		}
+	}
+	restoreMoveSource(b, now)
+}
+
+// Settle runs after every rule that changed the record, and draws the consequences. It reports whether
+// the record still has anything to say.
+func Settle(b *binding.Binding, now time.Time) (keep bool) {
+	restoreMoveSource(b, now)
+	deleting := findEntry(b, func(e binding.Entry) bool { return e.State == binding.Deleting })
+	if b.Claim != nil && b.Claim.Purpose == purposeDestroy && deleting == nil {
+		b.Claim = nil
+	}
+	if !now.Before(b.EndedUntil) {
+		b.EndedUntil = time.Time{}
+	}
+	b.DueAt = dueAt(b, now)
+	return len(b.Entries) > 0 || b.Discard != nil || !b.EndedUntil.IsZero() ||
+		Unreplaced(b) && now.Before(b.LastLoss.At.Add(keepNoticeFor))
+}
+
+// Equal reports whether a record is the same as another, which it is a clone of.
+func Equal(a, b *binding.Binding) bool { return reflect.DeepEqual(a, b) }
+
+// OnlyTidy is the rule that changes nothing, so that the record is written only if [Tidy] changed it.
+func OnlyTidy(*binding.Binding, time.Time) (Outcome, error) { return Done, nil }
+
+// Reschedule has a record that is due written in any case, which moves its due time or removes it.
+func Reschedule(b *binding.Binding, now time.Time) (Outcome, error) {
+	if b.DueAt.After(now) {
+		return Unneeded, nil
+	}
+	b.DueAt = time.Time{}
+	return Done, nil
+}

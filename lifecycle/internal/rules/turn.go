@@ -1,0 +1,61 @@
+package rules
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// TurnOver reports whether an entry was for one turn, and nobody holds it any more.
+func TurnOver(e *binding.Entry) bool {
+	return e.PerTurn && len(e.Holds) == 0 && (e.State == binding.Ready || e.State == binding.Suspended)
+}
+
+// SaveFailed reports whether an entry has work that the last step could not save.
+func SaveFailed(e *binding.Entry) bool { return e.Unsaved && e.Attempts > 0 }
+
+// lapsedTurnEnd returns how long a turn whose hold lapsed may still be at work, or zero if none lapsed. Its
+// manager may only be cut off from the store, so it gets as long as any idle sandbox runs.
+func lapsedTurnEnd(e *binding.Entry) time.Time {
+	if e.GraceUntil.IsZero() {
+		return time.Time{}
+	}
+	return e.GraceUntil.Add(cmp.Or(e.SuspendAfter, time.Hour))
+}
+
+// StartTurn makes a held sandbox one that ends with its last lease. It comes only once the sandbox has been
+// reached, so that a failure to reach it is never taken for the end of a turn.
+func StartTurn(hold Term) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		e := b.Entry(hold.Token)
+		if e == nil || !e.State.Current() {
+			return Stale, nil
+		}
+		if err := putHold(b, e, hold, now); err != nil {
+			return Refused, err
+		}
+		e.PerTurn = true
+		return Done, nil
+	}
+}
+
+// ClaimFinishedTurn claims the sandbox of a turn that is over, for the next turn to save and clear away.
+// Unlike a sweep it waits out no back-off.
+func ClaimFinishedTurn(claim Term, hooks Hooks) Rule {
+	return claimToSave(claim, StepExpire, hooks, func(_ *binding.Binding, e *binding.Entry, now time.Time) bool {
+		return TurnOver(e) && !now.Before(e.GraceUntil)
+	})
+}
+
+// FailTurn sets the current sandbox aside for the policy's RetainFailed.
+func FailTurn(token binding.Token, p Policy) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		e := b.Entry(token)
+		if e == nil || !e.State.Current() {
+			return Unneeded, nil
+		}
+		retain(e, binding.ReasonTurnFailed, zeroIfForever(p.RetainFailed), now)
+		return Done, nil
+	}
+}

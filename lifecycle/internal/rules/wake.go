@@ -1,0 +1,97 @@
+package rules
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// A wake is marked on its entry before it is sent, because it can land after a suspend or a delete that
+// overtakes it. Wakes has a name for each, and WakeUntil is the deadline of the latest.
+
+// unnamedWake stands for wakes whose names are not kept. Nobody finishes it, so it lasts until WakeUntil.
+const unnamedWake = "unnamed"
+
+const maxNamedWakes = 16
+
+func wakeInFlight(e *binding.Entry, now time.Time) bool { return now.Before(e.WakeUntil) }
+
+// BeginWake marks a wake, and has the sweep stop the sandbox again whatever becomes of the waker.
+func BeginWake(token binding.Token, id string) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		e := b.Entry(token)
+		switch {
+		case e == nil || e.State == binding.Deleting:
+			return Stale, nil
+		case !wakeInFlight(e, now):
+			e.Wakes = nil
+		case len(e.Wakes) == 0 || len(e.Wakes) >= maxNamedWakes:
+			e.Wakes = []string{unnamedWake}
+		}
+		if !slices.Contains(e.Wakes, id) {
+			e.Wakes = append(e.Wakes, id)
+		}
+		e.WakeUntil, e.Parked = Later(e.WakeUntil, now.Add(WakeWindow)), false
+		return Done, nil
+	}
+}
+
+// FinishWake records that a sandbox is running, and takes off the mark with the given name, if any. The
+// outcome is Found if the sandbox had been taken for lost.
+func FinishWake(token binding.Token, id string) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		e := b.Entry(token)
+		if e == nil {
+			return Unneeded, nil
+		}
+		unmarkWake(e, id)
+		if takenForLost(e) {
+			retain(e, binding.ReasonFound, e.DeleteAfter, now)
+			return Found, nil
+		}
+		markRunning(e, now)
+		return Done, nil
+	}
+}
+
+// DoubtWake records a wake whose outcome is unknown. Doubt counts as running, and the mark stays.
+func DoubtWake(token binding.Token) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		e := b.Entry(token)
+		if e == nil || e.State != binding.Suspended {
+			return Unneeded, nil
+		}
+		markRunning(e, now)
+		return Done, nil
+	}
+}
+
+// CancelWake takes off the mark of a wake that certainly had no effect. before is the entry as it was then.
+func CancelWake(before binding.Entry, id string) Rule {
+	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
+		e := b.Entry(before.Token)
+		if e == nil {
+			return Unneeded, nil
+		}
+		if unmarkWake(e, id); e.State == binding.Suspended && e.WakeUntil.IsZero() && !awaitsSuspend(&before) {
+			e.Parked = true
+		}
+		return Done, nil
+	}
+}
+
+func unmarkWake(e *binding.Entry, id string) {
+	if i := slices.Index(e.Wakes, id); i >= 0 {
+		if e.Wakes = slices.Delete(e.Wakes, i, i+1); len(e.Wakes) == 0 {
+			e.Wakes, e.WakeUntil = nil, time.Time{}
+		}
+	}
+}
+
+// markRunning keeps any failure on the entry, since the wake may be for another try at a save.
+func markRunning(e *binding.Entry, now time.Time) {
+	if e.Parked = false; e.State == binding.Suspended {
+		e.State, e.Reason, e.ChangedAt = binding.Ready, binding.ReasonWoken, now
+	}
+}

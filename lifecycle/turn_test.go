@@ -1,0 +1,99 @@
+package lifecycle_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/lifecycle"
+)
+
+var perTurn = policy(lifecycle.Policy{PerTurn: true})
+
+func (n *node) delayEach(kind string, d time.Duration) {
+	n.setInterceptor(func(ctx context.Context, call string, effect func(context.Context) error) error {
+		if call == kind {
+			time.Sleep(d)
+		}
+		return effect(ctx)
+	})
+}
+
+func TestTurnsThatDoNotOverlapShareNoSandbox(t *testing.T) {
+	onBothStores(t, func(w *world) {
+		a, b := w.start(perTurn), w.start(perTurn)
+		first := a.acquire(chat)
+		a.delayEach("store.Put", 3*time.Second)
+		first.Release()
+		Equal(w, "origin", b.turn(chat).Origin(), lifecycle.Created)
+	})
+}
+
+func TestReleaseOfATurnOutlastsNoOutage(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(perTurn)
+		lease := n.acquire(chat)
+		n.freeze()
+		lease.Release()
+		Is(w, context.Cause(lease.Context()), lifecycle.ErrLeaseEnded)
+		n.thaw()
+		n.sweepFor(time.Minute)
+		w.wantLive()
+	})
+}
+
+func TestManagerCutOffAloneKeepsItsTurn(t *testing.T) {
+	for name, meanwhile := range map[string]func(w *world, n *node){
+		"a sweep":             func(*world, *node) {},
+		"an overlapping turn": func(w *world, n *node) { lease := n.acquire(chat); w.pass(time.Minute); lease.Release() },
+		"a later turn": func(w *world, n *node) {
+			w.pass(time.Minute)
+			Equal(w, "origin", n.turn(chat).Origin(), lifecycle.Created)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				w.cloud.Configure(sleepy)
+				cut, rest := w.start(perTurn), w.start(perTurn)
+				lease := cut.acquire(chat)
+				command := w.background(func() error { defer lease.Release(); return Err(lease.Run(w.ctx, "sleep", "13m")) })
+				cut.cutOffFromTheStore()
+				meanwhile(w, rest)
+				rest.sweepFor(10 * time.Minute)
+				cut.setInterceptor(nil)
+				OK(w, command())
+				rest.sweepFor(10 * time.Minute)
+				w.wantLive()
+			})
+		})
+	}
+}
+
+func TestTurnOfADeadManagerIsSavedAndEnds(t *testing.T) {
+	for _, nextTurn := range []bool{false, true} {
+		inWorld(t, func(w *world) {
+			var saves atomic.Int32
+			save := saveHook(func(s lifecycle.Saving) error {
+				if !s.Retained {
+					saves.Add(1)
+				}
+				return nil
+			})
+			dead, n := w.start(perTurn, save), w.start(perTurn, save)
+			dead.acquire(chat)
+			dead.crash()
+			if w.pass(time.Minute); nextTurn {
+				lease := n.acquire(chat)
+				Equal(w, "saves before the next turn", saves.Swap(0), 1)
+				w.wantStates(chat, binding.Retained, binding.Ready)
+				lease.Release()
+			}
+			n.sweepFor(20 * time.Minute)
+			Equal(w, "saves", saves.Load(), 1)
+			w.wantLive()
+		})
+	}
+}
