@@ -3,6 +3,7 @@ package lifecycle_test
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -11,6 +12,8 @@ import (
 	"github.com/sandbind/sandbind/binding"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/fake"
 )
 
 // operation is one thing that the fault sweep interrupts at every call.
@@ -23,6 +26,8 @@ type operation struct {
 	busy bool
 	// ends means that the workspace is meant to go, and gone that success says it has.
 	ends, gone bool
+	// saveFails gives every manager a Save hook that always fails, until the session has been acquired again.
+	saveFails bool
 }
 
 func noSetUp(*world, *lifecycle.Lease) {}
@@ -49,13 +54,26 @@ var operations = []operation{
 	{name: "end", setUp: noSetUp, busy: true, ends: true, gone: true, run: func(ctx context.Context, n *node) error { return n.End(ctx, chat) }},
 	{name: "sweep to suspend", run: sweepOnce, setUp: func(w *world, _ *lifecycle.Lease) { w.pass(20 * time.Minute) }},
 	{name: "sweep to expire", run: sweepOnce, ends: true, setUp: func(w *world, _ *lifecycle.Lease) { w.pass(8 * day) }},
+	{name: "suspend after a failed save", run: sweepOnce, saveFails: true, setUp: func(w *world, _ *lifecycle.Lease) { w.pass(20 * time.Minute) }},
+	{name: "expire after a failed save", run: sweepOnce, saveFails: true, setUp: func(w *world, _ *lifecycle.Lease) {
+		w.start(withAllHooks, failingSave).sweepFor(time.Hour)
+		w.pass(8 * day)
+	}},
 	{name: "retire", setUp: noSetUp, busy: true, ends: true, gone: true, run: func(ctx context.Context, n *node) error {
 		return Err(n.Retire(ctx, "main", lifecycle.Consent()))
 	}},
 	{name: "move", setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error { return n.Move(ctx, chat, "spare", copyWork) }},
 }
 
+func failingSave(c *lifecycle.Config) {
+	c.Hooks.Save = func(context.Context, lifecycle.Saving) error { return lifecycle.ErrLost }
+}
+
+// withAllHooks also puts off the provider's own timer, which would hide a sandbox that the library leaves running.
 func withAllHooks(c *lifecycle.Config) {
+	for i := range c.Environments {
+		c.Environments[i].Spec.IdleTimeout = 1000 * day
+	}
 	c.Hooks = lifecycle.Hooks{
 		Prepare: func(ctx context.Context, p *lifecycle.Preparation) error {
 			return p.Sandbox.MkdirAll(ctx, string(p.Token))
@@ -66,9 +84,16 @@ func withAllHooks(c *lifecycle.Config) {
 	}
 }
 
-// failAs fails a call in one of the three ways that a caller cannot tell apart.
+var timings = []string{"before", "after", "late", "hung before", "hung after"}
+
+// failAs fails a call in one of the ways that a caller cannot tell apart.
 func failAs(ctx context.Context, timing string, effect func(context.Context) error, late *sync.WaitGroup, delay time.Duration) error {
 	switch timing {
+	case "hung before":
+		return hang(ctx)
+	case "hung after":
+		_ = effect(ctx)
+		return hang(ctx)
 	case "after":
 		_ = effect(ctx)
 	case "late":
@@ -86,24 +111,35 @@ func TestFaultSweep(t *testing.T) {
 		t.Run(op.name, func(t *testing.T) {
 			t.Parallel()
 			runs := 0
-			for _, timing := range []string{"before", "after", "late"} {
+			for _, timing := range timings {
 				for _, extent := range []string{"once", "lasting", "crash"} {
 					for at, hit := 1, "-"; hit != ""; at, runs = at+1, runs+1 {
-						if inWorld(t, func(w *world) { hit = interrupt(w, op, at, timing, extent) }); t.Failed() {
-							t.Fatalf("with call %d (%s) failing %s its effect, %s", at, hit, timing, extent)
+						for _, sweepFirst := range []bool{false, true} {
+							f := fault{at, timing, extent, sweepFirst}
+							if inWorld(t, func(w *world) { hit = interrupt(w, op, f) }); t.Failed() {
+								t.Fatalf("with %s failing: %+v", hit, f)
+							}
 						}
 					}
 				}
 			}
-			if t.Logf("%d runs", runs); runs < 9*5 {
+			if t.Logf("%d runs", runs); runs < len(timings)*3*5 {
 				t.Error("the operation made too few calls to mean anything")
 			}
 		})
 	}
 }
 
+// fault says which call fails and how, and whether a sweep or a user comes first afterwards.
+type fault struct {
+	at             int
+	timing, extent string
+	sweepFirst     bool
+}
+
 // interrupt returns the call that it failed, or "" if the operation made too few.
-func interrupt(w *world, op operation, at int, timing, extent string) (hit string) {
+func interrupt(w *world, op operation, f fault) (hit string) {
+	at, timing, extent := f.at, f.timing, f.extent
 	w.cloud.Configure(sleepy)
 	var first *lifecycle.Lease
 	if op.setUp != nil {
@@ -116,7 +152,11 @@ func interrupt(w *world, op operation, at int, timing, extent string) (hit strin
 		command = w.background(func() error { defer lease.Release(); return Err(lease.Run(w.ctx, "sleep", "3s")) })
 	}
 
-	n := w.start(withAllHooks)
+	opts := []option{withAllHooks}
+	if op.saveFails {
+		opts = append(opts, failingSave)
+	}
+	n := w.start(opts...)
 	var mu sync.Mutex
 	var late sync.WaitGroup
 	defer late.Wait()
@@ -142,23 +182,33 @@ func interrupt(w *world, op operation, at int, timing, extent string) (hit strin
 	w.pass(2 * time.Second) // for the hold's drop
 	n.setInterceptor(nil)
 	mu.Lock()
-	defer mu.Unlock()
-	if hit == "" {
+	failed := hit
+	mu.Unlock()
+	if failed == "" {
 		OK(w, err)
 	}
 	if err == nil && op.gone {
 		w.wantLive()
 	}
 	OK(w, command())
-	recoverAndCheck(w, op, first)
-	return hit
+	// The manager that met the fault goes on, unless it crashed or is still waiting for the provider.
+	if failed != "" && (extent == "crash" || !f.sweepFirst && strings.HasPrefix(timing, "hung") && strings.HasPrefix(failed, "provider")) {
+		n.crash()
+		n = w.start(opts...)
+	}
+	if w.pass(time.Minute); f.sweepFirst {
+		sweepUntil(w, time.Now().Add(2*time.Hour), n)
+		w.wantNothingRunning()
+	}
+	acquireAndCheck(w, op, first, n)
+	return failed
 }
 
-func recoverAndCheck(w *world, op operation, first *lifecycle.Lease) {
-	n := w.start(withAllHooks)
-	w.pass(time.Minute)
+func acquireAndCheck(w *world, op operation, first *lifecycle.Lease, n *node) {
 	if !op.gone {
-		lease := n.acquire(chat)
+		ctx, cancel := context.WithTimeout(w.ctx, time.Minute)
+		defer cancel()
+		lease := Must(n.Acquire(ctx, chat))(w)
 		Must(lease.Stat(w.ctx, string(lease.Token())))(w)
 		if first != nil && !op.ends {
 			Equal(w, "the workspace", string(Must(lease.ReadFile(w.ctx, "work"))(w)), string(first.Token()))
@@ -173,11 +223,31 @@ func recoverAndCheck(w *world, op operation, first *lifecycle.Lease) {
 	if commands := w.cloud.Calls("exec"); commands > 1 {
 		w.Errorf("P7: the command was sent %d times", commands)
 	}
-	sweepUntilEmpty(w, n)
+	sweepUntilEmpty(w, w.start(withAllHooks))
+	if calls := w.cloud.Calls(fake.OpAny); calls > 150 {
+		w.Errorf("the provider was called %d times", calls)
+	}
+}
+
+func (w *world) wantNothingRunning(except ...string) {
+	w.Helper()
+	for _, info := range w.cloud.Sandboxes() {
+		if info.State == providers.Running && !slices.Contains(except, info.ID) {
+			w.Errorf("%s is idle, and running: %+v and %+v", info.ID, w.record(chat), w.record(other))
+		}
+	}
 }
 
 // sweepUntilEmpty follows each record's due time, with no other help, until nothing is left anywhere.
 func sweepUntilEmpty(w *world, sweepers ...*node) {
+	if !sweepUntil(w, time.Now().Add(1000*day), sweepers...) {
+		w.Fatalf("P4: the records never empty: %+v and %+v, with %v", w.record(chat), w.record(other), w.cloud.Sandboxes())
+	}
+	w.wantLive()
+}
+
+// sweepUntil follows each record's due time up to end, and reports whether no record is left.
+func sweepUntil(w *world, end time.Time, sweepers ...*node) (empty bool) {
 	// In strict rotation, a manager on the wrong account could take every turn at one record.
 	order := rand.New(rand.NewPCG(1, 1))
 	for range 500 {
@@ -187,12 +257,12 @@ func sweepUntilEmpty(w *world, sweepers ...*node) {
 			due = b.DueAt
 			break
 		}
-		if due.IsZero() {
-			w.wantLive()
-			return
+		if due.IsZero() || due.After(end) {
+			return due.IsZero()
 		}
 		w.pass(max(time.Until(due), 0) + skewAllowance)
 		sweepers[order.IntN(len(sweepers))].sweep()
 	}
-	w.Fatalf("P4: the records never empty: %+v and %+v, with %v", w.record(chat), w.record(other), w.cloud.Sandboxes())
+	w.Fatalf("500 sweeps did not settle %+v and %+v, with %v", w.record(chat), w.record(other), w.cloud.Sandboxes())
+	return false
 }

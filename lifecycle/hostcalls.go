@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/ops"
 	"github.com/sandbind/sandbind/providers"
@@ -115,7 +116,7 @@ func (m *Manager) callHost(ctx context.Context, name string, code func() error) 
 	}()
 	select {
 	case err := <-done:
-		return err
+		return wait.WithCause(ctx, err)
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}

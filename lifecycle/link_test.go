@@ -34,6 +34,9 @@ func (n *node) through(ctx context.Context, call string, effect func(context.Con
 	if err := n.awake(); err != nil {
 		return err
 	}
+	if _, bounded := ctx.Deadline(); !bounded && !strings.HasSuffix(call, "List") && call != "store.Due" {
+		n.w.Errorf("%s has no deadline", call)
+	}
 	n.mu.Lock()
 	n.calls[call]++
 	intercept := n.intercept

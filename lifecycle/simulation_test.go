@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -40,7 +41,11 @@ var everyTransition = []string{
 	"ready > deleting (ended)", "ready > deleting (retired)", "deleting > none",
 }
 
+// sampleErrors is what a bad hook may return.
+var sampleErrors []error
+
 func TestSimulation(t *testing.T) {
+	inWorld(t, func(w *world) { sampleErrors = append(libraryErrors(w), boom) })
 	seeds := slices.Repeat(failedSeeds, 5)
 	for seed := range Scale(400, 100_000) {
 		seeds = append(seeds, seed)
@@ -100,6 +105,14 @@ type simulation struct {
 	lies      map[string]int  // false not-founds still to be told, by sandbox
 	liedAbout map[string]bool // so that the lies about one sandbox never add up
 	requested map[binding.Key]bool
+	ended     map[binding.Key]bool
+
+	// These are fixed by the seed. hookFault is what badHook does on every manager, until hooksMended.
+	deleteAfter time.Duration
+	accounts    []string // that a restarted manager may have
+	badHook     string
+	hookFault   func(context.Context) error
+	hooksMended atomic.Bool
 }
 
 // liar tells the false not-founds. Two in a row would confirm a delete by design, so those stop at one.
@@ -132,7 +145,14 @@ func (s *simulation) locked(do func()) {
 func simulate(w *world, seed uint64) {
 	s := &simulation{
 		world: w, random: rand.New(rand.NewPCG(seed, 1)), ran: map[string]bool{}, doubted: map[string]bool{}, unsound: map[*node]bool{},
-		lies: map[string]int{}, liedAbout: map[string]bool{}, requested: map[binding.Key]bool{},
+		lies: map[string]int{}, liedAbout: map[string]bool{}, requested: map[binding.Key]bool{}, ended: map[binding.Key]bool{},
+	}
+	s.deleteAfter = pick(s, 10*time.Minute, 10*time.Minute, day)
+	s.accounts = []string{"account", "account", "account", "rotated", pick(s, "account", "stranger")}
+	s.badHook = pick(s, "", "", "", "", "Save", "Save", "Prepare", "Discard", "BeforeReplace")
+	if s.hookFault = hang; s.random.IntN(4) > 0 {
+		failure := pick(s, sampleErrors...)
+		s.hookFault = func(context.Context) error { return failure }
 	}
 	w.cloud.Configure(func(c *fake.Config) {
 		sleepy(c)
@@ -158,12 +178,60 @@ func simulate(w *world, seed uint64) {
 		time.Sleep(pick(s, 0, 0, time.Second, 3*time.Second, 12*time.Second, 40*time.Second, 3*time.Minute))
 	}
 	s.pending.Wait()
+	for _, n := range s.nodes {
+		n.setInterceptor(nil)
+	}
+	s.locked(func() { clear(s.lies) })
+	s.checkLiveness()
 	w.closeAll()
 	s.late.Wait()
-	s.locked(func() { clear(s.lies) })
 	w.audit.checkAllOwned()
 	s.checkReasons()
 	sweepUntilEmpty(w, s.boot("account"), s.boot("rotated"), s.boot("stranger"))
+	if calls := w.cloud.Calls(fake.OpAny); calls > mostProviderCalls {
+		s.Errorf("the provider was called %d times", calls)
+	}
+}
+
+const mostProviderCalls = 2500
+
+// checkLiveness runs once the faults have stopped, all but the bad hook, on the managers that lived through them.
+func (s *simulation) checkLiveness() {
+	// A manager on a stranger's account can neither stop the others' sandboxes nor use them.
+	strangers := slices.Contains(s.accounts, "stranger")
+	s.pass(16 * time.Minute) // for a call or a hook that hangs
+	sweepUntil(s.world, time.Now().Add(3*time.Hour), s.nodes[:]...)
+	if !strangers {
+		var doubted []string // two false answers in a row are believed
+		s.locked(func() { doubted = slices.Collect(maps.Keys(s.doubted)) })
+		s.wantNothingRunning(doubted...)
+	}
+
+	s.hooksMended.Store(s.badHook != "Save")
+	OK(s, s.nodes[0].Reopen(s.ctx, "main"))
+	for _, key := range []binding.Key{chat, other} {
+		for _, n := range s.nodes {
+			// A new turn waits once for a save that hangs.
+			ctx, cancel := context.WithTimeout(s.ctx, 17*time.Minute)
+			lease, err := n.Acquire(ctx, key)
+			lease.Release()
+			cancel()
+			if err != nil && !errors.Is(err, lifecycle.ErrAccountChanged) && (!errors.Is(err, lifecycle.ErrEnded) || !s.ended[key]) {
+				s.Errorf("the session cannot be acquired: %v, with %+v", err, s.record(key))
+			}
+		}
+	}
+	s.hooksMended.Store(true)
+}
+
+// spoil makes a hook fail, if it is the bad one.
+func spoil[T any](s *simulation, name string, hook func(context.Context, T) error) func(context.Context, T) error {
+	return func(ctx context.Context, arg T) error {
+		if name == s.badHook && !s.hooksMended.Load() {
+			return s.hookFault(ctx)
+		}
+		return hook(ctx, arg)
+	}
 }
 
 func (s *simulation) boot(account string) *node {
@@ -173,7 +241,12 @@ func (s *simulation) boot(account string) *node {
 	}
 	n := s.start(withAllHooks, func(c *lifecycle.Config) {
 		c.OnEvent = nil
-		c.Environments[0].Policy = lifecycle.Policy{SuspendAfter: time.Minute, DeleteAfter: 10 * time.Minute, RetainFailed: 5 * time.Minute}
+		c.Environments[0].Policy = lifecycle.Policy{SuspendAfter: time.Minute, DeleteAfter: s.deleteAfter, RetainFailed: 5 * time.Minute}
+		c.Hooks.Save, c.Hooks.Prepare = spoil(s, "Save", c.Hooks.Save), spoil(s, "Prepare", c.Hooks.Prepare)
+		c.Hooks.Discard = spoil(s, "Discard", c.Hooks.Discard)
+		c.Hooks.BeforeReplace = func(ctx context.Context, key binding.Key, _ binding.Loss) error {
+			return spoil(s, "BeforeReplace", func(context.Context, binding.Key) error { return nil })(ctx, key)
+		}
 		c.Environments[1].Policy = lifecycle.Policy{PerTurn: true, DeleteAfter: time.Hour}
 		c.Environments[0].Provider, c.Environments[1].Provider = liar{p, s}, liar{p, s}
 	})
@@ -212,8 +285,12 @@ func (s *simulation) step() {
 		s.spawn(func(ctx context.Context) { _ = n.Reinstate(ctx, key, some.Token) })
 	case roll < 77:
 		s.locked(func() { s.unsound[n] = true })
-		n.crash()
-		s.nodes[slot] = s.boot(pick(s, "account", "account", "account", "rotated", "stranger"))
+		if s.random.IntN(4) > 0 {
+			n.crash()
+		} else {
+			s.spawn(func(ctx context.Context) { _ = n.Shutdown(ctx) })
+		}
+		s.nodes[slot] = s.boot(pick(s, s.accounts...))
 	case roll < 82:
 		s.locked(func() { s.unsound[n] = true })
 		n.freeze()
@@ -236,7 +313,7 @@ func (s *simulation) step() {
 }
 
 func (s *simulation) failSomeCalls(n *node) {
-	skip, count, timing, delay := s.random.IntN(10), pick(s, 1, 1, 3, 20), pick(s, "before", "after", "late"), pick(s, time.Second, 45*time.Second)
+	skip, count, timing, delay := s.random.IntN(10), pick(s, 1, 1, 3, 20), pick(s, timings...), pick(s, time.Second, 45*time.Second)
 	s.locked(func() { s.unsound[n] = true })
 	var mu sync.Mutex
 	n.setInterceptor(func(ctx context.Context, _ string, effect func(context.Context) error) error {
@@ -299,7 +376,7 @@ func (s *simulation) checkStop(by *node, id string, drainUntil time.Time) {
 
 func (s *simulation) tearDown(n *node, key binding.Key) {
 	kind, before := s.random.IntN(8), s.record(key)
-	s.locked(func() { s.requested[key] = true })
+	s.locked(func() { s.requested[key], s.ended[key] = true, s.ended[key] || kind == 0 })
 	s.spawn(func(ctx context.Context) {
 		var err error
 		switch kind {

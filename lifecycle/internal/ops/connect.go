@@ -32,8 +32,9 @@ func (o *Ops) connect(ctx context.Context, env *envs.Env, b binding.Binding, e b
 	if err != nil || seen.Missing() {
 		return connection{lost: lossIn(seen)}, err
 	}
+	// Without a hold a suspend may come next, and a Connect that lands after it is a wake too.
 	var wake string
-	if seen.NeedsWake() {
+	if seen.NeedsWake() || len(e.Holds) == 0 {
 		wake = random.Hex(8)
 		if marked, err := o.records.Apply(ctx, b.Key, rules.BeginWake(e.Token, wake)); err != nil || marked.Outcome == rules.Stale {
 			return connection{}, err
@@ -42,11 +43,11 @@ func (o *Ops) connect(ctx context.Context, env *envs.Env, b binding.Binding, e b
 
 	handle, err := o.remote.Connect(ctx, env, &e)
 	if err != nil {
-		return o.failConnect(ctx, env, b.Key, e, wake, err)
+		return o.failConnect(ctx, env, b.Key, e, wake, seen.NeedsWake(), err)
 	}
 	conn := connection{record: b, handle: handle, origin: Reused, mayRun: true}
-	woken := wake != "" || e.State == binding.Suspended
-	if !woken && e.Reason != binding.ReasonLost {
+	woken := seen.NeedsWake() || e.State == binding.Suspended
+	if !woken && wake == "" && e.Reason != binding.ReasonLost {
 		return conn, nil
 	}
 
@@ -64,9 +65,9 @@ func (o *Ops) connect(ctx context.Context, env *envs.Env, b binding.Binding, e b
 }
 
 // failConnect records what became of the wake, if there was one, and finds out what a "not found" means.
-func (o *Ops) failConnect(ctx context.Context, env *envs.Env, key binding.Key, e binding.Entry, wake string, cause error) (connection, error) {
+func (o *Ops) failConnect(ctx context.Context, env *envs.Env, key binding.Key, e binding.Entry, wake string, asleep bool, cause error) (connection, error) {
 	refused := providers.NoEffect(cause)
-	if wake != "" {
+	if wake != "" || !refused {
 		rule := rules.DoubtWake(e.Token)
 		if refused {
 			rule = rules.CancelWake(e, wake)
@@ -76,7 +77,7 @@ func (o *Ops) failConnect(ctx context.Context, env *envs.Env, key binding.Key, e
 		_, _ = o.records.Apply(recording, key, rule) // or the mark alone has the sweep stop it
 	}
 	if !errors.Is(cause, providers.ErrNotFound) {
-		return connection{mayRun: wake == "" || !refused}, cause
+		return connection{mayRun: !refused || !asleep}, cause
 	}
 	seen, err := o.remote.Examine(ctx, env, &e)
 	if err != nil || seen.Missing() {

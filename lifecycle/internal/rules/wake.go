@@ -21,20 +21,25 @@ func wakeInFlight(e *binding.Entry, now time.Time) bool { return now.Before(e.Wa
 func BeginWake(token binding.Token, id string) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(token)
-		switch {
-		case e == nil || e.State == binding.Deleting:
+		if e == nil || e.State == binding.Deleting {
 			return Stale, nil
-		case !wakeInFlight(e, now):
-			e.Wakes = nil
-		case len(e.Wakes) == 0 || len(e.Wakes) >= maxNamedWakes:
-			e.Wakes = []string{unnamedWake}
 		}
-		if !slices.Contains(e.Wakes, id) {
-			e.Wakes = append(e.Wakes, id)
-		}
-		e.WakeUntil, e.Parked = Later(e.WakeUntil, now.Add(WakeWindow)), false
+		markWake(e, id, now)
 		return Done, nil
 	}
+}
+
+func markWake(e *binding.Entry, id string, now time.Time) {
+	switch {
+	case !wakeInFlight(e, now):
+		e.Wakes = nil
+	case len(e.Wakes) == 0 || len(e.Wakes) >= maxNamedWakes:
+		e.Wakes = []string{unnamedWake}
+	}
+	if !slices.Contains(e.Wakes, id) {
+		e.Wakes = append(e.Wakes, id)
+	}
+	e.WakeUntil, e.Parked = Later(e.WakeUntil, now.Add(WakeWindow)), false
 }
 
 // FinishWake records that a sandbox is running, and takes off the mark with the given name, if any. The
@@ -55,13 +60,14 @@ func FinishWake(token binding.Token, id string) Rule {
 	}
 }
 
-// DoubtWake records a wake whose outcome is unknown. Doubt counts as running, and the mark stays.
+// DoubtWake records a connect whose outcome is unknown. Doubt counts as running, and it may yet land.
 func DoubtWake(token binding.Token) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(token)
-		if e == nil || e.State != binding.Suspended {
+		if e == nil || e.State == binding.Deleting {
 			return Unneeded, nil
 		}
+		markWake(e, unnamedWake, now)
 		markRunning(e, now)
 		return Done, nil
 	}
