@@ -35,13 +35,49 @@ var mayImport = map[string][]string{
 	"sqlitestore":                   {"binding", "github.com/jmoiron/sqlx", "modernc.org/sqlite", "modernc.org/sqlite/"},
 }
 
-func TestImportRules(t *testing.T) {
+// layers lists, for each part of lifecycle, the other parts that it may import.
+var layers = map[string][]string{
+	"rules":   {},
+	"tasks":   {},
+	"cache":   {},
+	"sweep":   {},
+	"records": {"rules"},
+	"envs":    {"rules", "cache"},
+	"remote":  {"rules", "envs"},
+	"holds":   {"rules", "tasks", "cache", "records", "envs", "remote"},
+	"ops":     {"rules", "tasks", "records", "envs", "remote", "holds"},
+}
+
+func TestLifecycleLayers(t *testing.T) {
+	const parts = "./lifecycle/internal/"
+	for path, imports := range listImports(t) {
+		part, ok := strings.CutPrefix(path, parts)
+		if _, listed := layers[part]; ok && !listed {
+			t.Errorf("%s has no layer", path)
+		}
+		for _, imported := range imports {
+			other, isPart := strings.CutPrefix(imported, parts)
+			impure := part == "rules" && slices.Contains([]string{"context", "sync", "os", "io", "log/slog", "./internal/random", "./providers"}, imported)
+			if ok && (isPart && !slices.Contains(layers[part], other) || impure) {
+				t.Errorf("%s imports %s", path, imported)
+			}
+		}
+	}
+}
+
+// listImports returns what each of the module's packages imports, with "./" for the module.
+func listImports(t *testing.T) map[string][]string {
 	cmd := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")
 	imports := map[string][]string{}
 	for line := range strings.Lines(strings.ReplaceAll(string(Must(cmd.Output())(t)), module, "./")) {
 		fields := strings.Fields(line)
 		imports[fields[0]] = fields[1:]
 	}
+	return imports
+}
+
+func TestImportRules(t *testing.T) {
+	imports := listImports(t)
 	// What an internal package imports counts against each of its users.
 	var check func(pkg, via string)
 	check = func(pkg, via string) {

@@ -61,8 +61,9 @@ func Expire(claim Term, saved bool) Rule {
 // BeginSuspend makes users wait, and outdates every handle on the sandbox.
 func BeginSuspend(claim Term, saved bool) Rule {
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
-		e.Unsaved = e.Unsaved && !saved
-		e.Epoch++
+		if e.Unsaved = e.Unsaved && !saved; !claimedFor(b, purposeSuspend, e.Token) {
+			e.Epoch++
+		}
 		takeClaim(b, claim, purposeSuspend, now)
 	})
 }

@@ -1,8 +1,10 @@
 package adaptertest
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -211,4 +213,23 @@ func TestDaytonaRecordWithoutItsContainer(t *testing.T) {
 	Equal(t, "entries", d.sweepNow(), 2)
 	OK(t, d.manager(s.key).Destroy(t.Context(), chat))
 	Equal(t, "sandboxes", len(s.Sandboxes()), 0)
+}
+
+func TestLeaseWakesASandboxStoppedFromOutside(t *testing.T) {
+	t.Parallel()
+	onBoth(t, habits{}, func(t *testing.T, s *service) {
+		ctx, text := t.Context(), strings.Repeat("x", 3<<20)
+		lease := Must(deploy(t, s).manager(s.key).Acquire(ctx, chat))(t)
+		for name, input := range map[string]func() io.Reader{
+			"seekable": func() io.Reader { return strings.NewReader(text) },
+			"stream":   func() io.Reader { return bytes.NewBufferString(text) },
+		} {
+			OK(t, s.provider.Suspend(ctx, lease.ID()))
+			OK(t, lease.Write(ctx, name, input(), 0o644))
+			OK(t, s.provider.Suspend(ctx, lease.ID()))
+			var out strings.Builder
+			Must(lease.Exec(ctx, providers.Command{Shell: "cmp - " + name + " && echo same", Stdin: input(), Stdout: &out}))(t)
+			Equal(t, name, out.String(), "same\n")
+		}
+	})
 }

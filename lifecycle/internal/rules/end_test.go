@@ -1,0 +1,129 @@
+package rules
+
+import (
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+func TestIdleRules(t *testing.T) {
+	guarded := on("a", func(e *binding.Entry) { e.GuardSave = true })
+	saved := on("a", func(e *binding.Entry) { e.Unsaved = false })
+	saving, suspending := edits{ready, unsaved, claimed(ours, purposeSave)}, edits{ready, claimed(ours, purposeSuspend)}
+	stopped := edits{becomes("a", binding.Suspended, binding.ReasonIdle), unclaimed}
+	failedOften := on("a", func(e *binding.Entry) { e.Attempts = 20 })
+	check(t, []transition{
+		{"claim", ClaimIdle(ours, StepSuspend, Hooks{}), edits{ready, guarded}, Done, edits{claimed(ours, purposeSave)}},
+		{"claim early", ClaimIdle(ours, StepExpire, Hooks{}), edits{ready}, Stale, nil},
+		{"claim while held", ClaimIdle(ours, StepSuspend, Hooks{}), edits{ready, held(time.Second, theirs)}, Stale, nil},
+		{"claim second", ClaimIdle(ours, StepSuspend, Hooks{}), edits{ready, claimed(theirs, purposeSave)}, Stale, nil},
+		{"claim without the hook", ClaimIdle(ours, StepSuspend, Hooks{}), edits{ready, guarded, unsaved}, ErrGuarded, nil},
+
+		{"expire", Expire(ours, true), saving, Done, edits{becomes("a", binding.Deleting, binding.ReasonExpired), drainIn("a", 0), retryIn(TermLength), saved, unclaimed}},
+		{"expire a turn that may be at work", Expire(ours, true), append(saving, perTurn, graceFor(0)), Done, edits{
+			becomes("a", binding.Retained, binding.ReasonSuperseded), keptFor("a", 15*time.Minute), graceFor(15 * time.Minute), saved, unclaimed,
+		}},
+		{"expire after a user's return", Expire(ours, true), edits{ready, unsaved}, Stale, nil},
+
+		{"begin a suspend", BeginSuspend(ours, true), saving, Done, edits{saved, newEpoch, claimed(ours, purposeSuspend)}},
+		{"begin a suspend unsaved", BeginSuspend(ours, false), saving, Done, edits{newEpoch, claimed(ours, purposeSuspend)}},
+		{"begin a suspend while held", BeginSuspend(ours, true), append(saving, held(time.Second, theirs)), Stale, nil},
+
+		{"finish", FinishSuspend(ours, Suspension{Began: now, Stopped: true}), append(suspending, failedOnce), Done, append(stopped, parked(true), noFailure)},
+		{"finish unsupported", FinishSuspend(ours, Suspension{Began: now}), suspending, Done, edits{parked(true), unclaimed}},
+		{"finish during a wake", FinishSuspend(ours, Suspension{Began: now, Stopped: true}), append(suspending, waking(time.Minute)), Done,
+			append(stopped, retryIn(time.Minute+MaxSkew))},
+		{"finish after a failed save", FinishSuspend(ours, Suspension{Began: now, Stopped: true, SaveFailure: &Failure{Text: "boom", OfSave: true}}),
+			append(suspending, failedOften), Done, append(stopped, on("a", func(e *binding.Entry) { e.Attempts, e.RetryAt, e.LastError = 21, in(day), "boom" }))},
+		{"skip", SkipSuspend(ours, "gone"), saving, Done, edits{parked(true), newEpoch, unclaimed, on("a", func(e *binding.Entry) { e.LastError = "gone" })}},
+	})
+}
+
+func TestLossRules(t *testing.T) {
+	lostNow := edits{becomes("a", binding.Retained, binding.ReasonLost), keptFor("a", day), newEpoch, unclaimed}
+	reinstated := edits{becomes("a", binding.Ready, binding.ReasonReinstated), newEpoch, on("a", func(e *binding.Entry) { e.UsedAt = now })}
+	check(t, []transition{
+		{"lose", LoseCurrent("a", "gone"), edits{ready, claimed(theirs, purposeSave)}, Done, append(lostNow, lossOfA(""))},
+		{"lose a destroyed one", LoseCurrent("a", "gone"), edits{deleting}, Unneeded, nil},
+		{"lose at its end", LoseExpiring(ours, "gone"), edits{ready, claimed(ours, purposeSave)}, Done, append(lostNow, lossOfA(""))},
+		{"lose a retained one", LoseExpiring(ours, "gone"), edits{entry("a", binding.Retained, "x"), claimed(ours, purposeSave)}, Done, lostNow},
+
+		{"recheck", RecordRecheck("a", false), edits{lost, keptFor("a", time.Hour), failedOnce}, Done, edits{parked(true), noFailure}},
+		{"recheck at its end", RecordRecheck("a", false), edits{lost}, Done, edits{becomes("a", binding.Deleting, binding.ReasonLost), drainIn("a", 0)}},
+		{"recheck finds it", RecordRecheck("a", true), edits{lost}, Found, edits{becomes("a", binding.Retained, binding.ReasonFound), keptFor("a", 7*day)}},
+		{"recheck finds it second", RecordRecheck("a", true), edits{entry("a", binding.Retained, binding.ReasonFound)}, Unneeded, nil},
+
+		{"reinstate", Reinstate("a"), edits{lost, entry("b", binding.Ready, "x"), lossOfA("b")}, Done,
+			append(reinstated, noLoss, becomes("b", binding.Retained, binding.ReasonSuperseded), keptFor("b", 7*day))},
+		{"reinstate the current one", Reinstate("a"), edits{ready}, Unneeded, nil},
+		{"reinstate a deleting one", Reinstate("a"), edits{deleting}, ErrNoSandbox, nil},
+		{"reinstate during a create", Reinstate("a"), edits{lost, claimed(oursB, purposeCreate)}, ErrBusy, nil},
+	})
+}
+
+func TestDeleteRules(t *testing.T) {
+	seen, try := record(deleting).Entries[0], record(deleting, noID).Entries[0]
+	seeking := func(d time.Duration) edit { return on("a", func(e *binding.Entry) { e.SeekUntil = in(d) }) }
+	named := func(token binding.Token, id string) edit { return on(token, func(e *binding.Entry) { e.ID = id }) }
+	check(t, []transition{
+		{"sighted", RecordSighted(try, []Sighted{{"one", "x"}, {"two", "y"}}), edits{deleting, noID}, Done,
+			edits{named("a", "one"), entry("y", binding.Deleting, binding.ReasonDestroyed), named("y", "two")}},
+		{"remove", RemoveIfGone(seen, now), edits{deleting}, Done, edits{removed("a")}},
+		{"remove second", RemoveIfGone(seen, now), nil, Unneeded, nil},
+		{"remove during a wake", RemoveIfGone(seen, in(-time.Minute)), edits{deleting, waking(-time.Second)}, Waking, edits{retryIn(WakeWindow)}},
+		{"remove a try early", RemoveIfGone(try, now), edits{deleting, noID, seeking(time.Minute)}, Seeking, edits{retryIn(time.Minute + MaxSkew)}},
+		{"remove a try that got its ID", RemoveIfGone(try, now), edits{deleting}, Seeking, nil},
+		{"remove a try", RemoveIfGone(try, now), edits{deleting, noID, seeking(-time.Minute)}, Done, edits{removed("a")}},
+		{"forget one", Forget([]binding.Token{"a"}, false), edits{ready, claimed(theirs, purposeSave), ended}, Done, edits{removed("a"), unclaimed}},
+		{"forget all", Forget([]binding.Token{"a"}, true), edits{ready, ended}, Done, edits{func(b *binding.Binding) { *b = binding.Binding{} }}},
+	})
+}
+
+func TestTeardownRules(t *testing.T) {
+	destroyer := Term{ID: "destroyer"}
+	mark := func(t Teardown, discardAt time.Time, first ...edit) Rule {
+		if t.DrainTimeout = time.Minute; t.Reason == "" {
+			t.Reason = binding.ReasonDestroyed
+		}
+		return MarkTeardown(destroyer, t, record(first...), discardAt)
+	}
+	var never time.Time
+	marked := func(reason binding.Reason) edits {
+		return edits{becomes("a", binding.Deleting, reason), drainIn("a", time.Minute), claimed(destroyer, purposeDestroy)}
+	}
+	destroyed, newer := marked(binding.ReasonDestroyed), entry("b", binding.Ready, "x")
+	check(t, []transition{
+		{"destroy", mark(Teardown{}, never, ready), edits{ready, lossOfA("a"), held(time.Second, theirs)}, Done, append(destroyed, noLoss)},
+		{"force", mark(Teardown{Force: true}, never, ready), edits{ready, held(time.Second, theirs)}, Done, append(destroyed, drainIn("a", 0), held(0))},
+		{"interrupt", mark(Teardown{}, never, inCreate), edits{inCreate, claimed(theirs, purposeCreate)}, Interrupted, destroyed},
+		{"spare a newer one", mark(Teardown{}, never, ready), edits{newer}, Done, nil},
+		{"only a retained one", mark(Teardown{Only: "a"}, never, lost, newer), edits{lost, newer}, Done, append(destroyed, unclaimed)},
+		{"retire keeps the notice", mark(Teardown{Environment: "main"}, never, ready), edits{ready, lossOfA("a")}, Done, destroyed},
+		{"retire elsewhere", mark(Teardown{Environment: "spare"}, never, ready), edits{ready}, Done, nil},
+		{"end", mark(Teardown{Reason: binding.ReasonEnded, Everything: true, End: true}, now), edits{ready, discarding(false, "x")}, Done,
+			append(marked(binding.ReasonEnded), ended, discarding(true, "x", "a"))},
+		{"discard heard", ClearDiscard(*record(discarding(false, "a")).Discard), edits{discarding(false, "a")}, Done, edits{func(b *binding.Binding) { b.Discard = nil }}},
+		{"discard joined by another", ClearDiscard(*record(discarding(false, "a")).Discard), edits{discarding(true, "a")}, Unneeded, nil},
+	})
+}
+
+func TestSparedNewer(t *testing.T) {
+	newer, failed := entry("b", binding.Ready, "x"), entry("a", binding.Retained, binding.ReasonTurnFailed)
+	for name, c := range map[string]struct {
+		t            Teardown
+		first, after edits
+		want         bool
+	}{
+		"nothing newer":       {Teardown{}, edits{ready}, edits{deleting}, false},
+		"a newer one":         {Teardown{}, edits{ready}, edits{newer}, true},
+		"everything":          {Teardown{Everything: true}, edits{ready}, edits{newer}, false},
+		"a replaced token":    {Teardown{Only: "a"}, edits{lost, newer}, edits{newer}, true},
+		"a token set aside":   {Teardown{Only: "a"}, edits{failed, newer}, edits{newer}, false},
+		"a token that's gone": {Teardown{Only: "a"}, edits{newer}, edits{newer}, true},
+	} {
+		if got := c.t.SparedNewer(new(record(c.first...)), new(record(c.after...))); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package rules
+
+import (
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+func TestNextStep(t *testing.T) {
+	const idle = -time.Hour // when the entry was last used, and last changed
+	for name, c := range map[string]struct {
+		given edits
+		step  Step
+		in    time.Duration
+	}{
+		"idle":                  {edits{ready}, StepSuspend, idle + 15*time.Minute},
+		"held":                  {edits{ready, held(time.Second, theirs)}, "", 0},
+		"claimed":               {edits{ready, claimed(theirs, purposeSave)}, StepSuspend, TermLength},
+		"after a lapse":         {edits{ready, graceFor(time.Second)}, StepSuspend, time.Second},
+		"backing off":           {edits{ready, failedOnce}, StepSuspend, 30 * time.Second},
+		"suspended":             {edits{suspended}, StepExpire, idle + 7*day},
+		"suspended, maybe not":  {edits{suspended, parked(false)}, StepSuspend, idle + 15*time.Minute},
+		"past its end":          {edits{ready, on("a", func(e *binding.Entry) { e.DeleteAfter = time.Hour })}, StepExpire, 0},
+		"kept for ever":         {edits{suspended, on("a", func(e *binding.Entry) { e.DeleteAfter = 0 })}, "", 0},
+		"turn over":             {edits{ready, perTurn}, StepExpire, idle},
+		"turn with a lapse":     {edits{ready, perTurn, graceFor(0)}, StepExpire, 15 * time.Minute},
+		"retained":              {edits{entry("a", binding.Retained, "x"), keptFor("a", day)}, StepSuspend, idle},
+		"lost":                  {edits{lost}, StepRecheck, idle + recheckLostAfter},
+		"lost and rechecked":    {edits{lost, parked(true), keptFor("a", day)}, StepRecheck, day},
+		"moving":                {edits{moving}, "", 0},
+		"deleting":              {edits{deleting, claimed(oursB, purposeCreate)}, StepDelete, idle},
+		"deleting, held":        {edits{deleting, drainIn("a", time.Second), held(time.Second, theirs)}, StepDelete, time.Second + MaxSkew},
+		"deleting by a destroy": {edits{deleting, claimed(Term{ID: "x"}, purposeDestroy)}, StepDelete, TermLength},
+	} {
+		b := record(c.given...)
+		if step, at := NextStep(&b, &b.Entries[0], now); step != c.step || step != "" && !at.Equal(in(c.in)) {
+			t.Errorf("%s: got %q in %v, want %q in %v", name, step, at.Sub(now), c.step, c.in)
+		}
+	}
+}
+
+func TestScheduleRules(t *testing.T) {
+	attempts := func(n int) edit { return on("a", func(e *binding.Entry) { e.Attempts = n }) }
+	dueIn := func(d time.Duration) edit { return func(b *binding.Binding) { b.DueAt = after(now, d) } }
+	check(t, []transition{
+		{"reserve", ReserveStep("a", StepDelete), edits{deleting}, Done, edits{retryIn(TermLength)}},
+		{"reserve second", ReserveStep("a", StepDelete), edits{deleting, retryIn(time.Second)}, Stale, nil},
+		{"a failure backs off", RecordFailure("a", StepSuspend, Failure{Text: "boom"}), edits{ready}, Done, edits{failedOnce}},
+		{"it backs off to an hour", RecordFailure("a", StepSuspend, Failure{}), edits{ready, attempts(20)}, Done, edits{attempts(21), retryIn(time.Hour)}},
+		{"it backs off as asked", RecordFailure("a", StepDelete, Failure{RetryAfter: time.Minute}), edits{deleting}, Done, edits{attempts(1), retryIn(time.Minute)}},
+		{"an old step's failure", RecordFailure("a", StepSuspend, Failure{}), edits{deleting}, Unneeded, nil},
+		{"reschedule", Reschedule, edits{dueIn(-time.Second)}, Done, edits{dueIn(0)}},
+		{"reschedule second", Reschedule, edits{dueIn(time.Second)}, Unneeded, nil},
+		{"only tidy", OnlyTidy, edits{ready}, Done, nil},
+	})
+}
+
+func TestTidy(t *testing.T) {
+	tidy := func(b *binding.Binding, now time.Time) (Outcome, error) {
+		Tidy(b, now, func(hold Term) bool { return hold == ours })
+		return Done, nil
+	}
+	lapsedClaim := func(b *binding.Binding) { b.Claim.ExpiresAt = now }
+	idleNow := on("a", func(e *binding.Entry) { e.UsedAt = now })
+	check(t, []transition{
+		{"nothing", tidy, edits{ready, held(-time.Second, theirs), claimed(theirs, purposeSave)}, Done, nil},
+		{"a released hold", tidy, edits{ready, held(-time.Hour, ours)}, Done, edits{held(0), idleNow}},
+		{"a lapsed hold", tidy, edits{ready, held(-MaxSkew, theirs)}, Done, edits{held(0), idleNow, graceFor(lapseGrace)}},
+		{"an interrupted creation", tidy, edits{inCreate, claimed(theirs, purposeCreate), lapsedClaim}, Done,
+			edits{unclaimed, becomes("a", binding.Deleting, binding.ReasonAbandoned), drainIn("a", 0)}},
+		{"an interrupted move", tidy, edits{moving}, Done, edits{becomes("a", binding.Ready, binding.ReasonReinstated), idleNow, newEpoch}},
+	})
+}
+
+func TestSettle(t *testing.T) {
+	for name, c := range map[string]struct {
+		given edits
+		keep  bool
+		dueIn time.Duration
+	}{
+		"empty":              {nil, false, longestUnseen},
+		"a finished destroy": {edits{claimed(Term{ID: "x"}, purposeDestroy)}, false, longestUnseen},
+		"ended":              {edits{ended}, true, day},
+		"a discard":          {edits{discarding(false)}, true, time.Minute},
+		"an untold loss":     {edits{lossOfA("")}, true, keepNoticeFor},
+		"a replaced loss":    {edits{lossOfA("b")}, false, longestUnseen},
+		"held":               {edits{ready, held(time.Second, theirs)}, true, time.Second + MaxSkew},
+		"claimed":            {edits{inCreate, claimed(theirs, purposeCreate)}, true, TermLength},
+	} {
+		b := record(c.given...)
+		if keep := Settle(&b, now); keep != c.keep || !b.DueAt.Equal(in(c.dueIn)) {
+			t.Errorf("%s: got %v, due in %v", name, keep, b.DueAt.Sub(now))
+		}
+	}
+}

@@ -1,0 +1,154 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+func TestAdmit(t *testing.T) {
+	for name, c := range map[string]struct {
+		given edits
+		req   Request
+		want  any
+	}{
+		"new session":               {nil, Request{}, NeedCreate},
+		"existing only":             {nil, Request{ExistingOnly: true}, ErrNoSandbox},
+		"existing only, lost":       {edits{lost, lossOfA("")}, Request{ExistingOnly: true}, ErrLost},
+		"ready":                     {edits{ready}, Request{}, NeedUse},
+		"being created":             {edits{inCreate, claimed(theirs, purposeCreate)}, Request{}, NeedWait},
+		"being saved":               {edits{ready, claimed(theirs, purposeSave)}, Request{}, NeedUse},
+		"being suspended":           {edits{ready, claimed(theirs, purposeSuspend)}, Request{}, NeedWait},
+		"being destroyed":           {edits{deleting, claimed(Term{ID: "x"}, purposeDestroy)}, Request{}, ErrDestroying},
+		"delete pending":            {edits{deleting}, Request{}, NeedCreate},
+		"ended":                     {edits{ended}, Request{}, ErrEnded},
+		"retained, by token":        {edits{lost}, Request{Token: "a", ExistingOnly: true}, NeedUse},
+		"deleting, by token":        {edits{deleting}, Request{Token: "a", ExistingOnly: true}, ErrNoSandbox},
+		"moving, by token":          {edits{moving}, Request{Token: "a", ExistingOnly: true}, NeedWait},
+		"turn over":                 {edits{ready, perTurn}, Request{}, NeedEndTurn},
+		"turn in progress":          {edits{ready, perTurn, held(time.Second, theirs)}, Request{}, NeedUse},
+		"turn being saved":          {edits{ready, perTurn, unsaved, claimed(theirs, purposeSave)}, Request{}, NeedWait},
+		"turn's save being retried": {edits{ready, perTurn, unsaved, failedOnce, claimed(theirs, purposeSave)}, Request{}, NeedUse},
+	} {
+		need, e, err := Admit(new(record(c.given...)), c.req, now)
+		refusal, _ := c.want.(error)
+		if !errors.Is(err, refusal) || refusal == nil && need != c.want || (e != nil) != (need >= NeedEndTurn) {
+			t.Errorf("%s: got need %d, entry %v and error %v, want %v", name, need, e != nil, err, c.want)
+		}
+	}
+}
+
+func TestWatch(t *testing.T) {
+	overdue := on("a", func(e *binding.Entry) { e.DeleteAfter = time.Minute })
+	for name, c := range map[string]struct {
+		reads     []edits
+		destroyed bool
+	}{
+		"vanished":                    {[]edits{{ready}, {}}, true},
+		"delete pending":              {[]edits{{inCreate}, {deleting}}, true},
+		"lost, and then destroyed":    {[]edits{{ready}, {lost}, {}}, true},
+		"destroyed, with a successor": {[]edits{{ready}, {deleting, entry("b", binding.Ready, "x")}}, false},
+		"never seen":                  {[]edits{{deleting}, {}}, false},
+		"a try that failed":           {[]edits{{inCreate}, {}}, false},
+		"a turn that ended":           {[]edits{{ready, perTurn}, {}}, false},
+		"expired":                     {[]edits{{ready, overdue}, {}}, false},
+		"set aside":                   {[]edits{{ready}, {entry("a", binding.Retained, binding.ReasonTurnFailed)}, {}}, false},
+	} {
+		var w Watch
+		var err error
+		for _, read := range c.reads {
+			w, err = w.Next(new(record(read...)), now)
+		}
+		if errors.Is(err, ErrDestroying) != c.destroyed {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestHoldRules(t *testing.T) {
+	holding := edits{held(TermLength, ours), used}
+	var crowd []Term
+	for i := range binding.MaxHolds {
+		crowd = append(crowd, Term{ID: fmt.Sprint(i)})
+	}
+	stamped := on("a", func(e *binding.Entry) {
+		e.SuspendAfter, e.DeleteAfter, e.PerTurn, e.GuardSave = time.Minute, 0, false, true
+	})
+	noGrace := on("a", func(e *binding.Entry) { e.GraceUntil = time.Time{} })
+	check(t, []transition{
+		{"add", AddHold(ours, Use{}), edits{ready, failedOnce, parked(true)}, Done, append(holding, noFailure, parked(false))},
+		{"add on a suspended one", AddHold(ours, Use{}), edits{suspended}, Done, holding},
+		{"add stamps", AddHold(ours, Use{Policy: Policy{SuspendAfter: time.Minute, DeleteAfter: forever}, Hooks: Hooks{Save: true}}),
+			edits{ready, perTurn, held(time.Second, ours)}, Done, append(holding, stamped)},
+		{"add overrides a save", AddHold(ours, Use{}), edits{ready, claimed(theirs, purposeSave)}, Done, append(holding, unclaimed)},
+		{"add waits for a suspend", AddHold(ours, Use{}), edits{ready, claimed(theirs, purposeSuspend)}, Stale, nil},
+		{"add on a replaced one", AddHold(oursB, Use{}), edits{ready}, Stale, nil},
+		{"add after a turn", AddHold(ours, Use{}), edits{ready, perTurn}, Stale, nil},
+		{"add after a turn's failed save", AddHold(ours, Use{AfterFailedSave: true}), edits{ready, perTurn}, Done, holding},
+		{"add remembers a recent lapse", AddHold(ours, Use{}), edits{ready, graceFor(-time.Minute)}, Done, holding},
+		{"add forgets an old lapse", AddHold(ours, Use{}), edits{ready, graceFor(-time.Hour)}, Done, append(holding, noGrace)},
+		{"add when ended", AddHold(ours, Use{}), edits{ready, ended}, ErrEnded, nil},
+		{"add to a crowd", AddHold(ours, Use{}), edits{ready, held(time.Second, crowd...)}, ErrBusy, nil},
+
+		{"renew", RenewHold(ours), edits{ready, held(time.Second, ours), graceFor(time.Second)}, Done, holding},
+		{"renew while draining", RenewHold(ours), edits{deleting, drainIn("a", time.Second), held(time.Second, ours)}, Done, holding},
+		{"renew once drained", RenewHold(ours), edits{deleting, drainIn("a", 0), held(time.Second, ours)}, ErrDestroying, nil},
+		{"renew on nothing", RenewHold(ours), nil, ErrDestroying, nil},
+		{"put back", RenewHold(ours), edits{ready, graceFor(time.Second)}, Done, append(holding, noGrace)},
+		{"put back during a move", RenewHold(ours), edits{moving, drainIn("a", time.Second)}, errMoving, nil},
+		{"put back once stopped", RenewHold(ours), edits{suspended}, ErrLeaseExpired, nil},
+		{"put back during a suspend", RenewHold(ours), edits{ready, claimed(theirs, purposeSuspend)}, ErrLeaseExpired, nil},
+	})
+}
+
+func TestTurnRules(t *testing.T) {
+	check(t, []transition{
+		{"start", StartTurn(ours), edits{ready}, Done, edits{held(TermLength, ours), used, perTurn}},
+		{"start on a retained one", StartTurn(ours), edits{lost}, Stale, nil},
+		{"claim", ClaimFinishedTurn(ours, Hooks{}), edits{ready, perTurn, failedOnce}, Done, edits{claimed(ours, purposeSave)}},
+		{"claim while held", ClaimFinishedTurn(ours, Hooks{}), edits{ready, perTurn, held(time.Second, theirs)}, Stale, nil},
+		{"claim just after a lapse", ClaimFinishedTurn(ours, Hooks{}), edits{ready, perTurn, graceFor(time.Second)}, Stale, nil},
+		{"fail", FailTurn("a", Policy{RetainFailed: day}), edits{ready}, Done, edits{becomes("a", binding.Retained, binding.ReasonTurnFailed), keptFor("a", day)}},
+		{"fail for ever", FailTurn("a", Policy{RetainFailed: forever}), edits{ready}, Done, edits{becomes("a", binding.Retained, binding.ReasonTurnFailed)}},
+		{"fail too late", FailTurn("a", Policy{RetainFailed: day}), edits{deleting}, Unneeded, nil},
+	})
+}
+
+func TestClaimRules(t *testing.T) {
+	nearlyOver := func(b *binding.Binding) { b.Claim.ExpiresAt = in(time.Second) }
+	check(t, []transition{
+		{"renew", RenewClaim(ours), edits{claimed(ours, purposeSave), nearlyOver}, Done, edits{claimed(ours, purposeSave)}},
+		{"renew another's", RenewClaim(ours), edits{claimed(theirs, purposeSave), nearlyOver}, Stale, nil},
+		{"release", ReleaseClaim(ours), edits{claimed(ours, purposeSave)}, Done, edits{unclaimed}},
+		{"release another's", ReleaseClaim(ours), edits{claimed(theirs, purposeSave)}, Unneeded, nil},
+	})
+}
+
+func TestWakeRules(t *testing.T) {
+	woken := edits{becomes("a", binding.Ready, binding.ReasonWoken), parked(false)}
+	before := record(suspended).Entries[0]
+	var crowd []string
+	for i := range maxNamedWakes {
+		crowd = append(crowd, fmt.Sprint(i))
+	}
+	check(t, []transition{
+		{"begin", BeginWake("a", "x"), edits{suspended, waking(-time.Second, "old")}, Done, edits{waking(WakeWindow, "x"), parked(false)}},
+		{"begin beside another", BeginWake("a", "x"), edits{ready, waking(time.Second, "y")}, Done, edits{waking(WakeWindow, "y", "x")}},
+		{"begin beside an older release's", BeginWake("a", "x"), edits{ready, waking(time.Second)}, Done, edits{waking(WakeWindow, unnamedWake, "x")}},
+		{"begin beside too many", BeginWake("a", "x"), edits{ready, waking(time.Second, crowd...)}, Done, edits{waking(WakeWindow, unnamedWake, "x")}},
+		{"begin too late", BeginWake("a", "x"), edits{deleting}, Stale, nil},
+
+		{"finish", FinishWake("a", "x"), edits{suspended, failedOnce, waking(time.Second, "x")}, Done, append(woken, waking(0))},
+		{"finish beside another", FinishWake("a", "x"), edits{suspended, waking(time.Second, "y", "x")}, Done, append(woken, waking(time.Second, "y"))},
+		{"finish on a lost one", FinishWake("a", ""), edits{lost}, Found, edits{becomes("a", binding.Retained, binding.ReasonFound), keptFor("a", 7*day)}},
+		{"finish on nothing", FinishWake("a", "x"), nil, Unneeded, nil},
+
+		{"doubt", DoubtWake("a"), edits{suspended, waking(time.Second, "x")}, Done, append(woken, waking(WakeWindow, "x", unnamedWake))},
+		{"doubt too late", DoubtWake("a"), edits{deleting}, Unneeded, nil},
+		{"cancel", CancelWake(before, "x"), edits{suspended, parked(false), waking(time.Second, "x")}, Done, edits{waking(0), parked(true)}},
+		{"cancel beside another", CancelWake(before, "x"), edits{suspended, parked(false), waking(time.Second, "x", "y")}, Done, edits{waking(time.Second, "y")}},
+	})
+}
