@@ -79,7 +79,7 @@ func serve(ctx context.Context, listener net.Listener, dir, kind string) error {
 	if err != nil {
 		return err
 	}
-	go m.Run(ctx)
+	go m.Run(context.WithoutCancel(ctx)) // until the shutdown
 
 	server := &http.Server{Handler: (&chat{m, backups}).routes(), ReadHeaderTimeout: 10 * time.Second}
 	failed := make(chan error, 1)
@@ -90,11 +90,12 @@ func serve(ctx context.Context, listener net.Listener, dir, kind string) error {
 	case <-ctx.Done():
 	}
 
-	// Requests finish first, then the manager drops its holds, then the store closes. No sandbox is deleted.
+	// Requests finish first, then the manager finishes its saves, then the store closes. No sandbox is deleted.
 	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), 20*time.Second)
 	defer cancel()
 	if server.Shutdown(draining) != nil {
 		_ = server.Close()
 	}
+	_ = m.Shutdown(draining) // what it cuts short, the next start picks up
 	return errors.Join(err, m.Close(context.WithoutCancel(ctx)))
 }

@@ -54,7 +54,7 @@ type checkedFile struct {
 
 func (f *checkedFile) Read(p []byte) (int, error) {
 	n, err := f.ReadCloser.Read(p)
-	if err == io.EOF && !f.passed { //nolint:errorlint // a reader returns it bare
+	if err == io.EOF && !f.passed {
 		if err := f.check(); err != nil {
 			return 0, err
 		}

@@ -92,7 +92,7 @@ func (o *Ops) endTurn(ctx context.Context, env *envs.Env, b binding.Binding, e b
 		return false, err
 	case s.saveErr != nil:
 		o.reportFailure(rules.StepExpire, b.Key, &s.entry, s.saveErr)
-		return true, nil
+		return true, nil //nolint:nilerr // it is reported, and the caller goes on
 	case s.entry.State == binding.Deleting:
 		_ = o.tasks.GoWork(func() { o.deleteSoon(ctx, b.Key, s.entry) }) // or a sweep does it
 	case s.entry.Reason == binding.ReasonSuperseded:

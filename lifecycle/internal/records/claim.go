@@ -87,7 +87,7 @@ func (s *Store) noticeClaims(w Write) {
 // note learns from a record that is no older than the claim.
 func (c *Claim) note(b binding.Binding) {
 	if !rules.HasClaim(&b, c.Term) {
-		c.MarkLost()
+		_ = c.MarkLost()
 		return
 	}
 	c.mu.Lock()

@@ -61,9 +61,13 @@ func (r *rig) Put(ctx context.Context, b binding.Binding, prev binding.Revision)
 
 func (r *rig) Due(ctx context.Context, _ time.Time) iter.Seq2[binding.Binding, error] {
 	return func(yield func(binding.Binding, error) bool) {
-		if yield(binding.Binding{}, ctx.Err()) && yield(binding.Binding{}, ctx.Err()) {
-			<-ctx.Done()
-			yield(binding.Binding{}, ctx.Err())
+		for i := range 3 {
+			if i == 2 {
+				<-ctx.Done()
+			}
+			if !yield(binding.Binding{}, ctx.Err()) {
+				return
+			}
 		}
 	}
 }
