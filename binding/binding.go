@@ -139,6 +139,9 @@ type Entry struct {
 	RetryAt   time.Time // the step that is due waits until then
 	LastError string
 
+	SaveFailed  bool      // the Save hook has failed since it last succeeded
+	SaveRetryAt time.Time // after a failed save: until then the sandbox is only stopped, and not saved
+
 	// Wakes names the wakes that WakeUntil stands for, so that one which finishes leaves the others' mark.
 	Wakes []string
 

@@ -63,6 +63,8 @@ func (e *Entry) fields(visit func(string, any)) {
 	visit("attempts", &e.Attempts)
 	visit("retry_at", &e.RetryAt)
 	visit("last_error", &e.LastError)
+	visit("save_failed", &e.SaveFailed)
+	visit("save_retry_at", &e.SaveRetryAt)
 	visit("wakes", &e.Wakes)
 	visit("holds", &e.Holds)
 }

@@ -42,7 +42,8 @@ var errOnlyToken = errors.New("the option OnlyToken is for Destroy alone")
 // It refuses new leases at once, and waits up to [Config.DrainTimeout] for those in any process.
 //
 // Nil means that they are confirmed gone, or that there were none. [ErrPending] means that the deletes
-// are on record and a sweep will finish them; the session can be acquired afresh meanwhile.
+// are on record and a sweep will finish them; the session can be acquired afresh meanwhile, once any
+// Discard hook has succeeded.
 // [ErrBindingChanged] means that the session got a newer sandbox, which survives. After any other
 // error the request may not be on record: make it again.
 func (m *Manager) Destroy(ctx context.Context, key binding.Key, opts ...DestroyOption) error {

@@ -190,3 +190,32 @@ func TestAcquireAfterADestroyWaitsForNoOlderOne(t *testing.T) {
 		Is(w, doomed(), lifecycle.ErrDestroying)
 	})
 }
+
+func TestAcquireOfASandboxNearItsEndDoesNotOutliveADestroy(t *testing.T) {
+	for _, setUp := range []func(w *world){
+		func(w *world) { w.start(perTurn).acquire(chat) },
+		func(w *world) { w.start().turn(chat); w.pass(8 * day) },
+	} {
+		inWorld(t, func(w *world) {
+			setUp(w)
+			n, open := w.start(), w.gate(fake.OpInspect, false)
+			wait := w.background(func() error { return n.tryAcquire(chat) })
+			_ = w.start().Destroy(w.ctx, chat, lifecycle.Force()) // pending, if a wake is in flight
+			open()
+			Is(w, wait(), lifecycle.ErrDestroying)
+			w.wantLive()
+		})
+	}
+}
+
+func TestWaiterHearsOfADestroyThatTheCreatorFinishes(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.start(hooks(lifecycle.Hooks{Prepare: func(ctx context.Context, _ *lifecycle.Preparation) error { return hang(ctx) }})), w.start()
+		creator := w.background(func() error { return a.tryAcquire(chat) })
+		waiter := w.background(func() error { return b.tryAcquire(chat) })
+		w.pass(2100 * time.Millisecond)
+		OK(w, a.Destroy(w.ctx, chat))
+		Is(w, creator(), lifecycle.ErrDestroying)
+		Is(w, waiter(), lifecycle.ErrDestroying)
+	})
+}

@@ -70,7 +70,8 @@ func (l *Lease) Context() context.Context {
 // Key returns the session.
 func (l *Lease) Key() binding.Key { return l.facts().Key }
 
-// Token names the workspace. If it differs from an earlier lease's, so do the files.
+// Token names the workspace. If it differs from an earlier lease's, the files are gone, apart from any that
+// the Prepare hook restored.
 func (l *Lease) Token() binding.Token { return l.facts().Token }
 
 // ID returns the provider's name for the sandbox.

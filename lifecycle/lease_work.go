@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"sync/atomic"
 
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/ops"
@@ -73,12 +74,34 @@ func (l *Lease) WriteFile(ctx context.Context, path string, data []byte, mode fs
 
 // Exec implements [providers.Sandbox]. The end of the lease kills the command.
 func (l *Lease) Exec(ctx context.Context, cmd providers.Command) (result providers.Result, err error) {
+	var printed atomic.Bool
+	cmd.Stdout, cmd.Stderr = watchWriter(cmd.Stdout, &printed), watchWriter(cmd.Stderr, &printed)
 	err = l.do(ctx, cmd.Stdin, func(ctx context.Context, s providers.Sandbox, stdin io.Reader) (err error) {
 		cmd.Stdin = stdin
-		result, err = s.Exec(ctx, cmd)
+		if result, err = s.Exec(ctx, cmd); printed.Load() && providers.NoEffect(err) {
+			return &providers.Error{Err: err} // it ran, so the refusal is one that a writer met elsewhere
+		}
 		return err
 	})
 	return result, err
+}
+
+// watchedWriter notes that it was written to. Two are equal if their writers are.
+type watchedWriter struct {
+	io.Writer
+	written *atomic.Bool
+}
+
+func watchWriter(w io.Writer, written *atomic.Bool) io.Writer {
+	if w == nil {
+		return nil
+	}
+	return watchedWriter{w, written}
+}
+
+func (w watchedWriter) Write(p []byte) (int, error) {
+	w.written.Store(true)
+	return w.Writer.Write(p)
 }
 
 // Write implements [providers.Sandbox].

@@ -74,7 +74,7 @@ func New(ctx context.Context, store binding.Store, cfg Config) (*Manager, error)
 func (m *Manager) Shutdown(ctx context.Context) error {
 	select {
 	case <-m.tasks.Shutdown():
-	case <-m.tasks.Open().Done():
+	case <-m.tasks.Context().Done():
 	case <-ctx.Done():
 		m.ops.Close()
 		return fmt.Errorf("lifecycle: shutdown: %w", ctx.Err())
@@ -106,7 +106,7 @@ func (m *Manager) query(ctx context.Context, name string, key binding.Key, do fu
 		ctx, end = m.cfg.Trace(ctx, name, key)
 		defer func() { end("", err) }()
 	}
-	ctx, stop := wait.EndingWith(ctx, m.tasks.Open())
+	ctx, stop := wait.EndingWith(ctx, m.tasks.Context())
 	defer stop()
 	return wait.WithCause(ctx, do(ctx))
 }

@@ -105,6 +105,7 @@ func TestTurnThatCannotBeSavedCanBeMended(t *testing.T) {
 				first := n.turn(chat)
 				lease := Must(reach(w, n, first.Token()))(w)
 				Equal(w, "file", string(Must(lease.ReadFile(w.ctx, "work"))(w)), string(first.Token()))
+				Equal(w, "origin", lease.Origin(), lifecycle.Woken)
 				OK(w, lease.RemoveAll(w.ctx, "work"))
 				lease.Release()
 				n.sweepFor(time.Minute)
@@ -130,10 +131,56 @@ func TestHungSaveOfATurnKeepsNobodyOutTwice(t *testing.T) {
 		n := w.start(policy(lifecycle.Policy{PerTurn: true}), hooks(lifecycle.Hooks{Save: func(ctx context.Context, _ lifecycle.Saving) error { return hang(ctx) }}))
 		first := n.turn(chat)
 		w.pass(15*time.Minute + time.Second)
-		ctx, cancel := context.WithTimeout(w.ctx, time.Minute)
-		defer cancel()
-		Equal(w, "sandbox", Must(n.Acquire(ctx, chat))(w).ID(), first.ID())
+		for range 3 {
+			OK(w, n.acquireWithin(time.Minute))
+			w.pass(time.Second)
+		}
+		w.wantLive(first.ID())
 	})
+}
+
+// runningTime lets time pass, calls each every ten minutes, and returns how long a sandbox ran.
+func (w *world) runningTime(id string, d time.Duration, each func()) (running time.Duration) {
+	for minute := range d / time.Minute {
+		if minute%10 == 0 {
+			each()
+		}
+		if w.pass(time.Minute); w.stateOf(id) == providers.Running {
+			running += time.Minute
+		}
+	}
+	return running
+}
+
+func TestEveryFailedSaveEndsInASuspend(t *testing.T) {
+	for name, c := range map[string]struct {
+		save     time.Duration
+		deadline time.Duration
+		fault    fake.Fault
+	}{
+		"its connect hangs":           {0, day, fake.Fault{Op: fake.OpConnect, Wait: make(chan struct{}), AfterEffect: true}},
+		"the sweep's deadline passes": {time.Hour, 5 * time.Minute, fake.Fault{Op: fake.OpList}},
+		"one suspend fails":           {time.Hour, day, fake.Fault{Op: fake.OpSuspend, Skip: 12, Times: 1, Err: boom}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				if c.fault.Wait != nil {
+					c.fault.Wait = make(chan struct{}) // one that fake time can wait on
+				}
+				n := w.start(withAllHooks, takes(c.save))
+				first := n.turn(chat)
+				w.cloud.Inject(c.fault)
+				running := w.runningTime(first.ID(), 4*day, func() {
+					ctx, cancel := context.WithTimeout(w.ctx, c.deadline)
+					defer cancel()
+					_ = sweepOnce(ctx, n)
+				})
+				if connects := w.cloud.Calls(fake.OpConnect); running > 2*time.Hour || connects > 20 {
+					w.Errorf("between sweeps it ran for %v, and it was connected to %d times", running, connects)
+				}
+			})
+		})
+	}
 }
 
 func TestReturningUserStopsASave(t *testing.T) {

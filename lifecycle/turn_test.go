@@ -8,7 +8,10 @@ import (
 
 	"github.com/sandbind/sandbind/binding"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/fake"
 )
 
 var perTurn = policy(lifecycle.Policy{PerTurn: true})
@@ -96,4 +99,50 @@ func TestTurnOfADeadManagerIsSavedAndEnds(t *testing.T) {
 			w.wantLive()
 		})
 	}
+}
+
+func takes(d time.Duration) option {
+	return hooks(lifecycle.Hooks{Save: func(ctx context.Context, _ lifecycle.Saving) error { return wait.Sleep(ctx, d) }})
+}
+
+func TestOnlyAFailedHookPassesASandboxToTheNextTurn(t *testing.T) {
+	for _, op := range []fake.Op{fake.OpInspect, fake.OpConnect} {
+		for _, sweeping := range []bool{false, true} {
+			inWorld(t, func(w *world) {
+				n := w.start(perTurn, takes(45*time.Second))
+				w.cloud.Inject(fake.Fault{Op: op, Skip: 1, Times: 1, Err: providers.ErrUnavailable})
+				n.turn(chat)
+				if w.pass(time.Minute); sweeping {
+					w.background(func() error { return sweepOnce(w.ctx, n) })
+				}
+				Equal(w, "origin", n.acquire(chat).Origin(), lifecycle.Created)
+			})
+		}
+	}
+}
+
+func TestTurnEndsThoughItsWakeIsStillInFlight(t *testing.T) {
+	inWorld(t, func(w *world) {
+		first := w.start(perTurn).acquire(chat)
+		w.cloud.SetState(first.ID(), providers.Suspended)
+		defer w.gate(fake.OpConnect, false)()
+		ctx, cancel := context.WithTimeout(w.ctx, time.Second)
+		defer cancel()
+		Is(w, first.MkdirAll(ctx, "out"), context.DeadlineExceeded)
+		first.Release()
+		Equal(w, "origin", w.start(perTurn).acquire(chat).Origin(), lifecycle.Created)
+	})
+}
+
+func TestReinstatedTurnKeepsNobodyWaiting(t *testing.T) {
+	inWorld(t, func(w *world) {
+		dead, n := w.start(perTurn), w.start(perTurn)
+		first := dead.acquire(chat)
+		dead.crash()
+		w.pass(time.Minute)
+		n.turn(chat)
+		OK(w, n.Reinstate(w.ctx, chat, first.Token()))
+		n.turn(chat)
+		OK(w, n.acquireWithin(time.Second))
+	})
 }

@@ -193,3 +193,28 @@ func TestProviderIsNeverCalledUnderALock(t *testing.T) {
 		Equal(w, "workdir", n.acquire(chat).Workdir(), "/workspace")
 	})
 }
+
+// printingProvider's commands pass on their writer's error, as the hosted adapters' do.
+type printingProvider struct{ providers.Provider }
+
+func (p printingProvider) Connect(ctx context.Context, id string) (providers.Sandbox, error) {
+	s, err := p.Provider.Connect(ctx, id)
+	return printingSandbox{s}, err
+}
+
+type printingSandbox struct{ providers.Sandbox }
+
+func (s printingSandbox) Exec(ctx context.Context, cmd providers.Command) (providers.Result, error) {
+	result, err := s.Sandbox.Exec(ctx, cmd)
+	return result, errors.Join(err, Err(io.WriteString(cmd.Stdout, "text")))
+}
+
+func TestOutputsErrorRunsNoCommandTwice(t *testing.T) {
+	inWorld(t, func(w *world) {
+		r, pipe := io.Pipe()
+		r.CloseWithError(&providers.Error{Kind: providers.ErrNotRunning, NoEffect: true})
+		lease := w.start(provider(printingProvider{w.cloud.Provider("account")})).acquire(chat)
+		Mentions(w, Err(lease.Exec(w.ctx, providers.Command{Shell: "append", Stdout: pipe})), "outcome unknown")
+		Equal(w, "commands", w.cloud.Calls(fake.OpExec), 1)
+	})
+}

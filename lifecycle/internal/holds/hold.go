@@ -127,7 +127,7 @@ func (h *Hold) endsWithLastLease() bool { return h.perTurn || !h.current }
 
 func (h *Hold) keepAliveLocked() {
 	if handle := h.handle; handle != nil && handle.KeepAliveDue() {
-		_ = h.t.cfg.Tasks.Go(func() { handle.KeepAlive(h.t.cfg.Tasks.Open()) })
+		_ = h.t.cfg.Tasks.Go(func() { handle.KeepAlive(h.t.cfg.Tasks.Context()) })
 	}
 }
 
@@ -144,7 +144,7 @@ func (h *Hold) startRenewal() {
 }
 
 func (h *Hold) renew() {
-	open := h.t.cfg.Tasks.Open()
+	open := h.t.cfg.Tasks.Context()
 	ctx, cancel := context.WithTimeout(open, rules.RenewEvery)
 	defer cancel()
 	var result records.Result
@@ -199,11 +199,10 @@ func (h *Hold) revokeLocked(cause error) {
 	}
 }
 
-func (h *Hold) closeIfUnusedLocked() (dropped <-chan struct{}) {
-	if !h.unusedLocked() {
-		return nil
+func (h *Hold) closeIfUnusedLocked() {
+	if h.unusedLocked() {
+		h.closeIfOpenLocked()
 	}
-	return h.closeIfOpenLocked()
 }
 
 // closeIfOpenLocked closes the hold, and takes it off the record in the background. The channel, if it is
@@ -221,7 +220,7 @@ func (h *Hold) closeIfOpenLocked() (dropped <-chan struct{}) {
 	}
 	cfg, followUp, done := &h.t.cfg, h.endsWithLastLease() && !h.validUntil.IsZero(), make(chan struct{})
 	err := cfg.Tasks.GoWork(func() {
-		ctx, cancel := records.Afterwards(cfg.Tasks.Open())
+		ctx, cancel := records.Afterwards(cfg.Tasks.Context())
 		result, err := cfg.Records.Apply(ctx, h.key, rules.OnlyTidy)
 		cancel()
 		if close(done); err == nil && followUp {

@@ -30,6 +30,8 @@ type Lease struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	expiry *time.Timer
+	// dropped is set if the lease was the last of a turn. The table's lock guards it.
+	dropped <-chan struct{}
 }
 
 // TryLease returns a lease on the entry's sandbox and its handle, or nil if there is no hold fit to back
@@ -88,19 +90,19 @@ func (l *Lease) end(cause error) (dropped <-chan struct{}) {
 	defer h.t.mu.Unlock()
 	i := slices.Index(h.leases, l)
 	if i < 0 {
-		return nil
+		return l.dropped
 	}
 	defer l.stop(cause) // last, so that a shutdown sees the work that follows
 	h.leases = slices.Delete(h.leases, i, i+1)
 	switch {
 	case !h.endsWithLastLease():
 		h.lingerLocked()
-	case h.current:
-		return h.closeIfUnusedLocked()
-	default:
+	case !h.current:
 		h.closeIfUnusedLocked()
+	case len(h.leases) == 0:
+		l.dropped = h.closeIfOpenLocked() // whoever has it pinned has yet to start a turn
 	}
-	return nil
+	return l.dropped
 }
 
 func (l *Lease) stop(cause error) {

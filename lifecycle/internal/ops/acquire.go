@@ -16,49 +16,60 @@ import (
 // longestPoll is the most that a caller who waits for another operation lets pass between two reads.
 const longestPoll = 250 * time.Millisecond
 
-// obtained is how a step towards a held sandbox ended. With no handle and no error, the record has changed
-// or is busy: read it, and decide again.
+// obtained is how a step towards a held sandbox ended.
 type obtained struct {
+	state obtainedState
+	// These are set if it is held.
 	record binding.Binding
 	handle *remote.Handle
 	origin Origin
-	// refused means that the error is the record's answer, and no failure.
-	refused bool
+}
+
+type obtainedState int
+
+const (
+	notYet  obtainedState = iota // the record has changed, or is busy: without an error, read it and decide again
+	refused                      // the error is the record's answer, and no failure
+	held
+)
+
+// notHeld returns how a step ended whose rule did not go through.
+func notHeld(outcome rules.Outcome) obtained {
+	if outcome == rules.Refused {
+		return obtained{state: refused}
+	}
+	return obtained{state: notYet}
 }
 
 // Acquire returns a lease for a request. If this manager holds the sandbox, that takes one read. Otherwise
-// the caller shares an attempt to get a hold, and then asks for its lease again.
+// the caller shares an attempt to get a hold with any others who want the same, and then asks again.
 func (o *Ops) Acquire(ctx context.Context, req rules.Request) (*Lease, error) {
 	var got obtained
-	var watch rules.Watch
-	for reread := true; ; {
-		if o.tasks.Open().Err() != nil {
-			return nil, tasks.ErrClosed
-		}
-		b, readAt := got.record, o.attempts.now()
-		var err error
-		if reread {
-			if b, err = o.records.Read(ctx, req.Key); err != nil {
-				return nil, err
-			}
+	for o.tasks.Context().Err() == nil {
+		readAt := o.attempts.position()
+		b, err := o.records.Read(ctx, req.Key)
+		if err != nil {
+			return nil, err
 		}
 		if lease, err := o.tryLease(ctx, req, &b, got); lease != nil || err != nil {
 			return lease, err
 		}
-		if watch, err = watch.Next(&b, o.records.Now()); err != nil {
-			return nil, err
+		if rules.DestroyedSince(&got.record, &b, o.records.Now()) {
+			return nil, rules.ErrDestroying
 		}
 
-		a, started := o.attempts.joinOrStart(ctx, req, b, readAt, o.obtain)
-		got, err = a.wait(ctx)
-		// A refusal that concerned no sandbox may come from an older record than this caller has read.
-		if err != nil && (started || !got.refused || a.watched() != "") {
+		var started bool
+		if got, started, err = o.attempts.share(ctx, req, b, readAt, o.obtain); err != nil {
 			return nil, err
 		}
-		if reread = !started || got.handle == nil; got.handle != nil {
-			watch, _ = rules.Watch{}.Next(&got.record, o.records.Now())
+		// An attempt that this caller started ends with a record that is new enough to spare another read.
+		if started && got.state == held {
+			if lease, err := o.tryLease(ctx, req, &got.record, got); lease != nil || err != nil {
+				return lease, err
+			}
 		}
 	}
+	return nil, tasks.ErrClosed
 }
 
 // tryLease returns a lease if this manager has a hold fit to back one. got is what the caller last waited for.
@@ -74,15 +85,15 @@ func (o *Ops) tryLease(ctx context.Context, req rules.Request, b *binding.Bindin
 	} else if env, err = o.envs.Get(ctx, e.Environment); err != nil {
 		return nil, err
 	}
-	held, handle := o.holds.TryLease(b.Key, e, env, got.handle)
-	if held == nil {
+	lease, handle := o.holds.TryLease(b.Key, e, env, got.handle)
+	if lease == nil {
 		return nil, nil
 	}
 	origin := Reused
 	if handle == got.handle {
 		origin = got.origin
 	}
-	return o.newLease(held, handle, b, origin), nil
+	return o.newLease(lease, handle, b, origin), nil
 }
 
 // obtain is the body of an attempt. It takes the step that the record calls for until this manager holds
@@ -90,7 +101,7 @@ func (o *Ops) tryLease(ctx context.Context, req rules.Request, b *binding.Bindin
 func (o *Ops) obtain(ctx context.Context, a *attempt, b binding.Binding) (obtained, error) {
 	for tries := 1; ; tries++ {
 		got, err := o.takeNextStep(ctx, a, b)
-		if got.handle != nil || err != nil {
+		if got.state == held || err != nil {
 			return got, err
 		}
 		if err := wait.Sleep(ctx, wait.BackOff(time.Millisecond, longestPoll, tries)); err != nil || !a.wanted() {
@@ -110,13 +121,13 @@ func (o *Ops) takeNextStep(ctx context.Context, a *attempt, b binding.Binding) (
 	b, now := tidied.Record, o.records.Now()
 	need, e, err := rules.Admit(&b, a.req, now)
 	if err == nil {
-		err = a.observe(&b, now)
+		err = a.observe(&b, now) // fails if the sandbox that it was waiting for has been destroyed
 	}
 	switch {
 	case err != nil:
-		return obtained{refused: true}, err
+		return obtained{state: refused}, err
 	case need == rules.NeedWait:
-		return obtained{}, nil
+		return obtained{state: notYet}, nil
 	case need == rules.NeedCreate:
 		return o.create(ctx, a, b)
 	}
@@ -126,46 +137,52 @@ func (o *Ops) takeNextStep(ctx context.Context, a *attempt, b binding.Binding) (
 	}
 	use := rules.Use{Request: a.req, Policy: env.Policy, Hooks: o.has}
 	if need == rules.NeedEndTurn {
-		if use.AfterFailedSave, err = o.endTurn(ctx, env, b, *e); !use.AfterFailedSave {
-			return obtained{}, err
+		if saveFailed, err := o.endTurn(ctx, env, b, *e); !saveFailed {
+			return obtained{state: notYet}, err // if it has ended, the next step is to create
 		}
+		use.AfterFailedSave = true
 	}
-	return o.holdExisting(ctx, env, b, e.Token, use)
+	got, err := o.holdExisting(ctx, a, env, b, e.Token, use)
+	if use.AfterFailedSave && e.State == binding.Suspended {
+		got.origin = Woken // by the save
+	}
+	return got, err
 }
 
 // holdExisting puts a hold on a sandbox and gets a handle on it, waking it if need be.
-func (o *Ops) holdExisting(ctx context.Context, env *envs.Env, b binding.Binding, token binding.Token, use rules.Use) (obtained, error) {
+func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b binding.Binding, token binding.Token, use rules.Use) (obtained, error) {
 	ref := rules.Ref{Key: b.Key, Token: token}
 	hold := o.holds.Pin(ref)
 	defer hold.Unpin()
-	held, err := hold.Write(ctx, b, rules.AddHold(hold.Term, use))
-	if err != nil || held.Outcome == rules.Stale {
-		return obtained{refused: held.Outcome == rules.Refused}, err
+	added, err := hold.Write(ctx, b, rules.AddHold(hold.Term, use))
+	if added.Outcome != rules.Done {
+		return notHeld(added.Outcome), err
 	}
-	e := *held.Record.Entry(token)
+	a.holds(token, o.records.Now())
+	e := *added.Record.Entry(token)
 	if handle := o.holds.Handle(ref); handle.Reusable(&e, env) {
-		return o.attachHandle(ctx, hold, obtained{record: held.Record, handle: handle, origin: Reused})
+		return o.attachHandle(ctx, hold, obtained{state: held, record: added.Record, handle: handle, origin: Reused})
 	}
 
-	conn, err := o.connect(ctx, env, held.Record, e)
-	if conn.lost != nil {
-		err = o.clearLost(ctx, use.Request, e, conn.lost)
+	conn, err := o.connect(ctx, env, added.Record, e)
+	switch conn.state {
+	case connected:
+		return o.attachHandle(ctx, hold, obtained{state: held, record: conn.record, handle: conn.handle, origin: conn.origin})
+	case confirmedLost:
+		err = o.setLostAside(ctx, use.Request, e, conn.lost) // so that the next step is to create
 	}
 	if err != nil {
 		o.reportFailure(rules.StepConnect, b.Key, &e, err)
 	}
-	if conn.handle == nil {
-		return obtained{}, err
-	}
-	return o.attachHandle(ctx, hold, obtained{record: conn.record, handle: conn.handle, origin: conn.origin})
+	return obtained{state: notYet}, err
 }
 
 // attachHandle lets the hold back leases. Under a per-turn policy, this is where the turn starts.
 func (o *Ops) attachHandle(ctx context.Context, hold *holds.Hold, got obtained) (obtained, error) {
 	if e := got.record.Entry(hold.Token); got.handle.Env.Policy.PerTurn && e != nil && e.State.Current() && !e.PerTurn {
 		started, err := hold.Write(ctx, got.record, rules.StartTurn(hold.Term))
-		if err != nil || started.Outcome == rules.Stale {
-			return obtained{}, err
+		if started.Outcome != rules.Done {
+			return notHeld(started.Outcome), err
 		}
 		got.record = started.Record
 	}

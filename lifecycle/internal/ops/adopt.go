@@ -76,8 +76,8 @@ func (o *Ops) Import(ctx context.Context, key binding.Key, environment, id strin
 	if reserved, err := o.records.ReserveImport(ctx, key, &x.Entry); !reserved {
 		return cmp.Or(err, fmt.Errorf("%w: %q was imported for another session", rules.ErrOnRecord, id))
 	}
-	refused, err := o.takeIntoUse(ctx, key, x, rules.Import(x, o.has))
-	if refused {
+	turnedDown, err := o.takeIntoUse(ctx, key, x, rules.Import(x, o.has))
+	if turnedDown {
 		// The sandbox is free again, unless this session had it already.
 		if b, err := o.records.Read(ctx, key); err == nil && !rules.AccountsFor(&b, "", id) {
 			o.records.ReleaseImport(ctx, key, &x.Entry)
@@ -86,14 +86,14 @@ func (o *Ops) Import(ctx context.Context, key binding.Key, environment, id strin
 	return err
 }
 
-// takeIntoUse puts an existing sandbox on record by a rule. refused means that it certainly did not stay there.
-func (o *Ops) takeIntoUse(ctx context.Context, key binding.Key, x rules.Existing, rule rules.Rule) (refused bool, err error) {
+// takeIntoUse puts an existing sandbox on record by a rule. turnedDown means that it certainly did not stay there.
+func (o *Ops) takeIntoUse(ctx context.Context, key binding.Key, x rules.Existing, rule rules.Rule) (turnedDown bool, err error) {
 	if err := o.records.CheckNotRetired(ctx, x.Entry.Environment); err != nil {
 		return true, err
 	}
-	e, refused, err := o.addExisting(ctx, key, x, rule)
+	e, turnedDown, err := o.addExisting(ctx, key, x, rule)
 	if err != nil {
-		return refused, err
+		return turnedDown, err
 	}
 	// As in a creation, the mark is read after the write, in case a retirement has listed meanwhile.
 	if err := o.records.CheckNotRetired(ctx, e.Environment); errors.Is(err, records.ErrRetired) {
@@ -104,7 +104,7 @@ func (o *Ops) takeIntoUse(ctx context.Context, key binding.Key, x rules.Existing
 }
 
 // addExisting applies a rule that adds a sandbox to a record, and returns its entry as it was stored.
-func (o *Ops) addExisting(ctx context.Context, key binding.Key, x rules.Existing, rule rules.Rule) (_ binding.Entry, refused bool, _ error) {
+func (o *Ops) addExisting(ctx context.Context, key binding.Key, x rules.Existing, rule rules.Rule) (_ binding.Entry, turnedDown bool, _ error) {
 	added, err := o.records.Apply(ctx, key, rule)
 	// A rule that meets its own earlier edit refuses, as it would anybody else's.
 	if e := x.In(&added.Record); e != nil && added.Sent {

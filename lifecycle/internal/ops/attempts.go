@@ -15,8 +15,8 @@ import (
 // attempts lets concurrent callers with equal requests share the slow part of an Acquire.
 type attempts struct {
 	tasks *tasks.Group
-	// clock orders callers' reads against the moments at which attempts learn of their sandboxes.
-	clock atomic.Uint64
+	// sequence orders callers' reads against the moments at which attempts learn of their sandboxes.
+	sequence atomic.Uint64
 
 	mu      sync.Mutex
 	running map[rules.Request]*attempt
@@ -26,7 +26,8 @@ func newAttempts(group *tasks.Group) *attempts {
 	return &attempts{tasks: group, running: map[rules.Request]*attempt{}}
 }
 
-func (s *attempts) now() uint64 { return s.clock.Load() }
+// position returns where the sequence stands.
+func (s *attempts) position() uint64 { return s.sequence.Load() }
 
 // attempt is one try at getting a hold. It is independent of any one caller, and of their deadlines.
 type attempt struct {
@@ -44,10 +45,21 @@ type attempt struct {
 	onRecordAt uint64
 }
 
+// share waits for the attempt that joinOrStart gives. Callers share its fate, with one exception: a refusal that
+// concerned no sandbox may come from an older record than a joiner has read, who must then ask again.
+func (s *attempts) share(ctx context.Context, req rules.Request, b binding.Binding, readAt uint64, run attemptFunc) (_ obtained, started bool, _ error) {
+	a, started := s.joinOrStart(ctx, req, b, readAt, run)
+	got, err := a.wait(ctx)
+	if !started && got.state == refused && a.watched() == "" {
+		return obtained{state: notYet}, false, nil
+	}
+	return got, started, err
+}
+
+type attemptFunc func(ctx context.Context, a *attempt, b binding.Binding) (obtained, error)
+
 // joinOrStart joins the attempt for a request, or starts one from b, which the caller began to read at readAt.
-func (s *attempts) joinOrStart(ctx context.Context, req rules.Request, b binding.Binding, readAt uint64,
-	run func(context.Context, *attempt, binding.Binding) (obtained, error),
-) (_ *attempt, started bool) {
+func (s *attempts) joinOrStart(ctx context.Context, req rules.Request, b binding.Binding, readAt uint64, run attemptFunc) (_ *attempt, started bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if a := s.running[req]; a != nil && !a.doomedLocked(&b, readAt) {
@@ -56,9 +68,9 @@ func (s *attempts) joinOrStart(ctx context.Context, req rules.Request, b binding
 	}
 	a := &attempt{all: s, req: req, waiters: 1, done: make(chan struct{})}
 	err := s.tasks.GoWork(func() {
-		ctx, stop := wait.EndingWith(context.WithoutCancel(ctx), s.tasks.Open())
+		ctx, stop := wait.EndingWith(context.WithoutCancel(ctx), s.tasks.Context())
 		defer stop()
-		if a.got, a.err = run(ctx, a, b); a.err != nil && s.tasks.Open().Err() != nil {
+		if a.got, a.err = run(ctx, a, b); a.err != nil && s.tasks.Context().Err() != nil {
 			a.err = tasks.ErrClosed
 		}
 		s.mu.Lock()
@@ -113,10 +125,17 @@ func (a *attempt) observe(b *binding.Binding, now time.Time) error {
 	case next.Token == "":
 		a.onRecordAt = 0
 	case next.Token != a.watch.Token || a.onRecordAt == 0:
-		a.onRecordAt = a.all.clock.Add(1)
+		a.onRecordAt = a.all.sequence.Add(1)
 	}
 	a.watch = next
 	return err
+}
+
+// holds notes that the attempt has a hold on the sandbox that it has observed.
+func (a *attempt) holds(token binding.Token, now time.Time) {
+	a.all.mu.Lock()
+	defer a.all.mu.Unlock()
+	a.watch = rules.WatchHeld(token, now)
 }
 
 // swapWatch sets a watch on a sandbox that is not yet known to be on record, and returns the one it replaces.

@@ -30,10 +30,10 @@ func TestWhoJoinsAnAttempt(t *testing.T) {
 			all, finish := newAttempts(tasks.New()), make(chan struct{})
 			defer close(finish)
 			run := func(context.Context, *attempt, binding.Binding) (obtained, error) { <-finish; return obtained{}, nil }
-			readAt := all.now()
+			readAt := all.position()
 			first, _ := all.joinOrStart(t.Context(), req, empty, readAt, run)
 			if OK(t, first.observe(&live, time.Now())); !c.early {
-				readAt = all.now()
+				readAt = all.position()
 			}
 			second, started := all.joinOrStart(t.Context(), req, c.read, readAt, run)
 			Equal(t, name, second == first && !started, c.joins)

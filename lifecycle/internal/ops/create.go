@@ -37,7 +37,7 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	begun, err := o.records.ApplyTo(ctx, b, rules.BeginCreate(c.claim.Term, c.entry, a.req, o.has, origin == Replaced))
 	if begun.Outcome == rules.Stale || begun.Outcome == rules.Refused {
 		a.swapWatch(watch)
-		return obtained{refused: err != nil}, err
+		return notHeld(begun.Outcome), err
 	}
 	if err != nil {
 		return obtained{}, c.abandon(ctx, err)
@@ -136,7 +136,7 @@ func (c *creation) build(ctx, claimed context.Context) (_ *remote.Handle, stop f
 	if err := c.o.remote.Verify(claimed, c.env, &c.entry); err != nil {
 		return nil, nil, err
 	}
-	handle, err := c.o.remote.Connect(claimed, c.env, &c.entry)
+	handle, err := c.o.remote.ConnectNew(claimed, c.env, &c.entry)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -167,13 +167,13 @@ func (c *creation) finishAndHold(ctx context.Context, handle *remote.Handle) (ob
 		return obtained{}, err
 	}
 	hold.Attach(handle)
-	return obtained{record: ready.Record, handle: handle, origin: c.origin}, nil
+	return obtained{state: held, record: ready.Record, handle: handle, origin: c.origin}, nil
 }
 
 // abandon puts a failed try on record as such, deletes what it made, and returns the error for its
 // callers. That is nil if the try only lost its claim to another, so that they can decide again.
 func (c *creation) abandon(ctx context.Context, cause error) error {
-	overtaken := c.claim.Lost()
+	overtaken := c.claim.Gone()
 	recording, cancel := records.Afterwards(ctx)
 	defer cancel()
 	recorded, err := c.o.records.Apply(recording, c.Key, rules.AbandonCreate(c.claim.Term, c.entry, c.progress))
@@ -187,18 +187,22 @@ func (c *creation) abandon(ctx context.Context, cause error) error {
 		_ = c.claim.MarkLost()
 		destroyed = c.claim.Overridden()
 	}
+	if destroyed {
+		cause = rules.ErrDestroying // and not whatever that cut short
+	}
 	if c.progress != rules.NotSent || !overtaken {
 		c.o.reportFailure(rules.StepCreate, c.Key, &c.entry, cause)
 	}
 	if e := recorded.Record.Entry(c.Token); err == nil && e != nil && e.State == binding.Deleting {
+		if destroyed {
+			letWaitersSee(ctx)
+		}
 		c.o.deleteSoon(ctx, c.Key, *e)
 	}
 	switch {
 	case c.o.records.Now().Before(recorded.Record.EndedUntil):
 		return rules.ErrEnded
-	case destroyed:
-		return rules.ErrDestroying
-	case overtaken && err == nil:
+	case overtaken && !destroyed && err == nil:
 		return nil
 	}
 	return cause

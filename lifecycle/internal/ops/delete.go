@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
@@ -15,7 +14,8 @@ import (
 // ErrPending is lifecycle.ErrPending.
 var ErrPending = errors.New("the delete is pending")
 
-const deleteTimeout = 3 * time.Minute
+// deleteStepTimeout bounds finding, checking and deleting one sandbox.
+const deleteStepTimeout = 3 * time.Minute
 
 // These are deletes that must wait, and have not failed.
 var (
@@ -37,12 +37,12 @@ func (o *Ops) deleteSandbox(ctx context.Context, env *envs.Env, key binding.Key,
 	if e.State != binding.Deleting {
 		return Failed, fmt.Errorf("%w: the sandbox is %s, and so may not be deleted", rules.ErrChanged, e.State)
 	}
-	ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
+	ctx, cancel := context.WithTimeout(ctx, deleteStepTimeout)
 	defer cancel()
 	outcome, err := o.deleteAndRemove(ctx, env, key, &e)
 	switch {
 	case err != nil:
-		o.failStep(ctx, rules.StepDelete, key, &e, err, false)
+		o.failStep(ctx, rules.StepDelete, key, &e, err)
 		return Failed, err
 	case outcome == rules.Seeking:
 		return Waiting, errSeeking
@@ -114,12 +114,10 @@ func (o *Ops) deleteIn(ctx context.Context, key binding.Key, e binding.Entry) er
 
 // deleteSoon makes one short try, even if ctx has ended, at a delete that a sweep would otherwise do.
 func (o *Ops) deleteSoon(ctx context.Context, key binding.Key, e binding.Entry) {
-	if o.tasks.Open().Err() != nil || !rules.Drained(&e, o.records.Now()) {
+	if o.tasks.Context().Err() != nil || !rules.Drained(&e, o.records.Now()) {
 		return
 	}
-	ctx, stop := wait.EndingWith(context.WithoutCancel(ctx), o.tasks.Open())
-	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, rules.TermLength)
+	ctx, cancel := o.detached(ctx, rules.TermLength)
 	defer cancel()
 	_ = o.deleteIn(ctx, key, e) // it stays on record, with the failure
 }

@@ -67,8 +67,7 @@ func (o *Ops) finishTeardown(ctx context.Context, t *teardown) error {
 	_, stop := t.claim.Keep(ctx, t.marked, rules.RenewEvery)
 	failures := make([]error, 1+len(t.marked.Entries))
 	if t.interrupted {
-		// Callers in other processes were waiting for that operation, and must read of this before it is over.
-		_ = wait.Sleep(ctx, 2*longestPoll)
+		letWaitersSee(ctx)
 	}
 	if o.has.MustDiscard(&t.marked) {
 		failures[0] = o.discard(ctx, t.marked)
@@ -94,6 +93,10 @@ func (o *Ops) finishTeardown(ctx context.Context, t *teardown) error {
 	}
 	return failure
 }
+
+// letWaitersSee keeps a destroy that interrupted another operation on record for a moment. Callers in other
+// processes were waiting for that operation, and would take a record that has gone for a new session.
+func letWaitersSee(ctx context.Context) { _ = wait.Sleep(ctx, 2*longestPoll) }
 
 func (o *Ops) drainAndDelete(ctx context.Context, key binding.Key, e binding.Entry, force bool) error {
 	if !force {

@@ -74,14 +74,12 @@ func (o *Ops) describeFailure(e *binding.Entry, err error) rules.Failure {
 }
 
 // failStep reports a failed step and makes it back off, unless ctx was cancelled.
-func (o *Ops) failStep(ctx context.Context, step rules.Step, key binding.Key, e *binding.Entry, err error, ofSave bool) {
+func (o *Ops) failStep(ctx context.Context, step rules.Step, key binding.Key, e *binding.Entry, err error) {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return
 	}
 	o.reportFailure(step, key, e, err)
-	failure := o.describeFailure(e, err)
-	failure.OfSave = ofSave
 	ctx, cancel := records.Afterwards(ctx)
 	defer cancel()
-	_, _ = o.records.Apply(ctx, key, rules.RecordFailure(e.Token, step, failure)) // or the step is simply due again
+	_, _ = o.records.Apply(ctx, key, rules.RecordFailure(e.Token, step, o.describeFailure(e, err))) // or the step is simply due again
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
+	"github.com/sandbind/sandbind/lifecycle/internal/remote"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
@@ -16,9 +17,11 @@ import (
 const (
 	// checkSaveEvery is how soon a save hears that a user has returned through another manager.
 	checkSaveEvery = time.Second
-	// retrySaveFor is how long a user waits for a save that has failed before.
-	retrySaveFor = 30 * time.Second
+	// suspendOvertime is how long a suspend may take after a save that used up its caller's time.
+	suspendOvertime = time.Minute
 )
+
+var errSavePostponed = errors.New("it has unsaved work, and its save is backing off")
 
 // idleStep is a suspend or an expiry in progress.
 type idleStep struct {
@@ -27,10 +30,13 @@ type idleStep struct {
 	env   *envs.Env
 	step  rules.Step
 	claim *records.Claim
+	// forNextTurn means that a user is waiting. The save then waits out no back-off, and no suspend follows it.
+	forNextTurn bool
 
 	record binding.Binding // as it was claimed
 	entry  binding.Entry   // as it was last written
-	// saveErr is why the save failed, if it did, with the sandbox perhaps running.
+	save   rules.SaveResult
+	// saveErr is why the work is still unsaved, if it is.
 	saveErr error
 	// suspendUnsure means that a suspend may yet land, so the claim is left to lapse and keep users off meanwhile.
 	suspendUnsure bool
@@ -40,21 +46,11 @@ type idleStep struct {
 // stopped all the same, with its files, and the step backs off.
 func (o *Ops) suspendOrExpire(ctx context.Context, env *envs.Env, b binding.Binding, token binding.Token, step rules.Step) (Result, error) {
 	s := o.newIdleStep(env, rules.Ref{Key: b.Key, Token: token}, step)
-	result, err := s.underClaim(ctx, b, rules.ClaimIdle(s.claim.Term, step, o.has), func(claimed context.Context) error {
-		saved, lost, err := s.save(claimed)
-		switch {
-		case err != nil:
-			return err
-		case lost != nil:
-			return s.recordLoss(claimed, lost)
-		case step == rules.StepExpire && s.saveErr == nil:
-			return s.apply(claimed, rules.Expire(s.claim.Term, saved))
-		}
-		return s.suspend(claimed, saved)
-	})
-	switch {
+	switch result, err := s.run(ctx, b, rules.ClaimIdle(s.claim.Term, step, o.has)); {
 	case result != Done:
 		return result, err
+	case s.save == rules.SavePostponed:
+		return Waiting, s.saveErr
 	case s.saveErr != nil:
 		o.reportFailure(step, b.Key, &s.entry, s.saveErr)
 		return Failed, s.saveErr
@@ -64,35 +60,20 @@ func (o *Ops) suspendOrExpire(ctx context.Context, env *envs.Env, b binding.Bind
 	return Done, nil
 }
 
-// endTurn clears away the sandbox of a turn that is over, so that the next turn can have its own. If the
-// turn's work cannot be saved it reports so instead, and leaves the sandbox for the caller to use.
-func (o *Ops) endTurn(ctx context.Context, env *envs.Env, b binding.Binding, e binding.Entry) (unsaved bool, err error) {
-	if rules.SaveFailed(&e) && !o.has.Save {
+// endTurn clears away the sandbox of a turn that is over, so that the next turn can have its own. If the Save
+// hook fails, it reports that instead, and leaves the sandbox for the next turn to use.
+func (o *Ops) endTurn(ctx context.Context, env *envs.Env, b binding.Binding, e binding.Entry) (saveFailed bool, err error) {
+	if e.SaveFailed && e.Unsaved && !o.has.Save {
 		return true, nil
 	}
 	s := o.newIdleStep(env, rules.Ref{Key: b.Key, Token: e.Token}, rules.StepExpire)
-	result, err := s.underClaim(ctx, b, rules.ClaimFinishedTurn(s.claim.Term, o.has), func(claimed context.Context) error {
-		saving := claimed
-		if rules.SaveFailed(&e) {
-			var cancel context.CancelFunc
-			saving, cancel = context.WithTimeout(claimed, retrySaveFor)
-			defer cancel()
-		}
-		saved, lost, err := s.save(saving)
-		switch {
-		case err != nil || s.saveErr != nil:
-			return err
-		case lost != nil:
-			return s.recordLoss(claimed, lost)
-		}
-		return s.apply(claimed, rules.Expire(s.claim.Term, saved))
-	})
-	switch {
+	s.forNextTurn = true
+	switch result, err := s.run(ctx, b, rules.ClaimFinishedTurn(s.claim.Term, o.has)); {
 	case result != Done:
 		return false, err
-	case s.saveErr != nil:
+	case s.save == rules.SaveHookFailed:
 		o.reportFailure(rules.StepExpire, b.Key, &s.entry, s.saveErr)
-		return true, nil //nolint:nilerr // it is reported, and the caller goes on
+		return true, nil
 	case s.entry.State == binding.Deleting:
 		_ = o.tasks.GoWork(func() { o.deleteSoon(ctx, b.Key, s.entry) }) // or a sweep does it
 	case s.entry.Reason == binding.ReasonSuperseded:
@@ -104,11 +85,11 @@ func (o *Ops) endTurn(ctx context.Context, env *envs.Env, b binding.Binding, e b
 // afterLastLease takes the step that the end of a sandbox's last lease calls for, without waiting for a sweep.
 func (o *Ops) afterLastLease(b binding.Binding, token binding.Token) {
 	e := b.Entry(token)
-	if e == nil || o.tasks.Open().Err() != nil {
+	if e == nil || o.tasks.Context().Err() != nil {
 		return
 	}
 	if step := rules.DueStep(&b, e, o.records.Now()); step == rules.StepSuspend || step == rules.StepExpire {
-		_, _ = o.takeEntryStep(o.tasks.Open(), b, *e, step) // a failure is on record for the sweep
+		_, _ = o.takeEntryStep(o.tasks.Context(), b, *e, step) // a failure is on record for the sweep
 	}
 }
 
@@ -116,9 +97,8 @@ func (o *Ops) newIdleStep(env *envs.Env, ref rules.Ref, step rules.Step) *idleSt
 	return &idleStep{o: o, key: ref.Key, env: env, step: step, claim: o.records.NewClaim(ref)}
 }
 
-// underClaim claims the sandbox by the given rule, and runs work, whose context ends if the claim is lost.
-// It puts a failure on record.
-func (s *idleStep) underClaim(ctx context.Context, b binding.Binding, rule rules.Rule, work func(claimed context.Context) error) (Result, error) {
+// run claims the sandbox by the given rule, takes the step, and puts a failure on record.
+func (s *idleStep) run(ctx context.Context, b binding.Binding, rule rules.Rule) (Result, error) {
 	taken, err := s.o.records.ApplyTo(ctx, b, rule)
 	switch {
 	case taken.Outcome == rules.Stale:
@@ -131,22 +111,41 @@ func (s *idleStep) underClaim(ctx context.Context, b binding.Binding, rule rules
 	}
 	s.record, s.entry = taken.Record, *taken.Record.Entry(s.claim.Token)
 	claimed, stop := s.claim.Keep(ctx, s.record, checkSaveEvery)
-	err = wait.WithCause(claimed, work(claimed))
+	err = wait.WithCause(claimed, s.saveAndStop(claimed))
 	stop()
 
 	result := Done
 	switch {
-	case err != nil && s.claim.Lost():
+	case err != nil && s.claim.Gone():
 		return Overtaken, nil
 	case err != nil:
 		// The back-off is written while the claim still keeps other sweeps away.
 		result, err = Failed, errors.Join(s.saveErr, err)
-		s.o.failStep(ctx, s.step, s.key, &s.entry, err, s.saveErr != nil)
+		s.o.failStep(ctx, s.step, s.key, &s.entry, err)
 	}
-	if !s.claim.Lost() && !s.suspendUnsure {
+	if !s.claim.Gone() && !s.suspendUnsure {
 		_, _ = s.claim.Release(ctx) // or it lapses
 	}
 	return result, err
+}
+
+// saveAndStop is the step itself. claimed ends if the claim is lost.
+func (s *idleStep) saveAndStop(claimed context.Context) error {
+	switch lost, err := s.saveOrExamine(claimed); {
+	case err != nil:
+		return err
+	case lost != nil:
+		return s.recordLoss(claimed, lost)
+	case s.step == rules.StepExpire && s.saveErr == nil:
+		return s.apply(claimed, rules.Expire(s.claim.Term, s.save))
+	case s.forNextTurn:
+		return nil
+	case s.saveErr != nil && errors.Is(claimed.Err(), context.DeadlineExceeded):
+		ctx, cancel := s.o.detached(claimed, suspendOvertime)
+		defer cancel()
+		return s.suspend(ctx)
+	}
+	return s.suspend(claimed)
 }
 
 func (s *idleStep) apply(ctx context.Context, rule rules.Rule) error {
@@ -157,42 +156,60 @@ func (s *idleStep) apply(ctx context.Context, rule rules.Rule) error {
 	return err
 }
 
-// save runs the Save hook if there is anything to save. For a suspend it checks the sandbox either way.
-// A failure that may leave the sandbox running is no error, and is in s.saveErr.
-func (s *idleStep) save(claimed context.Context) (saved bool, lost *loss, err error) {
-	if !s.o.has.Save || !s.entry.Unsaved {
-		if s.step != rules.StepSuspend {
-			return false, nil, nil
-		}
-		seen, err := s.o.remote.Examine(claimed, s.env, &s.entry)
-		return false, lossIn(seen), err
+// saveOrExamine saves the sandbox if that is called for, and otherwise checks it if it is to be suspended.
+// A failed save after which the sandbox may be running is no error here, and is in s.save.
+func (s *idleStep) saveOrExamine(claimed context.Context) (*loss, error) {
+	switch unsaved := s.o.has.Save && s.entry.Unsaved; {
+	case unsaved && (s.forNextTurn || rules.SaveDue(&s.entry, s.o.records.Now())):
+		return s.connectAndSave(claimed)
+	case unsaved:
+		s.save, s.saveErr = rules.SavePostponed, errSavePostponed
+	case s.step == rules.StepExpire:
+		return nil, nil
 	}
+	seen, err := s.o.remote.Examine(claimed, s.env, &s.entry)
+	return lossIn(seen), err
+}
+
+func (s *idleStep) connectAndSave(claimed context.Context) (*loss, error) {
 	ctx, cancel := s.o.bounded(claimed)
 	defer cancel()
 	conn, err := s.o.connect(ctx, s.env, s.record, s.entry)
 	switch {
-	case conn.handle != nil:
-		defer conn.handle.KeepAwake(ctx)()
-		err = s.o.cfg.Hooks.Save(ctx, Saving{
-			Key: s.key, Token: s.entry.Token, Retained: s.entry.State == binding.Retained,
-			Sandbox: checkedSandbox{conn.handle.Sandbox, s.claim.Check},
-		})
-	case conn.lost != nil:
-		return false, conn.lost, nil
-	case err == nil:
-		return false, nil, s.claim.MarkLost() // to a destroy
-	case !conn.mayRun:
-		return false, nil, err
+	case conn.state == confirmedLost:
+		return conn.lost, nil
+	case conn.state == beingDeleted:
+		return nil, s.claim.MarkLost()
+	case conn.state == maybeRunning && !s.forNextTurn:
+		s.save = rules.SaveUnreached
+	case conn.state != connected:
+		return nil, err
+	default:
+		if s.forNextTurn && s.entry.SaveFailed {
+			ctx, cancel = context.WithTimeout(ctx, rules.WaitForFailedSave)
+			defer cancel()
+		}
+		if s.save, err = rules.Saved, s.callSaveHook(ctx, conn.handle); err != nil {
+			s.save = rules.SaveHookFailed
+		}
 	}
 	if err != nil && errors.Is(claimed.Err(), context.Canceled) {
-		return false, nil, err
+		return nil, err
 	}
 	s.saveErr = err
-	return err == nil, nil, nil
+	return nil, nil
+}
+
+func (s *idleStep) callSaveHook(ctx context.Context, handle *remote.Handle) error {
+	defer handle.KeepAwake(ctx)()
+	return s.o.cfg.Hooks.Save(ctx, Saving{
+		Key: s.key, Token: s.entry.Token, Retained: s.entry.State == binding.Retained, Sandbox: checkedSandbox{handle.Sandbox, s.claim.Check},
+	})
 }
 
 // recordLoss deals with a sandbox that turns out gone.
 func (s *idleStep) recordLoss(ctx context.Context, lost *loss) error {
+	s.save, s.saveErr = rules.SaveUnneeded, nil
 	if s.step == rules.StepSuspend {
 		err := s.apply(ctx, rules.SkipSuspend(s.claim.Term, s.env.Redact(lost.err().Error())))
 		if err == nil {
@@ -212,24 +229,23 @@ func (s *idleStep) recordLoss(ctx context.Context, lost *loss) error {
 	return err
 }
 
-func (s *idleStep) suspend(ctx context.Context, saved bool) error {
-	if err := s.apply(ctx, rules.BeginSuspend(s.claim.Term, saved)); err != nil {
+func (s *idleStep) suspend(ctx context.Context) error {
+	var failure rules.Failure
+	if s.saveErr != nil {
+		failure = s.o.describeFailure(&s.entry, s.saveErr)
+	}
+	if err := s.apply(ctx, rules.BeginSuspend(s.claim.Term, s.save, failure)); err != nil {
 		return err
 	}
-	suspension := rules.Suspension{Began: s.o.records.Now()}
-	var err error
-	if suspension.Stopped, err = s.o.remote.Suspend(ctx, s.env, &s.entry); err != nil {
+	began := s.o.records.Now()
+	stopped, err := s.o.remote.Suspend(ctx, s.env, &s.entry)
+	if err != nil {
 		s.suspendUnsure = !providers.NoEffect(err)
 		return err
 	}
-	if s.saveErr != nil {
-		suspension.SaveFailure = new(s.o.describeFailure(&s.entry, s.saveErr))
-		suspension.SaveFailure.OfSave = true
-	}
 	ctx, cancel := records.Afterwards(ctx)
 	defer cancel()
-	err = s.apply(ctx, rules.FinishSuspend(s.claim.Term, suspension))
-	if suspension.Stopped {
+	if err = s.apply(ctx, rules.FinishSuspend(s.claim.Term, began, stopped)); stopped {
 		s.o.report(eventSuspended, s.key, &s.entry)
 	}
 	return err

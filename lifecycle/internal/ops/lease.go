@@ -44,10 +44,10 @@ type Facts struct {
 	Outdated                 bool
 }
 
-func (o *Ops) newLease(held *holds.Lease, handle *remote.Handle, b *binding.Binding, origin Origin) *Lease {
-	e := b.Entry(held.Ref().Token)
-	return &Lease{Lease: held, o: o, policy: handle.Env.Policy, Facts: Facts{
-		Ref: held.Ref(), ID: e.ID, Workdir: handle.Workdir, Environment: handle.Env.Name, Origin: origin,
+func (o *Ops) newLease(share *holds.Lease, handle *remote.Handle, b *binding.Binding, origin Origin) *Lease {
+	e := b.Entry(share.Ref().Token)
+	return &Lease{Lease: share, o: o, policy: handle.Env.Policy, Facts: Facts{
+		Ref: share.Ref(), ID: e.ID, Workdir: handle.Workdir, Environment: handle.Env.Name, Origin: origin,
 		LastLoss: b.LastLoss, RestoredAt: e.RestoredAt, Outdated: handle.Env.Outdated(e),
 	}}
 }

@@ -24,8 +24,8 @@ func lossIn(seen remote.Sighting) *loss {
 
 func (l *loss) err() error { return fmt.Errorf("%w: %s", rules.ErrLost, l.detail) }
 
-// clearLost takes a lost sandbox out of a request's way, or returns the reason why the binding stays.
-func (o *Ops) clearLost(ctx context.Context, req rules.Request, e binding.Entry, lost *loss) error {
+// setLostAside takes a lost sandbox out of a request's way, or returns the reason why the binding stays.
+func (o *Ops) setLostAside(ctx context.Context, req rules.Request, e binding.Entry, lost *loss) error {
 	// It may be gone because another manager has destroyed or replaced it meanwhile.
 	b, err := o.records.Read(ctx, req.Key)
 	if err != nil {
@@ -70,13 +70,13 @@ func (o *Ops) askToReplace(ctx context.Context, key binding.Key, e *binding.Entr
 func (o *Ops) recheck(ctx context.Context, env *envs.Env, key binding.Key, e binding.Entry) (Result, error) {
 	seen, err := o.remote.Examine(ctx, env, &e)
 	if err != nil {
-		o.failStep(ctx, rules.StepRecheck, key, &e, err, false)
+		o.failStep(ctx, rules.StepRecheck, key, &e, err)
 		return Failed, err
 	}
 	recorded, err := o.records.Apply(ctx, key, rules.RecordRecheck(e.Token, !seen.Missing()))
 	switch now := recorded.Record.Entry(e.Token); {
 	case err != nil:
-		o.failStep(ctx, rules.StepRecheck, key, &e, err, false)
+		o.failStep(ctx, rules.StepRecheck, key, &e, err)
 		return Failed, err
 	case recorded.Outcome == rules.Found:
 		o.report(eventFound, key, now)

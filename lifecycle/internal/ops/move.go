@@ -106,10 +106,10 @@ func (o *Ops) copyFrom(ctx context.Context, source rules.Ref, to providers.Sandb
 		return err
 	}
 	from, err := o.connect(ctx, env, b, *e)
-	if from.lost != nil {
+	if from.state == confirmedLost {
 		return from.lost.err()
 	}
-	if from.handle == nil {
+	if from.state != connected {
 		return cmp.Or(err, errSourceGone)
 	}
 	defer from.handle.KeepAwake(ctx)()

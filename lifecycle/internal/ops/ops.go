@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/holds"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
@@ -71,4 +72,14 @@ var ErrOperationTimeout = fmt.Errorf("OperationTimeout passed: %w", context.Dead
 
 func (o *Ops) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, o.cfg.OperationTimeout, ErrOperationTimeout)
+}
+
+// detached returns a context that outlasts ctx, and ends after limit or when the manager closes.
+func (o *Ops) detached(ctx context.Context, limit time.Duration) (context.Context, func()) {
+	ctx, stop := wait.EndingWith(context.WithoutCancel(ctx), o.tasks.Context())
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	return ctx, func() {
+		cancel()
+		stop()
+	}
 }

@@ -31,8 +31,9 @@ func (s *Store) NewClaim(ref rules.Ref) *Claim {
 	return &Claim{Term: s.NewTerm(ref.Token), s: s, key: ref.Key, cancel: func(error) {}}
 }
 
-// Keep renews the claim, which is on b, until stop is called. The context that it returns ends once the
-// claim is known to be off the record: at once if this manager took it off, and otherwise within checkEvery.
+// Keep renews the claim, which is on b, until stop is called, even if ctx ends. The context that it returns
+// also ends once the claim is known to be off the record: at once if this manager took it off, and
+// otherwise within checkEvery.
 func (c *Claim) Keep(ctx context.Context, b binding.Binding, checkEvery time.Duration) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	c.keptSince, c.cancel = c.s.Order(), cancel
@@ -41,13 +42,15 @@ func (c *Claim) Keep(ctx context.Context, b binding.Binding, checkEvery time.Dur
 	c.s.claims[c.key] = append(c.s.claims[c.key], c)
 	c.s.mu.Unlock()
 
+	renewing, stopRenewing := context.WithCancel(context.WithoutCancel(ctx))
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		c.renewUntilDone(ctx, checkEvery)
+		c.renewUntilDone(renewing, checkEvery)
 	}()
 	return ctx, func() {
 		cancel(nil)
+		stopRenewing()
 		<-done
 		c.s.mu.Lock()
 		defer c.s.mu.Unlock()
@@ -60,7 +63,7 @@ func (c *Claim) Keep(ctx context.Context, b binding.Binding, checkEvery time.Dur
 func (c *Claim) renewUntilDone(ctx context.Context, checkEvery time.Duration) {
 	ticker := time.NewTicker(checkEvery)
 	defer ticker.Stop()
-	for renewed := time.Now(); ; {
+	for renewed := time.Now(); !c.Gone(); {
 		select {
 		case <-ctx.Done():
 			return
@@ -106,8 +109,8 @@ func (c *Claim) MarkLost() error {
 	return errClaimLost
 }
 
-// Lost reports whether the claim is known to be off the record, even if its own last rule took it off.
-func (c *Claim) Lost() bool {
+// Gone reports whether the claim is known to be off the record, even if its own last rule took it off.
+func (c *Claim) Gone() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return !c.lostAt.IsZero()

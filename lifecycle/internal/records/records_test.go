@@ -141,7 +141,7 @@ func TestClaimIsKeptUntilItIsOverridden(t *testing.T) {
 			Must(other.Apply(ctx, key, rules.AddHold(other.NewTerm(r.token), rules.Use{})))(t)
 			time.Sleep(delay)
 			Is(t, context.Cause(claimed), rules.ErrBusy)
-			Equal(t, "overridden "+name, claim.Lost() && claim.Overridden(), true)
+			Equal(t, "overridden "+name, claim.Gone() && claim.Overridden(), true)
 		})
 	}
 }

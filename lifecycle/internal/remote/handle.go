@@ -29,9 +29,18 @@ type Handle struct {
 	stale     atomic.Bool
 }
 
-// Connect opens a handle on a sandbox that was examined or verified, and wakes it if need be.
+// Connect opens a handle on a sandbox, and wakes it if need be. The caller examines the sandbox too.
 func (c *Client) Connect(ctx context.Context, env *envs.Env, e *binding.Entry) (*Handle, error) {
-	sandbox, err := call(ctx, connectTimeout, func(ctx context.Context) (providers.Sandbox, error) { return env.Provider.Connect(ctx, e.ID) })
+	return c.connect(ctx, env, e, connectTimeout)
+}
+
+// ConnectNew is Connect for a sandbox that was just created, whose image may take long to arrive.
+func (c *Client) ConnectNew(ctx context.Context, env *envs.Env, e *binding.Entry) (*Handle, error) {
+	return c.connect(ctx, env, e, c.createTimeout)
+}
+
+func (c *Client) connect(ctx context.Context, env *envs.Env, e *binding.Entry, limit time.Duration) (*Handle, error) {
+	sandbox, err := call(ctx, limit, func(ctx context.Context) (providers.Sandbox, error) { return env.Provider.Connect(ctx, e.ID) })
 	if err != nil {
 		return nil, err
 	}

@@ -49,8 +49,10 @@ func Admit(b *binding.Binding, req Request, now time.Time) (Need, *binding.Entry
 	switch {
 	case !claimed && TurnOver(e):
 		return NeedEndTurn, e, nil
-	// A user overrides a save. The save that ends a turn is waited for, unless it has failed before.
-	case claimed && (claim.Purpose != purposeSave || TurnOver(e) && !SaveFailed(e)):
+	case claimed && claim.Purpose != purposeSave:
+		return NeedWait, nil, nil
+	// A user overrides a save, except for the one that ends a turn.
+	case claimed && TurnOver(e) && (!e.SaveFailed || now.Before(e.UsedAt.Add(WaitForFailedSave))):
 		return NeedWait, nil, nil
 	}
 	return NeedUse, e, nil
@@ -75,6 +77,9 @@ type Watch struct {
 	keptUntil time.Time
 }
 
+// WatchHeld returns a watch on a sandbox that the caller holds, and that therefore cannot end by itself.
+func WatchHeld(token binding.Token, now time.Time) Watch { return Watch{token, now.Add(keepLostFor)} }
+
 // Next returns the watch to keep after reading b, or [ErrDestroying] if the host has destroyed the
 // watched sandbox and the session has no newer one.
 func (w Watch) Next(b *binding.Binding, now time.Time) (Watch, error) {
@@ -91,4 +96,11 @@ func (w Watch) Next(b *binding.Binding, now time.Time) (Watch, error) {
 		return w, nil
 	}
 	return Watch{}, nil
+}
+
+// DestroyedSince reports whether the host has destroyed the sandbox that was current in an earlier read.
+func DestroyedSince(earlier, b *binding.Binding, now time.Time) bool {
+	watch, _ := Watch{}.Next(earlier, now)
+	_, err := watch.Next(b, now)
+	return err != nil
 }

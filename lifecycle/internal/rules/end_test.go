@@ -12,6 +12,7 @@ func TestIdleRules(t *testing.T) {
 	saved := on("a", func(e *binding.Entry) { e.Unsaved = false })
 	saving, suspending := edits{ready, unsaved, claimed(ours, purposeSave)}, edits{ready, claimed(ours, purposeSuspend)}
 	stopped := edits{becomes("a", binding.Suspended, binding.ReasonIdle), unclaimed}
+	saveIn := func(d time.Duration) edit { return on("a", func(e *binding.Entry) { e.SaveRetryAt = in(d) }) }
 	failedOften := on("a", func(e *binding.Entry) { e.Attempts = 20 })
 	check(t, []transition{
 		{"claim", ClaimIdle(ours, StepSuspend, Hooks{}), edits{ready, guarded}, Done, edits{claimed(ours, purposeSave)}},
@@ -20,22 +21,30 @@ func TestIdleRules(t *testing.T) {
 		{"claim second", ClaimIdle(ours, StepSuspend, Hooks{}), edits{ready, claimed(theirs, purposeSave)}, Stale, nil},
 		{"claim without the hook", ClaimIdle(ours, StepSuspend, Hooks{}), edits{ready, guarded, unsaved}, ErrGuarded, nil},
 
-		{"expire", Expire(ours, true), saving, Done, edits{becomes("a", binding.Deleting, binding.ReasonExpired), drainIn("a", 0), retryIn(TermLength), saved, unclaimed}},
-		{"expire a turn that may be at work", Expire(ours, true), append(saving, perTurn, graceFor(0)), Done, edits{
-			becomes("a", binding.Retained, binding.ReasonSuperseded), keptFor("a", 15*time.Minute), graceFor(15 * time.Minute), saved, unclaimed,
+		{"expire", Expire(ours, Saved), saving, Done, edits{becomes("a", binding.Deleting, binding.ReasonExpired), drainIn("a", 0), retryIn(TermLength), saved, unclaimed}},
+		{"expire a turn that may be at work", Expire(ours, Saved), append(saving, perTurn, graceFor(0)), Done, edits{
+			becomes("a", binding.Retained, binding.ReasonSuperseded), keptFor("a", 15*time.Minute), saved, unclaimed,
 		}},
-		{"expire after a user's return", Expire(ours, true), edits{ready, unsaved}, Stale, nil},
+		{"expire after a user's return", Expire(ours, Saved), edits{ready, unsaved}, Stale, nil},
 
-		{"begin a suspend", BeginSuspend(ours, true), saving, Done, edits{saved, newEpoch, claimed(ours, purposeSuspend)}},
-		{"begin a suspend unsaved", BeginSuspend(ours, false), saving, Done, edits{newEpoch, claimed(ours, purposeSuspend)}},
-		{"begin a suspend while held", BeginSuspend(ours, true), append(saving, held(time.Second, theirs)), Stale, nil},
+		{"begin a suspend", BeginSuspend(ours, Saved, Failure{}), saving, Done, edits{saved, newEpoch, claimed(ours, purposeSuspend)}},
+		{"begin a suspend unsaved", BeginSuspend(ours, SavePostponed, Failure{}), append(saving, saveIn(day)), Done, edits{newEpoch, claimed(ours, purposeSuspend)}},
+		{"begin after the hook failed", BeginSuspend(ours, SaveHookFailed, Failure{Text: "boom"}), append(saving, failedOften), Done, edits{
+			newEpoch, claimed(ours, purposeSuspend), saveFailed, saveIn(day), on("a", func(e *binding.Entry) { e.Attempts, e.LastError = 21, "boom" }),
+		}},
+		{"begin without reaching it", BeginSuspend(ours, SaveUnreached, Failure{}), saving, Done, edits{
+			newEpoch, claimed(ours, purposeSuspend), saveIn(30 * time.Second), on("a", func(e *binding.Entry) { e.Attempts = 1 }),
+		}},
+		{"begin once a save works again", BeginSuspend(ours, Saved, Failure{}), append(saving, saveFailed, saveIn(0)), Done, edits{
+			saved, newEpoch, claimed(ours, purposeSuspend), on("a", func(e *binding.Entry) { e.SaveFailed, e.SaveRetryAt = false, time.Time{} }),
+		}},
+		{"begin a suspend while held", BeginSuspend(ours, Saved, Failure{}), append(saving, held(time.Second, theirs)), Stale, nil},
 
-		{"finish", FinishSuspend(ours, Suspension{Began: now, Stopped: true}), append(suspending, failedOnce), Done, append(stopped, parked(true), noFailure)},
-		{"finish unsupported", FinishSuspend(ours, Suspension{Began: now}), suspending, Done, edits{parked(true), unclaimed}},
-		{"finish during a wake", FinishSuspend(ours, Suspension{Began: now, Stopped: true}), append(suspending, waking(time.Minute)), Done,
+		{"finish", FinishSuspend(ours, now, true), append(suspending, failedOnce), Done, append(stopped, parked(true), noFailure)},
+		{"finish unsupported", FinishSuspend(ours, now, false), suspending, Done, edits{parked(true), unclaimed}},
+		{"finish during a wake", FinishSuspend(ours, now, true), append(suspending, waking(time.Minute)), Done,
 			append(stopped, retryIn(time.Minute+MaxSkew))},
-		{"finish after a failed save", FinishSuspend(ours, Suspension{Began: now, Stopped: true, SaveFailure: &Failure{Text: "boom", OfSave: true}}),
-			append(suspending, failedOften), Done, append(stopped, on("a", func(e *binding.Entry) { e.Attempts, e.RetryAt, e.LastError = 21, in(day), "boom" }))},
+		{"finish after a failed save", FinishSuspend(ours, now, true), append(suspending, failedOften, saveIn(day)), Done, append(stopped, retryIn(day))},
 		{"skip", SkipSuspend(ours, "gone"), saving, Done, edits{parked(true), newEpoch, unclaimed, on("a", func(e *binding.Entry) { e.LastError = "gone" })}},
 	})
 }

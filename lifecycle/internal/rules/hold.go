@@ -30,6 +30,7 @@ func AddHold(hold Term, use Use) Rule {
 		if !now.Before(lapsedTurnEnd(e)) {
 			e.GraceUntil = time.Time{}
 		}
+		e.SaveFailed = use.AfterFailedSave || e.SaveFailed && e.Unsaved
 		if err := putHold(b, e, hold, now); err != nil {
 			return Refused, err
 		}

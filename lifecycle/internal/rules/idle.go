@@ -44,13 +44,41 @@ func whileIdle(claim Term, edit func(b *binding.Binding, e *binding.Entry, now t
 	}
 }
 
+// SaveResult is what became of the save before a suspend or an expiry.
+type SaveResult int
+
+// The results. After the last three the sandbox has unsaved work, and so is suspended and never expired.
+const (
+	SaveUnneeded SaveResult = iota
+	Saved
+	SavePostponed  // an earlier one failed, and it is not yet time for the next
+	SaveUnreached  // the sandbox could not be connected to
+	SaveHookFailed // the hook failed
+)
+
+// SaveDue reports whether an entry's save may be tried now.
+func SaveDue(e *binding.Entry, now time.Time) bool { return !now.Before(e.SaveRetryAt) }
+
+// recordSave backs a failed save off to a day, since each try wakes the sandbox.
+func recordSave(e *binding.Entry, save SaveResult, f Failure, now time.Time) {
+	switch save {
+	case Saved:
+		e.Unsaved, e.SaveFailed, e.SaveRetryAt = false, false, time.Time{}
+	case SaveUnneeded:
+		e.SaveRetryAt = time.Time{}
+	case SaveUnreached, SaveHookFailed:
+		e.SaveFailed = e.SaveFailed || save == SaveHookFailed
+		e.SaveRetryAt = backOff(e, f, day, now)
+	}
+}
+
 // Expire marks a sandbox as Deleting. If its turn may still be at work it is retained until then instead.
-func Expire(claim Term, saved bool) Rule {
+func Expire(claim Term, save SaveResult) Rule {
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
-		e.Unsaved, b.Claim = e.Unsaved && !saved, nil
+		recordSave(e, save, Failure{}, now)
+		b.Claim = nil
 		if end := lapsedTurnEnd(e); TurnOver(e) && now.Before(end) {
 			retain(e, binding.ReasonSuperseded, end.Sub(now), now)
-			e.GraceUntil = end
 			return
 		}
 		markDeleting(e, binding.ReasonExpired, now, now)
@@ -58,39 +86,32 @@ func Expire(claim Term, saved bool) Rule {
 	})
 }
 
-// BeginSuspend makes users wait, and outdates every handle on the sandbox.
-func BeginSuspend(claim Term, saved bool) Rule {
+// BeginSuspend records the save, with its failure if any. It makes users wait, and outdates every handle.
+func BeginSuspend(claim Term, save SaveResult, f Failure) Rule {
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
-		if e.Unsaved = e.Unsaved && !saved; !claimedFor(b, purposeSuspend, e.Token) {
+		if !claimedFor(b, purposeSuspend, e.Token) {
+			recordSave(e, save, f, now)
 			e.Epoch++
+			takeClaim(b, claim, purposeSuspend, now)
 		}
-		takeClaim(b, claim, purposeSuspend, now)
 	})
 }
 
-// Suspension is how a suspend ended.
-type Suspension struct {
-	Began   time.Time // before the provider was asked
-	Stopped bool      // false if the provider cannot suspend
-	// SaveFailure, if set, is why the sandbox still has unsaved work.
-	SaveFailure *Failure
-}
-
-// FinishSuspend records a suspend. The step comes due again if the save failed, or if a wake may yet land.
-func FinishSuspend(claim Term, s Suspension) Rule {
+// FinishSuspend records a suspend that was asked for at began. stopped is false if the provider cannot
+// suspend. The step comes due again if a save is outstanding, or if a wake may yet land.
+func FinishSuspend(claim Term, began time.Time, stopped bool) Rule {
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
 		b.Claim = nil
-		if s.Stopped && e.State == binding.Ready {
+		if stopped && e.State == binding.Ready {
 			e.State, e.Reason, e.ChangedAt = binding.Suspended, binding.ReasonIdle, now
 		}
-		if e.Parked = s.SaveFailure == nil; e.Parked {
+		if e.RetryAt = e.SaveRetryAt; e.RetryAt.IsZero() {
 			clearFailure(e)
-		} else {
-			backOff(e, *s.SaveFailure, now)
 		}
-		if s.Stopped && wakeInFlight(e, s.Began) {
-			e.Parked, e.RetryAt = false, earlier(e.RetryAt, e.WakeUntil.Add(MaxSkew))
+		if stopped && wakeInFlight(e, began) {
+			e.RetryAt = earlier(e.RetryAt, e.WakeUntil.Add(MaxSkew))
 		}
+		e.Parked = e.RetryAt.IsZero()
 	})
 }
 

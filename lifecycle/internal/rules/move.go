@@ -82,5 +82,5 @@ func WritesEndBy(e *binding.Entry, now time.Time) time.Time {
 	if slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return HoldLapsed(h, now) }) {
 		return now.Add(lapseGrace)
 	}
-	return earlier(Later(e.GraceUntil, now), now.Add(lapseGrace))
+	return Later(e.GraceUntil, now)
 }

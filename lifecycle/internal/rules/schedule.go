@@ -59,6 +59,8 @@ func plannedStep(e *binding.Entry, now time.Time) (Step, time.Time) {
 		return "", time.Time{}
 	case TurnOver(e):
 		return StepExpire, Later(e.UsedAt, lapsedTurnEnd(e))
+	case e.State == binding.Retained && e.PerTurn && e.Reason == binding.ReasonSuperseded && now.Before(lapsedTurnEnd(e)):
+		return suspendThenExpire(e, lapsedTurnEnd(e), e.RetainUntil, now)
 	case e.State != binding.Retained:
 		return suspendThenExpire(e, after(e.UsedAt, e.SuspendAfter), after(e.UsedAt, e.DeleteAfter), now)
 	case e.Reason == binding.ReasonMoving:
@@ -112,7 +114,7 @@ func dueAt(b *binding.Binding, now time.Time) time.Time {
 }
 
 // ReserveStep puts off a step that is due, so that other sweeps leave it. That is enough for the steps
-// that are safe to repeat.
+// that are safe to repeat. If it meets its own edit it is Stale, and the step waits one term.
 func ReserveStep(token binding.Token, step Step) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(token)
@@ -128,8 +130,6 @@ func ReserveStep(token binding.Token, step Step) Rule {
 type Failure struct {
 	Text       string        // fit for a record
 	RetryAfter time.Duration // what the provider asked for
-	// OfSave backs off to a day rather than an hour, since each try wakes the sandbox.
-	OfSave bool
 }
 
 // RecordFailure puts off the step that failed, so that it starves no other.
@@ -139,21 +139,18 @@ func RecordFailure(token binding.Token, step Step, f Failure) Rule {
 		if e == nil || (e.State == binding.Deleting) != (step == StepDelete) {
 			return Unneeded, nil
 		}
-		backOff(e, f, now)
+		e.RetryAt = backOff(e, f, time.Hour, now)
 		return Done, nil
 	}
 }
 
-func backOff(e *binding.Entry, f Failure, now time.Time) {
-	limit := time.Hour
-	if f.OfSave {
-		limit = day
-	}
+// backOff counts a failure, and returns the time of the next try.
+func backOff(e *binding.Entry, f Failure, limit time.Duration, now time.Time) time.Time {
 	e.Attempts++
 	e.LastError = f.Text
-	e.RetryAt = now.Add(max(min(f.RetryAfter, time.Hour), wait.BackOff(30*time.Second, limit, e.Attempts)))
+	return now.Add(max(min(f.RetryAfter, time.Hour), wait.BackOff(30*time.Second, limit, e.Attempts)))
 }
 
 func clearFailure(e *binding.Entry) {
-	e.Attempts, e.RetryAt, e.LastError = 0, time.Time{}, ""
+	e.Attempts, e.RetryAt, e.SaveRetryAt, e.LastError = 0, time.Time{}, time.Time{}, ""
 }

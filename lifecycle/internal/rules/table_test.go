@@ -47,6 +47,7 @@ var (
 
 	perTurn    = on("a", func(e *binding.Entry) { e.PerTurn = true })
 	unsaved    = on("a", func(e *binding.Entry) { e.Unsaved = true })
+	saveFailed = on("a", func(e *binding.Entry) { e.SaveFailed = true })
 	noID       = on("a", func(e *binding.Entry) { e.ID = "" })
 	failedOnce = on("a", func(e *binding.Entry) { e.Attempts, e.RetryAt, e.LastError = 1, in(30*time.Second), "boom" })
 	noFailure  = on("a", clearFailure)

@@ -15,7 +15,7 @@ func Tidy(b *binding.Binding, now time.Time, released func(Term) bool) {
 		e := &b.Entries[i]
 		removeHolds(e, now, func(h binding.Hold) bool { return released(Term{ID: h.ID, Owner: h.Owner, Token: e.Token}) })
 		if removeHolds(e, now, func(h binding.Hold) bool { return HoldLapsed(h, now) }) {
-			e.GraceUntil = Later(e.GraceUntil, now.Add(lapseGrace))
+			e.GraceUntil = now.Add(lapseGrace)
 		}
 		// Nobody knows how far an interrupted try got, so it is never adopted.
 		if e.State == binding.Creating && (b.Claim == nil || b.Claim.Token != e.Token) {

@@ -12,8 +12,8 @@ func TurnOver(e *binding.Entry) bool {
 	return e.PerTurn && len(e.Holds) == 0 && (e.State == binding.Ready || e.State == binding.Suspended)
 }
 
-// SaveFailed reports whether an entry has work that the last step could not save.
-func SaveFailed(e *binding.Entry) bool { return e.Unsaved && e.Attempts > 0 }
+// WaitForFailedSave is how long a new turn waits for a save that has failed before.
+const WaitForFailedSave = 30 * time.Second
 
 // lapsedTurnEnd returns how long a turn whose hold lapsed may still be at work, or zero if none lapsed. Its
 // manager may only be cut off from the store, so it gets as long as any idle sandbox runs.

@@ -31,7 +31,9 @@ func TestAdmit(t *testing.T) {
 		"turn over":                 {edits{ready, perTurn}, Request{}, NeedEndTurn},
 		"turn in progress":          {edits{ready, perTurn, held(time.Second, theirs)}, Request{}, NeedUse},
 		"turn being saved":          {edits{ready, perTurn, unsaved, claimed(theirs, purposeSave)}, Request{}, NeedWait},
-		"turn's save being retried": {edits{ready, perTurn, unsaved, failedOnce, claimed(theirs, purposeSave)}, Request{}, NeedUse},
+		"turn's save being retried": {edits{ready, perTurn, saveFailed, claimed(theirs, purposeSave)}, Request{}, NeedUse},
+		"turn's save just begun":    {edits{ready, perTurn, saveFailed, used, claimed(theirs, purposeSave)}, Request{}, NeedWait},
+		"turn's end being retried":  {edits{ready, perTurn, unsaved, failedOnce, claimed(theirs, purposeSave)}, Request{}, NeedWait},
 	} {
 		need, e, err := Admit(new(record(c.given...)), c.req, now)
 		refusal, _ := c.want.(error)
@@ -87,7 +89,7 @@ func TestHoldRules(t *testing.T) {
 		{"add waits for a suspend", AddHold(ours, Use{}), edits{ready, claimed(theirs, purposeSuspend)}, Stale, nil},
 		{"add on a replaced one", AddHold(oursB, Use{}), edits{ready}, Stale, nil},
 		{"add after a turn", AddHold(ours, Use{}), edits{ready, perTurn}, Stale, nil},
-		{"add after a turn's failed save", AddHold(ours, Use{AfterFailedSave: true}), edits{ready, perTurn}, Done, holding},
+		{"add after a turn's failed save", AddHold(ours, Use{AfterFailedSave: true}), edits{ready, perTurn}, Done, append(holding, saveFailed)},
 		{"add remembers a recent lapse", AddHold(ours, Use{}), edits{ready, graceFor(-time.Minute)}, Done, holding},
 		{"add forgets an old lapse", AddHold(ours, Use{}), edits{ready, graceFor(-time.Hour)}, Done, append(holding, noGrace)},
 		{"add when ended", AddHold(ours, Use{}), edits{ready, ended}, ErrEnded, nil},

@@ -11,13 +11,15 @@ import (
 // ErrClosed is lifecycle.ErrClosed.
 var ErrClosed = errors.New("the manager is closed")
 
+const shuttingDown = 1 << 40
+
 // Group counts two things. Work, such as a lease or a save, is what a shutdown lets finish. Goroutines
 // are what a close cancels and waits for.
 type Group struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	work     atomic.Int64
+	work     atomic.Int64    // the count, plus shuttingDown once it is
 	admitted context.Context // ends when no new work is admitted
 	refuse   context.CancelCauseFunc
 	idle     chan struct{}
@@ -38,8 +40,8 @@ func New() *Group {
 	return g
 }
 
-// Open returns a context that ends, with [ErrClosed], when the group closes.
-func (g *Group) Open() context.Context { return g.ctx }
+// Context returns a context that ends, with [ErrClosed], when the group closes.
+func (g *Group) Context() context.Context { return g.ctx }
 
 // Admitting returns a context that ends, with [ErrClosed], when the group begins to shut down or closes.
 func (g *Group) Admitting() context.Context { return g.admitted }
@@ -49,7 +51,7 @@ func (g *Group) Admit() error {
 	if g.admitted.Err() != nil {
 		return ErrClosed
 	}
-	if g.Begin(); g.admitted.Err() != nil {
+	if g.work.Add(1) >= shuttingDown {
 		g.End()
 		return ErrClosed
 	}
@@ -61,7 +63,7 @@ func (g *Group) Begin() { g.work.Add(1) }
 
 // End ends one piece of work.
 func (g *Group) End() {
-	if g.work.Add(-1) == 0 && g.admitted.Err() != nil {
+	if g.work.Add(-1) == shuttingDown {
 		g.setIdle()
 	}
 }
@@ -109,6 +111,7 @@ func (g *Group) GoWork(do func()) error {
 func (g *Group) Shutdown() <-chan struct{} {
 	g.Begin()
 	defer g.End()
+	g.work.Or(shuttingDown)
 	g.refuse(ErrClosed)
 	return g.idle
 }

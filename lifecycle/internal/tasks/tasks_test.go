@@ -2,6 +2,8 @@ package tasks_test
 
 import (
 	"context"
+	"runtime"
+	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -22,7 +24,7 @@ func closed(c <-chan struct{}) bool {
 func TestShutdownWaitsForWorkAndWhatFollowsFromIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, finish := tasks.New(), make(chan struct{})
-		OK(t, g.Go(func() { <-g.Open().Done() })) // not work
+		OK(t, g.Go(func() { <-g.Context().Done() })) // not work
 		OK(t, g.Admit())
 		idle := g.Shutdown()
 		Is(t, g.Admit(), tasks.ErrClosed)
@@ -31,7 +33,7 @@ func TestShutdownWaitsForWorkAndWhatFollowsFromIt(t *testing.T) {
 		Equal(t, "idle", closed(idle), false)
 		close(finish)
 		Equal(t, "idle", closed(idle), true)
-		OK(t, g.Open().Err())
+		OK(t, g.Context().Err())
 		g.Close(func() {})
 	})
 }
@@ -40,7 +42,7 @@ func TestCloseWaitsForGoroutines(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, finish := tasks.New(), make(chan struct{})
 		g.Close(func() {
-			Is(t, context.Cause(g.Open()), tasks.ErrClosed)
+			Is(t, context.Cause(g.Context()), tasks.ErrClosed)
 			OK(t, g.Go(func() { <-finish }))
 		})
 		for _, err := range []error{g.Admit(), g.Enter(), g.GoWork(func() { t.Error("it ran") })} {
@@ -50,4 +52,22 @@ func TestCloseWaitsForGoroutines(t *testing.T) {
 		close(finish)
 		Equal(t, "finished, and idle", closed(g.Finished()) && closed(g.Shutdown()), true)
 	})
+}
+
+func TestShutdownNeverMissesAdmittedWork(t *testing.T) {
+	for range 20_000 {
+		g := tasks.New()
+		g.Begin()
+		var earlier sync.WaitGroup
+		earlier.Go(g.End)
+		runtime.Gosched()
+		OK(t, g.Admit())
+		idle := g.Shutdown()
+		earlier.Wait()
+		select {
+		case <-idle:
+			t.Fatal("it is idle, with admitted work")
+		default:
+		}
+	}
 }
