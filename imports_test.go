@@ -43,9 +43,9 @@ var layers = map[string][]string{
 	"sweep":   {},
 	"records": {"rules"},
 	"envs":    {"rules", "cache"},
-	"remote":  {"rules", "envs"},
+	"remote":  {"rules", "cache", "envs"},
 	"holds":   {"rules", "tasks", "cache", "records", "envs", "remote"},
-	"ops":     {"rules", "tasks", "records", "envs", "remote", "holds"},
+	"ops":     {"rules", "tasks", "cache", "sweep", "records", "envs", "remote", "holds"},
 }
 
 func TestLifecycleLayers(t *testing.T) {

@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/maphash"
-	"sync/atomic"
 	"time"
 	"unicode/utf8"
 )
@@ -14,11 +12,6 @@ import (
 // no memory with data or with any other result. The error is a [*VersionError] for a newer format,
 // and otherwise a [*CorruptError].
 func Decode(key Key, revision Revision, data []byte) (Binding, error) {
-	slot := &recent[maphash.String(recentSeed, string(revision))%uint64(len(recent))]
-	if seen := slot.Load(); seen != nil && seen.binding.Key == key &&
-		seen.binding.Revision == revision && seen.data == string(data) {
-		return seen.binding.Clone(), nil
-	}
 	b, version, err := parse(data)
 	if version > formatVersion {
 		return Binding{}, &VersionError{Key: key, Version: version}
@@ -36,30 +29,16 @@ func Decode(key Key, revision Revision, data []byte) (Binding, error) {
 		}
 		return Binding{}, corrupt
 	}
-	if len(data) <= maxRecentSize {
-		slot.Store(&decoded{data: string(data), binding: b.Clone()})
-	}
 	return b, nil
-}
-
-// recent remembers validated results, because a session in use reads the same bytes again and
-// again, and parsing them costs more than fetching them. A hit needs identical bytes.
-var (
-	recent     [1024]atomic.Pointer[decoded]
-	recentSeed = maphash.MakeSeed()
-)
-
-const maxRecentSize = 4 << 10
-
-type decoded struct {
-	data    string
-	binding Binding
 }
 
 // parse returns the version whenever it is readable, even if the rest is not.
 func parse(data []byte) (b Binding, version int, err error) {
 	if !utf8.Valid(data) {
 		return b, 0, errors.New("is not valid UTF-8")
+	}
+	if b, ok := parseCanonical(data); ok {
+		return b, formatVersion, nil
 	}
 	doc := document{Binding: &b}
 	err = errors.Join(checkSize(len(data)), decodeObject(data, &doc))

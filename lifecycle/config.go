@@ -35,6 +35,8 @@ type Config struct {
 	// OnEvent hears of what this manager does, in order, on a goroutine of its own. If it falls
 	// 1,024 events behind, newer ones are dropped and the drop is logged.
 	OnEvent func(Event)
+	// OnSweep hears how far behind [Manager.Run] is, once in each SweepInterval. It must not block.
+	OnSweep func(SweepStatus)
 	// Trace is called as each operation, such as "acquire" or "sweep", begins. The function it returns
 	// is called at the end, with the lease's origin if there is one. The key may be zero.
 	Trace func(ctx context.Context, operation string, key binding.Key) (context.Context, func(Origin, error))
@@ -47,8 +49,14 @@ type Config struct {
 	MaxLeaseAge time.Duration
 	// OperationTimeout bounds one creation, save or move, hooks included. The default is 15 minutes.
 	OperationTimeout time.Duration
-	// SweepInterval is the pause between the sweeps of [Manager.Run]. The default is 30 s.
+	// SweepInterval is how often [Manager.Run] looks for what is due. The default is 30 s.
 	SweepInterval time.Duration
+	// SweepWorkers is the most records that Run works on at once. It starts with a few in each environment, and
+	// takes more while the provider keeps up, but never over half for one kind of work there. The default is 1,024.
+	SweepWorkers int
+	// SweepSaves is the most Save hooks that Run, or one Sweep, runs at once, and no more than half of them in
+	// one environment. The default is 256.
+	SweepSaves int
 }
 
 // Environment is a place to make sandboxes. A sandbox stays with the environment that made it.
@@ -106,6 +114,9 @@ func (c Config) validate() error {
 	if c.DefaultEnvironment != "" && c.Lookup == nil && !slices.ContainsFunc(c.Environments, named(c.DefaultEnvironment)) {
 		return fmt.Errorf("DefaultEnvironment %q is not among the Environments", c.DefaultEnvironment)
 	}
+	if c.SweepWorkers < 0 || c.SweepSaves < 0 {
+		return errors.New("SweepWorkers or SweepSaves is negative")
+	}
 	return cmp.Or(
 		rules.CheckDuration("DrainTimeout", c.DrainTimeout), rules.CheckDuration("MaxLeaseAge", c.MaxLeaseAge),
 		rules.CheckDuration("OperationTimeout", c.OperationTimeout), rules.CheckDuration("SweepInterval", c.SweepInterval))
@@ -124,6 +135,7 @@ func (c Config) withDefaults() Config {
 	c.MaxLeaseAge = cmp.Or(c.MaxLeaseAge, time.Hour)
 	c.OperationTimeout = cmp.Or(c.OperationTimeout, 15*time.Minute)
 	c.SweepInterval = cmp.Or(c.SweepInterval, 30*time.Second)
+	c.SweepWorkers, c.SweepSaves = cmp.Or(c.SweepWorkers, 1024), cmp.Or(c.SweepSaves, 256)
 	return c
 }
 

@@ -25,6 +25,11 @@ const (
 	EventDeleted   EventKind = "deleted" // confirmed gone
 	EventForgotten EventKind = "forgotten"
 	EventFailed    EventKind = "failed"
+	// EventStalled means that a sweep can get no work done in an environment: its lookup fails, its provider
+	// does not answer, or that has asked for a long pause. EventResumed follows once a step there succeeds.
+	// They name only the Environment.
+	EventStalled EventKind = "stalled"
+	EventResumed EventKind = "resumed"
 )
 
 // Event is one thing that this manager did, or failed to do. Events are for watching: a crash can lose
@@ -37,7 +42,7 @@ type Event struct {
 	Token       binding.Token
 	ID          string // empty if the provider never told it
 	Environment string
-	// Step and Err say what failed, for EventFailed.
+	// Step and Err say what failed, for EventFailed. EventStalled has Err too.
 	Step Step
 	Err  error
 }
@@ -53,8 +58,15 @@ func (m *Manager) publish(e ops.Event) {
 
 func (m *Manager) logEvent(event Event) {
 	level := slog.LevelDebug
-	if event.Kind == EventFailed || event.Kind == EventLost || event.Kind == EventFound {
+	switch event.Kind {
+	case EventFailed, EventLost, EventFound:
 		level = slog.LevelWarn
+	case EventStalled:
+		m.cfg.Logger.Warn("sandbind: the sweep of an environment is stalled", "environment", event.Environment, "error", m.envs.Redact(event.Environment, event.Err))
+		return
+	case EventResumed:
+		m.cfg.Logger.Info("sandbind: the sweep of an environment has resumed", "environment", event.Environment)
+		return
 	}
 	if !m.cfg.Logger.Enabled(context.Background(), level) {
 		return

@@ -101,14 +101,20 @@ func (m *Manager) query(ctx context.Context, name string, key binding.Key, do fu
 		return err
 	}
 	defer m.tasks.Leave()
+	return m.trace(ctx, name, key, func(ctx context.Context) error {
+		ctx, stop := wait.EndingWith(ctx, m.tasks.Context())
+		defer stop()
+		return wait.WithCause(ctx, do(ctx))
+	})
+}
+
+func (m *Manager) trace(ctx context.Context, name string, key binding.Key, do func(context.Context) error) (err error) {
 	if m.cfg.Trace != nil {
 		var end func(Origin, error)
 		ctx, end = m.cfg.Trace(ctx, name, key)
 		defer func() { end("", err) }()
 	}
-	ctx, stop := wait.EndingWith(ctx, m.tasks.Context())
-	defer stop()
-	return wait.WithCause(ctx, do(ctx))
+	return do(ctx)
 }
 
 // operate is query for an operation that changes something, and so one that Shutdown waits for.

@@ -54,6 +54,8 @@ func (m *Manager) PreviewPurge(ctx context.Context, tenant string) (Impact, erro
 // [Manager.Destroy] does. Their sessions stay open, and get their next sandbox elsewhere. To keep their
 // files, [Manager.Move] them first.
 //
+// Every session is marked before any is drained, so a sweep finishes the deletes if the call is cut short.
+//
 // Without [Consent] it does nothing, and returns the preview with [ErrNoConsent]. It returns nil only
 // once no sandbox remains and every record could be read; after [ErrPending], call it again.
 func (m *Manager) Retire(ctx context.Context, environment string, opts ...DestroyOption) (Impact, error) {

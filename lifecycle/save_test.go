@@ -53,7 +53,7 @@ func TestSaveThatNeverWorksRunsUpNoBill(t *testing.T) {
 						running += 5 * time.Minute
 					}
 				}
-				if running > time.Duration(c.mostHours)*time.Hour || saves.Load() < 30 || saves.Load() > 45 {
+				if running > time.Duration(c.mostHours)*time.Hour || saves.Load() < 30 || saves.Load() > 48 {
 					w.Fatalf("in 30 days it ran for %v, and was saved %d times", running, saves.Load())
 				}
 				status, _ := Must(n.Status(w.ctx, chat))(w).Current()

@@ -6,11 +6,14 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/redact"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/ops"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/lifecycle/internal/sweep"
 )
 
@@ -68,86 +71,129 @@ type Result string
 const (
 	ResultDone    Result = "done"
 	ResultPlanned Result = "planned" // it is due, and this was a dry run
-	ResultWaiting Result = "waiting" // a delete that cannot be confirmed yet
+	ResultWaiting Result = "waiting" // for a rate limit, a save's back-off, or a delete that cannot be confirmed yet
 	ResultFailed  Result = "failed"  // it will be tried again after a back-off
-	ResultSkipped Result = "skipped" // this manager cannot take it, and left it as it was
+	ResultSkipped Result = "skipped" // this manager cannot take it, or its environment is stalled, and it is as it was
 )
 
-// Run sweeps until ctx ends, which cuts its steps short, or until the manager shuts down, which lets them
-// finish. Failures are logged and tried again.
-// Some process must call it, or [Manager.Sweep], or no idle sandbox is ever deleted.
-func (m *Manager) Run(ctx context.Context) {
-	repeating, stop := wait.EndingWith(ctx, m.tasks.Admitting())
-	defer stop()
-	sweep.Repeat(repeating, m.cfg.SweepInterval, func() bool { return m.sweepAndLog(ctx) })
+// SweepStatus is how far behind a manager's sweep is. It leaves out steps that wait for a hook which the manager lacks.
+type SweepStatus struct {
+	// Due is how many records wait for a step. One that needs work in two environments counts twice.
+	Due int
+	// Late is how long the first of them has been due. Up to [Config.SweepInterval] is normal.
+	Late time.Duration
+	// Stalled names the environments in which no work gets done; see [EventStalled].
+	Stalled []string
 }
 
-// sweepAndLog reports whether another pass should follow at once.
-func (m *Manager) sweepAndLog(ctx context.Context) bool {
-	report, err := m.Sweep(ctx, nil)
-	if err != nil && ctx.Err() == nil && !errors.Is(err, ErrClosed) {
-		m.cfg.Logger.Warn("sandbind: a sweep failed", "error", redact.Text(err.Error()))
+// Run sweeps until ctx ends, which cuts its steps short, or until the manager shuts down, which lets them
+// finish. Failures are logged and tried again. No environment's trouble delays another, and a provider's rate
+// limit slows the sweep before it fails users' calls.
+//
+// Some process must call it, or [Manager.Sweep], or no idle sandbox is ever deleted.
+func (m *Manager) Run(ctx context.Context) {
+	if m.tasks.Enter() != nil {
+		return
 	}
-	if i := slices.IndexFunc(report.Outcomes, func(o Outcome) bool { return o.Result == ResultSkipped }); i >= 0 {
-		o := report.Outcomes[i]
-		m.cfg.Logger.Warn("sandbind: a sweep skipped records; this is one",
-			"tenant", o.Key.Tenant, "session", o.Key.Session, "error", redact.Text(o.Err.Error()))
+	defer m.tasks.Leave()
+	if m.tasks.Admit() != nil {
+		return
 	}
-	return report.More && slices.ContainsFunc(report.Outcomes, func(o Outcome) bool { return o.Result == ResultDone })
+	defer m.tasks.End()
+	ctx, stop := wait.EndingWith(ctx, m.tasks.Context())
+	defer stop()
+	admitting, stop := wait.EndingWith(ctx, m.tasks.Admitting())
+	defer stop()
+
+	var trouble atomic.Pointer[Outcome] // one example for each scan's log line
+	cfg := m.sweepConfig(m.cfg.SweepWorkers, ops.Sweeper{
+		KeepAwake: true,
+		Trace: func(ctx context.Context, key binding.Key, work func(context.Context) error) error {
+			return m.trace(ctx, "sweep", key, work)
+		},
+		Heard: func(key binding.Key, outcomes []ops.Outcome, err error) {
+			if i := slices.IndexFunc(outcomes, func(o ops.Outcome) bool { return o.Result == ops.Skipped }); i >= 0 {
+				err = outcomes[i].Err
+			}
+			if err != nil {
+				trouble.Store(&Outcome{Key: key, Err: err})
+			}
+		},
+	})
+	cfg.Scanned = func(status sweep.Status, err error) {
+		if o := trouble.Swap(nil); o != nil {
+			m.cfg.Logger.Warn("sandbind: a sweep skipped records; this is one", "tenant", o.Key.Tenant, "session", o.Key.Session, "error", redact.Text(o.Err.Error()))
+		}
+		if err != nil {
+			m.cfg.Logger.Warn("sandbind: a sweep failed", "error", redact.Text(err.Error()))
+		} else if m.cfg.OnSweep != nil {
+			_ = m.callHost(admitting, "OnSweep", func() error { m.cfg.OnSweep(SweepStatus(status)); return nil }) // a panic is logged
+		}
+	}
+	sweep.Run(ctx, admitting, cfg, m.cfg.SweepInterval)
 }
 
 // Sweep makes one pass over the records that are due: it suspends idle sandboxes, deletes expired ones,
 // finishes pending deletes, and recovers from managers that died. Any number of processes may sweep at
 // once. A step that fails is in the report, and backs off; the error is for the pass as a whole.
+//
+// Environments take turns, and the rest of one that stalls is skipped.
 func (m *Manager) Sweep(ctx context.Context, opts *SweepOptions) (SweepReport, error) {
-	p := &pass{ops: m.ops, SweepOptions: *cmp.Or(opts, &SweepOptions{})}
-	if p.Batch < 0 || p.Concurrency < 0 {
+	opts = cmp.Or(opts, &SweepOptions{})
+	if opts.Batch < 0 || opts.Concurrency < 0 {
 		return SweepReport{}, errors.New("sweep: Batch or Concurrency is negative")
 	}
-	p.Batch, p.Concurrency = cmp.Or(p.Batch, 500), cmp.Or(p.Concurrency, 8)
+	r := &reporter{batch: cmp.Or(opts.Batch, 500), examined: map[binding.Key]bool{}, skipped: map[skippedStep]bool{}}
 	err := m.operate(ctx, "sweep", binding.Key{}, func(ctx context.Context) (err error) {
 		if err := context.Cause(m.tasks.Admitting()); err != nil {
 			return err
 		}
-		p.report.More, err = sweep.Pass(ctx, m.tasks.Admitting(), m.records, p, p.Batch, p.Concurrency)
-		return err
+		admitting, stop := wait.EndingWith(ctx, m.tasks.Admitting())
+		defer stop()
+		cfg := m.sweepConfig(cmp.Or(opts.Concurrency, 8), ops.Sweeper{DryRun: opts.DryRun, Heard: r.add})
+		r.report.More, err = sweep.Pass(ctx, admitting, cfg, r.batch)
+		return cmp.Or(err, r.err)
 	})
-	return p.report, err
+	return r.report, err
 }
 
-// pass plans the work of one sweep, and gathers its report.
-type pass struct {
-	SweepOptions
-	ops *ops.Ops
-
-	mu      sync.Mutex
-	report  SweepReport
-	skipped int
-}
-
-// Plan implements [sweep.Planner].
-func (p *pass) Plan(ctx context.Context, key binding.Key) (work func(), err error) {
-	plan, err := p.ops.Plan(ctx, key)
-	p.report.Examined++
-	switch p.add(plan.Skipped); {
-	case len(plan.Steps) == 0:
-		return nil, err
-	case p.DryRun:
-		return func() { p.add(plan.Steps) }, nil
+func (m *Manager) sweepConfig(workers int, s ops.Sweeper) sweep.Config {
+	s.Ops = m.ops
+	return sweep.Config{
+		Source: s, Environments: s, Stalled: s.Stalled, Workers: workers, Saves: m.cfg.SweepSaves,
+		Listed: convertAll(m.cfg.Environments, func(env Environment) string { return env.Name }),
 	}
-	return func() { p.add(p.ops.Execute(ctx, plan)) }, nil
 }
 
-func (p *pass) add(outcomes []ops.Outcome) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// reporter gathers the report of one pass.
+type reporter struct {
+	batch int
+
+	mu       sync.Mutex
+	report   SweepReport
+	err      error
+	examined map[binding.Key]bool
+	skipped  map[skippedStep]bool
+}
+
+type skippedStep struct {
+	rules.Ref
+	rules.Step
+}
+
+func (r *reporter) add(key binding.Key, outcomes []ops.Outcome, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.examined[key] = true
+	r.report.Examined, r.err = len(r.examined), cmp.Or(r.err, err)
 	for _, o := range outcomes {
-		if o.Result == ops.Skipped {
-			if p.skipped++; p.skipped > p.Batch {
+		if id := (skippedStep{o.Ref, o.Step}); o.Result == ops.Skipped {
+			if r.skipped[id] || len(r.skipped) == r.batch {
 				continue
 			}
+			r.skipped[id] = true
 		}
-		p.report.Outcomes = append(p.report.Outcomes, Outcome{
+		r.report.Outcomes = append(r.report.Outcomes, Outcome{
 			Key: o.Key, Token: o.Token, ID: o.ID, Step: Step(o.Step), Result: Result(o.Result), Attempts: o.Attempts, Err: o.Err,
 		})
 	}

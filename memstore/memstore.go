@@ -22,6 +22,7 @@ type Store struct {
 	mu       sync.RWMutex
 	rows     map[binding.Key]storekit.Row
 	settings map[string]string
+	codec    storekit.Codec
 }
 
 var _ binding.Store = (*Store)(nil)
@@ -42,7 +43,7 @@ func (s *Store) Get(ctx context.Context, key binding.Key) (binding.Binding, erro
 	if !ok {
 		return binding.Binding{}, binding.ErrNotFound
 	}
-	return row.Decode()
+	return s.codec.Decode(key, binding.Revision(row.Revision), row.Data)
 }
 
 // Put implements [binding.Store].

@@ -6,6 +6,9 @@
 //	sandbind.provider.errors     counter       sandbind.operation, error.type
 //	sandbind.sandboxes           gauge         sandbind.state
 //	sandbind.pending_delete.age  gauge, s      of the oldest; zero if there is none
+//	sandbind.sweep.lateness      gauge, s      of the step that has been due for longest, at Run's last scan
+//	sandbind.sweep.due           gauge         records that wait for a step
+//	sandbind.sweep.stalled       gauge         environments in which no work gets done
 //
 // No metric names a tenant, a session or an environment. Spans name a session only by the hash of its key, and
 // carry the kind of an error but not its text.
@@ -35,8 +38,8 @@ type Options struct {
 	// TracerProvider and MeterProvider default to the global ones.
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
-	// Store, if set, turns the two gauges on. They describe the whole store, and take a listing of it, so
-	// set it in one process only.
+	// Store, if set, turns on the gauges of sandboxes and of pending deletes. They describe the whole store,
+	// and take a listing of it, so set it in one process only.
 	Store binding.Store
 	// ScanInterval is the least time between two such listings. The default is a minute.
 	ScanInterval time.Duration
@@ -46,20 +49,25 @@ type instruments struct {
 	tracer                         trace.Tracer
 	acquires                       metric.Float64Histogram
 	losses, events, providerErrors metric.Int64Counter
+	lateness                       metric.Float64Gauge
+	due, stalled                   metric.Int64Gauge
 }
 
-// Attach instruments a manager that is yet to be made, and keeps any Trace and OnEvent that cfg has. Call it
-// once the environments are set, and call stop before closing the store.
+// Attach instruments a manager that is yet to be made, and keeps any Trace, OnEvent and OnSweep that cfg has.
+// Call it once the environments are set, and call stop before closing the store.
 func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error) {
 	opts = cmp.Or(opts, &Options{})
 	meter := cmp.Or(opts.MeterProvider, otel.GetMeterProvider()).Meter(scope)
 	in := &instruments{tracer: cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope)}
-	var errs [5]error
+	var errs [8]error
 	in.acquires, errs[0] = meter.Float64Histogram("sandbind.acquire.duration", metric.WithUnit("s"), metric.WithDescription("Time to get a lease"),
 		metric.WithExplicitBucketBoundaries(.0001, .001, .005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300))
 	in.losses, errs[1] = meter.Int64Counter("sandbind.losses", metric.WithDescription("Sandboxes confirmed lost"))
 	in.events, errs[2] = meter.Int64Counter("sandbind.events", metric.WithDescription("Lifecycle events"))
 	in.providerErrors, errs[3] = meter.Int64Counter("sandbind.provider.errors", metric.WithDescription("Failed calls to a provider"))
+	in.lateness, errs[5] = meter.Float64Gauge("sandbind.sweep.lateness", metric.WithUnit("s"), metric.WithDescription("How long the oldest step has been due"))
+	in.due, errs[6] = meter.Int64Gauge("sandbind.sweep.due", metric.WithDescription("Records that wait for a step"))
+	in.stalled, errs[7] = meter.Int64Gauge("sandbind.sweep.stalled", metric.WithDescription("Environments in which the sweep gets no work done"))
 	if stop = func() error { return nil }; opts.Store != nil {
 		stop, errs[4] = watch(meter, opts.Store, cmp.Or(opts.ScanInterval, time.Minute))
 	}
@@ -72,6 +80,11 @@ func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error)
 	cfg.OnEvent = func(e lifecycle.Event) {
 		if in.count(e); own.OnEvent != nil {
 			own.OnEvent(e)
+		}
+	}
+	cfg.OnSweep = func(status lifecycle.SweepStatus) {
+		if in.gauge(status); own.OnSweep != nil {
+			own.OnSweep(status)
 		}
 	}
 	cfg.Environments = slices.Clone(own.Environments)
@@ -124,4 +137,11 @@ func (in *instruments) count(e lifecycle.Event) {
 	if e.Kind == lifecycle.EventLost {
 		in.losses.Add(ctx, 1)
 	}
+}
+
+func (in *instruments) gauge(status lifecycle.SweepStatus) {
+	ctx := context.Background()
+	in.lateness.Record(ctx, status.Late.Seconds())
+	in.due.Record(ctx, int64(status.Due))
+	in.stalled.Record(ctx, int64(len(status.Stalled)))
 }

@@ -3,7 +3,9 @@ package otelsandbind_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -101,13 +103,34 @@ func ExampleAttach() {
 	defer m.Close(ctx)
 	lease, _ := m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "chat-42"})
 	lease.Release()
+	var names []string
 	for _, span := range spans.Ended() {
-		fmt.Println(span.Name())
+		names = append(names, span.Name())
 	}
+	slices.Sort(names) // the inspect and the connect run side by side
+	fmt.Println(strings.Join(names, "\n"))
 	// Output:
-	// sandbind.provider.identity
-	// sandbind.provider.create
-	// sandbind.provider.inspect
-	// sandbind.provider.connect
 	// sandbind.acquire
+	// sandbind.provider.connect
+	// sandbind.provider.create
+	// sandbind.provider.identity
+	// sandbind.provider.inspect
+}
+
+func TestStalledSweepShowsInTheMetrics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, store, reader := t.Context(), memstore.New(), metric.NewManualReader()
+		OK(t, store.Put(ctx, Record(binding.Key{Tenant: "acme", Session: "chat"}), "")) // due in an hour
+		cfg := lifecycle.Config{
+			Namespace: "app", Logger: slog.New(slog.DiscardHandler),
+			Lookup: func(context.Context, string) (lifecycle.Environment, error) { return lifecycle.Environment{}, io.EOF },
+		}
+		Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}))(t)
+		m := Must(lifecycle.New(ctx, store, cfg))(t)
+		time.Sleep(2 * time.Hour)
+		go m.Run(ctx)
+		time.Sleep(40 * time.Second)
+		OK(t, m.Close(ctx))
+		Contains(t, collect(t, reader), "sandbind.sweep.lateness{} 36", "sandbind.sweep.due{} 1\n", "sandbind.sweep.stalled{} 1\n", "sandbind.event=stalled")
+	})
 }

@@ -32,6 +32,7 @@ type Store struct {
 	pool   *pgxpool.Pool
 	schema string
 	tables *strings.Replacer
+	codec  storekit.Codec
 }
 
 // unprepared keeps pgx from preparing statements, which would tie them to a server's session.

@@ -27,12 +27,12 @@ func (s *Store) Get(ctx context.Context, key binding.Key) (binding.Binding, erro
 	case len(rows) == 0:
 		return binding.Binding{}, binding.ErrNotFound
 	}
-	return rows[0].Decode()
+	return s.codec.Decode(key, binding.Revision(rows[0].Revision), rows[0].Data)
 }
 
 // Put implements [binding.Store].
 func (s *Store) Put(ctx context.Context, b binding.Binding, prev binding.Revision) error {
-	row, err := storekit.Encode(b)
+	row, err := s.codec.Encode(b)
 	if err != nil {
 		return err
 	}

@@ -35,6 +35,7 @@ type Options struct {
 type Store struct {
 	client redis.UniversalClient
 	prefix string
+	codec  storekit.Codec
 }
 
 const layoutVersion = 1

@@ -80,14 +80,14 @@ func (s *Store) Get(ctx context.Context, key binding.Key) (binding.Binding, erro
 	if err := cmp.Or(key.Validate(), ctx.Err()); err != nil {
 		return binding.Binding{}, err
 	}
-	return decode(member(key), s.fetch(ctx, s.client, member(key)))
+	return s.decode(member(key), s.fetch(ctx, s.client, member(key)))
 }
 
 func (s *Store) fetch(ctx context.Context, client redis.Cmdable, member string) *redis.SliceCmd {
 	return client.HMGet(ctx, s.keys(member)[0], "revision", "data")
 }
 
-func decode(member string, reply *redis.SliceCmd) (binding.Binding, error) {
+func (s *Store) decode(member string, reply *redis.SliceCmd) (binding.Binding, error) {
 	fields, err := reply.Result()
 	if err != nil {
 		return binding.Binding{}, wrap(err)
@@ -98,12 +98,12 @@ func decode(member string, reply *redis.SliceCmd) (binding.Binding, error) {
 	tenant, session, _ := strings.Cut(member, "\x00")
 	revision, _ := fields[0].(string)
 	data, _ := fields[1].(string)
-	return binding.Decode(binding.Key{Tenant: tenant, Session: session}, binding.Revision(revision), []byte(data))
+	return s.codec.Decode(binding.Key{Tenant: tenant, Session: session}, binding.Revision(revision), []byte(data))
 }
 
 // Put implements [binding.Store].
 func (s *Store) Put(ctx context.Context, b binding.Binding, prev binding.Revision) error {
-	row, err := storekit.Encode(b)
+	row, err := s.codec.Encode(b)
 	if err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ func (s *Store) scan(ctx context.Context, index, from, to string, skip int) iter
 			}
 			for i, reply := range replies {
 				// A record may have been deleted since the index was read.
-				if b, err := decode(items[i][skip:], reply); !errors.Is(err, binding.ErrNotFound) && !yield(b, err) {
+				if b, err := s.decode(items[i][skip:], reply); !errors.Is(err, binding.ErrNotFound) && !yield(b, err) {
 					return
 				}
 			}

@@ -19,6 +19,8 @@ import (
 	"sync"
 
 	"github.com/jmoiron/sqlx"
+
+	"github.com/sandbind/sandbind/internal/storekit"
 )
 
 // Options adjusts [Open]. A nil *Options is the zero value.
@@ -36,6 +38,7 @@ type Store struct {
 	reads   [readCount]*sqlx.Stmt
 	writer  *writer
 	close   func() error
+	codec   storekit.Codec
 }
 
 // Open opens the store at path, and creates or migrates it if need be. A new file gets mode 0600, and

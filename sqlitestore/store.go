@@ -73,12 +73,12 @@ func (s *Store) Get(ctx context.Context, key binding.Key) (binding.Binding, erro
 	if err != nil {
 		return binding.Binding{}, err
 	}
-	return binding.Decode(key, binding.Revision(revision), data)
+	return s.codec.Decode(key, binding.Revision(revision), data)
 }
 
 // Put implements [binding.Store].
 func (s *Store) Put(ctx context.Context, b binding.Binding, prev binding.Revision) error {
-	row, err := storekit.Encode(b)
+	row, err := s.codec.Encode(b)
 	if err != nil {
 		return err
 	}

@@ -28,8 +28,8 @@ const stuckDelete = 2 * time.Hour
 func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "doctor",
-		Short:   "Check the store, the credentials, confinement and pending deletes",
-		Long:    "Check the store, the credentials, confinement and pending deletes. A problem makes the exit code 1; a warning does not.",
+		Short:   "Check the store, the credentials, confinement, the sweep and pending deletes",
+		Long:    "Check the store, the credentials, confinement, the sweep and pending deletes. A problem makes the exit code 1; a warning does not.",
 		Example: "  sandbind doctor --config sandbind.toml",
 		Args:    cobra.NoArgs,
 	}
@@ -77,9 +77,7 @@ func (a *app) examineStore(ctx context.Context) (checks []checkView, environment
 	for _, warning := range health.Warnings {
 		checks = append(checks, checkView{"store", "warning", warning})
 	}
-	if health.overdue > 0 {
-		checks = append(checks, checkView{"sweep", "warning", fmt.Sprintf("%d sessions are over 10 minutes overdue: is anything sweeping?", health.overdue)})
-	}
+	checks = append(checks, health.sweep.checks()...)
 	deletes := checkView{"pending deletes", "ok", "none"}
 	if e := health.oldestDelete; e != nil {
 		deletes.Status = map[bool]string{false: "warning", true: "problem"}[time.Since(e.ChangedAt) > stuckDelete]

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 
@@ -103,6 +104,20 @@ func TestReadingCreatesNothing(t *testing.T) {
 	}
 	c.fails(1, "show"+inChat, "no store")
 	Is(t, Err(os.Stat(c.home)), os.ErrNotExist)
+}
+
+func TestDoctorNamesAStalledEnvironment(t *testing.T) {
+	c := newCLI(t)
+	c.out("exec" + inChat + "-- true")
+	Equal(t, "it warns of a healthy sweep", strings.Contains(c.out("doctor"), "sweep"), false)
+	store := Must(sqlitestore.Open(t.Context(), c.home+"/sandbind.db", nil))(t)
+	defer store.Close()
+	b := Record(binding.Key{Tenant: "acme", Session: "stuck"})
+	e := &b.Entries[0]
+	b.DueAt, e.Environment, e.Attempts, e.LastError, e.SaveFailed, e.Unsaved = b.DueAt.Add(-3*time.Hour), "theirs", 2, "the bucket is down", true, true
+	OK(t, store.Put(t.Context(), b, ""))
+	report, _ := c.want(1, "doctor") // the CLI does not know that environment
+	Contains(t, report, "sweep of theirs", "stalled or behind: 1 sessions", "the bucket is down", "could not save")
 }
 
 func TestControlCharactersNeverReachTheTerminal(t *testing.T) {

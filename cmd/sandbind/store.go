@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -183,7 +182,7 @@ type storeHealth struct {
 	Warnings  []string `json:"warnings"`
 
 	oldestDelete *binding.Entry
-	overdue      int
+	sweep        sweepHealth
 	environments []string
 }
 
@@ -205,8 +204,8 @@ func checkStore(ctx context.Context, store storeurl.Store) (storeHealth, error) 
 		}
 		health.Records++
 		health.Sandboxes += len(b.Entries)
-		if err == nil && time.Since(b.DueAt) > 10*time.Minute {
-			health.overdue++
+		if err == nil {
+			health.sweep.add(b)
 		}
 		for _, e := range b.Entries {
 			if !slices.Contains(health.environments, e.Environment) {

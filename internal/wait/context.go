@@ -38,6 +38,12 @@ func ForEach[T any](ctx context.Context, who string, limit time.Duration, list f
 	}
 }
 
+// Unanswered reports whether err is that of a call which reached the deadline that [For] or [ForEach] gave it.
+func Unanswered(err error) bool {
+	_, ok := errors.AsType[unanswered](err)
+	return ok
+}
+
 type unanswered struct {
 	who   string
 	limit time.Duration

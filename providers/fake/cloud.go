@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/ratelimit"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -20,6 +21,9 @@ import (
 type Config struct {
 	// Latency is how long every call takes.
 	Latency time.Duration
+	// RateLimit is how many calls each account may make in a second, in bursts of as many. Commands and files
+	// do not count. A call over it fails with [providers.ErrCapacity] and a RetryAfter of a second.
+	RateLimit int
 	// ListDelay is how long a new sandbox is missing from listings.
 	ListDelay time.Duration
 	// ListStale is how long a deleted sandbox stays in listings.
@@ -46,6 +50,7 @@ type Cloud struct {
 	created  int
 	faults   []*Fault
 	calls    map[Op]int
+	limiter  ratelimit.Limiter
 }
 
 // machine is one sandbox. Cloud.mu guards it.

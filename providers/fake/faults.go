@@ -3,8 +3,10 @@ package fake
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/ratelimit"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 )
@@ -31,6 +33,8 @@ const (
 	OpMkdirAll  Op = "mkdir-all"
 	OpRemoveAll Op = "remove-all"
 )
+
+var limitedOps = []Op{OpIdentity, OpCreate, OpInspect, OpConnect, OpSuspend, OpDelete, OpList, OpKeepAlive}
 
 // Fault scripts what happens to the calls that it matches.
 type Fault struct {
@@ -95,14 +99,17 @@ func (c *Cloud) admit(op Op, id string) (Fault, Config) {
 }
 
 // call runs effect, without the lock, inside whatever the script holds for it.
-func (c *Cloud) call(ctx context.Context, op Op, id string, effect func(Config) error) (err error) {
+func (p *provider) call(ctx context.Context, op Op, id string, effect func(Config) error) (err error) {
 	defer providerkit.Describe(&err, "fake: "+string(op), id)
 	if err := providerkit.Live(ctx); err != nil {
 		return err
 	}
-	fault, cfg := c.admit(op, id)
+	fault, cfg := p.cloud.admit(op, id)
 	if err := wait.Sleep(ctx, cfg.Latency); err != nil {
 		return err
+	}
+	if slices.Contains(limitedOps, op) && !p.cloud.limiter.Allow(p.account, cfg.RateLimit, time.Now()) {
+		return &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: ratelimit.RetryAfter}
 	}
 	if !fault.AfterEffect {
 		if err := fault.apply(ctx); err != nil {

@@ -27,7 +27,7 @@ func emptyWorkspace() map[string]file {
 }
 
 func (s *sandbox) onFile(ctx context.Context, op Op, name string, do func(m *machine, abs string) error) error {
-	return s.provider.cloud.call(ctx, op, s.id, func(Config) error { return s.at(name, do) })
+	return s.provider.call(ctx, op, s.id, func(Config) error { return s.at(name, do) })
 }
 
 func (s *sandbox) at(name string, do func(m *machine, abs string) error) error {
@@ -91,7 +91,7 @@ func (s *sandbox) Open(ctx context.Context, name string) (io.ReadCloser, error) 
 }
 
 func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
-	return s.provider.cloud.call(ctx, OpWrite, s.id, func(Config) error {
+	return s.provider.call(ctx, OpWrite, s.id, func(Config) error {
 		if err := s.at(name, func(m *machine, abs string) error { return requireKind(m.files[abs], abs, false) }); err != nil {
 			return err
 		}

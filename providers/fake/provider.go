@@ -36,11 +36,11 @@ func (p *provider) with(id string, do func(*machine) error) error {
 }
 
 func (p *provider) callOn(ctx context.Context, op Op, id string, do func(*machine) error) error {
-	return p.cloud.call(ctx, op, id, func(Config) error { return p.with(id, do) })
+	return p.call(ctx, op, id, func(Config) error { return p.with(id, do) })
 }
 
 func (p *provider) Identity(ctx context.Context) (providers.Identity, error) {
-	if err := p.cloud.call(ctx, OpIdentity, "", func(Config) error { return nil }); err != nil {
+	if err := p.call(ctx, OpIdentity, "", func(Config) error { return nil }); err != nil {
 		return providers.Identity{}, err
 	}
 	return providers.Identity{Kind: "fake", Account: p.identity}, nil
@@ -48,7 +48,7 @@ func (p *provider) Identity(ctx context.Context) (providers.Identity, error) {
 
 func (p *provider) Create(ctx context.Context, spec providers.Spec) (providers.Info, error) {
 	var info providers.Info
-	err := p.cloud.call(ctx, OpCreate, "", func(Config) error {
+	err := p.call(ctx, OpCreate, "", func(Config) error {
 		if spec.Options != nil {
 			return providerkit.Refuse(providers.ErrInvalid, "there are no options, and got %T", spec.Options)
 		}
@@ -108,7 +108,7 @@ func (m *machine) switchTo(state providers.State) error {
 }
 
 func (p *provider) Delete(ctx context.Context, id string) error {
-	return p.cloud.call(ctx, OpDelete, id, func(cfg Config) error {
+	return p.call(ctx, OpDelete, id, func(cfg Config) error {
 		var left time.Duration
 		err := p.with(id, func(m *machine) error {
 			if m.deletingAt.IsZero() {
@@ -133,7 +133,7 @@ func (p *provider) List(ctx context.Context, labels map[string]string) iter.Seq2
 	return func(yield func(providers.Info, error) bool) {
 		for after, more := "", true; more; {
 			var page []providers.Info
-			err := p.cloud.call(ctx, OpList, "", func(Config) error {
+			err := p.call(ctx, OpList, "", func(Config) error {
 				page, more = p.page(labels, after)
 				return nil
 			})

@@ -34,7 +34,7 @@ func (s *sandbox) running(do func(*machine) error) error {
 }
 
 func (s *sandbox) KeepAlive(ctx context.Context) error {
-	return s.provider.cloud.call(ctx, OpKeepAlive, s.id, func(Config) error {
+	return s.provider.call(ctx, OpKeepAlive, s.id, func(Config) error {
 		return s.running(func(m *machine) error {
 			m.activeAt = time.Now()
 			return nil
@@ -44,7 +44,7 @@ func (s *sandbox) KeepAlive(ctx context.Context) error {
 
 func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (providers.Result, error) {
 	var ended providers.Result
-	err := s.provider.cloud.call(ctx, OpExec, s.id, func(cfg Config) error {
+	err := s.provider.call(ctx, OpExec, s.id, func(cfg Config) error {
 		if err := cmd.Validate(); err != nil {
 			return err
 		}

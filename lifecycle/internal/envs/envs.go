@@ -41,8 +41,8 @@ func newEnv(c Config) *Env {
 
 // Identity returns the provider's identity. It calls ask until that has once succeeded.
 func (env *Env) Identity(ask func() (providers.Identity, error)) (providers.Identity, error) {
-	if known := env.identity.Load(); known != nil {
-		return *known, nil
+	if identity, known := env.KnownIdentity(); known {
+		return identity, nil
 	}
 	identity, err := ask()
 	if err != nil {
@@ -53,6 +53,14 @@ func (env *Env) Identity(ask func() (providers.Identity, error)) (providers.Iden
 	}
 	env.identity.Store(&identity)
 	return identity, nil
+}
+
+// KnownIdentity returns the provider's identity, if [Env.Identity] has found it.
+func (env *Env) KnownIdentity() (_ providers.Identity, known bool) {
+	if identity := env.identity.Load(); identity != nil {
+		return *identity, true
+	}
+	return providers.Identity{}, false
 }
 
 // Outdated reports whether the template has changed since a sandbox was made.

@@ -127,7 +127,7 @@ func (h *Hold) endsWithLastLease() bool { return h.perTurn || !h.current }
 
 func (h *Hold) keepAliveLocked() {
 	if handle := h.handle; handle != nil && handle.KeepAliveDue() {
-		_ = h.t.cfg.Tasks.Go(func() { handle.KeepAlive(h.t.cfg.Tasks.Context()) })
+		_ = h.t.cfg.Tasks.Go(func() { _ = handle.KeepAlive(h.t.cfg.Tasks.Context()) })
 	}
 }
 

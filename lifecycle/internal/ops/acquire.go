@@ -160,11 +160,17 @@ func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b bin
 	}
 	a.holds(token, o.records.Now())
 	e := *added.Record.Entry(token)
-	if handle := o.holds.Handle(ref); handle.Reusable(&e, env) {
+	handle := o.holds.Handle(ref)
+	if handle.Reusable(&e, env) {
 		return o.attachHandle(ctx, hold, obtained{state: held, record: added.Record, handle: handle, origin: Reused})
 	}
 
-	conn, err := o.connect(ctx, env, added.Record, e)
+	var conn connection
+	if handle != nil && handle.Stale() {
+		conn, err = o.connect(ctx, env, added.Record, e) // only a check beforehand can tell what became of it
+	} else {
+		conn, err = o.connectAtOnce(ctx, env, added.Record, e, *b.Entry(token))
+	}
 	switch conn.state {
 	case connected:
 		return o.attachHandle(ctx, hold, obtained{state: held, record: conn.record, handle: conn.handle, origin: conn.origin})

@@ -1,10 +1,12 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
@@ -97,10 +99,12 @@ func (o *Ops) Clear(ctx context.Context, s Scope, force bool) (Impact, error) {
 	if err != nil {
 		return impact, err
 	}
-	failure := o.destroyAll(ctx, impact.Sessions, request)
+	marked, failure := o.destroyAll(ctx, impact.Sessions, request)
 	switch left, err := o.Survey(ctx, s); {
+	case err != nil && marked:
+		return impact, pending(err)
 	case err != nil:
-		return impact, err
+		return impact, errors.Join(err, failure)
 	case len(left.Unreadable) > 0:
 		return impact, fmt.Errorf("%d records cannot be read and may hold more sandboxes, %v among them", len(left.Unreadable), left.Unreadable[0])
 	case len(left.Sessions) > 0:
@@ -111,24 +115,51 @@ func (o *Ops) Clear(ctx context.Context, s Scope, force bool) (Impact, error) {
 	return impact, nil
 }
 
-// destroyAll tears down each session, and returns the first failure.
-func (o *Ops) destroyAll(ctx context.Context, sessions []binding.Key, request rules.Teardown) error {
-	const concurrency = 16
+// bulkWorkers is how many sessions a bulk delete works on at once.
+const bulkWorkers = 64
+
+// destroyAll marks every session, and only then drains and deletes. So all stop taking leases at once, their
+// drain deadlines run together, and a sweep finishes whatever is cut short. It returns the first failure.
+func (o *Ops) destroyAll(ctx context.Context, sessions []binding.Key, request rules.Teardown) (allMarked bool, _ error) {
+	marked := make([]*teardown, len(sessions))
+	marking := forEach(ctx, sessions, func(i int) error {
+		t, err := o.markTeardown(ctx, sessions[i], request)
+		if err == nil {
+			marked[i] = &teardown{Teardown: t.Teardown, claim: t.claim, interrupted: t.interrupted, paced: true}
+		}
+		return err
+	})
+	return marking == nil, cmp.Or(marking, forEach(ctx, sessions, func(i int) error {
+		if marked[i] == nil {
+			return nil
+		}
+		// The record is read again, since it may be long since it was marked.
+		t := *marked[i]
+		b, err := o.records.Read(ctx, sessions[i])
+		if err != nil {
+			return err
+		}
+		t.first, t.marked = b, b
+		return o.finishTeardown(ctx, &t)
+	}))
+}
+
+// forEach calls do for each session until ctx ends, several at once, and returns the first failure.
+func forEach(ctx context.Context, sessions []binding.Key, do func(i int) error) (first error) {
 	var workers sync.WaitGroup
 	var once sync.Once
-	var first error
-	slots := make(chan struct{}, concurrency)
-	for _, key := range sessions {
-		slots <- struct{}{}
+	var next atomic.Int64
+	for range min(bulkWorkers, len(sessions)) {
 		workers.Go(func() {
-			defer func() { <-slots }()
-			if err := o.Destroy(ctx, key, request); err != nil {
-				once.Do(func() { first = fmt.Errorf("%v: %w", key, err) })
+			for i := int(next.Add(1)) - 1; i < len(sessions) && ctx.Err() == nil; i = int(next.Add(1)) - 1 {
+				if err := do(i); err != nil {
+					once.Do(func() { first = fmt.Errorf("%v: %w", sessions[i], err) })
+				}
 			}
 		})
 	}
 	workers.Wait()
-	return first
+	return cmp.Or(first, ctx.Err())
 }
 
 // Reopen lets a retired environment take new sandboxes again.

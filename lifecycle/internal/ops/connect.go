@@ -1,9 +1,11 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/random"
@@ -44,72 +46,126 @@ func examined(seen remote.Sighting) connection {
 	return connection{state: unreached}
 }
 
-// connect checks an existing sandbox, wakes it if need be, and opens a handle on it. The caller has a hold
-// or a claim on it.
+// connect checks an existing sandbox, and then wakes it if need be and opens a handle on it. The caller has
+// a hold or a claim on it.
 func (o *Ops) connect(ctx context.Context, env *envs.Env, b binding.Binding, e binding.Entry) (connection, error) {
 	seen, err := o.remote.Examine(ctx, env, &e)
 	if err != nil || seen.Missing() {
 		return examined(seen), err
 	}
+	return o.connectExamined(ctx, env, b, e, seen)
+}
+
+func (o *Ops) connectExamined(ctx context.Context, env *envs.Env, b binding.Binding, e binding.Entry, seen remote.Sighting) (connection, error) {
+	w := &wake{o: o, env: env, record: b, entry: e, stopped: seen.NeedsWake()}
 	// Without a hold a suspend may come next, and a Connect that lands after it is a wake too.
-	var wake string
-	if seen.NeedsWake() || len(e.Holds) == 0 {
-		wake = random.Hex(8)
-		switch marked, err := o.records.Apply(ctx, b.Key, rules.BeginWake(e.Token, wake)); {
-		case err != nil:
-			return connection{state: unreached}, err
-		case marked.Outcome == rules.Stale:
-			return connection{state: beingDeleted}, nil
+	if w.stopped || len(e.Holds) == 0 {
+		if conn, err := w.mark(ctx); err != nil || conn.state == beingDeleted {
+			return conn, err
 		}
 	}
+	w.handle, w.err = o.remote.Connect(ctx, env, &e)
+	return w.finish(ctx)
+}
 
-	handle, err := o.remote.Connect(ctx, env, &e)
-	if err != nil {
-		return o.failConnect(ctx, env, b.Key, e, wake, seen.NeedsWake(), err)
-	}
-	conn := connection{state: connected, record: b, handle: handle, origin: Reused}
-	woken := seen.NeedsWake() || e.State == binding.Suspended
-	if !woken && wake == "" && e.Reason != binding.ReasonLost {
-		return conn, nil
-	}
-
-	finished, err := o.records.Apply(ctx, b.Key, rules.FinishWake(e.Token, wake))
-	switch {
+// connectAtOnce is connect for a user who is waiting. It checks and connects side by side, and gives no handle
+// unless both succeed. before is the entry as it was before the caller's hold.
+func (o *Ops) connectAtOnce(ctx context.Context, env *envs.Env, b binding.Binding, e, before binding.Entry) (connection, error) {
+	switch own, err := o.remote.OwnAccount(ctx, env, &e); {
 	case err != nil:
-		return connection{state: maybeRunning}, err
-	case finished.Outcome == rules.Found:
-		o.report(eventFound, b.Key, finished.Record.Entry(e.Token))
-	case woken:
-		o.report(eventWoken, b.Key, &e)
+		return connection{state: unreached}, err
+	case !own || e.Reason == binding.ReasonLost:
+		return o.connect(ctx, env, b, e) // nothing that may be another's is woken unchecked
 	}
-	if conn.record = finished.Record; woken || e.Reason == binding.ReasonLost {
-		conn.origin = Woken
+	now := o.records.Now()
+	w := &wake{o: o, env: env, record: b, entry: e, stopped: rules.MustHaveStopped(&before, now)}
+	if !rules.MustBeRunning(&before, now) {
+		if conn, err := w.mark(ctx); err != nil || conn.state == beingDeleted {
+			return conn, err
+		}
+	}
+	var connecting sync.WaitGroup
+	connecting.Go(func() { w.handle, w.err = o.remote.Connect(ctx, env, &e) })
+	seen, err := o.remote.Examine(ctx, env, &e)
+	if err == nil && !seen.Missing() && seen.NeedsWake() {
+		if w.stopped = true; w.id == "" {
+			_, err = w.mark(ctx)
+		}
+	}
+	connecting.Wait()
+	if err != nil || seen.Missing() {
+		_, _ = w.recordOutcome(ctx)
+		return examined(seen), err
+	}
+	return w.finish(ctx)
+}
+
+// wake is one call to Connect, which may start a sandbox.
+type wake struct {
+	o      *Ops
+	env    *envs.Env
+	record binding.Binding
+	entry  binding.Entry
+	// id names its mark on the record, if it has one.
+	id string
+	// stopped means that the sandbox is known to have been stopped.
+	stopped bool
+
+	handle *remote.Handle
+	err    error
+}
+
+// mark puts the wake on record. The state of its result matters only if it is beingDeleted.
+func (w *wake) mark(ctx context.Context) (connection, error) {
+	w.id = random.Hex(8)
+	marked, err := w.o.records.ApplyTo(ctx, w.record, rules.BeginWake(w.entry.Token, w.id))
+	if marked.Outcome == rules.Stale {
+		return connection{state: beingDeleted}, nil
+	}
+	return connection{state: unreached}, err
+}
+
+// finish records what became of the call on a sandbox that was checked, and reports it.
+func (w *wake) finish(ctx context.Context) (connection, error) {
+	recorded, err := w.recordOutcome(ctx)
+	switch {
+	case errors.Is(w.err, providers.ErrNotFound):
+		seen, err := w.o.remote.Examine(ctx, w.env, &w.entry)
+		if err != nil || seen.Missing() {
+			return examined(seen), err
+		}
+		return connection{state: maybeRunning}, fmt.Errorf("%w: the sandbox was not found on connecting, and then was", providers.ErrUnavailable)
+	case w.stopped && providers.NoEffect(w.err):
+		return connection{state: unreached}, w.err
+	case w.err != nil || err != nil:
+		return connection{state: maybeRunning}, cmp.Or(w.err, err)
+	}
+	conn := connection{state: connected, record: recorded.Record, handle: w.handle, origin: Woken}
+	switch {
+	case recorded.Outcome == rules.Found:
+		w.o.report(eventFound, w.record.Key, recorded.Record.Entry(w.entry.Token))
+	case w.stopped || w.entry.State == binding.Suspended:
+		w.o.report(eventWoken, w.record.Key, &w.entry)
+	default:
+		conn.origin = Reused
 	}
 	return conn, nil
 }
 
-// failConnect records what became of the wake, if there was one, and finds out what a "not found" means.
-func (o *Ops) failConnect(ctx context.Context, env *envs.Env, key binding.Key, e binding.Entry, wake string, asleep bool, cause error) (connection, error) {
-	noEffect := providers.NoEffect(cause)
-	if wake != "" || !noEffect {
-		rule := rules.DoubtWake(e.Token)
-		if noEffect {
-			rule = rules.CancelWake(e, wake)
-		}
-		recording, cancel := records.Afterwards(ctx)
-		defer cancel()
-		_, _ = o.records.Apply(recording, key, rule) // or the mark alone has the sweep stop it
-	}
-	switch {
-	case errors.Is(cause, providers.ErrNotFound):
-	case noEffect && asleep:
-		return connection{state: unreached}, cause
+// recordOutcome takes the mark off, unless the call may yet land. If it fails, the mark has the sweep stop the sandbox.
+func (w *wake) recordOutcome(ctx context.Context) (records.Result, error) {
+	var rule rules.Rule
+	switch e := &w.entry; {
+	case w.err != nil && !providers.NoEffect(w.err):
+		rule = rules.DoubtWake(e.Token)
+	case w.err != nil && w.id != "":
+		rule = rules.CancelWake(*e, w.id)
+	case w.err == nil && (w.id != "" || e.State == binding.Suspended || e.Reason == binding.ReasonLost):
+		rule = rules.FinishWake(e.Token, w.id)
 	default:
-		return connection{state: maybeRunning}, cause
+		return records.Result{Record: w.record, Outcome: rules.Unneeded}, nil
 	}
-	seen, err := o.remote.Examine(ctx, env, &e)
-	if err != nil || seen.Missing() {
-		return examined(seen), err
-	}
-	return connection{state: maybeRunning}, fmt.Errorf("%w: the sandbox was not found on connecting, and then was", providers.ErrUnavailable)
+	ctx, cancel := records.Afterwards(ctx)
+	defer cancel()
+	return w.o.records.Apply(ctx, w.record.Key, rule)
 }

@@ -79,7 +79,10 @@ func (o *Ops) configure(ctx context.Context, key binding.Key, environment string
 	}
 	ref := rules.Ref{Key: key, Token: binding.NewToken()}
 	c := &creation{o: o, Ref: ref, env: env, claim: o.records.NewClaim(ref), spec: env.Spec, origin: origin, prepared: rules.Prepared{Hooks: o.has}}
-	if c.entry, err = o.remote.NewEntry(ctx, env, ref.Token); err == nil && o.cfg.Hooks.Configure != nil {
+	if c.entry, err = o.remote.NewEntry(ctx, env, ref.Token); err == nil {
+		err = o.remote.AwaitCreates(ctx, env)
+	}
+	if err == nil && o.cfg.Hooks.Configure != nil {
 		c.spec, err = o.cfg.Hooks.Configure(ctx, key, env.Name, envs.CloneSpec(env.Spec))
 	}
 	if err != nil {
@@ -133,9 +136,6 @@ func (c *creation) build(ctx, claimed context.Context) (_ *remote.Handle, stop f
 	}
 	c.progress = rules.Recorded
 
-	if err := c.o.remote.Verify(claimed, c.env, &c.entry); err != nil {
-		return nil, nil, err
-	}
 	handle, err := c.o.remote.ConnectNew(claimed, c.env, &c.entry)
 	if err != nil {
 		return nil, nil, err

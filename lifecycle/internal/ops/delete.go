@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/providers"
 )
 
 // ErrPending is lifecycle.ErrPending.
@@ -42,8 +44,7 @@ func (o *Ops) deleteSandbox(ctx context.Context, env *envs.Env, key binding.Key,
 	outcome, err := o.deleteAndRemove(ctx, env, key, &e)
 	switch {
 	case err != nil:
-		o.failStep(ctx, rules.StepDelete, key, &e, err)
-		return Failed, err
+		return o.putOff(ctx, rules.StepDelete, key, &e, classify(err), err)
 	case outcome == rules.Seeking:
 		return Waiting, errSeeking
 	case outcome == rules.Waking:
@@ -110,6 +111,30 @@ func (o *Ops) deleteIn(ctx context.Context, key binding.Key, e binding.Entry) er
 		_, err = o.deleteSandbox(ctx, env, key, e)
 	}
 	return err
+}
+
+// deletePaced is deleteIn for one of many. It waits for the account's rate limit, unless that asks for long.
+func (o *Ops) deletePaced(ctx context.Context, key binding.Key, e binding.Entry) error {
+	const longestPause, maxRefusals = 30 * time.Second, 5
+	env, err := o.envs.Get(ctx, e.Environment)
+	if err != nil {
+		return err
+	}
+	for refusals := 0; ; {
+		switch pause := o.remote.Reserve(env); {
+		case pause > longestPause:
+			return fmt.Errorf("%w: the provider asked for a pause, which has %v to run", providers.ErrCapacity, pause.Round(time.Second))
+		case pause > 0:
+			if err := wait.Sleep(ctx, pause); err != nil {
+				return err
+			}
+		default:
+			result, err := o.deleteSandbox(ctx, env, key, e)
+			if refusals++; result != throttled || refusals == maxRefusals {
+				return err
+			}
+		}
+	}
 }
 
 // deleteSoon makes one short try, even if ctx has ended, at a delete that a sweep would otherwise do.

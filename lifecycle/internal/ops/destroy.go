@@ -20,6 +20,8 @@ type teardown struct {
 	// first is the first read, and marked the record with the request on it.
 	first, marked binding.Binding
 	interrupted   bool
+	// paced makes its deletes wait their turn, as a sweep's do.
+	paced bool
 }
 
 // Destroy puts a teardown on record, waits for the leases, and deletes. Its results are those of
@@ -56,12 +58,12 @@ func (o *Ops) markTeardown(ctx context.Context, key binding.Key, request rules.T
 		_, _ = claim.Release(ctx) // in case the write landed
 		return nil, err
 	}
-	return &teardown{request, claim, first, marked.Record, marked.Outcome == rules.Interrupted}, nil
+	return &teardown{Teardown: request, claim: claim, first: first, marked: marked.Record, interrupted: marked.Outcome == rules.Interrupted}, nil
 }
 
 func (o *Ops) finishTeardown(ctx context.Context, t *teardown) error {
 	targets := t.Marked(&t.first, &t.marked)
-	isTarget := func(e binding.Entry) bool { return slices.Contains(targets, e.Token) }
+	isTarget := func(e binding.Entry) bool { return e.State == binding.Deleting && slices.Contains(targets, e.Token) }
 
 	// Losing the claim, to a second destroy, stops nothing here: the marks are final.
 	_, stop := t.claim.Keep(ctx, t.marked, rules.RenewEvery)
@@ -75,7 +77,7 @@ func (o *Ops) finishTeardown(ctx context.Context, t *teardown) error {
 	var deletes sync.WaitGroup
 	for i, e := range t.marked.Entries {
 		if isTarget(e) {
-			deletes.Go(func() { failures[1+i] = o.drainAndDelete(ctx, t.marked.Key, e, t.Force) })
+			deletes.Go(func() { failures[1+i] = o.drainAndDelete(ctx, t, e) })
 		}
 	}
 	deletes.Wait()
@@ -98,13 +100,17 @@ func (o *Ops) finishTeardown(ctx context.Context, t *teardown) error {
 // processes were waiting for that operation, and would take a record that has gone for a new session.
 func letWaitersSee(ctx context.Context) { _ = wait.Sleep(ctx, 2*longestPoll) }
 
-func (o *Ops) drainAndDelete(ctx context.Context, key binding.Key, e binding.Entry, force bool) error {
-	if !force {
+func (o *Ops) drainAndDelete(ctx context.Context, t *teardown, e binding.Entry) error {
+	key := t.marked.Key
+	if !t.Force {
 		drained, err := o.awaitDrain(ctx, key, e)
 		if drained == nil {
 			return err
 		}
 		e = *drained
+	}
+	if t.paced {
+		return o.deletePaced(ctx, key, e)
 	}
 	return o.deleteIn(ctx, key, e)
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
+	"github.com/sandbind/sandbind/lifecycle/internal/remote"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
@@ -25,6 +27,8 @@ const (
 	eventDeleted   EventKind = "deleted"
 	eventForgotten EventKind = "forgotten"
 	eventFailed    EventKind = "failed"
+	eventStalled   EventKind = "stalled"
+	eventResumed   EventKind = "resumed"
 )
 
 // Event is lifecycle.Event, without its time.
@@ -73,13 +77,30 @@ func (o *Ops) describeFailure(e *binding.Entry, err error) rules.Failure {
 	return rules.Failure{Text: o.envs.Redact(e.Environment, err), RetryAfter: providers.RetryAfter(err)}
 }
 
-// failStep reports a failed step and makes it back off, unless ctx was cancelled.
-func (o *Ops) failStep(ctx context.Context, step rules.Step, key binding.Key, e *binding.Entry, err error) {
-	if errors.Is(ctx.Err(), context.Canceled) {
-		return
+// classify returns the result of a step that failed with an error of the store's or the provider's own.
+func classify(err error) Result {
+	switch {
+	case remote.Throttled(err):
+		return throttled
+	case wait.Unanswered(err):
+		return unanswered
 	}
-	o.reportFailure(step, key, e, err)
+	return Failed
+}
+
+// putOff makes a step wait that ended with a result from classify, and reports it unless it was only
+// throttled. It does neither if ctx was cancelled. It returns the result and the error.
+func (o *Ops) putOff(ctx context.Context, step rules.Step, key binding.Key, e *binding.Entry, result Result, err error) (Result, error) {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return result, err
+	}
+	rule := rules.Postpone(e.Token, step, providers.RetryAfter(err))
+	if result != throttled {
+		o.reportFailure(step, key, e, err)
+		rule = rules.RecordFailure(e.Token, step, o.describeFailure(e, err))
+	}
 	ctx, cancel := records.Afterwards(ctx)
 	defer cancel()
-	_, _ = o.records.Apply(ctx, key, rules.RecordFailure(e.Token, step, o.describeFailure(e, err))) // or the step is simply due again
+	_, _ = o.records.Apply(ctx, key, rule) // or the step is simply due again
+	return result, err
 }

@@ -38,6 +38,8 @@ type idleStep struct {
 	save   rules.SaveResult
 	// saveErr is why the work is still unsaved, if it is.
 	saveErr error
+	// hostRefused means that the step ends with the error of the BeforeReplace hook, or the policy's.
+	hostRefused bool
 	// suspendUnsure means that a suspend may yet land, so the claim is left to lapse and keep users off meanwhile.
 	suspendUnsure bool
 }
@@ -102,7 +104,7 @@ func (s *idleStep) run(ctx context.Context, b binding.Binding, rule rules.Rule) 
 	taken, err := s.o.records.ApplyTo(ctx, b, rule)
 	switch {
 	case taken.Outcome == rules.Stale:
-		return Overtaken, nil
+		return overtaken, nil
 	case err != nil && taken.Sent:
 		_, _ = s.claim.Release(ctx) // in case the write landed
 		fallthrough
@@ -117,11 +119,13 @@ func (s *idleStep) run(ctx context.Context, b binding.Binding, rule rules.Rule) 
 	result := Done
 	switch {
 	case err != nil && s.claim.Gone():
-		return Overtaken, nil
+		return overtaken, nil
 	case err != nil:
 		// The back-off is written while the claim still keeps other sweeps away.
-		result, err = Failed, errors.Join(s.saveErr, err)
-		s.o.failStep(ctx, s.step, s.key, &s.entry, err)
+		if result = Failed; !s.hostRefused {
+			result = classify(err)
+		}
+		_, err = s.o.putOff(ctx, s.step, s.key, &s.entry, result, errors.Join(err, s.saveErr))
 	}
 	if !s.claim.Gone() && !s.suspendUnsure {
 		_, _ = s.claim.Release(ctx) // or it lapses
@@ -180,7 +184,7 @@ func (s *idleStep) connectAndSave(claimed context.Context) (*loss, error) {
 		return conn.lost, nil
 	case conn.state == beingDeleted:
 		return nil, s.claim.MarkLost()
-	case conn.state == maybeRunning && !s.forNextTurn:
+	case conn.state == maybeRunning && !s.forNextTurn && !remote.Throttled(err):
 		s.save = rules.SaveUnreached
 	case conn.state != connected:
 		return nil, err
@@ -219,6 +223,7 @@ func (s *idleStep) recordLoss(ctx context.Context, lost *loss) error {
 	}
 	if rules.OutlivesExpiry(&s.entry, s.o.records.Now()) {
 		if err := s.o.askToReplace(ctx, s.key, &s.entry, lost); err != nil {
+			s.hostRefused = true
 			return err
 		}
 	}

@@ -70,14 +70,12 @@ func (o *Ops) askToReplace(ctx context.Context, key binding.Key, e *binding.Entr
 func (o *Ops) recheck(ctx context.Context, env *envs.Env, key binding.Key, e binding.Entry) (Result, error) {
 	seen, err := o.remote.Examine(ctx, env, &e)
 	if err != nil {
-		o.failStep(ctx, rules.StepRecheck, key, &e, err)
-		return Failed, err
+		return o.putOff(ctx, rules.StepRecheck, key, &e, classify(err), err)
 	}
 	recorded, err := o.records.Apply(ctx, key, rules.RecordRecheck(e.Token, !seen.Missing()))
 	switch now := recorded.Record.Entry(e.Token); {
 	case err != nil:
-		o.failStep(ctx, rules.StepRecheck, key, &e, err)
-		return Failed, err
+		return o.putOff(ctx, rules.StepRecheck, key, &e, classify(err), err)
 	case recorded.Outcome == rules.Found:
 		o.report(eventFound, key, now)
 	case recorded.Outcome == rules.Done && now.State == binding.Deleting:

@@ -40,12 +40,13 @@ type Config struct {
 
 // Ops runs one manager's workflows. It has no state but its parts'.
 type Ops struct {
-	records  *records.Store
-	envs     *envs.Registry
-	remote   *remote.Client
-	tasks    *tasks.Group
-	holds    *holds.Table
-	attempts *attempts
+	records   *records.Store
+	envs      *envs.Registry
+	remote    *remote.Client
+	tasks     *tasks.Group
+	holds     *holds.Table
+	attempts  *attempts
+	keptAwake *keptAwake
 
 	cfg Config
 	has rules.Hooks
@@ -53,7 +54,7 @@ type Ops struct {
 
 // New returns the workflows.
 func New(p Parts, cfg Config) *Ops {
-	o := &Ops{records: p.Records, envs: p.Envs, remote: p.Remote, tasks: p.Tasks, attempts: newAttempts(p.Tasks), cfg: cfg}
+	o := &Ops{records: p.Records, envs: p.Envs, remote: p.Remote, tasks: p.Tasks, attempts: newAttempts(p.Tasks), keptAwake: newKeptAwake(), cfg: cfg}
 	o.has = rules.Hooks{Save: cfg.Hooks.Save != nil, BeforeReplace: cfg.Hooks.BeforeReplace != nil, Discard: cfg.Hooks.Discard != nil}
 	o.holds = holds.New(holds.Config{
 		Records: p.Records, Tasks: p.Tasks, Log: cfg.Log, MaxLeaseAge: cfg.MaxLeaseAge, Released: o.afterLastLease,

@@ -4,22 +4,30 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/lifecycle/internal/sweep"
 )
 
 // Result is lifecycle.Result.
 type Result string
 
-// The results. Overtaken is never reported: the sandbox came back into use, or another sweep got there first.
+// The results that are reported.
 const (
-	Done      Result = "done"
-	Planned   Result = "planned"
-	Waiting   Result = "waiting"
-	Failed    Result = "failed"
-	Skipped   Result = "skipped"
-	Overtaken Result = "overtaken"
+	Done    Result = "done"
+	Planned Result = "planned"
+	Waiting Result = "waiting"
+	Failed  Result = "failed"
+	Skipped Result = "skipped"
+)
+
+const (
+	overtaken  Result = "overtaken"  // the sandbox came back into use, or another sweep got there first
+	throttled  Result = "throttled"  // reported as Waiting
+	unanswered Result = "unanswered" // reported as Failed
 )
 
 // Outcome is lifecycle.Outcome.
@@ -32,80 +40,84 @@ type Outcome struct {
 	Err      error
 }
 
-// Plan is what one record needs of a sweep.
-type Plan struct {
-	record binding.Binding
-	// Steps are those that this manager can take, and Skipped those that it must leave.
-	Steps, Skipped []Outcome
+// job is the steps that one record needs in one lane.
+type job struct {
+	lane  sweep.Lane
+	steps []Outcome
 }
 
-// Plan reads a record that is said to be due, and writes nothing.
-func (o *Ops) Plan(ctx context.Context, key binding.Key) (Plan, error) {
-	b, err := o.records.Read(ctx, key)
-	whole := Outcome{Ref: rules.Ref{Key: key}, Step: rules.StepTidy}
-	p, now := Plan{record: b}, o.records.Now()
-	if _, unreadable := binding.Unreadable(err); unreadable || errors.Is(err, binding.ErrInvalidKey) {
-		p.add(whole, err)
-		return p, nil
+// plan returns what a record needs now: the jobs that this manager can try, and the steps that it must leave.
+// It does no I/O, so a record that this manager cannot handle costs it no read.
+func (o *Ops) plan(b binding.Binding, now time.Time) (jobs []job, skipped []Outcome) {
+	if b.Revision == "" || b.DueAt.After(now) {
+		return nil, nil
 	}
-	if err != nil || b.Revision == "" || b.DueAt.After(now) {
-		return p, err
+	add := func(lane sweep.Lane, step Outcome, whyNot error) {
+		if step.Result, step.Err = Planned, whyNot; whyNot != nil {
+			step.Result = Skipped
+			skipped = append(skipped, step)
+		} else if i := slices.IndexFunc(jobs, func(j job) bool { return j.lane == lane }); i >= 0 {
+			jobs[i].steps = append(jobs[i].steps, step)
+		} else {
+			jobs = append(jobs, job{lane, []Outcome{step}})
+		}
 	}
-
-	view := o.records.Tidied(b, now)
+	view, whole := o.records.Tidied(b, now), rules.Ref{Key: b.Key}
 	if view.Discard != nil {
-		var guarded error
-		if !o.has.Discard {
-			guarded = rules.ErrGuarded
-		}
-		p.add(Outcome{Ref: whole.Ref, Step: rules.StepDiscard}, guarded)
+		add(sweep.Lane{}, Outcome{Ref: whole, Step: rules.StepDiscard}, o.has.CheckDiscard())
 	}
-	known := len(view.Entries) == 0
 	for _, e := range view.Entries {
-		next, _ := rules.NextStep(&view, &e, now)
-		step := Outcome{Ref: rules.Ref{Key: key, Token: e.Token}, ID: e.ID, Step: cmp.Or(next, rules.StepTidy), Attempts: e.Attempts}
-		if _, err := o.envs.Get(ctx, e.Environment); err != nil {
-			p.add(step, err)
-		} else if known = true; rules.DueStep(&view, &e, now) != "" {
-			p.add(step, o.has.CheckStep(next, &e))
+		step, lane := rules.DueStep(&view, &e, now), sweep.Lane{Environment: e.Environment}
+		if (step == rules.StepSuspend || step == rules.StepExpire) && o.has.Save && e.Unsaved {
+			lane.Kind = sweep.Save
 		}
+		if step != "" {
+			add(lane, Outcome{Ref: rules.Ref{Key: b.Key, Token: e.Token}, ID: e.ID, Step: step, Attempts: e.Attempts}, o.has.CheckStep(step, &e))
+		}
+	}
+	if len(jobs) > 0 || len(skipped) > 0 && rules.Equal(&view, &b) {
+		return jobs, skipped
 	}
 	// A record that is due with no step needs a write all the same: to tidy it, move its due time or remove it.
-	if len(p.Steps) == 0 && known && (len(p.Skipped) == 0 || !rules.Equal(&view, &b)) {
-		p.add(whole, nil)
+	// That is for a manager that knows one of its environments.
+	environments := []string{""}
+	if len(view.Entries) > 0 {
+		environments = nil
+		for _, e := range view.Entries {
+			environments = append(environments, e.Environment)
+		}
 	}
-	return p, nil
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(environments))) {
+		add(sweep.Lane{Environment: name}, Outcome{Ref: whole, Step: rules.StepTidy}, nil)
+	}
+	return jobs, skipped
 }
 
-func (p *Plan) add(step Outcome, whyNot error) {
-	if step.Err = whyNot; whyNot == nil {
-		step.Result = Planned
-		p.Steps = append(p.Steps, step)
-	} else {
-		step.Result = Skipped
-		p.Skipped = append(p.Skipped, step)
+// runJob reads a record again, since it was only said to be due, and takes the steps that it needs in a lane.
+// The error is the read's.
+func (o *Ops) runJob(ctx context.Context, key binding.Key, lane sweep.Lane, dryRun bool) ([]Outcome, error) {
+	b, err := o.records.Read(ctx, key)
+	if _, unreadable := binding.Unreadable(err); unreadable || errors.Is(err, binding.ErrInvalidKey) {
+		return []Outcome{unreadableOutcome(key, err)}, nil
 	}
-}
-
-// Execute takes a plan's steps, and returns what became of those that were not overtaken.
-func (o *Ops) Execute(ctx context.Context, p Plan) (outcomes []Outcome) {
-	for _, step := range p.Steps {
-		if step.Token == "" {
-			step.Result, step.Err = o.takeRecordStep(ctx, p.record, step.Step)
+	jobs, _ := o.plan(b, o.records.Now())
+	i := slices.IndexFunc(jobs, func(j job) bool { return j.lane == lane })
+	if i < 0 {
+		return nil, err
+	}
+	steps := jobs[i].steps
+	for i := 0; i < len(steps) && !dryRun; i++ {
+		if step := &steps[i]; step.Token == "" {
+			step.Result, step.Err = o.takeRecordStep(ctx, b, step.Step)
 		} else {
-			step.Result, step.Err = o.takeEntryStep(ctx, p.record, *p.record.Entry(step.Token), step.Step)
+			step.Result, step.Err = o.takeEntryStep(ctx, b, *b.Entry(step.Token), step.Step)
 		}
-		switch step.Result {
-		case Overtaken:
-			continue
-		case Done:
-			step.Attempts = 0
-		case Failed:
-			step.Attempts++
-		}
-		outcomes = append(outcomes, step)
 	}
-	return outcomes
+	return steps, nil
+}
+
+func unreadableOutcome(key binding.Key, err error) Outcome {
+	return Outcome{Ref: rules.Ref{Key: key}, Step: rules.StepTidy, Result: Skipped, Err: err}
 }
 
 func (o *Ops) takeRecordStep(ctx context.Context, b binding.Binding, step rules.Step) (Result, error) {
@@ -125,7 +137,7 @@ func (o *Ops) takeRecordStep(ctx context.Context, b binding.Binding, step rules.
 func (o *Ops) takeEntryStep(ctx context.Context, b binding.Binding, e binding.Entry, step rules.Step) (Result, error) {
 	env, err := o.envs.Get(ctx, e.Environment)
 	if err != nil {
-		return Failed, err
+		return Skipped, err
 	}
 	if step == rules.StepSuspend || step == rules.StepExpire {
 		return o.suspendOrExpire(ctx, env, b, e.Token, step)
@@ -135,7 +147,7 @@ func (o *Ops) takeEntryStep(ctx context.Context, b binding.Binding, e binding.En
 	case err != nil:
 		return Failed, err
 	case reserved.Outcome == rules.Stale:
-		return Overtaken, nil
+		return overtaken, nil
 	case step == rules.StepDelete:
 		return o.deleteSandbox(ctx, env, b.Key, *reserved.Record.Entry(e.Token))
 	}

@@ -85,6 +85,12 @@ func (c *Client) Look(ctx context.Context, env *envs.Env, e *binding.Entry) (Sig
 	return seen, nil
 }
 
+// OwnAccount reports whether the environment has the very account that made the entry.
+func (c *Client) OwnAccount(ctx context.Context, env *envs.Env, e *binding.Entry) (bool, error) {
+	identity, err := c.identity(ctx, env)
+	return identity == providers.Identity{Kind: e.Kind, Account: e.Account}, err
+}
+
 // sameAccount reports whether the environment is known to be on the account that made the entry.
 // Another kind of provider is an error.
 func (c *Client) sameAccount(ctx context.Context, env *envs.Env, e *binding.Entry) (_ providers.Identity, same bool, _ error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,7 @@ type Handle struct {
 	Env     *envs.Env
 	Workdir string
 
+	pace        *pace
 	id          string
 	epoch       int
 	idleTimeout time.Duration
@@ -34,13 +36,23 @@ func (c *Client) Connect(ctx context.Context, env *envs.Env, e *binding.Entry) (
 	return c.connect(ctx, env, e, connectTimeout)
 }
 
-// ConnectNew is Connect for a sandbox that was just created, whose image may take long to arrive.
-func (c *Client) ConnectNew(ctx context.Context, env *envs.Env, e *binding.Entry) (*Handle, error) {
-	return c.connect(ctx, env, e, c.createTimeout)
+// ConnectNew opens a handle on a sandbox that was just created, whose image may take long to arrive. Meanwhile
+// it reads the sandbox back, since a reply to Create may only echo what was asked for.
+func (c *Client) ConnectNew(ctx context.Context, env *envs.Env, e *binding.Entry) (handle *Handle, err error) {
+	var connecting sync.WaitGroup
+	connecting.Go(func() { handle, err = c.connect(ctx, env, e, c.createTimeout) })
+	info, checkErr := c.inspect(ctx, env, e.ID)
+	if connecting.Wait(); checkErr == nil {
+		checkErr = verify(info, e)
+	}
+	if checkErr != nil {
+		return nil, checkErr
+	}
+	return handle, err
 }
 
 func (c *Client) connect(ctx context.Context, env *envs.Env, e *binding.Entry, limit time.Duration) (*Handle, error) {
-	sandbox, err := call(ctx, limit, func(ctx context.Context) (providers.Sandbox, error) { return env.Provider.Connect(ctx, e.ID) })
+	sandbox, err := call(ctx, c.paceOf(env), limit, func(ctx context.Context) (providers.Sandbox, error) { return env.Provider.Connect(ctx, e.ID) })
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +61,7 @@ func (c *Client) connect(ctx context.Context, env *envs.Env, e *binding.Entry, l
 	}
 	return &Handle{
 		Sandbox: sandbox, Env: env, Workdir: sandbox.Workdir(),
-		id: e.ID, epoch: e.Epoch, idleTimeout: e.IdleTimeout, openedAt: time.Now(),
+		pace: c.paceOf(env), id: e.ID, epoch: e.Epoch, idleTimeout: e.IdleTimeout, openedAt: time.Now(),
 	}, nil
 }
 
@@ -61,7 +73,7 @@ func (h *Handle) Matches(e *binding.Entry) bool {
 // Reusable reports whether h, which may be nil, can serve a new lease without asking the provider: it
 // matches, and the provider's own timer cannot have stopped the sandbox.
 func (h *Handle) Reusable(e *binding.Entry, env *envs.Env) bool {
-	return h.Matches(e) && h.Env == env && time.Since(h.openedAt) < h.idleTimeout/2
+	return h.Matches(e) && h.Env == env && h.sinceKeptAlive() < h.idleTimeout/2
 }
 
 // Stale reports whether a call has shown that the handle no longer works.
@@ -75,17 +87,20 @@ func (h *Handle) Notice(err error) {
 }
 
 // KeepAliveDue reports whether a quarter of the provider's idle timer has run.
-func (h *Handle) KeepAliveDue() bool {
-	return time.Since(h.openedAt)-time.Duration(h.keptAlive.Load()) >= h.idleTimeout/4
+func (h *Handle) KeepAliveDue() bool { return h.sinceKeptAlive() >= h.idleTimeout/4 }
+
+func (h *Handle) sinceKeptAlive() time.Duration {
+	return time.Since(h.openedAt) - time.Duration(h.keptAlive.Load())
 }
 
 // KeepAlive restarts the provider's idle timer. After a failure it is still due.
-func (h *Handle) KeepAlive(ctx context.Context) {
+func (h *Handle) KeepAlive(ctx context.Context) error {
 	age := time.Since(h.openedAt)
-	err := send(ctx, rules.RenewEvery, h.Sandbox.KeepAlive)
+	err := send(ctx, h.pace, rules.RenewEvery, h.Sandbox.KeepAlive)
 	if h.Notice(err); err == nil {
 		h.keptAlive.Store(int64(age))
 	}
+	return err
 }
 
 // KeepAwake keeps the provider's idle timer from running out until stop is called, for work that has no hold.
@@ -96,7 +111,7 @@ func (h *Handle) KeepAwake(ctx context.Context) (stop func()) {
 		defer close(done)
 		for wait.Sleep(ctx, rules.RenewEvery) == nil {
 			if h.KeepAliveDue() {
-				h.KeepAlive(ctx)
+				_ = h.KeepAlive(ctx) // if it matters, the work fails
 			}
 		}
 	}()

@@ -1,6 +1,6 @@
-// Package remote is the only user of a [providers.Provider]. It gives each call a deadline, labels what
-// it makes, checks each answer against the entry that it is about, and holds the rule for believing that a
-// sandbox is gone.
+// Package remote is the only user of a [providers.Provider]. It gives each call a deadline, paces
+// background work, labels what it makes, checks each answer against the entry that it is about, and holds
+// the rule for believing that a sandbox is gone.
 package remote
 
 import (
@@ -9,11 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"sync"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/settings"
 	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/cache"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
@@ -23,8 +25,6 @@ import (
 var ErrAccountChanged = errors.New("the provider account has changed")
 
 const (
-	theProvider = "the provider"
-
 	readTimeout    = time.Minute
 	listTimeout    = 3 * time.Minute // for each sandbox of a listing
 	connectTimeout = rules.WakeWindow / 2
@@ -43,30 +43,24 @@ type Client struct {
 	deployment    settings.Deployment
 	accounts      Accounts
 	createTimeout time.Duration
+
+	mu    sync.Mutex
+	paces cache.Cache[providers.Identity, *pace]
 }
 
 // New returns a client.
 func New(deployment settings.Deployment, accounts Accounts, createTimeout time.Duration) *Client {
-	return &Client{deployment: deployment, accounts: accounts, createTimeout: createTimeout}
-}
-
-// call makes one call to a provider.
-func call[T any](ctx context.Context, limit time.Duration, do func(context.Context) (T, error)) (T, error) {
-	return wait.For(ctx, theProvider, limit, do)
-}
-
-// send is call for one that returns only an error.
-func send(ctx context.Context, limit time.Duration, do func(context.Context) error) error {
-	_, err := call(ctx, limit, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
-	return err
+	return &Client{deployment: deployment, accounts: accounts, createTimeout: createTimeout, paces: cache.Cache[providers.Identity, *pace]{Limit: maxAccounts}}
 }
 
 func (c *Client) identity(ctx context.Context, env *envs.Env) (providers.Identity, error) {
-	return env.Identity(func() (providers.Identity, error) { return call(ctx, readTimeout, env.Provider.Identity) })
+	return env.Identity(func() (providers.Identity, error) {
+		return call(ctx, c.paceOf(env), readTimeout, env.Provider.Identity)
+	})
 }
 
 func (c *Client) inspect(ctx context.Context, env *envs.Env, id string) (providers.Info, error) {
-	return call(ctx, readTimeout, func(ctx context.Context) (providers.Info, error) { return env.Provider.Inspect(ctx, id) })
+	return call(ctx, c.paceOf(env), readTimeout, func(ctx context.Context) (providers.Info, error) { return env.Provider.Inspect(ctx, id) })
 }
 
 func (c *Client) list(ctx context.Context, env *envs.Env, label, value string) iter.Seq2[providers.Info, error] {
@@ -88,7 +82,10 @@ func (c *Client) NewEntry(ctx context.Context, env *envs.Env, token binding.Toke
 
 // Create makes the sandbox for an entry, and returns its ID. After an error, sent is whether one may exist.
 func (c *Client) Create(ctx context.Context, env *envs.Env, spec providers.Spec, e binding.Entry) (id string, sent bool, err error) {
-	info, err := call(ctx, c.createTimeout, func(ctx context.Context) (providers.Info, error) { return env.Provider.Create(ctx, spec) })
+	info, _, err := callOnce(ctx, c.paceOf(env), c.createTimeout, func(ctx context.Context) (providers.Info, error) { return env.Provider.Create(ctx, spec) })
+	if Throttled(err) {
+		c.paceOf(env).createRefused(err)
+	}
 	if err != nil {
 		return "", !providers.NoEffect(err), err
 	}
@@ -99,18 +96,9 @@ func (c *Client) Create(ctx context.Context, env *envs.Env, spec providers.Spec,
 	return info.ID, true, nil
 }
 
-// Verify reads a new sandbox back, since a reply to Create may only echo what was asked for.
-func (c *Client) Verify(ctx context.Context, env *envs.Env, e *binding.Entry) error {
-	info, err := c.inspect(ctx, env, e.ID)
-	if err != nil {
-		return err
-	}
-	return verify(info, e)
-}
-
 // Suspend stops a sandbox that was examined. It reports false, and no error, if the provider cannot suspend.
 func (c *Client) Suspend(ctx context.Context, env *envs.Env, e *binding.Entry) (stopped bool, err error) {
-	err = send(ctx, suspendTimeout, func(ctx context.Context) error { return env.Provider.Suspend(ctx, e.ID) })
+	err = send(ctx, c.paceOf(env), suspendTimeout, func(ctx context.Context) error { return env.Provider.Suspend(ctx, e.ID) })
 	if errors.Is(err, errors.ErrUnsupported) {
 		return false, nil
 	}
@@ -133,7 +121,7 @@ func (c *Client) Delete(ctx context.Context, env *envs.Env, e *binding.Entry, co
 		if deletes == 2 {
 			return fmt.Errorf("%w: it is not found when deleted, yet found when read", providers.ErrUnavailable)
 		}
-		err = send(ctx, deleteTimeout, func(ctx context.Context) error { return env.Provider.Delete(ctx, e.ID) })
+		err = send(ctx, c.paceOf(env), deleteTimeout, func(ctx context.Context) error { return env.Provider.Delete(ctx, e.ID) })
 		if !errors.Is(err, providers.ErrNotFound) {
 			return err
 		}

@@ -75,7 +75,7 @@ func TestLabelsLeadBackToTheSession(t *testing.T) {
 
 		r.cloud.SetLabel(r.entry.ID, "sandbind-key", "another")
 		for _, err := range []error{
-			Err(r.Identify(r.ctx, r.env, r.entry.ID)), r.Verify(r.ctx, r.env, &r.entry), r.Delete(r.ctx, r.env, &r.entry, func() bool { return false }),
+			Err(r.Identify(r.ctx, r.env, r.entry.ID)), Err(r.ConnectNew(r.ctx, r.env, &r.entry)), r.Delete(r.ctx, r.env, &r.entry, func() bool { return false }),
 		} {
 			Is(t, err, providers.ErrMismatch)
 		}
@@ -110,7 +110,7 @@ func TestHandleIsReusedOnlyWhileItsSandboxMustBeRunning(t *testing.T) {
 		time.Sleep(r.entry.IdleTimeout / 2)
 		Equal(t, "reusable, and matches", fmt.Sprint(h.Reusable(&r.entry, r.env), h.Matches(&r.entry)), "false true")
 		time.Sleep(r.entry.IdleTimeout)
-		h.KeepAlive(r.ctx)
+		Is(t, h.KeepAlive(r.ctx), providers.ErrNotRunning)
 		Equal(t, "matches once stopped", h.Matches(&r.entry), false)
 	})
 }

@@ -30,7 +30,7 @@ func TestIdleRules(t *testing.T) {
 		{"begin a suspend", BeginSuspend(ours, Saved, Failure{}), saving, Done, edits{saved, newEpoch, claimed(ours, purposeSuspend)}},
 		{"begin a suspend unsaved", BeginSuspend(ours, SavePostponed, Failure{}), append(saving, saveIn(day)), Done, edits{newEpoch, claimed(ours, purposeSuspend)}},
 		{"begin after the hook failed", BeginSuspend(ours, SaveHookFailed, Failure{Text: "boom"}), append(saving, failedOften), Done, edits{
-			newEpoch, claimed(ours, purposeSuspend), saveFailed, saveIn(day), on("a", func(e *binding.Entry) { e.Attempts, e.LastError = 21, "boom" }),
+			newEpoch, claimed(ours, purposeSuspend), saveFailed, saveIn(shortened(day)), on("a", func(e *binding.Entry) { e.Attempts, e.LastError = 21, "boom" }),
 		}},
 		{"begin without reaching it", BeginSuspend(ours, SaveUnreached, Failure{}), saving, Done, edits{
 			newEpoch, claimed(ours, purposeSuspend), saveIn(30 * time.Second), on("a", func(e *binding.Entry) { e.Attempts = 1 }),

@@ -123,3 +123,16 @@ func SkipSuspend(claim Term, why string) Rule {
 		e.Epoch++
 	})
 }
+
+// NeedsKeepingAwake reports whether a sandbox, which may be nil, has waited so long for its save that the
+// provider's timer is about to stop it. keptAt is when the timer was last restarted for that reason. After an
+// hour the timer is left to run out, since saves that hang would otherwise keep a whole fleet running.
+func NeedsKeepingAwake(b *binding.Binding, e *binding.Entry, keptAt, now time.Time) bool {
+	if e == nil || e.State == binding.Suspended || !e.Unsaved || !SaveDue(e, now) {
+		return false
+	}
+	// A hold restarts the timer whenever a quarter of it has run, so three quarters are certain.
+	step, at := NextStep(b, e, now)
+	waited, idle := now.Sub(at), now.Sub(Later(e.UsedAt, keptAt))
+	return step != "" && waited > time.Minute && waited < time.Hour && idle >= e.IdleTimeout*5/8 && idle < e.IdleTimeout
+}

@@ -94,5 +94,13 @@ func (h Hooks) CheckReplace(e *binding.Entry, lost error) error {
 	return nil
 }
 
+// CheckDiscard refuses to tell of a destroy unless this manager has the Discard hook.
+func (h Hooks) CheckDiscard() error {
+	if !h.Discard {
+		return ErrGuarded
+	}
+	return nil
+}
+
 // MustDiscard reports whether the record has a destroy that this manager's Discard hook has yet to hear of.
 func (h Hooks) MustDiscard(b *binding.Binding) bool { return b.Discard != nil && h.Discard }

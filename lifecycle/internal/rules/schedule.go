@@ -1,6 +1,8 @@
 package rules
 
 import (
+	"fmt"
+	"hash/crc32"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -148,7 +150,25 @@ func RecordFailure(token binding.Token, step Step, f Failure) Rule {
 func backOff(e *binding.Entry, f Failure, limit time.Duration, now time.Time) time.Time {
 	e.Attempts++
 	e.LastError = f.Text
-	return now.Add(max(min(f.RetryAfter, time.Hour), wait.BackOff(30*time.Second, limit, e.Attempts)))
+	pause := wait.BackOff(30*time.Second, limit, e.Attempts)
+	// Sandboxes that failed together spread out. The first pauses are too short for that to matter.
+	if e.Attempts > 2 {
+		share := crc32.ChecksumIEEE(fmt.Append(nil, e.Token, e.Attempts)) % 1000
+		pause -= (pause / 10_000 * time.Duration(share)).Truncate(time.Millisecond)
+	}
+	return now.Add(max(min(f.RetryAfter, time.Hour), pause))
+}
+
+// Postpone puts off a step that a rate limit refused. That is no failure.
+func Postpone(token binding.Token, step Step, retryAfter time.Duration) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		e := b.Entry(token)
+		if e == nil || (e.State == binding.Deleting) != (step == StepDelete) {
+			return Unneeded, nil
+		}
+		e.RetryAt = now.Add(min(retryAfter, time.Hour))
+		return Done, nil
+	}
 }
 
 func clearFailure(e *binding.Entry) {

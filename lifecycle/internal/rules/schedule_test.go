@@ -47,7 +47,9 @@ func TestScheduleRules(t *testing.T) {
 		{"reserve", ReserveStep("a", StepDelete), edits{deleting}, Done, edits{retryIn(TermLength)}},
 		{"reserve second", ReserveStep("a", StepDelete), edits{deleting, retryIn(time.Second)}, Stale, nil},
 		{"a failure backs off", RecordFailure("a", StepSuspend, Failure{Text: "boom"}), edits{ready}, Done, edits{failedOnce}},
-		{"it backs off to an hour", RecordFailure("a", StepSuspend, Failure{}), edits{ready, attempts(20)}, Done, edits{attempts(21), retryIn(time.Hour)}},
+		{"it backs off to an hour", RecordFailure("a", StepSuspend, Failure{}), edits{ready, attempts(20)}, Done, edits{attempts(21), retryIn(shortened(time.Hour))}},
+		{"postpone", Postpone("a", StepDelete, time.Minute), edits{deleting}, Done, edits{retryIn(time.Minute)}},
+		{"postpone an old step", Postpone("a", StepSuspend, time.Minute), edits{deleting}, Unneeded, nil},
 		{"it backs off as asked", RecordFailure("a", StepDelete, Failure{RetryAfter: time.Minute}), edits{deleting}, Done, edits{attempts(1), retryIn(time.Minute)}},
 		{"an old step's failure", RecordFailure("a", StepSuspend, Failure{}), edits{deleting}, Unneeded, nil},
 		{"reschedule", Reschedule, edits{dueIn(-time.Second)}, Done, edits{dueIn(0)}},
@@ -91,6 +93,47 @@ func TestSettle(t *testing.T) {
 		b := record(c.given...)
 		if keep := Settle(&b, now); keep != c.keep || !b.DueAt.Equal(in(c.dueIn)) {
 			t.Errorf("%s: got %v, due in %v", name, keep, b.DueAt.Sub(now))
+		}
+	}
+}
+
+// shortened is the 21st pause of sandbox "a", whose jitter is 5.02%.
+func shortened(d time.Duration) time.Duration { return d - d/10_000*502 }
+
+func TestLongBackOffsSpreadOut(t *testing.T) {
+	times := map[time.Time]bool{}
+	for _, e := range record(many(50, binding.Ready, "x")...).Entries {
+		e.Attempts = 20
+		at := backOff(&e, Failure{}, time.Hour, now)
+		if times[at] = true; at.Before(in(54*time.Minute)) || at.After(in(time.Hour)) {
+			t.Errorf("the next try is in %v", at.Sub(now))
+		}
+	}
+	if len(times) < 40 {
+		t.Errorf("50 sandboxes share %d times", len(times))
+	}
+}
+
+func TestWhatTheRecordProvesOfASandbox(t *testing.T) {
+	timer := func(d time.Duration) edit { // it was last used an hour ago
+		return on("a", func(e *binding.Entry) { e.IdleTimeout, e.Unsaved, e.Labels = d, true, map[string]string{"ours": "yes"} })
+	}
+	for name, c := range map[string]struct {
+		given                       edits
+		running, stopped, keepAwake bool
+	}{
+		"used lately":           {edits{ready, timer(3 * time.Hour)}, true, false, false},
+		"near the timer's end":  {edits{ready, timer(80 * time.Minute)}, false, false, true},
+		"near it, just now due": {edits{ready, timer(80 * time.Minute), retryIn(0)}, false, false, false},
+		"past the timer":        {edits{ready, timer(time.Minute)}, false, true, false},
+		"it cannot be stopped":  {edits{ready, timer(time.Minute), parked(true)}, false, false, false},
+		"imported":              {edits{ready}, false, false, false},
+		"suspended":             {edits{suspended, timer(3 * time.Hour)}, false, true, false},
+	} {
+		b := record(c.given...)
+		e := &b.Entries[0]
+		if MustBeRunning(e, now) != c.running || MustHaveStopped(e, now) != c.stopped || NeedsKeepingAwake(&b, e, time.Time{}, now) != c.keepAwake {
+			t.Errorf("%s: want %+v", name, c)
 		}
 	}
 }

@@ -1,91 +1,104 @@
-// Package sweep decides when records that are due are worked on, and how many at once. It knows nothing of
-// what the work is.
+// Package sweep decides when the work on records that are due is done, and how much of it at once. It knows
+// nothing of what the work is.
+//
+// A scan reads what is due into a bounded queue for each lane, and one dispatcher serves the lanes in turn.
+// Managers need no leader: each shuffles its queues, and skips what another has done.
 package sweep
 
 import (
 	"context"
 	"iter"
-	"math/rand/v2"
-	"sync"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/internal/wait"
 )
 
-// Source yields hints of the records that are due, as [binding.Store.Due] does.
+// Source finds the tasks that are due, soonest first. It calls no provider, and looks nothing up.
 type Source interface {
-	Due(ctx context.Context) iter.Seq2[binding.Binding, error]
+	Due(ctx context.Context) iter.Seq2[Task, error]
 }
 
-// Planner reads a record again, and returns the work that it needs, or nil.
-type Planner interface {
-	Plan(ctx context.Context, key binding.Key) (work func(), err error)
+// Environments makes lanes ready to start tasks.
+type Environments interface {
+	// Open looks an environment up. It returns within a bounded time.
+	Open(ctx context.Context, environment string) (Gate, error)
 }
 
-// Pass works on up to batch records, so many at once, and returns when that work is done. It starts no more
-// once admitting has ended. more means that the batch was full.
-func Pass(ctx, admitting context.Context, source Source, planner Planner, batch, concurrency int) (more bool, err error) {
-	var workers sync.WaitGroup
-	defer workers.Wait()
-	slots := make(chan struct{}, concurrency)
-	seen := map[binding.Key]bool{}
-	started := 0
-	for hint, err := range source.Due(ctx) {
-		key, unreadable := binding.Unreadable(err)
-		if err == nil {
-			key = hint.Key
-		} else if !unreadable {
-			return false, err
-		}
-		if seen[key] {
-			continue
-		}
-		if seen[key] = true; started == batch {
-			return true, nil
-		}
-		if slots <- struct{}{}; admitting.Err() != nil { // before the read, so that what is read is recent
-			return true, context.Cause(admitting)
-		}
-		work, err := planner.Plan(ctx, key)
-		if work == nil {
-			if <-slots; err != nil {
-				return false, err
-			}
-			continue
-		}
-		started++
-		workers.Go(func() {
-			defer func() { <-slots }()
-			work()
-		})
-	}
-	return false, nil
+// Gate lets one task start and returns zero, or returns how long to wait before asking again.
+type Gate func() time.Duration
+
+// Lane is a kind of work in one environment. No lane's trouble holds up another.
+type Lane struct {
+	Environment string // empty for work that needs none
+	Kind        Kind
 }
 
-// Repeat runs pass every interval, and sooner if it reports more to do, until ctx ends and the passes have
-// returned. A pass that is held up by one slow step must not hold up the next, so a few may overlap.
-func Repeat(ctx context.Context, interval time.Duration, pass func() (more bool)) {
-	const maxPasses = 4
-	var passes sync.WaitGroup
-	defer passes.Wait()
-	slots, more := make(chan struct{}, maxPasses), make(chan struct{}, 1)
-	for ctx.Err() == nil {
-		slots <- struct{}{}
-		passes.Go(func() {
-			defer func() { <-slots }()
-			if pass() && wait.Sleep(ctx, 100*time.Millisecond) == nil {
-				select {
-				case more <- struct{}{}:
-				default:
-				}
-			}
-		})
-		// The jitter keeps replicas that started together from sweeping together.
-		select {
-		case <-time.After(interval - rand.N(interval/10+1)):
-		case <-more:
-		case <-ctx.Done():
-		}
-	}
+// Kind separates an environment's work.
+type Kind int
+
+// The kinds.
+const (
+	Plain     Kind = iota
+	Save           // it runs the Save hook, and so also counts against [Config.Saves]
+	KeepAwake      // it keeps a sandbox running that waits in the Save lane
+)
+
+// Task is what one record needs in one lane. The tasks of one record never run at the same time.
+type Task struct {
+	Lane
+	Key   binding.Key
+	DueAt time.Time
+	Run   func(ctx context.Context) (Verdict, error)
+	// Skip is called instead of Run if the lane is given up on for now.
+	Skip func(why error)
+}
+
+// Verdict is what a task shows of its lane.
+type Verdict int
+
+// The verdicts. The last two make the lane run less at once.
+const (
+	Stale Verdict = iota // the record needed nothing after all
+	Done
+	Failed
+	Refused    // by a rate limit
+	Unanswered // a call reached its deadline
+)
+
+// Config sets up a sweep.
+type Config struct {
+	Source       Source
+	Environments Environments
+	// Workers and Saves bound the tasks that run at once. A lane takes no more than it leaves for the others.
+	Workers, Saves int
+	// Listed names the environments whose Open does no I/O, and so never waits for others' lookups.
+	Listed []string
+	// Stalled hears that an environment's work has stopped, and with a nil error that it goes on again.
+	Stalled func(environment string, why error)
+	// Scanned, if set, hears of the end of each of [Run]'s regular scans.
+	Scanned func(Status, error)
+}
+
+// Status is what a scan found.
+type Status struct {
+	Due     int
+	Late    time.Duration // of the task that has been due for longest
+	Stalled []string
+}
+
+// Run scans at every interval and works on what it finds, until admitting ends. It returns once its tasks
+// have, whose context is ctx.
+func Run(ctx, admitting context.Context, cfg Config, interval time.Duration) {
+	d := newDispatcher(ctx, admitting, cfg)
+	d.interval = interval
+	d.run()
+}
+
+// Pass works on up to batch tasks that are due now, not counting stale ones, and returns when they are done.
+// It starts no more once admitting has ended. more means that tasks were left.
+func Pass(ctx, admitting context.Context, cfg Config, batch int) (more bool, err error) {
+	d := newDispatcher(ctx, admitting, cfg)
+	d.budget, d.queueLimit = batch, batch
+	d.run()
+	return d.waiting(), d.err
 }

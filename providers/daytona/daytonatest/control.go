@@ -39,7 +39,11 @@ func (s *Server) routeControlPlane(mux *http.ServeMux) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			defer s.lock()()
 			status, reply := refuse(http.StatusUnauthorized, "Invalid API key")
-			if organization := s.organization(r); organization != "" {
+			switch organization := s.organization(r); {
+			case organization == "":
+			case s.host.OverLimit(w, organization, s.cfg.RateLimit, "Retry-After-Authenticated"):
+				status, reply = refuse(http.StatusTooManyRequests, "ThrottlerException: Too Many Requests")
+			default:
 				status, reply = handle(r, organization)
 			}
 			if refused, ok := reply.(refusal); ok {

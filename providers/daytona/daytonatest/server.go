@@ -37,6 +37,8 @@ type Config struct {
 	PageSize int
 	// MaxRunning is each organization's quota of running sandboxes.
 	MaxRunning int
+	// RateLimit is how many requests each organization may make of the control plane in a second, in bursts of as many.
+	RateLimit int
 	// Snapshots lists the snapshots that exist besides the default one.
 	Snapshots []string
 	// Legacy acts as an older server does: a key does not tell its organization, and a listing is one bare array.

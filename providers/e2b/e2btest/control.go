@@ -48,6 +48,10 @@ func (s *Server) controlPlane() http.Handler {
 				fail(w, http.StatusUnauthorized, "Cannot get the team for the given API key")
 				return
 			}
+			if s.host.OverLimit(w, team, s.cfg.RateLimit, "Retry-After") {
+				fail(w, http.StatusTooManyRequests, "Rate limit exceeded")
+				return
+			}
 			defer s.lock()()
 			handle(w, r, team)
 		})

@@ -36,6 +36,8 @@ type Config struct {
 	PageSize int
 	// MaxRunning is each team's quota of running sandboxes.
 	MaxRunning int
+	// RateLimit is how many requests each team may make of the control plane in a second, in bursts of as many.
+	RateLimit int
 	// Templates lists the templates that exist besides "base".
 	Templates []string
 	// Legacy acts as an older or compatible server does: no v2 create or connect, no team route, and a daemon

@@ -22,7 +22,7 @@ const otherAccount = "33333333-3333-4333-8333-333333333333"
 // habits is what the two emulators' configs have in common.
 type habits struct {
 	transition, listDelay time.Duration
-	maxRunning            int
+	maxRunning, rateLimit int
 	legacy                bool
 	home                  string
 	unchecked             bool // skip the check against the OpenAPI files, which holds whole bodies in memory
@@ -62,7 +62,7 @@ func onBoth(t *testing.T, h habits, test func(*testing.T, *service)) {
 func startE2B(t testing.TB, h habits) *service {
 	NeedBubblewrap(t)
 	srv := Must(e2btest.New(e2btest.Config{
-		PauseTime: h.transition, ListDelay: h.listDelay, PageSize: 2, MaxRunning: h.maxRunning, Legacy: h.legacy, Home: h.home,
+		PauseTime: h.transition, ListDelay: h.listDelay, PageSize: 2, MaxRunning: h.maxRunning, RateLimit: h.rateLimit, Legacy: h.legacy, Home: h.home,
 	}))(t)
 	t.Cleanup(func() { OK(t, srv.Close()) })
 	s := &service{emulated: srv, faults: &srv.Faults, url: srv.URL, key: e2btest.APIKey, account: e2btest.TeamID, createPath: "/sandboxes", execPath: "/Start"}
@@ -90,7 +90,7 @@ func startE2B(t testing.TB, h habits) *service {
 func startDaytona(t testing.TB, h habits) *service {
 	NeedBubblewrap(t)
 	srv := Must(daytonatest.New(daytonatest.Config{
-		TransitionTime: h.transition, ListDelay: h.listDelay, PageSize: 2, MaxRunning: h.maxRunning, Legacy: h.legacy, Home: h.home,
+		TransitionTime: h.transition, ListDelay: h.listDelay, PageSize: 2, MaxRunning: h.maxRunning, RateLimit: h.rateLimit, Legacy: h.legacy, Home: h.home,
 	}))(t)
 	t.Cleanup(func() { OK(t, srv.Close()) })
 	s := &service{emulated: srv, faults: &srv.Faults, url: srv.URL, key: daytonatest.APIKey, account: daytonatest.OrganizationID, createPath: "/sandbox", execPath: "/execute"}

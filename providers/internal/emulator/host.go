@@ -20,6 +20,7 @@ import (
 
 	"github.com/sandbind/sandbind/internal/confine"
 	"github.com/sandbind/sandbind/internal/hostfs"
+	"github.com/sandbind/sandbind/internal/ratelimit"
 )
 
 // Host is the server and the folder behind one emulator.
@@ -31,6 +32,7 @@ type Host struct {
 	listener   net.Listener
 	server     *http.Server
 	ahead      atomic.Int64
+	limiter    ratelimit.Limiter
 
 	mu       sync.Mutex
 	keys     map[string]string
@@ -92,6 +94,16 @@ func (h *Host) Account(key string) string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.keys[key]
+}
+
+// OverLimit counts a request of an account that may make so many in a second. If it is over that, it also
+// sets the named header to the seconds to wait.
+func (h *Host) OverLimit(w http.ResponseWriter, account string, perSecond int, header string) bool {
+	over := !h.limiter.Allow(account, perSecond, h.Now())
+	if over {
+		w.Header().Set(header, strconv.Itoa(int(ratelimit.RetryAfter/time.Second)))
+	}
+	return over
 }
 
 // Now is the emulator's clock, which Advance moves ahead of the real one.

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/ratelimit"
 	"github.com/sandbind/sandbind/internal/redact"
 	"github.com/sandbind/sandbind/internal/wait"
 )
@@ -115,6 +116,9 @@ func (c *Client) retry(ctx context.Context, req Request, accept func(*http.Respo
 		failure.Repeated = landed
 		landed = landed || !failure.Unsent && failure.Status != http.StatusTooManyRequests
 		again := c.worthRepeating(req, failure)
+		if again && failure.Status == http.StatusTooManyRequests {
+			ratelimit.Report(ctx, failure.RetryAfter)
+		}
 		if !again || try == maxTries || req.Stream != nil || failure.RetryAfter > maxWait || ctx.Err() != nil {
 			return failure
 		}

@@ -1,0 +1,119 @@
+package binding
+
+import (
+	"bytes"
+	"encoding/json"
+	"time"
+)
+
+// parseCanonical reads a record in one pass of encoding/json, which is several times quicker than keeping
+// unknown fields. That decoder forgives much, such as names in the wrong case, so its result counts only if
+// it encodes to the very same bytes. Whatever this release wrote does, unless it has unknown fields.
+func parseCanonical(data []byte) (b Binding, ok bool) {
+	var doc taggedDocument
+	if len(data) > MaxEncodedSize || json.Unmarshal(data, &doc) != nil {
+		return b, false
+	}
+	b = Binding{
+		Key: Key{doc.Tenant, doc.Session}, Revision: doc.Revision, DueAt: doc.DueAt, EndedUntil: doc.EndedUntil,
+		Claim: (*Claim)(doc.Claim), LastLoss: (*Loss)(doc.LastLoss), Discard: (*Discard)(doc.Discard),
+	}
+	for _, tagged := range doc.Entries {
+		e := Entry(tagged.taggedEntry)
+		for _, h := range tagged.Holds {
+			e.Holds = append(e.Holds, Hold(h))
+		}
+		b.Entries = append(b.Entries, e)
+	}
+	w := encoder{buf: make([]byte, 0, len(data))}
+	w.object(&document{version: formatVersion, Binding: &b})
+	return b, w.err == nil && bytes.Equal(w.buf, data)
+}
+
+// These are the public types with tags. Tags on those would change how users' own code marshals them.
+
+type taggedDocument struct {
+	Tenant   string    `json:"tenant"`
+	Session  string    `json:"session"`
+	Revision Revision  `json:"revision"`
+	DueAt    time.Time `json:"due_at"`
+	Entries  []struct {
+		taggedEntry
+		Holds []taggedHold `json:"holds"`
+	} `json:"entries"`
+	Claim      *taggedClaim   `json:"claim"`
+	LastLoss   *taggedLoss    `json:"last_loss"`
+	Discard    *taggedDiscard `json:"discard"`
+	EndedUntil time.Time      `json:"ended_until"`
+}
+
+type taggedEntry struct {
+	Token        Token             `json:"token"`
+	ID           string            `json:"id"`
+	Environment  string            `json:"environment"`
+	Kind         string            `json:"kind"`
+	Account      string            `json:"account"`
+	Template     string            `json:"template"`
+	Labels       map[string]string `json:"labels"`
+	State        State             `json:"state"`
+	Reason       Reason            `json:"reason"`
+	Epoch        int               `json:"epoch"`
+	CreatedAt    time.Time         `json:"created_at"`
+	ChangedAt    time.Time         `json:"changed_at"`
+	UsedAt       time.Time         `json:"used_at"`
+	RestoredAt   time.Time         `json:"restored_at"`
+	SuspendAfter time.Duration     `json:"suspend_after_ns"`
+	DeleteAfter  time.Duration     `json:"delete_after_ns"`
+	IdleTimeout  time.Duration     `json:"idle_timeout_ns"`
+	PerTurn      bool              `json:"per_turn"`
+	FailOnLoss   bool              `json:"fail_on_loss"`
+	RetainUntil  time.Time         `json:"retain_until"`
+	DrainUntil   time.Time         `json:"drain_until"`
+	SeekUntil    time.Time         `json:"seek_until"`
+	WakeUntil    time.Time         `json:"wake_until"`
+	GraceUntil   time.Time         `json:"grace_until"`
+	Parked       bool              `json:"parked"`
+	Unsaved      bool              `json:"unsaved"`
+	GuardSave    bool              `json:"guard_save"`
+	GuardReplace bool              `json:"guard_replace"`
+	Attempts     int               `json:"attempts"`
+	RetryAt      time.Time         `json:"retry_at"`
+	LastError    string            `json:"last_error"`
+	SaveFailed   bool              `json:"save_failed"`
+	SaveRetryAt  time.Time         `json:"save_retry_at"`
+	Wakes        []string          `json:"wakes"`
+	Holds        []Hold            `json:"-"`
+	Unknown      Unknown           `json:"-"`
+}
+
+type taggedHold struct {
+	ID        string    `json:"id"`
+	Owner     string    `json:"owner"`
+	ExpiresAt time.Time `json:"expires_at"`
+	Unknown   Unknown   `json:"-"`
+}
+
+type taggedClaim struct {
+	ID        string    `json:"id"`
+	Owner     string    `json:"owner"`
+	Purpose   string    `json:"purpose"`
+	Token     Token     `json:"token"`
+	ExpiresAt time.Time `json:"expires_at"`
+	Unknown   Unknown   `json:"-"`
+}
+
+type taggedLoss struct {
+	Token      Token     `json:"token"`
+	ID         string    `json:"id"`
+	At         time.Time `json:"at"`
+	Detail     string    `json:"detail"`
+	ReplacedBy Token     `json:"replaced_by"`
+	Unknown    Unknown   `json:"-"`
+}
+
+type taggedDiscard struct {
+	At      time.Time `json:"at"`
+	Tokens  []Token   `json:"tokens"`
+	Final   bool      `json:"final"`
+	Unknown Unknown   `json:"-"`
+}

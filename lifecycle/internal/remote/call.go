@@ -1,0 +1,83 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/ratelimit"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/providers"
+)
+
+const (
+	theProvider = "the provider"
+	// briefWait is the longest Retry-After that a call waits out, up to maxTries in all.
+	briefWait = 2 * time.Second
+	maxTries  = 4
+
+	maxAccounts = 16384
+)
+
+// paceOf returns the pace of an environment's account. Until that is known, it is one that nothing else sees.
+func (c *Client) paceOf(env *envs.Env) *pace {
+	identity, known := env.KnownIdentity()
+	if !known {
+		return &pace{}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p, ok := c.paces.Get(identity)
+	if !ok {
+		p = &pace{}
+		c.paces.Put(identity, p)
+	}
+	return p
+}
+
+// Reserve lets one background step start on an environment's account and returns zero, or returns how long
+// to wait before asking again. Users' calls never ask.
+func (c *Client) Reserve(env *envs.Env) time.Duration { return c.paceOf(env).reserve() }
+
+// AwaitCreates fails, without a call, while the provider's last Retry-After for a create has long to run.
+func (c *Client) AwaitCreates(ctx context.Context, env *envs.Env) error {
+	left, refusal := c.paceOf(env).createsRefusedFor()
+	if left > briefWait {
+		return &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: left,
+			Err: fmt.Errorf("no create is sent for another %v, after this answer: %s", left.Round(time.Second), env.Redact(refusal.Error()))}
+	}
+	return wait.Sleep(ctx, left)
+}
+
+// callOnce makes one call to a provider, and notes its refusals. waitedOut means that the adapter has tried again itself.
+func callOnce[T any](ctx context.Context, p *pace, limit time.Duration, do func(context.Context) (T, error)) (_ T, waitedOut bool, _ error) {
+	var reported atomic.Bool
+	ctx = ratelimit.WithListener(ctx, func(retryAfter time.Duration) {
+		reported.Store(true)
+		p.refused(retryAfter)
+	})
+	value, err := wait.For(ctx, theProvider, limit, do)
+	if Throttled(err) {
+		p.refused(providers.RetryAfter(err))
+	}
+	return value, reported.Load(), err
+}
+
+// call is callOnce, and waits out a brief refusal if the adapter does not.
+func call[T any](ctx context.Context, p *pace, limit time.Duration, do func(context.Context) (T, error)) (T, error) {
+	for tries := 1; ; tries++ {
+		value, waitedOut, err := callOnce(ctx, p, limit, do)
+		pause := providers.RetryAfter(err)
+		if !Throttled(err) || !providers.NoEffect(err) || waitedOut || pause > briefWait || tries == maxTries || wait.Sleep(ctx, pause) != nil {
+			return value, err
+		}
+	}
+}
+
+// send is call for one that returns only an error.
+func send(ctx context.Context, p *pace, limit time.Duration, do func(context.Context) error) error {
+	_, err := call(ctx, p, limit, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
+	return err
+}

@@ -1,0 +1,106 @@
+package remote
+
+import (
+	"errors"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/sandbind/sandbind/providers"
+)
+
+const (
+	// A refusal leaves this much of the rate: the least if it comes straight after the last, and the most if
+	// there has been none for settleAfter. So refusals stay rare enough for users' calls to get through.
+	leastKept, mostKept = 0.7, 0.92
+	settleAfter         = 8 * time.Second
+	// recovery is how long the rate takes to double after a pause. It then grows ever faster.
+	recovery = 30 * time.Second
+	// measureOver is the time over which the recent rate is averaged.
+	measureOver = 5 * time.Second
+	slowestRate = 0.02
+	// usersFirst keeps background work paused a little past a Retry-After, when a user's retry goes out.
+	usersFirst   = 200 * time.Millisecond
+	longestPause = time.Hour
+)
+
+// pace is what one account's rate limit has allowed lately. Background steps start freely until the first
+// refusal, of anybody's call. That pauses them, and from then on they start at even intervals: a provider that
+// answers quickly can be swamped by a single worker, so bounding concurrency is not enough.
+type pace struct {
+	mu sync.Mutex
+	// resumeAt is the end of the latest pause, and rate the steps a second from then. Zero is no limit.
+	resumeAt time.Time
+	rate     float64
+	recovery time.Duration
+
+	lastStart time.Time
+	starts    float64 // a count that fades over measureOver, as of lastStart
+
+	createRefusal error
+	createsResume time.Time
+}
+
+func (p *pace) allowedLocked(now time.Time) float64 {
+	if p.rate == 0 {
+		return math.Inf(1)
+	}
+	t := now.Sub(p.resumeAt).Seconds() / p.recovery.Seconds()
+	return p.rate * math.Exp2(t*t)
+}
+
+func (p *pace) startsLocked(now time.Time) float64 {
+	return p.starts * math.Exp(-now.Sub(p.lastStart).Seconds()/measureOver.Seconds())
+}
+
+// reserve counts the start of a background step and returns zero, or returns how long to wait before asking again.
+func (p *pace) reserve() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if now.Before(p.resumeAt) {
+		return p.resumeAt.Sub(now)
+	}
+	if next := p.lastStart.Add(time.Duration(float64(time.Second) / p.allowedLocked(now))); now.Before(next) {
+		return min(next.Sub(now), time.Second) // by when the rate has grown
+	}
+	p.starts, p.lastStart = p.startsLocked(now)+1, now
+	return 0
+}
+
+// refused pauses background steps. The refusals that come during one pause slow them down only once.
+func (p *pace) refused(retryAfter time.Duration) {
+	retryAfter = min(max(retryAfter, time.Second), longestPause)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if !now.Before(p.resumeAt) {
+		// The recent rate counts only where it was well below what was allowed, since pauses weigh on it.
+		recent := max(1.3*p.startsLocked(now)/measureOver.Seconds(), 1)
+		kept := leastKept + (mostKept-leastKept)*min(1, now.Sub(p.resumeAt).Seconds()/settleAfter.Seconds())
+		p.rate = max(kept*min(p.allowedLocked(now), recent), slowestRate)
+		// A long wait means a limit over a long window, which shows only slowly that it is exceeded.
+		p.recovery = recovery + 3*min(retryAfter-time.Second, time.Minute)
+	}
+	if until := now.Add(retryAfter + usersFirst); until.After(p.resumeAt) {
+		p.resumeAt = until
+	}
+}
+
+// createRefused keeps further creates from the provider for as long as it asked.
+func (p *pace) createRefused(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.createRefusal, p.createsResume = err, time.Now().Add(min(providers.RetryAfter(err), longestPause))
+}
+
+func (p *pace) createsRefusedFor() (time.Duration, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Until(p.createsResume), p.createRefusal
+}
+
+// Throttled reports whether a provider refused a call for its rate limit, and said when to come back.
+func Throttled(err error) bool {
+	return errors.Is(err, providers.ErrCapacity) && providers.RetryAfter(err) > 0
+}

@@ -1,0 +1,253 @@
+package sweep
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+const (
+	// Lookups have bounds of their own, so that those which hang take no worker, and those which have
+	// failed before delay no other.
+	maxOpening, maxReopening = 512, 32
+	// youngFor is how long a task counts against its lane's limit, so that a few slow ones hold up no others.
+	youngFor = 15 * time.Second
+	// longestPause is the most that a lane waits at its gate. After a longer one its environment is stalled.
+	longestPause = 30 * time.Second
+)
+
+// dispatcher needs no lock. One goroutine owns its state, and the others send that functions to call.
+type dispatcher struct {
+	Config
+	ctx, admitting context.Context
+	interval       time.Duration // zero for a single pass
+	budget         int           // the tasks that may still start
+	queueLimit     int
+
+	events     chan func()
+	goroutines int
+
+	lanes   map[Lane]*lane
+	order   []*lane
+	turn    int
+	busy    map[binding.Key]Lane
+	tried   map[taskID]bool // since the last regular scan
+	stalled map[string]bool
+
+	running, saving    int
+	opening, reopening int
+	scanning           bool
+	scanAt, refillAt   time.Time
+	err                error
+}
+
+func newDispatcher(ctx, admitting context.Context, cfg Config) *dispatcher {
+	return &dispatcher{
+		Config: cfg, ctx: ctx, admitting: admitting, budget: math.MaxInt, queueLimit: queueLimit, events: make(chan func()),
+		lanes: map[Lane]*lane{}, busy: map[binding.Key]Lane{}, tried: map[taskID]bool{}, stalled: map[string]bool{},
+	}
+}
+
+// spawn runs work on a goroutine of its own, and then the function that it returns on the dispatcher's.
+func (d *dispatcher) spawn(work func() (then func())) {
+	d.goroutines++
+	go func() {
+		then := work()
+		d.events <- func() {
+			d.goroutines--
+			then()
+		}
+	}()
+}
+
+func (d *dispatcher) run() {
+	if d.interval == 0 {
+		d.startScan(false)
+	}
+	for d.admitting.Err() == nil {
+		wakeIn := min(d.dispatch(), d.scanIfDue())
+		if d.interval == 0 && d.goroutines == 0 && (d.budget == 0 || !d.waiting()) {
+			return
+		}
+		select {
+		case event := <-d.events:
+			event()
+		case <-time.After(wakeIn):
+		case <-d.admitting.Done():
+		}
+	}
+	for d.goroutines > 0 {
+		(<-d.events)()
+	}
+	d.err = context.Cause(d.admitting)
+}
+
+// never is a wait that only an event ends.
+const never = 24 * time.Hour
+
+// scanIfDue starts a scan if it is time, and returns how soon to be called again.
+func (d *dispatcher) scanIfDue() time.Duration {
+	now, wakeIn := time.Now(), never
+	if d.scanning {
+		return never
+	}
+	if d.interval > 0 {
+		if wakeIn = d.scanAt.Sub(now); wakeIn <= 0 {
+			// The jitter keeps replicas that started together from scanning together.
+			d.scanAt = now.Add(d.interval - rand.N(d.interval/10+1))
+			d.startScan(true)
+			return never
+		}
+	}
+	if d.budget == 0 || !slices.ContainsFunc(d.order, (*lane).needsRefill) {
+		return wakeIn
+	}
+	if now.Before(d.refillAt) {
+		return min(wakeIn, d.refillAt.Sub(now))
+	}
+	d.startScan(false)
+	return never
+}
+
+// waiting reports whether any lane has tasks left.
+func (d *dispatcher) waiting() bool {
+	return slices.ContainsFunc(d.order, func(l *lane) bool { return len(l.queue) > 0 || l.incomplete })
+}
+
+// dispatch gives the lanes turns until none can start a task, and returns how soon a gate wants asking again.
+func (d *dispatcher) dispatch() (wakeIn time.Duration) {
+	wakeIn = never
+	for passedOver := 0; passedOver < len(d.order) && d.budget > 0 && d.running < d.Workers; passedOver++ {
+		d.turn = (d.turn + 1) % len(d.order)
+		l := d.order[d.turn]
+		if len(l.queue) > 0 && l.gate == nil {
+			d.open(l)
+		}
+		if l.gate == nil || !d.hasRoom(l) {
+			continue
+		}
+		next := l.next(d.busy)
+		if next < 0 {
+			continue
+		}
+		switch pause := l.gate(); {
+		case pause > longestPause:
+			d.stall(l, fmt.Errorf("its provider asked for a pause, which has %v to run", pause.Round(time.Second)))
+		case pause > 0:
+			wakeIn = min(wakeIn, pause)
+		default:
+			d.start(l, next)
+			passedOver = -1
+		}
+	}
+	return wakeIn
+}
+
+// hasRoom lets a lane take a worker only while it has fewer than are free, so that one which hangs leaves
+// some for the others. In a single pass the others are known, and a lane on its own may have them all.
+func (d *dispatcher) hasRoom(l *lane) bool {
+	if len(l.queue) == 0 || l.young >= l.limit || l.Kind == Save && l.running >= d.Saves-d.saving {
+		return false
+	}
+	return l.running < d.Workers-d.running ||
+		d.interval == 0 && !slices.ContainsFunc(d.order, func(other *lane) bool { return other != l && len(other.queue) > 0 })
+}
+
+func (d *dispatcher) open(l *lane) {
+	count, limit := &d.opening, maxOpening
+	if d.stalled[l.Environment] {
+		count, limit = &d.reopening, maxReopening
+	}
+	if l.opening || *count >= limit && l.Environment != "" && !slices.Contains(d.Listed, l.Environment) {
+		return
+	}
+	l.opening = true
+	*count++
+	d.spawn(func() func() {
+		gate, err := d.Environments.Open(d.admitting, l.Environment)
+		return func() {
+			l.opening = false
+			*count--
+			if l.gate = gate; err != nil && d.admitting.Err() == nil {
+				d.stall(l, err)
+			}
+		}
+	})
+}
+
+func (d *dispatcher) start(l *lane, i int) {
+	task := l.queue[i]
+	l.queue = slices.Delete(l.queue, i, i+1)
+	d.busy[task.Key], d.tried[taskID{l.Lane, task.Key}] = l.Lane, true
+	d.count(l, 1)
+	d.budget--
+	l.young++
+	answered := l.answered
+	d.spawn(func() func() {
+		aged := make(chan struct{})
+		ageing := time.AfterFunc(youngFor, func() {
+			d.events <- func() { l.young-- }
+			close(aged)
+		})
+		verdict, err := task.Run(d.ctx)
+		young := ageing.Stop()
+		if !young {
+			<-aged
+		}
+		return func() {
+			l.learn(verdict, answered)
+			if d.finish(l, task, verdict, err); young {
+				l.young--
+			}
+		}
+	})
+}
+
+func (d *dispatcher) count(l *lane, n int) {
+	d.running += n
+	if l.running += n; l.Kind == Save {
+		d.saving += n
+	}
+}
+
+func (d *dispatcher) finish(l *lane, task Task, verdict Verdict, err error) {
+	d.count(l, -1)
+	delete(d.busy, task.Key)
+	d.tried[taskID{l.Lane, task.Key}] = true
+	switch {
+	case verdict == Stale:
+		d.budget++
+	case verdict == Done && d.stalled[l.Environment] && !d.anyLaneStalled(l.Environment):
+		delete(d.stalled, l.Environment)
+		d.Stalled(l.Environment, nil)
+	case verdict == Unanswered && l.unanswered >= stallAfter && d.interval == 0:
+		d.stall(l, err)
+	case verdict == Unanswered && l.unanswered >= stallAfter:
+		d.report(l.Environment, err) // it goes on at its least limit, which shows when it is back
+	}
+}
+
+func (d *dispatcher) anyLaneStalled(environment string) bool {
+	return slices.ContainsFunc([]Kind{Plain, Save, KeepAwake}, func(kind Kind) bool {
+		l := d.lanes[Lane{environment, kind}]
+		return l != nil && (l.closed || l.unanswered >= stallAfter)
+	})
+}
+
+// stall gives up on a lane until the next regular scan.
+func (d *dispatcher) stall(l *lane, why error) {
+	l.close(why)
+	d.report(l.Environment, why)
+}
+
+func (d *dispatcher) report(environment string, why error) {
+	if !d.stalled[environment] && environment != "" {
+		d.stalled[environment] = true
+		d.Stalled(environment, why)
+	}
+}

@@ -1,0 +1,122 @@
+package sweep
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// queueLimit is wide enough that managers who shuffle the same tasks seldom pick the same one.
+const queueLimit = 4096
+
+// taskID names a task across scans.
+type taskID struct {
+	Lane
+	binding.Key
+}
+
+// scan is one reading of what is due.
+type scan struct {
+	regular bool
+	// only, unless it is empty, has the lanes to refill. The scan ends once they are full.
+	only       map[Lane]bool
+	began      time.Time
+	queues     map[Lane][]Task
+	incomplete map[Lane]bool
+	status     Status
+	err        error
+}
+
+// startScan reads on a goroutine of its own, while the old queues are still served. A regular scan lets
+// every task be tried again. Any later one between those only refills the queues that have run out.
+func (d *dispatcher) startScan(regular bool) {
+	if d.scanning = true; regular {
+		clear(d.tried)
+	}
+	s := &scan{regular: regular, only: map[Lane]bool{}, began: time.Now(), queues: map[Lane][]Task{}, incomplete: map[Lane]bool{}}
+	for _, l := range d.order {
+		if !regular && l.needsRefill() {
+			s.only[l.Lane] = true
+		}
+	}
+	tried, limit := maps.Clone(d.tried), d.queueLimit
+	d.spawn(func() func() {
+		for task, err := range d.Source.Due(d.admitting) {
+			if s.err = err; err != nil {
+				break
+			}
+			if s.add(task, tried, limit); len(s.only) > 0 && len(s.incomplete) == len(s.only) {
+				break
+			}
+		}
+		return func() { d.finishScan(s) }
+	})
+}
+
+func (s *scan) covers(l Lane) bool { return len(s.only) == 0 || s.only[l] }
+
+// add passes over a task whose queue is full, since those of other lanes may lie behind it.
+func (s *scan) add(task Task, tried map[taskID]bool, limit int) {
+	if task.Kind != KeepAwake {
+		s.status.Due++
+		s.status.Late = max(s.status.Late, s.began.Sub(task.DueAt))
+	}
+	switch id := (taskID{task.Lane, task.Key}); {
+	case tried[id], !s.covers(task.Lane):
+	case len(s.queues[task.Lane]) >= limit:
+		s.incomplete[task.Lane] = true
+	default:
+		tried[id] = true // a listing may repeat a record
+		s.queues[task.Lane] = append(s.queues[task.Lane], task)
+	}
+}
+
+func (d *dispatcher) finishScan(s *scan) {
+	d.scanning, d.queueLimit = false, max(d.queueLimit, queueLimit)
+	d.refillAt = time.Now().Add(time.Since(s.began)) // so that scans take at most half of the time
+	if s.err != nil && d.interval == 0 {
+		d.err = s.err
+	}
+	for id := range s.queues {
+		if d.lanes[id] == nil {
+			d.lanes[id] = &lane{Lane: id, limit: firstLimit}
+			d.order = append(d.order, d.lanes[id])
+		}
+	}
+	for _, l := range d.order {
+		if s.regular {
+			l.gate, l.closed = nil, false
+		}
+		if l.closed || !s.covers(l.Lane) {
+			continue
+		}
+		l.queue = slices.DeleteFunc(s.queues[l.Lane], func(task Task) bool {
+			runningIn, busy := d.busy[task.Key]
+			return d.tried[taskID{l.Lane, task.Key}] || busy && runningIn == l.Lane
+		})
+		rand.Shuffle(len(l.queue), func(i, j int) { l.queue[i], l.queue[j] = l.queue[j], l.queue[i] })
+		l.incomplete, l.stale, l.fresh = s.incomplete[l.Lane] && s.err == nil, 0, 0
+	}
+	if s.regular && s.err == nil {
+		d.dropIdleLanes()
+	}
+	if s.regular && d.Scanned != nil && d.admitting.Err() == nil {
+		s.status.Stalled = slices.Sorted(maps.Keys(d.stalled))
+		d.Scanned(s.status, s.err)
+	}
+}
+
+func (d *dispatcher) dropIdleLanes() {
+	active := map[string]bool{}
+	d.order = slices.DeleteFunc(d.order, func(l *lane) bool {
+		idle := len(l.queue) == 0 && !l.incomplete && l.running == 0 && !l.opening
+		if active[l.Environment] = active[l.Environment] || !idle; idle {
+			delete(d.lanes, l.Lane)
+		}
+		return idle
+	})
+	maps.DeleteFunc(d.stalled, func(environment string, _ bool) bool { return !active[environment] })
+}
