@@ -131,7 +131,12 @@ func (w *encoder) labels(name string, labels map[string]string) {
 	}
 	w.name(name)
 	w.buf = append(w.buf, '{')
-	for _, label := range slices.Sorted(maps.Keys(labels)) {
+	names := make([]string, 0, 8)
+	for label := range labels {
+		names = append(names, label)
+	}
+	slices.Sort(names)
+	for _, label := range names {
 		w.name(label)
 		w.text(labels[label])
 	}

@@ -45,6 +45,9 @@ func (k Key) Hash() string {
 
 // checkName applies the rules for a part of a key to any name.
 func checkName(s string, limit int) error {
+	if len(s) <= limit && plainName(s) {
+		return nil
+	}
 	if err := checkText(s, limit); err != nil {
 		return err
 	}
@@ -57,6 +60,16 @@ func checkName(s string, limit int) error {
 		return errors.New("contains a control character")
 	}
 	return nil
+}
+
+// plainName reports whether s is visible ASCII, as nearly every name is. Each read checks a dozen.
+func plainName(s string) bool {
+	for i := range len(s) {
+		if s[i] <= ' ' || s[i] > '~' {
+			return false
+		}
+	}
+	return s != ""
 }
 
 // checkText accepts any text, empty included, that JSON carries unchanged.

@@ -48,7 +48,7 @@ func (s *Store) Get(ctx context.Context, key binding.Key) (binding.Binding, erro
 
 // Put implements [binding.Store].
 func (s *Store) Put(ctx context.Context, b binding.Binding, prev binding.Revision) error {
-	row, err := storekit.Encode(b)
+	row, err := s.codec.Encode(b)
 	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package storekit
 
 import (
 	"bytes"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -50,17 +51,48 @@ func (c *Codec) Decode(key binding.Key, revision binding.Revision, data []byte) 
 	return b, err
 }
 
-// Encode returns the row for b. It parses a record in use at once, so that a renewal pays for that, and no turn.
+// Encode returns the row for b, and remembers a record in use, so that the read after a write parses nothing.
 func (c *Codec) Encode(b binding.Binding) (Row, error) {
 	row, err := Encode(b)
+	var d *decoded
 	if err == nil && inUse(b) {
-		if parsed, err := row.Decode(); err == nil {
-			c.remember(b.Key, &decoded{bytes.Clone(row.Data), parsed})
+		if d = (&decoded{bytes.Clone(row.Data), b.Clone()}); !normalise(reflect.ValueOf(&d.record).Elem()) {
+			d = nil
 		}
-	} else {
-		c.remember(b.Key, nil)
 	}
+	c.remember(b.Key, d)
 	return row, err
+}
+
+// normalise makes a valid record what decoding its bytes would give: times in UTC, and nil for what is empty.
+// It reports false for one with unknown fields, which encoding rearranges.
+func normalise(v reflect.Value) (ok bool) {
+	switch v.Kind() {
+	case reflect.Pointer:
+		return v.IsNil() || normalise(v.Elem())
+	case reflect.String:
+		return v.Len() == 0 || v.Type() != reflect.TypeFor[binding.Unknown]()
+	case reflect.Map, reflect.Slice:
+		if v.Len() == 0 {
+			v.SetZero()
+		}
+		for i := 0; v.Kind() == reflect.Slice && i < v.Len(); i++ {
+			if !normalise(v.Index(i)) {
+				return false
+			}
+		}
+	case reflect.Struct:
+		if t, isTime := reflect.TypeAssert[*time.Time](v.Addr()); isTime {
+			*t = t.UTC()
+			return true
+		}
+		for i := range v.NumField() {
+			if !normalise(v.Field(i)) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func inUse(b binding.Binding) bool {

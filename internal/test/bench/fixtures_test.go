@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,7 @@ import (
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/random"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testservers"
 	"github.com/sandbind/sandbind/internal/test/teststores"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers/fake"
@@ -25,6 +27,19 @@ import (
 var ctx = context.Background()
 
 func session(i int) binding.Key { return binding.Key{Tenant: "acme", Session: fmt.Sprint("chat-", i)} }
+
+// sessions is how many each measure picks from, at random.
+const sessions = 10_000
+
+// keys lie evenly among those that fill a large store.
+var keys = func() (all []binding.Key) {
+	for i := range sessions {
+		all = append(all, binding.Key{Tenant: "acme", Session: fmt.Sprintf("chat-%05d", i)})
+	}
+	return all
+}()
+
+func anyKey() binding.Key { return keys[rand.N(sessions)] }
 
 func must(err error) {
 	if err != nil {
@@ -44,7 +59,7 @@ type rig struct {
 }
 
 func (r *rig) Put(ctx context.Context, b binding.Binding, prev binding.Revision) error {
-	r.writes.Add(1)
+	defer r.writes.Add(1)
 	return r.Store.Put(ctx, b, prev)
 }
 
@@ -80,12 +95,22 @@ func (r *rig) acquire(key binding.Key) *lifecycle.Lease {
 // baseline is the usual design's work for each message: take a lock, get, two provider calls, unlock.
 type baseline struct{ client *redis.Client }
 
+// newBaseline starts a Redis with a binding for each session.
+func newBaseline(b *testing.B, settings ...string) baseline {
+	client := redis.NewClient(Must(redis.ParseURL(testservers.Redis(b, settings...).URL + "?pool_size=64"))(b))
+	b.Cleanup(func() { OK(b, client.Close()) })
+	spread(sessions, 64, func(_, i int) {
+		must(client.Set(ctx, "binding:"+keys[i].Session, Must(binding.Encode(Record(keys[i])))(b), 0).Err())
+	})
+	return baseline{client}
+}
+
 var unlock = redis.NewScript(`if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0`)
 
 func (l baseline) message(key binding.Key, latency time.Duration) {
 	lock, owner := []string{"lock:" + key.Session}, random.Hex(8)
 	must(l.client.SetNX(ctx, lock[0], owner, time.Minute).Err())
-	must(l.client.Get(ctx, "binding").Err())
+	must(l.client.Get(ctx, "binding:"+key.Session).Err())
 	time.Sleep(2 * latency)
 	must(unlock.Run(ctx, l.client, lock, owner).Err())
 }

@@ -5,15 +5,15 @@ package bench
 import (
 	"database/sql"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/random"
@@ -35,38 +35,42 @@ const slowCall = 20 * time.Millisecond
 type table struct {
 	*testing.B
 	fresh func() string
-	base  baseline
+	// base keeps nothing on disk, and durable syncs every write.
+	base, durable baseline
 	// scale is how many operations a round has, and records the size of the smaller large store.
 	scale, records int
 }
 
 func BenchmarkTable(b *testing.B) {
-	client := redis.NewClient(Must(redis.ParseURL(testservers.Redis(b, "--appendonly", "no").URL + "?pool_size=64"))(b))
-	defer client.Close()
-	OK(b, client.Set(ctx, "binding", Must(binding.Encode(Record(session(0))))(b), 0).Err())
-	base := baseline{client}
+	base, durable := newBaseline(b, "--appendonly", "no"), newBaseline(b)
 	b.Run("sqlite", func(b *testing.B) {
-		table{b, func() string { return b.TempDir() + "/s.db" }, base, 10_000, 100_000}.print()
+		table{b, func() string { return b.TempDir() + "/s.db" }, base, durable, 20_000, 100_000}.print()
 	})
 	b.Run("postgres", func(b *testing.B) {
 		url := testservers.Postgres(b).URL
-		table{b, func() string { return url + "&pool_max_conns=16#s" + random.Hex(4) }, base, 2000, 10_000}.print()
+		table{b, func() string { return url + "&pool_max_conns=16#s" + random.Hex(4) }, base, durable, 4000, 100_000}.print()
 	})
 	b.Run("redis", func(b *testing.B) {
 		url := testservers.Redis(b).URL
-		table{b, func() string { return url + "#" + random.Hex(4) }, base, 2000, 10_000}.print()
+		table{b, func() string { return url + "#" + random.Hex(4) }, base, durable, 4000, 100_000}.print()
 	})
 }
 
 func (t table) print() {
 	fmt.Printf("\n| %s | Result |\n|---|---|\n", t.Name())
-	t.repeatedAcquire()
-	t.afterTheHoldHasGone()
-	t.newSession()
-	t.durableWrites()
-	t.largeStores()
-	t.heldSessions()
-	t.longestWait()
+	for _, part := range []struct {
+		name    string
+		measure func(table)
+	}{
+		{"later", table.laterTurn}, {"held", table.heldAcquire}, {"new", table.newSession}, {"writes", table.durableWrites},
+		{"large", table.largeStores}, {"heap", table.heldSessions}, {"wait", table.longestWait},
+	} {
+		t.Run(part.name, func(b *testing.B) {
+			t := t
+			t.B = b
+			part.measure(t)
+		})
+	}
 }
 
 func row(measure, format string, args ...any) {
@@ -77,20 +81,18 @@ func (t table) rig(latency time.Duration) *rig {
 	return newRig(t.B, t.fresh(), latency, lifecycle.Policy{})
 }
 
-// hold keeps the first n sessions held, and returns a measure of repeated acquires of them.
-func (t table) hold(r *rig, n int) func() float64 {
-	keys := make([]binding.Key, n)
-	for i := range keys {
-		keys[i] = r.acquire(session(i)).Key()
-	}
-	return func() float64 { return spread(t.scale, n, func(g, _ int) { r.acquire(keys[g]).Release() }) }
+// holdAll keeps every session held, so that their renewals go on beside whatever is measured.
+func (r *rig) holdAll() { spread(sessions, 64, func(_, i int) { r.acquire(keys[i]) }) }
+
+func (t table) acquires(r *rig, goroutines int) func() float64 {
+	return func() float64 { return spread(t.scale, goroutines, func(int, int) { r.acquire(anyKey()).Release() }) }
 }
 
-func (t table) repeatedAcquire() {
+func (t table) heldAcquire() {
 	r := t.rig(0)
 	defer r.stop()
-	key := session(0)
-	name, read := "the store's own Get", func(int, int) { must(Err(r.Get(ctx, key))) }
+	r.holdAll()
+	name, read := "the store's own Get", func(int, int) { must(Err(r.Get(ctx, anyKey()))) }
 	if filepath.IsAbs(r.location) {
 		db := Must(sql.Open("sqlite", r.location))(t)
 		defer db.Close()
@@ -98,36 +100,66 @@ func (t table) repeatedAcquire() {
 		name, read = "a bare prepared read", func(int, int) {
 			var revision string
 			var data []byte
+			key := anyKey()
 			must(query.QueryRow(key.Tenant, key.Session).Scan(&revision, &data))
 		}
 	}
-	ours, bare, ratio := versus(7, t.hold(r, 1), func() float64 { return spread(t.scale, 1, read) })
-	row("Repeated acquire against "+name, "%.2f times its time (%s, %s)", ratio, show(ours), show(bare))
+	// The rounds span more than two renewals of every hold.
+	const rounds = 25
+	ours, bare, ratio := versus(rounds, t.acquires(r, 1), func() float64 { return spread(t.scale, 1, read) })
+	row("Held acquire against "+name, "%.2f times its time (%s, %s)", ratio, show(ours), show(bare))
 	for _, n := range []int{1, 64} {
-		theirs, ours, ratio := versus(7, func() float64 {
-			return spread(3000, n, func(g, _ int) { t.base.message(session(g), 0) })
-		}, t.hold(r, n))
-		row(fmt.Sprint("Repeated acquire against the baseline, goroutines: ", n), "%.1f times its throughput (%.0f/s, %.0f/s)", ratio, 1/ours, 1/theirs)
+		theirs, ours, ratio := versus(rounds, func() float64 {
+			return spread(4000, n, func(int, int) { t.base.message(anyKey(), 0) })
+		}, t.acquires(r, n))
+		row(fmt.Sprint("Held acquire against the baseline, goroutines: ", n), "%.1f times its throughput (%.0f/s, %.0f/s)", ratio, 1/ours, 1/theirs)
 	}
 }
 
-func (t table) afterTheHoldHasGone() {
-	const sessions = 100
+func (t table) laterTurn() {
+	// There are enough that none is used again while its last turn's hold lingers.
+	const sessions = 3 * sessions
+	r := t.rig(0)
+	defer r.stop()
+	spread(sessions, 64, func(_, i int) { r.acquire(session(i)).Release() })
+	order, calls := rand.Perm(sessions), r.cloud.Calls(fake.OpAny)
+	var turns atomic.Int64
+	turn := func() { r.acquire(session(order[turns.Add(1)%sessions])).Release() }
+	settle := func() { time.Sleep(1500 * time.Millisecond) }
+	settle()
+
 	for _, latency := range []time.Duration{0, slowCall} {
-		r := t.rig(latency)
-		turns := func(goroutines int) float64 {
-			defer time.Sleep(1200 * time.Millisecond) // for the holds to be dropped
-			return spread(sessions, goroutines, func(_, i int) { r.acquire(session(i)).Release() })
-		}
-		turns(sessions)
-		writes, calls := r.writes.Load(), r.cloud.Calls(fake.OpAny)
-		theirs, ours, ratio := versus(3, func() float64 {
-			return spread(map[bool]int{true: 500, false: 5}[latency == 0], 1, func(_, i int) { t.base.message(session(i), latency) })
-		}, func() float64 { return turns(1) })
-		row(fmt.Sprint("A turn after its hold has gone, provider calls of ", latency), "%.2f times the baseline's speed (%s, %s); %.1f writes, %.1f provider calls",
-			ratio, show(ours), show(theirs), float64(r.writes.Load()-writes)/3/sessions, float64(r.cloud.Calls(fake.OpAny)-calls)/3/sessions)
-		r.stop()
+		theirs, ours, ratio := versus(5, func() float64 {
+			return spread(map[bool]int{true: 500, false: 10}[latency == 0], 1, func(int, int) { t.durable.message(anyKey(), latency) })
+		}, func() float64 {
+			defer settle()
+			return spread(500, 1, func(int, int) { turn() })
+		})
+		row(fmt.Sprint("A later turn's wait against the durable baseline's, provider calls of ", latency), "%.2f times its speed (%s, %s)", ratio, show(ours), show(theirs))
 	}
+
+	// A turn's second write comes a second after its first, so this counts writes once both kinds are flowing.
+	steadily := func() float64 {
+		defer settle()
+		var stop atomic.Bool
+		var callers sync.WaitGroup
+		defer callers.Wait()
+		defer stop.Store(true)
+		for range 64 {
+			callers.Go(func() {
+				for !stop.Load() {
+					turn()
+				}
+			})
+		}
+		time.Sleep(2 * time.Second)
+		writes, began := r.writes.Load(), time.Now()
+		time.Sleep(2 * time.Second)
+		return time.Since(began).Seconds() / (float64(r.writes.Load()-writes) / 2)
+	}
+	theirs, ours, ratio := versus(5, func() float64 { return spread(sessions, 64, func(int, int) { t.durable.message(anyKey(), 0) }) }, steadily)
+	row("Later turns with both writes against the durable baseline, goroutines: 64", "%.2f times its throughput (%.0f/s, %.0f/s); %d provider calls",
+		ratio, 1/ours, 1/theirs, r.cloud.Calls(fake.OpAny)-calls)
 }
 
 func (t table) newSession() {
@@ -175,15 +207,16 @@ func (t table) largeStores() {
 	for i, size := range []int{10 * t.records, t.records} {
 		r := newRig(t.B, t.fresh(), 0, lifecycle.Policy{SuspendAfter: time.Millisecond})
 		defer r.stop()
-		spread(size, 256, func(_, i int) {
-			must(r.Put(ctx, Record(binding.Key{Tenant: "acme", Session: fmt.Sprintf("chat-%07d+", i)}), ""))
+		spread(size-sessions, 256, func(_, i int) {
+			must(r.Put(ctx, Record(binding.Key{Tenant: "acme", Session: fmt.Sprint(keys[i%sessions].Session, "+", i)}), ""))
 		})
-		acquires[i] = t.hold(r, 1)
+		r.holdAll()
+		acquires[i] = t.acquires(r, 1)
 		sweeps[i] = func() float64 {
-			spread(100, 100, func(_, i int) {
-				r.acquire(binding.Key{Tenant: "acme", Session: fmt.Sprintf("chat-%07d", i*size/100)}).Release()
+			spread(100, 100, func(int, int) {
+				r.acquire(binding.Key{Tenant: "acme", Session: anyKey().Session + random.Hex(4)}).Release()
 			})
-			time.Sleep(1200 * time.Millisecond)
+			time.Sleep(1500 * time.Millisecond)
 			return spread(1, 1, func(int, int) {
 				if report, err := r.m.Sweep(ctx, nil); err != nil || len(report.Outcomes) != 100 {
 					panic(fmt.Sprint(len(report.Outcomes), " steps: ", err))
@@ -192,27 +225,25 @@ func (t table) largeStores() {
 		}
 	}
 	sizes := fmt.Sprintf(" at %d records against %d", 10*t.records, t.records)
-	large, small, ratio := versus(7, acquires[0], acquires[1])
+	large, small, ratio := versus(25, acquires[0], acquires[1])
 	row("Acquire"+sizes, "%.2f times (%s, %s)", ratio, show(large), show(small))
 	large, small, ratio = versus(5, sweeps[0], sweeps[1])
 	row("A sweep with 100 due"+sizes, "%.2f times (%s, %s)", ratio, show(large), show(small))
 }
 
 func (t table) heldSessions() {
-	const sessions = 10_000
 	r := t.rig(0)
 	defer r.stop()
-	holdAll := func() { spread(sessions, 64, func(_, i int) { r.acquire(session(i)) }) }
 	heap := func() float64 {
 		var stats runtime.MemStats
 		runtime.GC()
 		runtime.ReadMemStats(&stats)
 		return float64(stats.HeapAlloc)
 	}
-	holdAll() // once before measuring, so that the fake provider's own memory does not count
+	r.holdAll() // once before measuring, so that the fake provider's own memory does not count
 	r.restart(lifecycle.Policy{})
 	before := heap()
-	holdAll()
+	r.holdAll()
 	row("Heap for each held session, with 10,000 held", "%.1f KiB", (heap()-before)/sessions/1024)
 	writes := r.writes.Load()
 	time.Sleep(10 * time.Second)

@@ -36,6 +36,8 @@ type Hold struct {
 	noticed           uint64
 	current, retained bool
 	perTurn           bool
+	// written is the record that the hold was put on, until it is renewed. It spares a short hold's end a read.
+	written *binding.Binding
 
 	renewal, linger, drain *time.Timer
 }
@@ -80,6 +82,9 @@ func (h *Hold) Write(ctx context.Context, b binding.Binding, rule rules.Rule) (r
 	}
 	if h.validUntil.IsZero() && !h.current && !h.retained {
 		h.observeLocked(e) // the write landed without a notice
+	}
+	if h.written = nil; h.validUntil.IsZero() {
+		h.written = &result.Record
 	}
 	h.validUntil = rules.Later(h.validUntil, sent.Add(rules.TermLength))
 	setTimer(&h.renewal, rules.RenewEvery, h.startRenewal)
@@ -219,9 +224,10 @@ func (h *Hold) closeIfOpenLocked() (dropped <-chan struct{}) {
 		}
 	}
 	cfg, followUp, done := &h.t.cfg, h.endsWithLastLease() && !h.validUntil.IsZero(), make(chan struct{})
+	written := h.written
 	err := cfg.Tasks.GoWork(func() {
 		ctx, cancel := records.Afterwards(cfg.Tasks.Context())
-		result, err := cfg.Records.Apply(ctx, h.key, rules.OnlyTidy)
+		result, err := h.drop(ctx, written)
 		cancel()
 		if close(done); err == nil && followUp {
 			cfg.Released(result.Record, h.Token)
@@ -231,4 +237,12 @@ func (h *Hold) closeIfOpenLocked() (dropped <-chan struct{}) {
 		return nil
 	}
 	return done
+}
+
+// drop takes a closed hold off its record. If that has changed since it was written, the write is tried again.
+func (h *Hold) drop(ctx context.Context, written *binding.Binding) (records.Result, error) {
+	if written != nil {
+		return h.t.cfg.Records.ApplyTo(ctx, *written, rules.OnlyTidy)
+	}
+	return h.t.cfg.Records.Apply(ctx, h.key, rules.OnlyTidy)
 }

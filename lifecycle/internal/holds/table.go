@@ -15,7 +15,7 @@ import (
 )
 
 // maxHandles bounds the handles that are kept for sandboxes with no hold.
-const maxHandles = 16384
+const maxHandles = 1 << 17
 
 // Config is what a [Table] needs.
 type Config struct {

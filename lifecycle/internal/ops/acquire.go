@@ -114,11 +114,14 @@ func (o *Ops) obtain(ctx context.Context, a *attempt, b binding.Binding) (obtain
 }
 
 func (o *Ops) takeNextStep(ctx context.Context, a *attempt, b binding.Binding) (obtained, error) {
-	tidied, err := o.records.ApplyTo(ctx, b, rules.OnlyTidy)
-	if err != nil {
-		return obtained{}, err
+	if rules.NeedsTidy(&b) {
+		tidied, err := o.records.ApplyTo(ctx, b, rules.OnlyTidy)
+		if err != nil {
+			return obtained{}, err
+		}
+		b = tidied.Record
 	}
-	b, now := tidied.Record, o.records.Now()
+	now := o.records.Now()
 	need, e, err := rules.Admit(&b, a.req, now)
 	if err == nil {
 		err = a.observe(&b, now) // fails if the sandbox that it was waiting for has been destroyed

@@ -60,7 +60,9 @@ func TestScheduleRules(t *testing.T) {
 
 func TestTidy(t *testing.T) {
 	tidy := func(b *binding.Binding, now time.Time) (Outcome, error) {
-		Tidy(b, now, func(hold Term) bool { return hold == ours })
+		if NeedsTidy(b) {
+			Tidy(b, now, func(hold Term) bool { return hold == ours })
+		}
 		return Done, nil
 	}
 	lapsedClaim := func(b *binding.Binding) { b.Claim.ExpiresAt = now }

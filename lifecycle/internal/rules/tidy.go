@@ -2,6 +2,7 @@ package rules
 
 import (
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -25,6 +26,13 @@ func Tidy(b *binding.Binding, now time.Time, released func(Term) bool) {
 	restoreMoveSource(b, now)
 }
 
+// NeedsTidy reports whether [Tidy] could find anything to do.
+func NeedsTidy(b *binding.Binding) bool {
+	return b.Claim != nil || slices.ContainsFunc(b.Entries, func(e binding.Entry) bool {
+		return len(e.Holds) > 0 || e.State == binding.Creating || e.Reason == binding.ReasonMoving
+	})
+}
+
 // Settle runs after every rule that changed the record, and draws the consequences. It reports whether
 // the record still has anything to say.
 func Settle(b *binding.Binding, now time.Time) (keep bool) {
@@ -42,7 +50,11 @@ func Settle(b *binding.Binding, now time.Time) (keep bool) {
 }
 
 // Equal reports whether a record is the same as another, which it is a clone of.
-func Equal(a, b *binding.Binding) bool { return reflect.DeepEqual(a, b) }
+func Equal(a, b *binding.Binding) bool {
+	// Most writes add or drop a hold, which is quick to see.
+	sameHolds := func(a, b binding.Entry) bool { return slices.Equal(a.Holds, b.Holds) }
+	return slices.EqualFunc(a.Entries, b.Entries, sameHolds) && reflect.DeepEqual(a, b)
+}
 
 // OnlyTidy is the rule that changes nothing, so that the record is written only if [Tidy] changed it.
 func OnlyTidy(*binding.Binding, time.Time) (Outcome, error) { return Done, nil }

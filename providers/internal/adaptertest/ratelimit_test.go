@@ -167,8 +167,8 @@ func sweepUnderALimit(t *testing.T, idle, count int, latency time.Duration, allo
 		left = idle - plane.pauses
 		plane.mu.Unlock()
 	}
-	// A suspend takes three calls. The users' calls are not allowed for.
-	ratio := time.Since(began).Seconds() / (3 * float64(idle) / callsPerSecond)
+	// A suspend takes three calls, and the users' calls count against the same limit.
+	ratio := time.Since(began).Seconds() / (float64(3*int64(idle)+4*acquires.Load()) / callsPerSecond)
 	users.Wait()
 	plane.mu.Lock()
 	defer plane.mu.Unlock()
