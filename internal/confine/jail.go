@@ -57,11 +57,13 @@ func Find(ctx context.Context) (string, error) {
 }
 
 func (j Jail) options(env map[string]string) []string {
-	args := []string{"--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL", "--die-with-parent"}
+	args := []string{"--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"}
 	if j.Group != nil {
+		// The command dies with its group. It must not die with its parent, which bubblewrap makes only to
+		// enter the namespace, and which may exit late on a busy machine.
 		args = append(args, "--userns", "5", "--pidns", "6")
 	} else {
-		args = append(args, "--unshare-user", "--unshare-pid")
+		args = append(args, "--unshare-user", "--unshare-pid", "--die-with-parent")
 	}
 	if j.NoNetwork {
 		args = append(args, "--unshare-net")
