@@ -25,9 +25,9 @@ const (
 	EventDeleted   EventKind = "deleted" // confirmed gone
 	EventForgotten EventKind = "forgotten"
 	EventFailed    EventKind = "failed"
-	// EventStalled means that a sweep can get no work done in an environment: its lookup fails, its provider
-	// does not answer, or that has asked for a long pause. EventResumed follows once a step there succeeds.
-	// They name only the Environment.
+	// EventStalled means that a sweep can get no work done in an environment: its lookup fails, its steps
+	// keep failing, or its provider has asked for a long pause. Under [Manager.Run], EventResumed follows once
+	// a step there succeeds, or none is left. They name only the Environment.
 	EventStalled EventKind = "stalled"
 	EventResumed EventKind = "resumed"
 )

@@ -47,14 +47,14 @@ func (s Status) Current() (sandbox SandboxStatus, ok bool) {
 }
 
 // Status reads a session's record. It never creates or wakes a sandbox, and writes nothing.
-// A session with no record has no Sandboxes.
+// A session with no record has no Sandboxes. It calls [Config.Lookup], to tell what is outdated.
 func (m *Manager) Status(ctx context.Context, key binding.Key) (status Status, err error) {
 	if err := key.Validate(); err != nil {
 		return status, operationError("status", binding.Key{}, err)
 	}
 	err = m.query(ctx, "status", key, func(ctx context.Context) error {
 		b, err := m.records.Read(ctx, key)
-		status = m.status(ctx, b)
+		status = m.status(ctx, b, map[string]bool{})
 		return err
 	})
 	return status, err
@@ -64,15 +64,17 @@ func (m *Manager) Status(ctx context.Context, key binding.Key) (status Status, e
 // yielded as an error for which [binding.Unreadable] is true, and the listing goes on.
 func (m *Manager) List(ctx context.Context, q binding.Query) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
+		failedLookups := map[string]bool{}
 		for b, err := range m.records.List(ctx, q) {
-			if !yield(m.status(ctx, b), err) {
+			if !yield(m.status(ctx, b, failedLookups), err) {
 				return
 			}
 		}
 	}
 }
 
-func (m *Manager) status(ctx context.Context, b binding.Binding) Status {
+// status adds to failedLookups and skips what is in it, since each failure may take the whole of a lookup's deadline.
+func (m *Manager) status(ctx context.Context, b binding.Binding, failedLookups map[string]bool) Status {
 	now := m.records.Now()
 	status := Status{Key: b.Key, Claim: rules.LiveClaim(&b, now), LastLoss: b.LastLoss, Discard: b.Discard, DueAt: b.DueAt}
 	if now.Before(b.EndedUntil) {
@@ -81,8 +83,12 @@ func (m *Manager) status(ctx context.Context, b binding.Binding) Status {
 	for _, e := range b.Entries {
 		next, at := rules.NextStep(&b, &e, now)
 		sandbox := SandboxStatus{Entry: e, Next: Step(next), NextAt: at}
-		if env, err := m.envs.Get(ctx, e.Environment); err == nil {
-			sandbox.Outdated = env.Outdated(&e)
+		if !failedLookups[e.Environment] {
+			if env, err := m.envs.Get(ctx, e.Environment); err == nil {
+				sandbox.Outdated = env.Outdated(&e)
+			} else {
+				failedLookups[e.Environment] = true
+			}
 		}
 		status.Sandboxes = append(status.Sandboxes, sandbox)
 	}

@@ -44,7 +44,7 @@ type SweepOptions struct {
 
 // SweepReport tells what one pass did.
 type SweepReport struct {
-	// Examined is how many due records were read.
+	// Examined is how many due records were worked on or skipped.
 	Examined int
 	// Outcomes has one item for each step, in no order. It lists at most Batch skipped ones.
 	Outcomes []Outcome
@@ -88,7 +88,7 @@ type SweepStatus struct {
 
 // Run sweeps until ctx ends, which cuts its steps short, or until the manager shuts down, which lets them
 // finish. Failures are logged and tried again. No environment's trouble delays another, and a provider's rate
-// limit slows the sweep before it fails users' calls.
+// limit slows the sweep, to leave room for users' calls.
 //
 // Some process must call it, or [Manager.Sweep], or no idle sandbox is ever deleted.
 func (m *Manager) Run(ctx context.Context) {

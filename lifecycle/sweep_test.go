@@ -581,3 +581,35 @@ func TestHungCallsHoldNothingUp(t *testing.T) {
 		w.wantStates(other, binding.Suspended)
 	})
 }
+
+func TestUnknownEnvironmentOnARecordHoldsUpNoOtherSandbox(t *testing.T) {
+	inWorld(t, func(w *world) {
+		dead := w.start(func(c *lifecycle.Config) { c.Environments[1].Policy.RetainFailed = day })
+		failed := dead.acquire(chat, lifecycle.InEnvironment("spare"))
+		OK(w, failed.Fail(w.ctx))
+		w.cloud.Inject(fake.Fault{Op: fake.OpSuspend, Times: 1, Err: providers.ErrCapacity})
+		failed.Release()
+		w.pass(time.Second)
+		dead.acquire(chat)
+		dead.crash()
+		w.start(func(c *lifecycle.Config) { c.Environments = c.Environments[:1] }).sweepFor(time.Hour)
+		w.wantStates(chat, binding.Retained, binding.Suspended)
+	})
+}
+
+// terseStore lists only the keys of what is due.
+type terseStore struct{ binding.Store }
+
+func (s terseStore) Due(ctx context.Context, by time.Time) iter.Seq2[binding.Binding, error] {
+	return func(yield func(binding.Binding, error) bool) {
+		s.Store.Due(ctx, by)(func(b binding.Binding, err error) bool { return yield(binding.Binding{Key: b.Key}, err) })
+	}
+}
+
+func TestListingThatIsNoRecordIsReadAgain(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.start().turn(chat)
+		w.pass(time.Hour)
+		Equal(w, "report", summary(w.startOn(terseStore{w.store}).sweep()), "[suspend/done:1]")
+	})
+}

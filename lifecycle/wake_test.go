@@ -218,3 +218,22 @@ func TestOutputsErrorRunsNoCommandTwice(t *testing.T) {
 		Equal(w, "commands", w.cloud.Calls(fake.OpExec), 1)
 	})
 }
+
+func TestSandboxThatNeverStoppedIsNotWoken(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.cloud.Configure(func(c *fake.Config) { c.NoSuspend = true })
+		n := w.start()
+		first := n.turn(chat)
+		w.pass(time.Hour)
+		Equal(w, "origin", n.wantWork(first).Origin(), lifecycle.Reused)
+	})
+}
+
+func TestSandboxOnAnotherAccountIsNeverWokenUnchecked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.start().suspended(chat)
+		n := w.start(provider(w.cloud.Provider("stranger")))
+		Is(w, n.tryAcquire(chat), lifecycle.ErrAccountChanged)
+		Equal(w, "connects", n.takeCalls()["provider.Connect"], 0)
+	})
+}

@@ -38,10 +38,10 @@ func ForEach[T any](ctx context.Context, who string, limit time.Duration, list f
 	}
 }
 
-// Unanswered reports whether err is that of a call which reached the deadline that [For] or [ForEach] gave it.
+// Unanswered reports whether err is that of a call which reached a deadline: a context's, or a connection's.
 func Unanswered(err error) bool {
-	_, ok := errors.AsType[unanswered](err)
-	return ok
+	var timeout interface{ Timeout() bool }
+	return errors.Is(err, context.DeadlineExceeded) || errors.As(err, &timeout) && timeout.Timeout()
 }
 
 type unanswered struct {

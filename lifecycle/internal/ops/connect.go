@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
 	"github.com/sandbind/sandbind/lifecycle/internal/remote"
@@ -77,15 +79,21 @@ func (o *Ops) connectAtOnce(ctx context.Context, env *envs.Env, b binding.Bindin
 	case !own || e.Reason == binding.ReasonLost:
 		return o.connect(ctx, env, b, e) // nothing that may be another's is woken unchecked
 	}
-	now := o.records.Now()
-	w := &wake{o: o, env: env, record: b, entry: e, stopped: rules.MustHaveStopped(&before, now)}
-	if !rules.MustBeRunning(&before, now) {
+	w := &wake{o: o, env: env, record: b, entry: e, stopped: e.State == binding.Suspended}
+	var headStart time.Duration
+	if !rules.MustBeRunning(&before, o.records.Now()) {
+		if !w.stopped {
+			headStart = time.Millisecond // so that the check sees whether it was stopped, before the wake hides that
+		}
 		if conn, err := w.mark(ctx); err != nil || conn.state == beingDeleted {
 			return conn, err
 		}
 	}
 	var connecting sync.WaitGroup
-	connecting.Go(func() { w.handle, w.err = o.remote.Connect(ctx, env, &e) })
+	connecting.Go(func() {
+		_ = wait.Sleep(ctx, headStart) // if ctx has ended, the call says so
+		w.handle, w.err = o.remote.Connect(ctx, env, &e)
+	})
 	seen, err := o.remote.Examine(ctx, env, &e)
 	if err == nil && !seen.Missing() && seen.NeedsWake() {
 		if w.stopped = true; w.id == "" {

@@ -10,6 +10,7 @@ import (
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/lifecycle/internal/sweep"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -115,21 +116,22 @@ func (o *Ops) deleteIn(ctx context.Context, key binding.Key, e binding.Entry) er
 
 // deletePaced is deleteIn for one of many. It waits for the account's rate limit, unless that asks for long.
 func (o *Ops) deletePaced(ctx context.Context, key binding.Key, e binding.Entry) error {
-	const longestPause, maxRefusals = 30 * time.Second, 5
+	const maxRefusals, longestWait = 5, 10 * time.Minute
 	env, err := o.envs.Get(ctx, e.Environment)
 	if err != nil {
 		return err
 	}
+	background, began := o.remote.Background(&e), time.Now()
 	for refusals := 0; ; {
-		switch pause := o.remote.Reserve(env); {
-		case pause > longestPause:
-			return fmt.Errorf("%w: the provider asked for a pause, which has %v to run", providers.ErrCapacity, pause.Round(time.Second))
+		switch pause := background.Reserve(); {
+		case pause > sweep.LongestPause, pause > 0 && time.Since(began) > longestWait:
+			return fmt.Errorf("%w: the provider's rate limit leaves no room for the delete now", providers.ErrCapacity)
 		case pause > 0:
 			if err := wait.Sleep(ctx, pause); err != nil {
 				return err
 			}
 		default:
-			result, err := o.deleteSandbox(ctx, env, key, e)
+			result, err := o.deleteSandbox(background.Mark(ctx), env, key, e)
 			if refusals++; result != throttled || refusals == maxRefusals {
 				return err
 			}

@@ -3,7 +3,6 @@ package ops
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -44,6 +43,8 @@ type Outcome struct {
 type job struct {
 	lane  sweep.Lane
 	steps []Outcome
+	// entry is the first that it calls the provider about, if it does.
+	entry *binding.Entry
 }
 
 // plan returns what a record needs now: the jobs that this manager can try, and the steps that it must leave.
@@ -59,7 +60,7 @@ func (o *Ops) plan(b binding.Binding, now time.Time) (jobs []job, skipped []Outc
 		} else if i := slices.IndexFunc(jobs, func(j job) bool { return j.lane == lane }); i >= 0 {
 			jobs[i].steps = append(jobs[i].steps, step)
 		} else {
-			jobs = append(jobs, job{lane, []Outcome{step}})
+			jobs = append(jobs, job{lane, []Outcome{step}, b.Entry(step.Token)})
 		}
 	}
 	view, whole := o.records.Tidied(b, now), rules.Ref{Key: b.Key}
@@ -75,11 +76,11 @@ func (o *Ops) plan(b binding.Binding, now time.Time) (jobs []job, skipped []Outc
 			add(lane, Outcome{Ref: rules.Ref{Key: b.Key, Token: e.Token}, ID: e.ID, Step: step, Attempts: e.Attempts}, o.has.CheckStep(step, &e))
 		}
 	}
-	if len(jobs) > 0 || len(skipped) > 0 && rules.Equal(&view, &b) {
+	// A record needs a write even with no step: to tidy it, move its due time or remove it. That is for a manager
+	// that knows any one of its environments, so each gets a job, and one that is stuck holds up no other.
+	if len(jobs)+len(skipped) > 0 && rules.Equal(&view, &b) {
 		return jobs, skipped
 	}
-	// A record that is due with no step needs a write all the same: to tidy it, move its due time or remove it.
-	// That is for a manager that knows one of its environments.
 	environments := []string{""}
 	if len(view.Entries) > 0 {
 		environments = nil
@@ -88,7 +89,9 @@ func (o *Ops) plan(b binding.Binding, now time.Time) (jobs []job, skipped []Outc
 		}
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(environments))) {
-		add(sweep.Lane{Environment: name}, Outcome{Ref: whole, Step: rules.StepTidy}, nil)
+		if !slices.ContainsFunc(jobs, func(j job) bool { return j.lane.Environment == name }) {
+			add(sweep.Lane{Environment: name}, Outcome{Ref: whole, Step: rules.StepTidy}, nil)
+		}
 	}
 	return jobs, skipped
 }
@@ -97,7 +100,7 @@ func (o *Ops) plan(b binding.Binding, now time.Time) (jobs []job, skipped []Outc
 // The error is the read's.
 func (o *Ops) runJob(ctx context.Context, key binding.Key, lane sweep.Lane, dryRun bool) ([]Outcome, error) {
 	b, err := o.records.Read(ctx, key)
-	if _, unreadable := binding.Unreadable(err); unreadable || errors.Is(err, binding.ErrInvalidKey) {
+	if _, unreadable := binding.Unreadable(err); unreadable {
 		return []Outcome{unreadableOutcome(key, err)}, nil
 	}
 	jobs, _ := o.plan(b, o.records.Now())

@@ -3,7 +3,6 @@ package ops
 import (
 	"context"
 	"iter"
-	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle/internal/sweep"
@@ -23,19 +22,11 @@ type Sweeper struct {
 }
 
 // Open implements [sweep.Environments].
-func (s Sweeper) Open(ctx context.Context, environment string) (sweep.Gate, error) {
-	unpaced := func() time.Duration { return 0 }
-	if environment == "" {
-		return unpaced, nil
+func (s Sweeper) Open(ctx context.Context, environment string) (err error) {
+	if environment != "" {
+		_, err = s.envs.Get(ctx, environment)
 	}
-	switch env, err := s.envs.Get(ctx, environment); {
-	case err != nil:
-		return nil, err
-	case s.DryRun:
-		return unpaced, nil
-	default:
-		return func() time.Duration { return s.remote.Reserve(env) }, nil
-	}
+	return err
 }
 
 // Stalled is for [sweep.Config].
@@ -53,6 +44,9 @@ func (s Sweeper) Stalled(environment string, why error) {
 func (s Sweeper) Due(ctx context.Context) iter.Seq2[sweep.Task, error] {
 	return func(yield func(sweep.Task, error) bool) {
 		for hint, err := range s.records.Due(ctx) {
+			if err == nil && hint.Validate(hint.Key) != nil {
+				hint, err = s.readInstead(ctx, hint.Key)
+			}
 			if key, unreadable := binding.Unreadable(err); unreadable {
 				s.Heard(key, []Outcome{unreadableOutcome(key, err)}, nil)
 				continue
@@ -70,6 +64,14 @@ func (s Sweeper) Due(ctx context.Context) iter.Seq2[sweep.Task, error] {
 	}
 }
 
+// readInstead reads a record that the store listed as something other than a valid one.
+func (s Sweeper) readInstead(ctx context.Context, key binding.Key) (binding.Binding, error) {
+	if err := key.Validate(); err != nil {
+		return binding.Binding{}, &binding.CorruptError{Key: key, Field: "key", Err: err}
+	}
+	return s.records.Read(ctx, key)
+}
+
 func (s Sweeper) tasksFor(hint binding.Binding) (tasks []sweep.Task) {
 	key, now := hint.Key, s.records.Now()
 	jobs, skipped := s.plan(hint, now)
@@ -77,7 +79,7 @@ func (s Sweeper) tasksFor(hint binding.Binding) (tasks []sweep.Task) {
 		s.Heard(key, skipped, nil)
 	}
 	for _, j := range jobs {
-		tasks = append(tasks, sweep.Task{
+		tasks = append(tasks, s.paced(j.entry, sweep.Task{
 			Lane: j.lane, Key: key, DueAt: hint.DueAt,
 			Run: func(ctx context.Context) (sweep.Verdict, error) { return s.run(ctx, key, j.lane) },
 			Skip: func(why error) {
@@ -86,18 +88,28 @@ func (s Sweeper) tasksFor(hint binding.Binding) (tasks []sweep.Task) {
 				}
 				s.Heard(key, j.steps, nil)
 			},
-		})
+		}))
 		if step := j.steps[0]; s.KeepAwake && j.lane.Kind == sweep.Save && s.keptAwake.due(&hint, step.Token, now) {
-			tasks = append(tasks, sweep.Task{
+			tasks = append(tasks, s.paced(j.entry, sweep.Task{
 				Lane: sweep.Lane{Environment: j.lane.Environment, Kind: sweep.KeepAwake}, Key: key, Skip: func(error) {},
 				Run: func(ctx context.Context) (sweep.Verdict, error) {
 					result, err := s.keepAwake(ctx, step.Ref, step.Step)
 					return verdicts[result], err
 				},
-			})
+			}))
 		}
 	}
 	return tasks
+}
+
+// paced makes a task keep to the pace of an entry's account, if there is an entry.
+func (s Sweeper) paced(e *binding.Entry, task sweep.Task) sweep.Task {
+	if e != nil && !s.DryRun {
+		background, run := s.remote.Background(e), task.Run
+		task.Reserve = background.Reserve
+		task.Run = func(ctx context.Context) (sweep.Verdict, error) { return run(background.Mark(ctx)) }
+	}
+	return task
 }
 
 // verdicts says what each result shows of its lane. Any other shows that there was nothing to do.

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/ratelimit"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
@@ -27,6 +28,10 @@ func (c *Client) paceOf(env *envs.Env) *pace {
 	if !known {
 		return &pace{}
 	}
+	return c.paceOfAccount(identity)
+}
+
+func (c *Client) paceOfAccount(identity providers.Identity) *pace {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p, ok := c.paces.Get(identity)
@@ -37,9 +42,23 @@ func (c *Client) paceOf(env *envs.Env) *pace {
 	return p
 }
 
-// Reserve lets one background step start on an environment's account and returns zero, or returns how long
-// to wait before asking again. Users' calls never ask.
-func (c *Client) Reserve(env *envs.Env) time.Duration { return c.paceOf(env).reserve() }
+// Background is work that no user waits for, on the account that made an entry.
+type Background struct{ pace *pace }
+
+// Background needs no call to the provider, so that even the first calls of many environments are paced.
+func (c *Client) Background(e *binding.Entry) Background {
+	return Background{c.paceOfAccount(providers.Identity{Kind: e.Kind, Account: e.Account})}
+}
+
+// Reserve lets one step start and returns zero, or returns how long to wait before asking again.
+func (b Background) Reserve() time.Duration { return b.pace.reserve() }
+
+type backgroundKey struct{}
+
+// Mark returns a context for the step's calls, so that their refusals slow the steps that follow.
+func (b Background) Mark(ctx context.Context) context.Context {
+	return context.WithValue(ctx, backgroundKey{}, b)
+}
 
 // AwaitCreates fails, without a call, while the provider's last Retry-After for a create has long to run.
 func (c *Client) AwaitCreates(ctx context.Context, env *envs.Env) error {
@@ -53,14 +72,18 @@ func (c *Client) AwaitCreates(ctx context.Context, env *envs.Env) error {
 
 // callOnce makes one call to a provider, and notes its refusals. waitedOut means that the adapter has tried again itself.
 func callOnce[T any](ctx context.Context, p *pace, limit time.Duration, do func(context.Context) (T, error)) (_ T, waitedOut bool, _ error) {
+	refused := p.userRefused
+	if background, ok := ctx.Value(backgroundKey{}).(Background); ok {
+		refused = background.pace.refused
+	}
 	var reported atomic.Bool
 	ctx = ratelimit.WithListener(ctx, func(retryAfter time.Duration) {
 		reported.Store(true)
-		p.refused(retryAfter)
+		refused(retryAfter)
 	})
 	value, err := wait.For(ctx, theProvider, limit, do)
 	if Throttled(err) {
-		p.refused(providers.RetryAfter(err))
+		refused(providers.RetryAfter(err))
 	}
 	return value, reported.Load(), err
 }

@@ -6,33 +6,37 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
 
 const (
 	// A refusal leaves this much of the rate: the least if it comes straight after the last, and the most if
 	// there has been none for settleAfter. So refusals stay rare enough for users' calls to get through.
-	leastKept, mostKept = 0.85, 0.99
-	settleAfter         = 4 * time.Second
+	leastKept, mostKept = 0.8, 0.96
+	settleAfter         = 6 * time.Second
 	// recovery is how long the rate takes to double after a pause. It then grows ever faster.
-	recovery = 20 * time.Second
+	recovery = 30 * time.Second
 	// measureOver is the time over which the recent rate is averaged.
 	measureOver = 5 * time.Second
 	slowestRate = 0.02
 	// usersFirst keeps background work paused a little past a Retry-After, when a user's retry goes out.
-	usersFirst   = 200 * time.Millisecond
-	longestPause = time.Hour
+	usersFirst    = 200 * time.Millisecond
+	maxRetryAfter = time.Hour
 )
 
-// pace is what one account's rate limit has allowed lately. Background steps start freely until the first
-// refusal, of anybody's call. That pauses them, and from then on they start at even intervals: a provider that
-// answers quickly can be swamped by a single worker, so bounding concurrency is not enough.
+// pace is what one account's rate limit has allowed lately. Background steps start freely until one of them is
+// refused. That pauses them, and from then on they start at even intervals: a provider that answers quickly can
+// be swamped by a single worker, so bounding concurrency is not enough.
 type pace struct {
 	mu sync.Mutex
 	// resumeAt is the end of the latest pause, and rate the steps a second from then. Zero is no limit.
 	resumeAt time.Time
 	rate     float64
 	recovery time.Duration
+
+	// yieldUntil is the end of the latest pause for a user's call.
+	yieldUntil time.Time
 
 	lastStart time.Time
 	starts    float64 // a count that fades over measureOver, as of lastStart
@@ -58,8 +62,8 @@ func (p *pace) reserve() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
-	if now.Before(p.resumeAt) {
-		return p.resumeAt.Sub(now)
+	if until := rules.Later(p.resumeAt, p.yieldUntil); now.Before(until) {
+		return until.Sub(now)
 	}
 	if next := p.lastStart.Add(time.Duration(float64(time.Second) / p.allowedLocked(now))); now.Before(next) {
 		return min(next.Sub(now), time.Second) // by when the rate has grown
@@ -68,9 +72,10 @@ func (p *pace) reserve() time.Duration {
 	return 0
 }
 
-// refused pauses background steps. The refusals that come during one pause slow them down only once.
+// refused pauses background steps after one of them was refused. The refusals that come during one pause
+// slow them down only once.
 func (p *pace) refused(retryAfter time.Duration) {
-	retryAfter = min(max(retryAfter, time.Second), longestPause)
+	retryAfter = min(max(retryAfter, time.Second), maxRetryAfter)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
@@ -87,11 +92,22 @@ func (p *pace) refused(retryAfter time.Duration) {
 	}
 }
 
+// userRefused makes way for a user's retry. Background work keeps at least half of the time, since the limit may
+// be on creates alone, or on running sandboxes, which only the sweep can lower.
+func (p *pace) userRefused(retryAfter time.Duration) {
+	pause := min(max(retryAfter, time.Second), briefWait) + usersFirst
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if now := time.Now(); now.After(p.yieldUntil.Add(pause)) {
+		p.yieldUntil = now.Add(pause)
+	}
+}
+
 // createRefused keeps further creates from the provider for as long as it asked.
 func (p *pace) createRefused(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.createRefusal, p.createsResume = err, time.Now().Add(min(providers.RetryAfter(err), longestPause))
+	p.createRefusal, p.createsResume = err, time.Now().Add(min(providers.RetryAfter(err), maxRetryAfter))
 }
 
 func (p *pace) createsRefusedFor() (time.Duration, error) {

@@ -118,23 +118,21 @@ func TestLongBackOffsSpreadOut(t *testing.T) {
 
 func TestWhatTheRecordProvesOfASandbox(t *testing.T) {
 	timer := func(d time.Duration) edit { // it was last used an hour ago
-		return on("a", func(e *binding.Entry) { e.IdleTimeout, e.Unsaved, e.Labels = d, true, map[string]string{"ours": "yes"} })
+		return on("a", func(e *binding.Entry) { e.IdleTimeout, e.Unsaved = d, true })
 	}
 	for name, c := range map[string]struct {
-		given                       edits
-		running, stopped, keepAwake bool
+		given              edits
+		running, keepAwake bool
 	}{
-		"used lately":           {edits{ready, timer(3 * time.Hour)}, true, false, false},
-		"near the timer's end":  {edits{ready, timer(80 * time.Minute)}, false, false, true},
-		"near it, just now due": {edits{ready, timer(80 * time.Minute), retryIn(0)}, false, false, false},
-		"past the timer":        {edits{ready, timer(time.Minute)}, false, true, false},
-		"it cannot be stopped":  {edits{ready, timer(time.Minute), parked(true)}, false, false, false},
-		"imported":              {edits{ready}, false, false, false},
-		"suspended":             {edits{suspended, timer(3 * time.Hour)}, false, true, false},
+		"used lately":           {edits{ready, timer(3 * time.Hour)}, true, false},
+		"near the timer's end":  {edits{ready, timer(80 * time.Minute)}, false, true},
+		"near it, just now due": {edits{ready, timer(80 * time.Minute), retryIn(0)}, false, false},
+		"past the timer":        {edits{ready, timer(time.Minute)}, false, false},
+		"suspended":             {edits{suspended, timer(3 * time.Hour)}, false, false},
 	} {
 		b := record(c.given...)
 		e := &b.Entries[0]
-		if MustBeRunning(e, now) != c.running || MustHaveStopped(e, now) != c.stopped || NeedsKeepingAwake(&b, e, time.Time{}, now) != c.keepAwake {
+		if MustBeRunning(e, now) != c.running || NeedsKeepingAwake(&b, e, time.Time{}, now) != c.keepAwake {
 			t.Errorf("%s: want %+v", name, c)
 		}
 	}

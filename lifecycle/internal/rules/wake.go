@@ -22,18 +22,6 @@ func MustBeRunning(e *binding.Entry, now time.Time) bool {
 	return e.State == binding.Ready && now.Before(e.UsedAt.Add(e.IdleTimeout/2))
 }
 
-// MustHaveStopped reports whether a sweep or the provider's own timer has stopped a sandbox.
-func MustHaveStopped(e *binding.Entry, now time.Time) bool {
-	switch {
-	case e.State == binding.Suspended:
-		return true
-	case e.State == binding.Retained:
-		return !awaitsSuspend(e)
-	}
-	// An imported sandbox's timer is unknown, and one that was visited and is still Ready cannot be stopped.
-	return len(e.Labels) > 0 && awaitsSuspend(e) && now.After(e.UsedAt.Add(e.IdleTimeout))
-}
-
 // BeginWake marks a wake, and has the sweep stop the sandbox again whatever becomes of the waker.
 func BeginWake(token binding.Token, id string) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {

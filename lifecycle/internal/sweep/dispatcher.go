@@ -17,8 +17,8 @@ const (
 	maxOpening, maxReopening = 512, 32
 	// youngFor is how long a task counts against its lane's limit, so that a few slow ones hold up no others.
 	youngFor = 15 * time.Second
-	// longestPause is the most that a lane waits at its gate. After a longer one its environment is stalled.
-	longestPause = 30 * time.Second
+	// longestBackOff is how long a stall stands while none of its steps is due, since each may be backing off.
+	longestBackOff = time.Hour + 5*time.Minute
 )
 
 // dispatcher needs no lock. One goroutine owns its state, and the others send that functions to call.
@@ -28,6 +28,7 @@ type dispatcher struct {
 	interval       time.Duration // zero for a single pass
 	budget         int           // the tasks that may still start
 	queueLimit     int
+	firstLimit     int
 
 	events     chan func()
 	goroutines int
@@ -36,8 +37,8 @@ type dispatcher struct {
 	order   []*lane
 	turn    int
 	busy    map[binding.Key]Lane
-	tried   map[taskID]bool // since the last regular scan
-	stalled map[string]bool
+	tried   map[taskID]bool      // since the last regular scan
+	stalled map[string]time.Time // until when each stall stands with no work due
 
 	running, saving    int
 	opening, reopening int
@@ -49,7 +50,7 @@ type dispatcher struct {
 func newDispatcher(ctx, admitting context.Context, cfg Config) *dispatcher {
 	return &dispatcher{
 		Config: cfg, ctx: ctx, admitting: admitting, budget: math.MaxInt, queueLimit: queueLimit, events: make(chan func()),
-		lanes: map[Lane]*lane{}, busy: map[binding.Key]Lane{}, tried: map[taskID]bool{}, stalled: map[string]bool{},
+		lanes: map[Lane]*lane{}, busy: map[binding.Key]Lane{}, tried: map[taskID]bool{}, stalled: map[string]time.Time{},
 	}
 }
 
@@ -119,24 +120,28 @@ func (d *dispatcher) waiting() bool {
 	return slices.ContainsFunc(d.order, func(l *lane) bool { return len(l.queue) > 0 || l.incomplete })
 }
 
-// dispatch gives the lanes turns until none can start a task, and returns how soon a gate wants asking again.
+// dispatch gives the lanes turns until none can start a task, and returns how soon a task wants asking again.
 func (d *dispatcher) dispatch() (wakeIn time.Duration) {
 	wakeIn = never
 	for passedOver := 0; passedOver < len(d.order) && d.budget > 0 && d.running < d.Workers; passedOver++ {
 		d.turn = (d.turn + 1) % len(d.order)
 		l := d.order[d.turn]
-		if len(l.queue) > 0 && l.gate == nil {
+		if len(l.queue) > 0 && !l.open {
 			d.open(l)
 		}
-		if l.gate == nil || !d.hasRoom(l) {
+		if !l.open || !d.hasRoom(l) {
 			continue
 		}
 		next := l.next(d.busy)
 		if next < 0 {
 			continue
 		}
-		switch pause := l.gate(); {
-		case pause > longestPause:
+		var pause time.Duration
+		if reserve := l.queue[next].Reserve; reserve != nil {
+			pause = reserve()
+		}
+		switch {
+		case pause > LongestPause:
 			d.stall(l, fmt.Errorf("its provider asked for a pause, which has %v to run", pause.Round(time.Second)))
 		case pause > 0:
 			wakeIn = min(wakeIn, pause)
@@ -160,7 +165,7 @@ func (d *dispatcher) hasRoom(l *lane) bool {
 
 func (d *dispatcher) open(l *lane) {
 	count, limit := &d.opening, maxOpening
-	if d.stalled[l.Environment] {
+	if d.isStalled(l.Environment) {
 		count, limit = &d.reopening, maxReopening
 	}
 	if l.opening || *count >= limit && l.Environment != "" && !slices.Contains(d.Listed, l.Environment) {
@@ -169,11 +174,11 @@ func (d *dispatcher) open(l *lane) {
 	l.opening = true
 	*count++
 	d.spawn(func() func() {
-		gate, err := d.Environments.Open(d.admitting, l.Environment)
+		err := d.Environments.Open(d.admitting, l.Environment)
 		return func() {
 			l.opening = false
 			*count--
-			if l.gate = gate; err != nil && d.admitting.Err() == nil {
+			if l.open = err == nil; err != nil && d.admitting.Err() == nil {
 				d.stall(l, err)
 			}
 		}
@@ -222,32 +227,13 @@ func (d *dispatcher) finish(l *lane, task Task, verdict Verdict, err error) {
 	switch {
 	case verdict == Stale:
 		d.budget++
-	case verdict == Done && d.stalled[l.Environment] && !d.anyLaneStalled(l.Environment):
-		delete(d.stalled, l.Environment)
-		d.Stalled(l.Environment, nil)
+	case verdict == Done && d.isStalled(l.Environment) && !d.anyLaneStalled(l.Environment):
+		d.resume(l.Environment)
 	case verdict == Unanswered && l.unanswered >= stallAfter && d.interval == 0:
 		d.stall(l, err)
-	case verdict == Unanswered && l.unanswered >= stallAfter:
-		d.report(l.Environment, err) // it goes on at its least limit, which shows when it is back
-	}
-}
-
-func (d *dispatcher) anyLaneStalled(environment string) bool {
-	return slices.ContainsFunc([]Kind{Plain, Save, KeepAwake}, func(kind Kind) bool {
-		l := d.lanes[Lane{environment, kind}]
-		return l != nil && (l.closed || l.unanswered >= stallAfter)
-	})
-}
-
-// stall gives up on a lane until the next regular scan.
-func (d *dispatcher) stall(l *lane, why error) {
-	l.close(why)
-	d.report(l.Environment, why)
-}
-
-func (d *dispatcher) report(environment string, why error) {
-	if !d.stalled[environment] && environment != "" {
-		d.stalled[environment] = true
-		d.Stalled(environment, why)
+	case verdict == Unanswered && (l.unanswered >= stallAfter || l.unanswered > 0 && d.isStalled(l.Environment)):
+		d.report(l.Environment, err, longestBackOff) // it goes on at its least limit, which shows when it is back
+	case verdict == Failed && (l.failed >= stallAfterFailures || d.isStalled(l.Environment)):
+		d.report(l.Environment, err, longestBackOff)
 	}
 }

@@ -11,6 +11,8 @@ const (
 	leastLimit = 4
 	// stallAfter is how many tasks in a row must go unanswered for their environment to count as stalled.
 	stallAfter = 3
+	// stallAfterFailures is the same for tasks that fail promptly. It is higher, since one record can be to blame.
+	stallAfterFailures = 8
 	// leastStale keeps a few stale tasks from causing a scan.
 	leastStale = 8
 )
@@ -22,8 +24,7 @@ type lane struct {
 	// incomplete means that more is due than the queue was given.
 	incomplete bool
 
-	gate    Gate // nil until it is open
-	opening bool
+	open, opening bool
 	// closed means that it is given up on until the next regular scan.
 	closed bool
 
@@ -32,6 +33,7 @@ type lane struct {
 	limit, young int
 	answered     int // in all
 	unanswered   int // of the tasks that began after the last answer
+	failed       int // since the last success
 	stale, fresh int // since the queue was filled
 }
 
@@ -56,11 +58,11 @@ func (l *lane) learn(v Verdict, answered int) {
 		}
 		return
 	case Done:
-		if l.answered, l.unanswered = l.answered+1, 0; l.young >= l.limit/2 {
+		if l.answered, l.unanswered, l.failed = l.answered+1, 0, 0; l.young >= l.limit/2 {
 			l.limit++
 		}
 	case Failed:
-		l.answered, l.unanswered = l.answered+1, 0
+		l.answered, l.unanswered, l.failed = l.answered+1, 0, l.failed+1
 	case Unanswered:
 		if answered == l.answered {
 			l.unanswered++

@@ -82,13 +82,13 @@ func (d *dispatcher) finishScan(s *scan) {
 	}
 	for id := range s.queues {
 		if d.lanes[id] == nil {
-			d.lanes[id] = &lane{Lane: id, limit: firstLimit}
+			d.lanes[id] = &lane{Lane: id, limit: d.firstLimit}
 			d.order = append(d.order, d.lanes[id])
 		}
 	}
 	for _, l := range d.order {
 		if s.regular {
-			l.gate, l.closed = nil, false
+			l.open, l.closed = false, false
 		}
 		if l.closed || !s.covers(l.Lane) {
 			continue
@@ -118,5 +118,9 @@ func (d *dispatcher) dropIdleLanes() {
 		}
 		return idle
 	})
-	maps.DeleteFunc(d.stalled, func(environment string, _ bool) bool { return !active[environment] })
+	for environment, keepUntil := range d.stalled {
+		if !active[environment] && time.Now().After(keepUntil) {
+			d.resume(environment)
+		}
+	}
 }

@@ -21,11 +21,11 @@ type Source interface {
 // Environments makes lanes ready to start tasks.
 type Environments interface {
 	// Open looks an environment up. It returns within a bounded time.
-	Open(ctx context.Context, environment string) (Gate, error)
+	Open(ctx context.Context, environment string) error
 }
 
-// Gate lets one task start and returns zero, or returns how long to wait before asking again.
-type Gate func() time.Duration
+// LongestPause is the most that work waits for a rate limit. After a longer pause its environment is stalled.
+const LongestPause = 30 * time.Second
 
 // Lane is a kind of work in one environment. No lane's trouble holds up another.
 type Lane struct {
@@ -48,7 +48,9 @@ type Task struct {
 	Lane
 	Key   binding.Key
 	DueAt time.Time
-	Run   func(ctx context.Context) (Verdict, error)
+	// Reserve, if set, lets the task start and returns zero, or returns how long to wait before asking again.
+	Reserve func() time.Duration
+	Run     func(ctx context.Context) (Verdict, error)
 	// Skip is called instead of Run if the lane is given up on for now.
 	Skip func(why error)
 }
@@ -90,7 +92,7 @@ type Status struct {
 // have, whose context is ctx.
 func Run(ctx, admitting context.Context, cfg Config, interval time.Duration) {
 	d := newDispatcher(ctx, admitting, cfg)
-	d.interval = interval
+	d.interval, d.firstLimit = interval, firstLimit
 	d.run()
 }
 
@@ -98,7 +100,7 @@ func Run(ctx, admitting context.Context, cfg Config, interval time.Duration) {
 // It starts no more once admitting has ended. more means that tasks were left.
 func Pass(ctx, admitting context.Context, cfg Config, batch int) (more bool, err error) {
 	d := newDispatcher(ctx, admitting, cfg)
-	d.budget, d.queueLimit = batch, batch
+	d.budget, d.queueLimit, d.firstLimit = batch, batch, cfg.Workers
 	d.run()
 	return d.waiting(), d.err
 }

@@ -32,7 +32,8 @@ func newBacklog(n int, lanes ...sweep.Lane) *backlog {
 			key := binding.Key{Tenant: lane.Environment, Session: fmt.Sprint(i)}
 			b.due = append(b.due, sweep.Task{
 				Lane: lane, Key: key, DueAt: time.Now(), Skip: func(error) { b.skipped[key.Tenant]++ },
-				Run: func(ctx context.Context) (sweep.Verdict, error) { return b.run(ctx, lane, key) },
+				Reserve: func() time.Duration { return map[string]time.Duration{"paused": time.Hour}[key.Tenant] },
+				Run:     func(ctx context.Context) (sweep.Verdict, error) { return b.run(ctx, lane, key) },
 			})
 		}
 	}
@@ -77,11 +78,8 @@ func (b *backlog) Due(context.Context) iter.Seq2[sweep.Task, error] {
 	}
 }
 
-func (b *backlog) Open(_ context.Context, environment string) (sweep.Gate, error) {
-	if environment == "unknown" {
-		return nil, errors.New("unknown")
-	}
-	return func() time.Duration { return map[string]time.Duration{"paused": time.Hour}[environment] }, nil
+func (b *backlog) Open(_ context.Context, environment string) error {
+	return map[string]error{"unknown": errors.New("unknown")}[environment]
 }
 
 func (b *backlog) config(workers int) sweep.Config {
@@ -137,4 +135,27 @@ func TestNoLaneTakesAllTheWorkers(t *testing.T) {
 		Equal(t, "it grew, to half at most", b.busiest["good"] > 20 && b.busiest["good"] <= 50 && b.busiest["endless"] <= 50, true)
 		Equal(t, "stalls", fmt.Sprint(b.stalls), "[hung]")
 	})
+}
+
+func TestPassStartsAtItsConcurrency(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBacklog(200, lane("good"))
+		Must(sweep.Pass(t.Context(), t.Context(), b.config(200), 500))(t)
+		Equal(t, "busiest", b.busiest["good"], 200)
+	})
+}
+
+func TestStallStandsWhileItsStepsBackOff(t *testing.T) {
+	for runFor, want := range map[time.Duration]int{time.Hour: 1, 2 * time.Hour: 2} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), runFor)
+			defer cancel()
+			b := newBacklog(5, lane("hung"))
+			cfg, stalledLooks := b.config(100), 0
+			cfg.Scanned = func(s sweep.Status, _ error) { stalledLooks += len(s.Stalled) }
+			sweep.Run(ctx, ctx, cfg, 30*time.Second)
+			Equal(t, "stalls and their ends", len(b.stalls), want)
+			Equal(t, "it showed for most of an hour", stalledLooks > 110, true)
+		})
+	}
 }

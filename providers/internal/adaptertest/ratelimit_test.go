@@ -173,7 +173,8 @@ func sweepUnderALimit(t *testing.T, idle, count int, latency time.Duration, allo
 	plane.mu.Lock()
 	defer plane.mu.Unlock()
 	t.Logf("%.2f times the least possible time; %d of %d acquires failed; %d calls refused, %d served", ratio, failures.Load(), acquires.Load(), plane.refused, plane.served)
-	if ratio > 1.5 || failures.Load() > max(1, acquires.Load()/100) {
+	// The small run has too few users to measure one in a hundred.
+	if ratio > 1.5 || failures.Load() > int64(Scale(2, int(acquires.Load()/100))) {
 		t.Fail()
 	}
 }

@@ -23,7 +23,12 @@ type watchdog struct {
 	answered atomic.Bool
 }
 
-var errStalled = errors.New("the connection stalled")
+type stalledError struct{}
+
+func (stalledError) Error() string { return "the connection stalled" }
+func (stalledError) Timeout() bool { return true }
+
+var errStalled error = stalledError{}
 
 func newWatchdog(ctx context.Context, limit time.Duration) *watchdog {
 	d := &watchdog{limit: limit}
