@@ -219,3 +219,17 @@ func TestWaiterHearsOfADestroyThatTheCreatorFinishes(t *testing.T) {
 		Is(w, waiter(), lifecycle.ErrDestroying)
 	})
 }
+
+func TestCallerThatSharedACreationDoesNotOutliveADestroy(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n, open := w.start(), w.gate(fake.OpCreate, false)
+		creator := w.background(func() error { return n.tryAcquire(chat) })
+		sharer := w.background(func() error { return n.tryAcquire(chat) })
+		n.delayEach("store.Get", 4*time.Second) // so the destroy is over before the sharer reads again
+		open()
+		OK(w, creator())
+		OK(w, w.start().Destroy(w.ctx, chat, lifecycle.Force()))
+		Is(w, sharer(), lifecycle.ErrDestroying)
+		w.wantLive()
+	})
+}

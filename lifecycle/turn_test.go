@@ -146,3 +146,14 @@ func TestReinstatedTurnKeepsNobodyWaiting(t *testing.T) {
 		OK(w, n.acquireWithin(time.Second))
 	})
 }
+
+func TestTurnFailsIfTheLastTurnsUnsavedSandboxCannotBeReached(t *testing.T) {
+	inWorld(t, func(w *world) {
+		failingSave := saveHook(func(lifecycle.Saving) error { return boom })
+		first := w.start(perTurn, failingSave).turn(chat)
+		w.cloud.Inject(fake.Fault{Op: fake.OpConnect, Times: 1, Err: providers.ErrUnavailable, AfterEffect: true})
+		n := w.start(perTurn, failingSave)
+		Is(w, n.tryAcquire(chat), providers.ErrUnavailable)
+		n.wantWork(first)
+	})
+}
