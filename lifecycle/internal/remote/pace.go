@@ -13,10 +13,10 @@ import (
 const (
 	// A refusal leaves this much of the rate: the least if it comes straight after the last, and the most if
 	// there has been none for settleAfter. So refusals stay rare enough for users' calls to get through.
-	leastKept, mostKept = 0.8, 0.96
-	settleAfter         = 6 * time.Second
+	leastKept, mostKept = 0.82, 0.97
+	settleAfter         = 5 * time.Second
 	// recovery is how long the rate takes to double after a pause. It then grows ever faster.
-	recovery = 30 * time.Second
+	recovery = 26 * time.Second
 	// measureOver is the time over which the recent rate is averaged.
 	measureOver = 5 * time.Second
 	slowestRate = 0.02
