@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"iter"
+	"maps"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -29,20 +30,22 @@ var brokenProviders = map[mistake]string{
 	"swallowed delete error": "Unreachable", "any error read as not-found": "Unauthorized", "quota read as an outage": "OverCapacity",
 	"missing file read as missing sandbox": "MissingFile", "empty path removes all": "InvalidPaths", "mode ignored": "Modes",
 	"names trimmed": "OddNames", "write in place": "AtomicWrite", "cut download ends cleanly": "LargeFile",
-	"arguments joined": "Arguments", "variables dropped": "EnvAndDir", "non-zero exit is an error": "ExitCodes",
+	"arguments joined": "Arguments", "variables dropped": "EnvAndDir", "spec's variables dropped": "SpecEnv", "non-zero exit is an error": "ExitCodes",
 	"failed command resent": "ExitCodes", "resent after a lost reply": "LostReply", "streams merged": "Streams",
 	"output as text": "Streams", "stdin error read as EOF": "StreamErrors", "output held until exit": "OutputBeforeExit",
 	"cancel only disconnects": "CancelKillsTree",
 }
 
 func TestEachBrokenProviderIsCaughtAndCleanedUp(t *testing.T) {
-	for m, name := range brokenProviders {
+	mistakes := maps.Clone(brokenProviders)
+	maps.Copy(mistakes, strictMistakes)
+	for m, name := range mistakes {
 		t.Run(string(m), func(t *testing.T) {
 			t.Parallel()
 			tc := caseNamed(t, providerCases, name)
 			var service providers.Provider
 			h := m.providerHarness(tc.needs&Shell != 0, &service)
-			if name == "List" || name == "OutputBeforeExit" {
+			if name == "List" || name == "OutputBeforeExit" || name == "BackgroundChild" {
 				h.Timeout = 4 * time.Second // these are caught by waiting in vain
 			}
 			failures := h.try(t, tc)
@@ -72,7 +75,7 @@ func (m mistake) providerHarness(shell bool, service *providers.Provider) Provid
 	var loseReply atomic.Bool
 	wrap := func(p providers.Provider) providers.Provider { return &brokenProvider{p, m, random.Hex(4), &loseReply} }
 	if shell {
-		return ProviderHarness{Abilities: Suspend | Shell | LoseReply, New: func(t *testing.T) ProviderFixture {
+		return ProviderHarness{Abilities: Suspend | Shell | Strict | LoseReply, New: func(t *testing.T) ProviderFixture {
 			*service = testkit.Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: !testkit.HaveBubblewrap()}))(t)
 			return ProviderFixture{Provider: wrap(*service), Second: wrap(*service), LoseReply: func() { loseReply.Store(true) }}
 		}}
@@ -82,7 +85,7 @@ func (m mistake) providerHarness(shell bool, service *providers.Provider) Provid
 		cloud.Inject(fake.Fault{Err: err})
 		return wrap(cloud.Provider("account"))
 	}
-	return ProviderHarness{Abilities: Suspend | OtherAccount | Unauthorized | Unreachable | OverCapacity, New: func(*testing.T) ProviderFixture {
+	return ProviderHarness{Abilities: Suspend | Strict | OtherAccount | Unauthorized | Unreachable | OverCapacity, New: func(*testing.T) ProviderFixture {
 		cloud := fake.New(fake.Config{PageSize: 2})
 		*service = cloud.Provider("account")
 		return ProviderFixture{
@@ -111,6 +114,8 @@ func (p *brokenProvider) Identity(ctx context.Context) (providers.Identity, erro
 
 func (p *brokenProvider) Create(ctx context.Context, spec providers.Spec) (providers.Info, error) {
 	switch p.mistake {
+	case "spec's variables dropped":
+		spec.Env = nil
 	case "annotations dropped":
 		spec.Annotations = nil
 	case "options ignored":
@@ -136,7 +141,7 @@ func (p *brokenProvider) Inspect(ctx context.Context, id string) (providers.Info
 
 func (p *brokenProvider) Connect(ctx context.Context, id string) (providers.Sandbox, error) {
 	s, err := p.Provider.Connect(ctx, id)
-	return &brokenSandbox{s, p}, err
+	return &brokenSandbox{laxSandbox{s, p.mistake}, p}, err
 }
 
 func (p *brokenProvider) Suspend(ctx context.Context, id string) error {

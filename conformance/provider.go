@@ -25,7 +25,7 @@ type ProviderHarness struct {
 	// New returns a provider for one case. Its account need not be empty: the suite touches only the
 	// sandboxes that it makes.
 	New func(t *testing.T) ProviderFixture
-	// Abilities may hold [Suspend], [Shell], [OtherAccount], [Unauthorized], [Unreachable],
+	// Abilities may hold [Suspend], [Shell], [Strict], [OtherAccount], [Unauthorized], [Unreachable],
 	// [OverCapacity] and [LoseReply].
 	Abilities Ability
 	// Timeout is the limit for each case, and again for its clean-up. The default is three minutes.
@@ -62,13 +62,16 @@ func TestProvider(t *testing.T, h ProviderHarness) {
 	runAll(t, h.Abilities, providerCases, h.try)
 }
 
-// TestSandbox is the part of [TestProvider] that checks commands and files.
+// TestSandbox is the part of [TestProvider] that checks commands and files, and nothing that Create sets.
 func TestSandbox(t *testing.T, h ProviderHarness) {
 	t.Helper()
-	runAll(t, h.Abilities, slices.Concat(execCases, fileCases), h.try)
+	runAll(t, h.Abilities, sandboxCases, h.try)
 }
 
-var providerCases = slices.Concat(controlCases, execCases, fileCases)
+var (
+	sandboxCases  = slices.Concat(execCases, fileCases, strictExecCases, strictFileCases)
+	providerCases = slices.Concat(controlCases, []testCase[*providerCheck]{specEnvCase}, sandboxCases)
+)
 
 const runLabel = "sandbind-conformance"
 

@@ -20,6 +20,21 @@ var awkwardWords = []string{
 	"*", "; exit 9", "-n", "--", "a=b", "%s", "é😀", "~", "#", "!!", "'\\''",
 }
 
+var specEnvCase = testCase[*providerCheck]{
+	name:  "SpecEnv",
+	rule:  "Every command gets the spec's variables, and its own over those.",
+	why:   "They hold what each command of a session needs, such as the address of a package mirror.",
+	needs: Shell,
+	run: func(c *providerCheck) {
+		spec, odd := c.spec(), strings.Join(awkwardWords, "")
+		spec.Env = map[string]string{"FROM_SPEC": odd, "BOTH": "spec"}
+		b := c.boxFrom(spec)
+		const line = `printf '%s|' "$FROM_SPEC" "$BOTH"`
+		c.equal("the variables", ran{Stdout: odd + "|own|"}, b.exec(providers.Command{Shell: line, Env: map[string]string{"BOTH": "own"}}))
+		c.equal("the next command's variables", ran{Stdout: odd + "|spec|"}, b.shell(line))
+	},
+}
+
 var execCases = []testCase[*providerCheck]{{
 	name: "InvalidCommand",
 	rule: "A command that fails Validate, or whose Dir does not exist, is refused with ErrInvalid and does not run.",
@@ -53,17 +68,14 @@ var execCases = []testCase[*providerCheck]{{
 	},
 }, {
 	name:  "EnvAndDir",
-	rule:  "A command gets the spec's variables, its own over those, and its directory; none of that carries over to the next.",
+	rule:  "A command gets its own variables and its directory; none of that carries over to the next.",
 	why:   "Variables hold credentials that are meant for one command.",
 	needs: Shell,
 	run: func(c *providerCheck) {
-		spec, odd := c.spec(), strings.Join(awkwardWords, "")
-		spec.Env = map[string]string{"FROM_SPEC": odd, "BOTH": "spec"}
-		b := c.boxFrom(spec)
-		const line = `printf '%s|' "$FROM_SPEC" "$BOTH" "$OWN"; export OWN=leaked; cd /`
-		c.equal("the variables", ran{Stdout: odd + "|own|" + odd + "|"},
-			b.exec(providers.Command{Shell: line, Env: map[string]string{"BOTH": "own", "OWN": odd}}))
-		c.equal("the next command's variables", ran{Stdout: odd + "|spec||"}, b.shell(line))
+		b, odd := c.box(), strings.Join(awkwardWords, "")
+		const line = `printf '%s|' "$OWN"; export OWN=leaked; cd /`
+		c.equal("the variable", ran{Stdout: odd + "|"}, b.exec(providers.Command{Shell: line, Env: map[string]string{"OWN": odd}}))
+		c.equal("the next command's variable", ran{Stdout: "|"}, b.shell(line))
 
 		b.write("it's a dir/file", "here")
 		for _, dir := range []string{b.path("it's a dir"), b.Workdir() + "/" + b.path("it's a dir")} {

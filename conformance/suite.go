@@ -23,7 +23,7 @@ import (
 // run only if it is declared, and then fail if it is missing, so that none is lost unnoticed.
 type Ability uint
 
-// The abilities. Each but Suspend and Shell goes with the fixture's field of the same name.
+// The abilities. Each but Suspend, Shell and Strict goes with the fixture's field of the same name.
 const (
 	Reopen Ability = 1 << iota
 	Plant
@@ -36,6 +36,9 @@ const (
 	Unreachable
 	OverCapacity
 	LoseReply
+	// Strict adds the cases for all else that [providers.Sandbox] says: of streams, children, grace periods, links,
+	// permissions, and the caller's own failures. With Shell they need setsid, timeout and mkfifo in the sandbox.
+	Strict
 )
 
 // supplied is an ability that needs a field of the fixture.

@@ -142,3 +142,23 @@ func (c Config) withDefaults() Config {
 func (e Environment) internal() envs.Config {
 	return envs.Config{Name: e.Name, Provider: e.Provider, Spec: e.Spec, Policy: rules.Policy(e.Policy), Version: e.Version}
 }
+
+// creationNeeds names what this manager gives a new sandbox besides a template, which the CLI cannot.
+func (c Config) creationNeeds() (needs []string) {
+	anySpec := func(has func(providers.Spec) bool) bool {
+		return slices.ContainsFunc(c.Environments, func(env Environment) bool { return has(env.Spec) })
+	}
+	for need, has := range map[string]bool{
+		"network rules":      anySpec(func(s providers.Spec) bool { return s.Network.Block || len(s.Network.Allow) > 0 }),
+		"provider options":   anySpec(func(s providers.Spec) bool { return s.Options != nil }),
+		"variables":          anySpec(func(s providers.Spec) bool { return len(s.Env) > 0 }),
+		"looked-up settings": c.Lookup != nil,
+		"hooks":              c.Hooks.Configure != nil || c.Hooks.Prepare != nil || c.Hooks.Save != nil || c.Hooks.BeforeReplace != nil,
+	} {
+		if has {
+			needs = append(needs, need)
+		}
+	}
+	slices.Sort(needs)
+	return needs
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/ops"
+	"github.com/sandbind/sandbind/lifecycle/internal/remote"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -66,7 +67,7 @@ func (m *Manager) hooks() (wrapped ops.Hooks) {
 
 // callHook is callHost within the operation timeout, on a goroutine that Close waits for.
 func (m *Manager) callHook(ctx context.Context, name string, hook func(context.Context) error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, m.cfg.OperationTimeout, ops.ErrOperationTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, m.cfg.OperationTimeout, remote.ErrOperationTimeout)
 	defer cancel()
 	if err := m.tasks.Enter(); err != nil {
 		return err

@@ -235,3 +235,34 @@ func TestStatusNeverCreatesOrWakes(t *testing.T) {
 		Is(w, n.tryAcquire(other, lifecycle.ExistingOnly()), lifecycle.ErrNoSandbox)
 	})
 }
+
+// carelessProvider's commands report a cancellation as the first release's providers did.
+type carelessProvider struct{ providers.Provider }
+
+type carelessSandbox struct{ providers.Sandbox }
+
+func (p carelessProvider) Connect(ctx context.Context, id string) (providers.Sandbox, error) {
+	s, err := p.Provider.Connect(ctx, id)
+	return carelessSandbox{s}, err
+}
+
+func (carelessSandbox) Exec(ctx context.Context, _ providers.Command) (providers.Result, error) {
+	return providers.Result{}, &providers.Error{Err: hang(ctx)}
+}
+
+func TestCallersOwnDeadlineIsNoOutageButTheManagersIs(t *testing.T) {
+	inWorld(t, func(w *world) {
+		lease := w.start(provider(carelessProvider{w.cloud.Provider("account")})).acquire(chat)
+		ctx, cancel := context.WithTimeoutCause(w.ctx, time.Second, boom)
+		defer cancel()
+		err := Err(lease.Run(ctx, "sleep", "1h"))
+		Is(w, err, context.DeadlineExceeded, boom)
+		Equal(w, "an outage", errors.Is(err, providers.ErrUnavailable), false)
+
+		for _, op := range []fake.Op{fake.OpInspect, fake.OpConnect} {
+			remove := w.cloud.Inject(fake.Fault{Op: op, Wait: make(chan struct{})})
+			Is(w, w.start().tryAcquire(chat), context.DeadlineExceeded, providers.ErrUnavailable)
+			remove()
+		}
+	})
+}

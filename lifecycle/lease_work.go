@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"sync/atomic"
 
+	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/ops"
 	"github.com/sandbind/sandbind/providers"
@@ -196,5 +197,5 @@ func (l *Lease) call(ctx context.Context, input io.Reader, call ops.Call) error 
 	if cause := context.Cause(l.Context()); cause != nil {
 		return &providers.Error{Kind: cause, NoEffect: true}
 	}
-	return l.held.Do(ctx, input, call)
+	return providerkit.BlameCaller(ctx, l.held.Do(ctx, input, call)) // for a provider that does not do so itself
 }

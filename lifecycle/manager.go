@@ -53,6 +53,10 @@ func New(ctx context.Context, store binding.Store, cfg Config) (*Manager, error)
 	if err != nil {
 		return nil, fmt.Errorf("lifecycle: %w", err)
 	}
+	if err := m.records.NoteCreationNeeds(ctx, cfg.creationNeeds()); err != nil {
+		// A store that is full must still open, so that sandboxes can be deleted.
+		cfg.Logger.Warn("sandbind: could not record what new sandboxes need, by which the CLI knows not to make one", "error", redact.Text(err.Error()))
+	}
 	m.envs = envs.New(convertAll(cfg.Environments, Environment.internal), m.lookup())
 	m.events = newEventQueue(cfg.OnEvent, cfg.Logger, m.tasks.Finished())
 	m.ops = ops.New(

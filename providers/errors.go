@@ -18,7 +18,7 @@ var (
 	ErrUnauthorized = errors.New("unauthorized")
 	// ErrInvalid means that the request cannot be honoured as it stands.
 	ErrInvalid = errors.New("invalid request")
-	// ErrCapacity means that a rate limit or a quota was reached; see [RetryAfter].
+	// ErrCapacity means that a rate limit or a quota was reached, or that a disk is full; see [RetryAfter].
 	ErrCapacity = errors.New("over capacity")
 	// ErrMismatch means that the answer was about some other sandbox than the one asked for.
 	ErrMismatch = errors.New("not the expected sandbox")
@@ -28,9 +28,11 @@ var (
 
 // Error is a failed call to a provider. [errors.Is] matches both its Kind and its Err.
 type Error struct {
-	Op   string // such as "e2b: connect"
-	ID   string // the sandbox, if the call named one
-	Kind error  // one of the kinds above; nil is ErrUnavailable
+	Op string // such as "e2b: connect"
+	ID string // the sandbox, if the call named one
+	// Kind is one of the kinds above, and nil is ErrUnavailable. If the caller's own context, reader or writer
+	// ended the call, it is that one's error.
+	Kind error
 	// NoEffect is set only if the call certainly changed nothing, and never will.
 	NoEffect bool
 	// RetryAfter is how long the service asked the caller to wait, if it did.

@@ -13,8 +13,8 @@ import (
 
 // Provider manages the sandboxes of one account. It is safe for concurrent use.
 //
-// A call that names a sandbox which this account cannot see fails with [ErrNotFound]. A call whose
-// context is already done returns an error that wraps the context's, and has no effect. A provider
+// A call that names a sandbox which this account cannot see fails with [ErrNotFound]. A call that its
+// context ends returns an error that wraps the context's, and if that was done already it has no effect. A provider
 // never does on its own what could lose files, and its errors hold no secret.
 type Provider interface {
 	// Identity tells the kind of provider and the account. It is the same on every call.

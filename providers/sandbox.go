@@ -14,6 +14,10 @@ import (
 //
 // Paths use slashes, and are absolute or relative to Workdir. They may hold any UTF-8 but NUL. An
 // empty path is [ErrInvalid], and so may be one outside Workdir.
+//
+// A call that its own context ends returns an error that matches both the context's error and its
+// [context.Cause]. Neither that nor an error from the caller's own reader or writer is [ErrUnavailable].
+// A change that a full disk prevents is [ErrCapacity], and one that the system forbids [fs.ErrPermission].
 type Sandbox interface {
 	// ID returns the provider's name for the sandbox.
 	ID() string
@@ -24,9 +28,15 @@ type Sandbox interface {
 	// KeepAlive restarts the provider's idle timer. Success does not prove that the sandbox is running.
 	KeepAlive(ctx context.Context) error
 
-	// Exec runs a command and waits for it. A non-zero exit is a result, not an error. Cancelling ctx
-	// kills the command and its children, and so does an error from one of its streams; either is
-	// returned. A command is never sent twice: unless the error satisfies [NoEffect], it may have run.
+	// Exec runs a command and waits for it. A non-zero exit is a result, not an error. A command is never
+	// sent twice: unless the error satisfies [NoEffect], it may have run.
+	//
+	// Exec returns when the command's own process ends, with all that was written until then, however it was
+	// written: /dev/stdin, /dev/stdout and /dev/stderr can be opened. What a child writes later is dropped, and a
+	// provider may end such children. The command has a process group of its own, and may empty /tmp.
+	//
+	// Cancelling ctx kills the command and every descendant, even one that has left its session or cleared its
+	// variables; see [Command.GracePeriod]. So does an error from one of its streams. Either is returned.
 	Exec(ctx context.Context, cmd Command) (Result, error)
 
 	// Open streams a file, for as long as ctx lasts. A stream that is cut ends in an error, never in
@@ -35,21 +45,22 @@ type Sandbox interface {
 
 	// Write stores r in a file with exactly the permission bits of mode, and makes missing parents.
 	// It is atomic: if r or the transfer fails, path holds what it held before, or all of r.
-	// A directory is ErrInvalid.
+	// It leaves nothing else behind. It writes the target of a symbolic link, even a missing one, and keeps the link.
+	// A directory, a pipe or a device is ErrInvalid.
 	Write(ctx context.Context, path string, r io.Reader, mode fs.FileMode) error
 
 	// Stat describes a file, and follows symbolic links.
 	Stat(ctx context.Context, path string) (FileInfo, error)
 
 	// ReadDir lists a directory, sorted by name. A symbolic link may be described as itself or as its
-	// target, and a dangling one may be left out.
+	// target, and a dangling one may be left out. In a name that is not UTF-8, U+FFFD stands for each bad byte.
 	ReadDir(ctx context.Context, path string) ([]FileInfo, error)
 
 	// MkdirAll makes a directory and its parents. It succeeds if the directory exists.
 	MkdirAll(ctx context.Context, path string) error
 
-	// RemoveAll removes a file or a tree. It succeeds if there is none. Workdir itself, and anything
-	// above it, is ErrInvalid.
+	// RemoveAll removes a file or a tree, read-only folders in it included. It succeeds if there is none.
+	// Workdir itself, and anything above it, is ErrInvalid.
 	RemoveAll(ctx context.Context, path string) error
 
 	// As reaches an ability that only some providers have. If the sandbox has the one that target
@@ -63,73 +74,20 @@ type Ports interface {
 	PortURL(ctx context.Context, port int) (Endpoint, error)
 }
 
-// Endpoint is the address of a port in a sandbox.
+// Endpoint is the address of a port in a sandbox. Its URL or its Header may hold an access token: treat both
+// as secrets.
 type Endpoint struct {
-	URL string
-	// Header may hold an access token: treat it as a secret.
+	URL    string
 	Header map[string]string
+	// ExpiresAt is when it stops working, or zero if no time is set for that.
+	ExpiresAt time.Time
 }
 
-// MaxCommandSize is the most that a command's Args, Shell and Env may hold together, in bytes.
-// Send more than that on Stdin or in a file.
-const MaxCommandSize = 100 << 10
-
-// Command describes a process to run. Exactly one of Args and Shell is set. All its text is UTF-8
-// without NUL; its streams carry any bytes.
-type Command struct {
-	// Args is the program and its arguments, which no shell interprets.
-	Args []string
-	// Shell is a line for /bin/sh.
-	Shell string
-	// Env adds to the sandbox's variables, and overrides them.
-	Env map[string]string
-	// Dir is where the command starts; the default is Workdir. One that does not exist is [ErrInvalid].
-	Dir string
-	// User runs the command as another user. A provider that cannot do so refuses with ErrInvalid.
-	User string
-	// Stdin is read until EOF or until the command exits; nil is empty. Some providers read all of it
-	// before they start the command. A Read that is blocked when Exec returns is abandoned.
-	Stdin io.Reader
-	// Stdout and Stderr receive output as it is produced; nil discards it. They are written one at a
-	// time, and never after Exec returns.
-	Stdout, Stderr io.Writer
-}
-
-// Argv returns the program and arguments that c stands for.
-func (c Command) Argv() []string {
-	if c.Shell != "" {
-		return []string{"/bin/sh", "-c", c.Shell}
-	}
-	return c.Args
-}
-
-// Validate returns an [ErrInvalid] that names the cause, if c breaks a rule given on [Command].
-func (c Command) Validate() error {
-	if (len(c.Args) == 0) == (c.Shell == "") {
-		return invalid("a command needs exactly one of Args and Shell")
-	}
-	if c.Argv()[0] == "" {
-		return invalid("the program's name is empty")
-	}
-	size := 0
-	for _, text := range append([]string{c.Shell, c.Dir, c.User}, c.Args...) {
-		if size += len(text) + 1; !isText(text) {
-			return invalid("the command's text is not UTF-8 without NUL")
-		}
-	}
-	for name, value := range c.Env {
-		size += len(name) + len(value)
-	}
-	if size > MaxCommandSize {
-		return invalid("the command is %d bytes long, over the limit of %d", size, MaxCommandSize)
-	}
-	return validateEnv(c.Env)
-}
-
-// Result is how a command ended.
-type Result struct {
-	// ExitCode is as a shell reports it: 127 for a missing program, and 128+n for death by signal n.
-	ExitCode int
+// Reserved is the ability of a sandbox whose provider keeps files of its own where the user's may be. Get it
+// through [Sandbox.As]. Package workspace neither copies nor overwrites them.
+type Reserved interface {
+	// ReservedPaths returns the clean absolute paths of the provider's own files and folders.
+	ReservedPaths() []string
 }
 
 // FileInfo describes a file in a sandbox.

@@ -41,7 +41,8 @@ type Store struct {
 const layoutVersion = 1
 
 // New returns the store under a prefix. The client stays the caller's to close. One that reads from
-// replicas, or a Ring, is refused, since it could miss an acknowledged write.
+// replicas, or a Ring, is refused, since it could miss an acknowledged write. Set ContextTimeoutEnabled on it,
+// or a call that is under way outlasts its context's deadline.
 func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Store, error) {
 	opts = cmp.Or(opts, &Options{})
 	s := &Store{client: client, prefix: cmp.Or(opts.Prefix, "sandbind:")}
@@ -64,12 +65,12 @@ func (s *Store) open(ctx context.Context, mustExist bool) error {
 		return errors.New("the client is a Ring, or reads from replicas")
 	}
 	name := s.prefix + "{meta}:version"
-	if !mustExist {
-		if err := s.client.SetNX(ctx, name, layoutVersion, 0).Err(); err != nil {
-			return err
+	version, err := s.client.Get(ctx, name).Int()
+	if errors.Is(err, redis.Nil) && !mustExist { // and only then, since a full server refuses any write
+		if err = s.client.SetNX(ctx, name, layoutVersion, 0).Err(); err == nil {
+			version, err = s.client.Get(ctx, name).Int()
 		}
 	}
-	version, err := s.client.Get(ctx, name).Int()
 	if errors.Is(err, redis.Nil) {
 		return fmt.Errorf("there is no sandbind store under the prefix %q: %w", s.prefix, fs.ErrNotExist)
 	}
@@ -77,26 +78,15 @@ func (s *Store) open(ctx context.Context, mustExist bool) error {
 }
 
 // Check returns a warning for each setting, on any primary, under which an acknowledged write can be lost.
-// It fails if the server does not allow CONFIG GET.
+// Where the server hides CONFIG GET it returns that error, beside the warnings that INFO gives grounds for.
 func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
 	var mu sync.Mutex
 	check := func(ctx context.Context, node redis.Cmdable) error {
-		for _, rule := range []struct{ name, want, risk string }{
-			{"appendonly", "yes", "a restart can lose records"},
-			{"appendfsync", "always", "a power cut can lose the last writes"},
-			{"maxmemory-policy", "noeviction", "records may be evicted"},
-		} {
-			config, err := node.ConfigGet(ctx, rule.name).Result()
-			if err != nil {
-				return err
-			}
-			if got, known := config[rule.name]; known && got != rule.want {
-				mu.Lock()
-				warnings = append(warnings, fmt.Sprintf("%s is %s, not %s, so %s", rule.name, got, rule.want, rule.risk))
-				mu.Unlock()
-			}
-		}
-		return nil
+		found, err := checkNode(ctx, node)
+		mu.Lock()
+		defer mu.Unlock()
+		warnings = append(warnings, found...)
+		return err
 	}
 	if cluster, ok := s.client.(*redis.ClusterClient); ok {
 		err = cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return check(ctx, node) })
@@ -105,6 +95,32 @@ func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
 	}
 	slices.Sort(warnings)
 	return slices.Compact(warnings), wrap(err)
+}
+
+func checkNode(ctx context.Context, node redis.Cmdable) (warnings []string, hidden error) {
+	setting := func(name, section, field string) string {
+		config, err := node.ConfigGet(ctx, name).Result()
+		if hidden = cmp.Or(hidden, err); err == nil || section == "" {
+			return config[name]
+		}
+		for line := range strings.Lines(node.Info(ctx, section).Val()) {
+			if value, ok := strings.CutPrefix(line, field+":"); ok {
+				return strings.TrimSpace(value)
+			}
+		}
+		return ""
+	}
+	if got := setting("appendonly", "persistence", "aof_enabled"); got == "no" || got == "0" {
+		warnings = append(warnings, "appendonly is no, not yes, so a restart can lose records")
+	}
+	if got := setting("appendfsync", "", ""); got != "" && got != "always" {
+		warnings = append(warnings, "appendfsync is "+got+", not always, so a power cut can lose the last writes")
+	}
+	// The volatile policies take only keys that expire, and none of ours does.
+	if got := setting("maxmemory-policy", "memory", "maxmemory_policy"); got != "" && got != "noeviction" && !strings.HasPrefix(got, "volatile-") {
+		warnings = append(warnings, "maxmemory-policy is "+got+", not noeviction, so records may be evicted")
+	}
+	return warnings, hidden
 }
 
 func wrap(err error) error {

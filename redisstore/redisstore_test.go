@@ -78,3 +78,21 @@ func TestOpening(t *testing.T) {
 	OK(t, client.Set(ctx, "sandbind:{meta}:version", 99, 0).Err())
 	Mentions(t, Err(redisstore.New(ctx, client, nil)), "version 99", "upgrade")
 }
+
+func TestServerThatHidesItsSettingsOrIsFull(t *testing.T) {
+	open := func(settings ...string) (*redis.Client, string) {
+		client := redis.NewClient(Must(redis.ParseURL(testservers.Redis(t, settings...).URL))(t))
+		t.Cleanup(func() { _ = client.Close() })
+		var log strings.Builder
+		Must(redisstore.New(t.Context(), client, &redisstore.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
+		return client, log.String()
+	}
+	_, log := open("--rename-command", "CONFIG", "HIDDEN", "--appendonly", "no", "--maxmemory-policy", "allkeys-lru")
+	Contains(t, log, "appendonly is no", "allkeys-lru")
+
+	client, log := open("--maxmemory-policy", "volatile-lru")
+	Equal(t, "warnings", log, "")
+	OK(t, client.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	store := Must(redisstore.New(t.Context(), client, nil))(t)
+	Mentions(t, store.Put(t.Context(), Record(binding.Key{Tenant: "a", Session: "b"}), ""), "OOM")
+}

@@ -26,7 +26,7 @@ func (w *writer) setUp(ctx context.Context, mustExist bool) error {
 	if version == 0 && mustExist {
 		return fmt.Errorf("the file holds no sandbind store: %w", fs.ErrNotExist)
 	}
-	for _, pragma := range []struct{ name, want string }{{"journal_mode", "wal"}, {"synchronous", "2"}} {
+	for _, pragma := range []struct{ name, want string }{{"journal_mode", "wal"}, {"synchronous", "2"}, {"fullfsync", "1"}} {
 		if _, err := w.conn.ExecContext(ctx, "PRAGMA "+pragma.name+" = "+pragma.want); err != nil {
 			return err
 		}

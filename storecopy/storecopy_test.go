@@ -51,7 +51,7 @@ func sorted(export string) string { return strings.Join(slices.Sorted(strings.Li
 func TestCopyIsRepeatableAndOverwritesNothingUnasked(t *testing.T) {
 	ctx, src, dst := t.Context(), deployment(t), memstore.New()
 	for range 2 {
-		Equal(t, "report", Must(storecopy.Copy(ctx, dst, src, nil))(t), storecopy.Report{Records: 3, Settings: 1})
+		Equal(t, "report", Must(storecopy.Copy(ctx, dst, src, nil))(t), storecopy.Report{Records: 3, Settings: 2})
 	}
 	Equal(t, "the copy", sorted(export(t, dst)), sorted(export(t, src)))
 	Is(t, Err(storecopy.Copy(ctx, deployment(t), src, &storecopy.Options{Overwrite: true})), storecopy.ErrOtherDeployment)
@@ -106,14 +106,14 @@ func TestImportTakesAnyLineEnds(t *testing.T) {
 
 func TestDamagedImportNamesTheLineAndChangesNothing(t *testing.T) {
 	lines := slices.Collect(strings.Lines(export(t, deployment(t))))
-	with := func(fifth string) string { return strings.Join(lines[:4], "") + fifth + lines[5] }
+	with := func(sixth string) string { return strings.Join(lines[:5], "") + sixth + lines[6] }
 	for want, text := range map[string]string{
-		"line 5: it is not":         with(lines[4][:50] + "\n"),
-		"line 5: it does not match": with(strings.Replace(lines[4], "sandbox-", "sandbax-", 1)),
-		"line 5: session":           with(lines[3]),
-		"line 5: the export should": with(""),
-		"line 5: bufio":             with(strings.Repeat("x", 1<<20)),
-		"line 6: the file stops":    strings.Join(lines[:5], ""),
+		"line 6: it is not":         with(lines[5][:50] + "\n"),
+		"line 6: it does not match": with(strings.Replace(lines[5], "sandbox-", "sandbax-", 1)),
+		"line 6: session":           with(lines[4]),
+		"line 6: the export should": with(""),
+		"line 6: bufio":             with(strings.Repeat("x", 1<<20)),
+		"line 7: the file stops":    strings.Join(lines[:6], ""),
 		"line 1: a line of type":    strings.Join(lines[1:], ""),
 		"line 1: the file stops":    "",
 	} {

@@ -36,9 +36,11 @@ func describe(name string, info fs.FileInfo) item {
 // plan is the part of a tree that a transfer takes, with every folder before what it holds.
 type plan struct {
 	options Options
-	items   []item
-	skipped []string
-	bytes   int64
+	// reserved names what is the provider's own at the source, and so no part of the tree.
+	reserved []string
+	items    []item
+	skipped  []string
+	bytes    int64
 	// seen has every name so far, so that a hostile listing cannot repeat one or put one under a link.
 	seen map[string]*standing
 }
@@ -73,7 +75,8 @@ func (p *plan) add(it item) error {
 		return fmt.Errorf("%w: far more than %d entries", ErrLimit, limits.Entries)
 	default:
 		s := &standing{item: it, included: parent.included || matches(p.options.Include, it.name)}
-		s.excluded = parent.excluded || matches(p.options.Exclude, it.name) || strings.HasPrefix(base, ".sandbind-") && temporaryName.MatchString(base)
+		s.excluded = parent.excluded || slices.Contains(p.reserved, it.name) ||
+			matches(p.options.Exclude, it.name) || strings.HasPrefix(base, ".sandbind-") && temporaryName.MatchString(base)
 		if it.locked && !s.excluded {
 			return fmt.Errorf("the folder %q: %w", it.name, fs.ErrPermission)
 		}

@@ -11,6 +11,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -190,6 +191,7 @@ func (r *remote) survey(ctx context.Context, o Options) (p *plan, single bool, e
 		if real, err = listing.next(); err != nil {
 			return fmt.Errorf("%w: the listing is empty: %w", ErrDamaged, err)
 		}
+		p.reserved = slices.Concat(r.reserved(r.dir), r.reserved(real))
 		return listing.eachItem(func(it item) error {
 			if !top {
 				return p.add(it)

@@ -78,6 +78,9 @@ func compare(ctx context.Context, items []item, src source, dst destination) (di
 }
 
 func synchronise(ctx context.Context, p *plan, src source, dst destination, o Options) (Result, error) {
+	if sandbox, ok := dst.(*remote); ok {
+		p.skip(sandbox.reserved(sandbox.dir))
+	}
 	differing, existing, err := compare(ctx, p.items, src, dst)
 	if err != nil {
 		return Result{}, err

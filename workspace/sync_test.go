@@ -246,7 +246,7 @@ func TestCutPushLeavesNoShortFile(t *testing.T) {
 				}
 			}}
 			Mentions(t, Err(workspace.PushFS(t.Context(), cutting, tree, ".", nil)), "push")
-			Equal(t, "what is there", shell(t, s, "ls -A; cat a"), "a\nold\n")
+			Equal(t, "what is there", shell(t, s, "ls -A -I .daytona; cat a"), "a\nold\n")
 		}
 	})
 }
@@ -258,6 +258,7 @@ type liar struct {
 }
 
 func (liar) Workdir() string { return "/w" }
+func (liar) As(any) bool { return false }
 
 func (l liar) Exec(_ context.Context, cmd providers.Command) (providers.Result, error) {
 	if strings.Contains(cmd.Args[2], "tar -c") {

@@ -67,7 +67,8 @@ type Result struct {
 	Files     int
 	Bytes     int64
 	Unchanged int
-	// Skipped lists pipes, sockets and devices, and on the way out any link that leads out of the tree.
+	// Skipped lists pipes, sockets and devices, on the way out any link that leads out of the tree, and on the
+	// way in what would land on a path that is the provider's own; see [providers.Reserved].
 	Skipped []string
 }
 
@@ -200,6 +201,7 @@ func Copy(ctx context.Context, from, to providers.Sandbox, opts *Options) (Resul
 		if plan, _, err = src.survey(ctx, o); err != nil {
 			return Result{}, err
 		}
+		plan.skip(dst.reserved(dst.dir))
 		differing, _, err := compare(ctx, plan.items, src, dst)
 		if err == nil && len(differing) > 0 {
 			err = fmt.Errorf("%w: %q differs after the copy", ErrDamaged, differing[len(differing)-1].name)

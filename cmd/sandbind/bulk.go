@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/settings"
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
@@ -75,20 +76,35 @@ func (a *app) printImpact(impact lifecycle.Impact, asJSON bool) error {
 	return t.flush()
 }
 
+// bulk is a delete of all that a name covers.
+type bulk struct {
+	preview func(*lifecycle.Manager, context.Context, string) (lifecycle.Impact, error)
+	remove  func(*lifecycle.Manager, context.Context, string, ...lifecycle.DestroyOption) (lifecycle.Impact, error)
+	// checkUnused, if set, may refuse a name that no sandbox has.
+	checkUnused func(ctx context.Context, store binding.Store, name string) error
+	// leftOver, if set, tells what the delete could not remove.
+	leftOver func(ctx context.Context, store binding.Store, name string) (string, error)
+}
+
 // bulkCommand previews, asks, and then deletes.
-func (a *app) bulkCommand(cmd *cobra.Command,
-	preview func(*lifecycle.Manager, context.Context, string) (lifecycle.Impact, error),
-	remove func(*lifecycle.Manager, context.Context, string, ...lifecycle.DestroyOption) (lifecycle.Impact, error),
-) *cobra.Command {
+func (a *app) bulkCommand(cmd *cobra.Command, b bulk) *cobra.Command {
 	confirm, options, asJSON := a.yesFlag(cmd), forceFlag(cmd), jsonFlag(cmd)
 	dryRun := cmd.Flags().Bool("dry-run", false, "print only the preview")
 	cmd.Args = cobra.ExactArgs(1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		m, err := a.openManager(cmd.Context(), tending)
+		ctx := cmd.Context()
+		store, err := a.openStore(ctx, tending)
 		if err != nil {
 			return err
 		}
-		impact, err := preview(m, cmd.Context(), args[0])
+		m, err := a.manage(ctx, store, tending)
+		if err != nil {
+			return err
+		}
+		impact, err := b.preview(m, ctx, args[0])
+		if err == nil && impact.Sandboxes == 0 && b.checkUnused != nil {
+			err = b.checkUnused(ctx, store, args[0])
+		}
 		if err != nil {
 			return err
 		}
@@ -98,7 +114,20 @@ func (a *app) bulkCommand(cmd *cobra.Command,
 		if err := confirm(fmt.Sprintf("Go on and %s %q?", cmd.Name(), args[0])); err != nil {
 			return err
 		}
-		if _, err = remove(m, cmd.Context(), args[0], append(options(), lifecycle.Consent())...); err == nil {
+		if impact, err = b.remove(m, ctx, args[0], append(options(), lifecycle.Consent())...); err != nil {
+			return err
+		}
+		var leftOver string
+		if b.leftOver != nil {
+			leftOver, err = b.leftOver(ctx, store, args[0])
+		}
+		switch {
+		case err != nil:
+		case leftOver != "":
+			fmt.Fprintln(a.stderr, "No sandbox remains. "+leftOver)
+		case impact.Sandboxes == 0:
+			fmt.Fprintf(a.stderr, "Done: there was no sandbox on record for %q.\n", args[0])
+		default:
 			fmt.Fprintln(a.stderr, "Done: none remains.")
 		}
 		return err
@@ -106,12 +135,40 @@ func (a *app) bulkCommand(cmd *cobra.Command,
 	return cmd
 }
 
+// checkEnvironment refuses a name that nothing knows, which is most likely misspelt.
+func (a *app) checkEnvironment(ctx context.Context, store binding.Store, name string) error {
+	retired, err := store.Setting(ctx, settings.RetiredName(name))
+	if _, unknown := a.settingsOf(name); err != nil || retired != "" || unknown == nil || name == a.environmentFlag {
+		return err
+	}
+	return fmt.Errorf("no sandbox on record is in the environment %q, and the config file does not name it: "+
+		"see 'sandbind ls' for the names, or repeat it with --environment to retire it all the same", name)
+}
+
+// unerasedBackups tells of what only the application's hooks can erase.
+func unerasedBackups(ctx context.Context, store binding.Store, tenant string) (string, error) {
+	if hook, err := store.Setting(ctx, settings.DiscardHookName); hook == "" || err != nil {
+		return "", err
+	}
+	waiting := 0
+	for b, err := range store.List(ctx, binding.Query{Tenant: tenant}) {
+		if err != nil {
+			return "", err
+		}
+		if b.Discard != nil {
+			waiting++
+		}
+	}
+	return fmt.Sprintf("Backups may: %d sessions wait for the application's Discard hook, which its sweep runs. "+
+		"Only the application's own Purge reaches the backups of sessions that had expired.", waiting), nil
+}
+
 func (a *app) retireCommand() *cobra.Command {
 	return a.bulkCommand(&cobra.Command{
 		Use:     "retire ENVIRONMENT",
 		Short:   "Close an environment to new sandboxes, and delete all that it has",
 		Example: "  sandbind retire eu --dry-run\n  sandbind retire eu --yes",
-	}, (*lifecycle.Manager).PreviewRetire, (*lifecycle.Manager).Retire)
+	}, bulk{preview: (*lifecycle.Manager).PreviewRetire, remove: (*lifecycle.Manager).Retire, checkUnused: a.checkEnvironment})
 }
 
 func (a *app) purgeCommand() *cobra.Command {
@@ -119,7 +176,7 @@ func (a *app) purgeCommand() *cobra.Command {
 		Use:     "purge TENANT",
 		Short:   "Delete all of a tenant's sandboxes",
 		Example: "  sandbind purge acme --dry-run\n  sandbind purge acme --yes",
-	}, (*lifecycle.Manager).PreviewPurge, (*lifecycle.Manager).Purge)
+	}, bulk{preview: (*lifecycle.Manager).PreviewPurge, remove: (*lifecycle.Manager).Purge, leftOver: unerasedBackups})
 }
 
 func (a *app) reopenCommand() *cobra.Command {

@@ -34,10 +34,11 @@ type environmentConfig struct {
 	KeyEnv   string  `toml:"key_env"`
 	APIURL   string  `toml:"api_url"`
 	// E2B
-	Domain     string `toml:"domain"`
-	SandboxURL string `toml:"sandbox_url"`
-	GatewayURL string `toml:"gateway_url"`
-	TeamID     string `toml:"team_id"`
+	Domain       string `toml:"domain"`
+	SandboxURL   string `toml:"sandbox_url"`
+	GatewayURL   string `toml:"gateway_url"`
+	TeamID       string `toml:"team_id"`
+	PrivatePorts bool   `toml:"private_ports"`
 	// Daytona
 	Target string `toml:"target"`
 	// local
@@ -48,7 +49,7 @@ const maxConfigSize = 1 << 20
 
 // loadConfig reads the file that was named, or the one in SANDBIND_HOME if there is one.
 func (a *app) loadConfig() error {
-	name := cmp.Or(a.configFlag, os.Getenv("SANDBIND_CONFIG"))
+	name := expandHome(cmp.Or(a.configFlag, os.Getenv("SANDBIND_CONFIG")))
 	named := name != ""
 	if !named {
 		dir, _ := home() // with no home, whatever needs one says so
@@ -119,7 +120,7 @@ func (e environmentConfig) validate() error {
 		return fmt.Errorf("provider must be one of %s", strings.Join(providerKinds, ", "))
 	case !variablePattern.MatchString(e.KeyEnv):
 		return errors.New("key_env must be the name of a variable, in capitals, and not the key itself")
-	case e.Provider != "e2b" && e.Domain+e.SandboxURL+e.GatewayURL+e.TeamID != "", e.Provider != "daytona" && e.Target != "",
+	case e.Provider != "e2b" && (e.Domain+e.SandboxURL+e.GatewayURL+e.TeamID != "" || e.PrivatePorts), e.Provider != "daytona" && e.Target != "",
 		e.Provider != "local" && e.Dir != "", e.Provider == "local" && e.KeyEnv+e.APIURL != "":
 		return fmt.Errorf("it has a setting that %s does not take: see 'sandbind help config'", e.Provider)
 	}
@@ -128,12 +129,7 @@ func (e environmentConfig) validate() error {
 
 // beside resolves a path against the config file's folder, or for ~/ the user's home.
 func beside(dir, path string) string {
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		if userHome, err := os.UserHomeDir(); err == nil {
-			return filepath.Join(userHome, rest)
-		}
-	}
-	if path == "" || filepath.IsAbs(path) {
+	if path = expandHome(path); path == "" || filepath.IsAbs(path) {
 		return path
 	}
 	return filepath.Join(dir, path)
@@ -159,4 +155,5 @@ It is read from --config, SANDBIND_CONFIG, or config.toml in SANDBIND_HOME. Path
   key_env = "DAYTONA_KEY_EU"    # default: the maker's own variable
   template = "python"           # lets ls show what is outdated
 
-Other settings: api_url; for e2b domain, sandbox_url, gateway_url and team_id; for daytona target; for local dir.`
+Other settings: api_url; for e2b private_ports = true, domain, sandbox_url, gateway_url and team_id;
+for daytona target; for local dir.`

@@ -38,6 +38,7 @@ Start a local path with ./ if it has a colon. With --session, write the remote s
 	cmd.Flags().StringArrayVar(&opts.Exclude, "exclude", nil, "leave out what matches this pattern; may be repeated")
 	cmd.Flags().Int64Var(&opts.Limits.Bytes, "max-bytes", 0, "the most bytes to copy (default 16 GiB)")
 	cmd.Flags().IntVar(&opts.Limits.Entries, "max-entries", 0, "the most files, folders and links to copy (default 500000)")
+	creation := creationFlags(cmd)
 	_ = cmd.MarkFlagRequired("tenant")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		from, to := parsePlace(args[0]), parsePlace(args[1])
@@ -53,13 +54,15 @@ Start a local path with ./ if it has a colon. With --session, write the remote s
 			return usageError("%w", err)
 		}
 		defer a.showProgress(&opts)()
-		copyFiles := a.copyIn
+		var result workspace.Result
+		var err error
 		if from.remote {
-			copyFiles = a.copyOut
+			result, err = a.copyOut(cmd.Context(), key, from.path, expandHome(to.path), &opts)
+		} else {
+			result, err = a.copyIn(cmd.Context(), key, expandHome(from.path), to.path, &opts, *creation)
 		}
-		result, err := copyFiles(cmd.Context(), key, from.path, to.path, &opts)
 		for _, name := range result.Skipped {
-			fmt.Fprintf(a.stderr, "sandbind: skipped %s: not a file, a folder or a link within the tree\n", printable(name))
+			fmt.Fprintf(a.stderr, "sandbind: skipped %s: not a file, a folder or a link within the tree, or the provider's own\n", printable(name))
 		}
 		return err
 	}
@@ -90,12 +93,13 @@ func inside(source string) string {
 	return ""
 }
 
-func (a *app) copyIn(ctx context.Context, key binding.Key, from, to string, opts *workspace.Options) (workspace.Result, error) {
+func (a *app) copyIn(ctx context.Context, key binding.Key, from, to string, opts *workspace.Options, c creation) (workspace.Result, error) {
 	source, err := os.Stat(from)
 	if err != nil {
 		return workspace.Result{}, err
 	}
-	lease, err := a.acquire(ctx, key, a.defaultEnvironment() == "")
+	c.never = c.never || a.defaultEnvironment() == "" && !c.unprepared
+	lease, err := a.acquire(ctx, key, c)
 	if err != nil {
 		return workspace.Result{}, err
 	}
@@ -114,7 +118,7 @@ func (a *app) copyOut(ctx context.Context, key binding.Key, from, to string, opt
 	if to == "-" && isTerminal(a.stdout) {
 		return workspace.Result{}, usageError("an archive is not for a terminal: redirect stdout")
 	}
-	lease, err := a.acquire(ctx, key, true)
+	lease, err := a.acquire(ctx, key, creation{never: true})
 	if err != nil {
 		return workspace.Result{}, err
 	}

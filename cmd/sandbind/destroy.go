@@ -17,7 +17,7 @@ func (a *app) destroyCommand() *cobra.Command {
 		Long: `Delete a session's sandboxes and their files, after waiting up to 30 seconds for work in flight.
 The session can be used again, and starts clean.`,
 		Example: "  sandbind destroy --tenant acme --session chat-42",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	key, options := keyFlags(cmd), forceFlag(cmd)
 	token := cmd.Flags().String("token", "", "delete only the sandbox with this token")
@@ -50,7 +50,7 @@ func (a *app) endCommand() *cobra.Command {
 		Use:     "end --tenant T --session S",
 		Short:   "Delete a session's sandboxes, and refuse the session for a day",
 		Example: "  sandbind end --tenant acme --session chat-42",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	key, options := keyFlags(cmd), forceFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -70,7 +70,7 @@ func (a *app) forgetCommand() *cobra.Command {
 		Long: `Remove a session's record, even a corrupt one, without asking the provider. A sandbox that exists
 goes on costing money until 'sandbind reconcile' finds it. Use it when an account is gone for good.`,
 		Example: "  sandbind forget --tenant acme --session chat-42 --yes",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	key, confirm := keyFlags(cmd), a.yesFlag(cmd)
 	token := cmd.Flags().String("token", "", "forget only the sandbox with this token")

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/cmd/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/internal/confine"
 	"github.com/sandbind/sandbind/internal/settings"
@@ -28,16 +30,19 @@ const stuckDelete = 2 * time.Hour
 func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "doctor",
-		Short:   "Check the store, the credentials, confinement, the sweep and pending deletes",
-		Long:    "Check the store, the credentials, confinement, the sweep and pending deletes. A problem makes the exit code 1; a warning does not.",
+		Short:   "Check the store, the credentials, confinement, ports, the sweep and pending deletes",
+		Long:    "Check the store, the credentials, confinement, ports, the sweep and pending deletes. A problem makes the exit code 1; a warning does not.",
 		Example: "  sandbind doctor --config sandbind.toml",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		checks, used := a.examineStore(cmd.Context())
-		for _, name := range slices.Compact(slices.Sorted(slices.Values(append(used, a.namedEnvironments()...)))) {
-			checks = append(checks, a.examineEnvironment(cmd.Context(), name))
+		checks, newest := a.examineStore(cmd.Context())
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(a.namedEnvironments(), maps.Keys(newest))))) {
+			check := a.examineEnvironment(cmd.Context(), name)
+			if checks = append(checks, check); check.Status == "ok" {
+				checks = append(checks, a.examinePorts(cmd.Context(), name, newest[name])...)
+			}
 		}
 		t := a.newTable(*asJSON, "CHECK", "STATUS", "DETAIL")
 		var failure error
@@ -51,8 +56,8 @@ func (a *app) doctorCommand() *cobra.Command {
 	return cmd
 }
 
-// examineStore also returns the environments that the records name.
-func (a *app) examineStore(ctx context.Context) (checks []checkView, environments []string) {
+// examineStore also returns the environments that the records name, with the newest sandboxes of each.
+func (a *app) examineStore(ctx context.Context) (checks []checkView, newest map[string][]binding.Entry) {
 	store, err := a.openStore(ctx, reading)
 	if errors.Is(err, errNoStore) {
 		return []checkView{{"store", "warning", err.Error()}}, nil
@@ -84,7 +89,7 @@ func (a *app) examineStore(ctx context.Context) (checks []checkView, environment
 		deletes.Detail = strings.TrimSpace(fmt.Sprintf("the oldest, %s, was asked for %s, and has failed %d times. %s",
 			cmp.Or(e.ID, string(e.Token)), relative(e.ChangedAt), e.Attempts, e.LastError))
 	}
-	return append(checks, deletes), health.environments
+	return append(checks, deletes), health.newest
 }
 
 func (a *app) examineEnvironment(ctx context.Context, name string) checkView {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -65,6 +66,9 @@ func (a *app) settingsOf(name string) (environmentConfig, error) {
 	if name == a.defaultEnvironment() && a.templateFlag != "" {
 		env.Template = &a.templateFlag
 	}
+	if name == a.defaultEnvironment() && a.privatePortsFlag && env.Provider == "e2b" {
+		env.PrivatePorts = true
+	}
 	return env, nil
 }
 
@@ -74,6 +78,9 @@ func (a *app) environment(ctx context.Context, name string, need access) (lifecy
 		return lifecycle.Environment{}, err
 	}
 	env := lifecycle.Environment{Provider: offline{}, Spec: providers.Spec{Template: *cmp.Or(settings.Template, new(""))}}
+	if settings.PrivatePorts {
+		env.Spec.Options = e2b.Options{PrivatePorts: true}
+	}
 	if need == reading {
 		return env, nil
 	}
@@ -100,7 +107,10 @@ func (a *app) newProvider(ctx context.Context, e environmentConfig) (providers.P
 	case "local":
 		return a.newLocal(ctx, e.Dir)
 	case "e2b":
-		return e2b.New(e2b.Config{APIKey: key, APIURL: e.APIURL, Domain: e.Domain, SandboxURL: e.SandboxURL, GatewayURL: e.GatewayURL, TeamID: e.TeamID})
+		return e2b.New(e2b.Config{
+			APIKey: key, APIURL: e.APIURL, Domain: e.Domain, SandboxURL: e.SandboxURL, GatewayURL: e.GatewayURL, TeamID: e.TeamID,
+			Logger: slog.New(slog.DiscardHandler), // stderr is the command's, and doctor tells of public ports
+		})
 	case "daytona":
 		return daytona.New(daytona.Config{APIKey: key, APIURL: e.APIURL, Target: e.Target})
 	}

@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"os"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -30,29 +32,33 @@ on if it is a terminal.`,
 	cmd.Flags().SetInterspersed(false)
 	key := keyFlags(cmd)
 	timeout := cmd.Flags().Duration("timeout", 0, "kill the command after this long, such as 30s")
-	existing := cmd.Flags().Bool("existing", false, "fail instead of making a sandbox")
+	grace := cmd.Flags().Duration("grace", 0, "on a timeout or Ctrl-C, send SIGTERM and wait this long before SIGKILL")
+	creation := creationFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
 		if *timeout < 0 {
 			return usageError("--timeout is negative")
 		}
-		return a.exec(cmd.Context(), *key, argv, *timeout, *existing)
+		command := providers.Command{Args: argv, Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr, GracePeriod: *grace}
+		if sameFile(a.stdout, a.stderr) {
+			command.Stderr = a.stdout // so that the output keeps its order
+		}
+		return a.exec(cmd.Context(), *key, command, *timeout, *creation)
 	}
 	return cmd
 }
 
 var errTimeout = errors.New("the command timed out")
 
-func (a *app) exec(ctx context.Context, key binding.Key, argv []string, timeout time.Duration, existing bool) error {
-	command := providers.Command{Args: argv, Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr}
+func (a *app) exec(ctx context.Context, key binding.Key, command providers.Command, timeout time.Duration, c creation) error {
 	if err := command.Validate(); err != nil {
 		return err
 	}
-	lease, err := a.acquire(ctx, key, existing)
+	lease, err := a.acquire(ctx, key, c)
 	if err != nil {
 		return err
 	}
 	defer lease.Release()
-	// A hosted provider may read all of stdin first, and a terminal's never ends.
+	// A hosted provider may read ahead in stdin, and a terminal's never ends.
 	if isTerminal(a.stdin) && lease.As(new(providers.Ports)) {
 		command.Stdin = nil
 	}
@@ -73,23 +79,13 @@ func (a *app) exec(ctx context.Context, key binding.Key, argv []string, timeout 
 	return err
 }
 
-// acquire leases the session's sandbox, and tells the user if it is not the one they had.
-func (a *app) acquire(ctx context.Context, key binding.Key, existing bool) (*lifecycle.Lease, error) {
-	need, opts := tending, []lifecycle.AcquireOption{lifecycle.ExistingOnly()}
-	if !existing {
-		need, opts = creating, nil
-		if err := a.requireEnvironment(ctx); err != nil {
-			return nil, err
+// sameFile reports whether two streams go to one place, as on a terminal or after 2>&1.
+func sameFile(a, b io.Writer) bool {
+	describe := func(w io.Writer) (info fs.FileInfo) {
+		if file, ok := w.(*os.File); ok {
+			info, _ = file.Stat() // nil is the same as nothing
 		}
+		return info
 	}
-	m, err := a.openManager(ctx, need)
-	if err != nil {
-		return nil, err
-	}
-	lease, err := m.Acquire(ctx, key, opts...)
-	if loss, _ := lease.LastLoss(); lease.Origin() == lifecycle.Replaced {
-		fmt.Fprintf(a.stderr, "sandbind: sandbox %s was lost (%s) and has been replaced by %s; its files are gone\n",
-			printable(loss.ID), printable(loss.Detail), printable(lease.ID()))
-	}
-	return lease, err
+	return os.SameFile(describe(a), describe(b))
 }

@@ -42,3 +42,16 @@ func TestHostedProviders(t *testing.T) {
 		Equal(t, "sandboxes", len(sandboxes()), 0)
 	}
 }
+
+func TestDoctorWarnsOfPublicPorts(t *testing.T) {
+	c := newCLI(t)
+	c.emulators()
+	t.Setenv("E2B_API_KEY", e2btest.APIKey)
+	t.Setenv("SANDBIND_PROVIDER", "e2b")
+	Contains(t, c.out("doctor"), "public by default", "code-interpreter-v1")
+	c.out("exec --private-ports" + inChat + "-- true")
+	Contains(t, c.out("doctor"), "private on the 1 newest")
+	_, stderr := c.want(0, "exec --tenant acme --session second -- true")
+	Equal(t, "stderr", stderr, "")
+	Contains(t, c.out("doctor"), "public on 1 of the 2 newest")
+}

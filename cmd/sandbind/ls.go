@@ -93,7 +93,7 @@ func (a *app) lsCommand() *cobra.Command {
 Unreadable records are named on stderr, and make the exit code 1.`,
 		Example: `  sandbind ls
   sandbind ls --tenant acme --state deleting,retained --json`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 	}
 	var filter listFilter
 	var states []string

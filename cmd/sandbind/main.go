@@ -104,7 +104,7 @@ func (a *app) exitCode(ctx context.Context, cmd *cobra.Command, err error) (int,
 		err = exit.err
 	}
 	switch {
-	case cmd.Name() == "exec" && (!stated || err != nil && exit.code == exitUsage):
+	case cmd.Name() == "exec" && (!stated || err != nil && (exit.code == exitUsage || exit.code == exitNoConsent)):
 		return exitExecFailed, err
 	case stated:
 		return exit.code, err

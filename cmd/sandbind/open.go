@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -34,7 +35,7 @@ var errNoStore = errors.New("there is no store yet")
 
 func home() (string, error) {
 	if dir := os.Getenv("SANDBIND_HOME"); dir != "" {
-		return dir, nil
+		return expandHome(dir), nil
 	}
 	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
 		return filepath.Join(dir, "sandbind"), nil
@@ -50,13 +51,21 @@ func home() (string, error) {
 	return filepath.Join(dir, "sandbind"), nil
 }
 
+// expandHome does for a leading ~ what a shell does not in quotes, in --flag=~/x or in a variable.
+func expandHome(path string) string {
+	if userHome, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
+		return userHome + path[1:]
+	}
+	return path
+}
+
 // storeLocation returns where the store is, and whether the user named it.
 func (a *app) storeLocation() (location string, named bool, err error) {
 	if location = cmp.Or(a.storeFlag, os.Getenv("SANDBIND_STORE")); location != "" {
-		return location, true, nil
+		return expandHome(location), true, nil
 	}
 	if location, err = secret(a.config.StoreEnv); cmp.Or(location, a.config.Store) != "" || err != nil {
-		return cmp.Or(location, a.config.Store), true, err
+		return cmp.Or(expandHome(location), a.config.Store), true, err
 	}
 	dir, err := home()
 	return filepath.Join(dir, "sandbind.db"), false, err
@@ -101,7 +110,7 @@ func (a *app) manage(ctx context.Context, store binding.Store, need access) (*li
 	if deployment.Namespace == "" && need != creating {
 		return nil, fmt.Errorf("%w: no manager has used this one", errNoStore)
 	}
-	m, err := lifecycle.New(ctx, store, lifecycle.Config{
+	m, err := lifecycle.New(settings.AsTool(ctx), store, lifecycle.Config{
 		Namespace: cmp.Or(a.namespaceFlag, deployment.Namespace, defaultNamespace),
 		Lookup: func(ctx context.Context, name string) (lifecycle.Environment, error) {
 			return a.environment(ctx, name, need)
@@ -114,7 +123,10 @@ func (a *app) manage(ctx context.Context, store binding.Store, need access) (*li
 		return nil, err
 	}
 	a.closers = append(a.closers, func() error { return m.Close(context.Background()) })
-	return m, nil
+	if deployment.Namespace == "" { // it has just made the store its own
+		_, err = settings.SetIfAbsent(ctx, store, settings.CreationName, settings.NothingNeeded)
+	}
+	return m, err
 }
 
 // unlessNoStore drops the error for a store that was never used, for commands that then have nothing to do.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"runtime/debug"
 	"slices"
@@ -19,6 +20,7 @@ type app struct {
 	stdout, stderr io.Writer
 
 	configFlag, storeFlag, providerFlag, templateFlag, environmentFlag, namespaceFlag string
+	privatePortsFlag                                                                  bool
 
 	config    config
 	mu        sync.Mutex
@@ -67,6 +69,7 @@ exec has its own: see 'sandbind exec --help'.`,
 	flags.StringVar(&a.storeFlag, "store", "", "the store: a SQLite path, postgres://... or redis://...")
 	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local, e2b or daytona")
 	flags.StringVar(&a.templateFlag, "template", "", "the E2B template or Daytona snapshot for new sandboxes")
+	flags.BoolVar(&a.privatePortsFlag, "private-ports", false, "make a new E2B sandbox's ports private, as the others' are")
 	flags.StringVar(&a.environmentFlag, "environment", "", "the environment's name (default: the provider's)")
 	flags.StringVar(&a.namespaceFlag, "namespace", "", "the namespace of a store that has none yet (default \""+defaultNamespace+"\")")
 	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(providerKinds, cobra.ShellCompDirectiveNoFileComp))
@@ -89,6 +92,17 @@ func (a *app) close() error {
 		errs = append(errs, closer())
 	}
 	return errors.Join(errs...)
+}
+
+// noArgs is cobra.NoArgs, which would call a stray word an unknown command.
+func noArgs(cmd *cobra.Command, args []string) error {
+	switch {
+	case len(args) == 0:
+		return nil
+	case cmd.Flags().Lookup("session") != nil:
+		return fmt.Errorf("%s takes no argument: name a session with --session %q", cmd.Name(), args[0])
+	}
+	return fmt.Errorf("%s takes no argument, and got %q", cmd.Name(), args[0])
 }
 
 // keyFlags adds --tenant and --session, and has them checked before the command does any I/O.

@@ -49,7 +49,7 @@ func (a *app) showCommand() *cobra.Command {
 		Use:     "show --tenant T --session S",
 		Short:   "Tell why a session's sandboxes exist, who holds them, and what happens next",
 		Example: "  sandbind show --tenant acme --session chat-42",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	key, asJSON := keyFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -1,18 +1,14 @@
 package main
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/cmd/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/internal/hostfs"
 	"github.com/sandbind/sandbind/sqlitestore"
@@ -63,7 +59,7 @@ func (a *app) storeCopyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		dst, err := a.openStoreAt(cmd.Context(), args[len(args)-1], creating)
+		dst, err := a.openStoreAt(cmd.Context(), expandHome(args[len(args)-1]), creating)
 		if err != nil {
 			return err
 		}
@@ -93,15 +89,16 @@ func (a *app) storeExportCommand() *cobra.Command {
 				}
 				return export(a.stdout)
 			}
-			if _, err := os.Lstat(args[0]); err == nil {
-				return fmt.Errorf("%s exists already", args[0])
+			name := expandHome(args[0])
+			if _, err := os.Lstat(name); err == nil {
+				return fmt.Errorf("%s exists already", name)
 			}
-			dir, err := os.OpenRoot(filepath.Dir(args[0]))
+			dir, err := os.OpenRoot(filepath.Dir(name))
 			if err != nil {
 				return err
 			}
 			defer dir.Close()
-			return hostfs.WriteAtomic(dir, filepath.Base(args[0]), 0o600, export)
+			return hostfs.WriteAtomic(dir, filepath.Base(name), 0o600, export)
 		},
 	}
 }
@@ -115,7 +112,7 @@ func (a *app) storeImportCommand() *cobra.Command {
 	}
 	opts, report := a.transferFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		file, err := a.rereadable(append(args, "-")[0])
+		file, err := a.rereadable(expandHome(append(args, "-")[0]))
 		if err != nil {
 			return err
 		}
@@ -169,85 +166,7 @@ func (a *app) storeBackupCommand() *cobra.Command {
 			if !ok || !storeurl.IsPath(args[0]) {
 				return usageError("backup is from a SQLite store to a file: use the server's own tools, or 'store export'")
 			}
-			return sqlite.Backup(cmd.Context(), args[0])
+			return sqlite.Backup(cmd.Context(), expandHome(args[0]))
 		},
 	}
-}
-
-// storeHealth is what 'store check --json' prints.
-type storeHealth struct {
-	Records   int      `json:"records"`
-	Sandboxes int      `json:"sandboxes"`
-	Problems  []string `json:"problems"`
-	Warnings  []string `json:"warnings"`
-
-	oldestDelete *binding.Entry
-	sweep        sweepHealth
-	environments []string
-}
-
-func checkStore(ctx context.Context, store storeurl.Store) (storeHealth, error) {
-	health := storeHealth{Problems: []string{}, Warnings: []string{}}
-	findings, err := store.Check(ctx)
-	if _, file := store.(*sqlitestore.Store); file {
-		if health.Problems = append(health.Problems, findings...); err != nil {
-			return health, err
-		}
-	} else if health.Warnings = append(health.Warnings, findings...); err != nil {
-		health.Warnings = append(health.Warnings, "the server's settings cannot be read: "+err.Error())
-	}
-	for b, err := range store.List(ctx, binding.Query{}) {
-		if _, unreadable := binding.Unreadable(err); unreadable {
-			health.Problems = append(health.Problems, err.Error())
-		} else if err != nil {
-			return health, err
-		}
-		health.Records++
-		health.Sandboxes += len(b.Entries)
-		if err == nil {
-			health.sweep.add(b)
-		}
-		for _, e := range b.Entries {
-			if !slices.Contains(health.environments, e.Environment) {
-				health.environments = append(health.environments, e.Environment)
-			}
-			if e.State == binding.Deleting && (health.oldestDelete == nil || e.ChangedAt.Before(health.oldestDelete.ChangedAt)) {
-				health.oldestDelete = &e
-			}
-		}
-	}
-	return health, nil
-}
-
-func (a *app) storeCheckCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "check",
-		Short:   "Validate every record, and the file or the server's settings",
-		Long:    "Validate every record, and the file or the server's settings. A problem makes the exit code 1; a warning does not.",
-		Example: "  sandbind store check --store app.db",
-		Args:    cobra.NoArgs,
-	}
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		store, err := a.openStore(cmd.Context(), reading)
-		if err != nil {
-			return err
-		}
-		health, err := checkStore(cmd.Context(), store)
-		if err != nil {
-			return err
-		}
-		for kind, list := range map[string][]string{"problem": health.Problems, "warning": health.Warnings} {
-			for _, text := range list {
-				if !*asJSON {
-					fmt.Fprintf(a.stdout, "%s: %s\n", kind, printable(text))
-				}
-			}
-		}
-		if len(health.Problems) > 0 {
-			err = &exitError{code: exitFailure}
-		}
-		return cmp.Or(a.report(*asJSON, health, "%d records, %d sandboxes, %d problems.", health.Records, health.Sandboxes, len(health.Problems)), err)
-	}
-	return cmd
 }

@@ -34,7 +34,7 @@ func TestExportImportBackupAndCheck(t *testing.T) {
 		c.out("exec --existing --store " + store + inChat + "-- test -e kept")
 	}
 	c.stdin = strings.Replace(c.stdin, "ready", "reedy", 1)
-	c.fails(1, "store import --store never.db", "line 3")
+	c.fails(1, "store import --store never.db", "line 4")
 	Is(t, Err(os.Stat("never.db")), os.ErrNotExist)
 	c.fails(2, "store frobnicate", "unknown command")
 

@@ -31,7 +31,7 @@ func (a *app) sweepCommand() *cobra.Command {
 Steps that an application's hooks guard are reported as skipped, and left to that application.
 The exit code is 1 if a step failed.`,
 		Example: "  sandbind sweep --dry-run\n  sandbind sweep --json",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	dryRun, asJSON := cmd.Flags().Bool("dry-run", false, "report what is due, and change nothing"), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.sweep(cmd.Context(), *dryRun, *asJSON) }

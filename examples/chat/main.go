@@ -68,11 +68,12 @@ func serve(ctx context.Context, listener net.Listener, dir, kind string) error {
 	}
 	defer store.Close()
 
-	cfg := lifecycle.Config{Namespace: "chat-example", Environments: []lifecycle.Environment{{
-		Name: kind, Provider: provider,
-		// With the network open, local code could call this very server.
-		Spec: providers.Spec{Network: providers.Network{Block: true}},
-	}}}
+	// With the network open, local code could call this very server.
+	spec := providers.Spec{Network: providers.Network{Block: true}}
+	if kind == "e2b" {
+		spec.Options = e2b.Options{PrivatePorts: true} // they are public by default
+	}
+	cfg := lifecycle.Config{Namespace: "chat-example", Environments: []lifecycle.Environment{{Name: kind, Provider: provider, Spec: spec}}}
 	backups := workspace.Backups{Storage: workspace.Folder(filepath.Join(dir, "backups")), EraseOnEnd: true}
 	backups.Attach(&cfg)
 	m, err := lifecycle.New(ctx, store, cfg)

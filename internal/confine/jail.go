@@ -37,6 +37,10 @@ type Jail struct {
 	// Group, if set, lets commands see each other and leave children behind. Without it every process
 	// ends with its command.
 	Group *Group
+	// Disks, if set, is the view in which Writable is found.
+	Disks *Disks
+	// Shell, if set, is the program that stands in for /bin/sh.
+	Shell string
 }
 
 // Mount shows the host's folder at another path.
@@ -50,7 +54,7 @@ func Find(ctx context.Context) (string, error) {
 		return "", errors.New("bubblewrap (bwrap) is not on the PATH: " + advice)
 	}
 	jail := Jail{Bubblewrap: program, NoNetwork: true}
-	if _, err := jail.Run(ctx, Command{Argv: []string{"/bin/sh", "-c", ":"}, Dir: "/"}, nil, nil, nil); err != nil {
+	if _, err := jail.Run(ctx, Task{Command: Command{Argv: []string{"/bin/sh", "-c", ":"}, Dir: "/"}}); err != nil {
 		return "", fmt.Errorf("bubblewrap (%s) does not work here: %w: %s", program, err, advice)
 	}
 	return program, nil
@@ -69,6 +73,10 @@ func (j Jail) options(env map[string]string) []string {
 		args = append(args, "--unshare-net")
 	}
 	args = append(args, systemMounts()...)
+	if j.Shell != "" {
+		sh, _ := filepath.EvalSymlinks("/bin/sh") // without it bubblewrap fails, and says so
+		args = append(args, "--ro-bind", j.Shell, sh)
+	}
 	for _, dir := range j.Hidden {
 		if real, err := filepath.EvalSymlinks(dir); err == nil && amongSystemPaths(real) {
 			args = append(args, "--tmpfs", real, "--remount-ro", real)

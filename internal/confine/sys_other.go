@@ -3,6 +3,7 @@
 package confine
 
 import (
+	"io"
 	"os"
 	"syscall"
 )
@@ -15,3 +16,7 @@ func newSession() *syscall.SysProcAttr { return nil }
 func killGroup(leader *os.Process) { _ = leader.Kill() }
 
 func exitCode(state *os.ProcessState) int { return state.ExitCode() }
+
+func terminateGroup(leader *os.Process) { killGroup(leader) }
+
+func withoutWaiting(*os.File) io.Reader { return io.MultiReader() }

@@ -6,9 +6,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"strings"
 	"syscall"
 
+	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/random"
 )
 
@@ -98,4 +101,33 @@ func unlock(root *os.Root, name string) {
 			unlock(root, filepath.Join(name, entry.Name()))
 		}
 	}
+}
+
+// maxLinks is as many as Linux follows in one path.
+const maxLinks = 40
+
+// Resolve follows the links in a clean absolute path as a command would, to which root is the folder mountedAt.
+// The last element is left alone unless followLast is set. What keeps calls inside is os.Root, not this.
+func Resolve(root *os.Root, mountedAt, abs string, followLast bool) (string, error) {
+	done, todo := "/", strings.Split(abs, "/")
+	for links := 0; len(todo) > 0; {
+		next := path.Join(done, todo[0])
+		todo = todo[1:]
+		var target string
+		if rel, inside := providerkit.Below(mountedAt, next); inside && (len(todo) > 0 || followLast) {
+			target, _ = root.Readlink(rel) // it is no link
+		}
+		if target == "" {
+			done = next
+			continue
+		}
+		if links++; links > maxLinks {
+			return abs, &fs.PathError{Op: "open", Path: abs, Err: syscall.ELOOP}
+		}
+		if path.IsAbs(target) {
+			done = "/"
+		}
+		todo = append(strings.Split(target, "/"), todo...)
+	}
+	return done, nil
 }

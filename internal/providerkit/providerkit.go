@@ -3,41 +3,12 @@ package providerkit
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"path"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/sandbind/sandbind/providers"
 )
-
-// Refuse returns an error of the given kind for a call that had no effect.
-func Refuse(kind error, format string, args ...any) error {
-	return &providers.Error{Kind: kind, NoEffect: true, Err: fmt.Errorf(format, args...)}
-}
-
-// Live returns nil while ctx lasts, and then the error for a call that was never made.
-func Live(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return &providers.Error{NoEffect: true, Err: err}
-	}
-	return nil
-}
-
-// Describe names the call in *err, and makes it a *providers.Error if it is not one. Defer it.
-func Describe(err *error, op, id string) {
-	if *err == nil {
-		return
-	}
-	described := providers.Error{Err: *err}
-	if e, ok := (*err).(*providers.Error); ok { //nolint:errorlint // only the outermost error is renamed
-		described = *e
-	}
-	described.Op, described.ID = op, id
-	*err = &described
-}
 
 // Resolve returns the clean absolute form of a path given to a sandbox.
 func Resolve(workdir, name string) (string, error) {
@@ -53,8 +24,8 @@ func Resolve(workdir, name string) (string, error) {
 }
 
 // OnPath calls do with the resolved path, and names the call in any error.
-func OnPath(op string, s providers.Sandbox, name string, do func(abs string) error) (err error) {
-	defer Describe(&err, op, s.ID())
+func OnPath(ctx context.Context, op string, s providers.Sandbox, name string, do func(abs string) error) (err error) {
+	defer Describe(ctx, &err, op, s.ID())
 	abs, err := Resolve(s.Workdir(), name)
 	if err != nil {
 		return err
@@ -89,56 +60,5 @@ func HasLabels(have, want map[string]string) bool {
 	return true
 }
 
-// Reader returns a reader that fails once ctx is done.
-func Reader(ctx context.Context, r io.Reader) io.Reader {
-	return ReaderFunc(func(p []byte) (int, error) {
-		if ctx.Err() != nil {
-			return 0, context.Cause(ctx)
-		}
-		return r.Read(p)
-	})
-}
-
-// ReaderFunc makes a function an io.Reader.
-type ReaderFunc func(p []byte) (int, error)
-
-func (f ReaderFunc) Read(p []byte) (int, error) { return f(p) }
-
-// WriterFunc makes a function an io.Writer.
-type WriterFunc func(p []byte) (int, error)
-
-func (f WriterFunc) Write(p []byte) (int, error) { return f(p) }
-
-// ReadCloser joins a reader to the closer of what it reads from.
-type ReadCloser struct {
-	io.Reader
-	io.Closer
-}
-
-// OrDiscard returns w, or io.Discard if it is nil.
-func OrDiscard(w io.Writer) io.Writer {
-	if w == nil {
-		return io.Discard
-	}
-	return w
-}
-
-// Feed copies r to w in pieces of up to size bytes. It returns only r's error, since a command is
-// free to stop reading its input, and whether all of r was written.
-func Feed(w io.Writer, r io.Reader, size int) (complete bool, err error) {
-	buf := make([]byte, size)
-	for {
-		n, err := r.Read(buf)
-		if n > 0 {
-			if _, err := w.Write(buf[:n]); err != nil {
-				return false, nil //nolint:nilerr // see the doc comment
-			}
-		}
-		if errors.Is(err, io.EOF) {
-			return true, nil
-		}
-		if err != nil {
-			return false, fmt.Errorf("reading the input: %w", err)
-		}
-	}
-}
+// Name returns a file's name with U+FFFD for each byte that is not UTF-8.
+func Name(name string) string { return string([]rune(name)) }

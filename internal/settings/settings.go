@@ -16,7 +16,13 @@ const (
 	DeploymentName = "deployment"
 	// CopyName is present while the store is the destination of a copy that has not been verified.
 	CopyName = "copy-in-progress"
+	// DiscardHookName is present once any manager of the store has had a Discard hook. It tells those without
+	// one to leave word of a destroy, even of a session that has no record left.
+	DiscardHookName = "discard-hook"
 )
+
+// RetiredName is present while an environment is retired.
+func RetiredName(environment string) string { return "retired/" + environment }
 
 // Deployment says whose store this is.
 type Deployment struct {

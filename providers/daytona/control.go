@@ -71,7 +71,7 @@ func (p *Provider) describe(s wire.Sandbox) providers.Info {
 
 // Inspect implements [providers.Provider].
 func (p *Provider) Inspect(ctx context.Context, id string) (_ providers.Info, err error) {
-	defer providerkit.Describe(&err, "daytona: inspect", id)
+	defer providerkit.Describe(ctx, &err, "daytona: inspect", id)
 	s, err := p.get(ctx, id)
 	if err != nil {
 		return providers.Info{}, err
@@ -118,7 +118,7 @@ func (p *Provider) unusable(s wire.Sandbox) error {
 
 // Connect implements [providers.Provider].
 func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox, err error) {
-	defer providerkit.Describe(&err, "daytona: connect", id)
+	defer providerkit.Describe(ctx, &err, "daytona: connect", id)
 	var started wire.Sandbox
 	err = p.steer(ctx, id, startPatience, "it to start", func(s wire.Sandbox) (func(context.Context, string) error, bool, error) {
 		if started = s; stateOf(s) == providers.Suspended || s.State == "archiving" && s.DesiredState == "archived" {
@@ -139,7 +139,7 @@ func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox,
 // Suspend implements [providers.Provider]. It stops the sandbox, which keeps its disk and ends its
 // processes. An ephemeral sandbox, which a stop would destroy, gives errors.ErrUnsupported.
 func (p *Provider) Suspend(ctx context.Context, id string) (err error) {
-	defer providerkit.Describe(&err, "daytona: suspend", id)
+	defer providerkit.Describe(ctx, &err, "daytona: suspend", id)
 	return p.steer(ctx, id, stopPatience, "it to stop", func(s wire.Sandbox) (func(context.Context, string) error, bool, error) {
 		switch {
 		case stateOf(s) != providers.Running:
@@ -153,7 +153,7 @@ func (p *Provider) Suspend(ctx context.Context, id string) (err error) {
 
 // Delete implements [providers.Provider].
 func (p *Provider) Delete(ctx context.Context, id string) (err error) {
-	defer providerkit.Describe(&err, "daytona: delete", id)
+	defer providerkit.Describe(ctx, &err, "daytona: delete", id)
 	accepted := false
 	err = p.steer(ctx, id, deletePatience, "it to read as gone", func(s wire.Sandbox) (func(context.Context, string) error, bool, error) {
 		if accepted || going(s) {
@@ -173,7 +173,7 @@ func (p *Provider) Delete(ctx context.Context, id string) (err error) {
 
 // List implements [providers.Provider].
 func (p *Provider) List(ctx context.Context, labels map[string]string) iter.Seq2[providers.Info, error] {
-	return hosted.List("daytona: list", labels, func(cursor string) (infos []providers.Info, next string, err error) {
+	return hosted.List(ctx, "daytona: list", labels, func(cursor string) (infos []providers.Info, next string, err error) {
 		page, err := p.api.List(ctx, labels, 100, cursor)
 		if err == nil && page.Items == nil {
 			return nil, "", errors.New("the reply is not a list: is the URL right?")

@@ -19,7 +19,7 @@ import (
 
 // Create implements [providers.Provider].
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers.Info, err error) {
-	defer providerkit.Describe(&err, "daytona: create", "")
+	defer providerkit.Describe(ctx, &err, "daytona: create", "")
 	body, err := p.newSandbox(spec)
 	if err != nil {
 		return providers.Info{}, err
@@ -50,7 +50,7 @@ func classify(err error, id string) error {
 	case e.Status != http.StatusBadRequest:
 	case e.Mentions("failed to start"): // said after the record exists
 		return &providers.Error{Err: err}
-	case e.Mentions("limit exceeded", "no available runners"):
+	case e.Mentions("limit exceeded", "quota exceeded", "no available runners"):
 		return hosted.Refused(providers.ErrCapacity, err)
 	}
 	return hosted.Classify(err)
@@ -65,8 +65,8 @@ func (p *Provider) newSandbox(spec providers.Spec) (wire.NewSandbox, error) {
 	}
 	body := wire.NewSandbox{
 		Name: "sandbind-" + cmp.Or(spec.Token, random.Hex(16)), Snapshot: spec.Template, Env: spec.Env, Labels: hosted.Metadata(spec),
-		CPU: options.CPU, Memory: options.MemoryGB, Disk: options.DiskGB, GPU: options.GPU,
-		User: options.User, Public: options.PublicPorts, Target: cmp.Or(options.Target, p.cfg.Target),
+		CPU: options.CPU, Memory: options.MemoryGB, Disk: options.DiskGB,
+		Public: options.PublicPorts, Target: cmp.Or(options.Target, p.cfg.Target),
 		NetworkBlockAll: spec.Network.Block, AutoArchive: minutes(options.ArchiveAfter), AutoDelete: -1,
 	}
 	if spec.IdleTimeout > 0 {
@@ -76,6 +76,9 @@ func (p *Provider) newSandbox(spec providers.Spec) (wire.NewSandbox, error) {
 		body.BuildInfo = &wire.BuildInfo{Dockerfile: "FROM " + options.Image + "\n"}
 	}
 	body.NetworkAllow, body.DomainAllow, err = allowLists(spec.Network.Allow)
+	if body.DomainAllow != "" && !p.cfg.EnforcesDomains {
+		err = providerkit.Refuse(providers.ErrInvalid, "a self-hosted Daytona may accept an allow list of domains and leave the network open: allow IPv4 ranges instead, or see Config.EnforcesDomains")
+	}
 	return body, err
 }
 
@@ -88,7 +91,11 @@ func (o Options) validate(spec providers.Spec) error {
 		problem = "the Image is not an image reference"
 	case min(o.CPU, o.MemoryGB, o.DiskGB, o.GPU) < 0 || o.ArchiveAfter < 0:
 		problem = "a resource or ArchiveAfter is negative"
-	case o.Image == "" && max(o.CPU, o.MemoryGB, o.DiskGB, o.GPU) > 0:
+	case o.GPU > 0:
+		problem = "Daytona makes a sandbox with a GPU ephemeral, so its first stop would delete its files"
+	case o.User != "" && (o.User != "daytona" || o.Image+spec.Template != ""):
+		problem = "Daytona ignores Options.User: name the user with USER in the image, or in the snapshot's"
+	case o.Image == "" && max(o.CPU, o.MemoryGB, o.DiskGB) > 0:
 		problem = "resources need an Image: a snapshot has its own"
 	default:
 		return nil
@@ -113,8 +120,11 @@ func allowLists(allow []string) (ranges, domains string, err error) {
 			domainList = append(domainList, destination)
 		}
 	}
+	if len(rangeList) > 0 && len(domainList) > 0 {
+		return "", "", providerkit.Refuse(providers.ErrInvalid, "Daytona allows either ranges or domains, and not both")
+	}
 	if len(rangeList) > most || len(domainList) > most {
-		return "", "", providerkit.Refuse(providers.ErrInvalid, "at most %d ranges and %[1]d domains can be allowed", most)
+		return "", "", providerkit.Refuse(providers.ErrInvalid, "at most %d ranges or domains can be allowed", most)
 	}
 	return strings.Join(rangeList, ","), strings.Join(domainList, ","), nil
 }

@@ -1,7 +1,7 @@
 // Package daytona is the provider for Daytona, hosted or self-hosted.
 //
 // It has been tested against an emulator, Daytona's OpenAPI files and recordings of Daytona's in-sandbox
-// daemon, and not against the hosted service.
+// daemon, and not against the hosted service. It is for Daytona's first platform, whose API is called v0.
 package daytona
 
 import (
@@ -36,20 +36,25 @@ type Config struct {
 	HTTPClient *http.Client
 	// StallTimeout is how long a request may go without progress: at least 2 s, and by default 90 s.
 	StallTimeout time.Duration
-	// MaxOutput is how many bytes a command may write to each stream before it is killed, since its output
-	// passes through the sandbox's disk. The default is 2 GiB.
+	// MaxOutput, if set, is how many bytes a command may write to each stream before it is killed.
 	MaxOutput int64
+	// EnforcesDomains says that a self-hosted server applies an allow list of domains. Without it such a list is
+	// refused there, because the open-source runner accepts one and leaves the network open.
+	EnforcesDomains bool
 }
 
 // Options holds Daytona's own settings, for Spec.Options. Spec.Template names a snapshot.
 type Options struct {
 	// Image is a container image to start from, instead of a snapshot.
 	Image string
-	// CPU, MemoryGB, DiskGB and GPU need an Image, since a snapshot has its own.
-	CPU, MemoryGB, DiskGB, GPU int
+	// CPU, MemoryGB and DiskGB need an Image, since a snapshot has its own.
+	CPU, MemoryGB, DiskGB int
+	// GPU is refused: Daytona makes a sandbox with a GPU ephemeral, so its first stop would delete its files.
+	GPU int
 	// Target overrides the Config's region.
 	Target string
-	// User is the operating-system user that runs commands.
+	// User is refused, unless it is the default snapshot's own "daytona": Daytona ignores it, and runs
+	// commands as the USER of the image.
 	User string
 	// PublicPorts opens the sandbox's ports to anybody who has their URL.
 	PublicPorts bool
@@ -67,6 +72,8 @@ type Provider struct {
 }
 
 var _ providers.Provider = (*Provider)(nil)
+
+const hostedAPI = "https://app.daytona.io/api"
 
 // New checks cfg and returns a provider. It makes no request.
 func New(cfg Config) (*Provider, error) {
@@ -95,16 +102,17 @@ func (c *Config) complete() (err error) {
 	if c.StallTimeout != 0 && c.StallTimeout < 2*time.Second || c.MaxOutput < 0 {
 		return errors.New("StallTimeout is under 2 s, or MaxOutput is negative")
 	}
-	c.Target, c.MaxOutput = cmp.Or(c.Target, os.Getenv("DAYTONA_TARGET")), cmp.Or(c.MaxOutput, 2<<30)
-	address := cmp.Or(c.APIURL, os.Getenv("DAYTONA_API_URL"), os.Getenv("DAYTONA_SERVER_URL"), "https://app.daytona.io/api")
+	c.Target = cmp.Or(c.Target, os.Getenv("DAYTONA_TARGET"))
+	address := cmp.Or(c.APIURL, os.Getenv("DAYTONA_API_URL"), os.Getenv("DAYTONA_SERVER_URL"), hostedAPI)
 	c.APIURL, err = rest.BaseURL("APIURL (DAYTONA_API_URL)", address)
+	c.EnforcesDomains = c.EnforcesDomains || c.APIURL == hostedAPI
 	return err
 }
 
 // Identity implements [providers.Provider]. The account is the organization. An older server tells it only
 // through a sandbox, so while there is none a digest of the key stands in.
 func (p *Provider) Identity(ctx context.Context) (_ providers.Identity, err error) {
-	defer providerkit.Describe(&err, "daytona: identity", "")
+	defer providerkit.Describe(ctx, &err, "daytona: identity", "")
 	return p.account.Identity(ctx, "daytona", p.cfg.APIURL, p.cfg.APIKey, p.findOrganization)
 }
 

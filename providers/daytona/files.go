@@ -2,6 +2,7 @@ package daytona
 
 import (
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"slices"
@@ -12,28 +13,32 @@ import (
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona/internal/wire"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
+	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
-func (s *sandbox) onFile(op, name string, do func(abs string) error) error {
-	return providerkit.OnPath("daytona: "+op, s, name, do)
+func (s *sandbox) onFile(ctx context.Context, op, name string, do func(abs string) error) error {
+	return providerkit.OnPath(ctx, "daytona: "+op, s, name, do)
 }
 
 func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, err error) {
-	err = s.onFile("open", name, func(abs string) error {
-		file, err = s.toolbox.Download(ctx, abs)
+	err = s.onFile(ctx, "open", name, func(abs string) error {
+		if file, err = s.toolbox.Download(ctx, abs); err == nil {
+			file = providerkit.Download(ctx, file)
+		}
 		return hosted.Harmless(s.classify(ctx, err))
 	})
 	return file, err
 }
 
 func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
-	return s.onFile("write", name, func(abs string) error {
-		return hosted.WriteAtomic(ctx, s.shell, abs, mode, func(temp string) error { return s.classify(ctx, s.toolbox.Upload(ctx, temp, r)) })
+	return s.onFile(ctx, "write", name, func(abs string) error {
+		upload := func(ctx context.Context, temp string) error { return s.classify(ctx, s.toolbox.Upload(ctx, temp, r)) }
+		return hosted.Runner(s.run).WriteAtomic(ctx, abs, mode, upload, hosted.Runner(s.run).RemoveAll)
 	})
 }
 
 func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInfo, err error) {
-	err = s.onFile("stat", name, func(abs string) error {
+	err = s.onFile(ctx, "stat", name, func(abs string) error {
 		found, err := s.toolbox.Info(ctx, abs)
 		info = describeFile(found)
 		return hosted.Harmless(s.classify(ctx, err))
@@ -42,8 +47,12 @@ func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInf
 }
 
 func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.FileInfo, err error) {
-	err = s.onFile("read directory", name, func(abs string) error {
+	err = s.onFile(ctx, "read directory", name, func(abs string) error {
 		listed, err := s.toolbox.List(ctx, abs)
+		if rest.Failure(err).TooLong {
+			infos, err = hosted.ListByCommand(ctx, s, abs)
+			return hosted.Harmless(err)
+		}
 		for _, found := range listed {
 			infos = append(infos, describeFile(found))
 		}
@@ -54,16 +63,22 @@ func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.F
 }
 
 func (s *sandbox) MkdirAll(ctx context.Context, name string) error {
-	return s.onFile("make directory", name, func(abs string) error { return s.classify(ctx, s.toolbox.MakeFolder(ctx, abs)) })
+	return s.onFile(ctx, "make directory", name, func(abs string) error {
+		err := s.classify(ctx, s.toolbox.MakeFolder(ctx, abs))
+		if errors.Is(err, providers.ErrInvalid) { // the daemon gives no reason, and it may be a full disk
+			return hosted.Runner(s.run).MkdirAll(ctx, abs)
+		}
+		return err
+	})
 }
 
 // RemoveAll uses rm, since the daemon's own delete cannot see a dangling link.
 func (s *sandbox) RemoveAll(ctx context.Context, name string) error {
-	return s.onFile("remove", name, func(abs string) error {
+	return s.onFile(ctx, "remove", name, func(abs string) error {
 		if _, err := providerkit.ResolveRemovable(s.workdir, abs); err != nil {
 			return err
 		}
-		return hosted.Run(ctx, s.shell, "rm -rf "+hosted.Quote(abs))
+		return hosted.Runner(s.run).RemoveAll(ctx, abs)
 	})
 }
 

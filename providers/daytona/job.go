@@ -2,6 +2,7 @@ package daytona
 
 import (
 	"cmp"
+	_ "embed"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -9,120 +10,115 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
-	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
 
-// job is the shell side of one command. The daemon has no argv, stdin, separate streams or kill, and its
-// logs mangle bytes, so the streams go through files in a folder named for the job's tag.
-type job struct{ tag string }
+var (
+	//go:embed spool.sh
+	spoolSource string
+	//go:embed start.sh
+	startSource string
+	//go:embed tend.sh
+	tendSource string
 
-func (j job) dir() string { return "/tmp/.sandbind-" + j.tag }
-
-// maxInline is the most of each stream that comes back in the reply that ran the command.
-const maxInline = 48 << 10
-
-// The scripts end with one line that starts with the tag, which parseReport reads.
-const (
-	// The daemon's shell only saves the text and hands it to sh. Only it, not ps, sees the variables.
-	startScript = `{ mkdir -m 700 {dir} 2>/dev/null || chmod 700 {dir}; } && cat >{dir}/run <<'{tag}'
-if [ "$1" = supervise ]; then
-	echo $$ >{dir}/pid
-	[ ! -e {dir}/cancelled ] || exit
-	(exec <{stdin} >{dir}/out 2>{dir}/err
-	export {variables}
-	exec {argv})
-	echo $? >{dir}/exit
-	exit
-fi
-cd {cwd} 2>/dev/null || { rm -rf {dir}; echo {tag} nodir; exit; }
-setsid /bin/sh {dir}/run supervise >/dev/null 2>&1
-code=$?
-[ ! -s {dir}/exit ] || read -r code <{dir}/exit
-set -- $(stat -c %s {dir}/out {dir}/err)
-if [ -e {dir}/watched ] || [ "$1" -gt {inline} ] || [ "$2" -gt {inline} ]; then
-	echo {tag} exit $code $1 $2
-else
-	encode() { printf ' .'; [ "$1" = 0 ] || head -c "$1" "$2" | base64 -w 0; }
-	printf %s "{tag} inline $code $1 $2"; encode "$1" {dir}/out; encode "$2" {dir}/err; echo
-	exec rm -rf {dir}
-fi
-{tag}
-/bin/sh {dir}/run </dev/null
-`
-	// Being watched keeps the files, in case the reply that ran the command is lost.
-	statusScript = `cd {dir} 2>/dev/null && : >watched && read -r pid <pid || { echo {tag} absent; exit; }
-if [ ! -s exit ] && kill -0 "$pid" 2>/dev/null; then echo {tag} running
-elif [ -s exit ]; then echo {tag} exit $(cat exit) $(stat -c %s out err)
-else echo {tag} absent; fi`
+	startScript, tendScript = hosted.Launcher(spoolSource, startSource), shell.Script(spoolSource, tendSource)
 )
 
-// fill replaces in one pass, so that the caller's text is never taken for a placeholder.
-func (j job) fill(script string, pairs ...string) string {
-	return strings.NewReplacer(append(pairs, "{dir}", j.dir(), "{tag}", j.tag, "{inline}", strconv.Itoa(maxInline))...).Replace(script)
-}
+// job is the shell side of one command. The daemon has no argv, stdin, separate streams or kill, and its
+// logs mangle bytes, so the streams go through a spool of files that are named for the job's tag.
+type job struct{ tag shell.Tag }
 
-func (j job) start(cmd providers.Command, cwd string) string {
-	var variables []string
-	for _, name := range slices.Sorted(maps.Keys(cmd.Env)) {
-		variables = append(variables, name+"="+cmd.Env[name])
+// line returns the text on which the daemon's shell runs a program. That shell reads the text from its stdin.
+func line(argv []string) string { return shell.Quote(argv...) + " </dev/null" }
+
+// start returns the text that runs the command. Only the daemon's shell, and not ps, sees its variables.
+func (j job) start(launch *hosted.Launch, dir string, firstInput []byte, moreInput bool) string {
+	env := launch.Env()
+	env["sandbind_first_input"] = base64.StdEncoding.EncodeToString(firstInput)
+	text := "export"
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		text += " " + name + "=" + shell.Quote(env[name])
 	}
-	stdin := "/dev/null"
-	if cmd.Stdin != nil {
-		stdin = j.dir() + "/in"
+	return text + "\nexec " + line(shell.Argv(startScript, append([]string{dir, strconv.FormatBool(moreInput)}, launch.Args()...)...))
+}
+
+// tend returns the text that calls a function of tend.sh.
+func (j job) tend(function string, args ...string) string {
+	return line(shell.Argv(tendScript, append([]string{function, string(j.tag)}, args...)...))
+}
+
+// stop returns the text that ends the command's processes. With no grace period it leaves nothing of the job.
+// A launcher that is not there to be killed has yet to check whether it is forbidden.
+func (j job) stop(grace time.Duration) string {
+	text := j.tend("forbid") + "\n" + line(j.tag.Stop(grace, true))
+	if grace == 0 {
+		text += "\n" + j.tend("remove")
 	}
-	return j.fill(startScript, "{stdin}", stdin, "{cwd}", hosted.Quote(cwd), "{argv}", hosted.Quote(cmd.Argv()...),
-		"{variables}", hosted.Quote(append(variables, hosted.TagVariable+"="+j.tag)...))
+	return text
 }
-
-func (j job) status() string { return underSh(j.fill(statusScript)) }
-
-// kill marks the job before it reads its PID, and the job writes its PID before it reads the mark. If the
-// job has not started, the mark stays so that it never does.
-func (j job) kill() string {
-	return underSh(j.fill("mkdir -p {dir}; : >{dir}/cancelled\n") + hosted.KillScript(j.tag, j.fill("$(cat {dir}/pid 2>/dev/null)")) +
-		j.fill(`if [ -n "$group" ]; then rm -rf {dir}; else rm -f {dir}/in; fi`))
-}
-
-func (j job) remove() string { return underSh("rm -rf " + j.dir()) }
 
 // report is what a script said of a job.
 type report struct {
-	state    string // nodir, absent, running, exit or inline
-	exitCode int
-	sizes    [2]int64  // of stdout and stderr
-	inline   [2][]byte // their contents, if the state is inline
+	state  string
+	inline [][]byte // the streams, if the state is inline
+	spool  string   // how its files' paths start, if the state is running, exited or full
+	pieces []piece  // likewise, in order
 }
 
-func (r report) ended() bool { return r.state == "exit" || r.state == "inline" }
+// piece is one file of a stream.
+type piece struct {
+	stream      int // 0 or 1
+	start, size int64
+	path        string
+}
+
+var errNoReport = errors.New("the sandbox's shell gave no report: is a standard tool missing?")
 
 // parseReport finds the job's line among whatever else the daemon's shell printed.
 func (j job) parseReport(output string) (r report, err error) {
 	var fields []string
 	for line := range strings.Lines(output) {
-		if words := strings.Fields(line); len(words) > 1 && strings.HasSuffix(words[0], j.tag) {
+		if words := strings.Fields(line); len(words) > 1 && strings.HasSuffix(words[0], string(j.tag)) {
 			r.state, fields = words[1], words[2:]
 		}
 	}
-	switch want, known := map[string]int{"nodir": 0, "absent": 0, "running": 0, "exit": 3, "inline": 5}[r.state]; {
-	case !known || len(fields) != want:
-		return report{}, errors.New("the sandbox's shell gave no report: is its disk full, or a standard tool missing?")
-	case want == 0:
-		return r, nil
-	}
-	r.exitCode, err = strconv.Atoi(fields[0])
-	for i := 0; i < 2 && err == nil; i++ {
-		var size uint64
-		size, err = strconv.ParseUint(fields[1+i], 10, 63)
-		if r.sizes[i] = int64(size); err == nil && r.state == "inline" {
-			if r.inline[i], err = base64.StdEncoding.DecodeString(fields[3+i][1:]); int64(len(r.inline[i])) != r.sizes[i] {
-				err = cmp.Or(err, errors.New("its output is not of the size stated"))
-			}
+	switch r.state {
+	case "nodir", "nospace", "ended", "absent", "reading":
+	case "inline":
+		if len(fields) == 0 {
+			err = errors.New("it has no output")
 		}
+		for _, field := range fields {
+			data, decoding := base64.StdEncoding.DecodeString(field)
+			r.inline, err = append(r.inline, data), cmp.Or(err, decoding)
+		}
+	case "running", "exited", "full":
+		err = r.parsePieces(j.tag, fields)
+	default:
+		return report{}, errNoReport
 	}
 	if err != nil {
 		return report{}, fmt.Errorf("the command's report is damaged: %w", err)
 	}
 	return r, nil
+}
+
+func (r *report) parsePieces(tag shell.Tag, fields []string) error {
+	if len(fields) == 0 || fields[0] != "/dev/shm/.sandbind-"+string(tag) && fields[0] != "/tmp/.sandbind-"+string(tag) {
+		return errors.New("it names no spool")
+	}
+	r.spool = fields[0]
+	for _, field := range fields[1:] {
+		var p piece
+		if _, err := fmt.Sscanf(field, r.spool+".%d.%d=%d", &p.stream, &p.start, &p.size); err != nil || p.stream < 1 || p.stream > 2 || min(p.start, p.size, p.start+p.size) < 0 {
+			return fmt.Errorf("%.80q is no piece of a stream", field)
+		}
+		p.path, p.stream = fmt.Sprintf("%s.%d.%d", r.spool, p.stream, p.start), p.stream-1
+		r.pieces = append(r.pieces, p)
+	}
+	slices.SortFunc(r.pieces, func(a, b piece) int { return cmp.Or(a.stream-b.stream, cmp.Compare(a.start, b.start)) })
+	return nil
 }

@@ -1,15 +1,19 @@
 package daytona
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func FuzzParseReport(f *testing.F) {
-	for _, seed := range []string{"noise\ntag inline 3 2 0 .aGk= .\n", "tag inline 0 9 0 .aGk= .", "tag exit 0 1 -1", "tag running", "tag"} {
+	for _, seed := range []string{"noise\ntag inline aGk= aGk=\n", "tag inline a", "tag running /tmp/.sandbind-tag /tmp/.sandbind-tag.1.0=5", "tag exited /etc /etc.1.0=1",
+		"tag full /tmp/.sandbind-tag /tmp/.sandbind-tag.3.0=-1", "tag"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, output string) {
-		r, err := job{"tag"}.parseReport(output)
-		for i, size := range r.sizes {
-			if err == nil && (size < 0 || r.state == "inline" && int64(len(r.inline[i])) != size) {
+		r, _ := job{"tag"}.parseReport(output)
+		for _, p := range r.pieces {
+			if p.stream&^1 != 0 || p.start < 0 || p.size < 0 || !strings.HasPrefix(p.path, "/tmp/") && !strings.HasPrefix(p.path, "/dev/shm/") {
 				t.Fatalf("accepted %+v", r)
 			}
 		}

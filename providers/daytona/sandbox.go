@@ -22,6 +22,8 @@ type sandbox struct {
 	toolbox  *wire.Toolbox
 	id       string
 	workdir  string
+	home     string
+	public   bool
 }
 
 func (p *Provider) open(ctx context.Context, started wire.Sandbox) (_ *sandbox, err error) {
@@ -37,45 +39,71 @@ func (p *Provider) open(ctx context.Context, started wire.Sandbox) (_ *sandbox, 
 	if strings.HasPrefix(p.cfg.APIURL, "https:") && !strings.HasPrefix(proxy, "https:") {
 		return nil, errors.New("the toolbox's address is not https, and it would be sent the key")
 	}
-	s := &sandbox{provider: p, toolbox: p.api.Toolbox(proxy, started.ID), id: started.ID}
+	s := &sandbox{provider: p, toolbox: p.api.Toolbox(proxy, started.ID), id: started.ID, public: started.Public}
 	if err := p.api.Touch(ctx, s.id); err != nil {
 		return nil, hosted.Classify(err)
 	}
 	// The daemon, and the proxy's knowledge of it, may come up a moment after the sandbox.
 	var failure error
 	err = hosted.Poll(ctx, 15*time.Second, "its daemon", func() (bool, error) {
-		s.workdir, failure = s.toolbox.WorkDir(ctx)
+		failure = s.findFolders(ctx)
 		status := rest.Failure(failure).Status
 		return status != http.StatusBadGateway && status != http.StatusBadRequest, nil
 	})
-	if err = cmp.Or(failure, err); err == nil && !path.IsAbs(s.workdir) {
-		err = errors.New("the daemon did not tell its working directory")
-	}
-	s.workdir = path.Clean(s.workdir)
-	return s, err
+	return s, cmp.Or(failure, err)
 }
 
-func (s *sandbox) ID() string         { return s.id }
-func (s *sandbox) Workdir() string    { return s.workdir }
-func (s *sandbox) As(target any) bool { return hosted.AsPorts(target, s) }
+func (s *sandbox) findFolders(ctx context.Context) error {
+	homeErr := make(chan error, 1)
+	go func() {
+		home, err := s.toolbox.HomeDir(ctx)
+		s.home = home
+		homeErr <- err
+	}()
+	workdir, err := s.toolbox.WorkDir(ctx)
+	if err = cmp.Or(err, <-homeErr); err == nil && !(path.IsAbs(workdir) && path.IsAbs(s.home)) {
+		err = errors.New("the daemon did not tell its working directory and its home")
+	}
+	s.workdir = path.Clean(workdir)
+	return err
+}
 
-func (s *sandbox) PortURL(ctx context.Context, port int) (_ providers.Endpoint, err error) {
-	defer providerkit.Describe(&err, "daytona: port", s.id)
+func (s *sandbox) ID() string      { return s.id }
+func (s *sandbox) Workdir() string { return s.workdir }
+
+func (s *sandbox) As(target any) bool {
+	return hosted.As[providers.Ports](target, s) || hosted.As[providers.Reserved](target, s)
+}
+
+func (s *sandbox) ReservedPaths() []string { return []string{path.Join(s.home, ".daytona")} }
+
+// signedURLLife is the longest that the service allows.
+const signedURLLife = 24 * time.Hour
+
+func (s *sandbox) PortURL(ctx context.Context, port int) (endpoint providers.Endpoint, err error) {
+	defer providerkit.Describe(ctx, &err, "daytona: port", s.id)
 	if err := hosted.CheckPort(port); err != nil {
 		return providers.Endpoint{}, err
 	}
-	preview, err := s.provider.api.Preview(ctx, s.id, port)
+	var preview wire.Preview
+	if s.public {
+		preview, err = s.provider.api.Preview(ctx, s.id, port)
+	} else {
+		endpoint.ExpiresAt = time.Now().Add(signedURLLife)
+		preview, err = s.provider.api.SignedPreview(ctx, s.id, port, signedURLLife)
+	}
 	if err = classify(err, s.id); err == nil && preview.SandboxID != s.id {
 		err = hosted.Mismatch(preview.SandboxID)
 	}
 	if err != nil {
 		return providers.Endpoint{}, hosted.Harmless(err)
 	}
-	return providers.Endpoint{URL: preview.URL, Header: map[string]string{"X-Daytona-Preview-Token": preview.Token}}, nil
+	endpoint.URL, endpoint.Header = preview.URL, map[string]string{}
+	return endpoint, nil
 }
 
 func (s *sandbox) KeepAlive(ctx context.Context) (err error) {
-	defer providerkit.Describe(&err, "daytona: keep alive", s.id)
+	defer providerkit.Describe(ctx, &err, "daytona: keep alive", s.id)
 	err = s.provider.api.Touch(ctx, s.id)
 	if errors.Is(classify(err, s.id), providers.ErrNotFound) {
 		return hosted.Refused(providers.ErrNotRunning, err) // only a read of the sandbox may say more
@@ -105,6 +133,8 @@ func (s *sandbox) classify(ctx context.Context, err error) error {
 		undelivered, ifRunning = true, fs.ErrNotExist
 	case e.Status == http.StatusForbidden:
 		ifRunning = fs.ErrPermission
+	case e.Status == http.StatusBadRequest && hosted.FileErrorKind(e.Verbatim()) != nil:
+		ifRunning = hosted.FileErrorKind(e.Verbatim())
 	case e.Status == http.StatusBadRequest && (e.Message == "" || e.Structured || e.Mentions("directory")):
 		ifRunning = providers.ErrInvalid
 	}
@@ -118,10 +148,8 @@ func turnedAway(e *rest.Error) bool {
 		e.Status == http.StatusNotFound && e.Mentions("container not found"))
 }
 
-// shell runs a script under sh, whatever the daemon's own shell is.
-func (s *sandbox) shell(ctx context.Context, script string) (int, string, error) {
-	code, output, err := s.toolbox.Execute(ctx, wire.Script{Text: underSh(script)})
+// run is a [hosted.Runner].
+func (s *sandbox) run(ctx context.Context, argv []string) (int, string, error) {
+	code, output, err := s.toolbox.Execute(ctx, wire.Script{Text: line(argv)})
 	return code, output, s.classify(ctx, err)
 }
-
-func underSh(script string) string { return "/bin/sh -c " + hosted.Quote(script) + " </dev/null" }

@@ -24,6 +24,9 @@ import (
 const (
 	idleMetadata     = "sandbind.idle-seconds"
 	diskOnlyMetadata = "sandbind.disk-only"
+	// templateUserMetadata lets the template choose the user. A sandbox without it has been used as "user",
+	// and as any other might have another workspace.
+	templateUserMetadata = "sandbind.template-user"
 )
 
 const (
@@ -38,13 +41,16 @@ var (
 
 // Create implements [providers.Provider]. The default template is "base".
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers.Info, err error) {
-	defer providerkit.Describe(&err, "e2b: create", "")
+	defer providerkit.Describe(ctx, &err, "e2b: create", "")
 	options, err := hosted.Options[Options](spec)
-	if err := cmp.Or(err, spec.Validate()); err != nil {
+	if err := cmp.Or(err, spec.Validate(), checkNetwork(spec.Network.Allow, options.DenyOut)); err != nil {
 		return providers.Info{}, err
 	}
 	if _, ok := spec.Labels["host-mount"]; ok {
 		return providers.Info{}, providerkit.Refuse(providers.ErrInvalid, "the label host-mount makes some servers mount the host's folders")
+	}
+	if options.PrivatePorts && options.PublicPorts {
+		return providers.Info{}, providerkit.Refuse(providers.ErrInvalid, "both PrivatePorts and PublicPorts are set")
 	}
 	body := newSandbox(spec, options)
 	// One revision of the server refuses hyphens in the key.
@@ -54,6 +60,9 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers
 	}
 	if !idPattern.MatchString(created.ID) {
 		return providers.Info{}, hosted.Mismatch("")
+	}
+	if !options.PrivatePorts && !options.PublicPorts {
+		p.warnOfPublicPorts()
 	}
 	return hosted.Info(created.ID, providers.Running, body.Metadata), nil
 }
@@ -65,7 +74,7 @@ func newSandbox(spec providers.Spec, options Options) wire.NewSandbox {
 		AutoPause: true, // without it the sandbox is killed at its deadline
 		Network:   wire.Network{AllowOut: spec.Network.Allow, DenyOut: options.DenyOut},
 	}
-	body.Metadata[idleMetadata] = strconv.Itoa(body.Timeout)
+	body.Metadata[idleMetadata], body.Metadata[templateUserMetadata] = strconv.Itoa(body.Timeout), "true"
 	if spec.Network.Block {
 		body.AllowInternet = new(false)
 	}
@@ -130,7 +139,7 @@ func describe(s wire.Sandbox) providers.Info {
 
 // Inspect implements [providers.Provider].
 func (p *Provider) Inspect(ctx context.Context, id string) (_ providers.Info, err error) {
-	defer providerkit.Describe(&err, "e2b: inspect", id)
+	defer providerkit.Describe(ctx, &err, "e2b: inspect", id)
 	detail, err := p.get(ctx, id)
 	if err != nil {
 		return providers.Info{}, err
@@ -140,7 +149,7 @@ func (p *Provider) Inspect(ctx context.Context, id string) (_ providers.Info, er
 
 // Connect implements [providers.Provider].
 func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox, err error) {
-	defer providerkit.Describe(&err, "e2b: connect", id)
+	defer providerkit.Describe(ctx, &err, "e2b: connect", id)
 	detail, err := p.get(ctx, id)
 	if err != nil {
 		return nil, err
@@ -164,7 +173,7 @@ func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox,
 	if err != nil {
 		return nil, err
 	}
-	s, err := p.open(ctx, connected, idle)
+	s, err := p.open(ctx, connected, idle, detail.Metadata[templateUserMetadata] != "")
 	if err != nil {
 		return nil, hosted.Unsure(err)
 	}
@@ -175,7 +184,7 @@ func inTransition(err error) bool { return rest.Failure(err).Status == http.Stat
 
 // Suspend implements [providers.Provider]. It pauses the sandbox, with its memory unless [Options.DiskOnly].
 func (p *Provider) Suspend(ctx context.Context, id string) (err error) {
-	defer providerkit.Describe(&err, "e2b: suspend", id)
+	defer providerkit.Describe(ctx, &err, "e2b: suspend", id)
 	return hosted.Poll(ctx, transitionPatience, "it to pause", func() (bool, error) {
 		detail, err := p.get(ctx, id)
 		if err != nil {
@@ -195,7 +204,7 @@ func (p *Provider) Suspend(ctx context.Context, id string) (err error) {
 
 // Delete implements [providers.Provider].
 func (p *Provider) Delete(ctx context.Context, id string) (err error) {
-	defer providerkit.Describe(&err, "e2b: delete", id)
+	defer providerkit.Describe(ctx, &err, "e2b: delete", id)
 	if err := checkID(id); err != nil {
 		return err
 	}
@@ -217,7 +226,7 @@ func (p *Provider) List(ctx context.Context, labels map[string]string) iter.Seq2
 	maps.DeleteFunc(filter, func(name, value string) bool {
 		return !portablePattern.MatchString(name) || !portablePattern.MatchString(value)
 	})
-	return hosted.List("e2b: list", labels, func(token string) (infos []providers.Info, next string, err error) {
+	return hosted.List(ctx, "e2b: list", labels, func(token string) (infos []providers.Info, next string, err error) {
 		page, next, err := p.api.List(ctx, filter, token)
 		for _, s := range page {
 			infos = append(infos, describe(s))

@@ -9,10 +9,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
@@ -39,31 +41,38 @@ type Config struct {
 	// TeamID names the account, and is checked where the server can tell. By default it is asked of the
 	// server, and failing that a digest of the key stands in.
 	TeamID string
-	// User runs commands and owns uploads. The default is "user".
+	// User runs commands and owns uploads. By default the template decides.
 	User string
 	// HTTPClient supplies the transport. Its Timeout and its redirect policy are not used.
 	HTTPClient *http.Client
 	// StallTimeout is how long a request may go without progress: at least 2 s, and by default 90 s.
 	StallTimeout time.Duration
+	// Logger gets one warning about public ports; see [Options.PrivatePorts]. The default is slog.Default.
+	Logger *slog.Logger
 }
 
 // Options holds E2B's own settings, for Spec.Options. CPU and memory belong to the template.
 type Options struct {
-	// DenyOut lists IP addresses and CIDR ranges that the sandbox cannot reach.
+	// DenyOut lists IP addresses and CIDR ranges that the sandbox cannot reach. What Network.Allow lists wins
+	// over it, so it is refused beside a range that it overlaps, and beside any domain.
 	DenyOut []string
 	// PrivatePorts makes the sandbox's ports need the header that [providers.Ports] returns.
-	// Without it, anybody who knows the sandbox's ID can reach them.
+	// Without it, anybody who knows the sandbox's ID can reach them, and on the template
+	// code-interpreter-v1 can run code as root.
 	PrivatePorts bool
+	// PublicPorts says that ports are meant to be public, as they are by default, and so drops the warning.
+	PublicPorts bool
 	// DiskOnly keeps no memory across a suspend, so processes end, and Spec.Env may be lost.
 	DiskOnly bool
 }
 
 // Provider is a [providers.Provider] on E2B. Make one with [New].
 type Provider struct {
-	cfg     *Config
-	client  *rest.Client
-	api     *wire.API
-	account hosted.Account
+	cfg      *Config
+	client   *rest.Client
+	api      *wire.API
+	account  hosted.Account
+	warnOnce sync.Once
 }
 
 var _ providers.Provider = (*Provider)(nil)
@@ -102,13 +111,13 @@ func (c *Config) complete() (err error) {
 	if c.StallTimeout != 0 && c.StallTimeout < 2*time.Second {
 		return errors.New("StallTimeout is under 2 s")
 	}
-	c.User = cmp.Or(c.User, "user")
+	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return err
 }
 
 // Identity implements [providers.Provider].
 func (p *Provider) Identity(ctx context.Context) (_ providers.Identity, err error) {
-	defer providerkit.Describe(&err, "e2b: identity", "")
+	defer providerkit.Describe(ctx, &err, "e2b: identity", "")
 	return p.account.Identity(ctx, "e2b", p.cfg.APIURL, p.cfg.APIKey, p.findTeam)
 }
 
@@ -128,6 +137,8 @@ func (p *Provider) findTeam(ctx context.Context) (string, error) {
 		return "", providerkit.Refuse(providers.ErrUnauthorized, "the key is not of team %q: %w", named, err)
 	case failure.Status == http.StatusForbidden && own != nil:
 		return strings.ToLower(own[1]), nil
+	case failure.Status == http.StatusInternalServerError && named != "" && failure.Structured && failure.Mentions("team metrics"):
+		return named, nil // the metrics are read only once the team has passed
 	case failure.Status == http.StatusForbidden, failure.Status == http.StatusNotImplemented, wire.UnknownRoute(failure):
 		return named, nil
 	}

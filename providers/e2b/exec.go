@@ -3,44 +3,51 @@ package e2b
 import (
 	"cmp"
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
-	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/e2b/internal/wire"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
-// launcher gives the command a process group of its own, since it would share the daemon's, whose signals
-// reach one process only. Its first argument is a file to take as stdin, if any.
-const launcher = `[ -z "$1" ] || exec <"$1"; case $1 in /tmp/*) /bin/rm -f "$1";; esac; shift
-for sandbind_setsid in /usr/bin/setsid /bin/setsid; do
-	[ ! -x $sandbind_setsid ] || exec $sandbind_setsid /bin/sh -c 'exec "$@"' sh "$@"
-done
-exec "$@"`
+//go:embed start.sh
+var startSource string
 
-// startPatience is how long a cancelled command is waited for to start, so that it can then be killed.
-const startPatience = 5 * time.Second
+var startScript = hosted.Launcher(startSource)
+
+const (
+	// launcherDone is the exit code of start.sh. The command's own comes in its streams.
+	launcherDone = 251
+	// startPatience is how long a cancelled command is waited for to start, so that it can then be killed.
+	startPatience = 5 * time.Second
+	// endPatience is how long the stream may go on after the command. Reading it to its end lets the connection
+	// be used again, but a child in the background keeps it open.
+	endPatience = 100 * time.Millisecond
+)
 
 // execution is one command.
 type execution struct {
 	*sandbox
+	*hosted.Launch
 	daemon wire.Envd // as the command's user
-	cmd    providers.Command
-	tag    string
-	pid    int
+	dir    string
+	stdin  io.Reader
+	// stdinFile is where stdin is uploaded, for a daemon that cannot close a stream.
+	stdinFile string
+	pid       int
+	exitCode  int
 }
 
 func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
-	defer providerkit.Describe(&err, "e2b: exec", s.ID())
+	defer providerkit.Describe(ctx, &err, "e2b: exec", s.ID())
 	dir, err := providerkit.Resolve(s.workdir, cmp.Or(cmd.Dir, "."))
 	if err := cmp.Or(providerkit.Live(ctx), cmd.Validate(), err); err != nil {
 		return providers.Result{}, err
@@ -48,33 +55,28 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	if strings.Contains(cmd.User, ":") {
 		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "the user's name has a colon")
 	}
-	x := &execution{sandbox: s, daemon: *s.envd, cmd: cmd, tag: random.Hex(12)}
-	x.daemon.User, x.cmd.Dir = cmp.Or(cmd.User, s.envd.User), dir
-	code, err := x.run(ctx)
-	if err != nil && !providers.NoEffect(err) {
-		x.kill(ctx)
+	x := &execution{sandbox: s, Launch: hosted.NewLaunch(cmd), daemon: *s.envd, dir: dir, stdin: cmd.Stdin}
+	x.daemon.User = cmp.Or(cmd.User, s.envd.User)
+	if cmd.Stdin != nil && !s.closesStdin {
+		x.stdinFile, x.stdin = "/tmp/.sandbind-"+string(x.Tag), nil
+		err = s.classify(ctx, x.daemon.Upload(ctx, x.stdinFile, cmd.Stdin))
 	}
-	return providers.Result{ExitCode: code}, err
+	if err == nil {
+		err = x.Run(ctx, x.follow, x.stop)
+	}
+	if err != nil && x.stdinFile != "" {
+		ctx, cancel := hosted.Afterwards(ctx)
+		defer cancel()
+		_ = x.daemon.Remove(ctx, x.stdinFile) // the sandbox may be gone
+	}
+	if err != nil {
+		return providers.Result{}, err
+	}
+	return providers.Result{ExitCode: x.exitCode}, nil
 }
 
-func (x *execution) run(ctx context.Context) (int, error) {
-	stdinFile := "/dev/null"
-	switch {
-	case x.cmd.Stdin != nil && x.closesStdin:
-		stdinFile = ""
-	case x.cmd.Stdin != nil:
-		stdinFile = "/tmp/.sandbind-" + x.tag
-		if err := x.daemon.Upload(ctx, stdinFile, x.cmd.Stdin); err != nil {
-			return 0, x.classify(ctx, err)
-		}
-	}
-	process := wire.Process{
-		Cmd: "/bin/sh", Args: append([]string{"-c", launcher, "sh", stdinFile}, x.cmd.Argv()...),
-		Cwd: x.cmd.Dir, Envs: map[string]string{},
-	}
-	maps.Copy(process.Envs, x.cmd.Env)
-	process.Envs[hosted.TagVariable] = x.tag
-
+// follow starts the launcher, and passes output on until the command has ended.
+func (x *execution) follow(ctx context.Context) error {
 	// The stream outlasts a cancellation until the command has started, or the kill could come too soon.
 	streaming, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abort(nil)
@@ -87,69 +89,65 @@ func (x *execution) run(ctx context.Context) (int, error) {
 		}
 		abort(ctx.Err())
 	})()
-	code, err := follow(streaming, x.daemon, process, x.tag, stdinFile == "", x.cmd.Stdout, x.cmd.Stderr, func(pid int) {
-		x.pid = pid
-		if close(started); stdinFile == "" {
-			go x.feed(streaming, pid, abort)
+	process := wire.NewProcess(shell.Argv(startScript, append([]string{x.stdinFile}, x.Args()...)...), x.dir, x.Env())
+	stream, err := x.daemon.Start(streaming, process, x.stdin != nil)
+	if err == nil {
+		defer stream.Close()
+		x.pid, err = stream.AwaitStart()
+	}
+	if err == nil {
+		if close(started); x.stdin != nil {
+			go x.feed(streaming, abort)
 		}
-	})
+		err = x.passOutput(stream)
+	}
 	switch failure, fromDaemon := errors.AsType[*rest.Error](err); {
-	case err == nil:
-		return code, nil
 	case context.Cause(streaming) != nil:
-		return 0, hosted.Unsure(context.Cause(streaming))
+		return hosted.Unsure(context.Cause(streaming))
+	case err == nil:
+		x.finish(ctx, stream, abort)
+		return nil
 	case fromDaemon && x.pid != 0:
-		return 0, hosted.Explain(ctx, x.provider, x.ID(), failure, false, providers.ErrUnavailable)
+		return hosted.Explain(ctx, x.provider, x.ID(), failure, false, providers.ErrUnavailable)
 	}
-	return 0, x.classify(ctx, err)
+	return x.classify(ctx, err)
 }
 
-// follow starts a process and passes on its output until it ends. Any error but a writer's is a *rest.Error.
-func follow(ctx context.Context, daemon wire.Envd, process wire.Process, tag string, stdin bool, stdout, stderr io.Writer, onStart func(pid int)) (int, error) {
-	stream, err := daemon.Start(ctx, process, tag, stdin)
-	if err != nil {
-		return 0, err
+func (x *execution) passOutput(stream *wire.Stream) error {
+	end, err := stream.Copy(x.Streams[0], x.Streams[len(x.Streams)-1], x.Ended)
+	switch {
+	case err != nil:
+		return err
+	case end == nil:
+		x.exitCode = x.ExitCode()
+	case end.Code() == launcherDone:
+		return hosted.ErrOutputCut
+	default: // the launcher could not start, or was killed with the command
+		x.exitCode = end.Code()
+		return cmp.Or(x.Streams[0].Flush(), x.Streams[len(x.Streams)-1].Flush())
 	}
-	defer stream.Close()
-	for started := false; ; {
-		event, err := stream.Next()
-		switch {
-		case errors.Is(err, io.EOF):
-			return 0, &rest.Error{Message: "the stream ended before the command did"}
-		case err != nil:
-			return 0, rest.Failure(err)
-		case event.Start != nil && !started:
-			started = true
-			onStart(event.Start.PID)
-		case event.End != nil:
-			// Reading to the end lets the connection be used again.
-			for range 2 {
-				_, _ = stream.Next()
-			}
-			return event.End.Code(), nil
-		}
-		if err := cmp.Or(pass(stdout, event.Data.Stdout), pass(stderr, event.Data.Stderr)); err != nil {
-			return 0, fmt.Errorf("writing output: %w", err)
-		}
-	}
+	return nil
 }
 
-func pass(w io.Writer, data []byte) (err error) {
-	if w != nil && len(data) > 0 {
-		_, err = w.Write(data)
+// finish lets the launcher exit, which it does once its input has ended.
+func (x *execution) finish(ctx context.Context, stream *wire.Stream, abort context.CancelCauseFunc) {
+	impatience := time.AfterFunc(endPatience, func() { abort(nil) })
+	if stream.Drain(); !impatience.Stop() && x.stdin != nil {
+		ctx, cancel := context.WithTimeout(ctx, startPatience)
+		defer cancel()
+		_ = x.daemon.CloseStdin(ctx, x.pid) // it may be closed already
 	}
-	return err
 }
 
 // feed sends stdin, and closes it only once all of it has arrived.
-func (x *execution) feed(ctx context.Context, pid int, abort context.CancelCauseFunc) {
+func (x *execution) feed(ctx context.Context, abort context.CancelCauseFunc) {
 	var sending error
 	complete, err := providerkit.Feed(providerkit.WriterFunc(func(p []byte) (int, error) {
-		sending = x.daemon.SendInput(ctx, pid, p)
+		sending = x.daemon.SendInput(ctx, x.pid, p)
 		return len(p), sending
-	}), providerkit.Reader(ctx, x.cmd.Stdin), 512<<10)
+	}), providerkit.Reader(ctx, x.stdin), 512<<10)
 	if complete {
-		sending = x.daemon.CloseStdin(ctx, pid)
+		sending = x.daemon.CloseStdin(ctx, x.pid)
 	}
 	// These two say that the command has ended or has closed its stdin, which is its own business.
 	if code := rest.Failure(sending).Code; sending != nil && code != "not_found" && code != "internal" {
@@ -160,25 +158,32 @@ func (x *execution) feed(ctx context.Context, pid int, abort context.CancelCause
 	}
 }
 
-func (x *execution) kill(ctx context.Context) {
-	ctx, cancel := hosted.Afterwards(ctx)
-	defer cancel()
-	script := hosted.KillScript(x.tag, strconv.Itoa(x.pid)) + "rm -f /tmp/.sandbind-" + x.tag
-	_, _, _ = runScript(ctx, x.daemon, script) // the sandbox may be gone, and then so is the command
+// stop acts as root if the server allows that, to reach what the command started through sudo.
+func (x *execution) stop(ctx context.Context, grace time.Duration) {
+	root := x.daemon
+	root.User = "root"
+	if _, _, err := runOn(ctx, root, x.Tag.Stop(grace, false)); rest.Failure(err).Status != 0 {
+		_, _, _ = runOn(ctx, x.daemon, x.Tag.Stop(grace, true)) // the sandbox may be gone, and then so is the command
+	}
 }
 
-func (s *sandbox) shell(ctx context.Context, script string) (int, string, error) {
-	code, output, err := runScript(ctx, *s.envd, script)
+// run is a [hosted.Runner].
+func (s *sandbox) run(ctx context.Context, argv []string) (int, string, error) {
+	code, output, err := runOn(ctx, *s.envd, argv)
 	return code, output, s.classify(ctx, err)
 }
 
-func runScript(ctx context.Context, daemon wire.Envd, script string) (int, string, error) {
-	var output strings.Builder
-	keep := providerkit.WriterFunc(func(p []byte) (int, error) {
-		output.Write(p[:min(len(p), max(0, 4096-output.Len()))])
-		return len(p), nil
-	})
-	process := wire.Process{Cmd: "/bin/sh", Args: []string{"-c", script}, Cwd: "/"}
-	code, err := follow(ctx, daemon, process, random.Hex(12), false, keep, keep, func(int) {})
-	return code, output.String(), err
+func runOn(ctx context.Context, daemon wire.Envd, argv []string) (int, string, error) {
+	stream, err := daemon.Start(ctx, wire.NewProcess(argv, "/", nil), false)
+	if err != nil {
+		return 0, "", err
+	}
+	defer stream.Close()
+	output := providers.NewOutputBuffer(0, 4096)
+	end, err := stream.Copy(output, output, func() bool { return false })
+	if err != nil {
+		return 0, "", err
+	}
+	stream.Drain()
+	return end.Code(), output.String(), nil
 }

@@ -17,13 +17,15 @@ import (
 )
 
 // onFile sends only absolute paths, since the daemon gives "~" and the empty path meanings of their own.
-func (s *sandbox) onFile(op, name string, do func(abs string) error) error {
-	return providerkit.OnPath("e2b: "+op, s, name, do)
+func (s *sandbox) onFile(ctx context.Context, op, name string, do func(abs string) error) error {
+	return providerkit.OnPath(ctx, "e2b: "+op, s, name, do)
 }
 
 func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, err error) {
-	err = s.onFile("open", name, func(abs string) error {
-		file, err = s.envd.Download(ctx, abs)
+	err = s.onFile(ctx, "open", name, func(abs string) error {
+		if file, err = s.envd.Download(ctx, abs); err == nil {
+			file = providerkit.Download(ctx, file)
+		}
 		if e := rest.Failure(err); e.Status == http.StatusNotFound && e.Structured && e.Mentions("path '", "does not exist") {
 			return hosted.Refused(fs.ErrNotExist, err)
 		}
@@ -33,13 +35,14 @@ func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, er
 }
 
 func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
-	return s.onFile("write", name, func(abs string) error {
-		return hosted.WriteAtomic(ctx, s.shell, abs, mode, func(temp string) error { return s.classify(ctx, s.envd.Upload(ctx, temp, r)) })
+	return s.onFile(ctx, "write", name, func(abs string) error {
+		upload := func(ctx context.Context, temp string) error { return s.classify(ctx, s.envd.Upload(ctx, temp, r)) }
+		return hosted.Runner(s.run).WriteAtomic(ctx, abs, mode, upload, s.envd.Remove)
 	})
 }
 
 func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInfo, err error) {
-	err = s.onFile("stat", name, func(abs string) error {
+	err = s.onFile(ctx, "stat", name, func(abs string) error {
 		entry, err := s.envd.Stat(ctx, abs)
 		if err == nil && isLink(entry) {
 			// The size is the link's own, and a dangling link gives itself as its target.
@@ -56,8 +59,12 @@ func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInf
 }
 
 func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.FileInfo, err error) {
-	err = s.onFile("read directory", name, func(abs string) error {
+	err = s.onFile(ctx, "read directory", name, func(abs string) error {
 		entries, err := s.envd.ListDir(ctx, abs)
+		if e := rest.Failure(err); e.TooLong || e.Code == "internal" && hosted.FileErrorKind(e.Verbatim()) == nil {
+			infos, err = hosted.ListByCommand(ctx, s, abs) // the daemon cannot encode a name that is not UTF-8
+			return hosted.Harmless(err)
+		}
 		for _, entry := range entries {
 			infos = append(infos, describeEntry(entry))
 		}
@@ -68,7 +75,7 @@ func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.F
 }
 
 func (s *sandbox) MkdirAll(ctx context.Context, name string) error {
-	return s.onFile("make directory", name, func(abs string) error {
+	return s.onFile(ctx, "make directory", name, func(abs string) error {
 		if err := s.envd.MakeDir(ctx, abs); rest.Failure(err).Code != "already_exists" {
 			return s.classify(ctx, err)
 		}
@@ -77,7 +84,7 @@ func (s *sandbox) MkdirAll(ctx context.Context, name string) error {
 }
 
 func (s *sandbox) RemoveAll(ctx context.Context, name string) error {
-	return s.onFile("remove", name, func(abs string) error {
+	return s.onFile(ctx, "remove", name, func(abs string) error {
 		if _, err := providerkit.ResolveRemovable(s.workdir, abs); err != nil {
 			return err
 		}

@@ -29,7 +29,7 @@ type sandbox struct {
 	closesStdin bool
 }
 
-func (p *Provider) open(ctx context.Context, connected wire.Sandbox, idleSeconds int) (*sandbox, error) {
+func (p *Provider) open(ctx context.Context, connected wire.Sandbox, idleSeconds int, templateUser bool) (*sandbox, error) {
 	s := &sandbox{
 		provider: p, domain: cmp.Or(connected.Domain, p.cfg.Domain), idleSeconds: idleSeconds, trafficToken: connected.TrafficToken,
 		envd: &wire.Envd{Client: p.client, SandboxID: connected.ID, AccessToken: connected.AccessToken, User: p.cfg.User},
@@ -40,6 +40,10 @@ func (p *Provider) open(ctx context.Context, connected wire.Sandbox, idleSeconds
 	version := make([]int, 3)
 	_, _ = fmt.Sscanf(connected.EnvdVersion, "%d.%d.%d", &version[0], &version[1], &version[2]) // unreadable is old
 	s.closesStdin = slices.Compare(version, []int{0, 5, 2}) >= 0
+	// An older daemon has no default user.
+	if !templateUser || slices.Compare(version, []int{0, 4, 0}) < 0 {
+		s.envd.User = cmp.Or(s.envd.User, "user")
+	}
 	switch host := wire.EnvdPort + "-" + connected.ID + "." + s.domain; {
 	case p.cfg.GatewayURL != "":
 		s.envd.URL, s.envd.Host = p.cfg.GatewayURL, host
@@ -66,11 +70,11 @@ func (p *Provider) open(ctx context.Context, connected wire.Sandbox, idleSeconds
 
 func (s *sandbox) ID() string         { return s.envd.SandboxID }
 func (s *sandbox) Workdir() string    { return s.workdir }
-func (s *sandbox) As(target any) bool { return hosted.AsPorts(target, s) }
+func (s *sandbox) As(target any) bool { return hosted.As[providers.Ports](target, s) }
 
 func (s *sandbox) PortURL(ctx context.Context, port int) (providers.Endpoint, error) {
 	if err := cmp.Or(providerkit.Live(ctx), hosted.CheckPort(port)); err != nil {
-		return providers.Endpoint{}, err
+		return providers.Endpoint{}, providerkit.BlameCaller(ctx, err)
 	}
 	address := url.URL{Scheme: "https", Host: fmt.Sprintf("%d-%s.%s", port, s.ID(), s.domain)}
 	if gateway, err := url.Parse(s.provider.cfg.GatewayURL); err == nil && gateway.Scheme != "" {
@@ -84,7 +88,7 @@ func (s *sandbox) PortURL(ctx context.Context, port int) (providers.Endpoint, er
 }
 
 func (s *sandbox) KeepAlive(ctx context.Context) (err error) {
-	defer providerkit.Describe(&err, "e2b: keep alive", s.ID())
+	defer providerkit.Describe(ctx, &err, "e2b: keep alive", s.ID())
 	err = s.provider.api.Extend(ctx, s.ID(), s.idleSeconds)
 	// This call says "does not exist" of a paused sandbox too.
 	if errors.Is(classify(err, s.ID()), providers.ErrNotFound) || inTransition(err) {
@@ -110,6 +114,8 @@ func (s *sandbox) classify(ctx context.Context, err error) error {
 		return hosted.Refused(providers.ErrInvalid, err) // "unauthenticated" is an unknown user, not a bad token
 	case e.Status == http.StatusInsufficientStorage:
 		return &providers.Error{Kind: providers.ErrCapacity, Err: err}
+	case e.Structured && (e.Status == http.StatusInternalServerError || e.Code == "internal") && hosted.FileErrorKind(e.Verbatim()) != nil:
+		return &providers.Error{Kind: hosted.FileErrorKind(e.Verbatim()), Err: err}
 	case e.Unsent, e.Status == http.StatusUnauthorized, e.Status == http.StatusTooManyRequests:
 		return hosted.Classify(err)
 	}

@@ -100,7 +100,7 @@ func (c *Cloud) admit(op Op, id string) (Fault, Config) {
 
 // call runs effect, without the lock, inside whatever the script holds for it.
 func (p *provider) call(ctx context.Context, op Op, id string, effect func(Config) error) (err error) {
-	defer providerkit.Describe(&err, "fake: "+string(op), id)
+	defer providerkit.Describe(ctx, &err, "fake: "+string(op), id)
 	if err := providerkit.Live(ctx); err != nil {
 		return err
 	}

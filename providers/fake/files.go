@@ -82,7 +82,7 @@ func (s *sandbox) Open(ctx context.Context, name string) (io.ReadCloser, error) 
 		content, alive = bytes.NewReader(f.data), m.running
 		return requireKind(f, abs, false)
 	})
-	return result(io.NopCloser(providerkit.Reader(ctx, providerkit.ReaderFunc(func(p []byte) (int, error) {
+	return result(providerkit.Download(ctx, io.NopCloser(providerkit.ReaderFunc(func(p []byte) (int, error) {
 		if alive.Err() != nil {
 			return 0, errStopped()
 		}
@@ -95,7 +95,7 @@ func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.F
 		if err := s.at(name, func(m *machine, abs string) error { return requireKind(m.files[abs], abs, false) }); err != nil {
 			return err
 		}
-		data, err := io.ReadAll(providerkit.Reader(ctx, r))
+		data, err := io.ReadAll(providerkit.Input(ctx, r))
 		if err != nil {
 			return err
 		}

@@ -15,7 +15,7 @@ func TestConformance(t *testing.T) {
 				NeedBubblewrap(t)
 			}
 			conformance.TestProvider(t, conformance.ProviderHarness{
-				Abilities: conformance.Suspend | conformance.Shell | conformance.OtherAccount,
+				Abilities: conformance.Suspend | conformance.Shell | conformance.Strict | conformance.OtherAccount,
 				New: func(t *testing.T) conformance.ProviderFixture {
 					in := func(dir string) *local.Provider {
 						return Must(local.New(t.Context(), local.Config{Dir: dir, Unconfined: unconfined}))(t)

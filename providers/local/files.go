@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,16 +17,15 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
-// onFile runs do on a path inside the workspace, which no symbolic link can lead it out of.
+const opRemove = "remove"
+
+// onFile runs do on a path inside the workspace, which no symbolic link can lead it out of. It follows a link at
+// the end of the path for every call but RemoveAll.
 func (s *sandbox) onFile(ctx context.Context, op, name string, do func(root *os.Root, rel string) error) (err error) {
-	defer providerkit.Describe(&err, "local: "+op, s.id)
+	defer providerkit.Describe(ctx, &err, "local: "+op, s.id)
 	abs, err := providerkit.Resolve(s.workdir, name)
 	if err != nil {
 		return err
-	}
-	rel, inside := providerkit.Below(s.workdir, abs)
-	if !inside {
-		return providerkit.Refuse(providers.ErrInvalid, "%q is outside the workspace", name)
 	}
 	root, err := os.OpenRoot(s.hostDir)
 	if err == nil {
@@ -33,6 +33,13 @@ func (s *sandbox) onFile(ctx context.Context, op, name string, do func(root *os.
 	}
 	if err := cmp.Or(s.checkRunning(ctx), hostFailure(err)); err != nil {
 		return err
+	}
+	if abs, err = hostfs.Resolve(root, s.workdir, abs, op != opRemove); err != nil {
+		return classify(err)
+	}
+	rel, inside := providerkit.Below(s.workdir, abs)
+	if !inside || op == opRemove && rel == "." {
+		return providerkit.Refuse(providers.ErrInvalid, "%q is outside the workspace", name)
 	}
 	if err = do(root, rel); err == nil {
 		return nil
@@ -45,7 +52,12 @@ func (s *sandbox) onFile(ctx context.Context, op, name string, do func(root *os.
 
 func classify(err error) error {
 	failure, ok := errors.AsType[*fs.PathError](err)
-	if !ok {
+	switch {
+	case providerkit.FromStream(err):
+		return err
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		return &providers.Error{Kind: providers.ErrCapacity, Err: errors.New("the disk is full")}
+	case !ok:
 		return err
 	}
 	for _, kind := range []error{fs.ErrNotExist, fs.ErrPermission} {
@@ -65,7 +77,7 @@ func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, er
 	err = s.onFile(ctx, "open", name, func(root *os.Root, rel string) error {
 		f, err := hostfs.OpenRegular(root, rel)
 		if err == nil {
-			file = providerkit.ReadCloser{Reader: providerkit.Reader(ctx, f), Closer: f}
+			file = providerkit.Download(ctx, f)
 		}
 		return err
 	})
@@ -74,7 +86,10 @@ func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, er
 
 func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
 	return s.onFile(ctx, "write", name, func(root *os.Root, rel string) error {
-		return hostfs.WriteAtomic(root, rel, mode, hostfs.From(providerkit.Reader(ctx, r)))
+		if info, err := root.Lstat(rel); err == nil && !info.Mode().IsRegular() {
+			return &fs.PathError{Op: "write", Path: name, Err: hostfs.ErrNotRegular}
+		}
+		return hostfs.WriteAtomic(root, rel, mode, hostfs.From(providerkit.Input(ctx, r)))
 	})
 }
 
@@ -83,6 +98,7 @@ func (s *sandbox) Stat(ctx context.Context, name string) (described providers.Fi
 		info, err := root.Stat(rel)
 		if err == nil {
 			described = describe(info)
+			described.Name = path.Base(path.Join(s.workdir, name)) // and not that of a link's target
 		}
 		return err
 	})
@@ -109,9 +125,9 @@ func (s *sandbox) RemoveAll(ctx context.Context, name string) error {
 	if _, err := providerkit.ResolveRemovable(s.workdir, name); err != nil {
 		return err
 	}
-	return s.onFile(ctx, "remove", name, hostfs.RemoveAll)
+	return s.onFile(ctx, opRemove, name, hostfs.RemoveAll)
 }
 
 func describe(info fs.FileInfo) providers.FileInfo {
-	return providers.FileInfo{Name: info.Name(), Size: info.Size(), Mode: info.Mode() & (fs.ModeType | fs.ModePerm), ModTime: info.ModTime()}
+	return providers.FileInfo{Name: providerkit.Name(info.Name()), Size: info.Size(), Mode: info.Mode() & (fs.ModeType | fs.ModePerm), ModTime: info.ModTime()}
 }

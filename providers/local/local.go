@@ -83,7 +83,7 @@ func (p *Provider) Identity(ctx context.Context) (providers.Identity, error) {
 // Create implements [providers.Provider]. It refuses templates, options and allow lists, and when
 // unconfined it refuses to block the network.
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers.Info, err error) {
-	defer providerkit.Describe(&err, "local: create", "")
+	defer providerkit.Describe(ctx, &err, "local: create", "")
 	if err := cmp.Or(providerkit.Live(ctx), spec.Validate(), p.honours(spec), p.checkDir()); err != nil {
 		return providers.Info{}, err
 	}
@@ -113,7 +113,7 @@ func (p *Provider) confined() bool { return p.jail.Bubblewrap != "" }
 
 // Inspect implements [providers.Provider].
 func (p *Provider) Inspect(ctx context.Context, id string) (_ providers.Info, err error) {
-	defer providerkit.Describe(&err, "local: inspect", id)
+	defer providerkit.Describe(ctx, &err, "local: inspect", id)
 	meta, state, err := p.load(ctx, id)
 	if err != nil {
 		return providers.Info{}, err
@@ -123,7 +123,7 @@ func (p *Provider) Inspect(ctx context.Context, id string) (_ providers.Info, er
 
 // Connect implements [providers.Provider].
 func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox, err error) {
-	defer providerkit.Describe(&err, "local: connect", id)
+	defer providerkit.Describe(ctx, &err, "local: connect", id)
 	meta, state, err := p.load(ctx, id)
 	switch {
 	case err != nil:
@@ -141,13 +141,13 @@ func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox,
 
 // Suspend implements [providers.Provider]. It kills the sandbox's commands, in any process.
 func (p *Provider) Suspend(ctx context.Context, id string) (err error) {
-	defer providerkit.Describe(&err, "local: suspend", id)
+	defer providerkit.Describe(ctx, &err, "local: suspend", id)
 	return p.stop(ctx, id, suspendedFile)
 }
 
 // Delete implements [providers.Provider].
 func (p *Provider) Delete(ctx context.Context, id string) (err error) {
-	defer providerkit.Describe(&err, "local: delete", id)
+	defer providerkit.Describe(ctx, &err, "local: delete", id)
 	if err := p.stop(ctx, id, deletingFile); err != nil {
 		return err
 	}
@@ -161,7 +161,7 @@ func (p *Provider) List(ctx context.Context, labels map[string]string) iter.Seq2
 	return func(yield func(providers.Info, error) bool) {
 		entries, err := os.ReadDir(p.dir)
 		if err = cmp.Or(providerkit.Live(ctx), hostFailure(err), p.checkDir()); err != nil {
-			providerkit.Describe(&err, "local: list", "")
+			providerkit.Describe(ctx, &err, "local: list", "")
 			yield(providers.Info{}, err)
 			return
 		}

@@ -39,7 +39,7 @@ func (s *sandbox) Workdir() string { return s.workdir }
 func (s *sandbox) As(any) bool     { return false }
 
 func (s *sandbox) KeepAlive(ctx context.Context) (err error) {
-	defer providerkit.Describe(&err, "local: keep alive", s.id)
+	defer providerkit.Describe(ctx, &err, "local: keep alive", s.id)
 	return s.checkRunning(ctx)
 }
 
@@ -52,7 +52,7 @@ func (s *sandbox) checkRunning(ctx context.Context) error {
 }
 
 func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
-	defer providerkit.Describe(&err, "local: exec", s.id)
+	defer providerkit.Describe(ctx, &err, "local: exec", s.id)
 	dir, err := providerkit.Resolve(s.workdir, cmp.Or(cmd.Dir, "."))
 	if err := cmp.Or(cmd.Validate(), err); err != nil {
 		return providers.Result{}, err
@@ -72,15 +72,18 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	running, kill := context.WithCancelCause(ctx)
+	running, kill := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer kill(nil)
 	watching.Go(func() { s.killWhenStopped(running, kill) })
 
 	env := map[string]string{"PATH": confine.Path, "HOME": s.workdir, "LANG": "C.UTF-8"}
 	maps.Copy(env, s.env)
 	maps.Copy(env, cmd.Env)
-	process := confine.Command{Argv: cmd.Argv(), Env: env, Dir: dir, Dead: func() { _ = lock.Close() }}
-	code, err := s.jail.Run(running, process, cmd.Stdin, cmd.Stdout, cmd.Stderr)
+	code, err := s.jail.Run(running, confine.Task{
+		Command: confine.Command{Argv: cmd.Argv(), Env: env, Dir: dir},
+		Stdin:   cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, OneStream: providerkit.OneStream(cmd),
+		Interrupt: ctx.Done(), GracePeriod: cmd.GracePeriod, Dead: func() { _ = lock.Close() },
+	})
 	switch {
 	case errors.Is(err, confine.ErrNoDir):
 		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "the directory %q does not exist", dir)

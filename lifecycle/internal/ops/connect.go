@@ -105,6 +105,9 @@ func (o *Ops) connectAtOnce(ctx context.Context, env *envs.Env, b binding.Bindin
 		_, _ = w.recordOutcome(ctx)
 		return examined(seen), err
 	}
+	if errors.Is(w.err, providers.ErrNotFound) && providers.NoEffect(w.err) {
+		w.handle, w.err = o.remote.Connect(ctx, env, &e) // the check has just found it, so that was a stray answer
+	}
 	return w.finish(ctx)
 }
 

@@ -6,7 +6,6 @@ package ops
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -68,11 +67,8 @@ func (o *Ops) Close() { o.tasks.Close(o.holds.Close) }
 // Holds returns the table of holds, for tests.
 func (o *Ops) Holds() *holds.Table { return o.holds }
 
-// ErrOperationTimeout is the cause of a context that reached the operation timeout.
-var ErrOperationTimeout = fmt.Errorf("OperationTimeout passed: %w", context.DeadlineExceeded)
-
 func (o *Ops) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, o.cfg.OperationTimeout, ErrOperationTimeout)
+	return context.WithTimeoutCause(ctx, o.cfg.OperationTimeout, remote.ErrOperationTimeout)
 }
 
 // detached returns a context that outlasts ctx, and ends after limit or when the manager closes.

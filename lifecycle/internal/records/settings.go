@@ -22,12 +22,6 @@ var (
 
 // The names of settings are part of the stored format.
 
-// discardSetting is present once any manager of the store has had a Discard hook. It tells those without
-// one to leave word of a destroy, even of a session that has no record left.
-const discardSetting = "discard-hook"
-
-func retiredSetting(environment string) string { return "retired/" + environment }
-
 // importSetting ties an imported sandbox, which has no labels, to one session.
 func importSetting(e *binding.Entry) string { return "import/" + digest(e.Kind, e.Account+"\x00"+e.ID) }
 
@@ -60,14 +54,19 @@ func (s *Store) Join(ctx context.Context, namespace string, hasDiscardHook bool)
 		return d, fmt.Errorf("%w: %q, not %q", ErrNamespace, d.Namespace, namespace)
 	}
 	if hasDiscardHook {
-		err = settings.Set(ctx, s.store, discardSetting, "yes")
+		err = settings.Set(ctx, s.store, settings.DiscardHookName, "yes")
 	}
 	return d, err
 }
 
+// NoteCreationNeeds is [settings.NoteCreationNeeds].
+func (s *Store) NoteCreationNeeds(ctx context.Context, needs []string) error {
+	return settings.NoteCreationNeeds(ctx, s.store, needs)
+}
+
 // AnyDiscardHook reports whether any manager of the store has had a Discard hook.
 func (s *Store) AnyDiscardHook(ctx context.Context) (bool, error) {
-	value, err := s.store.Setting(ctx, discardSetting)
+	value, err := s.store.Setting(ctx, settings.DiscardHookName)
 	return value != "", err
 }
 
@@ -77,12 +76,12 @@ func (s *Store) SetRetired(ctx context.Context, environment string, retired bool
 	if retired {
 		value = "yes"
 	}
-	return settings.Set(ctx, s.store, retiredSetting(environment), value)
+	return settings.Set(ctx, s.store, settings.RetiredName(environment), value)
 }
 
 // CheckNotRetired fails with [ErrRetired] if the environment is retired.
 func (s *Store) CheckNotRetired(ctx context.Context, environment string) error {
-	mark, err := s.store.Setting(ctx, retiredSetting(environment))
+	mark, err := s.store.Setting(ctx, settings.RetiredName(environment))
 	if err == nil && mark != "" {
 		return fmt.Errorf("%w: %q", ErrRetired, environment)
 	}

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,9 @@ const (
 
 	maxAccounts = 16384
 )
+
+// ErrOperationTimeout is the cause of a context that reached the operation timeout.
+var ErrOperationTimeout = fmt.Errorf("OperationTimeout passed: %w", context.DeadlineExceeded)
 
 // paceOf returns the pace of an environment's account. Until that is known, it is one that nothing else sees.
 func (c *Client) paceOf(env *envs.Env) *pace {
@@ -82,6 +86,11 @@ func callOnce[T any](ctx context.Context, p *pace, limit time.Duration, do func(
 		refused(retryAfter)
 	})
 	value, err := wait.For(ctx, theProvider, limit, do)
+	// To a provider these deadlines are its caller's own, but to the host they are an outage.
+	ownDeadline := ctx.Err() == nil || errors.Is(context.Cause(ctx), ErrOperationTimeout)
+	if ownDeadline && errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, providers.ErrUnavailable) {
+		err = fmt.Errorf("%w: %w", providers.ErrUnavailable, err)
+	}
 	if Throttled(err) {
 		refused(providers.RetryAfter(err))
 	}

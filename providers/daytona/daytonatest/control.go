@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/random"
@@ -84,9 +85,21 @@ func (s *Server) routeControlPlane(mux *http.ServeMux) {
 		url := fmt.Sprintf("https://%s-%s.proxy.daytona.test", r.PathValue("port"), box.id)
 		return http.StatusOK, emulator.Object{"sandboxId": box.id, "url": url, "token": "preview-" + box.id}
 	})
+	onSandbox("GET /api/sandbox/{id}/ports/{port}/signed-preview-url", signedPreview)
 	route("/api/", func(r *http.Request, _ string) (int, any) {
 		return refuse(http.StatusNotFound, "Cannot %s %s", r.Method, r.URL.Path)
 	})
+}
+
+// signedPreview gives an address whose secret is in its host name, and is for one port.
+func signedPreview(r *http.Request, box *sandbox) (int, any) {
+	port, portErr := strconv.Atoi(r.PathValue("port"))
+	life, lifeErr := strconv.Atoi(cmp.Or(r.URL.Query().Get("expiresInSeconds"), "60"))
+	if cmp.Or(portErr, lifeErr) != nil || life < 1 || life > 86_400 {
+		return refuse(http.StatusBadRequest, "expiresInSeconds must be between 1 second and 24 hours")
+	}
+	token := random.Hex(8)
+	return http.StatusOK, emulator.Object{"sandboxId": box.id, "port": port, "token": token, "url": fmt.Sprintf("https://%d-%s.proxy.daytona.test", port, token)}
 }
 
 // find tries the ID, and then the name.
@@ -131,6 +144,10 @@ func (s *Server) create(r *http.Request, organization string) (int, any) {
 		return refuse(http.StatusBadRequest, "Cannot specify a snapshot when using a build info entry")
 	case asked.BuildInfo == nil && max(asked.CPU, asked.Memory, asked.Disk, asked.GPU) > 0:
 		return refuse(http.StatusBadRequest, "Cannot specify Sandbox resources when using a snapshot")
+	case asked.GPU > 0 && asked.AutoDeleteInterval != 0:
+		return refuse(http.StatusBadRequest, "GPU sandboxes must be ephemeral")
+	case asked.NetworkAllowList != "" && asked.DomainAllowList != "":
+		return refuse(http.StatusBadRequest, "networkAllowList and domainAllowList cannot both be set")
 	case asked.Snapshot != "" && !slices.Contains(s.cfg.Snapshots, asked.Snapshot):
 		return refuse(http.StatusBadRequest, "Snapshot %s not found", asked.Snapshot)
 	case s.overQuota(organization):

@@ -43,8 +43,12 @@ type Config struct {
 	Snapshots []string
 	// Legacy acts as an older server does: a key does not tell its organization, and a listing is one bare array.
 	Legacy bool
-	// Home is each sandbox's home directory. The default is /home/daytona.
+	// Home is each sandbox's home directory. The default is /home/daytona. The daemon keeps .daytona there.
 	Home string
+	// DiskSize, if set, is the bytes that each sandbox's home directory and /tmp share. It needs nsenter.
+	DiskSize int64
+	// Shell, if set, is a program such as "zsh" that stands in for /bin/sh, and is the daemon's own shell.
+	Shell string
 }
 
 // Server is a running emulator. Make one with [New].
@@ -83,7 +87,8 @@ func New(cfg Config) (_ *Server, err error) {
 	mux := http.NewServeMux()
 	s.routeControlPlane(mux)
 	mux.HandleFunc("/toolbox/{id}/", s.proxy)
-	if s.host, err = emulator.NewHost(cmp.Or(cfg.Home, "/home/daytona"), s.Faults.Wrap(mux)); err != nil {
+	system := emulator.System{Home: cmp.Or(cfg.Home, "/home/daytona"), Shell: cfg.Shell, DiskSize: cfg.DiskSize, Unprivileged: true}
+	if s.host, err = emulator.NewHost(system, s.Faults.Wrap(mux)); err != nil {
 		return nil, err
 	}
 	s.URL = s.host.URL + "/api"
@@ -94,7 +99,7 @@ func New(cfg Config) (_ *Server, err error) {
 
 // ClientConfig returns the settings that point a provider at this server.
 func (s *Server) ClientConfig() daytona.Config {
-	return daytona.Config{APIKey: APIKey, APIURL: s.URL, Target: "us"}
+	return daytona.Config{APIKey: APIKey, APIURL: s.URL, Target: "us", EnforcesDomains: true}
 }
 
 // Close stops the server and its processes, and removes its files.
@@ -178,7 +183,7 @@ func (s *Server) arrive(box *sandbox, state string) {
 	box.machine.Stop()
 	switch box.toolbox = nil; state {
 	case "started":
-		box.toolbox = newToolbox(box.machine)
+		box.toolbox = newToolbox(box.machine, s.cfg.Shell)
 	case "destroyed":
 		box.machine.Destroy()
 	}

@@ -41,9 +41,9 @@ type command struct {
 	done      chan struct{}
 }
 
-func newSession(machine *emulator.Machine) (_ *session, err error) {
-	s := &session{machine: machine, dir: "/tmp/.daytona-session-" + random.Hex(8), divider: random.Hex(16)}
-	if s.shell, err = machine.Start(strings.Fields(shell), nil, ""); err != nil {
+func newSession(machine *emulator.Machine, shell string) (_ *session, err error) {
+	s := &session{machine: machine, dir: machine.Abs(sessionsFolder + "/" + random.Hex(8)), divider: random.Hex(16)}
+	if s.shell, err = machine.Start(confine.Command{Argv: strings.Fields(shell)}); err != nil {
 		return nil, err
 	}
 	go func() {

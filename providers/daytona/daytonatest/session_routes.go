@@ -90,7 +90,7 @@ func (t *toolbox) createSession(w http.ResponseWriter, r *http.Request) {
 		failToolbox(w, r, http.StatusConflict, "CONFLICT", "conflict: session already exists")
 		return
 	}
-	s, err := newSession(t.machine)
+	s, err := newSession(t.machine, t.shell)
 	if err != nil {
 		failToolbox(w, r, http.StatusInternalServerError, "INTERNAL_SERVER_ERROR", err.Error())
 		return

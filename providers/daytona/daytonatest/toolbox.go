@@ -1,13 +1,17 @@
 package daytonatest
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
+	"path"
 	"regexp"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/confine"
 	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
@@ -16,13 +20,20 @@ type toolbox struct {
 	*http.ServeMux
 	machine *emulator.Machine
 	running context.Context
+	// shell leads a process group of its own, and reads its script from stdin.
+	shell string
 
 	mu       sync.Mutex
 	sessions map[string]*session
 }
 
-func newToolbox(machine *emulator.Machine) *toolbox {
+func newToolbox(machine *emulator.Machine, shell string) *toolbox {
 	t := &toolbox{ServeMux: http.NewServeMux(), machine: machine, running: machine.Boot(), sessions: map[string]*session{}}
+	if shell = cmp.Or(shell, "/bin/bash"); path.Base(shell) != "bash" && path.Base(shell) != "zsh" {
+		shell = "/bin/sh"
+	}
+	t.shell = "setsid " + shell
+	_, _ = machine.Save(sessionsFolder+"/entrypoint/output.log", strings.NewReader("started\n")) // the disk may be full
 	for route, reply := range map[string]emulator.Object{
 		"work-dir": {"dir": machine.Home}, "user-home-dir": {"dir": machine.Home}, "version": {"version": "0.190.0"},
 	} {
@@ -53,8 +64,8 @@ func readBody(w http.ResponseWriter, r *http.Request, into any) bool {
 	return err == nil
 }
 
-// shell leads a process group of its own, and reads its script from stdin.
-const shell = "setsid /bin/bash"
+// sessionsFolder is in the home directory.
+const sessionsFolder = ".daytona/sessions"
 
 var envNamePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
@@ -74,7 +85,7 @@ func (t *toolbox) execute(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
-	p, err := t.machine.Start([]string{"/bin/sh", "-c", "exec " + shell + " 2>&1"}, asked.Envs, asked.Cwd)
+	p, err := t.machine.Start(confine.Command{Argv: []string{"/bin/sh", "-c", "exec " + t.shell + " 2>&1"}, Env: asked.Envs, Dir: asked.Cwd})
 	if err != nil {
 		emulator.JSON(w, http.StatusOK, emulator.Object{"exitCode": -1, "result": "fork/exec /usr/bin/bash: no such file or directory"})
 		return

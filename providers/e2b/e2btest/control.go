@@ -188,6 +188,9 @@ func (s *Server) listed(box *sandbox) emulator.Object {
 
 func (s *Server) get(w http.ResponseWriter, _ *http.Request, box *sandbox) {
 	reply := withToken(s.listed(box), box)
+	if public := box.asked.Network.AllowPublicTraffic; public != nil {
+		reply["network"] = emulator.Object{"allowPublicTraffic": *public}
+	}
 	reply["lifecycle"] = emulator.Object{"autoResume": false, "onTimeout": map[bool]string{false: "kill", true: "pause"}[box.asked.AutoPause]}
 	emulator.JSON(w, http.StatusOK, reply)
 }

@@ -47,6 +47,8 @@ type message struct {
 	Stdin  *bool
 	Signal string
 	Input  struct{ Stdin []byte }
+
+	user string // from the request's header
 }
 
 func newDaemon(machine *emulator.Machine, legacy bool) *daemon {

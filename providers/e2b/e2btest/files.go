@@ -8,9 +8,11 @@ import (
 	"mime"
 	"net/http"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/sandbind/sandbind/internal/hostfs"
 	"github.com/sandbind/sandbind/providers/internal/emulator"
@@ -73,7 +75,11 @@ func (d *daemon) listDir(asked message) (emulator.Object, *rpcError) {
 	} else if !info.IsDir() {
 		return nil, rpcErrorf("invalid_argument", "path is not a directory: %s", abs)
 	}
-	if entries := d.walk(abs, max(asked.Depth, 1)); len(entries) > 0 {
+	entries := d.walk(abs, max(asked.Depth, 1))
+	if slices.ContainsFunc(entries, func(entry emulator.Object) bool { return !utf8.ValidString(entry["path"].(string)) }) {
+		return nil, rpcErrorf("internal", "marshal message: proto: field filesystem.EntryInfo.name contains invalid UTF-8")
+	}
+	if len(entries) > 0 {
 		return emulator.Object{"entries": entries}, nil
 	}
 	return emulator.Object{}, nil
@@ -162,6 +168,8 @@ func (d *daemon) upload(w http.ResponseWriter, r *http.Request, name string) {
 			return true
 		case errors.Is(err, syscall.EISDIR):
 			fail(w, http.StatusBadRequest, "path is a directory: %s", abs)
+		case errors.Is(err, syscall.ENOSPC):
+			fail(w, http.StatusInsufficientStorage, "not enough disk space available")
 		case errors.Is(err, syscall.ENOTDIR):
 			fail(w, http.StatusInternalServerError, "error ensuring directories: path is a file: %s", path.Dir(abs))
 		default:

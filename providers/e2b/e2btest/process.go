@@ -1,16 +1,20 @@
 package e2btest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"maps"
 	"net/http"
 	"os"
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/sandbind/sandbind/internal/confine"
@@ -58,6 +62,7 @@ func (d *daemon) streaming(find func(message, *listener, time.Duration) (*proces
 		timeout := time.Duration(milliseconds) * time.Millisecond
 
 		var asked message
+		asked.user, _, _ = r.BasicAuth()
 		var p *process
 		body, _ := io.ReadAll(io.LimitReader(r.Body, 4<<20))
 		failure := d.checkUser(r)
@@ -117,7 +122,7 @@ func (d *daemon) relay(w http.ResponseWriter, r *http.Request, p *process, l *li
 
 func (d *daemon) start(asked message, l *listener, timeout time.Duration) (*process, *rpcError) {
 	config := asked.Process.processConfig
-	started, err := d.machine.Start(append([]string{config.Cmd}, config.Args...), config.Envs, d.abs(config.Cwd))
+	started, err := d.startAs(cmp.Or(asked.user, d.machine.User), config)
 	if errors.Is(err, confine.ErrNoDir) {
 		return nil, rpcErrorf("invalid_argument", "cwd '%s' does not exist", d.abs(config.Cwd))
 	}
@@ -133,6 +138,16 @@ func (d *daemon) start(asked message, l *listener, timeout time.Duration) (*proc
 	d.mu.Unlock()
 	go d.supervise(p, timeout)
 	return p, nil
+}
+
+func (d *daemon) startAs(user string, config processConfig) (*confine.Process, error) {
+	dir := d.abs(config.Cwd)
+	if _, inRootsHome := providerkit.Below("/root", dir); inRootsHome && user != "root" {
+		return nil, &fs.PathError{Op: "fork/exec", Path: config.Cmd, Err: syscall.EACCES}
+	}
+	env := map[string]string{"USER": user, "LOGNAME": user}
+	maps.Copy(env, config.Envs)
+	return d.machine.Start(confine.Command{Argv: append([]string{config.Cmd}, config.Args...), Env: env, Dir: dir, ForeignPipes: user != "root"})
 }
 
 // supervise ends a process only once its streams have closed, which a child can put off, unless it was signalled.
@@ -159,8 +174,9 @@ func (d *daemon) supervise(p *process, timeout time.Duration) {
 	pumps.Wait()
 	// bubblewrap reports a signal as a shell does.
 	status := fmt.Sprint("exit status ", code)
-	switch name, signalled := map[int]string{137: "signal: killed", 143: "signal: terminated"}[code]; {
-	case signalled:
+	switch {
+	case code > 128 && code < 160:
+		name := "signal: " + syscall.Signal(code-128).String()
 		p.end = emulator.Object{"exitCode": -1, "status": name, "error": name}
 	case code == 0:
 		p.end = emulator.Object{"exited": true, "status": status}

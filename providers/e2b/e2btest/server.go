@@ -2,12 +2,14 @@
 // It serves both the control plane and each sandbox's daemon, and E2B's own SDK can drive it.
 //
 // Commands are confined with bubblewrap, so it needs Linux. They can write to their home directory and /tmp,
-// and a signal reaches only the same sandbox's processes. Unlike on E2B, a pause ends the processes, a user
-// only chooses a name, and an allow list blocks the whole network.
+// and a signal reaches only the same sandbox's processes. Unlike on E2B, a pause ends the processes, all users
+// have the same rights to files, and an allow list blocks the whole network. As on E2B, only root may open the
+// daemon's pipes by name.
 package e2btest
 
 import (
 	"cmp"
+	"log/slog"
 	"maps"
 	"net/http"
 	"slices"
@@ -43,8 +45,13 @@ type Config struct {
 	// Legacy acts as an older or compatible server does: no v2 create or connect, no team route, and a daemon
 	// that cannot close a command's stdin.
 	Legacy bool
-	// Home is each sandbox's home directory. The default is /home/user.
+	// Home is each sandbox's home directory, and names the template's user. The default is /home/user. With /root
+	// that user is root, and no other can start a command there.
 	Home string
+	// DiskSize, if set, is the bytes that each sandbox's home directory and /tmp share. It needs nsenter.
+	DiskSize int64
+	// Shell, if set, is a program such as "bash" that stands in for /bin/sh.
+	Shell string
 }
 
 // Server is a running emulator. Make one with [New].
@@ -77,7 +84,8 @@ type sandbox struct {
 func New(cfg Config) (_ *Server, err error) {
 	s := &Server{cfg: cfg, sandboxes: map[string]*sandbox{}}
 	control := s.controlPlane()
-	s.host, err = emulator.NewHost(cmp.Or(cfg.Home, "/home/user"), s.Faults.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	system := emulator.System{Home: cmp.Or(cfg.Home, "/home/user"), Shell: cfg.Shell, DiskSize: cfg.DiskSize}
+	s.host, err = emulator.NewHost(system, s.Faults.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if id := routedTo(r); id != "" {
 			s.proxy(w, r, id)
 		} else {
@@ -95,7 +103,7 @@ func New(cfg Config) (_ *Server, err error) {
 
 // ClientConfig returns the settings that point a provider at this server.
 func (s *Server) ClientConfig() e2b.Config {
-	return e2b.Config{APIKey: APIKey, APIURL: s.URL, SandboxURL: s.URL, Domain: "e2b.test"}
+	return e2b.Config{APIKey: APIKey, APIURL: s.URL, SandboxURL: s.URL, Domain: "e2b.test", Logger: slog.New(slog.DiscardHandler)}
 }
 
 // Close stops the server and its processes, and removes its files.

@@ -1,7 +1,11 @@
 package adaptertest
 
 import (
+	"io"
+	"log"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"net/url"
 	"os"
 	"testing"
@@ -15,7 +19,7 @@ import (
 	"github.com/sandbind/sandbind/providers/httpfault"
 )
 
-const basics = conformance.Suspend | conformance.Shell
+const basics = conformance.Suspend | conformance.Shell | conformance.Strict
 
 func TestConformance(t *testing.T) {
 	for name, start := range services {
@@ -52,6 +56,23 @@ func TestConformanceOnAnOlderE2BBehindAGateway(t *testing.T) {
 	conformance.TestProvider(t, plainHarness(func(t *testing.T) providers.Provider { return startE2B(t, habits{legacy: true}).provider }))
 }
 
+// The default is an ordinary user, with dash as /bin/sh and bash as Daytona's daemon's shell.
+func TestCommandsAndFilesOnOtherSystems(t *testing.T) {
+	for system, h := range map[string]habits{"root": {home: "/root"}, "dash": {shell: "dash"}, "bash": {shell: "bash"}, "zsh": {shell: "zsh"}} {
+		for name, start := range services {
+			t.Run(system+"/"+name, func(t *testing.T) {
+				if t.Parallel(); h.shell != "" {
+					NeedProgram(t, h.shell)
+				}
+				h := h
+				h.unchecked = true
+				s := start(t, h)
+				conformance.TestSandbox(t, plainHarness(func(*testing.T) providers.Provider { return s.provider }))
+			})
+		}
+	}
+}
+
 // The emulator is the control plane here. The cases make their own folders in the real daemon's home.
 func TestAgainstARealDaemon(t *testing.T) {
 	for name, variable := range map[string]string{"e2b": "SANDBIND_TEST_ENVD_URL", "daytona": "SANDBIND_TEST_TOOLBOX_URL"} {
@@ -59,11 +80,27 @@ func TestAgainstARealDaemon(t *testing.T) {
 			if os.Getenv(variable) == "" {
 				t.Skipf("%s does not name a real daemon", variable)
 			}
-			conformance.TestSandbox(t, plainHarness(func(t *testing.T) providers.Provider {
-				return services[name](t, habits{daemonURL: os.Getenv(variable), unchecked: true}).provider
-			}))
+			testDaemonAt(t, name, os.Getenv(variable))
 		})
 	}
+}
+
+func testDaemonAt(t *testing.T, name, address string) {
+	conformance.TestSandbox(t, plainHarness(func(t *testing.T) providers.Provider {
+		return services[name](t, habits{daemonURL: address, unchecked: true}).provider
+	}))
+}
+
+// Another emulator's sandbox stands in for the real daemon, to show that the test above asks nothing of a
+// daemon that only a control plane can give it.
+func TestADaemonAloneCanPass(t *testing.T) {
+	t.Parallel()
+	s := startDaytona(t, habits{unchecked: true})
+	r := newReplayer(t, s, s.sandbox(t))
+	target := Must(url.Parse(r.base))(t)
+	daemon := httptest.NewServer(&httputil.ReverseProxy{ErrorLog: log.New(io.Discard, "", 0), Rewrite: func(p *httputil.ProxyRequest) { p.SetURL(target) }})
+	defer daemon.Close()
+	testDaemonAt(t, "daytona", daemon.URL)
 }
 
 // toolboxAt sends toolbox requests to a bare daemon, as the proxy would.

@@ -115,9 +115,11 @@ func TestDaytonaCommandOutlivesACutRequest(t *testing.T) {
 		}),
 	}}))(t)
 	box := Must(p.Connect(t.Context(), id))(t)
-	Equal(t, "output", shell(t, box, ": > started; echo a; until [ -e /tmp/.sandbind-$SANDBIND_COMMAND/watched ]; do sleep 0.05; done; echo b"), "a\nb\n")
+	Equal(t, "output", shell(t, box, ": > started; echo a; until [ -e /dev/shm/.sandbind-$SANDBIND_COMMAND.watched ]; do sleep 0.05; done; echo b"), "a\nb\n")
 	Is(t, Err(box.Exec(t.Context(), providers.Command{Shell: "head -c 2000000 /dev/zero; sleep 600"})), providers.ErrCapacity)
-	Equal(t, "folders in /tmp, with this command's", shell(t, box, "ls -A /tmp | wc -l"), "1\n")
+	Eventually(t, "no files but this command's", func() bool {
+		return shell(t, box, "find /tmp /dev/shm -name '.sandbind*' ! -name *$SANDBIND_COMMAND*") == ""
+	})
 }
 
 func TestSpecsOnTheWire(t *testing.T) {
@@ -139,10 +141,10 @@ func TestSpecsOnTheWire(t *testing.T) {
 	Is(t, Err(e.Create(t.Context(), spec)), providers.ErrUnauthorized)
 	Contains(t, sent, "https://api.e2b.test/v2/sandboxes", "[e-key]", "idempotency-key:[t1]", `"timeout":61,"autoPause":true`,
 		`"allowOut":["example.org","192.0.2.1"],"denyOut":["0.0.0.0/0"],"allowPublicTraffic":false`)
-	spec.Options = &daytona.Options{Image: "python:3.13", CPU: 2}
+	spec.Options, spec.Network.Allow = &daytona.Options{Image: "python:3.13", CPU: 2}, []string{"192.0.2.1"}
 	Is(t, Err(d.Create(t.Context(), spec)), providers.ErrUnauthorized)
 	Contains(t, sent, "https://daytona.test/api/sandbox ", "[Bearer jwt]", "[org]", `"name":"sandbind-t1"`, `FROM python:3.13\n"},"cpu":2`, `"target":"eu"`,
-		`"networkAllowList":"192.0.2.1/32","domainAllowList":"example.org","autoStopInterval":2,"autoDeleteInterval":-1`)
+		`"networkAllowList":"192.0.2.1/32","autoStopInterval":2,"autoDeleteInterval":-1`)
 
 	for _, options := range []any{daytona.Options{CPU: 2}, daytona.Options{Image: "x\nRUN evil"}, e2b.Options{}} {
 		Is(t, Err(d.Create(t.Context(), providers.Spec{Options: options})), providers.ErrInvalid)
@@ -152,16 +154,6 @@ func TestSpecsOnTheWire(t *testing.T) {
 	Equal(t, "refused without the password", err != nil && !strings.Contains(err.Error(), "hunter2"), true)
 	t.Setenv("E2B_API_KEY", "")
 	Mentions(t, Err(e2b.New(e2b.Config{})), "E2B_API_KEY")
-}
-
-func TestPorts(t *testing.T) {
-	onBoth(t, habits{}, func(t *testing.T, s *service) {
-		box := s.sandbox(t)
-		var ports providers.Ports
-		Equal(t, "As", box.As(&ports), true)
-		Contains(t, Must(ports.PortURL(t.Context(), 8080))(t).URL, "https://8080-"+box.ID()+".")
-		Is(t, Err(ports.PortURL(t.Context(), 0)), providers.ErrInvalid)
-	})
 }
 
 func TestEmulatedSandboxesAreApart(t *testing.T) {

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
@@ -32,28 +34,41 @@ func TestLargeStreamsTakeLittleMemory(t *testing.T) {
 	}
 }
 
-// BenchmarkShortCommand gives the round trips of one command, and its time beside a bare request that runs
-// the same command on the same emulator. The difference is what the adapter adds.
+// BenchmarkShortCommand gives the round trips of one command, and its time beside a bare request that runs the
+// same command on the same emulator. The two take turns.
 func BenchmarkShortCommand(b *testing.B) {
 	for name, start := range services {
 		s := start(b, habits{unchecked: true})
-		box := s.sandbox(b)
-		b.Run(name+"/adapter", func(b *testing.B) {
-			before := s.faults.Requests()
-			for b.Loop() {
-				shell(b, box, "echo hi")
-			}
-			b.ReportMetric(float64(s.faults.Requests()-before)/float64(b.N), "requests/op")
-		})
-		b.Run(name+"/bare", func(b *testing.B) {
-			r := newReplayer(b, s, box)
-			request := recordedRequest{Method: "POST", Path: "/process/execute", JSON: []byte(`{"command":"echo hi"}`)}
-			if name == "e2b" {
-				request = startRequest("echo hi")
-			}
-			for b.Loop() {
-				Equal(b, "status", fmt.Sprint(r.finish(r.send(request))["status"]), "200") //nolint:bodyclose // finish closes it
-			}
-		})
+		b.Run(name+"/one stream", func(b *testing.B) { timeShortCommand(b, name, s, true) })
+		b.Run(name+"/two streams", func(b *testing.B) { timeShortCommand(b, name, s, false) })
 	}
+}
+
+func timeShortCommand(b *testing.B, name string, s *service, oneStream bool) {
+	box := s.sandbox(b)
+	r, request := newReplayer(b, s, box), recordedRequest{Method: "POST", Path: "/process/execute", JSON: []byte(`{"command":"echo hi"}`)}
+	if name == "e2b" {
+		request = startRequest("echo hi")
+	}
+	var adapter, bare time.Duration
+	before := s.faults.Requests()
+	for b.Loop() {
+		stdout, stderr := new(strings.Builder), new(strings.Builder)
+		if oneStream {
+			stderr = stdout
+		}
+		began := time.Now()
+		Must(box.Exec(b.Context(), providers.Command{Shell: "echo hi", Stdout: stdout, Stderr: stderr}))(b)
+		adapter += time.Since(began)
+		Equal(b, "output", stdout.String(), "hi\n")
+		time.Sleep(20 * time.Millisecond) // so that neither pays for the other's clean-up
+		began = time.Now()
+		Equal(b, "status", fmt.Sprint(r.finish(r.send(request))["status"]), "200") //nolint:bodyclose // finish closes it
+		bare += time.Since(began)
+		time.Sleep(20 * time.Millisecond)
+	}
+	b.ReportMetric(float64(adapter)/float64(b.N), "ns/op")
+	b.ReportMetric(float64(bare)/float64(b.N), "bare-ns/op")
+	b.ReportMetric(float64(adapter)/float64(bare), "times-bare")
+	b.ReportMetric(float64(s.faults.Requests()-before-b.N)/float64(b.N), "requests/op")
 }

@@ -129,7 +129,9 @@ func TestPassingStatesAreNotLoss(t *testing.T) {
 		id := d.mustTurn(s.key, 1)
 		s.faults.Inject(once(s.notFound(id)))
 		d.mustTurn(s.key, 2)
-		s.faults.Inject(once(reply(id, 200, `{"id":"`+id+`","sandboxID":"`+id+`","state":"new-state"}`)))
+		unlabelled := reply(id, 200, `{"id":"`+id+`","sandboxID":"`+id+`","state":"new-state"}`)
+		unlabelled.Times = 2 // the check and the connect read it side by side
+		s.faults.Inject(unlabelled)
 		Is(t, d.failingTurn(s.key), providers.ErrMismatch) // it has no labels
 		if daytona, ok := s.emulated.(*daytonatest.Server); ok {
 			daytona.SetState(id, "unknown")

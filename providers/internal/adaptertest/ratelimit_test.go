@@ -132,7 +132,7 @@ func sweepUnderALimit(t *testing.T, idle, count int, latency time.Duration, allo
 	ctx, store, plane := t.Context(), memstore.New(), newControlPlane()
 	managers := make([]*lifecycle.Manager, count)
 	for i := range managers {
-		p := Must(e2b.New(e2b.Config{APIKey: "key", TeamID: otherAccount, APIURL: "http://plane.test", SandboxURL: "http://plane.test", HTTPClient: &http.Client{Transport: plane}}))(t)
+		p := Must(e2b.New(e2b.Config{APIKey: "key", Logger: slog.New(slog.DiscardHandler), TeamID: otherAccount, APIURL: "http://plane.test", SandboxURL: "http://plane.test", HTTPClient: &http.Client{Transport: plane}}))(t)
 		managers[i] = Must(lifecycle.New(ctx, store, lifecycle.Config{
 			Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{{Name: "main", Provider: p}},
 		}))(t)

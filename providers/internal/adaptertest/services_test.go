@@ -24,7 +24,8 @@ type habits struct {
 	transition, listDelay time.Duration
 	maxRunning, rateLimit int
 	legacy                bool
-	home                  string
+	home, shell           string
+	diskSize              int64
 	unchecked             bool // skip the check against the OpenAPI files, which holds whole bodies in memory
 	stall                 time.Duration
 	daemonURL             string // a real daemon to use instead of the emulator's
@@ -63,6 +64,7 @@ func startE2B(t testing.TB, h habits) *service {
 	NeedBubblewrap(t)
 	srv := Must(e2btest.New(e2btest.Config{
 		PauseTime: h.transition, ListDelay: h.listDelay, PageSize: 2, MaxRunning: h.maxRunning, RateLimit: h.rateLimit, Legacy: h.legacy, Home: h.home,
+		Shell: h.shell, DiskSize: h.diskSize,
 	}))(t)
 	t.Cleanup(func() { OK(t, srv.Close()) })
 	s := &service{emulated: srv, faults: &srv.Faults, url: srv.URL, key: e2btest.APIKey, account: e2btest.TeamID, createPath: "/sandboxes", execPath: "/Start"}
@@ -91,6 +93,7 @@ func startDaytona(t testing.TB, h habits) *service {
 	NeedBubblewrap(t)
 	srv := Must(daytonatest.New(daytonatest.Config{
 		TransitionTime: h.transition, ListDelay: h.listDelay, PageSize: 2, MaxRunning: h.maxRunning, RateLimit: h.rateLimit, Legacy: h.legacy, Home: h.home,
+		Shell: h.shell, DiskSize: h.diskSize,
 	}))(t)
 	t.Cleanup(func() { OK(t, srv.Close()) })
 	s := &service{emulated: srv, faults: &srv.Faults, url: srv.URL, key: daytonatest.APIKey, account: daytonatest.OrganizationID, createPath: "/sandbox", execPath: "/execute"}
@@ -124,8 +127,10 @@ func once(f httpfault.Fault) httpfault.Fault {
 	return f
 }
 
-func (s *service) sandbox(t testing.TB) providers.Sandbox {
-	return Must(s.provider.Connect(t.Context(), Must(s.provider.Create(t.Context(), providers.Spec{}))(t).ID))(t)
+func (s *service) sandbox(t testing.TB) providers.Sandbox { return s.sandboxFrom(t, providers.Spec{}) }
+
+func (s *service) sandboxFrom(t testing.TB, spec providers.Spec) providers.Sandbox {
+	return Must(s.provider.Connect(t.Context(), Must(s.provider.Create(t.Context(), spec))(t).ID))(t)
 }
 
 func shell(t testing.TB, s providers.Sandbox, line string) string {

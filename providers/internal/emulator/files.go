@@ -21,24 +21,10 @@ func (m *Machine) Abs(name string) string {
 	return path.Join(m.Home, name)
 }
 
-// Real resolves a path's links as a command would, where "/" is the machine's own root. The last element is
-// left alone unless follow is set. What keeps calls inside is os.Root, not this.
+// Real resolves a path's links as a command would. The last element is left alone unless follow is set.
 func (m *Machine) Real(name string, follow bool) string {
-	done, todo := "/", strings.Split(m.Abs(name), "/")
-	for links := 0; len(todo) > 0; {
-		next := path.Join(done, todo[0])
-		todo = todo[1:]
-		target, err := m.root.Readlink("." + next)
-		if err != nil || links == 40 || len(todo) == 0 && !follow {
-			done = next
-			continue
-		}
-		if links++; path.IsAbs(target) {
-			done = "/"
-		}
-		todo = append(strings.Split(target, "/"), todo...)
-	}
-	return done
+	real, _ := hostfs.Resolve(m.root, "/", m.Abs(name), follow) // a loop fails where it is used
+	return real
 }
 
 func (m *Machine) rel(name string, follow bool) string { return "." + m.Real(name, follow) }
@@ -46,10 +32,21 @@ func (m *Machine) rel(name string, follow bool) string { return "." + m.Real(nam
 // changeable is rel for a path that may be written: one strictly inside a folder that commands can write to.
 func (m *Machine) changeable(name string, follow bool) (string, error) {
 	real := m.Real(name, follow)
-	if !strings.HasPrefix(real, m.Home+"/") && !strings.HasPrefix(real, "/tmp/") {
+	inside := slices.ContainsFunc(m.writable(), func(dir string) bool { return strings.HasPrefix(real, dir+"/") })
+	if !inside || m.unprivileged && m.inReadOnlyFolder(real) {
 		return "", &fs.PathError{Op: "write", Path: real, Err: syscall.EACCES}
 	}
 	return "." + real, nil
+}
+
+// inReadOnlyFolder is checked here, since the emulator may run as root.
+func (m *Machine) inReadOnlyFolder(real string) bool {
+	for name := real; name != "/"; name = path.Dir(name) {
+		if info, err := m.root.Lstat("." + name); err == nil {
+			return name != real && info.Mode()&0o200 == 0
+		}
+	}
+	return false
 }
 
 // Stat describes a path, or with follow what it leads to.

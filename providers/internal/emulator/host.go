@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path"
 	"regexp"
 	"strconv"
@@ -19,7 +20,6 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/internal/confine"
-	"github.com/sandbind/sandbind/internal/hostfs"
 	"github.com/sandbind/sandbind/internal/ratelimit"
 )
 
@@ -28,7 +28,7 @@ type Host struct {
 	URL        string
 	bubblewrap string
 	dir        string
-	home       string
+	system     System
 	listener   net.Listener
 	server     *http.Server
 	ahead      atomic.Int64
@@ -40,14 +40,34 @@ type Host struct {
 	closed   bool
 }
 
-var homePattern = regexp.MustCompile(`^/home/[a-z0-9-]+$`)
+// System is what all of a host's machines are like.
+type System struct {
+	// Home is the home directory, as commands see it. Its last element names the user.
+	Home string
+	// Shell, if set, is the program that stands in for /bin/sh.
+	Shell string
+	// DiskSize, if set, is the bytes that the home directory and /tmp share.
+	DiskSize int64
+	// Unprivileged keeps file calls out of read-only folders.
+	Unprivileged bool
+}
 
-// NewHost listens on loopback. Each machine's home directory is at the given path, as its commands see it.
-func NewHost(home string, handler http.Handler) (_ *Host, err error) {
-	if !homePattern.MatchString(home) {
+var homePattern = regexp.MustCompile(`^(/home/[a-z0-9-]+|/root)$`)
+
+// NewHost listens on loopback.
+func NewHost(system System, handler http.Handler) (_ *Host, err error) {
+	if !homePattern.MatchString(system.Home) {
 		return nil, errors.New("the home directory must be of the form /home/name")
 	}
-	h := &Host{home: home, keys: map[string]string{}}
+	if system.DiskSize < 0 {
+		return nil, errors.New("DiskSize is negative")
+	}
+	if system.Shell != "" {
+		if system.Shell, err = exec.LookPath(system.Shell); err != nil {
+			return nil, err
+		}
+	}
+	h := &Host{system: system, keys: map[string]string{}}
 	if h.bubblewrap, err = confine.Find(context.Background()); err != nil {
 		return nil, err
 	}
@@ -119,29 +139,15 @@ func (h *Host) NewMachine(id string, env map[string]string, noNetwork bool) (*Ma
 	if h.closed {
 		return nil, net.ErrClosed
 	}
-	m := &Machine{Home: h.home, User: path.Base(h.home), env: env, jail: confine.Jail{Bubblewrap: h.bubblewrap, NoNetwork: noNetwork}}
-	dir := path.Join(h.dir, id)
-	for _, inside := range []string{h.home, "/tmp"} {
-		if err := os.MkdirAll(dir+inside, 0o755); err != nil {
-			return nil, err
-		}
-		m.jail.Writable = append(m.jail.Writable, confine.Mount{Host: dir + inside, Inside: inside})
+	m := &Machine{
+		Home: h.system.Home, User: path.Base(h.system.Home), dir: path.Join(h.dir, id), env: env, unprivileged: h.system.Unprivileged,
+		jail: confine.Jail{Bubblewrap: h.bubblewrap, NoNetwork: noNetwork, Shell: h.system.Shell},
 	}
-	var err error
-	if m.root, err = os.OpenRoot(dir); err != nil {
+	if err := m.format(h.system.DiskSize); err != nil {
 		return nil, err
 	}
 	h.machines = append(h.machines, m)
 	return m, nil
-}
-
-// Destroy kills a machine's processes and removes its files.
-func (m *Machine) Destroy() {
-	m.Stop()
-	_ = hostfs.RemoveAll(m.root, "home")
-	_ = hostfs.RemoveAll(m.root, "tmp")
-	_ = m.root.Close()
-	_ = os.Remove(m.root.Name())
 }
 
 // ServeUntil serves a request to a daemon, and breaks the connection if its machine stops meanwhile.

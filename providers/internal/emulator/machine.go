@@ -7,23 +7,80 @@ import (
 	"io"
 	"maps"
 	"os"
+	"path"
 	"strconv"
 	"sync"
 
 	"github.com/sandbind/sandbind/internal/confine"
+	"github.com/sandbind/sandbind/internal/hostfs"
 )
 
 // Machine is one emulated sandbox. Its commands share a process namespace, and can write only to its home
-// directory and its /tmp.
+// directory, its /tmp and its /dev/shm.
 type Machine struct {
-	Home, User string
-	root       *os.Root
-	env        map[string]string
+	Home, User   string
+	dir          string // on the host
+	root         *os.Root
+	unprivileged bool
+	env          map[string]string
 
 	mu      sync.Mutex
 	jail    confine.Jail
 	running context.Context
 	stop    context.CancelFunc
+}
+
+// sharedMemory is emptied by a stop. On a machine with a disk of a fixed size, it has Docker's default size.
+const (
+	sharedMemory     = "/dev/shm"
+	sharedMemorySize = 64 << 20
+)
+
+func (m *Machine) writable() []string { return []string{m.Home, "/tmp", sharedMemory} }
+
+// format makes the machine's empty folders.
+func (m *Machine) format(diskSize int64) (err error) {
+	if err := os.Mkdir(m.dir, 0o755); err != nil {
+		return err
+	}
+	top := m.dir
+	if diskSize > 0 {
+		if m.jail.Disks, err = confine.NewDisks(m.jail.Bubblewrap, map[string]int64{m.dir: diskSize, m.dir + sharedMemory: sharedMemorySize}); err != nil {
+			return err
+		}
+		top = m.jail.Disks.Path(m.dir)
+	}
+	m.root, err = os.OpenRoot(top)
+	for _, inside := range m.writable() {
+		if err == nil {
+			err = m.root.MkdirAll(inside[1:], 0o755)
+		}
+		m.jail.Writable = append(m.jail.Writable, confine.Mount{Host: m.dir + inside, Inside: inside})
+	}
+	if err != nil && m.jail.Disks != nil {
+		m.jail.Disks.Close()
+	}
+	return err
+}
+
+// Destroy kills a machine's processes and removes its files.
+func (m *Machine) Destroy() {
+	m.Stop()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.empty("/")
+	if _ = m.root.Close(); m.jail.Disks != nil {
+		m.jail.Disks.Close()
+		m.jail.Disks = nil
+	}
+	_ = os.Remove(m.dir)
+}
+
+func (m *Machine) empty(dir string) {
+	names, _ := m.Names(dir) // it may be destroyed already
+	for _, name := range names {
+		_ = hostfs.RemoveAll(m.root, path.Join(".", dir, name))
+	}
 }
 
 // ErrStopped means that the machine is not running.
@@ -51,10 +108,11 @@ func (m *Machine) Stop() {
 		m.jail.Group.Close()
 		m.jail.Group = nil
 	}
+	m.empty(sharedMemory)
 }
 
-// Start starts a process, in the home directory if dir is empty. Its PID means something only inside.
-func (m *Machine) Start(argv []string, env map[string]string, dir string) (_ *confine.Process, err error) {
+// Start starts a process, in the home directory if its Dir is empty. Its PID means something only inside.
+func (m *Machine) Start(c confine.Command) (_ *confine.Process, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.running == nil {
@@ -65,19 +123,20 @@ func (m *Machine) Start(argv []string, env map[string]string, dir string) (_ *co
 		return nil, err
 	}
 	if m.jail.Group == nil {
-		if m.jail.Group, err = confine.NewGroup(m.jail.Bubblewrap); err != nil {
+		if m.jail.Group, err = m.jail.NewGroup(); err != nil {
 			return nil, err
 		}
 	}
 	all := map[string]string{"PATH": confine.Path, "HOME": m.Home, "USER": m.User, "LOGNAME": m.User}
 	maps.Copy(all, m.env)
-	maps.Copy(all, env)
-	return m.jail.Start(confine.Command{Argv: argv, Env: all, Dir: m.Abs(dir)})
+	maps.Copy(all, c.Env)
+	c.Env, c.Dir = all, m.Abs(c.Dir)
+	return m.jail.Start(c)
 }
 
 // Kill sends a signal from inside the machine, so it can reach no other process. A negative pid is a group.
 func (m *Machine) Kill(signal string, pid int) error {
-	p, err := m.Start([]string{"/bin/sh", "-c", `kill -s "$0" -- "$1"`, signal, strconv.Itoa(pid)}, nil, "/")
+	p, err := m.Start(confine.Command{Argv: []string{"/bin/sh", "-c", `kill -s "$0" -- "$1"`, signal, strconv.Itoa(pid)}, Dir: "/"})
 	if err != nil {
 		return err
 	}

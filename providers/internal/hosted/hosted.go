@@ -97,10 +97,7 @@ func withEffect(err error, effect bool) error {
 	if err == nil {
 		return nil
 	}
-	marked := providers.Error{Err: err}
-	if e, ok := err.(*providers.Error); ok { //nolint:errorlint // only the outermost error is marked
-		marked = *e
-	}
+	marked := providerkit.AsError(err)
 	marked.NoEffect = !effect
 	return &marked
 }
@@ -123,7 +120,7 @@ func Explain(ctx context.Context, p providers.Provider, id string, cause error, 
 	}
 	switch info, err := p.Inspect(ctx, id); {
 	case errors.Is(err, providers.ErrNotFound):
-		e.Kind = providers.ErrNotFound
+		e.Kind, e.Err = providers.ErrNotFound, providerkit.AsError(err).Err // a proxy may have blamed the key
 	case errors.Is(err, providers.ErrUnauthorized):
 		e.Kind = providers.ErrUnauthorized
 	case err != nil:
@@ -174,7 +171,7 @@ func (a *Account) Identity(ctx context.Context, kind, apiURL, key string, find f
 }
 
 // List turns a paged call into a listing, and checks the labels again.
-func List(op string, labels map[string]string, page func(cursor string) (infos []providers.Info, next string, err error)) func(func(providers.Info, error) bool) {
+func List(ctx context.Context, op string, labels map[string]string, page func(cursor string) (infos []providers.Info, next string, err error)) func(func(providers.Info, error) bool) {
 	return func(yield func(providers.Info, error) bool) {
 		for cursor, seen := "", map[string]bool{"": true}; ; {
 			infos, next, err := page(cursor)
@@ -188,7 +185,7 @@ func List(op string, labels map[string]string, page func(cursor string) (infos [
 			}
 			if err != nil {
 				err = Harmless(err)
-				providerkit.Describe(&err, op, "")
+				providerkit.Describe(ctx, &err, op, "")
 				yield(providers.Info{}, err)
 			}
 			if err != nil || next == "" {
@@ -199,13 +196,13 @@ func List(op string, labels map[string]string, page func(cursor string) (infos [
 	}
 }
 
-// AsPorts implements Sandbox.As for a sandbox whose one extra ability is Ports.
-func AsPorts(target any, ports providers.Ports) bool {
-	pointer, ok := target.(*providers.Ports)
-	if ok && pointer != nil {
-		*pointer = ports
+// As implements Sandbox.As for one ability.
+func As[Ability any](target any, ability Ability) bool {
+	pointer, _ := target.(*Ability)
+	if pointer != nil {
+		*pointer = ability
 	}
-	return ok && pointer != nil
+	return pointer != nil
 }
 
 // CheckPort refuses a number that is no TCP port.

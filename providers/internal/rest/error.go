@@ -26,7 +26,9 @@ type Error struct {
 	RetryAfter time.Duration
 	// Unsent means that this try never left, and Repeated that an earlier one may have landed.
 	Unsent, Repeated bool
-	Err              error
+	// TooLong means that the reply was a success, and over the limit on its size.
+	TooLong bool
+	Err     error
 
 	verbatim string // Message before redaction, which must not change what an answer proves
 }
@@ -47,10 +49,13 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Err }
 
+// Verbatim returns the message uncut and with its secrets, to tell what it proves. It must not be shown.
+func (e *Error) Verbatim() string { return cmp.Or(e.verbatim, e.Message) }
+
 // Mentions reports whether the message has any of the phrases, in any case.
 func (e *Error) Mentions(phrases ...string) bool {
 	for _, phrase := range phrases {
-		if strings.Contains(strings.ToLower(cmp.Or(e.verbatim, e.Message)), strings.ToLower(phrase)) {
+		if strings.Contains(strings.ToLower(e.Verbatim()), strings.ToLower(phrase)) {
 			return true
 		}
 	}

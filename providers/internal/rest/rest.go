@@ -85,7 +85,7 @@ func (c *Client) Call(ctx context.Context, req Request, out any) (http.Header, e
 		case err != nil:
 			return err
 		case len(body) > maxReply:
-			return &Error{Status: resp.StatusCode, Message: fmt.Sprintf("the reply is over %d bytes long", maxReply)}
+			return &Error{Status: resp.StatusCode, TooLong: true, Message: fmt.Sprintf("the reply is over %d bytes long", maxReply)}
 		case out != nil && json.Unmarshal(body, out) != nil:
 			// The body is not quoted: a reply may echo the sandbox's variables.
 			return &Error{Status: resp.StatusCode, Message: fmt.Sprintf(

@@ -115,12 +115,14 @@ func openRedis(ctx context.Context, u *url.URL, mustExist bool) (Store, func() e
 		if err != nil {
 			return nil, nil, err
 		}
+		cfg.ContextTimeoutEnabled = true
 		client = redis.NewClusterClient(cfg)
 	} else {
 		cfg, err := redis.ParseURL(u.String())
 		if err != nil {
 			return nil, nil, err
 		}
+		cfg.ContextTimeoutEnabled = true
 		client = redis.NewClient(cfg)
 	}
 	store, err := redisstore.New(ctx, client, opts)

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
@@ -44,10 +45,8 @@ type NewSandbox struct {
 	CPU             int               `json:"cpu,omitempty"`
 	Memory          int               `json:"memory,omitempty"`
 	Disk            int               `json:"disk,omitempty"`
-	GPU             int               `json:"gpu,omitempty"`
 	Env             map[string]string `json:"env,omitempty"`
 	Labels          map[string]string `json:"labels,omitempty"`
-	User            string            `json:"user,omitempty"`
 	Public          bool              `json:"public,omitempty"`
 	Target          string            `json:"target,omitempty"`
 	NetworkBlockAll bool              `json:"networkBlockAll,omitempty"`
@@ -73,6 +72,7 @@ type Sandbox struct {
 	State           string            `json:"state"`
 	DesiredState    string            `json:"desiredState"`
 	ErrorReason     string            `json:"errorReason"`
+	Public          bool              `json:"public"`
 	Recoverable     *bool             `json:"recoverable"`
 	ToolboxProxyURL string            `json:"toolboxProxyUrl"`
 	AutoDelete      *float64          `json:"autoDeleteInterval"`
@@ -163,11 +163,18 @@ func (a *API) ToolboxURL(ctx context.Context, id string) (string, error) {
 	return reply.URL, err
 }
 
-// Preview is the address of a port.
-type Preview struct{ SandboxID, URL, Token string }
+// Preview is the address of a port. The token that comes with it is left out on purpose: unless the address is a
+// signed one, that token also opens a shell.
+type Preview struct{ SandboxID, URL string }
 
-// Preview returns the address of a port.
+// Preview returns the plain address of a port, which is enough only for a public sandbox.
 func (a *API) Preview(ctx context.Context, id string, port int) (p Preview, err error) {
-	err = a.get(ctx, "/sandbox/"+id+"/ports/"+strconv.Itoa(port)+"/preview-url", &p)
+	err = a.get(ctx, fmt.Sprintf("/sandbox/%s/ports/%d/preview-url", id, port), &p)
+	return p, err
+}
+
+// SignedPreview returns an address that opens one port, and nothing else, for a time.
+func (a *API) SignedPreview(ctx context.Context, id string, port int, life time.Duration) (p Preview, err error) {
+	err = a.get(ctx, fmt.Sprintf("/sandbox/%s/ports/%d/signed-preview-url?expiresInSeconds=%d", id, port, life/time.Second), &p)
 	return p, err
 }

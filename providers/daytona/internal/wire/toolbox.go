@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/sandbind/sandbind/providers/internal/rest"
@@ -37,9 +38,14 @@ func (t *Toolbox) call(ctx context.Context, method, route string, query url.Valu
 }
 
 // WorkDir returns where commands start.
-func (t *Toolbox) WorkDir(ctx context.Context) (string, error) {
+func (t *Toolbox) WorkDir(ctx context.Context) (string, error) { return t.dir(ctx, "/work-dir") }
+
+// HomeDir returns the home directory of the daemon's user.
+func (t *Toolbox) HomeDir(ctx context.Context) (string, error) { return t.dir(ctx, "/user-home-dir") }
+
+func (t *Toolbox) dir(ctx context.Context, route string) (string, error) {
 	var reply struct{ Dir string }
-	err := t.call(ctx, http.MethodGet, "/work-dir", nil, &reply)
+	err := t.call(ctx, http.MethodGet, route, nil, &reply)
 	return reply.Dir, err
 }
 
@@ -51,11 +57,14 @@ type Script struct {
 	Secrets          []string
 }
 
+// readInOneGo spares bash and zsh a system call for each byte of the text that follows it on their stdin.
+const readInOneGo = `[ -z "$BASH_VERSION$ZSH_VERSION" ] || eval "$(</dev/stdin)"` + "\n"
+
 // Execute runs a script, and returns its exit code and its merged output, which must be UTF-8.
 // Dropping the connection does not stop it.
 func (t *Toolbox) Execute(ctx context.Context, script Script) (code int, output string, err error) {
 	req := t.request(http.MethodPost, "/process/execute", nil)
-	req.JSON, req.Patient, req.Repeatable, req.Secrets = map[string]string{"command": script.Text}, script.Long, script.Repeatable, script.Secrets
+	req.JSON, req.Patient, req.Repeatable, req.Secrets = map[string]string{"command": readInOneGo + script.Text}, script.Long, script.Repeatable, script.Secrets
 	var reply struct {
 		ExitCode int
 		Result   string
@@ -115,30 +124,25 @@ func (t *Toolbox) Download(ctx context.Context, path string) (io.ReadCloser, err
 	return resp.Body, nil
 }
 
-// DownloadRange streams up to limit bytes of a growing file from an offset, and tells the file's size.
-// At the end of the file the stream is empty.
-func (t *Toolbox) DownloadRange(ctx context.Context, path string, offset, limit int64) (_ io.ReadCloser, size int64, _ error) {
-	resp, err := t.download(ctx, path, fmt.Sprintf("bytes=%d-%d", offset, offset+limit-1))
+// DownloadFrom streams a growing file from an offset. At the end of the file the stream is empty.
+func (t *Toolbox) DownloadFrom(ctx context.Context, path string, offset int64) (io.ReadCloser, error) {
+	resp, err := t.download(ctx, path, fmt.Sprintf("bytes=%d-", offset))
 	if rest.Failure(err).Status == http.StatusRequestedRangeNotSatisfiable {
-		return http.NoBody, offset, nil
+		return http.NoBody, nil
 	}
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	if resp.StatusCode == http.StatusPartialContent {
-		var first, last int64
-		if _, err = fmt.Sscanf(resp.Header.Get("Content-Range"), "bytes %d-%d/%d", &first, &last, &size); err != nil || first != offset {
+		if !strings.HasPrefix(resp.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", offset)) {
 			err = errors.New("the reply is for another range than the one asked for")
 		}
-	} else { // the file is empty, or something on the way ignores ranges
-		size = resp.ContentLength
-		if _, err = io.CopyN(io.Discard, resp.Body, offset); errors.Is(err, io.EOF) {
-			err = nil
-		}
+	} else if _, err = io.CopyN(io.Discard, resp.Body, offset); errors.Is(err, io.EOF) {
+		err = nil // the file is empty, or something on the way ignores ranges
 	}
 	if err != nil {
 		_ = resp.Body.Close()
-		return nil, 0, err
+		return nil, err
 	}
-	return resp.Body, size, nil
+	return resp.Body, nil
 }

@@ -60,7 +60,10 @@ type Sandbox struct {
 	AccessToken  string            `json:"envdAccessToken"`
 	TrafficToken string            `json:"trafficAccessToken"`
 	Domain       string            `json:"domain"`
-	Lifecycle    struct {
+	Network      struct {
+		AllowPublicTraffic *bool `json:"allowPublicTraffic"`
+	} `json:"network"`
+	Lifecycle struct {
 		OnTimeout string `json:"onTimeout"`
 	} `json:"lifecycle"`
 }

@@ -23,15 +23,17 @@ type Envd struct {
 	Host        string // if the URL is a gateway's
 	SandboxID   string
 	AccessToken string
-	User        string
+	User        string // empty for the template's own
 }
 
 func (e Envd) request(method, path string) rest.Request {
 	header := http.Header{
 		"E2b-Sandbox-Id": {e.SandboxID}, "E2b-Sandbox-Port": {EnvdPort}, "Connect-Protocol-Version": {"1"},
-		"Authorization": {"Basic " + base64.StdEncoding.EncodeToString([]byte(e.User+":"))},
 		// A compressed download has no length, by which a cut one is told from a whole one.
 		"Accept-Encoding": {"identity"},
+	}
+	if e.User != "" {
+		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(e.User+":")))
 	}
 	if e.AccessToken != "" {
 		header.Set("X-Access-Token", e.AccessToken)
@@ -90,7 +92,11 @@ func (e Envd) Remove(ctx context.Context, path string) error {
 }
 
 func (e Envd) fileRequest(method, path string) rest.Request {
-	return e.request(method, "/files?"+url.Values{"path": {path}, "username": {e.User}}.Encode())
+	query := url.Values{"path": {path}}
+	if e.User != "" {
+		query.Set("username", e.User)
+	}
+	return e.request(method, "/files?"+query.Encode())
 }
 
 // Download streams a file.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +26,11 @@ type Process struct {
 	Cwd  string            `json:"cwd,omitempty"`
 }
 
+// NewProcess returns the process for a program and its arguments.
+func NewProcess(argv []string, dir string, env map[string]string) Process {
+	return Process{Cmd: argv[0], Args: argv[1:], Envs: env, Cwd: dir}
+}
+
 // Event is one message about a process. A keep-alive has no field set.
 type Event struct {
 	Start *struct{ PID int }
@@ -39,11 +45,13 @@ type End struct {
 	Status   string
 }
 
-// signals lists Linux's descriptions of signals 1 to 15, which are all that envd tells of one.
+// signals lists Linux's descriptions of signals 1 to 31, which are all that envd tells of one.
 var signals = []string{
 	"hangup", "interrupt", "quit", "illegal instruction", "trace/breakpoint trap", "aborted", "bus error",
 	"floating point exception", "killed", "user defined signal 1", "segmentation fault", "user defined signal 2",
-	"broken pipe", "alarm clock", "terminated",
+	"broken pipe", "alarm clock", "terminated", "stack fault", "child exited", "continued", "stopped (signal)", "stopped",
+	"stopped (tty input)", "stopped (tty output)", "urgent I/O condition", "CPU time limit exceeded", "file size limit exceeded",
+	"virtual timer expired", "profiling timer expired", "window changed", "I/O possible", "power failure", "bad system call",
 }
 
 // Code returns the exit code as a shell would report it, or 255 for a signal that is not known.
@@ -59,9 +67,9 @@ func (e End) Code() int {
 }
 
 // Start starts a process, once. Closing the stream does not stop it.
-func (e Envd) Start(ctx context.Context, process Process, tag string, stdin bool) (*Stream, error) {
+func (e Envd) Start(ctx context.Context, process Process, stdin bool) (*Stream, error) {
 	// Left out, stdin would mean true.
-	message, err := json.Marshal(map[string]any{"process": process, "tag": tag, "stdin": stdin})
+	message, err := json.Marshal(map[string]any{"process": process, "stdin": stdin})
 	if err != nil {
 		return nil, err
 	}
@@ -101,6 +109,9 @@ const (
 	flagLastFrame = 2
 )
 
+// quotedCommand is long enough to push the cause, which follows it, out of an error's text.
+var quotedCommand = regexp.MustCompile(`(?s)^error starting process '.*': `)
+
 // Next returns the next event, or io.EOF after a last frame with no error. An error in that frame is a
 // *rest.Error with the status 200.
 func (s *Stream) Next() (Event, error) {
@@ -126,10 +137,56 @@ func (s *Stream) Next() (Event, error) {
 	case header[0] != flagLastFrame:
 		return message.Event, nil
 	case message.Error != nil:
-		return Event{}, &rest.Error{Status: http.StatusOK, Structured: true, Code: message.Error.Code, Message: s.redact(message.Error.Message)}
+		text := s.redact(quotedCommand.ReplaceAllString(message.Error.Message, "error starting process: "))
+		return Event{}, &rest.Error{Status: http.StatusOK, Structured: true, Code: message.Error.Code, Message: text}
 	}
 	return Event{}, io.EOF
 }
+
+// AwaitStart returns the process's ID. The error is a *rest.Error.
+func (s *Stream) AwaitStart() (pid int, _ error) {
+	for {
+		event, err := s.nextBeforeEnd()
+		if err != nil {
+			return 0, err
+		}
+		if event.Start != nil {
+			return event.Start.PID, nil
+		}
+	}
+}
+
+// Copy passes output on until the process ends, or with a nil End until done is true. Any error but a writer's is a
+// *rest.Error.
+func (s *Stream) Copy(stdout, stderr io.Writer, done func() bool) (*End, error) {
+	for !done() {
+		event, err := s.nextBeforeEnd()
+		if err != nil || event.End != nil {
+			return event.End, err
+		}
+		if _, err := stdout.Write(event.Data.Stdout); err != nil {
+			return nil, err
+		}
+		if _, err := stderr.Write(event.Data.Stderr); err != nil {
+			return nil, err
+		}
+	}
+	return nil, nil
+}
+
+func (s *Stream) nextBeforeEnd() (Event, error) {
+	switch event, err := s.Next(); {
+	case errors.Is(err, io.EOF):
+		return Event{}, &rest.Error{Message: "the stream ended before the command did"}
+	case err != nil:
+		return Event{}, rest.Failure(err)
+	default:
+		return event, nil
+	}
+}
+
+// Drain drops the rest of the stream, so that its connection can be used again.
+func (s *Stream) Drain() { _, _ = io.Copy(io.Discard, s.body) }
 
 // Close drops the stream.
 func (s *Stream) Close() { _ = s.body.Close() }

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/settings"
+	"github.com/sandbind/sandbind/lifecycle"
+)
+
+// creation says when a command may make a sandbox.
+type creation struct {
+	never      bool
+	unprepared bool // even one that lacks what the application would give it
+}
+
+func creationFlags(cmd *cobra.Command) *creation {
+	var c creation
+	cmd.Flags().BoolVar(&c.never, "existing", false, "fail instead of making a sandbox")
+	cmd.Flags().BoolVar(&c.unprepared, "create-unprepared", false, "make a sandbox even without the application's network rules and hooks")
+	cmd.MarkFlagsMutuallyExclusive("existing", "create-unprepared")
+	return &c
+}
+
+// acquire leases the session's sandbox, and tells the user if it is not the one they had.
+func (a *app) acquire(ctx context.Context, key binding.Key, c creation) (*lifecycle.Lease, error) {
+	need := tending
+	if !c.never {
+		need = creating
+		if err := a.requireEnvironment(ctx); err != nil {
+			return nil, err
+		}
+	}
+	store, err := a.openStore(ctx, need)
+	if err != nil {
+		return nil, err
+	}
+	m, err := a.manage(ctx, store, need)
+	if err != nil {
+		return nil, err
+	}
+	var objection string
+	if !c.never && !c.unprepared {
+		if objection, err = a.objectionToCreating(ctx, store); err != nil {
+			return nil, err
+		}
+	}
+	var opts []lifecycle.AcquireOption
+	if c.never || objection != "" {
+		opts = append(opts, lifecycle.ExistingOnly())
+	}
+	lease, err := m.Acquire(ctx, key, opts...)
+	if objection != "" && (errors.Is(err, lifecycle.ErrNoSandbox) || errors.Is(err, lifecycle.ErrLost)) {
+		return nil, &exitError{exitNoConsent, fmt.Errorf("%w\nNone was made: %s. Let the application make it, or pass --create-unprepared", err, objection)}
+	}
+	if loss, _ := lease.LastLoss(); lease.Origin() == lifecycle.Replaced {
+		fmt.Fprintf(a.stderr, "sandbind: sandbox %s was lost (%s) and has been replaced by %s; its files are gone\n",
+			printable(loss.ID), printable(loss.Detail), printable(lease.ID()))
+	}
+	return lease, err
+}
+
+// objectionToCreating tells why the application would not want a sandbox that this program makes, or is empty.
+func (a *app) objectionToCreating(ctx context.Context, store binding.Store) (string, error) {
+	needs, err := store.Setting(ctx, settings.CreationName)
+	switch {
+	case err != nil || needs == settings.NothingNeeded:
+		return "", err
+	case needs != "":
+		return "the application would go on to use it, and it would lack the application's " + needs, nil
+	}
+	deployment, err := settings.ReadDeployment(ctx, store)
+	if _, named, _ := a.storeLocation(); err != nil || !named || a.namespaceFlag != "" || deployment.Namespace == defaultNamespace {
+		return "", err // the store is this program's own
+	}
+	return "the application on this store is of a release that does not record whether it has network rules or hooks", nil
+}

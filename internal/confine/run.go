@@ -1,0 +1,131 @@
+package confine
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/shell"
+)
+
+// ErrInterrupted means that [Task.Interrupt] ended the command.
+var ErrInterrupted = errors.New("the command was interrupted")
+
+// Task is a command to run to its end.
+type Task struct {
+	Command
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// OneStream sends the command's stderr to Stdout too, in order.
+	OneStream bool
+	// Interrupt ends the command once it is closed, with SIGTERM first if there is a GracePeriod.
+	Interrupt   <-chan struct{}
+	GracePeriod time.Duration
+	// Dead, if set, is called once the processes have died, which may be before their output is taken.
+	Dead func()
+}
+
+// Run runs a command to its end, and then kills whatever it left behind: all of it in a jail, and otherwise
+// its process group. The end of ctx, or an error from a stream, kills every descendant, and Run returns it.
+func (j Jail) Run(ctx context.Context, t Task) (int, error) {
+	how := launch{tag: shell.NewTag(), oneStream: t.OneStream, mode: "plain"}
+	switch {
+	case j.Bubblewrap != "" && t.GracePeriod > 0:
+		how.mode = strconv.Itoa(int(t.GracePeriod/(50*time.Millisecond)) + 1)
+	case j.Bubblewrap != "":
+		how.mode = "session"
+	}
+	p, err := j.start(t.Command, how)
+	if err != nil {
+		return 0, err
+	}
+	defer p.Close()
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+
+	go p.feed(t.Stdin, abort)
+	var copying sync.WaitGroup
+	var oneAtATime sync.Mutex
+	for pipe, w := range map[*os.File]io.Writer{p.Stdout: t.Stdout, p.Stderr: t.Stderr} {
+		copying.Go(func() {
+			if err := copyOutput(providerkit.OrDiscard(w), pipe, &oneAtATime); err != nil {
+				abort(providerkit.OutputError(err))
+			}
+		})
+	}
+	select {
+	case <-p.exited:
+	case <-ctx.Done():
+	case <-t.Interrupt:
+		if t.GracePeriod > 0 {
+			p.stop(ctx, how.tag, t.GracePeriod)
+		}
+		abort(ErrInterrupted)
+	}
+	if ctx.Err() != nil && j.Bubblewrap == "" {
+		p.stop(context.WithoutCancel(ctx), how.tag, 0)
+	}
+	killGroup(p.cmd.Process)
+	code := p.Wait()
+	if t.Dead != nil {
+		t.Dead()
+	}
+	_, _ = p.Stdout.SetReadDeadline(time.Now()), p.Stderr.SetReadDeadline(time.Now())
+	copying.Wait()
+	return code, context.Cause(ctx)
+}
+
+func (p *Process) feed(stdin io.Reader, abort context.CancelCauseFunc) {
+	if stdin != nil {
+		if _, err := providerkit.Feed(p.Stdin, stdin, 64<<10); err != nil {
+			abort(err) // and stdin stays open, so the command cannot take it for complete
+			return
+		}
+	}
+	closeAll(p.Stdin)
+}
+
+// largestPipe is the most that an ordinary process can make a pipe hold.
+const largestPipe = 1 << 20
+
+// copyOutput copies until the pipe ends or its deadline passes, and then what is left in it. An unconfined child
+// that left the group could hold it open for ever.
+func copyOutput(w io.Writer, pipe *os.File, oneAtATime *sync.Mutex) error {
+	var writing error
+	locked := providerkit.WriterFunc(func(b []byte) (n int, _ error) {
+		oneAtATime.Lock()
+		defer oneAtATime.Unlock()
+		n, writing = w.Write(b)
+		return n, writing
+	})
+	_, err := io.Copy(locked, pipe)
+	if writing == nil && errors.Is(err, os.ErrDeadlineExceeded) {
+		_, err = io.Copy(locked, io.LimitReader(withoutWaiting(pipe), largestPipe))
+	}
+	return err
+}
+
+// stop ends the command's processes, and returns once they are gone. Without Linux's /proc it reaches only
+// the process group.
+func (p *Process) stop(ctx context.Context, tag shell.Tag, grace time.Duration) {
+	if runtime.GOOS == "linux" {
+		argv := tag.Stop(grace, false)
+		stopping := exec.CommandContext(ctx, argv[0], argv[1:]...)
+		stopping.Env, stopping.SysProcAttr = []string{"PATH=" + Path}, newSession()
+		_ = stopping.Run() // the caller kills the group in any case
+	} else if grace > 0 {
+		terminateGroup(p.cmd.Process)
+		select {
+		case <-p.exited:
+		case <-ctx.Done():
+		case <-time.After(grace):
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package providerkit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sandbind/sandbind/providers"
+)
+
+// Refuse returns an error of the given kind for a call that had no effect.
+func Refuse(kind error, format string, args ...any) error {
+	return &providers.Error{Kind: kind, NoEffect: true, Err: fmt.Errorf(format, args...)}
+}
+
+// Live returns nil while ctx lasts, and then the error for a call that was never made.
+func Live(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return &providers.Error{NoEffect: true, Err: err}
+	}
+	return nil
+}
+
+// Describe names the call in *err, and makes it a *providers.Error if it is not one. Defer it.
+func Describe(ctx context.Context, err *error, op, id string) {
+	if *err == nil {
+		return
+	}
+	described := AsError(BlameCaller(ctx, *err))
+	described.Op, described.ID = op, id
+	*err = &described
+}
+
+// AsError returns a copy of err if that is a *providers.Error, and otherwise one of no kind that wraps it.
+func AsError(err error) providers.Error {
+	if e, ok := err.(*providers.Error); ok { //nolint:errorlint // only the outermost error is changed
+		return *e
+	}
+	return providers.Error{Err: err}
+}
+
+// BlameCaller keeps an error that comes from the caller's own context or stream from reading as an outage.
+func BlameCaller(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	e, cause := AsError(err), context.Cause(ctx)
+	stream, fromStream := errors.AsType[streamError](e.Err)
+	switch {
+	case e.Kind != nil && e.Kind != providers.ErrUnavailable: //nolint:errorlint // the bare kind
+		return err
+	case cause != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, cause)):
+		if e.Kind, e.Err = cause, nil; !errors.Is(cause, ctx.Err()) {
+			e.Kind, e.Err = ctx.Err(), cause
+		}
+	case fromStream:
+		e.Kind, e.Err = stream, nil
+	default:
+		return err
+	}
+	return &e
+}
+
+// streamError is an error from the caller's own reader or writer.
+type streamError struct{ error }
+
+func (e streamError) Unwrap() error { return e.error }
+
+// InputError marks an error from the caller's reader.
+func InputError(err error) error { return streamError{fmt.Errorf("reading the input: %w", err)} }
+
+// OutputError marks an error from the caller's writer.
+func OutputError(err error) error { return streamError{fmt.Errorf("writing output: %w", err)} }
+
+// FromStream reports whether err is marked as coming from the caller's reader or writer.
+func FromStream(err error) bool { return errors.As(err, new(streamError)) }

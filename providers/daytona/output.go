@@ -1,0 +1,98 @@
+package daytona
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/daytona/internal/wire"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
+	"github.com/sandbind/sandbind/providers/internal/rest"
+)
+
+// passInline passes on what has not been fetched of streams that came whole. An empty stderr is left out.
+func (x *execution) passInline(streams [][]byte) error {
+	for i, data := range streams[:min(len(streams), len(x.Streams))] {
+		if err := x.pass(i, data[min(x.offsets[i], int64(len(data))):]); err != nil {
+			return err
+		}
+		if !x.Streams[i].Ended() {
+			return hosted.ErrOutputCut
+		}
+	}
+	return nil
+}
+
+// fetchOutput passes on what is new in the job's spool, and returns the state that the job was in before that.
+func (x *execution) fetchOutput(ctx context.Context) (state string, _ error) {
+	status, err := x.ask(ctx, x.job, wire.Script{Text: x.job.tend("status", x.read...), Repeatable: true})
+	if err != nil {
+		return "", err
+	}
+	x.read = nil
+	for i, p := range status.pieces {
+		if p.stream >= len(x.Streams) || x.offsets[p.stream] < p.start {
+			return "", hosted.ErrOutputCut
+		}
+		for before := int64(-1); x.offsets[p.stream] < p.start+p.size; {
+			if before == x.offsets[p.stream] {
+				return "absent", nil // a short command's launcher has removed it, and the reply has it
+			}
+			if before = x.offsets[p.stream]; x.Ended() {
+				return status.state, nil
+			}
+			if err := x.fetchPiece(ctx, p); err != nil {
+				return "", err
+			}
+		}
+		if i+1 < len(status.pieces) && status.pieces[i+1].stream == p.stream && x.offsets[p.stream] >= status.pieces[i+1].start {
+			x.read = append(x.read, p.path)
+		}
+	}
+	return status.state, nil
+}
+
+// fetchPiece forgives a cut download that brought anything, since the next one starts where it stopped.
+func (x *execution) fetchPiece(ctx context.Context, p piece) (writing error) {
+	before := x.offsets[p.stream]
+	data, err := x.toolbox.DownloadFrom(ctx, p.path, before-p.start)
+	if e := rest.Failure(err); e.Status == http.StatusNotFound && !turnedAway(e) {
+		return nil
+	}
+	if err != nil {
+		return x.classify(ctx, err)
+	}
+	defer data.Close()
+	_, err = io.Copy(providerkit.WriterFunc(func(b []byte) (int, error) {
+		writing = x.pass(p.stream, b)
+		return len(b), writing
+	}), data)
+	if writing == nil && x.offsets[p.stream] == before {
+		return err
+	}
+	return writing
+}
+
+// longestMark allows, in MaxOutput, for what the launcher adds to a stream.
+const longestMark = 32
+
+func (x *execution) pass(stream int, data []byte) error {
+	if limit := x.provider.cfg.MaxOutput; limit > 0 && x.offsets[stream]+int64(len(data))-longestMark > limit && !x.Streams[stream].Ended() {
+		return &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("the command wrote over MaxOutput, %d bytes", limit)}
+	}
+	x.offsets[stream] += int64(len(data))
+	_, err := x.Streams[stream].Write(data)
+	return err
+}
+
+// ask runs a script that reports on a job.
+func (s *sandbox) ask(ctx context.Context, j job, script wire.Script) (report, error) {
+	_, output, err := s.toolbox.Execute(ctx, script)
+	if err != nil {
+		return report{}, s.classify(ctx, err)
+	}
+	return j.parseReport(output)
+}

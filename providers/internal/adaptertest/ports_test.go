@@ -1,0 +1,51 @@
+package adaptertest
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/daytona"
+	"github.com/sandbind/sandbind/providers/e2b"
+)
+
+func (s *service) endpoint(t *testing.T, options any) (id string, _ providers.Endpoint) {
+	box := s.sandboxFrom(t, providers.Spec{Options: options})
+	var ports providers.Ports
+	Equal(t, "As", box.As(&ports), true)
+	Is(t, Err(ports.PortURL(t.Context(), 0)), providers.ErrInvalid)
+	return box.ID(), Must(ports.PortURL(t.Context(), 8080))(t)
+}
+
+func TestE2BPorts(t *testing.T) {
+	id, endpoint := startE2B(t, habits{}).endpoint(t, e2b.Options{PrivatePorts: true})
+	Contains(t, fmt.Sprint(endpoint.URL, endpoint.Header), "https://8080-"+id+".", "E2b-Traffic-Access-Token")
+}
+
+func TestDaytonaPortsNeverCarryTheSandboxsOwnToken(t *testing.T) {
+	s := startDaytona(t, habits{})
+	id, signed := s.endpoint(t, nil)
+	Contains(t, signed.URL, "https://8080-")
+	Equal(t, "the ID or its token is in it", strings.Contains(fmt.Sprint(signed), id), false)
+	Equal(t, "its life", time.Until(signed.ExpiresAt).Round(time.Hour), 24*time.Hour)
+
+	id, public := s.endpoint(t, daytona.Options{PublicPorts: true})
+	Equal(t, "a public one", fmt.Sprint(public.URL, " ", len(public.Header), public.ExpiresAt.IsZero()), "https://8080-"+id+".proxy.daytona.test 0 true")
+}
+
+func TestE2BTellsOfPublicPortsOnce(t *testing.T) {
+	s := startE2B(t, habits{})
+	var log strings.Builder
+	p := Must(e2b.New(e2b.Config{APIKey: s.key, APIURL: s.url, Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
+	for _, c := range []struct {
+		options e2b.Options
+		want    string
+	}{{e2b.Options{PrivatePorts: true}, "false 0"}, {e2b.Options{PublicPorts: true}, "true 0"}, {e2b.Options{}, "true 1"}, {e2b.Options{}, "true 1"}} {
+		id := Must(p.Create(t.Context(), providers.Spec{Options: c.options}))(t).ID
+		Equal(t, "public, and warnings", fmt.Sprint(Must(p.HasPublicPorts(t.Context(), id))(t), strings.Count(log.String(), "PrivatePorts")), c.want)
+	}
+}

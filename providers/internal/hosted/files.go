@@ -1,0 +1,150 @@
+package hosted
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/internal/shell"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/providers"
+)
+
+//go:embed files.sh
+var filesSource string
+
+var filesScript = shell.Script(filesSource)
+
+const cleanUpPatience = 15 * time.Second
+
+// Afterwards returns a context for cleaning up after work that may have been cancelled.
+func Afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), cleanUpPatience)
+}
+
+// Runner runs a short program of the adapter's own, and returns its exit code and the end of its output.
+type Runner func(ctx context.Context, argv []string) (code int, output string, err error)
+
+// onFiles calls a function of files.sh, and turns its failure into an error.
+func (run Runner) onFiles(ctx context.Context, args ...string) error {
+	code, output, err := run(ctx, shell.Argv(filesScript, args...))
+	if err != nil || code == 0 {
+		return err
+	}
+	return fileError(code, output)
+}
+
+func fileError(code int, output string) error {
+	output = strings.TrimSpace(output)
+	return &providers.Error{Kind: FileErrorKind(output), Err: fmt.Errorf("exit code %d: %q", code, output[max(0, len(output)-300):])}
+}
+
+// fileErrorKinds has the system's words for the failures that are no outage.
+var fileErrorKinds = map[string]error{
+	"no space left on device": providers.ErrCapacity, "disk quota exceeded": providers.ErrCapacity,
+	"permission denied": fs.ErrPermission, "read-only file system": fs.ErrPermission, "operation not permitted": fs.ErrPermission,
+	"not a directory": providers.ErrInvalid, "is a directory": providers.ErrInvalid, "file exists": providers.ErrInvalid,
+	"not a regular file": providers.ErrInvalid, "too many levels of symbolic links": providers.ErrInvalid, "file name too long": providers.ErrInvalid,
+}
+
+// FileErrorKind returns the kind of failure that a message from a sandbox names, or nil. The last words count,
+// since a path comes before them and may hold any.
+func FileErrorKind(message string) (kind error) {
+	message, last := strings.ToLower(message), -1
+	for words, meaning := range fileErrorKinds {
+		if i := strings.LastIndex(message, words); i > last {
+			kind, last = meaning, i
+		}
+	}
+	return kind
+}
+
+// RemoveAll removes a tree as the sandbox's user.
+func (run Runner) RemoveAll(ctx context.Context, abs string) error {
+	return run.onFiles(ctx, "remove", abs)
+}
+
+// MkdirAll makes a folder and its parents as the sandbox's user.
+func (run Runner) MkdirAll(ctx context.Context, abs string) error {
+	return run.onFiles(ctx, "make_folder", abs)
+}
+
+// WriteAtomic makes an upload atomic, and sets its mode, which neither service can: it uploads to a
+// temporary name beside the file, and renames that. remove must reach whatever upload can.
+func (run Runner) WriteAtomic(ctx context.Context, abs string, mode fs.FileMode, upload, remove func(ctx context.Context, temp string) error) error {
+	tempName := func() string { return ".sandbind-" + random.Hex(8) }
+	temp := path.Join(path.Dir(abs), tempName())
+	err := upload(ctx, temp)
+	if providers.NoEffect(err) {
+		return err
+	}
+	if err == nil {
+		err = Unsure(run.onFiles(ctx, "replace", temp, abs, strconv.FormatUint(uint64(mode.Perm()), 8), tempName()))
+	}
+	if err != nil {
+		ctx, cancel := Afterwards(ctx)
+		defer cancel()
+		// The daemon may not have got as far as making the file.
+		_ = wait.Sleep(ctx, 100*time.Millisecond)
+		_ = remove(ctx, temp)
+	}
+	return err
+}
+
+// maxListing bounds what a sandbox can make ReadDir hold. It is about a million entries.
+const maxListing = 64 << 20
+
+// ListByCommand is ReadDir for a folder that the daemon cannot list: its reply would be too long, or it cannot
+// encode a name.
+func ListByCommand(ctx context.Context, s providers.Sandbox, abs string) ([]providers.FileInfo, error) {
+	var listing strings.Builder
+	complaint := providers.NewOutputBuffer(0, 1024)
+	result, err := s.Exec(ctx, providers.Command{Args: shell.Argv(filesScript, "list", abs), Dir: "/", Stderr: complaint,
+		Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
+			if listing.Len()+len(p) > maxListing {
+				return 0, fmt.Errorf("%w: the folder's listing is over %d bytes long", providers.ErrCapacity, maxListing)
+			}
+			return listing.Write(p)
+		})})
+	if err == nil && result.ExitCode != 0 {
+		err = fileError(result.ExitCode, complaint.String())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return parseListing(listing.String())
+}
+
+func parseListing(listing string) (infos []providers.FileInfo, _ error) {
+	for pair := range slices.Chunk(strings.Split(listing, "/"), 2) {
+		if len(pair) == 1 && strings.TrimSpace(pair[0]) == "" {
+			break
+		}
+		fields := strings.Fields(pair[0])
+		if len(pair) != 2 || len(fields) != 6 || slices.Contains([]string{"", ".", ".."}, pair[1]) {
+			return nil, errors.New("the folder's listing is damaged")
+		}
+		bits, modeErr := strconv.ParseUint(fields[0], 16, 32)
+		size, sizeErr := strconv.ParseInt(fields[1], 10, 64)
+		if err := cmp.Or(modeErr, sizeErr); err != nil {
+			return nil, fmt.Errorf("the folder's listing is damaged: %.100q", pair[0])
+		}
+		kind, known := map[uint64]fs.FileMode{0o10: 0, 0o04: fs.ModeDir, 0o12: fs.ModeSymlink}[bits>>12]
+		if !known {
+			kind = fs.ModeIrregular
+		}
+		modTime, _ := time.Parse("2006-01-02 15:04:05 -0700", strings.Join(fields[2:5], " ")) // zero past the year 9999
+		infos = append(infos, providers.FileInfo{Name: providerkit.Name(pair[1]), Size: size, Mode: kind | fs.FileMode(bits).Perm(), ModTime: modTime})
+	}
+	return infos, nil
+}

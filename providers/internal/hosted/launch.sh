@@ -1,0 +1,53 @@
+# shellcheck shell=sh
+# Runs a command with pipes of its own, which it may open by name, whoever owns the daemon's.
+# The including script defines two functions:
+#   sandbind_feed     writes the command's input
+#   sandbind_relay N  passes on stream N, which is its input
+# Names start with sandbind_ wherever the command would inherit a change to a variable.
+
+# sandbind_launch LAUNCHER STREAMS INPUT NAMES PROGRAM [ARG...]
+# LAUNCHER ends in the tag. STREAMS is 1 or 2, and INPUT is true or false. For each of the NAMES, the command gets
+# the value of sandbind_set_NAME, so that its PATH, say, does not act on the launcher.
+sandbind_launch() {
+	sandbind_tag=${1##*-} sandbind_streams=$2 sandbind_input=$3 sandbind_names=$4
+	shift 4
+	if [ "$sandbind_streams" = 1 ]; then
+		sandbind_with_input "$@" 4>&1 | (sandbind_helper sandbind_relay 1)
+	else
+		{ sandbind_with_input "$@" 4>&1 >&3 3>&- | (sandbind_helper sandbind_relay 2 >&2 3>&-); } 3>&1 |
+			(sandbind_helper sandbind_relay 1)
+	fi
+}
+
+# sandbind_helper runs a part of the launcher where the command's PATH and its pkill do not reach.
+sandbind_helper() {
+	trap '' HUP INT TERM
+	export PATH="/usr/bin:/bin:$PATH" LC_ALL=C
+	"$@"
+}
+
+sandbind_with_input() {
+	if $sandbind_input; then
+		(sandbind_helper sandbind_feed 4>&- 2>/dev/null) | sandbind_supervise "$@"
+	else
+		sandbind_supervise "$@" </dev/null
+	fi
+}
+
+# sandbind_supervise runs the command, with descriptor 4 as its stderr. It then writes a mark with the exit code
+# on each stream. All that the command wrote comes before that, though its children may keep the pipes open.
+sandbind_supervise() {
+	trap : HUP INT TERM
+	exec 2>/dev/null # a shell announces a death by signal there
+	(
+		for sandbind_name in $sandbind_names; do
+			eval "export $sandbind_name=\"\$sandbind_set_$sandbind_name\"; unset sandbind_set_$sandbind_name"
+		done
+		sandbind_mark "$sandbind_tag"
+		exec 2>&4 4>&-
+		sandbind_enter "$@"
+	)
+	set -- "$sandbind_tag" $?
+	printf '\377\376%s%03d' "$@"
+	[ "$sandbind_streams" = 1 ] || printf '\377\376%s%03d' "$@" >&4
+}
