@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -197,5 +198,9 @@ func (l *Lease) call(ctx context.Context, input io.Reader, call ops.Call) error 
 	if cause := context.Cause(l.Context()); cause != nil {
 		return &providers.Error{Kind: cause, NoEffect: true}
 	}
-	return providerkit.BlameCaller(ctx, l.held.Do(ctx, input, call)) // for a provider that does not do so itself
+	err := l.held.Do(ctx, input, call)
+	if errors.Is(err, providers.ErrUnavailable) { // some providers say so of a cancellation too
+		return providerkit.BlameCaller(ctx, err)
+	}
+	return err
 }

@@ -45,6 +45,7 @@ func BlameCaller(ctx context.Context, err error) error {
 		return nil
 	}
 	e, cause := AsError(err), context.Cause(ctx)
+	e.NoEffect = providers.NoEffect(err)
 	stream, fromStream := errors.AsType[streamError](e.Err)
 	switch {
 	case e.Kind != nil && e.Kind != providers.ErrUnavailable: //nolint:errorlint // the bare kind

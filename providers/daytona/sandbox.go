@@ -61,7 +61,7 @@ func (s *sandbox) findFolders(ctx context.Context) error {
 		homeErr <- err
 	}()
 	workdir, err := s.toolbox.WorkDir(ctx)
-	if err = cmp.Or(err, <-homeErr); err == nil && !(path.IsAbs(workdir) && path.IsAbs(s.home)) {
+	if err = cmp.Or(err, <-homeErr); err == nil && (!path.IsAbs(workdir) || !path.IsAbs(s.home)) {
 		err = errors.New("the daemon did not tell its working directory and its home")
 	}
 	s.workdir = path.Clean(workdir)
