@@ -17,7 +17,7 @@ import (
 var strictMistakes = map[mistake]string{
 	"output through a file": "StreamsByName", "one writer, two pipes": "OneStream", "waits for the pipes": "BackgroundChild",
 	"launcher in the command's group": "OwnProcessGroup", "launcher on the command's PATH": "OwnVariables",
-	"cancel reaches the group alone": "CancelKillsEveryDescendant", "grace ignored": "GracePeriod",
+	"cancel reaches the group alone": "CancelKillsEveryDescendant", "grace ignored": "GracePeriod", "launcher in plain sight": "HiddenLauncher",
 	"cancel read as an outage": "CallersOwnFailureInACommand", "reader's error read as an outage": "CallersOwnFailure",
 	"link replaced": "WriteThroughLinks", "refusal read as an outage": "ReadOnlyFolders", "odd name fails the listing": "NamesThatAreNotText",
 }
@@ -39,7 +39,7 @@ func (s laxSandbox) Exec(ctx context.Context, cmd providers.Command) (providers.
 		cmd.Stderr = providerkit.WriterFunc(cmd.Stdout.Write)
 	case "waits for the pipes":
 		wrap(`"$@" | cat`)
-	case "launcher in the command's group":
+	case "launcher in the command's group", "launcher in plain sight":
 		wrap(`"$@"; exit`)
 	case "launcher on the command's PATH":
 		wrap(`exec env "$@"`)

@@ -4,15 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/providers"
 )
 
-var errStopButton = errors.New("the user pressed Stop")
+var (
+	errStopButton = errors.New("the user pressed Stop")
+	// errCutConnection is as from a download from another sandbox, and says nothing of this one.
+	errCutConnection error = &providers.Error{Kind: providers.ErrNotRunning, NoEffect: true, Err: io.EOF}
+)
 
 // ticker is a program that appends to the file named by its argument, until it is killed.
 const ticker = `#!/bin/sh
@@ -63,6 +69,8 @@ var strictExecCases = []testCase[*providerCheck]{{
 		c.ok("a command that leaves a child", err)
 		c.equal("its result", []any{3, 300003, "err"}, []any{result.ExitCode, stdout.Len(), stderr.String()})
 		c.ok("RemoveAll", b.RemoveAll(c.ctx, b.path("alive")))
+		// A busy machine may take longer than the moment that a child is given.
+		c.eventually("the output of a child that is about to end", "late\n", func() any { return b.shell("(sleep 0.1; echo late) &").Stdout })
 	},
 }, {
 	name:  "OwnProcessGroup",
@@ -86,9 +94,21 @@ var strictExecCases = []testCase[*providerCheck]{{
 	why:   "A provider's launcher that finds its tools by the command's PATH breaks for a virtual environment.",
 	needs: Strict | Shell,
 	run: func(c *providerCheck) {
-		env := map[string]string{"PATH": "/absent", "LC_ALL": "POSIX", "dir": "a", "tag": "b", "code": "c", "size": "d"}
+		env := map[string]string{"PATH": "/absent", "LC_ALL": "POSIX", "IFS": "/", "dir": "a", "tag": "b", "code": "c", "size": "d"}
 		c.equal("the output", ran{Stdout: "/absent POSIX a b c d in\n"},
-			c.box().exec(providers.Command{Shell: `read -r line; echo $PATH $LC_ALL $dir $tag $code $size $line`, Env: env, Stdin: strings.NewReader("in\n")}))
+			c.box().exec(providers.Command{Shell: `read -r line; echo "$PATH" $LC_ALL $dir $tag $code $size $line`, Env: env, Stdin: strings.NewReader("in\n")}))
+	},
+}, {
+	name:  "HiddenLauncher",
+	rule:  "No process but the command's own has its text on its command line.",
+	why:   `"pgrep -f server.py" would say that a server runs which does not, and "pkill -f" would hit the launcher.`,
+	needs: Strict | Shell,
+	run: func(c *providerCheck) {
+		b := c.box()
+		word := "word-" + random.Hex(4)
+		got := b.exec(providers.Command{Args: []string{"sh", "-c", `for f in /proc/[0-9]*/cmdline; do [ $f = /proc/$$/cmdline ] || cat $f; done >seen 2>/dev/null; true`, word}})
+		c.equal("the result", ran{}, got)
+		c.equal("how often the text was seen", 0, strings.Count(b.read("seen"), word))
 	},
 }, {
 	name:  "CancelKillsEveryDescendant",
@@ -138,6 +158,8 @@ var strictExecCases = []testCase[*providerCheck]{{
 		c.callersOwn("Exec with a failing Stdout", errOf(b.Exec(c.ctx, providers.Command{Shell: "echo", Stdout: broken})), errSource)
 		cut := providers.Command{Shell: "cat >/dev/null && : >complete", Dir: b.dir, Stdin: failingAfter(noise(9 << 20)), GracePeriod: time.Minute}
 		c.callersOwn("Exec with a failing Stdin", errOf(b.Exec(c.ctx, cut)), errSource)
+		cut.Stdin = io.MultiReader(noise(10), providerkit.ReaderFunc(func([]byte) (int, error) { return 0, errCutConnection }))
+		c.callersOwn("Exec with a Stdin whose error wraps io.EOF", errOf(b.Exec(c.ctx, cut)), errCutConnection)
 		c.equal("what a complete stdin leaves", ran{}, b.shell("sleep 0.2; ls"))
 	},
 }}

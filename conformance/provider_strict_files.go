@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"strings"
 
+	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -18,6 +19,9 @@ var strictFileCases = []testCase[*providerCheck]{{
 	run: func(c *providerCheck) {
 		b := c.box()
 		c.callersOwn("Write from a failing reader", b.Write(c.ctx, b.path("file"), failingAfter(noise(10)), 0o644), errSource)
+		cut := io.MultiReader(noise(1<<20), providerkit.ReaderFunc(func([]byte) (int, error) { return 0, errCutConnection }))
+		c.callersOwn("Write from a reader whose error wraps io.EOF", b.Write(c.ctx, b.path("file"), cut, 0o644), errCutConnection)
+		c.eventually("the directory afterwards", []string(nil), func() any { return b.names(".") })
 		c.ok("Write", b.Write(c.ctx, b.path("file"), noise(1<<20), 0o644))
 		ctx, cancel := context.WithCancelCause(c.ctx)
 		defer cancel(nil)
@@ -47,7 +51,7 @@ var strictFileCases = []testCase[*providerCheck]{{
 		}
 		b.write("dangling", "made")
 		c.equal("the target of a dangling link", "made", b.read("new/target"))
-		for _, name := range []string{"loop", "folder", "pipe", "topipe"} {
+		for _, name := range []string{"loop", "folder", "pipe", "topipe", strings.Repeat("n", 256)} {
 			c.is("Write of "+name, b.Write(c.ctx, b.path(name), strings.NewReader("x"), 0o644), providers.ErrInvalid)
 		}
 		c.equal("the regular files", ran{Stdout: "./docs/real.md\n./new/target\n"}, b.shell("find . -type f | sort"))

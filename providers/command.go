@@ -26,7 +26,7 @@ type Command struct {
 	// User runs the command as another user. A provider that cannot do so refuses with ErrInvalid.
 	User string
 	// Stdin is read until EOF or until the command exits; nil is empty. Some providers read ahead, or all
-	// of it, so a command cannot hold a dialogue through it. A Read that is blocked when Exec returns is abandoned.
+	// of it, so a dialogue through it may not work. A Read that is blocked when Exec returns is abandoned.
 	Stdin io.Reader
 	// Stdout and Stderr receive output as it is produced; nil discards it. They are written one at a
 	// time, and never after Exec returns. If they are the same writer, as == tells, the command gets one

@@ -32,8 +32,9 @@ type Sandbox interface {
 	// sent twice: unless the error satisfies [NoEffect], it may have run.
 	//
 	// Exec returns when the command's own process ends, with all that was written until then, however it was
-	// written: /dev/stdin, /dev/stdout and /dev/stderr can be opened. What a child writes later is dropped, and a
-	// provider may end such children. The command has a process group of its own, and may empty /tmp.
+	// written: /dev/stdin, /dev/stdout and /dev/stderr can be opened. It gives children half a second to finish.
+	// What they write later is dropped, and a provider may end them.
+	// The command has a process group of its own, and may empty /tmp.
 	//
 	// Cancelling ctx kills the command and every descendant, even one that has left its session or cleared its
 	// variables; see [Command.GracePeriod]. So does an error from one of its streams. Either is returned.
@@ -45,7 +46,7 @@ type Sandbox interface {
 
 	// Write stores r in a file with exactly the permission bits of mode, and makes missing parents.
 	// It is atomic: if r or the transfer fails, path holds what it held before, or all of r.
-	// It leaves nothing else behind. It writes the target of a symbolic link, even a missing one, and keeps the link.
+	// It leaves no temporary file. It writes the target of a symbolic link, even a missing one, and keeps the link.
 	// A directory, a pipe or a device is ErrInvalid.
 	Write(ctx context.Context, path string, r io.Reader, mode fs.FileMode) error
 

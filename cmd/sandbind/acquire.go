@@ -55,7 +55,7 @@ func (a *app) acquire(ctx context.Context, key binding.Key, c creation) (*lifecy
 	}
 	lease, err := m.Acquire(ctx, key, opts...)
 	if objection != "" && (errors.Is(err, lifecycle.ErrNoSandbox) || errors.Is(err, lifecycle.ErrLost)) {
-		return nil, &exitError{exitNoConsent, fmt.Errorf("%w\nNone was made: %s. Let the application make it, or pass --create-unprepared", err, objection)}
+		return nil, &exitError{exitNoConsent, fmt.Errorf("%w\nNone was made: %s. Check the names with 'sandbind ls', let the application make it, or pass --create-unprepared", err, objection)}
 	}
 	if loss, _ := lease.LastLoss(); lease.Origin() == lifecycle.Replaced {
 		fmt.Fprintf(a.stderr, "sandbind: sandbox %s was lost (%s) and has been replaced by %s; its files are gone\n",

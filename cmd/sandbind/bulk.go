@@ -90,7 +90,12 @@ type bulk struct {
 func (a *app) bulkCommand(cmd *cobra.Command, b bulk) *cobra.Command {
 	confirm, options, asJSON := a.yesFlag(cmd), forceFlag(cmd), jsonFlag(cmd)
 	dryRun := cmd.Flags().Bool("dry-run", false, "print only the preview")
-	cmd.Args = cobra.ExactArgs(1)
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("give one name, as in: sandbind %s", cmd.Use)
+		}
+		return nil
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		store, err := a.openStore(ctx, tending)
@@ -159,8 +164,11 @@ func unerasedBackups(ctx context.Context, store binding.Store, tenant string) (s
 			waiting++
 		}
 	}
-	return fmt.Sprintf("Backups may: %d sessions wait for the application's Discard hook, which its sweep runs. "+
-		"Only the application's own Purge reaches the backups of sessions that had expired.", waiting), nil
+	expired := "Backups of sessions that had already expired stay until the application itself calls Purge."
+	if waiting == 0 {
+		return expired, nil
+	}
+	return fmt.Sprintf("The backups of %d sessions wait for the application's Discard hook, which its sweep runs. %s", waiting, expired), nil
 }
 
 func (a *app) retireCommand() *cobra.Command {

@@ -38,6 +38,9 @@ on if it is a terminal.`,
 		if *timeout < 0 {
 			return usageError("--timeout is negative")
 		}
+		if *grace < 0 || *grace > providers.MaxGracePeriod {
+			return usageError("--grace is negative, or over %v", providers.MaxGracePeriod)
+		}
 		command := providers.Command{Args: argv, Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr, GracePeriod: *grace}
 		if sameFile(a.stdout, a.stderr) {
 			command.Stderr = a.stdout // so that the output keeps its order

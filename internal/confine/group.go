@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 )
 
 // Group is a process namespace that several commands share, as those in a real sandbox do. A signal
@@ -29,6 +30,16 @@ func (j Jail) NewGroup() (*Group, error) {
 		return nil, err
 	}
 	return g, nil
+}
+
+// Ended reports whether a process in the group has killed it, as "kill -9 -1" does. It waits a moment to tell.
+func (g *Group) Ended() bool {
+	select {
+	case <-g.holder.exited:
+		return true
+	case <-time.After(200 * time.Millisecond):
+		return false
+	}
 }
 
 // Close kills every process in the group.

@@ -67,7 +67,7 @@ func (j Jail) options(env map[string]string) []string {
 		// enter the namespace, and which may exit late on a busy machine.
 		args = append(args, "--userns", "5", "--pidns", "6")
 	} else {
-		args = append(args, "--unshare-user", "--unshare-pid", "--die-with-parent")
+		args = append(args, "--unshare-user", "--unshare-pid", "--die-with-parent", "--as-pid-1")
 	}
 	if j.NoNetwork {
 		args = append(args, "--unshare-net")

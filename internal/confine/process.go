@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"runtime"
@@ -18,7 +19,7 @@ import (
 )
 
 // ErrNoDir means that the command's directory does not exist, and nothing ran.
-var ErrNoDir = errors.New("the command's directory does not exist")
+var ErrNoDir = errors.New("the command's directory does not exist, or cannot be entered")
 
 //go:embed launch.sh
 var launchSource string
@@ -27,9 +28,14 @@ var launchScript = shell.Script(shell.Enter, launchSource)
 
 // launch holds the arguments of launch.sh.
 type launch struct {
-	tag       shell.Tag
-	oneStream bool
-	mode      string
+	tag             shell.Tag
+	oneStream       bool
+	patience, grace time.Duration
+}
+
+func (l launch) args() []string {
+	const tick = 50 * time.Millisecond
+	return []string{string(l.tag), strconv.FormatBool(l.oneStream), strconv.Itoa(int(l.patience / tick)), strconv.Itoa(int(l.grace/tick) + 1)}
 }
 
 // Command is a process to start. It inherits no variable from the host.
@@ -52,13 +58,17 @@ type Process struct {
 }
 
 // Start starts a command, and returns once it is running.
-func (j Jail) Start(c Command) (*Process, error) { return j.start(c, launch{mode: "plain"}) }
+func (j Jail) Start(c Command) (*Process, error) { return j.start(c, launch{}) }
 
 func (j Jail) start(c Command, how launch) (_ *Process, err error) {
+	launcher := shell.Run("sh", launchScript, slices.Concat([]string{c.Dir}, how.args(), c.Argv)...)
+	env := map[string]string{}
+	maps.Copy(env, c.Env)
+	maps.Copy(env, launcher.Env)
 	// A NUL would end a word early, and what follows it would reach bubblewrap as an option.
-	for name, value := range c.Env {
+	for name, value := range env {
 		if strings.ContainsRune(name+value, 0) {
-			return nil, errors.New("a variable contains NUL")
+			return nil, errors.New("an argument or a variable contains NUL")
 		}
 	}
 	var readers, writers [5]*os.File // stdin, stdout, stderr, the launcher's report, bubblewrap's options
@@ -78,7 +88,7 @@ func (j Jail) start(c Command, how launch) (_ *Process, err error) {
 			return nil, err
 		}
 	}
-	cmd := j.command(c, how)
+	cmd := j.command(launcher.Argv, env)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = readers[0], writers[1], writers[2]
 	cmd.ExtraFiles = []*os.File{writers[3], readers[4]}
 	if j.Group != nil {
@@ -91,7 +101,7 @@ func (j Jail) start(c Command, how launch) (_ *Process, err error) {
 	closeAll(readers[0], writers[1], writers[2], writers[3], readers[4])
 	if j.Bubblewrap != "" {
 		// Through a pipe, the variables' values neither show in ps nor act on bubblewrap itself.
-		_, _ = io.WriteString(writers[4], strings.Join(j.options(c.Env), "\x00")+"\x00")
+		_, _ = io.WriteString(writers[4], strings.Join(j.options(env), "\x00")+"\x00")
 		closeAll(writers[4])
 	}
 	report, _ := bufio.NewReader(readers[3]).ReadString('\n')
@@ -107,13 +117,12 @@ func (j Jail) start(c Command, how launch) (_ *Process, err error) {
 	return nil, fmt.Errorf("the command could not be started: %q", strings.TrimSpace(string(complaint)))
 }
 
-func (j Jail) command(c Command, how launch) *exec.Cmd {
-	argv := append(shell.Argv(launchScript, c.Dir, string(how.tag), strconv.FormatBool(how.oneStream), how.mode), c.Argv...)
+func (j Jail) command(argv []string, variables map[string]string) *exec.Cmd {
 	env := []string{}
 	if j.Bubblewrap != "" {
 		argv = slices.Concat(j.bubblewrap(), []string{"--args", "4", "--"}, argv)
 	} else {
-		for name, value := range c.Env {
+		for name, value := range variables {
 			env = append(env, name+"="+value)
 		}
 	}

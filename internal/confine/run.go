@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"strconv"
 	"sync"
 	"time"
 
@@ -35,12 +34,9 @@ type Task struct {
 // Run runs a command to its end, and then kills whatever it left behind: all of it in a jail, and otherwise
 // its process group. The end of ctx, or an error from a stream, kills every descendant, and Run returns it.
 func (j Jail) Run(ctx context.Context, t Task) (int, error) {
-	how := launch{tag: shell.NewTag(), oneStream: t.OneStream, mode: "plain"}
-	switch {
-	case j.Bubblewrap != "" && t.GracePeriod > 0:
-		how.mode = strconv.Itoa(int(t.GracePeriod/(50*time.Millisecond)) + 1)
-	case j.Bubblewrap != "":
-		how.mode = "session"
+	how := launch{tag: shell.NewTag(), oneStream: t.OneStream, grace: t.GracePeriod}
+	if j.Bubblewrap != "" {
+		how.patience = shell.ChildPatience
 	}
 	p, err := j.start(t.Command, how)
 	if err != nil {
@@ -60,8 +56,17 @@ func (j Jail) Run(ctx context.Context, t Task) (int, error) {
 			}
 		})
 	}
+	copied := make(chan struct{})
+	go func() {
+		copying.Wait()
+		close(copied)
+	}()
 	select {
 	case <-p.exited:
+		select {
+		case <-copied:
+		case <-time.After(shell.ChildPatience - how.patience): // a jail has waited for the children itself
+		}
 	case <-ctx.Done():
 	case <-t.Interrupt:
 		if t.GracePeriod > 0 {
@@ -78,7 +83,7 @@ func (j Jail) Run(ctx context.Context, t Task) (int, error) {
 		t.Dead()
 	}
 	_, _ = p.Stdout.SetReadDeadline(time.Now()), p.Stderr.SetReadDeadline(time.Now())
-	copying.Wait()
+	<-copied
 	return code, context.Cause(ctx)
 }
 
@@ -116,9 +121,12 @@ func copyOutput(w io.Writer, pipe *os.File, oneAtATime *sync.Mutex) error {
 // the process group.
 func (p *Process) stop(ctx context.Context, tag shell.Tag, grace time.Duration) {
 	if runtime.GOOS == "linux" {
-		argv := tag.Stop(grace, false)
-		stopping := exec.CommandContext(ctx, argv[0], argv[1:]...)
+		program := tag.Stop(grace, false)
+		stopping := exec.CommandContext(ctx, program.Argv[0], program.Argv[1:]...)
 		stopping.Env, stopping.SysProcAttr = []string{"PATH=" + Path}, newSession()
+		for name, value := range program.Env {
+			stopping.Env = append(stopping.Env, name+"="+value)
+		}
 		_ = stopping.Run() // the caller kills the group in any case
 	} else if grace > 0 {
 		terminateGroup(p.cmd.Process)

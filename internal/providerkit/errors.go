@@ -55,20 +55,26 @@ func BlameCaller(ctx context.Context, err error) error {
 			e.Kind, e.Err = ctx.Err(), cause
 		}
 	case fromStream:
-		e.Kind, e.Err = stream, nil
+		e.Kind, e.Err = stream.error, nil
 	default:
 		return err
 	}
 	return &e
 }
 
-// streamError is an error from the caller's own reader or writer.
+// streamError is an error from the caller's own reader or writer. That may be another sandbox's error, which
+// says nothing of this one, so errors.As does not see into it until BlameCaller has taken it out.
 type streamError struct{ error }
 
-func (e streamError) Unwrap() error { return e.error }
+func (e streamError) Is(target error) bool { return errors.Is(e.error, target) }
 
 // InputError marks an error from the caller's reader.
-func InputError(err error) error { return streamError{fmt.Errorf("reading the input: %w", err)} }
+func InputError(err error) error {
+	if FromStream(err) {
+		return err
+	}
+	return streamError{fmt.Errorf("reading the input: %w", err)}
+}
 
 // OutputError marks an error from the caller's writer.
 func OutputError(err error) error { return streamError{fmt.Errorf("writing output: %w", err)} }

@@ -2,7 +2,6 @@ package providerkit
 
 import (
 	"context"
-	"errors"
 	"io"
 	"reflect"
 
@@ -54,7 +53,7 @@ func Feed(w io.Writer, r io.Reader, size int) (complete bool, err error) {
 				return false, nil //nolint:nilerr // see the doc comment
 			}
 		}
-		if errors.Is(err, io.EOF) {
+		if err == io.EOF { // an error that only wraps it is a cut connection's
 			return true, nil
 		}
 		if err != nil {
@@ -67,7 +66,7 @@ func Feed(w io.Writer, r io.Reader, size int) (complete bool, err error) {
 func Input(ctx context.Context, r io.Reader) io.Reader {
 	return Reader(ctx, ReaderFunc(func(p []byte) (int, error) {
 		n, err := r.Read(p)
-		if err != nil && !errors.Is(err, io.EOF) {
+		if err != nil && err != io.EOF {
 			err = InputError(err)
 		}
 		return n, err

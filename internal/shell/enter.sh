@@ -13,7 +13,7 @@ sandbind_mark() {
 sandbind_enter() {
 	if command -v -- "$1" >/dev/null; then
 		for sandbind_setsid in /usr/bin/setsid /bin/setsid; do
-			[ ! -x $sandbind_setsid ] || exec $sandbind_setsid -- "$@"
+			[ ! -x "$sandbind_setsid" ] || exec "$sandbind_setsid" -- "$@"
 		done
 	fi
 	exec "$@"

@@ -8,10 +8,13 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
+
+	"github.com/sandbind/sandbind/internal/random"
 )
 
 var (
-	// Enter defines the function sandbind_enter, through which a launcher starts a command.
+	// Enter defines the functions sandbind_mark and sandbind_enter, with which a launcher starts a command.
 	//go:embed enter.sh
 	Enter string
 	//go:embed stop.sh
@@ -29,9 +32,31 @@ func Script(parts ...string) string {
 	return script.String()
 }
 
-// Argv returns the program and arguments that run a script.
-func Argv(script string, args ...string) []string {
-	return append([]string{"/bin/sh", "-c", script, "sh"}, args...)
+// Program is a process to start, with variables to add to its environment.
+type Program struct {
+	Argv []string
+	Env  map[string]string
+}
+
+// longestVariable is under Linux's limit of 128 KiB.
+const longestVariable = 120 << 10
+
+// Run returns the program that runs a script under a name. The script and its arguments travel in variables, which
+// it then unsets: on its command line, a command's ps would show them, and its "pkill -f" would match them.
+func Run(name, script string, args ...string) Program {
+	p, text := Program{Env: map[string]string{}}, "set -- "+Quote(args...)+"\n"+script
+	prefix := "sandbind_" + random.Hex(4) + "_" // another program may be what runs this one
+	var names []string
+	for text != "" {
+		size := min(len(text), longestVariable)
+		for size < len(text) && size > longestVariable-utf8.UTFMax && !utf8.RuneStart(text[size]) {
+			size--
+		}
+		names = append(names, prefix+strconv.Itoa(len(names)))
+		p.Env[names[len(names)-1]], text = text[:size], text[size:]
+	}
+	p.Argv = []string{"/bin/sh", "-c", `eval "unset ` + strings.Join(names, " ") + `; $` + strings.Join(names, "$") + `"`, name}
+	return p
 }
 
 // Quote makes each word one word of a POSIX shell, whatever it holds.
@@ -43,19 +68,22 @@ func Quote(words ...string) string {
 	return strings.Join(quoted, " ")
 }
 
+// ChildPatience is how long a command's children may go on writing once it has ended. It lets a "tee" finish.
+const ChildPatience = 500 * time.Millisecond
+
 // Tag names one command. It is a number, so that it can serve as a resource limit.
 type Tag string
 
 // NewTag returns a tag that no other command has.
 func NewTag() Tag { return Tag(strconv.FormatInt(1e17+rand.Int64N(9e17), 10)) }
 
-// Launcher is a word for the arguments of the command's launcher, by which [Tag.Stop] finds that.
+// Launcher is the name under which to run the command's launcher, by which [Tag.Stop] finds that.
 func (t Tag) Launcher() string { return "sandbind-launcher-" + string(t) }
 
 // Stop returns the program that ends the command's processes, and exits once they are gone. With a grace
 // period it sends SIGTERM first, and spares the launcher, which may have output left to pass on.
 // With useSudo it tries sudo on those that it may not signal.
-func (t Tag) Stop(grace time.Duration, useSudo bool) []string {
+func (t Tag) Stop(grace time.Duration, useSudo bool) Program {
 	const tick = 10 * time.Millisecond // of /proc/uptime
-	return Argv(Script(stop), string(t), strconv.Itoa(int((grace+tick-1)/tick)), strconv.FormatBool(useSudo))
+	return Run("sh", Script(stop), string(t), strconv.Itoa(int((grace+tick-1)/tick)), strconv.FormatBool(useSudo))
 }

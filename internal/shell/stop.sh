@@ -70,8 +70,17 @@ read_clock() {
 	now=$((${now%.*} * 100 + 1${now#*.} - 100))
 }
 
-if [ "$grace" -gt 0 ] && search; then
-	send TERM
+# await_command gives a launcher that has only just started a moment to start the command.
+await_command() {
+	rounds=0
+	until search; do
+		[ -n "$launchers" ] && [ $((rounds += 1)) -le 5 ] && sleep 0.05 || return
+	done
+}
+
+if [ "$grace" -gt 0 ] && await_command; then
+	# All get it at once, or a shell might see its child die, and run its next line.
+	for signal in STOP TERM CONT; do send $signal; done
 	read_clock
 	deadline=$((now + grace))
 	while search && read_clock && [ "$now" -lt "$deadline" ]; do sleep 0.1; done

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona/internal/wire"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
@@ -30,10 +33,15 @@ type execution struct {
 	*hosted.Launch
 	job     job
 	start   wire.Script
-	input   *input // nil if start has all of it
+	input   *input
 	offsets [2]int64
 	read    []string // the pieces to remove
-	inline  bool     // the launcher has removed its spool itself
+	// Unless the output came inline and was never polled for, the spool is left to remove.
+	inline, polled bool
+	// cancelled means that the caller's context ended the command, and no failure did.
+	cancelled bool
+	// answered means that the daemon has run the request to start.
+	answered atomic.Bool
 }
 
 type reply struct {
@@ -52,28 +60,41 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	if cmd.User != "" {
 		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "commands run as the image's user, and cannot run as another")
 	}
-	first, more, err := readAhead(ctx, cmd.Stdin)
+	reading, stopReading := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopReading()
+	x := &execution{sandbox: s, Launch: hosted.NewLaunch(cmd), input: readInput(reading, cmd.Stdin)}
+	first, err := io.ReadAll(x.input.piece(ctx, firstInputSize))
 	if err != nil {
 		return providers.Result{}, hosted.Harmless(err)
 	}
-	x := &execution{sandbox: s, Launch: hosted.NewLaunch(cmd)}
-	if x.job = (job{x.Tag}); more {
-		x.input = &input{sandbox: s, job: x.job, rest: cmd.Stdin}
-	}
+	x.job = job{x.Tag}
+	more := !x.input.ended
 	x.start = wire.Script{Text: x.job.start(x.Launch, dir, first, more), Long: true, Secrets: slices.Collect(maps.Values(cmd.Env))}
 	if err := x.Run(ctx, x.follow, x.stop); err != nil {
 		return providers.Result{}, err
 	}
-	if !x.inline || more {
-		ctx, cancel := hosted.Afterwards(ctx)
-		defer cancel()
-		_, _, _ = s.toolbox.Execute(ctx, wire.Script{Text: x.job.tend("remove"), Repeatable: true}) // the sandbox may be gone
+	if !x.inline || x.polled || more {
+		x.removeSpool(ctx)
 	}
 	return providers.Result{ExitCode: x.ExitCode()}, nil
 }
 
+// stop is called with no grace period only once follow has returned.
 func (x *execution) stop(ctx context.Context, grace time.Duration) {
-	_, _, _ = x.toolbox.Execute(ctx, wire.Script{Text: x.job.stop(grace), Long: true, Repeatable: true}) // the sandbox may be gone
+	_, _, err := x.toolbox.Execute(ctx, wire.Script{Text: x.job.stop(grace, !x.answered.Load()), Long: true, Repeatable: true})
+	if err != nil || grace > 0 {
+		return // the sandbox may be gone
+	}
+	if x.cancelled && !x.inline {
+		_, _ = x.fetchOutput(ctx) // the last lines often tell why it had to be stopped
+	}
+	x.removeSpool(ctx)
+}
+
+func (x *execution) removeSpool(ctx context.Context) {
+	ctx, cancel := hosted.Afterwards(ctx)
+	defer cancel()
+	_, _, _ = x.toolbox.Execute(ctx, wire.Script{Text: x.job.tend("remove"), Repeatable: true}) // the sandbox may be gone
 }
 
 // follow starts the command, once, and passes its input and output on until it has ended.
@@ -85,16 +106,18 @@ func (x *execution) follow(ctx context.Context) error {
 	replied := make(chan reply, 1)
 	go func() {
 		_, output, err := x.toolbox.Execute(ctx, x.start)
+		x.answered.Store(err == nil)
 		replied <- reply{output, err}
 	}()
-	if x.input != nil {
+	if !x.input.ended {
 		feeding.Go(func() {
-			if err := x.input.feed(ctx); err != nil {
+			if err := x.feed(ctx); err != nil {
 				abort(err)
 			}
 		})
 	}
 	err := x.await(ctx, replied)
+	x.cancelled = errors.Is(context.Cause(ctx), context.Canceled) && !providerkit.FromStream(err)
 	if err != nil && ctx.Err() != nil && !providers.NoEffect(err) {
 		return x.unlessRefused(ctx, replied, context.Cause(ctx))
 	}
@@ -103,6 +126,7 @@ func (x *execution) follow(ctx context.Context) error {
 
 func (x *execution) await(ctx context.Context, replied <-chan reply) error {
 	var over error // why no more will come of the request that ran the command
+	var endedAt time.Time
 	lastSeen := time.Now()
 	for pause := firstPoll; ; {
 		select {
@@ -120,8 +144,13 @@ func (x *execution) await(ctx context.Context, replied <-chan reply) error {
 		switch {
 		case err != nil:
 			return x.unlessRefused(ctx, replied, err)
-		case x.Ended():
+		case state == "cut":
+			return errors.New("the command's input was cut: something in the sandbox killed the process that fed it")
+		case x.Ended() && (state != "running" || !x.Stopping() && !endedAt.IsZero() && time.Since(endedAt) > shell.ChildPatience):
 			return nil
+		case x.Ended(): // its children have a moment to end their output
+			endedAt, pause = cmp.Or(endedAt, time.Now()), shell.ChildPatience/4
+			continue
 		case state == "full":
 			return &providers.Error{Kind: providers.ErrCapacity, Err: errNoRoom}
 		case state == "running" || x.offsets != before:
@@ -155,7 +184,7 @@ func (x *execution) readReply(ctx context.Context, r reply) (settled bool, _ err
 	case err != nil:
 		return false, err
 	case said.state == "nodir":
-		return true, providerkit.Refuse(providers.ErrInvalid, "the command's directory does not exist")
+		return true, providerkit.Refuse(providers.ErrInvalid, "the command's directory does not exist, or cannot be entered")
 	case said.state == "nospace":
 		return true, providerkit.Refuse(providers.ErrCapacity, "%w", errNoRoom)
 	case said.state == "inline":

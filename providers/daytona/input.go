@@ -4,67 +4,108 @@ import (
 	"context"
 	"io"
 	"strconv"
+	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers/daytona/internal/wire"
 )
 
 const (
 	firstInputSize = 48 << 10 // in base64 it must fit in one variable
 	inputPieceSize = 4 << 20
+	// gatherFor is how long a piece waits for a slow source, before it goes with what it has.
+	gatherFor = 100 * time.Millisecond
 )
 
-// readAhead returns the start of a command's input, which travels with the command, and whether more may follow.
-func readAhead(ctx context.Context, r io.Reader) (first []byte, more bool, err error) {
-	if r == nil {
-		return nil, false, nil
-	}
-	var data []byte
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		data, err = io.ReadAll(io.LimitReader(providerkit.Input(ctx, r), firstInputSize))
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return data, len(data) == firstInputSize, err
-	case <-ctx.Done():
-		return nil, false, ctx.Err()
-	}
-}
-
-// input is the rest of a command's input. It is uploaded in pieces, of which the sandbox holds two at most.
+// input is a command's stdin. The first piece travels with the command. The others are uploaded, and the
+// sandbox holds two of them at most.
 type input struct {
-	*sandbox
-	job  job
-	rest io.Reader
+	chunks  chan []byte
+	failure error // of the source; set before chunks is closed
+	pending []byte
+	ended   bool
 }
 
-// feed returns nil once the command has all of its input, or takes no more. Only then does that input end.
-func (in *input) feed(ctx context.Context) error {
+// readInput reads r until ctx ends, on a goroutine of its own, since a Read may block for ever.
+func readInput(ctx context.Context, r io.Reader) *input {
+	in := &input{chunks: make(chan []byte), ended: r == nil}
+	if in.ended {
+		return in
+	}
+	go func() {
+		complete, err := providerkit.Feed(providerkit.WriterFunc(func(p []byte) (int, error) {
+			select {
+			case in.chunks <- append([]byte(nil), p...):
+				return len(p), nil
+			case <-ctx.Done():
+				return 0, ctx.Err()
+			}
+		}), r, 64<<10)
+		if in.failure = err; complete || err != nil {
+			close(in.chunks)
+		}
+	}()
+	return in
+}
+
+// await returns once there is data, the input has ended, or giveUp fires.
+func (in *input) await(ctx context.Context, giveUp <-chan time.Time) error {
+	if len(in.pending) > 0 || in.ended {
+		return nil
+	}
+	select {
+	case chunk, open := <-in.chunks:
+		if !open && in.failure != nil {
+			return in.failure
+		}
+		in.pending, in.ended = chunk, !open
+	case <-giveUp:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return nil
+}
+
+// piece returns up to size bytes, and fewer if the source is slow.
+func (in *input) piece(ctx context.Context, size int64) io.Reader {
+	deadline := time.Now().Add(gatherFor)
+	return io.LimitReader(providerkit.ReaderFunc(func(p []byte) (int, error) {
+		if err := in.await(ctx, time.After(max(time.Until(deadline), gatherFor/10))); err != nil {
+			return 0, err
+		}
+		if len(in.pending) == 0 {
+			return 0, io.EOF
+		}
+		n := copy(p, in.pending)
+		in.pending = in.pending[n:]
+		return n, nil
+	}), size)
+}
+
+// feed uploads the pieces after the first. It returns nil once the command has all of its input, or takes no
+// more. Only then does that input end.
+func (x *execution) feed(ctx context.Context) error {
 	var found report
 	for found.spool == "" {
 		var err error
-		if found, err = in.ask(ctx, in.job, wire.Script{Text: in.job.tend("locate"), Long: true, Repeatable: true}); err != nil {
-			return err
+		found, err = x.ask(ctx, wire.Script{Text: x.job.tend("locate"), Long: true, Repeatable: true})
+		// If the command could not start, the reply to that request tells why, and whether it had any effect.
+		if err != nil && wait.Sleep(ctx, firstPoll) != nil {
+			return ctx.Err()
 		}
 	}
-	for n, ended := 0, false; ; n++ {
-		piece := &io.LimitedReader{R: in.rest, N: inputPieceSize}
-		if ended {
-			piece.N = 0
-		}
-		if err := in.toolbox.Upload(ctx, found.spool+".upload."+strconv.Itoa(n), piece); err != nil {
-			return in.classify(ctx, err)
-		}
-		if ctx.Err() != nil {
-			return ctx.Err() // the piece may still be being read
-		}
-		said, err := in.ask(ctx, in.job, wire.Script{Text: in.job.tend("hand_over", strconv.Itoa(n)), Long: true, Repeatable: true})
-		if err != nil || said.state != "reading" || ended || piece.N == inputPieceSize {
+	for n := 0; ; n++ {
+		if err := x.input.await(ctx, nil); err != nil {
 			return err
 		}
-		ended = piece.N > 0
+		last := x.input.ended // and so this piece is empty
+		if err := x.toolbox.Upload(ctx, found.spool+".upload."+strconv.Itoa(n), x.input.piece(ctx, inputPieceSize)); err != nil {
+			return x.classify(ctx, err)
+		}
+		said, err := x.ask(ctx, wire.Script{Text: x.job.tend("hand_over", strconv.Itoa(n)), Long: true, Repeatable: true})
+		if err != nil || said.state != "reading" || last {
+			return err
+		}
 	}
 }

@@ -31,40 +31,46 @@ var (
 // logs mangle bytes, so the streams go through a spool of files that are named for the job's tag.
 type job struct{ tag shell.Tag }
 
-// line returns the text on which the daemon's shell runs a program. That shell reads the text from its stdin.
-func line(argv []string) string { return shell.Quote(argv...) + " </dev/null" }
-
-// start returns the text that runs the command. Only the daemon's shell, and not ps, sees its variables.
-func (j job) start(launch *hosted.Launch, dir string, firstInput []byte, moreInput bool) string {
-	env := launch.Env()
-	env["sandbind_first_input"] = base64.StdEncoding.EncodeToString(firstInput)
-	text := "export"
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		text += " " + name + "=" + shell.Quote(env[name])
+// text returns what makes the daemon's shell become a program. That shell reads the text from its stdin, so
+// only it, and not ps, sees the variables.
+func text(p shell.Program) string {
+	exports := "export"
+	for _, name := range slices.Sorted(maps.Keys(p.Env)) {
+		exports += " " + name + "=" + shell.Quote(p.Env[name])
 	}
-	return text + "\nexec " + line(shell.Argv(startScript, append([]string{dir, strconv.FormatBool(moreInput)}, launch.Args()...)...))
+	return exports + "; exec " + shell.Quote(p.Argv...) + " </dev/null"
+}
+
+// start returns the text that runs the command.
+func (j job) start(launch *hosted.Launch, dir string, firstInput []byte, moreInput bool) string {
+	p := launch.Program(startScript, dir, strconv.FormatBool(moreInput))
+	p.Env["sandbind_first_input"] = base64.StdEncoding.EncodeToString(firstInput)
+	return text(p)
 }
 
 // tend returns the text that calls a function of tend.sh.
 func (j job) tend(function string, args ...string) string {
-	return line(shell.Argv(tendScript, append([]string{function, string(j.tag)}, args...)...))
+	return text(shell.Run("sh", tendScript, append([]string{function, string(j.tag)}, args...)...))
 }
 
-// stop returns the text that ends the command's processes. With no grace period it leaves nothing of the job.
-// A launcher that is not there to be killed has yet to check whether it is forbidden.
-func (j job) stop(grace time.Duration) string {
-	text := j.tend("forbid") + "\n" + line(j.tag.Stop(grace, true))
-	if grace == 0 {
-		text += "\n" + j.tend("remove")
+// stop returns the text that ends the command's processes. If the request
+// to start it may still be on its way, it leaves an empty file by which the launcher knows not to.
+func (j job) stop(grace time.Duration, mayYetStart bool) string {
+	steps := []string{text(j.tag.Stop(grace, true))}
+	if grace > 0 {
+		steps = append(steps, j.tend("end_input"))
 	}
-	return text
+	if mayYetStart {
+		steps = append([]string{j.tend("forbid")}, steps...)
+	}
+	return "(" + strings.Join(steps, ")\n(") + ")"
 }
 
 // report is what a script said of a job.
 type report struct {
 	state  string
 	inline [][]byte // the streams, if the state is inline
-	spool  string   // how its files' paths start, if the state is running, exited or full
+	spool  string   // how its files' paths start, if the state is running, exited, full or cut
 	pieces []piece  // likewise, in order
 }
 
@@ -75,7 +81,7 @@ type piece struct {
 	path        string
 }
 
-var errNoReport = errors.New("the sandbox's shell gave no report: is a standard tool missing?")
+var errNoReport = errors.New("the sandbox's shell gave no report: was it killed, or is a standard tool missing?")
 
 // parseReport finds the job's line among whatever else the daemon's shell printed.
 func (j job) parseReport(output string) (r report, err error) {
@@ -95,7 +101,7 @@ func (j job) parseReport(output string) (r report, err error) {
 			data, decoding := base64.StdEncoding.DecodeString(field)
 			r.inline, err = append(r.inline, data), cmp.Or(err, decoding)
 		}
-	case "running", "exited", "full":
+	case "running", "exited", "full", "cut":
 		err = r.parsePieces(j.tag, fields)
 	default:
 		return report{}, errNoReport

@@ -28,22 +28,20 @@ func (x *execution) passInline(streams [][]byte) error {
 
 // fetchOutput passes on what is new in the job's spool, and returns the state that the job was in before that.
 func (x *execution) fetchOutput(ctx context.Context) (state string, _ error) {
-	status, err := x.ask(ctx, x.job, wire.Script{Text: x.job.tend("status", x.read...), Repeatable: true})
+	status, err := x.ask(ctx, wire.Script{Text: x.job.tend("status", x.read...), Repeatable: true})
 	if err != nil {
 		return "", err
 	}
-	x.read = nil
+	x.read, x.polled = nil, true
 	for i, p := range status.pieces {
 		if p.stream >= len(x.Streams) || x.offsets[p.stream] < p.start {
 			return "", hosted.ErrOutputCut
 		}
 		for before := int64(-1); x.offsets[p.stream] < p.start+p.size; {
 			if before == x.offsets[p.stream] {
-				return "absent", nil // a short command's launcher has removed it, and the reply has it
+				return "running", nil // a short command's launcher has removed it, and the reply has it
 			}
-			if before = x.offsets[p.stream]; x.Ended() {
-				return status.state, nil
-			}
+			before = x.offsets[p.stream]
 			if err := x.fetchPiece(ctx, p); err != nil {
 				return "", err
 			}
@@ -88,11 +86,11 @@ func (x *execution) pass(stream int, data []byte) error {
 	return err
 }
 
-// ask runs a script that reports on a job.
-func (s *sandbox) ask(ctx context.Context, j job, script wire.Script) (report, error) {
-	_, output, err := s.toolbox.Execute(ctx, script)
+// ask runs a script that reports on the job.
+func (x *execution) ask(ctx context.Context, script wire.Script) (report, error) {
+	_, output, err := x.toolbox.Execute(ctx, script)
 	if err != nil {
-		return report{}, s.classify(ctx, err)
+		return report{}, x.classify(ctx, err)
 	}
-	return j.parseReport(output)
+	return x.job.parseReport(output)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona/internal/wire"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
@@ -149,7 +150,7 @@ func turnedAway(e *rest.Error) bool {
 }
 
 // run is a [hosted.Runner].
-func (s *sandbox) run(ctx context.Context, argv []string) (int, string, error) {
-	code, output, err := s.toolbox.Execute(ctx, wire.Script{Text: line(argv)})
+func (s *sandbox) run(ctx context.Context, p shell.Program) (int, string, error) {
+	code, output, err := s.toolbox.Execute(ctx, wire.Script{Text: text(p)})
 	return code, output, s.classify(ctx, err)
 }

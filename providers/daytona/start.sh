@@ -4,16 +4,23 @@
 # The input starts with $sandbind_first_input, in base64. If MORE_INPUT is true, it goes on in the spool.
 # It prints one line that starts with the tag: nodir, nospace, ended, or inline with all the output.
 
+sandbind_has_piece() { [ -e "$sandbind_spool.in.$piece" ] || [ -e "$sandbind_spool.unread" ]; }
+
 sandbind_feed() {
-	piece=0
-	if printf %s "$sandbind_held_input" | base64 -d; then
-		while $sandbind_more && sandbind_await [ -e "$sandbind_spool.in.$piece" ] && [ -s "$sandbind_spool.in.$piece" ]; do
-			cat "$sandbind_spool.in.$piece" || break
-			rm -f "$sandbind_spool.in.$piece"
-			piece=$((piece + 1))
-		done
+	printf %s "$sandbind_held_input" | base64 -d
+	code=$? piece=0
+	while [ $code = 0 ] && $sandbind_more && sandbind_await sandbind_has_piece && [ -s "$sandbind_spool.in.$piece" ]; do
+		cat "$sandbind_spool.in.$piece"
+		code=$?
+		rm -f "$sandbind_spool.in.$piece"
+		piece=$((piece + 1))
+	done
+	if [ $code -gt 128 ] && [ $code != 141 ]; then
+		# It was killed, and not by SIGPIPE. The pipe stays open, or the command would take its input for complete.
+		true >"$sandbind_spool.cut" && sandbind_await false
+	elif [ -e "$sandbind_spool.pid" ]; then
+		true >"$sandbind_spool.unread"
 	fi
-	[ ! -e "$sandbind_spool.pid" ] || true >"$sandbind_spool.unread"
 }
 
 # sandbind_read_count FILE sets $reads and $bytes from dd's report.
@@ -79,10 +86,10 @@ sandbind_report() {
 
 exec 2>/dev/null
 trap : HUP INT TERM
-sandbind_tag=${3##*-} sandbind_more=$2 sandbind_held_input=$sandbind_first_input
+sandbind_tag=$3 sandbind_more=$2 sandbind_held_input=$sandbind_first_input
 unset sandbind_first_input
 if [ -e "/dev/shm/.sandbind-cancelled-$sandbind_tag" ] || [ -e "/tmp/.sandbind-cancelled-$sandbind_tag" ]; then
-	exit
+	sandbind_helper rm -f "/dev/shm/.sandbind-cancelled-$sandbind_tag" "/tmp/.sandbind-cancelled-$sandbind_tag"
 elif ! cd "$1"; then
 	echo "$sandbind_tag nodir"
 elif ! sandbind_make_spool "$sandbind_tag"; then

@@ -19,14 +19,15 @@ status() {
 	state=exited
 	! kill -s 0 "$launcher" || state=running
 	[ ! -e "$sandbind_spool.full" ] || state=full
+	[ ! -e "$sandbind_spool.cut" ] || state='cut'
 	# shellcheck disable=SC2046 # the pieces are joined into one line
 	echo "$tag" $state "$sandbind_spool" $(stat -c %n=%s "$sandbind_spool".[12].*)
 } 2>/dev/null
 
-# locate waits up to 10 s for the spool, and reports it. An upload keeps the mode of a file that is there.
+# locate waits up to a second for the spool, and reports it. An upload keeps the mode of a file that is there.
 locate() {
 	tries=0
-	while ! sandbind_find_spool "$tag" && [ $((tries += 1)) -lt 500 ]; do sleep 0.02; done
+	while ! sandbind_find_spool "$tag" && [ $((tries += 1)) -lt 50 ]; do sleep 0.02; done
 	[ ! -e "$sandbind_spool.pid" ] || true >"$sandbind_spool.upload.0"
 	status "$@"
 }
@@ -42,6 +43,9 @@ hand_over() {
 	fi
 	echo "$tag ended"
 }
+
+# end_input lets the launcher of a command that is dead exit.
+end_input() { ! sandbind_find_spool "$tag" || true >"$sandbind_spool.unread"; }
 
 # forbid keeps a command that has not started from ever doing so.
 forbid() {

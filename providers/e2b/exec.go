@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
@@ -28,9 +29,6 @@ const (
 	launcherDone = 251
 	// startPatience is how long a cancelled command is waited for to start, so that it can then be killed.
 	startPatience = 5 * time.Second
-	// endPatience is how long the stream may go on after the command. Reading it to its end lets the connection
-	// be used again, but a child in the background keeps it open.
-	endPatience = 100 * time.Millisecond
 )
 
 // execution is one command.
@@ -41,9 +39,11 @@ type execution struct {
 	dir    string
 	stdin  io.Reader
 	// stdinFile is where stdin is uploaded, for a daemon that cannot close a stream.
-	stdinFile string
-	pid       int
-	exitCode  int
+	stdinFile   string
+	started     chan struct{} // closed once pid is set
+	pid         int
+	stdinClosed atomic.Bool
+	exitCode    int
 }
 
 func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
@@ -55,7 +55,7 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	if strings.Contains(cmd.User, ":") {
 		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "the user's name has a colon")
 	}
-	x := &execution{sandbox: s, Launch: hosted.NewLaunch(cmd), daemon: *s.envd, dir: dir, stdin: cmd.Stdin}
+	x := &execution{sandbox: s, Launch: hosted.NewLaunch(cmd), daemon: *s.envd, dir: dir, stdin: cmd.Stdin, started: make(chan struct{})}
 	x.daemon.User = cmp.Or(cmd.User, s.envd.User)
 	if cmd.Stdin != nil && !s.closesStdin {
 		x.stdinFile, x.stdin = "/tmp/.sandbind-"+string(x.Tag), nil
@@ -80,33 +80,31 @@ func (x *execution) follow(ctx context.Context) error {
 	// The stream outlasts a cancellation until the command has started, or the kill could come too soon.
 	streaming, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abort(nil)
-	started := make(chan struct{})
 	defer context.AfterFunc(ctx, func() {
 		select {
-		case <-started:
+		case <-x.started:
 		case <-streaming.Done():
 		case <-time.After(startPatience):
 		}
 		abort(ctx.Err())
 	})()
-	process := wire.NewProcess(shell.Argv(startScript, append([]string{x.stdinFile}, x.Args()...)...), x.dir, x.Env())
+	process := wire.NewProcess(x.Program(startScript, x.stdinFile), x.dir)
 	stream, err := x.daemon.Start(streaming, process, x.stdin != nil)
 	if err == nil {
 		defer stream.Close()
 		x.pid, err = stream.AwaitStart()
 	}
 	if err == nil {
-		if close(started); x.stdin != nil {
+		if close(x.started); x.stdin != nil {
 			go x.feed(streaming, abort)
 		}
-		err = x.passOutput(stream)
+		if err = x.passOutput(stream); err == nil {
+			return x.finish(ctx, stream, abort)
+		}
 	}
 	switch failure, fromDaemon := errors.AsType[*rest.Error](err); {
 	case context.Cause(streaming) != nil:
 		return hosted.Unsure(context.Cause(streaming))
-	case err == nil:
-		x.finish(ctx, stream, abort)
-		return nil
 	case fromDaemon && x.pid != 0:
 		return hosted.Explain(ctx, x.provider, x.ID(), failure, false, providers.ErrUnavailable)
 	}
@@ -120,22 +118,40 @@ func (x *execution) passOutput(stream *wire.Stream) error {
 		return err
 	case end == nil:
 		x.exitCode = x.ExitCode()
-	case end.Code() == launcherDone:
+	case end.Code() == launcherDone, !end.Exited:
 		return hosted.ErrOutputCut
-	default: // the launcher could not start, or was killed with the command
+	default: // the launcher could not start
 		x.exitCode = end.Code()
 		return cmp.Or(x.Streams[0].Flush(), x.Streams[len(x.Streams)-1].Flush())
 	}
 	return nil
 }
 
-// finish lets the launcher exit, which it does once its input has ended.
-func (x *execution) finish(ctx context.Context, stream *wire.Stream, abort context.CancelCauseFunc) {
-	impatience := time.AfterFunc(endPatience, func() { abort(nil) })
-	if stream.Drain(); !impatience.Stop() && x.stdin != nil {
-		ctx, cancel := context.WithTimeout(ctx, startPatience)
+// finish gives the command's children a moment to end their output. Only a writer's error counts by now.
+func (x *execution) finish(ctx context.Context, stream *wire.Stream, abort context.CancelCauseFunc) error {
+	defer time.AfterFunc(shell.ChildPatience, func() {
+		if !x.Stopping() {
+			abort(nil)
+		}
+	}).Stop()
+	if !x.Stopping() {
+		x.endInput(ctx)
+	}
+	if x.Ended() {
+		if _, err := stream.Copy(x.Streams[0], x.Streams[len(x.Streams)-1], func() bool { return false }); providerkit.FromStream(err) {
+			return err
+		}
+	}
+	stream.Drain()
+	return nil
+}
+
+// endInput lets the launcher of a command that is over exit.
+func (x *execution) endInput(ctx context.Context) {
+	if x.stdin != nil && !x.stdinClosed.Swap(true) {
+		ctx, cancel := context.WithTimeout(ctx, shell.ChildPatience)
 		defer cancel()
-		_ = x.daemon.CloseStdin(ctx, x.pid) // it may be closed already
+		_ = x.daemon.CloseStdin(ctx, x.pid) // it may have exited
 	}
 }
 
@@ -147,6 +163,7 @@ func (x *execution) feed(ctx context.Context, abort context.CancelCauseFunc) {
 		return len(p), sending
 	}), providerkit.Reader(ctx, x.stdin), 512<<10)
 	if complete {
+		x.stdinClosed.Store(true)
 		sending = x.daemon.CloseStdin(ctx, x.pid)
 	}
 	// These two say that the command has ended or has closed its stdin, which is its own business.
@@ -160,21 +177,33 @@ func (x *execution) feed(ctx context.Context, abort context.CancelCauseFunc) {
 
 // stop acts as root if the server allows that, to reach what the command started through sudo.
 func (x *execution) stop(ctx context.Context, grace time.Duration) {
+	started := false
+	if grace > 0 {
+		select {
+		case <-x.started:
+			started = true
+		case <-time.After(startPatience):
+		}
+	}
 	root := x.daemon
 	root.User = "root"
-	if _, _, err := runOn(ctx, root, x.Tag.Stop(grace, false)); rest.Failure(err).Status != 0 {
-		_, _, _ = runOn(ctx, x.daemon, x.Tag.Stop(grace, true)) // the sandbox may be gone, and then so is the command
+	_, _, err := runOn(ctx, root, x.Tag.Stop(grace, false))
+	if rest.Failure(err).Status != 0 {
+		_, _, err = runOn(ctx, x.daemon, x.Tag.Stop(grace, true))
+	}
+	if started && err == nil { // on an error the sandbox may be gone, and then so is the command
+		x.endInput(ctx)
 	}
 }
 
 // run is a [hosted.Runner].
-func (s *sandbox) run(ctx context.Context, argv []string) (int, string, error) {
-	code, output, err := runOn(ctx, *s.envd, argv)
+func (s *sandbox) run(ctx context.Context, p shell.Program) (int, string, error) {
+	code, output, err := runOn(ctx, *s.envd, p)
 	return code, output, s.classify(ctx, err)
 }
 
-func runOn(ctx context.Context, daemon wire.Envd, argv []string) (int, string, error) {
-	stream, err := daemon.Start(ctx, wire.NewProcess(argv, "/", nil), false)
+func runOn(ctx context.Context, daemon wire.Envd, p shell.Program) (int, string, error) {
+	stream, err := daemon.Start(ctx, wire.NewProcess(p, "/"), false)
 	if err != nil {
 		return 0, "", err
 	}

@@ -52,6 +52,9 @@ func (s *sandbox) onFile(ctx context.Context, op, name string, do func(root *os.
 
 func classify(err error) error {
 	failure, ok := errors.AsType[*fs.PathError](err)
+	if renaming, renamed := errors.AsType[*os.LinkError](err); renamed {
+		failure, ok = &fs.PathError{Op: renaming.Op, Path: renaming.New, Err: renaming.Err}, true
+	}
 	switch {
 	case providerkit.FromStream(err):
 		return err

@@ -86,7 +86,7 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	})
 	switch {
 	case errors.Is(err, confine.ErrNoDir):
-		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "the directory %q does not exist", dir)
+		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "the directory %q does not exist, or cannot be entered", dir)
 	case err != nil:
 		return providers.Result{}, cmp.Or(ctx.Err(), err)
 	}

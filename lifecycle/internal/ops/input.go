@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -52,7 +51,7 @@ func (in *input) Read(p []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	}
 	n, err := in.source.Read(p)
-	if in.touched = in.touched || n > 0; err != nil && !errors.Is(err, io.EOF) {
+	if in.touched = in.touched || n > 0; err != nil && err != io.EOF {
 		in.broken.Store(true)
 	}
 	return n, err

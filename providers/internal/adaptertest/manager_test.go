@@ -206,7 +206,7 @@ func TestDaytonaRecordWithoutItsContainer(t *testing.T) {
 	}
 	daytona.LoseContainer(id)
 	secondRead := once(reply(id, 500, ""))
-	secondRead.Skip = 1
+	secondRead.Skip = 2 // the first, and that of the connect beside it
 	s.faults.Inject(secondRead)
 	Is(t, d.failingTurn(s.key), providers.ErrUnavailable)
 	Equal(t, "sandboxes", len(s.Sandboxes()), 1)

@@ -210,8 +210,9 @@ func TestE2BAdapterReadsEnvdsReplies(t *testing.T) {
 		"open download": "hello", "open download_missing": missing, "open download_dir": invalid, "open download_under_file": invalid,
 		"open files_unknown_user": invalid, "open files_no_token": "unauthorized",
 		"write upload_wrong_field": unavailable, "write upload_onto_dir": invalid, "write upload_under_file": invalid,
-		"exec exit0": `0 "out\n" "err\n"`, "exec exit3": `3 "" ""`, "exec keepalive": `0 "" ""`, "exec sigkill_children": `137 "" ""`,
-		"exec stdin_cat": `0 "a\x00b\n" ""`, "exec bad_cwd": invalid, "exec stream_unknown_user": invalid, "exec stream_wrong_token": "unauthorized",
+		"exec exit0": `0 "out\n" "err\n"`, "exec exit3": `3 "" ""`, "exec keepalive": `0 "" ""`,
+		"exec sigkill_children": unavailable, // the launcher's death says nothing of the command
+		"exec stdin_cat":        `0 "a\x00b\n" ""`, "exec bad_cwd": invalid, "exec stream_unknown_user": invalid, "exec stream_wrong_token": "unauthorized",
 	} {
 		call, name, _ := strings.Cut(name, " ")
 		Equal(t, name, answerWith(t, s, recordings[name], calls(t, box)[call]), want)

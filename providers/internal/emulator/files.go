@@ -51,7 +51,11 @@ func (m *Machine) inReadOnlyFolder(real string) bool {
 
 // Stat describes a path, or with follow what it leads to.
 func (m *Machine) Stat(name string, follow bool) (fs.FileInfo, error) {
-	return m.root.Lstat(m.rel(name, follow))
+	real, err := hostfs.Resolve(m.root, "/", m.Abs(name), follow)
+	if err != nil {
+		return nil, err
+	}
+	return m.root.Lstat("." + real)
 }
 
 // Open opens a regular file.

@@ -122,15 +122,19 @@ func (m *Machine) Start(c confine.Command) (_ *confine.Process, err error) {
 	if err := m.root.MkdirAll(m.Home[1:], 0o755); err != nil {
 		return nil, err
 	}
-	if m.jail.Group == nil {
-		if m.jail.Group, err = m.jail.NewGroup(); err != nil {
-			return nil, err
-		}
-	}
 	all := map[string]string{"PATH": confine.Path, "HOME": m.Home, "USER": m.User, "LOGNAME": m.User}
 	maps.Copy(all, m.env)
 	maps.Copy(all, c.Env)
 	c.Env, c.Dir = all, m.Abs(c.Dir)
+	if m.jail.Group != nil {
+		if p, err := m.jail.Start(c); err == nil || errors.Is(err, confine.ErrNoDir) || !m.jail.Group.Ended() {
+			return p, err
+		}
+		m.jail.Group.Close()
+	}
+	if m.jail.Group, err = m.jail.NewGroup(); err != nil {
+		return nil, err
+	}
 	return m.jail.Start(c)
 }
 

@@ -33,11 +33,11 @@ func Afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 // Runner runs a short program of the adapter's own, and returns its exit code and the end of its output.
-type Runner func(ctx context.Context, argv []string) (code int, output string, err error)
+type Runner func(ctx context.Context, p shell.Program) (code int, output string, err error)
 
 // onFiles calls a function of files.sh, and turns its failure into an error.
 func (run Runner) onFiles(ctx context.Context, args ...string) error {
-	code, output, err := run(ctx, shell.Argv(filesScript, args...))
+	code, output, err := run(ctx, shell.Run("sh", filesScript, args...))
 	if err != nil || code == 0 {
 		return err
 	}
@@ -109,7 +109,8 @@ const maxListing = 64 << 20
 func ListByCommand(ctx context.Context, s providers.Sandbox, abs string) ([]providers.FileInfo, error) {
 	var listing strings.Builder
 	complaint := providers.NewOutputBuffer(0, 1024)
-	result, err := s.Exec(ctx, providers.Command{Args: shell.Argv(filesScript, "list", abs), Dir: "/", Stderr: complaint,
+	list := shell.Run("sh", filesScript, "list", abs)
+	result, err := s.Exec(ctx, providers.Command{Args: list.Argv, Env: list.Env, Dir: "/", Stderr: complaint,
 		Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
 			if listing.Len()+len(p) > maxListing {
 				return 0, fmt.Errorf("%w: the folder's listing is over %d bytes long", providers.ErrCapacity, maxListing)

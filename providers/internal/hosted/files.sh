@@ -43,8 +43,9 @@ make_folder() { mkdir -p "$1"; }
 list() {
 	cd "$1" || exit
 	[ -r . ] || fail 'Permission denied'
-	find . -mindepth 1 -maxdepth 1 -exec stat -c '%f %s %y %n/' {} + 2>/dev/null
-	exit 0
+	command -v stat >/dev/null || fail 'stat is missing'
+	{ complaint=$(find . -mindepth 1 -maxdepth 1 -exec stat -c '%f %s %y %n/' {} + 2>&1 >&3) && return; } 3>&1
+	if printf '%s\n' "$complaint" | grep -qv 'No such file or directory$'; then fail "$complaint"; fi
 }
 
 "$@"

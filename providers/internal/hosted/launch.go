@@ -30,9 +30,8 @@ func Launcher(parts ...string) string {
 type Launch struct {
 	Tag shell.Tag
 	// Streams is stdout and then stderr, or one stream for both.
-	Streams []*Stream
-	cmd     providers.Command
-	// stopping makes the streams go on past their marks, for what children write in a grace period.
+	Streams  []*Stream
+	cmd      providers.Command
 	stopping atomic.Bool
 }
 
@@ -44,30 +43,29 @@ func NewLaunch(cmd providers.Command) *Launch {
 		writers = writers[:1]
 	}
 	for _, w := range writers {
-		l.Streams = append(l.Streams, &Stream{w: providerkit.OrDiscard(w), mark: []byte("\xff\xfe" + l.Tag), stopping: &l.stopping})
+		l.Streams = append(l.Streams, &Stream{w: providerkit.OrDiscard(w), mark: []byte("\xff\xfe" + l.Tag)})
 	}
 	return l
 }
 
-// Args returns the arguments of sandbind_launch.
-func (l *Launch) Args() []string {
+// Program returns the launcher. Its script gets its own arguments, and then those of sandbind_launch.
+func (l *Launch) Program(script string, own ...string) shell.Program {
 	names := strings.Join(slices.Sorted(maps.Keys(l.cmd.Env)), " ")
-	return append([]string{l.Tag.Launcher(), strconv.Itoa(len(l.Streams)), strconv.FormatBool(l.cmd.Stdin != nil), names}, l.cmd.Argv()...)
-}
-
-// Env returns the variables that the launcher needs. They keep the command's own out of every command line.
-func (l *Launch) Env() map[string]string {
-	env := map[string]string{}
+	args := []string{string(l.Tag), strconv.Itoa(len(l.Streams)), strconv.FormatBool(l.cmd.Stdin != nil), names}
+	p := shell.Run(l.Tag.Launcher(), script, slices.Concat(own, args, l.cmd.Argv())...)
 	for name, value := range l.cmd.Env {
-		env["sandbind_set_"+name] = value
+		p.Env["sandbind_set_"+name] = value
 	}
-	return env
+	return p
 }
 
-// Ended reports whether all the command's output has been passed on.
+// Ended reports whether the command has ended, and all its own output has been passed on.
 func (l *Launch) Ended() bool {
 	return !slices.ContainsFunc(l.Streams, func(s *Stream) bool { return !s.ended })
 }
+
+// Stopping reports whether a gentle stop has begun, in which the output of children is waited for to its end.
+func (l *Launch) Stopping() bool { return l.stopping.Load() }
 
 // ExitCode is the command's, once it has ended.
 func (l *Launch) ExitCode() int { return l.Streams[0].exitCode }
@@ -112,12 +110,11 @@ func (l *Launch) Run(ctx context.Context, follow func(context.Context) error, st
 	return err
 }
 
-// Stream is a writer that passes on what comes before the launcher's mark, and drops the rest.
+// Stream is a writer that passes its input on without the launcher's mark.
 type Stream struct {
 	w        io.Writer
 	mark     []byte // its first byte is in no other place
 	held     []byte // what may be the start of the mark
-	stopping *atomic.Bool
 	ended    bool
 	exitCode int
 }
@@ -130,7 +127,7 @@ func (s *Stream) Ended() bool { return s.ended }
 
 func (s *Stream) Write(p []byte) (int, error) {
 	if s.ended {
-		return len(p), nil
+		return len(p), s.pass(p)
 	}
 	data := p
 	if len(s.held) > 0 {
@@ -151,9 +148,7 @@ func (s *Stream) Write(p []byte) (int, error) {
 	if err != nil {
 		return 0, errors.New("the command's exit code is damaged")
 	}
-	if s.held, s.ended, s.exitCode = nil, !s.stopping.Load(), int(code); s.ended {
-		return len(p), s.pass(data[:cut])
-	}
+	s.held, s.ended, s.exitCode = nil, true, int(code)
 	return len(p), s.pass(slices.Concat(data[:cut], data[end:]))
 }
 

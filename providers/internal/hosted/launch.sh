@@ -5,11 +5,11 @@
 #   sandbind_relay N  passes on stream N, which is its input
 # Names start with sandbind_ wherever the command would inherit a change to a variable.
 
-# sandbind_launch LAUNCHER STREAMS INPUT NAMES PROGRAM [ARG...]
-# LAUNCHER ends in the tag. STREAMS is 1 or 2, and INPUT is true or false. For each of the NAMES, the command gets
+# sandbind_launch TAG STREAMS INPUT NAMES PROGRAM [ARG...]
+# STREAMS is 1 or 2, and INPUT is true or false. For each of the NAMES, the command gets
 # the value of sandbind_set_NAME, so that its PATH, say, does not act on the launcher.
 sandbind_launch() {
-	sandbind_tag=${1##*-} sandbind_streams=$2 sandbind_input=$3 sandbind_names=$4
+	sandbind_tag=$1 sandbind_streams=$2 sandbind_input=$3 sandbind_names=$4
 	shift 4
 	if [ "$sandbind_streams" = 1 ]; then
 		sandbind_with_input "$@" 4>&1 | (sandbind_helper sandbind_relay 1)
@@ -40,11 +40,11 @@ sandbind_supervise() {
 	trap : HUP INT TERM
 	exec 2>/dev/null # a shell announces a death by signal there
 	(
+		exec 2>&4 4>&-
 		for sandbind_name in $sandbind_names; do
 			eval "export $sandbind_name=\"\$sandbind_set_$sandbind_name\"; unset sandbind_set_$sandbind_name"
 		done
 		sandbind_mark "$sandbind_tag"
-		exec 2>&4 4>&-
 		sandbind_enter "$@"
 	)
 	set -- "$sandbind_tag" $?

@@ -18,7 +18,7 @@ func TestStreamFindsItsMarkHoweverItIsCut(t *testing.T) {
 		for piece := range slices.Chunk([]byte(output+"\xff\xfe"+string(l.Tag)+"042later"), size) {
 			Equal(t, "bytes taken", Must(l.Streams[0].Write(piece))(t), len(piece))
 		}
-		Equal(t, "the result", fmt.Sprintf("%q %v %d", &got, l.Ended(), l.ExitCode()), fmt.Sprintf("%q true 42", output))
+		Equal(t, "the result", fmt.Sprintf("%q %v %d", &got, l.Ended(), l.ExitCode()), fmt.Sprintf("%q true 42", output+"later"))
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
@@ -26,9 +27,9 @@ type Process struct {
 	Cwd  string            `json:"cwd,omitempty"`
 }
 
-// NewProcess returns the process for a program and its arguments.
-func NewProcess(argv []string, dir string, env map[string]string) Process {
-	return Process{Cmd: argv[0], Args: argv[1:], Envs: env, Cwd: dir}
+// NewProcess returns the process that runs a program in a directory.
+func NewProcess(p shell.Program, dir string) Process {
+	return Process{Cmd: p.Argv[0], Args: p.Argv[1:], Envs: p.Env, Cwd: dir}
 }
 
 // Event is one message about a process. A keep-alive has no field set.
