@@ -258,7 +258,7 @@ type liar struct {
 }
 
 func (liar) Workdir() string { return "/w" }
-func (liar) As(any) bool { return false }
+func (liar) As(any) bool     { return false }
 
 func (l liar) Exec(_ context.Context, cmd providers.Command) (providers.Result, error) {
 	if strings.Contains(cmd.Args[2], "tar -c") {
