@@ -66,7 +66,7 @@ func Feed(w io.Writer, r io.Reader, size int) (complete bool, err error) {
 func Input(ctx context.Context, r io.Reader) io.Reader {
 	return Reader(ctx, ReaderFunc(func(p []byte) (int, error) {
 		n, err := r.Read(p)
-		if err != nil && err != io.EOF {
+		if err != nil && err != io.EOF { //nolint:errorlint // an error that only wraps it is a cut connection
 			err = InputError(err)
 		}
 		return n, err
