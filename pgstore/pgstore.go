@@ -32,7 +32,7 @@ type Store struct {
 	pool   *pgxpool.Pool
 	schema string
 	tables *strings.Replacer
-	codec  storekit.Codec
+	codec  *storekit.Codec
 }
 
 // unprepared keeps pgx from preparing statements, which would tie them to a server's session.
@@ -45,7 +45,7 @@ var migrationFiles embed.FS
 // safe when replicas start together. The pool stays the caller's to close.
 func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Store, error) {
 	opts = cmp.Or(opts, &Options{})
-	s := &Store{pool: pool, schema: cmp.Or(opts.Schema, "public")}
+	s := &Store{pool: pool, schema: cmp.Or(opts.Schema, "public"), codec: new(storekit.Codec)}
 	if pool == nil || len(s.schema) > 63 || strings.ContainsRune(s.schema, 0) {
 		return nil, errors.New("pgstore: the pool is nil, or the Schema is not a name of up to 63 bytes")
 	}

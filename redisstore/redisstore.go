@@ -35,7 +35,7 @@ type Options struct {
 type Store struct {
 	client redis.UniversalClient
 	prefix string
-	codec  storekit.Codec
+	codec  *storekit.Codec
 }
 
 const layoutVersion = 1
@@ -45,7 +45,7 @@ const layoutVersion = 1
 // or a call that is under way outlasts its context's deadline.
 func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Store, error) {
 	opts = cmp.Or(opts, &Options{})
-	s := &Store{client: client, prefix: cmp.Or(opts.Prefix, "sandbind:")}
+	s := &Store{client: client, prefix: cmp.Or(opts.Prefix, "sandbind:"), codec: new(storekit.Codec)}
 	if err := s.open(ctx, opts.MustExist); err != nil {
 		return nil, wrap(err)
 	}
