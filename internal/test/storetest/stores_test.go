@@ -172,7 +172,7 @@ func TestBindingsGoThroughEveryStoreAndBack(t *testing.T) {
 	original := Must(stores[0].Get(ctx, session(count-1)))(t)
 	peak := PeakHeap(func() {
 		for i, dst := range stores[1:] {
-			Equal(t, "report", Must(storecopy.Copy(ctx, dst, stores[i], nil))(t), storecopy.Report{Records: count, Settings: 1})
+			Equal(t, "report", Must(storecopy.Copy(ctx, dst, stores[i], nil))(t), storecopy.Report{Records: count, Settings: 2})
 			Equal(t, "the live sessions' sandboxes", Must(acquireAll(ctx, dst, dir))(t), ids)
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,7 +28,9 @@ type rig struct {
 	records *records.Store
 	token   binding.Token
 	faults  []func(ctx context.Context, put func() error) error
-	notices []records.Write
+
+	noticing sync.Mutex // a claim renews itself on a goroutine of its own
+	notices  []records.Write
 }
 
 func inRig(t *testing.T, test func(t *testing.T, r *rig)) {
@@ -47,7 +50,12 @@ func (r *rig) newManager() *records.Store {
 }
 
 func (r *rig) Holding(binding.Key, rules.Term) bool { return true }
-func (r *rig) Notice(w records.Write)               { r.notices = append(r.notices, w) }
+
+func (r *rig) Notice(w records.Write) {
+	r.noticing.Lock()
+	defer r.noticing.Unlock()
+	r.notices = append(r.notices, w)
+}
 
 func (r *rig) Put(ctx context.Context, b binding.Binding, prev binding.Revision) error {
 	put := func() error { return r.Store.Put(ctx, b, prev) }
