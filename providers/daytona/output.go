@@ -86,11 +86,15 @@ func (x *execution) pass(stream int, data []byte) error {
 	return err
 }
 
-// ask runs a script that reports on the job.
+// ask runs a script that reports on the job. It tries again if the command's own pkill may have hit the script.
 func (x *execution) ask(ctx context.Context, script wire.Script) (report, error) {
-	_, output, err := x.toolbox.Execute(ctx, script)
-	if err != nil {
-		return report{}, x.classify(ctx, err)
+	for tries := 1; ; tries++ {
+		_, output, err := x.toolbox.Execute(ctx, script)
+		if err != nil {
+			return report{}, x.classify(ctx, err)
+		}
+		if said, err := x.job.parseReport(output); err == nil || tries == 3 {
+			return said, err
+		}
 	}
-	return x.job.parseReport(output)
 }

@@ -11,10 +11,11 @@
 sandbind_launch() {
 	sandbind_tag=$1 sandbind_streams=$2 sandbind_input=$3 sandbind_names=$4
 	shift 4
+	exec 5>&2 2>/dev/null # a shell announces a death by signal there
 	if [ "$sandbind_streams" = 1 ]; then
-		sandbind_with_input "$@" 4>&1 | (sandbind_helper sandbind_relay 1)
+		sandbind_with_input "$@" 4>&1 5>&- | (sandbind_helper sandbind_relay 1)
 	else
-		{ sandbind_with_input "$@" 4>&1 >&3 3>&- | (sandbind_helper sandbind_relay 2 >&2 3>&-); } 3>&1 |
+		{ sandbind_with_input "$@" 4>&1 >&3 3>&- 5>&- | (sandbind_helper sandbind_relay 2 >&5 3>&-); } 3>&1 |
 			(sandbind_helper sandbind_relay 1)
 	fi
 }
@@ -28,7 +29,7 @@ sandbind_helper() {
 
 sandbind_with_input() {
 	if $sandbind_input; then
-		(sandbind_helper sandbind_feed 4>&- 2>/dev/null) | sandbind_supervise "$@"
+		(sandbind_helper sandbind_feed 4>&-) | sandbind_supervise "$@"
 	else
 		sandbind_supervise "$@" </dev/null
 	fi
@@ -38,7 +39,6 @@ sandbind_with_input() {
 # on each stream. All that the command wrote comes before that, though its children may keep the pipes open.
 sandbind_supervise() {
 	trap : HUP INT TERM
-	exec 2>/dev/null # a shell announces a death by signal there
 	(
 		exec 2>&4 4>&-
 		for sandbind_name in $sandbind_names; do

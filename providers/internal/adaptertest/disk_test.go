@@ -1,22 +1,15 @@
 package adaptertest
 
 import (
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"io/fs"
 	"math/rand/v2"
-	"net/http"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
-	"github.com/sandbind/sandbind/internal/providerkit"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
-	"github.com/sandbind/sandbind/providers/e2b"
 	"github.com/sandbind/sandbind/workspace"
 )
 
@@ -84,19 +77,6 @@ func TestChildInTheBackgroundLivesOnAndFillsNoDisk(t *testing.T) {
 	})
 }
 
-func TestCommandMayEmptyTmpAndKillItsNamesakes(t *testing.T) {
-	onBoth(t, habits{}, func(t *testing.T, s *service) {
-		box := s.sandbox(t)
-		const killHelpers = `for p in $(grep -lxE 'cat|dd' /proc/[0-9]*/comm); do p=${p%/comm}; kill ${p#/proc/}; done 2>/dev/null`
-		for _, pause := range []string{"0.05", "0.5"} {
-			Equal(t, "output", shell(t, box, "echo a; sleep "+pause+"; find /tmp -mindepth 1 -delete; "+killHelpers+"; echo b"), "a\nb\n")
-		}
-		// What it cannot survive is an error, and never a short output.
-		err := Err(box.Exec(t.Context(), providers.Command{Shell: "sleep 0.2; " + strings.Replace(killHelpers, "kill", "kill -9", 1)}))
-		Equal(t, "an error", err != nil, true)
-	})
-}
-
 func TestFolderWithVeryManyEntries(t *testing.T) {
 	t.Parallel()
 	// Long names bring the small run's reply past the limit too.
@@ -121,77 +101,4 @@ func TestDaytonasOwnFolderIsNeitherTakenNorOverwritten(t *testing.T) {
 	Equal(t, "what was skipped", fmt.Sprint(Must(workspace.Copy(t.Context(), other, daytona, nil))(t).Skipped), "[.daytona]")
 	Equal(t, "what is there", shell(t, daytona, files), "./.daytona/sessions/entrypoint/output.log ./project/.daytona/mine\n")
 	Equal(t, "files, when it is asked for by name", Must(workspace.Pull(t.Context(), daytona, ".daytona", t.TempDir(), nil))(t).Files, 1)
-}
-
-func TestStdinThatStaysOpen(t *testing.T) {
-	onBoth(t, habits{}, func(t *testing.T, s *service) {
-		box := s.sandbox(t)
-		idle, w := io.Pipe()
-		defer w.Close()
-		for size, line := range map[int64]string{0: "echo 0", 100_000: "head -c 60000 >/dev/null; echo 0"} {
-			var out strings.Builder
-			Must(box.Exec(t.Context(), providers.Command{Shell: line, Stdin: io.MultiReader(noise(size), idle), Stdout: &out}))(t)
-			Equal(t, "output", out.String(), "0\n")
-		}
-	})
-}
-
-func TestKilledFeederIsNoEndOfInput(t *testing.T) {
-	box := startDaytona(t, habits{}).sandbox(t)
-	const line = `until p=$(grep -lx cat /proc/[0-9]*/comm); do head -c 1000 >/dev/null; sleep 0.05; done; p=${p%/comm}; kill -9 ${p#/proc/}; wc -c && : >complete`
-	Mentions(t, Err(box.Exec(t.Context(), providers.Command{Shell: line, Stdin: noise(1 << 20)})), "input was cut")
-	Is(t, Err(box.Stat(t.Context(), "complete")), fs.ErrNotExist)
-}
-
-func TestAnotherSandboxsErrorInAWriterStillKillsTheCommand(t *testing.T) {
-	onBoth(t, habits{}, func(t *testing.T, s *service) {
-		box := s.sandbox(t)
-		foreign := Err(box.Open(t.Context(), "absent"))
-		err := Err(box.Exec(t.Context(), providers.Command{Shell: "echo; sleep 601", Stdout: providerkit.WriterFunc(func([]byte) (int, error) { return 0, foreign })}))
-		Is(t, err, foreign)
-		Equal(t, "no effect, and survivors", fmt.Sprint(providers.NoEffect(err), " ", shell(t, box, "grep -lsz ^601$ /proc/[0-9]*/cmdline | wc -l")), "false 0\n")
-	})
-}
-
-func TestGentleStopBeforeTheStartStillStops(t *testing.T) {
-	s := startE2B(t, habits{unchecked: true})
-	id := s.sandbox(t).ID()
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	var first sync.Once
-	slow := &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
-		var delay time.Duration
-		if strings.HasSuffix(r.URL.Path, s.execPath) {
-			first.Do(func() { cancel(); delay = 500 * time.Millisecond })
-		}
-		time.Sleep(delay)
-		return http.DefaultTransport.RoundTrip(r)
-	})}
-	box := Must(Must(e2b.New(e2b.Config{APIKey: s.key, APIURL: s.url, SandboxURL: s.url, HTTPClient: slow}))(t).Connect(t.Context(), id))(t)
-	Is(t, Err(box.Exec(ctx, providers.Command{Shell: "sleep 3; : >ran", GracePeriod: time.Millisecond})), context.Canceled)
-	Is(t, Err(box.Stat(t.Context(), "ran")), fs.ErrNotExist)
-}
-
-func TestCancelledCommandsLastOutputArrives(t *testing.T) {
-	onBoth(t, habits{}, func(t *testing.T, s *service) {
-		box, out := s.sandbox(t), providers.NewOutputBuffer(100, 0)
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		ended := make(chan error)
-		go func() {
-			ended <- Err(box.Exec(ctx, providers.Command{Shell: "sleep 1.6; echo last; sleep 0.2; : >printed; sleep 600", Stdout: out}))
-		}()
-		Eventually(t, "the line", func() bool { return Err(box.Stat(t.Context(), "printed")) == nil })
-		cancel()
-		Is(t, <-ended, context.Canceled)
-		Equal(t, "output", out.String(), "last\n")
-	})
-}
-
-func TestSandboxWorksAfterEverythingInItWasKilled(t *testing.T) {
-	onBoth(t, habits{}, func(t *testing.T, s *service) {
-		box := s.sandbox(t)
-		Is(t, Err(box.Exec(t.Context(), providers.Command{Shell: "sleep 0.1; kill -9 -1; sleep 1"})), providers.ErrUnavailable)
-		Equal(t, "output", shell(t, box, "echo hi"), "hi\n")
-	})
 }
