@@ -122,11 +122,16 @@ func (j Jail) command(argv []string, variables map[string]string) *exec.Cmd {
 	if j.Bubblewrap != "" {
 		argv = slices.Concat(j.bubblewrap(), []string{"--args", "4", "--"}, argv)
 	} else {
-		for name, value := range variables {
-			env = append(env, name+"="+value)
-		}
+		env = appendEnv(env, variables)
 	}
 	return &exec.Cmd{Path: argv[0], Args: argv, Env: env, SysProcAttr: newSession()}
+}
+
+func appendEnv(env []string, variables map[string]string) []string {
+	for name, value := range variables {
+		env = append(env, name+"="+value)
+	}
+	return env
 }
 
 // startProcess keeps the starting thread alive until cmd exits, since bubblewrap dies with that thread.

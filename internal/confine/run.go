@@ -123,10 +123,7 @@ func (p *Process) stop(ctx context.Context, tag shell.Tag, grace time.Duration) 
 	if runtime.GOOS == "linux" {
 		program := tag.Stop(grace, false)
 		stopping := exec.CommandContext(ctx, program.Argv[0], program.Argv[1:]...)
-		stopping.Env, stopping.SysProcAttr = []string{"PATH=" + Path}, newSession()
-		for name, value := range program.Env {
-			stopping.Env = append(stopping.Env, name+"="+value)
-		}
+		stopping.Env, stopping.SysProcAttr = appendEnv([]string{"PATH=" + Path}, program.Env), newSession()
 		_ = stopping.Run() // the caller kills the group in any case
 	} else if grace > 0 {
 		terminateGroup(p.cmd.Process)

@@ -18,7 +18,8 @@ var (
 	//go:embed enter.sh
 	Enter string
 	//go:embed stop.sh
-	stop string
+	stopSource string
+	stopScript = Script(stopSource)
 )
 
 // Script joins parts into one program, without their comments and indentation, since it travels with each call.
@@ -85,5 +86,5 @@ func (t Tag) Launcher() string { return "sandbind-launcher-" + string(t) }
 // With useSudo it tries sudo on those that it may not signal.
 func (t Tag) Stop(grace time.Duration, useSudo bool) Program {
 	const tick = 10 * time.Millisecond // of /proc/uptime
-	return Run("sh", Script(stop), string(t), strconv.Itoa(int((grace+tick-1)/tick)), strconv.FormatBool(useSudo))
+	return Run("sh", stopScript, string(t), strconv.Itoa(int((grace+tick-1)/tick)), strconv.FormatBool(useSudo))
 }

@@ -126,6 +126,9 @@ func ListByCommand(ctx context.Context, s providers.Sandbox, abs string) ([]prov
 	return parseListing(listing.String())
 }
 
+// fileTypes is keyed by the top four bits of a Linux file mode.
+var fileTypes = map[uint64]fs.FileMode{0o10: 0, 0o04: fs.ModeDir, 0o12: fs.ModeSymlink}
+
 func parseListing(listing string) (infos []providers.FileInfo, _ error) {
 	for pair := range slices.Chunk(strings.Split(listing, "/"), 2) {
 		if len(pair) == 1 && strings.TrimSpace(pair[0]) == "" {
@@ -140,7 +143,7 @@ func parseListing(listing string) (infos []providers.FileInfo, _ error) {
 		if err := cmp.Or(modeErr, sizeErr); err != nil {
 			return nil, fmt.Errorf("the folder's listing is damaged: %.100q", pair[0])
 		}
-		kind, known := map[uint64]fs.FileMode{0o10: 0, 0o04: fs.ModeDir, 0o12: fs.ModeSymlink}[bits>>12]
+		kind, known := fileTypes[bits>>12]
 		if !known {
 			kind = fs.ModeIrregular
 		}
