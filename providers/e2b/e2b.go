@@ -54,7 +54,7 @@ type Config struct {
 // Options holds E2B's own settings, for Spec.Options. CPU and memory belong to the template.
 type Options struct {
 	// DenyOut lists IP addresses and CIDR ranges that the sandbox cannot reach. What Network.Allow lists wins
-	// over it, so it is refused beside a range that it overlaps, and beside any domain.
+	// over it, so it is refused beside a range that it overlaps, and beside any domain. A /0 range is exempt.
 	DenyOut []string
 	// PrivatePorts makes the sandbox's ports need the header that [providers.Ports] returns.
 	// Without it, anybody who knows the sandbox's ID can reach them, and on the template
