@@ -74,7 +74,8 @@ func (j Jail) Run(ctx context.Context, t Task) (int, error) {
 		}
 		abort(ErrInterrupted)
 	}
-	if ctx.Err() != nil && j.Bubblewrap == "" {
+	if ctx.Err() != nil {
+		// A jail's processes outlive bubblewrap by a moment, in which they would take the closing of stdin for its end.
 		p.stop(context.WithoutCancel(ctx), how.tag, 0)
 	}
 	killGroup(p.cmd.Process)
