@@ -33,6 +33,8 @@ type ProviderHarness struct {
 	// ListSize is how many sandboxes the listing case makes. The default is 5. Set the provider's page
 	// size below it.
 	ListSize int
+	// MaxNameLength is the longest name of a file, in bytes, on the sandboxes' file system. The default is 255.
+	MaxNameLength int
 }
 
 // ProviderFixture is one provider, and the variants of it that the declared abilities need.

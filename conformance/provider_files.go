@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -99,7 +100,7 @@ var fileCases = []testCase[*providerCheck]{{
 	why:  "Users name their uploads, and a name that is interpreted is an injection.",
 	run: func(c *providerCheck) {
 		b := c.box()
-		names := []string{"a", "A", "a ", " a", "%41", "a+b", "a&b=c", "?", "a\r\nb", "a\u0301", strings.Repeat("n", 255)}
+		names := []string{"a", "A", "a ", " a", "%41", "a+b", "a&b=c", "?", "a\r\nb", "a\u0301", strings.Repeat("n", cmp.Or(c.harness.MaxNameLength, 255))}
 		names = append(names, awkwardWords[1:]...)
 		for _, name := range names {
 			b.write(name, name)

@@ -27,6 +27,8 @@ type Output struct {
 	Stdout, Stderr string
 	// Truncated means that a stream went past [MaxOutput], and the rest of it was dropped.
 	Truncated bool
+	// OutOfMemory is as in [providers.Result].
+	OutOfMemory bool
 }
 
 // Run runs a program with arguments that no shell interprets, and waits for it. A non-zero exit is not
@@ -36,7 +38,7 @@ func (l *Lease) Run(ctx context.Context, program string, args ...string) (Output
 	result, err := l.Exec(ctx, providers.Command{Args: append([]string{program}, args...), Stdout: &stdout, Stderr: &stderr})
 	return Output{
 		ExitCode: result.ExitCode, Stdout: string(stdout.data), Stderr: string(stderr.data),
-		Truncated: stdout.truncated || stderr.truncated,
+		Truncated: stdout.truncated || stderr.truncated, OutOfMemory: result.OutOfMemory,
 	}, err
 }
 

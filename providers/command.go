@@ -76,4 +76,7 @@ func (c Command) Validate() error {
 type Result struct {
 	// ExitCode is as a shell reports it: 127 for a missing program, and 128+n for death by signal n.
 	ExitCode int
+	// OutOfMemory means that, while the command ran, the system killed a process of the sandbox for lack of
+	// memory. If that was the command's own, ExitCode is 137. A provider that cannot tell leaves it false.
+	OutOfMemory bool
 }

@@ -22,6 +22,8 @@ var (
 	ErrCapacity = errors.New("over capacity")
 	// ErrMismatch means that the answer was about some other sandbox than the one asked for.
 	ErrMismatch = errors.New("not the expected sandbox")
+	// ErrPortClosed means that the sandbox is running, and that nothing in it listens on a port.
+	ErrPortClosed = errors.New("nothing listens on the port")
 	// ErrUnavailable is any other failure.
 	ErrUnavailable = errors.New("provider unavailable")
 )

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"io/fs"
+	"net"
 	"time"
 )
 
@@ -82,6 +83,14 @@ type Endpoint struct {
 	Header map[string]string
 	// ExpiresAt is when it stops working, or zero if no time is set for that.
 	ExpiresAt time.Time
+}
+
+// PortDialer is the ability to connect to a server in a sandbox that has no address of its own. Get it through
+// [Sandbox.As].
+type PortDialer interface {
+	// DialPort connects to a TCP port on the sandbox's loopback. ctx bounds the connecting alone. If nothing
+	// listens there, the error is [ErrPortClosed]. The connection cannot be closed in one direction only.
+	DialPort(ctx context.Context, port int) (net.Conn, error)
 }
 
 // Reserved is the ability of a sandbox whose provider keeps files of its own where the user's may be. Get it

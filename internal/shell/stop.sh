@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Usage: stop.sh TAG GRACE USE_SUDO
-# Ends a command's processes. GRACE is in hundredths of a second, and USE_SUDO is true or false.
+# Ends a command's processes, and fails if some may be left. GRACE is in hundredths of a second, and USE_SUDO is true or false.
 
 export PATH="/usr/bin:/bin:$PATH" LC_ALL=C
 tag=$1 grace=$2 use_sudo=$3
@@ -26,6 +26,7 @@ search() {
 	[ $# -eq 0 ] || marked=$marked$launchers
 	table=$(grep -aHs ') ' /proc/[0-9]*/stat |
 		sed -n 's|^/proc/\([0-9]*\)/.*) \(.\) \([0-9]*\) [0-9]* \([0-9]*\) .* .* .* .*|\1:\3/\4=\2|p')
+	[ -n "$table" ] || exit 1 # the process limit keeps grep or sed from starting
 	found=' ' inhabited=' ' alive=false grew=true
 	while $grew; do
 		grew=false
@@ -63,6 +64,7 @@ kill_all() {
 		for session in $sessions; do kill -s KILL -- "-$session" 2>/dev/null; done
 		send KILL
 	done
+	[ $rounds -le 50 ]
 }
 
 read_clock() {

@@ -23,7 +23,10 @@ import (
 //go:embed files.sh
 var filesSource string
 
-var filesScript = shell.Script(filesSource)
+var filesScript = FilesScript("")
+
+// FilesScript returns files.sh with more functions. Its first argument names the function to call.
+func FilesScript(functions string) string { return shell.Script(functions, filesSource) }
 
 const cleanUpPatience = 15 * time.Second
 
@@ -41,12 +44,17 @@ func (run Runner) onFiles(ctx context.Context, args ...string) error {
 	if err != nil || code == 0 {
 		return err
 	}
-	return fileError(code, output)
+	return FileError(code, output)
 }
 
-func fileError(code int, output string) error {
+// FileError is the error for a function of files.sh that failed.
+func FileError(code int, output string) error {
 	output = strings.TrimSpace(output)
-	return &providers.Error{Kind: FileErrorKind(output), Err: fmt.Errorf("exit code %d: %q", code, output[max(0, len(output)-300):])}
+	kind := FileErrorKind(output)
+	if strings.HasSuffix(output, "No such file or directory") {
+		kind = fs.ErrNotExist
+	}
+	return &providers.Error{Kind: kind, Err: fmt.Errorf("exit code %d: %q", code, output[max(0, len(output)-300):])}
 }
 
 // fileErrorKinds has the system's words for the failures that are no outage.
@@ -77,6 +85,23 @@ func (run Runner) RemoveAll(ctx context.Context, abs string) error {
 // MkdirAll makes a folder and its parents as the sandbox's user.
 func (run Runner) MkdirAll(ctx context.Context, abs string) error {
 	return run.onFiles(ctx, "make_folder", abs)
+}
+
+// Stat describes a file as the sandbox's user, and follows links.
+func (run Runner) Stat(ctx context.Context, abs string) (providers.FileInfo, error) {
+	code, output, err := run(ctx, shell.Run("sh", filesScript, "describe", abs))
+	if err == nil && code != 0 {
+		err = FileError(code, output)
+	}
+	if err != nil {
+		return providers.FileInfo{}, err
+	}
+	infos, err := parseListing(output)
+	if err != nil || len(infos) != 1 {
+		return providers.FileInfo{}, fmt.Errorf("the file's description is damaged: %.100q", output)
+	}
+	infos[0].Name = path.Base(abs)
+	return infos[0], nil
 }
 
 // WriteAtomic makes an upload atomic, and sets its mode, which neither service can: it uploads to a
@@ -118,7 +143,7 @@ func ListByCommand(ctx context.Context, s providers.Sandbox, abs string) ([]prov
 			return listing.Write(p)
 		})})
 	if err == nil && result.ExitCode != 0 {
-		err = fileError(result.ExitCode, complaint.String())
+		err = FileError(result.ExitCode, complaint.String())
 	}
 	if err != nil {
 		return nil, err

@@ -39,9 +39,12 @@ remove() {
 
 make_folder() { mkdir -p "$1"; }
 
+# describe PATH prints what list would, for an entry with the name "file".
+describe() { stat -L -c '%f %s %y ./file/' "$1"; }
+
 # list FOLDER prints "MODE SIZE TIME ./NAME/" for each entry. No name holds a slash. An entry may go meanwhile.
 list() {
-	cd "$1" || exit
+	cd "$1" 2>/dev/null || { ls -d "$1/." >/dev/null; exit 1; } # cd does not say why
 	[ -r . ] || fail 'Permission denied'
 	command -v stat >/dev/null || fail 'stat is missing'
 	{ complaint=$(find . -mindepth 1 -maxdepth 1 -exec stat -c '%f %s %y %n/' {} + 2>&1 >&3) && return; } 3>&1

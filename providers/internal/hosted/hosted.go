@@ -1,4 +1,4 @@
-// Package hosted holds what the E2B and Daytona adapters have in common.
+// Package hosted holds what the adapters for E2B, Daytona and Docker have in common.
 package hosted
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/sandbind/sandbind/providers/internal/rest"
 )
 
-// Both services keep one map of text for a sandbox. A label's name has no dot, so nothing collides.
+// Each service keeps one map of text for a sandbox. A label's name has no dot, so nothing collides.
 const annotationPrefix = "annotation."
 
 // Metadata returns a spec's labels and annotations as one map.

@@ -1,7 +1,6 @@
 package hosted
 
 import (
-	"bytes"
 	"context"
 	_ "embed"
 	"errors"
@@ -43,7 +42,7 @@ func NewLaunch(cmd providers.Command) *Launch {
 		writers = writers[:1]
 	}
 	for _, w := range writers {
-		l.Streams = append(l.Streams, &Stream{w: providerkit.OrDiscard(w), mark: []byte("\xff\xfe" + l.Tag)})
+		l.Streams = append(l.Streams, newStream(w, l.Tag))
 	}
 	return l
 }
@@ -68,7 +67,10 @@ func (l *Launch) Ended() bool {
 func (l *Launch) Stopping() bool { return l.stopping.Load() }
 
 // ExitCode is the command's, once it has ended.
-func (l *Launch) ExitCode() int { return l.Streams[0].exitCode }
+func (l *Launch) ExitCode() int { return l.Streams[0].ExitCode() }
+
+// OutOfMemory reports whether the launcher said that memory ran out while the command ran.
+func (l *Launch) OutOfMemory() bool { return l.Streams[0].status&outOfMemory != 0 }
 
 // ErrOutputCut means that the launcher ended without passing on all of a command's output.
 var ErrOutputCut = errors.New("the command's output was cut: something in the sandbox killed its launcher, or removed its files")
@@ -108,62 +110,4 @@ func (l *Launch) Run(ctx context.Context, follow func(context.Context) error, st
 		stopWithin(ctx, 0)
 	}
 	return err
-}
-
-// Stream is a writer that passes its input on without the launcher's mark.
-type Stream struct {
-	w        io.Writer
-	mark     []byte // its first byte is in no other place
-	held     []byte // what may be the start of the mark
-	ended    bool
-	exitCode int
-}
-
-// exitCodeDigits follow the mark.
-const exitCodeDigits = 3
-
-// Ended reports whether the mark has come.
-func (s *Stream) Ended() bool { return s.ended }
-
-func (s *Stream) Write(p []byte) (int, error) {
-	if s.ended {
-		return len(p), s.pass(p)
-	}
-	data := p
-	if len(s.held) > 0 {
-		data = slices.Concat(s.held, p)
-	}
-	cut := bytes.Index(data, s.mark)
-	if cut < 0 {
-		if cut = bytes.LastIndexByte(data, s.mark[0]); cut < 0 || !bytes.HasPrefix(s.mark, data[cut:]) {
-			cut = len(data)
-		}
-	}
-	end := cut + len(s.mark) + exitCodeDigits
-	if end > len(data) {
-		s.held = bytes.Clone(data[cut:])
-		return len(p), s.pass(data[:cut])
-	}
-	code, err := strconv.ParseUint(string(data[end-exitCodeDigits:end]), 10, 8)
-	if err != nil {
-		return 0, errors.New("the command's exit code is damaged")
-	}
-	s.held, s.ended, s.exitCode = nil, true, int(code)
-	return len(p), s.pass(slices.Concat(data[:cut], data[end:]))
-}
-
-// Flush passes on what is held back, for a stream that has ended with no mark.
-func (s *Stream) Flush() error {
-	defer func() { s.held = nil }()
-	return s.pass(s.held)
-}
-
-func (s *Stream) pass(data []byte) error {
-	if len(data) == 0 {
-		return nil
-	}
-	if _, err := s.w.Write(data); err != nil {
-		return providerkit.OutputError(err)
-	}
-	return nil
 }

@@ -3,7 +3,14 @@
 # The including script defines two functions:
 #   sandbind_feed     writes the command's input
 #   sandbind_relay N  passes on stream N, which is its input
+# It may also replace sandbind_begin and sandbind_end.
 # Names start with sandbind_ wherever the command would inherit a change to a variable.
+
+# sandbind_begin runs in the command's own process, before the command.
+sandbind_begin() { :; }
+
+# sandbind_end runs after the command. It adds 256 to $sandbind_code if memory ran out.
+sandbind_end() { :; }
 
 # sandbind_launch TAG STREAMS INPUT NAMES PROGRAM [ARG...]
 # STREAMS is 1 or 2, and INPUT is true or false. For each of the NAMES, the command gets
@@ -40,6 +47,7 @@ sandbind_with_input() {
 sandbind_supervise() {
 	trap : HUP INT TERM
 	(
+		sandbind_begin
 		exec 2>&4 4>&-
 		for sandbind_name in $sandbind_names; do
 			eval "export $sandbind_name=\"\$sandbind_set_$sandbind_name\"; unset sandbind_set_$sandbind_name"
@@ -47,7 +55,9 @@ sandbind_supervise() {
 		sandbind_mark "$sandbind_tag"
 		sandbind_enter "$@"
 	)
-	set -- "$sandbind_tag" $?
+	sandbind_code=$?
+	sandbind_end
+	set -- "$sandbind_tag" "$sandbind_code"
 	printf '\377\376%s%03d' "$@"
 	[ "$sandbind_streams" = 1 ] || printf '\377\376%s%03d' "$@" >&4
 }
