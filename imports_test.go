@@ -20,6 +20,7 @@ var mayImport = map[string][]string{
 	"providers/fake":                {"providers"},
 	"providers/e2b":                 {"providers"},
 	"providers/daytona":             {"providers"},
+	"providers/docker":              {"providers", "github.com/moby/moby/", "github.com/containerd/errdefs"},
 	"providers/httpfault":           {},
 	"providers/e2b/e2btest":         {"providers", "providers/e2b", "providers/httpfault"},
 	"providers/daytona/daytonatest": {"providers", "providers/daytona", "providers/httpfault", "github.com/coder/websocket"},

@@ -122,93 +122,111 @@ func TestDeletedSandboxComesBackWithItsFilesOnlyFromAGoodBackup(t *testing.T) {
 
 func TestLossWithNoBackupIsRefused(t *testing.T) {
 	t.Parallel()
-	p := backends["local"](t)
-	h := newHost(t, suspendAtOnce, p)
-	first, _ := h.turn("true")
-	OK(t, p.Delete(t.Context(), first.ID()))
-	Is(t, Err(h.manager().Acquire(t.Context(), chat)), lifecycle.ErrLost, workspace.ErrNoBackup)
+	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+		h := newHost(t, suspendAtOnce, p)
+		first, _ := h.turn("true")
+		OK(t, p.Delete(t.Context(), first.ID()))
+		Is(t, Err(h.manager().Acquire(t.Context(), chat)), lifecycle.ErrLost, workspace.ErrNoBackup)
+	})
 }
 
 func TestBackupsAreVerifiedPrunedAndTheSessionsOwn(t *testing.T) {
-	ctx, h := t.Context(), newHost(t, lifecycle.Policy{}, backends["local"](t))
-	lease := Must(h.manager().Acquire(ctx, chat))(t)
-	var saved []workspace.Backup
-	for _, version := range []string{"1", "2", "3"} {
-		shell(t, lease, "echo "+version+" > f")
-		saved = append(saved, Must(h.backups.Save(ctx, lease))(t))
-	}
-	h.storage.damaging.Store(true)
-	Is(t, Err(h.backups.Save(ctx, lease)), workspace.ErrDamaged)
-	h.storage.damaging.Store(false)
-	Equal(t, "the backups kept", cmp.Diff(h.list(), []workspace.Backup{saved[2], saved[1]}, cmp.AllowUnexported(workspace.Backup{})), "")
+	t.Parallel()
+	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+		ctx, h := t.Context(), newHost(t, lifecycle.Policy{}, p)
+		lease := Must(h.manager().Acquire(ctx, chat))(t)
+		var saved []workspace.Backup
+		for _, version := range []string{"1", "2", "3"} {
+			shell(t, lease, "echo "+version+" > f")
+			saved = append(saved, Must(h.backups.Save(ctx, lease))(t))
+		}
+		h.storage.damaging.Store(true)
+		Is(t, Err(h.backups.Save(ctx, lease)), workspace.ErrDamaged)
+		h.storage.damaging.Store(false)
+		Equal(t, "the backups kept", cmp.Diff(h.list(), []workspace.Backup{saved[2], saved[1]}, cmp.AllowUnexported(workspace.Backup{})), "")
 
-	h.storage.down.Store(true)
-	Is(t, Err(h.backups.Latest(ctx, chat)), errDown)
+		h.storage.down.Store(true)
+		Is(t, Err(h.backups.Latest(ctx, chat)), errDown)
 
-	theirs := Must(h.backups.Save(ctx, Must(h.manager().Acquire(ctx, binding.Key{Tenant: "acme", Session: "other"}))(t)))(t)
-	OK(t, os.Rename(h.dir+"/"+theirs.Name, h.dir+"/"+saved[2].Name))
-	Equal(t, "restored", Must(h.backups.Restore(ctx, chat, lease))(t).Name, saved[1].Name)
-	Equal(t, "file", shell(t, lease, "cat f"), "2\n")
-	OK(t, h.backups.EraseTenant(ctx, "acme"))
-	Equal(t, "backups", len(h.list()), 0)
+		theirs := Must(h.backups.Save(ctx, Must(h.manager().Acquire(ctx, binding.Key{Tenant: "acme", Session: "other"}))(t)))(t)
+		OK(t, os.Rename(h.dir+"/"+theirs.Name, h.dir+"/"+saved[2].Name))
+		Equal(t, "restored", Must(h.backups.Restore(ctx, chat, lease))(t).Name, saved[1].Name)
+		Equal(t, "file", shell(t, lease, "cat f"), "2\n")
+		OK(t, h.backups.EraseTenant(ctx, "acme"))
+		Equal(t, "backups", len(h.list()), 0)
+	})
 }
 
 func TestDestroyedSessionStartsClean(t *testing.T) {
-	ctx := t.Context()
-	h := newHost(t, lifecycle.Policy{SuspendAfter: time.Millisecond, DeleteAfter: time.Millisecond}, backends["local"](t))
-	work := func() {
-		h.turn("echo work > f")
-		OK(t, h.sweep().Err)
-	}
-	wantFiles := func(want string) {
-		t.Helper()
-		_, files := h.turn("ls -A")
-		Equal(t, "files", files, want)
-	}
-	work()
-	wantFiles("f\n") // an expiry is no destroy
-	OK(t, h.manager().Destroy(ctx, chat))
-	wantFiles("")
-
-	work() // and so the session has no record when it is destroyed
-	h.storage.down.Store(true)
-	Is(t, h.manager().Destroy(ctx, chat), lifecycle.ErrPending)
-	h.storage.down.Store(false)
-	wantFiles("")
-
-	for _, erase := range []bool{false, true} {
-		h.backups.EraseOnEnd = erase
+	t.Parallel()
+	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+		ctx := t.Context()
+		h := newHost(t, lifecycle.Policy{SuspendAfter: time.Millisecond, DeleteAfter: time.Millisecond}, p)
+		work := func() {
+			h.turn("echo work > f")
+			OK(t, h.sweep().Err)
+		}
+		wantFiles := func(want string) {
+			t.Helper()
+			_, files := h.turn("ls -A")
+			Equal(t, "files", files, want)
+		}
 		work()
-		Must(h.manager().Purge(ctx, "acme", lifecycle.Consent()))(t)
-		Equal(t, "erased", len(h.list()) == 0, erase)
+		wantFiles("f\n") // an expiry is no destroy
+		OK(t, h.manager().Destroy(ctx, chat))
 		wantFiles("")
-	}
 
-	work()
-	wantFiles("f\n")
-	OK(t, h.manager().End(ctx, chat))
-	Equal(t, "backups after the end", len(h.list()), 0)
+		work() // and so the session has no record when it is destroyed
+		h.storage.down.Store(true)
+		Is(t, h.manager().Destroy(ctx, chat), lifecycle.ErrPending)
+		h.storage.down.Store(false)
+		wantFiles("")
+
+		for _, erase := range []bool{false, true} {
+			h.backups.EraseOnEnd = erase
+			work()
+			Must(h.manager().Purge(ctx, "acme", lifecycle.Consent()))(t)
+			Equal(t, "erased", len(h.list()) == 0, erase)
+			wantFiles("")
+		}
+
+		work()
+		wantFiles("f\n")
+		OK(t, h.manager().End(ctx, chat))
+		Equal(t, "backups after the end", len(h.list()), 0)
+	})
 }
 
 func TestRestoreFromAFailedTurn(t *testing.T) {
-	ctx, h := t.Context(), newHost(t, lifecycle.Policy{RetainFailed: time.Hour}, backends["local"](t))
-	m := h.manager()
-	failed := Must(m.Acquire(ctx, chat))(t)
-	shell(t, failed, "echo half > f")
-	OK(t, failed.Fail(ctx))
-	failed.Release()
-	Eventually(t, "its backup", func() bool { return len(h.list()) == 1 })
-	next := Must(m.Acquire(ctx, chat))(t)
-	Equal(t, "files", shell(t, next, "ls -A"), "")
-	opened := Must(m.Open(ctx, chat, failed.Token()))(t)
-	Equal(t, "its backup is set apart", Must(h.backups.Save(ctx, opened))(t).Retained, true)
-	Must(workspace.Copy(ctx, opened, next, nil))(t)
-	Equal(t, "file", shell(t, next, "cat f"), "half\n")
+	t.Parallel()
+	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+		ctx, h := t.Context(), newHost(t, lifecycle.Policy{RetainFailed: time.Hour}, p)
+		m := h.manager()
+		failed := Must(m.Acquire(ctx, chat))(t)
+		shell(t, failed, "echo half > f")
+		OK(t, failed.Fail(ctx))
+		failed.Release()
+		Eventually(t, "its backup", func() bool { return len(h.list()) == 1 })
+		next := Must(m.Acquire(ctx, chat))(t)
+		Equal(t, "files", shell(t, next, "ls -A"), "")
+		opened := Must(m.Open(ctx, chat, failed.Token()))(t)
+		Equal(t, "its backup is set apart", Must(h.backups.Save(ctx, opened))(t).Retained, true)
+		Must(workspace.Copy(ctx, opened, next, nil))(t)
+		Equal(t, "file", shell(t, next, "cat f"), "half\n")
+	})
 }
 
 func TestSessionMovesBetweenProviders(t *testing.T) {
-	ctx, from := t.Context(), backends["e2b"](t)
-	h := newHost(t, lifecycle.Policy{}, from, backends["daytona"](t))
+	for _, pair := range [][2]string{{"e2b", "daytona"}, {"local", "docker"}, {"docker", "local"}} {
+		t.Run(pair[0]+" to "+pair[1], func(t *testing.T) {
+			t.Parallel()
+			testMove(t, backends[pair[0]](t), backends[pair[1]](t))
+		})
+	}
+}
+
+func testMove(t *testing.T, from, to providers.Provider) {
+	ctx, h := t.Context(), newHost(t, lifecycle.Policy{}, from, to)
 	m, tree, out := h.manager(), randomTree(9), t.TempDir()
 	old := Must(m.Acquire(ctx, chat))(t)
 	Must(workspace.PushFS(ctx, old, tree, ".", nil))(t)
@@ -257,12 +275,15 @@ func TestDownloadRacesADestroy(t *testing.T) {
 }
 
 func TestBackupOfARootThatANewSandboxLacks(t *testing.T) {
-	h := newHost(t, lifecycle.Policy{SuspendAfter: time.Millisecond, DeleteAfter: time.Millisecond}, backends["local"](t))
-	h.backups.Options.Root = "project"
-	for _, line := range []string{"true", "mkdir -p project; echo work > project/f"} {
-		h.turn(line)
-		OK(t, h.sweep().Err)
-	}
-	_, files := h.turn("cat project/f")
-	Equal(t, "file", files, "work\n")
+	t.Parallel()
+	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+		h := newHost(t, lifecycle.Policy{SuspendAfter: time.Millisecond, DeleteAfter: time.Millisecond}, p)
+		h.backups.Options.Root = "project"
+		for _, line := range []string{"true", "mkdir -p project; echo work > project/f"} {
+			h.turn(line)
+			OK(t, h.sweep().Err)
+		}
+		_, files := h.turn("cat project/f")
+		Equal(t, "file", files, "work\n")
+	})
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/sandbind/sandbind/internal/test/testdocker"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona"
@@ -35,6 +36,7 @@ var backends = map[string]func(testing.TB) providers.Provider{
 		NeedGNUTools(t)
 		return Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: !HaveBubblewrap()}))(t)
 	},
+	"docker": func(t testing.TB) providers.Provider { return testdocker.Need(t).Provider() },
 	"e2b": func(t testing.TB) providers.Provider {
 		NeedBubblewrap(t)
 		srv := Must(e2btest.New(e2btest.Config{}))(t)
@@ -50,10 +52,18 @@ var backends = map[string]func(testing.TB) providers.Provider{
 }
 
 func onEachBackend(t *testing.T, test func(*testing.T, providers.Provider)) {
-	for name, start := range backends {
+	onBackends(t, test, slices.Collect(maps.Keys(backends))...)
+}
+
+func onLocalAndDocker(t *testing.T, test func(*testing.T, providers.Provider)) {
+	onBackends(t, test, "local", "docker")
+}
+
+func onBackends(t *testing.T, test func(*testing.T, providers.Provider), names ...string) {
+	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, start(t))
+			test(t, backends[name](t))
 		})
 	}
 }
@@ -146,75 +156,84 @@ func TestTreesMakeTheRoundTripAndOnlyChangesAreSentAgain(t *testing.T) {
 }
 
 func TestSingleFilesPatternsArchivesAndProgress(t *testing.T) {
-	ctx, s, dir := t.Context(), newSandbox(t, backends["local"](t)), t.TempDir()
-	OK(t, os.WriteFile(dir+"/in", []byte("12345"), 0o640))
-	var last workspace.Progress
-	Must(workspace.Push(ctx, s, dir+"/in", "sub/renamed", &workspace.Options{Progress: func(p workspace.Progress) { last = p }}))(t)
-	Equal(t, "progress", last, workspace.Progress{Path: "renamed", Bytes: 5, TotalBytes: 5})
-	Must(workspace.Pull(ctx, s, "sub/renamed", dir+"/out", nil))(t)
-	Equal(t, "the file", snapshot(t, os.DirFS(dir))["out"], `-rw-r----- "12345"`)
-	Must(workspace.Push(ctx, s, dir+"/in", "kept/", nil))(t)
-	Must(workspace.Pull(ctx, s, "kept/in", dir+"/kept/", nil))(t)
-	Equal(t, "with trailing slashes", names(t, dir+"/kept"), "in")
-	Is(t, Err(workspace.Pull(ctx, s, "absent", dir, nil)), fs.ErrNotExist)
-	Mentions(t, Err(workspace.Push(ctx, s, dir+"/in", "sub", nil)), "folder at only one end")
-	Mentions(t, Err(workspace.Pull(ctx, s, ".", dir, &workspace.Options{Include: []string{"["}})), "pattern")
+	t.Parallel()
+	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+		ctx, s, dir := t.Context(), newSandbox(t, p), t.TempDir()
+		OK(t, os.WriteFile(dir+"/in", []byte("12345"), 0o640))
+		var last workspace.Progress
+		Must(workspace.Push(ctx, s, dir+"/in", "sub/renamed", &workspace.Options{Progress: func(p workspace.Progress) { last = p }}))(t)
+		Equal(t, "progress", last, workspace.Progress{Path: "renamed", Bytes: 5, TotalBytes: 5})
+		Must(workspace.Pull(ctx, s, "sub/renamed", dir+"/out", nil))(t)
+		Equal(t, "the file", snapshot(t, os.DirFS(dir))["out"], `-rw-r----- "12345"`)
+		Must(workspace.Push(ctx, s, dir+"/in", "kept/", nil))(t)
+		Must(workspace.Pull(ctx, s, "kept/in", dir+"/kept/", nil))(t)
+		Equal(t, "with trailing slashes", names(t, dir+"/kept"), "in")
+		Is(t, Err(workspace.Pull(ctx, s, "absent", dir, nil)), fs.ErrNotExist)
+		Mentions(t, Err(workspace.Push(ctx, s, dir+"/in", "sub", nil)), "folder at only one end")
+		Mentions(t, Err(workspace.Pull(ctx, s, ".", dir, &workspace.Options{Include: []string{"["}})), "pattern")
 
-	shell(t, s, "mkdir -p a/cache b/empty; touch x.png a/y.png a/z.txt a/cache/w.png")
-	out := t.TempDir()
-	Must(workspace.Pull(ctx, s, ".", out, &workspace.Options{Include: []string{"*.png", "b/**"}, Exclude: []string{"cache/"}}))(t)
-	Equal(t, "names", names(t, out), "a a/y.png b b/empty x.png")
+		shell(t, s, "mkdir -p a/cache b/empty; touch x.png a/y.png a/z.txt a/cache/w.png")
+		out := t.TempDir()
+		Must(workspace.Pull(ctx, s, ".", out, &workspace.Options{Include: []string{"*.png", "b/**"}, Exclude: []string{"cache/"}}))(t)
+		Equal(t, "names", names(t, out), "a a/y.png b b/empty x.png")
 
-	var archive bytes.Buffer
-	Must(workspace.PullArchive(ctx, s, "sub", &archive, nil))(t)
-	Equal(t, "the archive's entry", Must(tar.NewReader(&archive).Next())(t).Name, "renamed")
+		var archive bytes.Buffer
+		Must(workspace.PullArchive(ctx, s, "sub", &archive, nil))(t)
+		Equal(t, "the archive's entry", Must(tar.NewReader(&archive).Next())(t).Name, "renamed")
 
-	for _, content := range []string{"x", "y"} {
-		Must(workspace.PushFS(ctx, s, fstest.MapFS{"ro/file": {Data: []byte(content)}}, ".", nil))(t)
-		Equal(t, "a read-only folder", shell(t, s, "stat -c %a ro; cat ro/file"), "555\n"+content)
-	}
-	if shell(t, s, "mkdir -m 0 locked; [ -r locked ] || echo locked") != "" { // nothing stops an unconfined root
-		Is(t, Err(workspace.PullArchive(ctx, s, ".", io.Discard, nil)), fs.ErrPermission)
-		Must(workspace.PullArchive(ctx, s, ".", io.Discard, &workspace.Options{Exclude: []string{"locked"}}))(t)
-	}
+		for _, content := range []string{"x", "y"} {
+			Must(workspace.PushFS(ctx, s, fstest.MapFS{"ro/file": {Data: []byte(content)}}, ".", nil))(t)
+			Equal(t, "a read-only folder", shell(t, s, "stat -c %a ro; cat ro/file"), "555\n"+content)
+		}
+		if shell(t, s, "mkdir -m 0 locked; [ -r locked ] || echo locked") != "" { // nothing stops an unconfined root
+			Is(t, Err(workspace.PullArchive(ctx, s, ".", io.Discard, nil)), fs.ErrPermission)
+			Must(workspace.PullArchive(ctx, s, ".", io.Discard, &workspace.Options{Exclude: []string{"locked"}}))(t)
+		}
+	})
 }
 
 func TestBothEndsAreConfined(t *testing.T) {
-	ctx, s, out := t.Context(), newSandbox(t, backends["local"](t)), t.TempDir()
-	shell(t, s, `mkdir -p root/d root2; echo s > root2/secret; cd root; echo f > f; chmod 4755 f; ln f hard; mkfifo pipe
+	t.Parallel()
+	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
+		shell(t, s, `mkdir -p root/d root2; echo s > root2/secret; cd root; echo f > f; chmod 4755 f; ln f hard; mkfifo pipe
 		ln -s ../root2 out; ln -s /usr abs; ln -s . self; ln -s self/.. chained; ln -s ../f d/up`)
-	opts := &workspace.Options{Root: "root"}
-	for _, path := range []string{"out", "out/secret", "../root2", "/usr", "d/../.."} {
-		Is(t, Err(workspace.Pull(ctx, s, path, out, opts)), workspace.ErrOutside)
-		Is(t, Err(workspace.PushFS(ctx, s, fstest.MapFS{"planted": {}}, path, opts)), workspace.ErrOutside)
-	}
-	Mentions(t, Err(workspace.PushFS(ctx, s, fstest.MapFS{"out/planted": {}}, ".", opts)), "only one end")
-	Equal(t, "beside the root", shell(t, s, "ls -A root2"), "secret\n")
+		opts := &workspace.Options{Root: "root"}
+		for _, path := range []string{"out", "out/secret", "../root2", "/usr", "d/../.."} {
+			Is(t, Err(workspace.Pull(ctx, s, path, out, opts)), workspace.ErrOutside)
+			Is(t, Err(workspace.PushFS(ctx, s, fstest.MapFS{"planted": {}}, path, opts)), workspace.ErrOutside)
+		}
+		Mentions(t, Err(workspace.PushFS(ctx, s, fstest.MapFS{"out/planted": {}}, ".", opts)), "only one end")
+		Equal(t, "beside the root", shell(t, s, "ls -A root2"), "secret\n")
 
-	result := Must(workspace.Pull(ctx, s, ".", out, opts))(t)
-	Equal(t, "skipped", fmt.Sprint(slices.Sorted(slices.Values(result.Skipped))), "[abs chained out pipe]")
-	Equal(t, "names", names(t, out), "d d/up f hard self")
-	Equal(t, "without setuid", snapshot(t, os.DirFS(out))["hard"], `-rwxr-xr-x "f\n"`)
+		result := Must(workspace.Pull(ctx, s, ".", out, opts))(t)
+		Equal(t, "skipped", fmt.Sprint(slices.Sorted(slices.Values(result.Skipped))), "[abs chained out pipe]")
+		Equal(t, "names", names(t, out), "d d/up f hard self")
+		Equal(t, "without setuid", snapshot(t, os.DirFS(out))["hard"], `-rwxr-xr-x "f\n"`)
 
-	elsewhere, linked := t.TempDir(), t.TempDir()
-	OK(t, os.Symlink(elsewhere, linked+"/d"))
-	Mentions(t, Err(workspace.Pull(ctx, s, ".", linked, opts)), "only one end")
-	Equal(t, "through the host's link", names(t, elsewhere), "")
+		elsewhere, linked := t.TempDir(), t.TempDir()
+		OK(t, os.Symlink(elsewhere, linked+"/d"))
+		Mentions(t, Err(workspace.Pull(ctx, s, ".", linked, opts)), "only one end")
+		Equal(t, "through the host's link", names(t, elsewhere), "")
+	})
 }
 
 func TestLimitsAreRefusedBeforeAnythingIsSent(t *testing.T) {
-	ctx, s, out := t.Context(), newSandbox(t, backends["local"](t)), t.TempDir()
-	shell(t, s, "mkdir -p a/b/c; truncate -s 1T a/huge")
-	tree := fstest.MapFS{"x/y/z": {Data: make([]byte, 100)}}
-	for cause, limits := range map[string]workspace.Limits{"bytes": {Bytes: 99}, "entries": {Bytes: 1 << 50, Entries: 2}, "deep": {Bytes: 1 << 50, Depth: 2}} {
-		opts := &workspace.Options{Limits: limits}
-		for _, err := range []error{Err(workspace.Pull(ctx, s, ".", out, opts)), Err(workspace.PushFS(ctx, s, tree, ".", opts))} {
-			Is(t, err, workspace.ErrLimit)
-			Mentions(t, err, cause)
+	t.Parallel()
+	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
+		shell(t, s, "mkdir -p a/b/c; truncate -s 1T a/huge")
+		tree := fstest.MapFS{"x/y/z": {Data: make([]byte, 100)}}
+		for cause, limits := range map[string]workspace.Limits{"bytes": {Bytes: 99}, "entries": {Bytes: 1 << 50, Entries: 2}, "deep": {Bytes: 1 << 50, Depth: 2}} {
+			opts := &workspace.Options{Limits: limits}
+			for _, err := range []error{Err(workspace.Pull(ctx, s, ".", out, opts)), Err(workspace.PushFS(ctx, s, tree, ".", opts))} {
+				Is(t, err, workspace.ErrLimit)
+				Mentions(t, err, cause)
+			}
 		}
-	}
-	Is(t, Err(workspace.Pull(ctx, s, ".", out, nil)), workspace.ErrLimit)
-	Equal(t, "what arrived", names(t, out)+shell(t, s, "ls -A"), "a\n")
+		Is(t, Err(workspace.Pull(ctx, s, ".", out, nil)), workspace.ErrLimit)
+		Equal(t, "what arrived", names(t, out)+shell(t, s, "ls -A"), "a\n")
+	})
 }
 
 // meddler changes the commands that a transfer runs.

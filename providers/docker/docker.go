@@ -1,0 +1,89 @@
+// Package docker runs each sandbox as a container on a Docker engine, from API version 1.41 up. With no options
+// it is meant for untrusted code: commands run as an ordinary user with no capabilities, within limits on CPU,
+// memory and processes, and cannot reach another sandbox. They share the host's kernel, unless [Options.Runtime]
+// names a runtime such as gVisor. Unless the spec blocks the network they can reach the host, and all that it can.
+//
+// The workspace is /workspace, in the container's own layer. Suspend stops the container, so files last and
+// processes do not. An image needs /bin/sh, grep, sed and the core utilities, and for DialPort also bash.
+package docker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"sync/atomic"
+
+	"github.com/moby/moby/client"
+
+	"github.com/sandbind/sandbind/providers"
+)
+
+// DefaultImage is for a spec with no Template, unless [Config.Image] is set.
+const DefaultImage = "python:3.13-slim"
+
+// Config sets up a [Provider]. The zero Config works.
+type Config struct {
+	// Host is the engine's address, such as "unix:///var/run/docker.sock" or "tcp://10.0.0.5:2376". The default is
+	// DOCKER_HOST, or else the system's socket. DOCKER_CERT_PATH, DOCKER_TLS_VERIFY and DOCKER_API_VERSION apply.
+	Host string
+	// Client is used in place of Host and those variables. It stays the caller's to close.
+	Client client.APIClient
+	// Image is for a spec with no Template.
+	Image string
+	// SharedNetwork names the network that sandboxes join by default, on which they cannot reach each other.
+	// It is made when it is first needed, and never removed. The default is "sandbind".
+	SharedNetwork string
+}
+
+// Provider is a [providers.Provider] on one Docker engine. Make one with [New].
+type Provider struct {
+	client        client.APIClient
+	image         string
+	sharedNetwork string
+	// account is that of the first engine that answered.
+	account atomic.Pointer[string]
+	// makingNetwork is a lock that a context can give up on.
+	makingNetwork chan struct{}
+}
+
+var _ providers.Provider = (*Provider)(nil)
+
+var networkName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
+
+// New returns a provider. It does not contact the engine.
+func New(cfg Config) (*Provider, error) {
+	p := &Provider{
+		client: cfg.Client, image: cmp.Or(cfg.Image, DefaultImage), sharedNetwork: cmp.Or(cfg.SharedNetwork, "sandbind"),
+		makingNetwork: make(chan struct{}, 1),
+	}
+	var err error
+	switch {
+	case !networkName.MatchString(p.sharedNetwork):
+		err = fmt.Errorf("Config.SharedNetwork does not match %s", networkName)
+	case cfg.Client != nil && cfg.Host != "":
+		err = errors.New("both Config.Client and Config.Host are set")
+	case cfg.Client == nil:
+		p.client, err = newClient(cmp.Or(cfg.Host, os.Getenv(client.EnvOverrideHost)))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("docker: %w", err)
+	}
+	return p, nil
+}
+
+// newClient refuses what only the docker command understands, since the client would use another engine in silence.
+func newClient(host string) (*client.Client, error) {
+	scheme, _, _ := strings.Cut(host, "://")
+	switch context := os.Getenv("DOCKER_CONTEXT"); {
+	case host == "" && context != "" && context != "default":
+		return nil, errors.New("DOCKER_CONTEXT is not supported: set DOCKER_HOST to the address that 'docker context ls' shows")
+	case host == "":
+		host = client.DefaultDockerHost
+	case scheme != "unix" && scheme != "tcp" && scheme != "npipe", scheme == "tcp" && strings.Contains(host, "@"):
+		return nil, errors.New("the engine's address must start with unix://, tcp:// or npipe://, and name no user: for ssh, forward the socket or set Config.Client")
+	}
+	return client.New(client.WithTLSClientConfigFromEnv(), client.WithHost(host), client.WithAPIVersionFromEnv())
+}

@@ -1,0 +1,138 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"io"
+	"maps"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/shell"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
+)
+
+//go:embed start.sh
+var startSource string
+
+var startScript = hosted.Launcher(startSource)
+
+// inputBuffer is the most that is read at once from a caller's input.
+const inputBuffer = 256 << 10
+
+// execution is one command.
+type execution struct {
+	*hosted.Launch
+	process *process
+	user    string
+	stdin   io.Reader
+}
+
+func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
+	defer providerkit.Describe(ctx, &err, "docker: exec", s.id)
+	dir, err := providerkit.Resolve(workdir, cmp.Or(cmd.Dir, "."))
+	if err := cmp.Or(providerkit.Live(ctx), cmd.Validate(), err); err != nil {
+		return providers.Result{}, err
+	}
+	name, _, _ := strings.Cut(cmd.User, ":")
+	if uid, _ := strconv.Atoi(name); uid == timerUID || cmd.User != "" && name == "" { // no name is the container's own user
+		return providers.Result{}, invalid("commands cannot run as the user %.80q", cmd.User)
+	}
+	env := map[string]string{}
+	if cmd.User == "" {
+		env["HOME"], env["USER"] = workdir, "sandbox"
+	}
+	maps.Copy(env, s.env)
+	maps.Copy(env, cmd.Env)
+	cmd.Env = env
+
+	x := &execution{Launch: hosted.NewLaunch(cmd), user: cmp.Or(cmd.User, s.user.String()), stdin: cmd.Stdin}
+	if x.process, err = s.start(ctx, task{Program: x.Program(startScript), user: x.user, dir: dir}); err != nil {
+		return providers.Result{}, err
+	}
+	// Not before a cancelled command is dead, or it could take its input for complete.
+	defer x.process.conn.Close()
+	if err := x.Run(ctx, x.follow, x.stop); err != nil {
+		return providers.Result{}, err
+	}
+	return providers.Result{ExitCode: x.ExitCode(), OutOfMemory: x.OutOfMemory()}, nil
+}
+
+// follow passes output on until the command has ended, and its children have had a moment to end theirs.
+func (x *execution) follow(ctx context.Context) error {
+	following, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	onEnd := sync.OnceFunc(func() {
+		if !x.Stopping() {
+			x.endInput()
+			time.AfterFunc(shell.ChildPatience, func() {
+				if !x.Stopping() {
+					abort(nil)
+				}
+			})
+		}
+	})
+	watch := func(s *hosted.Stream) io.Writer {
+		return providerkit.WriterFunc(func(data []byte) (int, error) {
+			n, err := s.Write(data)
+			if x.Ended() {
+				onEnd()
+			}
+			return n, err
+		})
+	}
+	stderr := io.Discard // with one stream, only the launcher writes there
+	if len(x.Streams) == 2 {
+		stderr = watch(x.Streams[1])
+	}
+	_, err := x.process.run(following, watch(x.Streams[0]), stderr, func() { x.feed(following, abort) })
+	switch {
+	case x.Ended() && !providerkit.FromStream(err):
+		return nil
+	case err == nil:
+		return x.process.sandbox.explain(ctx, hosted.ErrOutputCut)
+	}
+	return err
+}
+
+// feed sends stdin, and ends it only once all of it has been sent.
+func (x *execution) feed(ctx context.Context, abort context.CancelCauseFunc) {
+	if x.stdin == nil {
+		return
+	}
+	switch complete, err := providerkit.Feed(x.process.conn.Conn, providerkit.Reader(ctx, x.stdin), inputBuffer); {
+	case err != nil:
+		abort(err)
+	case complete:
+		x.endInput()
+	}
+}
+
+func (x *execution) endInput() {
+	if x.stdin != nil {
+		_ = x.process.conn.CloseWrite() // a broken connection also ends the output
+	}
+}
+
+// stop ends the command's processes. If the sandbox is too full or too busy for that, it stops the container.
+func (x *execution) stop(ctx context.Context, grace time.Duration) {
+	s, code := x.process.sandbox, 0
+	p, err := s.tryStart(ctx, task{Program: x.Tag.Stop(grace, false), user: x.user, dir: "/"})
+	if err == nil {
+		code, _, err = p.finish(ctx, nil)
+	}
+	switch {
+	case code != 0, errors.Is(err, errProcessLimit), errors.Is(err, hosted.ErrOutputCut), errors.Is(err, context.DeadlineExceeded):
+		ctx, cancel := hosted.Afterwards(ctx)
+		defer cancel()
+		_ = s.provider.stop(ctx, s.id) // if the engine does not answer, nothing more can be done
+	case err == nil:
+		x.endInput()
+	}
+}

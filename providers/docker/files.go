@@ -1,0 +1,134 @@
+package docker
+
+import (
+	"context"
+	_ "embed"
+	"io"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/internal/shell"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
+)
+
+//go:embed files.sh
+var filesSource string
+
+var filesScript = hosted.FilesScript(filesSource)
+
+// tidyPatience is how long a Write that has failed waits for its temporary file to be removed.
+const tidyPatience = 5 * time.Second
+
+func (s *sandbox) onFile(ctx context.Context, op, name string, do func(abs string) error) error {
+	return providerkit.OnPath(ctx, "docker: "+op, s, name, do)
+}
+
+func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, err error) {
+	err = s.onFile(ctx, "open", name, func(abs string) error {
+		p, err := s.start(ctx, s.ownTask(shell.Run("sh", filesScript, "send", abs)))
+		if err != nil {
+			return err
+		}
+		r, w := io.Pipe()
+		sending, stop := context.WithCancel(ctx)
+		context.AfterFunc(sending, func() { w.CloseWithError(sending.Err()) })
+		go func() {
+			defer stop()
+			defer p.conn.Close()
+			complaint := providers.NewOutputBuffer(0, 1024)
+			code, err := p.run(sending, w, complaint, nil)
+			if err == nil && code != 0 {
+				err = hosted.FileError(code, complaint.String())
+			}
+			w.CloseWithError(err)
+		}()
+		if _, err := io.ReadFull(r, make([]byte, len("+"))); err != nil {
+			return hosted.Harmless(err)
+		}
+		file = providerkit.Download(ctx, download{r, stop})
+		return nil
+	})
+	return file, err
+}
+
+type download struct {
+	io.Reader
+	stop context.CancelFunc
+}
+
+func (d download) Close() error {
+	d.stop()
+	return nil
+}
+
+func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
+	return s.onFile(ctx, "write", name, func(abs string) error {
+		temp, spare := ".sandbind-"+random.Hex(8), ".sandbind-"+random.Hex(8)
+		p, err := s.start(ctx, s.ownTask(shell.Run("sh", filesScript, "receive", abs, strconv.FormatUint(uint64(mode.Perm()), 8), temp, spare)))
+		if err != nil {
+			return err
+		}
+		// After a failure here the input just ends, and the script, which finds it cut, tidies up.
+		sending, fail := context.WithCancelCause(ctx)
+		defer fail(nil)
+		waiting, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+		defer giveUp()
+		defer context.AfterFunc(sending, func() {
+			time.AfterFunc(tidyPatience, giveUp)
+			_ = p.conn.CloseWrite()
+		})()
+		code, output, err := p.finish(waiting, func() {
+			_, err := providerkit.Feed(p.conn.Conn, providerkit.Reader(sending, io.MultiReader(r, providerkit.Reader(sending, strings.NewReader(temp)))), inputBuffer)
+			if err != nil {
+				fail(err)
+				return
+			}
+			_ = p.conn.CloseWrite() // a broken connection also ends the output
+		})
+		switch {
+		case err == nil && code == 0:
+			return nil
+		case sending.Err() != nil:
+			return context.Cause(sending)
+		case err != nil:
+			return err
+		}
+		return hosted.FileError(code, output)
+	})
+}
+
+func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInfo, err error) {
+	err = s.onFile(ctx, "stat", name, func(abs string) error {
+		info, err = hosted.Runner(s.run).Stat(ctx, abs)
+		return hosted.Harmless(err)
+	})
+	return info, err
+}
+
+func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.FileInfo, err error) {
+	err = s.onFile(ctx, "read directory", name, func(abs string) error {
+		infos, err = hosted.ListByCommand(ctx, s, abs)
+		return hosted.Harmless(err)
+	})
+	slices.SortFunc(infos, func(a, b providers.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+	return infos, err
+}
+
+func (s *sandbox) MkdirAll(ctx context.Context, name string) error {
+	return s.onFile(ctx, "make directory", name, func(abs string) error { return hosted.Runner(s.run).MkdirAll(ctx, abs) })
+}
+
+func (s *sandbox) RemoveAll(ctx context.Context, name string) error {
+	return s.onFile(ctx, "remove", name, func(abs string) error {
+		if _, err := providerkit.ResolveRemovable(workdir, abs); err != nil {
+			return err
+		}
+		return hosted.Runner(s.run).RemoveAll(ctx, abs)
+	})
+}

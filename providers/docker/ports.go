@@ -1,0 +1,118 @@
+package docker
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/shell"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
+)
+
+//go:embed relay.sh
+var relaySource string
+
+var relayScript = shell.Script(relaySource)
+
+// DialPort implements [providers.PortDialer] through an exec, so it needs no network and publishes nothing.
+func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error) {
+	defer providerkit.Describe(ctx, &err, "docker: dial port", s.id)
+	if err := hosted.CheckPort(port); err != nil {
+		return nil, err
+	}
+	t := s.ownTask(shell.Program{Argv: []string{"bash", "--norc", "-c", relayScript, "sandbind-relay", strconv.Itoa(port)}})
+	t.unmarked = true
+	p, err := s.start(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs := net.Pipe()
+	r := &relay{conn: ours, connected: make(chan struct{}), report: providers.NewOutputBuffer(0, 1024), total: -1}
+	p.begin(providerkit.WriterFunc(r.passOn), providerkit.WriterFunc(r.readReport))
+	select {
+	case <-r.connected:
+	case <-p.done:
+		if !r.isConnected {
+			err = s.relayFailure(ctx, port, r.report.String())
+		}
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		_ = ours.Close()
+		p.conn.Close()
+		return nil, hosted.Harmless(err)
+	}
+	go func() {
+		<-p.done
+		_ = ours.Close()
+	}()
+	go func() {
+		_, _ = io.Copy(p.conn.Conn, ours) // until either end closes
+		p.conn.Close()
+	}()
+	return theirs, nil
+}
+
+func (s *sandbox) relayFailure(ctx context.Context, port int, report string) error {
+	switch {
+	case strings.Contains(report, "connect: "):
+		return providerkit.Refuse(providers.ErrPortClosed, "port %d", port)
+	case strings.Contains(report, "not found"):
+		return invalid("the image lacks bash, which relays connections")
+	}
+	return s.explain(ctx, fmt.Errorf("the relay failed: %q", strings.TrimSpace(report)))
+}
+
+// relay takes the output of relay.sh. A mark could not end it: bytes that may begin one would be held back.
+type relay struct {
+	conn        net.Conn
+	connected   chan struct{}
+	isConnected bool
+	report      *providers.OutputBuffer
+	// passed counts the server's bytes. total is how many there are, or -1 while it is connected.
+	passed, total int64
+}
+
+var (
+	errServerClosed = errors.New("the server closed the connection")
+	bytesCopied     = regexp.MustCompile(`(?m)^(\d+) bytes`)
+)
+
+func (r *relay) passOn(data []byte) (int, error) {
+	size := len(data)
+	if !r.isConnected && size > 0 {
+		r.isConnected, data = true, data[len("+"):]
+		close(r.connected)
+	}
+	if len(data) > 0 {
+		if _, err := r.conn.Write(data); err != nil {
+			return 0, err
+		}
+	}
+	r.passed += int64(len(data))
+	return size, r.checkEnd()
+}
+
+func (r *relay) readReport(data []byte) (int, error) {
+	n, _ := r.report.Write(data)
+	if match := bytesCopied.FindStringSubmatch(r.report.String()); match != nil {
+		r.total, _ = strconv.ParseInt(match[1], 10, 64) // out of range is the most
+	}
+	return n, r.checkEnd()
+}
+
+func (r *relay) checkEnd() error {
+	if r.isConnected && r.total >= 0 && r.passed >= r.total {
+		return errServerClosed
+	}
+	return nil
+}

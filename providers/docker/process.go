@@ -1,0 +1,236 @@
+package docker
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/client"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/shell"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
+)
+
+//go:embed process.sh
+var processSource string
+
+var processScript = shell.Script(processSource)
+
+// The first byte from process.sh.
+const (
+	ready = "\x01"
+	noDir = "\x02"
+)
+
+const (
+	// startPatience is how long the engine may take to start a process.
+	startPatience = time.Minute
+	// limitPatience is how long a sandbox may be too full of processes to start one, before it is stopped.
+	limitPatience = 3 * time.Second
+)
+
+// task is a program to run in a sandbox.
+type task struct {
+	shell.Program
+	user, dir string
+	// unmarked leaves out the marks that end the streams, for a program that tells its own end.
+	unmarked bool
+}
+
+// ownTask is for a program of the provider's own.
+func (s *sandbox) ownTask(p shell.Program) task {
+	return task{Program: p, user: s.user.String(), dir: "/"}
+}
+
+// process is process.sh on an exec's connection. Closing that kills nothing, and ends the program's input.
+type process struct {
+	sandbox *sandbox
+	tag     shell.Tag
+	conn    client.HijackedResponse
+
+	mu             sync.Mutex // held during a write to either
+	stdout, stderr io.Writer
+
+	done chan struct{} // closed once no more output will come
+	err  error         // why; nil if the connection ended cleanly
+}
+
+// start returns a process that is ready, and has yet to run its program. A sandbox that stays too full of
+// processes for that is of no use to anybody, not even to kill them, so start stops it.
+func (s *sandbox) start(ctx context.Context, t task) (*process, error) {
+	for deadline := time.Now().Add(limitPatience); ; {
+		p, err := s.tryStart(ctx, t)
+		if !errors.Is(err, errProcessLimit) {
+			return p, err
+		}
+		if time.Now().After(deadline) {
+			if s.provider.stop(ctx, s.id) == nil {
+				err = &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("%w, so it was stopped: its processes have ended, and its files are kept", errProcessLimit)}
+			}
+			return nil, hosted.Unsure(err)
+		}
+		if err := wait.Sleep(ctx, limitPatience/10); err != nil {
+			return nil, hosted.Harmless(err)
+		}
+	}
+}
+
+func (s *sandbox) tryStart(ctx context.Context, t task) (*process, error) {
+	p, err := wait.For(ctx, "the engine", startPatience, func(ctx context.Context) (*process, error) {
+		p, err := s.attach(ctx, t)
+		if err != nil {
+			err = s.provider.classifyOn(ctx, s.id, err)
+		} else if err = p.awaitReady(ctx, t); err != nil {
+			p.conn.Close()
+		}
+		if errors.Is(err, providers.ErrUnavailable) && ctx.Err() == nil {
+			err = s.explain(ctx, err)
+		}
+		return p, err
+	})
+	return p, hosted.Harmless(err)
+}
+
+func (s *sandbox) attach(ctx context.Context, t task) (*process, error) {
+	p := &process{sandbox: s, done: make(chan struct{})}
+	if !t.unmarked {
+		p.tag = shell.NewTag()
+	}
+	options := client.ExecCreateOptions{
+		Cmd:  slices.Concat([]string{"/bin/sh", "-c", processScript, "sh", string(p.tag), t.dir}, t.Argv),
+		User: t.user, WorkingDir: "/", AttachStdin: true, AttachStdout: true, AttachStderr: true,
+	}
+	for name, value := range t.Env {
+		options.Env = append(options.Env, name+"="+value)
+	}
+	created, err := s.provider.client.ExecCreate(ctx, s.id, options)
+	if err != nil {
+		return nil, err
+	}
+	attached, err := s.provider.client.ExecAttach(ctx, created.ID, client.ExecAttachOptions{})
+	p.conn = attached.HijackedResponse
+	return p, err
+}
+
+// awaitReady starts reading the connection. If the runtime fails, the engine writes why as if it were output.
+func (p *process) awaitReady(ctx context.Context, t task) error {
+	greeting, complaint := make(chan string, 1), providers.NewOutputBuffer(500, 0)
+	p.redirect(providerkit.WriterFunc(func(data []byte) (int, error) {
+		if text := string(data); (text == ready || text == noDir) && len(greeting) == 0 {
+			greeting <- text
+		}
+		return complaint.Write(data)
+	}), complaint)
+	go func() {
+		defer close(p.done)
+		defer close(greeting)
+		_, p.err = stdcopy.StdCopy(p.writerTo(&p.stdout), p.writerTo(&p.stderr), p.conn.Reader)
+	}()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case word := <-greeting:
+		switch said := strings.TrimSpace(complaint.String()); {
+		case word == ready:
+			return nil
+		case word == noDir:
+			return invalid("the directory %.200q does not exist, or cannot be entered", t.dir)
+		case strings.Contains(said, "unable to find user"), strings.Contains(said, "unable to find group"):
+			return invalid("the image has no user %.80q", t.user)
+		default:
+			return &providers.Error{Err: fmt.Errorf("the process did not start: %q", said)}
+		}
+	}
+}
+
+func (p *process) writerTo(current *io.Writer) io.Writer {
+	return providerkit.WriterFunc(func(data []byte) (int, error) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return (*current).Write(data)
+	})
+}
+
+// redirect returns once the former writers are no longer in use.
+func (p *process) redirect(stdout, stderr io.Writer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stdout, p.stderr = stdout, stderr
+}
+
+// begin lets the program run. Only then may its input be written.
+func (p *process) begin(stdout, stderr io.Writer) {
+	p.redirect(stdout, stderr)
+	_, _ = p.conn.Conn.Write([]byte("\n")) // a broken connection also ends the output
+}
+
+var errBothMarks = errors.New("both streams have ended")
+
+// run begins the program, and passes its output on until it has ended. It leaves the connection open, so that a
+// program which is cancelled does not see its input end. feed, if not nil, is started in a goroutine.
+func (p *process) run(ctx context.Context, stdout, stderr io.Writer, feed func()) (code int, _ error) {
+	out, errs := hosted.NewFinalStream(stdout, p.tag), hosted.NewFinalStream(stderr, p.tag)
+	untilBothEnd := func(s *hosted.Stream) io.Writer {
+		return providerkit.WriterFunc(func(data []byte) (int, error) {
+			n, err := s.Write(data)
+			if err == nil && out.Ended() && errs.Ended() {
+				err = errBothMarks
+			}
+			return n, err
+		})
+	}
+	p.begin(untilBothEnd(out), untilBothEnd(errs))
+	defer p.redirect(io.Discard, io.Discard)
+	if feed != nil {
+		go feed()
+	}
+	select {
+	case <-ctx.Done():
+		return 0, &providers.Error{Err: context.Cause(ctx)}
+	case <-p.done:
+	}
+	switch {
+	case errors.Is(p.err, errBothMarks):
+		return out.ExitCode(), nil
+	case providerkit.FromStream(p.err):
+		return 0, &providers.Error{Err: p.err}
+	}
+	return 0, p.explainCut(ctx)
+}
+
+// explainCut tells why output ended early. The engine takes a moment to see that a container has stopped.
+func (p *process) explainCut(ctx context.Context) error {
+	for range 5 {
+		if c, err := p.sandbox.provider.inspect(ctx, p.sandbox.id); err != nil || !c.State.Running || wait.Sleep(ctx, 100*time.Millisecond) != nil {
+			break
+		}
+	}
+	return p.sandbox.explain(ctx, fmt.Errorf("%w, or the connection to the engine broke", hosted.ErrOutputCut))
+}
+
+// finish runs a short program of the provider's own, and returns its exit code and the end of its output.
+func (p *process) finish(ctx context.Context, feed func()) (int, string, error) {
+	defer p.conn.Close()
+	output := providers.NewOutputBuffer(0, 4096)
+	code, err := p.run(ctx, output, output, feed)
+	return code, output.String(), err
+}
+
+// run is a [hosted.Runner].
+func (s *sandbox) run(ctx context.Context, program shell.Program) (int, string, error) {
+	p, err := s.start(ctx, s.ownTask(program))
+	if err != nil {
+		return 0, "", err
+	}
+	return p.finish(ctx, nil)
+}
