@@ -103,7 +103,7 @@ func TestExecTimeoutAndOwnFailures(t *testing.T) {
 	c.fails(125, "exec --tenant acme -- true", "session")
 	c.fails(125, "exec"+inChat, "arg")
 	c.fails(125, "exec"+inChat+"--timeout soon -- true", "soon")
-	c.fails(125, "exec"+inChat+"--provider docker -- true", "unknown provider")
+	c.fails(125, "exec"+inChat+"--provider absent -- true", "unknown provider")
 	c.fails(125, "exec"+inChat+"--store "+c.home+" -- true", "directory")
 	c.fails(2, "destroy --tenant acme", "session", "--help")
 	c.fails(2, "frobnicate", "unknown command")

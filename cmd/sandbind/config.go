@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -43,6 +44,7 @@ type environmentConfig struct {
 	Target string `toml:"target"`
 	// local
 	Dir string `toml:"dir"`
+	dockerConfig
 }
 
 const maxConfigSize = 1 << 20
@@ -121,7 +123,8 @@ func (e environmentConfig) validate() error {
 	case !variablePattern.MatchString(e.KeyEnv):
 		return errors.New("key_env must be the name of a variable, in capitals, and not the key itself")
 	case e.Provider != "e2b" && (e.Domain+e.SandboxURL+e.GatewayURL+e.TeamID != "" || e.PrivatePorts), e.Provider != "daytona" && e.Target != "",
-		e.Provider != "local" && e.Dir != "", e.Provider == "local" && e.KeyEnv+e.APIURL != "":
+		e.Provider != "local" && e.Dir != "", e.Provider != "docker" && !reflect.ValueOf(e.dockerConfig).IsZero(),
+		(e.Provider == "local" || e.Provider == "docker") && e.KeyEnv+e.APIURL != "":
 		return fmt.Errorf("it has a setting that %s does not take: see 'sandbind help config'", e.Provider)
 	}
 	return nil
@@ -156,4 +159,12 @@ It is read from --config, SANDBIND_CONFIG, or config.toml in SANDBIND_HOME. Path
   template = "python"           # lets ls show what is outdated
 
 Other settings: api_url; for e2b private_ports = true, domain, sandbox_url, gateway_url and team_id;
-for daytona target; for local dir.`
+for daytona target; for local dir. For docker, where template is the image:
+
+  host = "tcp://10.0.0.5:2376"  # default: DOCKER_HOST, or this machine's engine
+  cpus = 2                      # default 1; for this, memory and processes, -1 is no limit
+  memory = "2g"                 # default "1g"
+  processes = 1024              # default 512
+  mounts = { "/data" = "/srv/datasets" }  # read-only: a path inside, and its source on the engine's host
+
+and disk, allow_swap, runtime, user, network and shared_network.`

@@ -41,7 +41,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(a.namedEnvironments(), maps.Keys(newest))))) {
 			check := a.examineEnvironment(cmd.Context(), name)
 			if checks = append(checks, check); check.Status == "ok" {
-				checks = append(checks, a.examinePorts(cmd.Context(), name, newest[name])...)
+				checks = slices.Concat(checks, a.examinePorts(cmd.Context(), name, newest[name]), a.examineDocker(cmd.Context(), name))
 			}
 		}
 		t := a.newTable(*asJSON, "CHECK", "STATUS", "DETAIL")

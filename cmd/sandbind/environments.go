@@ -16,11 +16,12 @@ import (
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona"
+	"github.com/sandbind/sandbind/providers/docker"
 	"github.com/sandbind/sandbind/providers/e2b"
 	"github.com/sandbind/sandbind/providers/local"
 )
 
-var providerKinds = []string{"local", "e2b", "daytona"}
+var providerKinds = []string{"local", "docker", "e2b", "daytona"}
 
 func (a *app) providerKind() string { return cmp.Or(a.providerFlag, os.Getenv("SANDBIND_PROVIDER")) }
 
@@ -81,6 +82,9 @@ func (a *app) environment(ctx context.Context, name string, need access) (lifecy
 	if settings.PrivatePorts {
 		env.Spec.Options = e2b.Options{PrivatePorts: true}
 	}
+	if settings.Provider == "docker" {
+		env.Spec.Options = settings.dockerOptions()
+	}
 	if need == reading {
 		return env, nil
 	}
@@ -106,6 +110,8 @@ func (a *app) newProvider(ctx context.Context, e environmentConfig) (providers.P
 	switch e.Provider {
 	case "local":
 		return a.newLocal(ctx, e.Dir)
+	case "docker":
+		return docker.New(docker.Config{Host: e.Host, SharedNetwork: e.SharedNetwork})
 	case "e2b":
 		return e2b.New(e2b.Config{
 			APIKey: key, APIURL: e.APIURL, Domain: e.Domain, SandboxURL: e.SandboxURL, GatewayURL: e.GatewayURL, TeamID: e.TeamID,

@@ -71,6 +71,9 @@ func (a *app) exec(ctx context.Context, key binding.Key, command providers.Comma
 		defer cancel()
 	}
 	result, err := lease.Exec(ctx, command)
+	if result.OutOfMemory {
+		fmt.Fprintln(a.stderr, "sandbind: the sandbox ran out of memory, and a process was killed")
+	}
 	switch {
 	case err != nil && errors.Is(context.Cause(ctx), errTimeout):
 		return &exitError{exitTimeout, fmt.Errorf("%w after %v", errTimeout, timeout)}

@@ -144,7 +144,7 @@ func TestConfigFile(t *testing.T) {
 	c := newCLI(t)
 	for edit, want := range map[[2]string]string{
 		{`"KEY_US"`, `"e2b_secretsecret"`}: "key_env must be", {`"KEY_US"`, `secretsecret`}: "line 6", {"key_env", "api_key"}: "no setting environments.us.api_key",
-		{`"daytona"`, `"docker"`}: "provider must be", {"template", "target"}: "does not take", {`= "us"`, `= "asia"`}: "default_environment",
+		{`"daytona"`, `"absent"`}: "provider must be", {"template", "target"}: "does not take", {`= "us"`, `= "asia"`}: "default_environment",
 		{twoEnvironments, ""}: "empty",
 	} {
 		c.configure(strings.Replace(twoEnvironments, edit[0], edit[1], 1))

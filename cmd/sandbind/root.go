@@ -43,7 +43,7 @@ Environment:
   SANDBIND_STORE       as --store
   SANDBIND_PROVIDER    as --provider
   SANDBIND_UNCONFINED  1 lets the local provider run commands without bubblewrap
-  E2B_API_KEY, DAYTONA_API_KEY and the makers' other variables
+  DOCKER_HOST, E2B_API_KEY, DAYTONA_API_KEY and the makers' other variables
 
 Exit codes:
   0  done                 3  a delete is on record, and not yet confirmed
@@ -67,8 +67,8 @@ exec has its own: see 'sandbind exec --help'.`,
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.configFlag, "config", "", "the config file: see 'sandbind help config'")
 	flags.StringVar(&a.storeFlag, "store", "", "the store: a SQLite path, postgres://... or redis://...")
-	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local, e2b or daytona")
-	flags.StringVar(&a.templateFlag, "template", "", "the E2B template or Daytona snapshot for new sandboxes")
+	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local, docker, e2b or daytona")
+	flags.StringVar(&a.templateFlag, "template", "", "the Docker image, E2B template or Daytona snapshot for new sandboxes")
 	flags.BoolVar(&a.privatePortsFlag, "private-ports", false, "make a new E2B sandbox's ports private, as the others' are")
 	flags.StringVar(&a.environmentFlag, "environment", "", "the environment's name (default: the provider's)")
 	flags.StringVar(&a.namespaceFlag, "namespace", "", "the namespace of a store that has none yet (default \""+defaultNamespace+"\")")

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/base64"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -11,15 +12,20 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sandbind/sandbind/internal/test/testdocker"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
 func start(t *testing.T, addr, dir string) (boundTo string, stop func()) {
 	NeedBubblewrap(t)
+	return startOn(t, addr, dir, "local", "")
+}
+
+func startOn(t *testing.T, addr, dir, kind, template string) (boundTo string, stop func()) {
 	listener := Must(net.Listen("tcp", addr))(t)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
-	go func() { done <- serve(ctx, listener, dir, "local") }()
+	go func() { done <- serve(ctx, listener, dir, kind, template) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		OK(t, <-done)
@@ -104,4 +110,18 @@ func TestRefusals(t *testing.T) {
 		OK(t, resp.Body.Close())
 		Equal(t, c.request, resp.StatusCode, c.want)
 	}
+}
+
+func TestAConversationOnDocker(t *testing.T) {
+	testdocker.Need(t)
+	addr, _ := startOn(t, "127.0.0.1:0", t.TempDir(), "docker", testdocker.Image)
+	send := func(method, path, body string) string {
+		resp := Must(http.DefaultClient.Do(Must(http.NewRequest(method, "http://"+addr+"/conversations/a"+path, strings.NewReader(body)))(t)))(t)
+		defer resp.Body.Close()
+		Equal(t, method+" "+path, resp.StatusCode, http.StatusOK)
+		return string(Must(io.ReadAll(resp.Body))(t))
+	}
+	defer send("DELETE", "", "")
+	send("PUT", "/files/sales.csv", "amount\n3\n4\n")
+	Contains(t, send("POST", "/run", `{"language": "python", "code": "import pandas; print('total', pandas.read_csv('sales.csv').amount.sum())"}`), "total", "7")
 }

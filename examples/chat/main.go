@@ -2,6 +2,7 @@
 // streamed output, download the result, and delete the conversation.
 //
 //	go run ./examples/chat                  # needs Linux and bubblewrap
+//	go run ./examples/chat -provider docker # needs a Docker engine
 //	go run ./examples/chat -provider e2b    # needs E2B_API_KEY
 package main
 
@@ -22,6 +23,7 @@ import (
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona"
+	"github.com/sandbind/sandbind/providers/docker"
 	"github.com/sandbind/sandbind/providers/e2b"
 	"github.com/sandbind/sandbind/providers/local"
 	"github.com/sandbind/sandbind/sqlitestore"
@@ -31,13 +33,14 @@ import (
 func main() {
 	port := flag.Int("port", 8080, "the port, on loopback")
 	dir := flag.String("data", "chat-data", "the folder for the store, the backups and local sandboxes")
-	provider := flag.String("provider", "local", "local, e2b or daytona")
+	provider := flag.String("provider", "local", "local, docker, e2b or daytona")
+	template := flag.String("template", "", "the Docker image, E2B template or Daytona snapshot")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", *port))
 	if err == nil {
-		err = serve(ctx, listener, *dir, *provider)
+		err = serve(ctx, listener, *dir, *provider, *template)
 	}
 	if stop(); err != nil {
 		log.Fatal(err)
@@ -49,6 +52,8 @@ func newProvider(ctx context.Context, kind, dir string) (providers.Provider, err
 	switch kind {
 	case "local":
 		return local.New(ctx, local.Config{Dir: filepath.Join(dir, "sandboxes"), Hide: []string{dir}})
+	case "docker":
+		return docker.New(docker.Config{})
 	case "e2b":
 		return e2b.New(e2b.Config{})
 	case "daytona":
@@ -57,7 +62,7 @@ func newProvider(ctx context.Context, kind, dir string) (providers.Provider, err
 	return nil, fmt.Errorf("unknown provider %q", kind)
 }
 
-func serve(ctx context.Context, listener net.Listener, dir, kind string) error {
+func serve(ctx context.Context, listener net.Listener, dir, kind, template string) error {
 	provider, err := newProvider(ctx, kind, dir)
 	if err != nil {
 		return err
@@ -69,7 +74,7 @@ func serve(ctx context.Context, listener net.Listener, dir, kind string) error {
 	defer store.Close()
 
 	// With the network open, local code could call this very server.
-	spec := providers.Spec{Network: providers.Network{Block: true}}
+	spec := providers.Spec{Template: template, Network: providers.Network{Block: true}}
 	if kind == "e2b" {
 		spec.Options = e2b.Options{PrivatePorts: true} // they are public by default
 	}

@@ -1,9 +1,11 @@
 // Command quickstart binds a chat session to a sandbox, restarts, finds the sandbox again, and destroys it.
+// It uses the local provider, or with -provider docker a container.
 package main
 
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -12,6 +14,8 @@ import (
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/docker"
 	"github.com/sandbind/sandbind/providers/local"
 	"github.com/sandbind/sandbind/sqlitestore"
 )
@@ -19,28 +23,45 @@ import (
 var session = binding.Key{Tenant: "acme", Session: "chat-42"}
 
 func main() {
-	if err := run(context.Background(), os.Stdout); err != nil {
+	kind := flag.String("provider", "local", "local or docker")
+	image := flag.String("template", docker.DefaultImage, "the image, for docker")
+	flag.Parse()
+	if err := run(context.Background(), os.Stdout, *kind, *image); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, out io.Writer) error {
+func newProvider(ctx context.Context, out io.Writer, kind, image, dir string) (providers.Provider, error) {
+	if kind == "docker" {
+		return docker.New(docker.Config{Image: image})
+	}
+	if kind != "local" {
+		return nil, fmt.Errorf("unknown provider %q", kind)
+	}
+	cfg := local.Config{Dir: filepath.Join(dir, "sandboxes")}
+	provider, err := local.New(ctx, cfg)
+	if errors.Is(err, local.ErrNoConfinement) {
+		fmt.Fprintln(out, "No working bubblewrap: running unconfined, which is safe only because these commands are fixed.")
+		cfg.Unconfined = true
+		return local.New(ctx, cfg)
+	}
+	return provider, err
+}
+
+func run(ctx context.Context, out io.Writer, kind, image string) error {
 	dir, err := os.MkdirTemp("", "sandbind-quickstart-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 
-	cfg := local.Config{Dir: filepath.Join(dir, "sandboxes")}
-	provider, err := local.New(ctx, cfg)
-	if errors.Is(err, local.ErrNoConfinement) {
-		fmt.Fprintln(out, "No working bubblewrap: running unconfined, which is safe only because these commands are fixed.")
-		cfg.Unconfined = true
-		provider, err = local.New(ctx, cfg)
-	}
+	provider, err := newProvider(ctx, out, kind, image, dir)
 	if err != nil {
 		return err
 	}
+
+	// Where the network can be blocked, do so unless the code needs it.
+	spec := providers.Spec{Network: providers.Network{Block: kind == "docker"}}
 
 	// Each call stands for one run of your server.
 	serve := func(turn func(context.Context, *lifecycle.Manager, io.Writer) error) error {
@@ -51,7 +72,7 @@ func run(ctx context.Context, out io.Writer) error {
 		defer store.Close()
 		m, err := lifecycle.New(ctx, store, lifecycle.Config{
 			Namespace:    "quickstart",
-			Environments: []lifecycle.Environment{{Name: "default", Provider: provider}},
+			Environments: []lifecycle.Environment{{Name: "default", Provider: provider, Spec: spec}},
 		})
 		if err != nil {
 			return err
