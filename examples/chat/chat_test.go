@@ -116,7 +116,8 @@ func TestAConversationOnDocker(t *testing.T) {
 	testdocker.Need(t)
 	addr, _ := startOn(t, "127.0.0.1:0", t.TempDir(), "docker", testdocker.Image)
 	send := func(method, path, body string) string {
-		resp := Must(http.DefaultClient.Do(Must(http.NewRequest(method, "http://"+addr+"/conversations/a"+path, strings.NewReader(body)))(t)))(t)
+		resp, err := http.DefaultClient.Do(Must(http.NewRequest(method, "http://"+addr+"/conversations/a"+path, strings.NewReader(body)))(t))
+		OK(t, err)
 		defer resp.Body.Close()
 		Equal(t, method+" "+path, resp.StatusCode, http.StatusOK)
 		return string(Must(io.ReadAll(resp.Body))(t))

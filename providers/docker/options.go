@@ -16,7 +16,7 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
-// Unlimited, as a limit in [Options], sets none.
+// Unlimited lifts a limit in [Options].
 const Unlimited = -1
 
 // Options goes in [providers.Spec.Options]. A zero field takes its default. What the engine cannot enforce is

@@ -29,7 +29,8 @@ func TestDialPortNeedsNoNetwork(t *testing.T) {
 	startServer(t, s)
 	web := &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialPort(ctx, 8000) }}}
 	for range 2 {
-		response := Must(web.Get("http://sandbox/file"))(t)
+		response, err := web.Get("http://sandbox/file")
+		OK(t, err)
 		Equal(t, "the download is the file", bytes.Equal(Must(io.ReadAll(response.Body))(t), data), true)
 		OK(t, response.Body.Close())
 	}
