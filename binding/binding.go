@@ -62,6 +62,8 @@ const (
 	ReasonMoving      Reason = "moving"      // the source of a move that has not finished
 	ReasonMoved       Reason = "moved"       // either end of a move or rebuild
 	ReasonSuperseded  Reason = "superseded"  // another sandbox became current in its place
+	ReasonRewound     Reason = "rewound"     // a rewind replaced it, and can be undone
+	ReasonUndone      Reason = "undone"      // a rewind made it, and was undone
 	ReasonAbandoned   Reason = "abandoned"   // its creation failed or was interrupted
 	ReasonExpired     Reason = "expired"     // reached the end that its policy gave it
 	ReasonDestroyed   Reason = "destroyed"   // the host destroyed it
@@ -145,6 +147,12 @@ type Entry struct {
 	// Wakes names the wakes that WakeUntil stands for, so that one which finishes leaves the others' mark.
 	Wakes []string
 
+	// What the files that it was prepared with came from, and what they lacked.
+	RestoredFrom string
+	Omitted      []string // the first few, each as a reason, a space and a path
+	OmittedCount int
+	Damaged      []string // newer backups that could not be used
+
 	Holds   []Hold
 	Unknown Unknown
 }
@@ -212,6 +220,7 @@ func (b Binding) Clone() Binding {
 		e := &b.Entries[i]
 		e.Labels = maps.Clone(e.Labels)
 		e.Wakes = slices.Clone(e.Wakes)
+		e.Omitted, e.Damaged = slices.Clone(e.Omitted), slices.Clone(e.Damaged)
 		e.Holds = slices.Clone(e.Holds)
 	}
 	if b.Claim != nil {

@@ -82,6 +82,10 @@ type taggedEntry struct {
 	SaveFailed   bool              `json:"save_failed"`
 	SaveRetryAt  time.Time         `json:"save_retry_at"`
 	Wakes        []string          `json:"wakes"`
+	RestoredFrom string            `json:"restored_from"`
+	Omitted      []string          `json:"omitted"`
+	OmittedCount int               `json:"omitted_count"`
+	Damaged      []string          `json:"damaged"`
 	Holds        []Hold            `json:"-"`
 	Unknown      Unknown           `json:"-"`
 }

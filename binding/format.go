@@ -66,6 +66,10 @@ func (e *Entry) fields(visit func(string, any)) {
 	visit("save_failed", &e.SaveFailed)
 	visit("save_retry_at", &e.SaveRetryAt)
 	visit("wakes", &e.Wakes)
+	visit("restored_from", &e.RestoredFrom)
+	visit("omitted", &e.Omitted)
+	visit("omitted_count", &e.OmittedCount)
+	visit("damaged", &e.Damaged)
 	visit("holds", &e.Holds)
 }
 

@@ -100,6 +100,14 @@ func (e *Entry) validate(earlier []Entry) error {
 	for _, id := range e.Wakes {
 		c.check("wakes", checkName(id, MaxText))
 	}
+	c.check("restored_from", checkText(e.RestoredFrom, MaxText))
+	c.notNegative("omitted_count", int64(e.OmittedCount))
+	for _, text := range e.Omitted {
+		c.check("omitted", checkText(text, MaxText))
+	}
+	for _, text := range e.Damaged {
+		c.check("damaged", checkText(text, MaxText))
+	}
 	c.check("holds", checkCount(len(e.Holds), MaxHolds))
 	for i := 0; i < len(e.Holds) && c.err == nil; i++ {
 		if err := e.Holds[i].validate(e.Holds[:i]); err != nil {

@@ -153,7 +153,7 @@ func (c Config) creationNeeds() (needs []string) {
 		"provider options":   anySpec(func(s providers.Spec) bool { return s.Options != nil }),
 		"variables":          anySpec(func(s providers.Spec) bool { return len(s.Env) > 0 }),
 		"looked-up settings": c.Lookup != nil,
-		"hooks":              c.Hooks.Configure != nil || c.Hooks.Prepare != nil || c.Hooks.Save != nil || c.Hooks.BeforeReplace != nil,
+		"hooks":              c.Hooks.Configure != nil || c.Hooks.Prepare != nil || c.Hooks.AfterFill != nil || c.Hooks.Save != nil || c.Hooks.BeforeReplace != nil,
 	} {
 		if has {
 			needs = append(needs, need)

@@ -63,6 +63,9 @@ var operations = []operation{
 		return Err(n.Retire(ctx, "main", lifecycle.Consent()))
 	}},
 	{name: "move", setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error { return n.Move(ctx, chat, "spare", copyWork) }},
+	{name: "rewind", setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error {
+		return n.Rewind(ctx, chat, "", writeWork(string(n.w.record(chat).Entries[0].Token)))
+	}},
 }
 
 func failingSave(c *lifecycle.Config) {

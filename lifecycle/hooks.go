@@ -17,7 +17,13 @@ type Hooks struct {
 	// Configure runs before a sandbox is created. It may edit the spec, or refuse.
 	Configure func(ctx context.Context, c *Configuration) error
 	// Prepare runs on a new sandbox before anybody is given it. If it fails, the sandbox is deleted.
+	// After three such failures in a row, a manager makes the session's next try wait, from a second up to two
+	// minutes. Meanwhile Acquire returns [ErrBusy] with the last cause.
 	Prepare func(ctx context.Context, p *Preparation) error
+	// AfterFill runs on every new sandbox once it has its files: after Prepare, and after the copy of a move or
+	// a rewind. An exact fill removes what Prepare wrote, so this is the place for fresh credentials. If it fails,
+	// the sandbox is deleted.
+	AfterFill func(ctx context.Context, p *Preparation) error
 	// Save runs before the library itself suspends or deletes a sandbox that was used since the last
 	// save. If it fails, the sandbox is suspended with its files and not deleted, and is woken for another
 	// try after a pause that grows to a day. A returning user ends its context. It does not run for Destroy or End.
@@ -51,6 +57,28 @@ type Preparation struct {
 	// RestoredAt is for the hook to set if it restores files: the time at which they were saved.
 	// [Lease.RestoredAt] returns it.
 	RestoredAt time.Time
+	// Restoration is for the hook to set likewise. [Lease.Restoration] returns it.
+	Restoration *Restoration
+	// Replaces is the sandbox that was lost, if Origin is Replaced.
+	Replaces binding.Token
+}
+
+// Restoration tells what a new sandbox's files were restored from, and what they lack.
+type Restoration struct {
+	// From names the backup.
+	From string
+	// Omitted lists what the backup had to leave out, and OmittedCount counts it. A lease has only the first ten,
+	// as text of up to 200 bytes.
+	Omitted      []Omission
+	OmittedCount int
+	// Damaged names newer backups that could not be used. A lease has only the first ten.
+	Damaged []string
+}
+
+// Omission is a file or folder that a copy lacks, or does not have whole.
+type Omission struct {
+	Path   string // within the tree, with slashes
+	Reason string // one word; package workspace lists its own
 }
 
 // Saving is a sandbox that is about to be suspended or deleted.

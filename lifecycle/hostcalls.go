@@ -1,11 +1,12 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"time"
+	"slices"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/wait"
@@ -33,15 +34,7 @@ func (m *Manager) hooks() (wrapped ops.Hooks) {
 			return c.Spec, nil
 		}
 	}
-	if h.Prepare != nil {
-		wrapped.Prepare = func(ctx context.Context, made ops.Preparation) (time.Time, error) {
-			p := &Preparation{Key: made.Key, Token: made.Token, Environment: made.Environment, Origin: Origin(made.Origin), Sandbox: made.Sandbox}
-			if err := m.callHook(ctx, "Prepare", func(ctx context.Context) error { return h.Prepare(ctx, p) }); err != nil {
-				return time.Time{}, err
-			}
-			return p.RestoredAt, nil
-		}
-	}
+	wrapped.Prepare, wrapped.AfterFill = m.setUpStep("Prepare", h.Prepare), m.setUpStep("AfterFill", h.AfterFill)
 	if h.Save != nil {
 		wrapped.Save = func(ctx context.Context, s ops.Saving) error {
 			return m.callHook(ctx, "Save", func(ctx context.Context) error { return h.Save(ctx, Saving(s)) })
@@ -63,6 +56,40 @@ func (m *Manager) hooks() (wrapped ops.Hooks) {
 		}
 	}
 	return wrapped
+}
+
+// setUpStep wraps a hook that works on a new sandbox. It is nil if the hook is.
+func (m *Manager) setUpStep(name string, hook func(context.Context, *Preparation) error) ops.Step {
+	if hook == nil {
+		return nil
+	}
+	return func(ctx context.Context, made ops.Preparation) (ops.Restoration, error) {
+		p := &Preparation{
+			Key: made.Key, Token: made.Token, Environment: made.Environment, Origin: Origin(made.Origin), Replaces: made.Replaces,
+			Sandbox: made.Sandbox, RestoredAt: made.Restoration.At, Restoration: publicRestoration(made.Restoration),
+		}
+		if err := m.callHook(ctx, name, func(ctx context.Context) error { return hook(ctx, p) }); err != nil {
+			return ops.Restoration{}, err
+		}
+		told := cmp.Or(p.Restoration, &Restoration{})
+		r := ops.Restoration{At: p.RestoredAt, From: told.From, OmittedCount: told.OmittedCount, Damaged: told.Damaged}
+		for _, omission := range told.Omitted {
+			r.Omitted = append(r.Omitted, ops.Omission(omission))
+		}
+		return r, nil
+	}
+}
+
+// publicRestoration is nil if r says nothing but a time.
+func publicRestoration(r ops.Restoration) *Restoration {
+	if r.From == "" && r.OmittedCount+len(r.Omitted)+len(r.Damaged) == 0 {
+		return nil
+	}
+	public := &Restoration{From: r.From, OmittedCount: r.OmittedCount, Damaged: slices.Clone(r.Damaged)}
+	for _, omission := range r.Omitted {
+		public.Omitted = append(public.Omitted, Omission(omission))
+	}
+	return public
 }
 
 // callHook is callHost within the operation timeout, on a goroutine that Close waits for.

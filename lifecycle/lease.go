@@ -19,7 +19,7 @@ const (
 	Woken    Origin = "woken"    // it was suspended, and has its files
 	Created  Origin = "created"  // it is new, for a session that had none
 	Replaced Origin = "replaced" // it is new, in place of a lost one; see [Lease.LastLoss]
-	Moved    Origin = "moved"    // it is new, for a move or a rebuild; only the Prepare hook sees this
+	Moved    Origin = "moved"    // it is new, for a move, a rebuild or a rewind; only hooks see this
 )
 
 // Lease is the right to use a session's sandbox. While it lasts, no manager suspends the sandbox, and
@@ -97,7 +97,16 @@ func (l *Lease) LastLoss() (loss binding.Loss, ok bool) {
 }
 
 // RestoredAt returns when the files that the sandbox began with were saved, or zero if it began clean.
-func (l *Lease) RestoredAt() time.Time { return l.facts().RestoredAt }
+func (l *Lease) RestoredAt() time.Time { return l.facts().Restoration.At }
+
+// Restoration tells which backup the sandbox's files came from and what they lack, if the hook that restored
+// them said. Every lease on the sandbox tells it, so remember [Lease.Token] to tell the user only once.
+func (l *Lease) Restoration() (restoration Restoration, ok bool) {
+	if r := publicRestoration(l.facts().Restoration); r != nil {
+		return *r, true
+	}
+	return restoration, false
+}
 
 // Outdated reports whether the environment's template has changed since the sandbox was made.
 func (l *Lease) Outdated() bool { return l.facts().Outdated }

@@ -34,6 +34,22 @@ func (m *Manager) Rebuild(ctx context.Context, key binding.Key) error {
 	return m.operateOn(ctx, "rebuild", key, func(ctx context.Context) error { return m.ops.Move(ctx, key, "", nil) })
 }
 
+// Rewind gives a session a new sandbox, which fill fills after the Prepare hook. workspace.Backups.Rewind calls
+// it with a checkpoint. The session need have no sandbox. If environment is empty, the new one is made where the
+// old one is, or else in the default environment.
+//
+// The old sandbox is not changed. It is saved and stopped before Rewind returns, or failing that by a sweep, and
+// retained for a full idle lifetime with [binding.ReasonRewound], so that [Manager.Reinstate] undoes the rewind.
+// The one that an earlier rewind retained expires. Otherwise it is as [Manager.Move].
+func (m *Manager) Rewind(ctx context.Context, key binding.Key, environment string, fill func(context.Context, *Preparation) error) error {
+	return m.operateOn(ctx, "rewind", key, func(ctx context.Context) error {
+		if fill == nil {
+			return errors.New("the fill is nil: see Rebuild for a new sandbox without files")
+		}
+		return m.ops.Rewind(ctx, key, environment, m.setUpStep("fill", fill))
+	})
+}
+
 // Reinstate makes a retained sandbox the session's current one again: one that was taken for lost and
 // turned out alive, say, or one from a failed turn. The current sandbox, if there is one, is retained
 // for a full idle lifetime, and leases on it go on.

@@ -279,8 +279,10 @@ func (s *simulation) step() {
 		s.tearDown(n, key)
 	case roll < 66:
 		s.spawn(func(ctx context.Context) { _ = n.Move(ctx, key, environment, copyWork) })
-	case roll < 68:
+	case roll < 67:
 		s.spawn(func(ctx context.Context) { _ = n.Rebuild(ctx, key) })
+	case roll < 68:
+		s.spawn(func(ctx context.Context) { _ = n.Rewind(ctx, key, "", writeWork("earlier")) })
 	case roll < 71:
 		s.spawn(func(ctx context.Context) { _ = n.Reinstate(ctx, key, some.Token) })
 	case roll < 77:

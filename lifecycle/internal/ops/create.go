@@ -18,10 +18,13 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	if o.has.MustDiscard(&b) {
 		return obtained{}, o.discard(ctx, b)
 	}
-	environment, origin := o.cfg.DefaultEnvironment, Created
+	if err := o.failedSetUps.check(b.Key, o.records.Now()); err != nil {
+		return obtained{}, err
+	}
+	environment, origin, replaces := o.cfg.DefaultEnvironment, Created, binding.Token("")
 	if rules.Unreplaced(&b) {
-		origin = Replaced
-		if lost := b.Entry(b.LastLoss.Token); lost != nil && lost.State == binding.Retained {
+		origin, replaces = Replaced, b.LastLoss.Token
+		if lost := b.Entry(replaces); lost != nil && lost.State == binding.Retained {
 			if err := o.has.CheckReplace(lost, rules.ErrLost); err != nil {
 				return obtained{}, err
 			}
@@ -32,6 +35,7 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	if err != nil {
 		return obtained{}, err
 	}
+	c.replaces = replaces
 
 	watch := a.swapWatch(rules.Watch{Token: c.Token})
 	begun, err := o.records.ApplyTo(ctx, b, rules.BeginCreate(c.claim.Term, c.entry, a.req, o.has, origin == Replaced))
@@ -46,7 +50,7 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 
 	var got obtained
 	err = c.underClaim(ctx, begun.Record, func(claimed context.Context) error {
-		handle, stop, err := c.build(ctx, claimed)
+		handle, stop, err := c.build(ctx, claimed, nil)
 		if err != nil {
 			return err
 		}
@@ -61,10 +65,11 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 type creation struct {
 	o *Ops
 	rules.Ref
-	env    *envs.Env
-	claim  *records.Claim
-	spec   providers.Spec
-	origin Origin
+	env      *envs.Env
+	claim    *records.Claim
+	spec     providers.Spec
+	origin   Origin
+	replaces binding.Token
 
 	entry    binding.Entry
 	progress rules.Progress
@@ -121,8 +126,9 @@ func (c *creation) underClaim(ctx context.Context, b binding.Binding, work func(
 	return nil
 }
 
-// build goes from a token on record to a prepared sandbox, which it keeps awake until stop is called.
-func (c *creation) build(ctx, claimed context.Context) (_ *remote.Handle, stop func(), err error) {
+// build goes from a token on record to a sandbox that is set up, which it keeps awake until stop is called.
+// fill may be nil.
+func (c *creation) build(ctx, claimed context.Context, fill Step) (_ *remote.Handle, stop func(), err error) {
 	// Losing the claim does not cancel the call, since a sandbox whose ID is known is the easier to delete.
 	id, sent, err := c.o.remote.Create(ctx, c.env, c.spec, c.entry)
 	if c.entry.ID = id; sent {
@@ -141,14 +147,29 @@ func (c *creation) build(ctx, claimed context.Context) (_ *remote.Handle, stop f
 		return nil, nil, err
 	}
 	stop = handle.KeepAwake(claimed)
-	if prepare := c.o.cfg.Hooks.Prepare; prepare != nil {
-		c.prepared.RestoredAt, err = prepare(claimed, Preparation{Ref: c.Ref, Environment: c.env.Name, Origin: c.origin, Sandbox: handle.Sandbox})
-	}
-	if err != nil {
+	if err := c.setUp(claimed, handle.Sandbox, fill); err != nil {
 		stop()
+		if c.origin != Moved && !c.claim.Gone() {
+			c.o.failedSetUps.add(c.Key, err, c.o.records.Now())
+		}
 		return nil, nil, err
 	}
+	c.o.failedSetUps.clear(c.Key)
 	return handle, stop, nil
+}
+
+func (c *creation) setUp(ctx context.Context, sandbox providers.Sandbox, fill Step) (err error) {
+	p := Preparation{Ref: c.Ref, Environment: c.env.Name, Origin: c.origin, Replaces: c.replaces, Sandbox: sandbox}
+	for _, step := range []Step{c.o.cfg.Hooks.Prepare, fill, c.o.cfg.Hooks.AfterFill} {
+		if step == nil {
+			continue
+		}
+		if p.Restoration, err = step(ctx, p); err != nil {
+			return err
+		}
+	}
+	c.prepared.Restored = p.Restoration.forRecord(c.env)
+	return nil
 }
 
 // finishAndHold makes the sandbox ready, with a hold for the callers who are waiting.

@@ -35,6 +35,7 @@ func (o *Ops) Destroy(ctx context.Context, key binding.Key, request rules.Teardo
 }
 
 func (o *Ops) markTeardown(ctx context.Context, key binding.Key, request rules.Teardown) (*teardown, error) {
+	o.failedSetUps.clear(key)
 	request.DrainTimeout = o.cfg.DrainTimeout
 	began := o.records.Now()
 	first, err := o.records.Read(ctx, key)

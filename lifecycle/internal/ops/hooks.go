@@ -12,20 +12,25 @@ import (
 // Hooks are lifecycle.Hooks. Each is nil if the host has none, does not panic, and returns once its
 // context ends or the operation timeout passes.
 type Hooks struct {
-	Configure     func(ctx context.Context, key binding.Key, environment string, spec providers.Spec) (providers.Spec, error)
-	Prepare       func(ctx context.Context, p Preparation) (restoredAt time.Time, err error)
-	Save          func(ctx context.Context, s Saving) error
-	BeforeReplace func(ctx context.Context, key binding.Key, loss binding.Loss) error
-	Discard       func(ctx context.Context, d Discarding) error
-	Purge         func(ctx context.Context, tenant string) error
+	Configure          func(ctx context.Context, key binding.Key, environment string, spec providers.Spec) (providers.Spec, error)
+	Prepare, AfterFill Step
+	Save               func(ctx context.Context, s Saving) error
+	BeforeReplace      func(ctx context.Context, key binding.Key, loss binding.Loss) error
+	Discard            func(ctx context.Context, d Discarding) error
+	Purge              func(ctx context.Context, tenant string) error
 }
+
+// Step is a hook that works on a new sandbox. It returns p.Restoration, or a better account of the files.
+type Step func(ctx context.Context, p Preparation) (Restoration, error)
 
 // Preparation is a sandbox that has been created and not yet handed out.
 type Preparation struct {
 	rules.Ref
 	Environment string
 	Origin      Origin
+	Replaces    binding.Token
 	Sandbox     providers.Sandbox
+	Restoration Restoration
 }
 
 // Saving is lifecycle.Saving.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/wait"
@@ -40,7 +39,7 @@ type Facts struct {
 	ID, Workdir, Environment string
 	Origin                   Origin
 	LastLoss                 *binding.Loss
-	RestoredAt               time.Time
+	Restoration              Restoration
 	Outdated                 bool
 }
 
@@ -48,7 +47,7 @@ func (o *Ops) newLease(share *holds.Lease, handle *remote.Handle, b *binding.Bin
 	e := b.Entry(share.Ref().Token)
 	return &Lease{Lease: share, o: o, policy: handle.Env.Policy, Facts: Facts{
 		Ref: share.Ref(), ID: e.ID, Workdir: handle.Workdir, Environment: handle.Env.Name, Origin: origin,
-		LastLoss: b.LastLoss, RestoredAt: e.RestoredAt, Outdated: handle.Env.Outdated(e),
+		LastLoss: b.LastLoss, Restoration: restorationOf(e), Outdated: handle.Env.Outdated(e),
 	}}
 }
 

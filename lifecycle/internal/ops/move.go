@@ -25,54 +25,107 @@ func (o *Ops) Move(ctx context.Context, key binding.Key, environment string, tra
 		return cmp.Or(err, rules.ErrChanged)
 	}
 	source := rules.Ref{Key: key, Token: current.Token}
-	c, err := o.configure(ctx, key, cmp.Or(environment, current.Environment), Moved)
+	r := replacement{source: source, environment: cmp.Or(environment, current.Environment), finish: func(claim rules.Term, p rules.Prepared) rules.Rule {
+		return rules.FinishMove(claim, p, transfer != nil)
+	}}
+	if transfer != nil {
+		r.fill = func(ctx context.Context, p Preparation) (Restoration, error) {
+			return p.Restoration, o.copyFrom(ctx, source, p.Sandbox, transfer)
+		}
+	}
+	_, err = o.replace(ctx, tidied.Record, r)
+	return err
+}
+
+// Rewind gives a session, which need have none, a new sandbox that fill fills. It stops and retains the old one.
+func (o *Ops) Rewind(ctx context.Context, key binding.Key, environment string, fill Step) error {
+	tidied, err := o.records.Apply(ctx, key, rules.OnlyTidy)
 	if err != nil {
 		return err
 	}
-
-	begun, err := o.records.ApplyTo(ctx, tidied.Record, rules.BeginMove(c.claim.Term, rules.Move{
-		Source: source.Token, Entry: c.entry, Policy: c.env.Policy, DrainTimeout: o.cfg.DrainTimeout,
-	}))
-	if begun.Outcome == rules.Stale || begun.Outcome == rules.Refused {
+	b := tidied.Record
+	need, current, err := rules.Admit(&b, rules.Request{}, o.records.Now())
+	if need == rules.NeedWait {
 		return cmp.Or(err, rules.ErrChanged)
 	}
-	if err != nil {
-		return cmp.Or(c.abandon(ctx, err), rules.ErrChanged)
-	}
-
-	var moved *binding.Binding
-	err = c.underClaim(ctx, begun.Record, func(claimed context.Context) error {
-		if err := o.drainSource(claimed, source); err != nil {
+	if o.has.MustDiscard(&b) {
+		if err := o.discard(ctx, b); err != nil {
 			return err
 		}
-		handle, stop, err := c.build(ctx, claimed)
+	}
+	r := replacement{source: rules.Ref{Key: key}, fill: fill, finish: rules.FinishRewind}
+	if current != nil {
+		r.source.Token, environment = current.Token, cmp.Or(environment, current.Environment)
+	} else if rules.Unreplaced(&b) && b.Entry(b.LastLoss.Token) != nil {
+		environment = cmp.Or(environment, b.Entry(b.LastLoss.Token).Environment)
+	}
+	r.environment = cmp.Or(environment, o.cfg.DefaultEnvironment)
+	if b, err = o.replace(ctx, b, r); err != nil {
+		return err
+	}
+	o.settleRetained(ctx, b)
+	return nil
+}
+
+// settleRetained takes the steps that a record's retained sandboxes are due for, without waiting for a sweep.
+func (o *Ops) settleRetained(ctx context.Context, b binding.Binding) {
+	for _, e := range b.Entries {
+		if step := rules.DueStep(&b, &e, o.records.Now()); e.State == binding.Retained && (step == rules.StepSuspend || step == rules.StepExpire) {
+			_, _ = o.takeEntryStep(ctx, b, e, step) // a failure is on record for the sweep
+		}
+	}
+}
+
+// replacement is how a session's sandbox is to be exchanged for a new one.
+type replacement struct {
+	source      rules.Ref // with no token if the session has no sandbox
+	environment string
+	fill        Step // may be nil
+	finish      func(rules.Term, rules.Prepared) rules.Rule
+}
+
+// replace drains the source, builds its successor, and returns the record in which that became current.
+func (o *Ops) replace(ctx context.Context, b binding.Binding, r replacement) (binding.Binding, error) {
+	c, err := o.configure(ctx, b.Key, r.environment, Moved)
+	if err != nil {
+		return b, err
+	}
+	begun, err := o.records.ApplyTo(ctx, b, rules.BeginMove(c.claim.Term, rules.Move{
+		Source: r.source.Token, Entry: c.entry, Policy: c.env.Policy, Hooks: o.has, DrainTimeout: o.cfg.DrainTimeout,
+	}))
+	if begun.Outcome == rules.Stale || begun.Outcome == rules.Refused {
+		return b, cmp.Or(err, rules.ErrChanged)
+	}
+	if err != nil {
+		return b, cmp.Or(c.abandon(ctx, err), rules.ErrChanged)
+	}
+
+	finished := false
+	err = c.underClaim(ctx, begun.Record, func(claimed context.Context) error {
+		if err := o.drainSource(claimed, r.source); err != nil {
+			return err
+		}
+		_, stop, err := c.build(ctx, claimed, r.fill)
 		if err != nil {
 			return err
 		}
 		defer stop()
-		if transfer != nil {
-			if err := o.copyFrom(claimed, source, handle.Sandbox, transfer); err != nil {
-				return err
-			}
-		}
-		b, err := c.claim.Apply(claimed, rules.FinishMove(c.claim.Term, c.prepared, transfer != nil))
-		if err == nil {
-			moved = &b
-		}
+		b, err = c.claim.Apply(claimed, r.finish(c.claim.Term, c.prepared))
+		finished = err == nil
 		return err
 	})
-	if moved == nil {
-		return cmp.Or(err, rules.ErrChanged)
+	if !finished {
+		return b, cmp.Or(err, rules.ErrChanged)
 	}
 
-	switch e := moved.Entry(source.Token); {
+	switch e := b.Entry(r.source.Token); {
 	case e == nil:
 	case e.State == binding.Deleting:
-		o.deleteSoon(ctx, key, *e)
+		o.deleteSoon(ctx, b.Key, *e)
 	default:
-		o.report(eventRetained, key, e)
+		o.report(eventRetained, b.Key, e)
 	}
-	return nil
+	return b, nil
 }
 
 func (o *Ops) readSource(ctx context.Context, source rules.Ref) (binding.Binding, *binding.Entry, error) {
@@ -85,6 +138,9 @@ func (o *Ops) readSource(ctx context.Context, source rules.Ref) (binding.Binding
 
 // drainSource returns once nobody can write to the source any more.
 func (o *Ops) drainSource(ctx context.Context, source rules.Ref) error {
+	if source.Token == "" {
+		return nil
+	}
 	_, e, err := o.readSource(ctx, source)
 	if err != nil {
 		return err

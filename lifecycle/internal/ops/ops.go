@@ -39,13 +39,14 @@ type Config struct {
 
 // Ops runs one manager's workflows. It has no state but its parts'.
 type Ops struct {
-	records   *records.Store
-	envs      *envs.Registry
-	remote    *remote.Client
-	tasks     *tasks.Group
-	holds     *holds.Table
-	attempts  *attempts
-	keptAwake *keptAwake
+	records      *records.Store
+	envs         *envs.Registry
+	remote       *remote.Client
+	tasks        *tasks.Group
+	holds        *holds.Table
+	attempts     *attempts
+	keptAwake    *keptAwake
+	failedSetUps *failedSetUps
 
 	cfg Config
 	has rules.Hooks
@@ -54,6 +55,7 @@ type Ops struct {
 // New returns the workflows.
 func New(p Parts, cfg Config) *Ops {
 	o := &Ops{records: p.Records, envs: p.Envs, remote: p.Remote, tasks: p.Tasks, attempts: newAttempts(p.Tasks), keptAwake: newKeptAwake(), cfg: cfg}
+	o.failedSetUps = newFailedSetUps()
 	o.has = rules.Hooks{Save: cfg.Hooks.Save != nil, BeforeReplace: cfg.Hooks.BeforeReplace != nil, Discard: cfg.Hooks.Discard != nil}
 	o.holds = holds.New(holds.Config{
 		Records: p.Records, Tasks: p.Tasks, Log: cfg.Log, MaxLeaseAge: cfg.MaxLeaseAge, Released: o.afterLastLease,

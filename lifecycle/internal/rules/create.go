@@ -85,8 +85,17 @@ func RecordID(claim Term, id string) Rule {
 
 // Prepared is what is known of a new sandbox once it can be handed out.
 type Prepared struct {
-	Hooks      Hooks
-	RestoredAt time.Time
+	Hooks Hooks
+	Restored
+}
+
+// Restored is what an entry says of the files that its sandbox began with.
+type Restored struct {
+	At           time.Time
+	From         string
+	Omitted      []string
+	OmittedCount int
+	Damaged      []string
 }
 
 // FinishCreate makes a prepared sandbox ready, and holds it for the callers who are waiting.
@@ -111,7 +120,8 @@ func makeReady(b *binding.Binding, claim Term, p Prepared, now time.Time) (*bind
 		return nil, Stale
 	}
 	enter(e, binding.Ready, e.Reason, now)
-	e.UsedAt, e.RestoredAt, e.Unsaved = now, p.RestoredAt, true
+	e.UsedAt, e.RestoredAt, e.Unsaved = now, p.At, true
+	e.RestoredFrom, e.Omitted, e.OmittedCount, e.Damaged = p.From, p.Omitted, p.OmittedCount, p.Damaged
 	p.Hooks.stamp(e)
 	b.Claim = nil
 	noteReplacement(b, e.Token)

@@ -20,7 +20,7 @@ func TestCreateRules(t *testing.T) {
 	justFailed := append(many(2, binding.Deleting, binding.ReasonAbandoned), on("1", func(e *binding.Entry) { e.ChangedAt = now }))
 	trying := edits{inCreate, claimed(ours, purposeCreate)}
 	hold := Term{ID: "hold", Token: "a"}
-	finish := FinishCreate(ours, Prepared{Hooks: Hooks{BeforeReplace: true}, RestoredAt: in(-day)}, hold, true)
+	finish := FinishCreate(ours, Prepared{Hooks: Hooks{BeforeReplace: true}, Restored: Restored{At: in(-day)}}, hold, true)
 	finished := edits{
 		becomes("a", binding.Ready, binding.ReasonRequested), unclaimed, used, perTurn, held(TermLength, hold),
 		on("a", func(e *binding.Entry) { e.GuardReplace, e.RestoredAt = true, in(-day) }),
@@ -58,6 +58,7 @@ func TestCreateRules(t *testing.T) {
 
 func TestMoveRules(t *testing.T) {
 	begin := BeginMove(oursB, Move{Source: "a", Entry: newB, DrainTimeout: time.Second})
+	beginAlone := BeginMove(oursB, Move{Entry: newB, Hooks: Hooks{Discard: true}})
 	guarded := func(token binding.Token) edit { return on(token, func(e *binding.Entry) { e.GuardSave = true }) }
 	underWay := edits{moving, drainIn("a", -time.Second), creatingB(binding.ReasonMoved), claimed(oursB, purposeMove)}
 	finished := edits{becomes("b", binding.Ready, binding.ReasonMoved), on("b", func(e *binding.Entry) { e.UsedAt, e.Unsaved = now, true }), unclaimed}
@@ -72,6 +73,13 @@ func TestMoveRules(t *testing.T) {
 		{"finish", FinishMove(oursB, Prepared{}, true), underWay, Done, append(finished, becomes("a", binding.Deleting, binding.ReasonMoved))},
 		{"finish a rebuild", FinishMove(oursB, Prepared{}, false), underWay, Done, append(finished,
 			becomes("a", binding.Retained, binding.ReasonSuperseded), keptFor("a", 7*day), on("a", func(e *binding.Entry) { e.DrainUntil = time.Time{} }))},
+		{"begin a rewind from nothing", beginAlone, nil, Done, edits{creatingB(binding.ReasonMoved), claimed(oursB, purposeMove)}},
+		{"begin a rewind from nothing, after a user", beginAlone, edits{ready}, ErrBindingChanged, nil},
+		{"begin a rewind before a discard", beginAlone, edits{func(b *binding.Binding) { b.Discard = &binding.Discard{At: now} }}, Stale, nil},
+		{"finish a rewind", FinishRewind(oursB, Prepared{}), append(underWay, entry("c", binding.Retained, binding.ReasonUndone)), Done, append(finished,
+			becomes("a", binding.Retained, binding.ReasonRewound), keptFor("a", 7*day), on("a", func(e *binding.Entry) { e.DrainUntil = time.Time{} }),
+			becomes("c", binding.Retained, binding.ReasonSuperseded), keptFor("c", 0))},
+		{"finish a rewind too late", FinishRewind(oursB, Prepared{}), append(underWay, unclaimed), Stale, nil},
 		{"finish too late", FinishMove(oursB, Prepared{}, true), append(underWay, unclaimed), Stale, nil},
 	})
 }

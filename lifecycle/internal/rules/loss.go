@@ -86,6 +86,8 @@ func Reinstate(token binding.Token) Rule {
 			return Unneeded, nil
 		case claim != nil:
 			return Refused, cmp.Or(checkOpen(b, now), fmt.Errorf("%w: a %s is in progress", ErrBusy, claim.Purpose))
+		case current != nil && e.Reason == binding.ReasonRewound:
+			retain(current, binding.ReasonUndone, current.DeleteAfter, now)
 		case current != nil:
 			retain(current, binding.ReasonSuperseded, current.DeleteAfter, now)
 		}

@@ -7,11 +7,12 @@ import (
 	"github.com/sandbind/sandbind/binding"
 )
 
-// Move is the start of a move or a rebuild.
+// Move is the start of a move, a rebuild or a rewind.
 type Move struct {
-	Source       binding.Token
+	Source       binding.Token // empty for a rewind of a session that has no sandbox
 	Entry        binding.Entry // the new sandbox
 	Policy       Policy        // of the new sandbox's environment
+	Hooks        Hooks
 	DrainTimeout time.Duration
 }
 
@@ -21,17 +22,22 @@ func BeginMove(claim Term, m Move) Rule {
 		if b.Entry(claim.Token) != nil {
 			return Done, nil
 		}
-		_, source, err := Admit(b, Request{ExistingOnly: true}, now)
+		need, source, err := Admit(b, Request{ExistingOnly: m.Source != ""}, now)
 		switch {
 		case err != nil:
 			return Refused, err
-		case source == nil:
+		case need == NeedWait, source == nil && m.Hooks.MustDiscard(b):
 			return Stale, nil
-		case source.Token != m.Source:
+		case source != nil && source.Token != m.Source:
 			return Refused, ErrBindingChanged
 		}
 		if err := checkRoom(b, now); err != nil {
 			return Refused, err
+		}
+		if source == nil {
+			addCreating(b, m.Entry, binding.ReasonMoved, now)
+			takeClaim(b, claim, purposeMove, now)
+			return Done, nil
 		}
 		// The new sandbox inherits the guards and the policy, in case this manager lacks them.
 		e := m.Entry
@@ -62,6 +68,33 @@ func FinishMove(claim Term, p Prepared, copied bool) Rule {
 		}
 		return outcome, nil
 	}
+}
+
+// FinishRewind makes the new sandbox ready, and retains the source. What an earlier rewind or its undoing
+// retained expires, so that rewinds cannot fill the record.
+func FinishRewind(claim Term, p Prepared) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		e, outcome := makeReady(b, claim, p, now)
+		if e == nil {
+			return outcome, nil
+		}
+		for i := range b.Entries {
+			if earlier := &b.Entries[i]; leftByRewind(earlier) {
+				retain(earlier, binding.ReasonSuperseded, 0, now)
+				earlier.RetainUntil = now
+			}
+		}
+		if source := MoveSource(b); source != nil {
+			retain(source, binding.ReasonRewound, source.DeleteAfter, now)
+			source.DrainUntil = time.Time{}
+		}
+		return outcome, nil
+	}
+}
+
+// leftByRewind reports whether an entry is retained because of a rewind or its undoing.
+func leftByRewind(e *binding.Entry) bool {
+	return e.State == binding.Retained && (e.Reason == binding.ReasonRewound || e.Reason == binding.ReasonUndone)
 }
 
 // MoveSource returns the entry that an unfinished move began from, if there is one.
