@@ -184,9 +184,16 @@ func (l *Lease) KeepAlive(ctx context.Context) error {
 	return l.do(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) error { return s.KeepAlive(ctx) })
 }
 
-// As implements [providers.Sandbox]. It is false once the lease has ended.
+// As implements [providers.Sandbox]. It is false once the lease has ended, which also closes the connections
+// of a [providers.PortDialer].
 func (l *Lease) As(target any) bool {
-	return l.Context().Err() == nil && l.held.Handle().Sandbox.As(target)
+	if l.Context().Err() != nil || !l.held.Handle().Sandbox.As(target) {
+		return false
+	}
+	if dialer, ok := target.(*providers.PortDialer); ok {
+		*dialer = leaseDialer{l}
+	}
+	return true
 }
 
 // do is call under a context that ends with the lease.

@@ -165,6 +165,6 @@ for daytona target; for local dir. For docker, where template is the image:
   cpus = 2                      # default 1; for this, memory and processes, -1 is no limit
   memory = "2g"                 # default "1g"
   processes = 1024              # default 512
-  mounts = { "/data" = "/srv/datasets" }  # read-only: a path inside, and its source on the engine's host
+  mounts = { "/data" = "/srv/datasets" }  # read-only: a path inside, and its full path on the engine's host
 
 and disk, allow_swap, runtime, user, network and shared_network.`

@@ -14,17 +14,17 @@ import (
 
 // dockerConfig holds an environment's settings that only Docker takes.
 type dockerConfig struct {
-	Host          string            `toml:"host"`
-	SharedNetwork string            `toml:"shared_network"`
-	CPUs          float64           `toml:"cpus"`
-	Memory        byteSize          `toml:"memory"`
-	AllowSwap     bool              `toml:"allow_swap"`
-	Processes     int64             `toml:"processes"`
-	Disk          byteSize          `toml:"disk"`
-	Runtime       string            `toml:"runtime"`
-	User          string            `toml:"user"`
-	Network       string            `toml:"network"`
-	Mounts        map[string]string `toml:"mounts"` // from a target to its source
+	Host          string   `toml:"host"`
+	SharedNetwork string   `toml:"shared_network"`
+	CPUs          float64  `toml:"cpus"`
+	Memory        byteSize `toml:"memory"`
+	AllowSwap     bool     `toml:"allow_swap"`
+	Processes     int64    `toml:"processes"`
+	Disk          byteSize `toml:"disk"`
+	Runtime       string   `toml:"runtime"`
+	User          string   `toml:"user"`
+	Network       string   `toml:"network"`
+	Mounts        mounts   `toml:"mounts"`
 }
 
 func (c dockerConfig) dockerOptions() docker.Options {
@@ -36,6 +36,22 @@ func (c dockerConfig) dockerOptions() docker.Options {
 		options.Mounts = append(options.Mounts, docker.Mount{Source: c.Mounts[target], Target: target})
 	}
 	return options
+}
+
+// mounts goes from a target to its source. The TOML library would drop a value of another type in silence.
+type mounts map[string]string
+
+func (m *mounts) UnmarshalTOML(value any) error {
+	table, ok := value.(map[string]any)
+	*m = mounts{}
+	for target, source := range table {
+		text, isText := source.(string)
+		(*m)[target], ok = text, ok && isText
+	}
+	if !ok {
+		return errors.New("mounts is a table, such as { '/data' = '/srv/datasets' }")
+	}
+	return nil
 }
 
 // byteSize is written as for the docker command.

@@ -24,6 +24,8 @@ func TestDocker(t *testing.T) {
 	Contains(t, stdout, `no runtime "absent"`)
 	configure("memory = 'plenty'")
 	c.fails(2, "doctor", "line 5", "'512m'")
+	configure("mounts = ['/srv:/data']")
+	c.fails(2, "doctor", "mounts is a table")
 	configure("key_env = 'KEY'")
 	c.fails(2, "doctor", "docker does not take")
 	configure("[environments.other]\nprovider = 'local'\ncpus = 1")

@@ -12,6 +12,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
@@ -61,7 +62,23 @@ func (p *Provider) Suspend(ctx context.Context, id string) (err error) {
 
 func (p *Provider) stop(ctx context.Context, id string) error {
 	_, err := p.client.ContainerStop(ctx, id, client.ContainerStopOptions{Timeout: new(0)})
+	if err != nil && ctx.Err() == nil {
+		// The engine's kill fails if the container ends by itself at that moment, which it takes a while to see.
+		if c, _ := p.inspectOnceStopped(ctx, id); c.State != nil && !c.State.Running {
+			return nil
+		}
+	}
 	return p.classifyOn(ctx, id, err)
+}
+
+// inspectOnceStopped gives the engine a moment to see that a container has stopped.
+func (p *Provider) inspectOnceStopped(ctx context.Context, id string) (c container.InspectResponse, err error) {
+	for range 5 {
+		if c, err = p.inspect(ctx, id); err != nil || !c.State.Running || wait.Sleep(ctx, 100*time.Millisecond) != nil {
+			break
+		}
+	}
+	return c, err
 }
 
 // Delete implements [providers.Provider]. It also removes the volumes that the image declares.

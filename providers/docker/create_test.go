@@ -49,6 +49,7 @@ func TestOptionsTakeEffect(t *testing.T) {
 	Equal(t, "root", out.String(), "0\nCapEff:\t0000000000000000\n")
 	refused(t, Err(s.Exec(ctx, providers.Command{Shell: "true", User: "absent"})), `no user "absent"`)
 
+	refused(t, Err(e.Provider().Check(ctx, providers.Spec{Options: docker.Options{CPUs: 4096}})), "the engine has")
 	for mention, options := range map[string]docker.Options{
 		"runtime": {Runtime: "absent"}, "does not exist": {Mounts: []docker.Mount{{Source: data + "/absent", Target: "/data"}}},
 		"absolute": {Mounts: []docker.Mount{{Source: "data", Target: "/data"}}}, "CPUs": {CPUs: 10_000},
@@ -96,7 +97,8 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		"Options.Processes": {{Processes: 5}},
 		"Options.Disk":      {{Disk: -5}},
 		"Options.Network":   {{Network: "container:other"}},
-		"Options.Mounts":    {{Mounts: []docker.Mount{{Source: "/a", Target: "/x/../workspace/a"}}}, {Mounts: []docker.Mount{{Source: "/a", Target: "a"}}}},
+		"Options.Mounts":    {{Mounts: []docker.Mount{{Source: "/a", Target: "/x/../workspace/a"}}}, {Mounts: []docker.Mount{{Source: "/a", Target: "a"}}}, {Mounts: []docker.Mount{{Source: "a", Target: "/a"}}}},
+		"no runtime":        {{Runtime: "run.sc"}},
 	} {
 		for _, options := range all {
 			refused(t, create(newStandIn(), providers.Spec{Options: options}), mention)
@@ -114,6 +116,7 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		"limit processes":   func(s *standIn) { s.info.PidsLimit = false },
 		"driver overlayfs":  func(s *standIn) { s.info.Driver = "overlayfs" },
 		"with the storage ": func(s *standIn) { s.info.DriverStatus = [][2]string{{"driver-type", "io.containerd.snapshotter.v1"}} },
+		"driver overlay2":   func(s *standIn) { s.info.DriverStatus = [][2]string{{"Backing Filesystem", "extfs"}} },
 		"over xfs": func(s *standIn) {
 			s.routes["POST /containers/create"] = func(w http.ResponseWriter, _ *http.Request) {
 				refuse(w, http.StatusInternalServerError, "--storage-opt is supported only for overlay over xfs with 'pquota' mount option")

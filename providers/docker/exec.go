@@ -47,6 +47,8 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	env := map[string]string{}
 	if cmd.User == "" {
 		env["HOME"], env["USER"] = workdir, "sandbox"
+	} else if s.systemPath != "" {
+		env["PATH"] = s.systemPath // or root would run what the sandbox's user put there
 	}
 	maps.Copy(env, s.env)
 	maps.Copy(env, cmd.Env)

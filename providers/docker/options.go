@@ -75,7 +75,7 @@ func (o Options) complete() (Options, error) {
 	}
 	for _, m := range o.Mounts {
 		_, inside := providerkit.Below(workdir, path.Clean(m.Target))
-		if m.Source == "" || !path.IsAbs(m.Target) || inside || path.Clean(m.Target) == "/" {
+		if !path.IsAbs(m.Source) || !path.IsAbs(m.Target) || inside || path.Clean(m.Target) == "/" {
 			return o, invalid("Options.Mounts has %.200q at %.200q: both must be absolute paths, and the target outside %s", m.Source, m.Target, workdir)
 		}
 	}
@@ -91,10 +91,12 @@ func (o Options) enforcedBy(engine system.Info) error {
 	switch _, hasRuntime := engine.Runtimes[o.Runtime]; {
 	case engine.OSType != "linux":
 		return invalid("the engine runs containers for %q, and Linux is needed", engine.OSType)
-	case o.Runtime != "" && !hasRuntime && !strings.Contains(o.Runtime, "."): // a containerd shim's name needs no entry
+	case o.Runtime != "" && !hasRuntime && !strings.HasPrefix(o.Runtime, "io.containerd."): // a containerd shim's name needs no entry
 		return invalid("the engine has no runtime %.80q", o.Runtime)
 	case o.CPUs != Unlimited && !engine.CPUCfsQuota:
 		return cannot("CPU time", "CPUs to Unlimited")
+	case engine.NCPU > 0 && o.CPUs > float64(engine.NCPU):
+		return invalid("Options.CPUs is %v, and the engine has %d", o.CPUs, engine.NCPU)
 	case o.Memory != Unlimited && !engine.MemoryLimit:
 		return cannot("memory", "Memory to Unlimited")
 	case o.Memory != Unlimited && !o.AllowSwap && !engine.SwapLimit:
@@ -102,6 +104,7 @@ func (o Options) enforcedBy(engine system.Info) error {
 	case o.Processes != Unlimited && !engine.PidsLimit:
 		return cannot("processes", "Processes to Unlimited")
 	case o.Disk != Unlimited && !slices.Contains([]string{"overlay2", "btrfs", "zfs", "devicemapper"}, engine.Driver),
+		o.Disk != Unlimited && slices.Contains(engine.DriverStatus, [2]string{"Backing Filesystem", "extfs"}) && engine.Driver == "overlay2",
 		o.Disk != Unlimited && strings.Contains(fmt.Sprint(engine.DriverStatus), "io.containerd.snapshotter"):
 		return cannot("disk space with the storage driver "+engine.Driver, "Disk to zero")
 	}
@@ -115,7 +118,8 @@ func (o Options) hostConfig() *container.HostConfig {
 		Init:      new(true), // or orphans would use up the process limit
 		LogConfig: container.LogConfig{Type: "none"},
 	}
-	host.Ulimits = []*container.Ulimit{{Name: "core"}} // the host may collect core dumps, outside every limit
+	host.Ulimits = []*container.Ulimit{{Name: "core"}}              // the host may collect core dumps, outside every limit
+	host.Sysctls = map[string]string{"kernel.shm_rmid_forced": "1"} // or shared memory would outlive a process killed for using it
 	host.PidsLimit = &o.Processes
 	if o.CPUs != Unlimited {
 		host.NanoCPUs = int64(o.CPUs * 1e9)

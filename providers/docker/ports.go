@@ -30,7 +30,7 @@ func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error
 	}
 	t := s.ownTask(shell.Program{Argv: []string{"bash", "--norc", "-c", relayScript, "sandbind-relay", strconv.Itoa(port)}})
 	t.unmarked = true
-	p, err := s.start(ctx, t)
+	p, err := s.tryStart(ctx, t) // a visitor is no reason to stop a full sandbox
 	if err != nil {
 		return nil, err
 	}
@@ -59,13 +59,29 @@ func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error
 		_, _ = io.Copy(p.conn.Conn, ours) // until either end closes
 		p.conn.Close()
 	}()
-	return theirs, nil
+	return portConn{theirs, p}, nil
+}
+
+// portConn tells a connection that was cut from one that the server closed.
+type portConn struct {
+	net.Conn
+	relay *process
+}
+
+func (c portConn) Read(data []byte) (int, error) {
+	n, err := c.Conn.Read(data)
+	if err == io.EOF && !errors.Is(c.relay.err, errServerClosed) { // the pipe ends only once the relay is done
+		err = fmt.Errorf("docker: the sandbox stopped, or the connection to the engine broke: %w", io.ErrUnexpectedEOF)
+	}
+	return n, err
 }
 
 func (s *sandbox) relayFailure(ctx context.Context, port int, report string) error {
 	switch {
 	case strings.Contains(report, "connect: "):
 		return providerkit.Refuse(providers.ErrPortClosed, "port %d", port)
+	case strings.Contains(report, "no room"):
+		return providerkit.Refuse(providers.ErrCapacity, "the sandbox has used three quarters of its process limit, and the rest is kept for commands")
 	case strings.Contains(report, "not found"):
 		return invalid("the image lacks bash, which relays connections")
 	}

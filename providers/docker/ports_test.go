@@ -12,7 +12,9 @@ import (
 
 	"github.com/sandbind/sandbind/internal/test/testdocker"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/docker"
 )
 
 func TestDialPortNeedsNoNetwork(t *testing.T) {
@@ -55,6 +57,28 @@ while d := c.recv(100): c.sendall(d)' & until grep -q :2328 /proc/net/tcp; do sl
 
 	idle := Must(dialer.DialPort(ctx, 8000))(t)
 	OK(t, p.Suspend(ctx, s.ID()))
-	Is(t, Err(idle.Read(data)), io.EOF)
+	Is(t, Err(idle.Read(data)), io.ErrUnexpectedEOF)
 	Is(t, Err(dialer.DialPort(ctx, 8000)), providers.ErrNotRunning)
+}
+
+func TestConnectionsLeaveRoomForCommandsAndEndWithTheirLease(t *testing.T) {
+	t.Parallel()
+	e := testdocker.Need(t)
+	lease := leaseWith(t, e.Provider(), docker.Options{Processes: 64})
+	startServer(t, lease)
+	started := startedAt(t, e, lease)
+	var dialer providers.PortDialer
+	Equal(t, "the ability", lease.As(&dialer), true)
+	first := Must(dialer.DialPort(t.Context(), 8000))(t)
+	var err error
+	for err == nil {
+		_, err = dialer.DialPort(t.Context(), 8000)
+	}
+	Is(t, err, providers.ErrCapacity)
+	Equal(t, "a command", shell(t, lease, "echo fine"), "fine")
+	Equal(t, "when it started", startedAt(t, e, lease), started)
+
+	lease.Release()
+	Is(t, Err(first.Read(make([]byte, 1))), lifecycle.ErrLeaseEnded)
+	Is(t, Err(dialer.DialPort(t.Context(), 8000)), lifecycle.ErrLeaseEnded)
 }

@@ -74,10 +74,11 @@ func (s *sandbox) start(ctx context.Context, t task) (*process, error) {
 			return p, err
 		}
 		if time.Now().After(deadline) {
-			if s.provider.stop(ctx, s.id) == nil {
-				err = &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("%w, so it was stopped: its processes have ended, and its files are kept", errProcessLimit)}
+			outcome := "so it was stopped: its processes have ended, and its files are kept"
+			if err := s.provider.stop(ctx, s.id); err != nil {
+				outcome = "and could not be stopped: " + err.Error()
 			}
-			return nil, hosted.Unsure(err)
+			return nil, &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("%w, %s", errProcessLimit, outcome)}
 		}
 		if err := wait.Sleep(ctx, limitPatience/10); err != nil {
 			return nil, hosted.Harmless(err)
@@ -144,7 +145,7 @@ func (p *process) awaitReady(ctx context.Context, t task) error {
 		case word == ready:
 			return nil
 		case word == noDir:
-			return invalid("the directory %.200q does not exist, or cannot be entered", t.dir)
+			return invalid("the directory %.200q does not exist, or cannot be entered: a command that starts in another can mend that", t.dir)
 		case strings.Contains(said, "unable to find user"), strings.Contains(said, "unable to find group"):
 			return invalid("the image has no user %.80q", t.user)
 		default:
@@ -208,13 +209,9 @@ func (p *process) run(ctx context.Context, stdout, stderr io.Writer, feed func()
 	return 0, p.explainCut(ctx)
 }
 
-// explainCut tells why output ended early. The engine takes a moment to see that a container has stopped.
+// explainCut tells why output ended early.
 func (p *process) explainCut(ctx context.Context) error {
-	for range 5 {
-		if c, err := p.sandbox.provider.inspect(ctx, p.sandbox.id); err != nil || !c.State.Running || wait.Sleep(ctx, 100*time.Millisecond) != nil {
-			break
-		}
-	}
+	_, _ = p.sandbox.provider.inspectOnceStopped(ctx, p.sandbox.id) // explain looks again
 	return p.sandbox.explain(ctx, fmt.Errorf("%w, or the connection to the engine broke", hosted.ErrOutputCut))
 }
 

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/containerd/errdefs"
@@ -24,6 +26,8 @@ type sandbox struct {
 	id       string
 	user     owner
 	env      map[string]string // the spec's
+	// systemPath is the image's PATH without the folders of the workspace.
+	systemPath string
 }
 
 func newSandbox(p *Provider, c container.InspectResponse) (*sandbox, error) {
@@ -32,6 +36,12 @@ func newSandbox(p *Provider, c container.InspectResponse) (*sandbox, error) {
 	for _, variable := range c.Config.Env {
 		if encoded, ok := strings.CutPrefix(variable, specVariable+"="); ok {
 			err = cmp.Or(err, json.Unmarshal([]byte(encoded), &s.env))
+		}
+		if folders, ok := strings.CutPrefix(variable, "PATH="); ok {
+			s.systemPath = strings.Join(slices.DeleteFunc(strings.Split(folders, ":"), func(folder string) bool {
+				_, inside := providerkit.Below(workdir, folder)
+				return inside || !path.IsAbs(folder)
+			}), ":")
 		}
 	}
 	if err != nil {
@@ -64,7 +74,7 @@ func (s *sandbox) explain(ctx context.Context, cause error) error {
 		return hosted.Unsure(err)
 	case !c.State.Running && c.State.ExitCode == 127:
 		return &providers.Error{Kind: providers.ErrInvalid, Err: fmt.Errorf("the image %.200q lacks /bin/sh or sleep", c.Config.Image)}
-	case !c.State.Running && c.State.OOMKilled:
+	case !c.State.Running && c.State.OOMKilled && c.State.ExitCode == 137: // the flag stays set after a kill that it survived
 		return &providers.Error{Kind: providers.ErrNotRunning, Err: errors.New("the container has stopped, and had run out of memory")}
 	case c.State.Status != container.StateRunning:
 		return &providers.Error{Kind: providers.ErrNotRunning, Err: fmt.Errorf("the container is %s", c.State.Status)}

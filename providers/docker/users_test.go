@@ -104,6 +104,19 @@ func TestWhatUsersCodeDoes(t *testing.T) {
 		Equal(t, "who dies first", shell(t, s, "cat /proc/self/oom_score_adj /proc/$PPID/oom_score_adj"), "1000\n0")
 		shell(t, s, "pkill -x sleep -u 1000") // it has survived
 	})
+	check("a hog of shared memory", func(t *testing.T) {
+		out := Must(s.Run(t.Context(), "python", "-c", `import ctypes as c
+l = c.CDLL(None); l.shmat.restype = c.c_void_p
+while True: c.memset(l.shmat(l.shmget(0, 8 << 20, 0o600), None, 0), 1, 8 << 20)`))(t)
+		Equal(t, "it ran out", out.OutOfMemory, true)
+		Equal(t, "segments left", shell(t, s, "sed 1d /proc/sysvipc/shm"), "")
+	})
+	check("a program planted for root", func(t *testing.T) {
+		Equal(t, "the user's own", shell(t, s, "mkdir -p .local/bin; ln -s /bin/echo .local/bin/id; id planted"), "planted")
+		var out strings.Builder
+		Must(s.Exec(t.Context(), providers.Command{Shell: "id -u", User: "root", Stdout: &out}))(t)
+		Equal(t, "root's", out.String(), "0\n")
+	})
 	check("a busy loop", func(t *testing.T) {
 		cancelOnOutput(t, cgroup+`for i in 1 2 3; do python -c 'while True: pass' & done
 			until cgroup cpu.stat cpu/cpu.stat | grep -q '^nr_throttled [1-9][0-9]'; do sleep 0.1; done; echo throttled; wait`)

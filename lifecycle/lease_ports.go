@@ -1,0 +1,49 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+
+	"github.com/sandbind/sandbind/providers"
+)
+
+// leaseDialer makes connections that end with their lease.
+type leaseDialer struct{ lease *Lease }
+
+func (d leaseDialer) DialPort(ctx context.Context, port int) (net.Conn, error) {
+	var conn net.Conn
+	err := d.lease.do(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) (err error) {
+		var dialer providers.PortDialer
+		if !s.As(&dialer) {
+			return errors.ErrUnsupported
+		}
+		conn, err = dialer.DialPort(ctx, port)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	ended := d.lease.Context()
+	return leaseConn{conn, ended, context.AfterFunc(ended, func() { _ = conn.Close() })}, nil
+}
+
+type leaseConn struct {
+	net.Conn
+	lease context.Context
+	stop  func() bool
+}
+
+func (c leaseConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if err != nil && c.lease.Err() != nil {
+		err = context.Cause(c.lease)
+	}
+	return n, err
+}
+
+func (c leaseConn) Close() error {
+	c.stop()
+	return c.Conn.Close()
+}
