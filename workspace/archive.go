@@ -3,6 +3,7 @@ package workspace
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,10 +16,16 @@ import (
 // archive is a destination that is a plain tar stream.
 type archive struct{ w io.Writer }
 
-func (archive) existing(context.Context, []item) (map[string]item, error)        { return nil, nil }
-func (archive) checksums(context.Context, []string) (map[string]checksum, error) { return nil, nil }
+func (archive) existing(context.Context, tree) (tree, error)                 { return nil, nil }
+func (archive) inventory(context.Context, Limits) (*plan, error)             { return &plan{}, nil }
+func (archive) checksums(context.Context, tree) (map[string]checksum, error) { return nil, nil }
 
-func (a archive) write(_ context.Context, _ map[string]item, feed func(visitor) error) error {
+func (archive) fit(p *plan) {
+	p.skipEscapingLinks()
+	p.items.unlink()
+}
+
+func (a archive) write(_ context.Context, _ difference, feed func(visitor) error) error {
 	w := newTarWriter(a.w)
 	if err := feed(w.add); err != nil {
 		return err
@@ -37,30 +44,41 @@ func newTarWriter(w io.Writer) *tarWriter {
 	return &tarWriter{buffered, tar.NewWriter(buffered), make([]byte, bufferSize)}
 }
 
-func (w *tarWriter) add(it item, content io.Reader) error {
-	// The GNU format carries any bytes in a name, with no extra header for most.
+func headerOf(it item) *tar.Header {
+	// Both formats carry any bytes in a name. PAX takes a second header, and only it has fractions of a second.
 	header := &tar.Header{Format: tar.FormatGNU, Typeflag: tar.TypeReg, Name: it.name, Mode: int64(it.mode.Perm()), Size: it.size, ModTime: it.modTime}
 	switch {
 	case it.mode.IsDir():
 		header.Typeflag, header.Name, header.Size = tar.TypeDir, it.name+"/", 0
 	case it.isLink():
 		header.Typeflag, header.Linkname, header.Size = tar.TypeSymlink, it.target, 0
+	case it.isHardLink():
+		header.Typeflag, header.Linkname, header.Size = tar.TypeLink, it.target, 0
 	}
 	if it.modTime.IsZero() {
 		header.ModTime = time.Now()
 	}
+	if header.ModTime.Nanosecond() != 0 {
+		header.Format = tar.FormatPAX
+	}
+	return header
+}
+
+func (w *tarWriter) add(it item, content io.Reader) error { return w.write(headerOf(it), content) }
+
+func (w *tarWriter) write(header *tar.Header, content io.Reader) error {
 	if err := w.tar.WriteHeader(header); err != nil || header.Typeflag != tar.TypeReg {
 		return err
 	}
 	n, err := io.CopyBuffer(w.tar, struct{ io.Reader }{content}, w.buf)
-	if errors.Is(err, tar.ErrWriteTooLong) || err == nil && n != it.size {
-		return fmt.Errorf("%q changed while it was being read", it.name)
+	if errors.Is(err, tar.ErrWriteTooLong) || err == nil && n != header.Size {
+		return fmt.Errorf("%q changed while it was being read", header.Name)
 	}
 	return err
 }
 
-func (w *tarWriter) addText(name, text string) error {
-	return w.add(item{name: name, mode: 0o644, size: int64(len(text))}, strings.NewReader(text))
+func (w *tarWriter) addData(name string, data []byte) error {
+	return w.add(item{name: name, mode: 0o644, size: int64(len(data)), modTime: time.Now().Truncate(time.Second)}, bytes.NewReader(data))
 }
 
 func (w *tarWriter) close() error { return errors.Join(w.tar.Close(), w.buffered.Flush()) }
@@ -81,29 +99,44 @@ func itemOf(header *tar.Header) (item, error) {
 	return it, nil
 }
 
-// readFiles visits items, and takes the regular ones' contents from a tar stream that must hold exactly those,
-// in order. Nothing else in the stream is believed, least of all its names.
-func readFiles(stream io.Reader, items []item, visit visitor) error {
-	r := tar.NewReader(bufio.NewReaderSize(stream, bufferSize))
+// endOfFiles is asked for after the files, so that a stream which lacks some can be told from one that was cut.
+const endOfFiles = "./"
+
+// readFiles visits items, and takes their contents from a tar stream that must hold only those, in order. Nothing
+// else in the stream is believed, least of all its names. It returns the files that the stream lacks.
+func readFiles(stream io.Reader, items tree, visit visitor) (missed pathSet, err error) {
+	r, missed := tar.NewReader(bufio.NewReaderSize(stream, bufferSize)), pathSet{}
+	var header *tar.Header
+	peek := func() (err error) {
+		if header == nil {
+			header, err = r.Next()
+		}
+		return err
+	}
 	for _, it := range items {
-		if it.mode.IsRegular() {
-			header, err := r.Next()
-			if err != nil {
-				return fmt.Errorf("%w: the stream broke off before %q: %w", ErrDamaged, it.name, err)
+		if it.hasContent() {
+			if err := peek(); err != nil {
+				return nil, fmt.Errorf("%w: the stream broke off before %q: %w", ErrDamaged, it.name, err)
 			}
-			if header.Name != "./"+it.origin || header.Typeflag != tar.TypeReg {
-				return fmt.Errorf("%w: the stream has %.200q where the file %q should be", ErrDamaged, header.Name, it.origin)
+			if strings.TrimSuffix(header.Name, "/") != "./"+it.name {
+				missed.add(it.name)
+				continue
 			}
-			it.size = header.Size
+			if header.Typeflag != tar.TypeReg && header.Typeflag != tar.TypeGNUSparse {
+				missed.add(it.name)
+			}
+			it.size, header = header.Size, nil
 		}
-		if err := visit(it, r); errors.Is(err, io.ErrUnexpectedEOF) {
-			return fmt.Errorf("%w: the stream broke off in %q", ErrDamaged, it.name)
+		if missed[it.name] || it.isHardLink() && missed[it.target] {
+			missed.add(it.name)
+		} else if err := visit(it, r); errors.Is(err, io.ErrUnexpectedEOF) {
+			return nil, fmt.Errorf("%w: the stream broke off in %q", ErrDamaged, it.name)
 		} else if err != nil {
-			return err
+			return nil, err
 		}
 	}
-	if _, err := r.Next(); !errors.Is(err, io.EOF) {
-		return fmt.Errorf("%w: the stream does not end after the files asked for", ErrDamaged)
+	if err := peek(); err != nil || header.Name != endOfFiles {
+		return nil, fmt.Errorf("%w: the stream does not end after the files asked for", ErrDamaged)
 	}
-	return nil
+	return missed, nil
 }

@@ -235,7 +235,7 @@ func testMove(t *testing.T, from, to providers.Provider) {
 	// The copy is checked, so one that goes wrong keeps the old sandbox.
 	Is(t, m.Move(ctx, chat, "second", func(ctx context.Context, from, to providers.Sandbox) error {
 		return workspace.Transfer(ctx, from, meddler{to, func(cmd *providers.Command) {
-			cmd.Args[2] = strings.Replace(cmd.Args[2], `mv -f -t "$2" {}`, "true {}", 1)
+			cmd.Args[2] = strings.Replace(cmd.Args[2], "mv -f -t . {}", "true {}", 1)
 		}})
 	}), workspace.ErrDamaged)
 	OK(t, m.Move(ctx, chat, "second", workspace.Transfer))

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -15,8 +16,9 @@ import (
 //
 //   - Unsaved work is backed up before the library suspends or deletes it.
 //   - A lost sandbox is replaced only if there is a verified backup.
-//   - A session's new sandbox gets its latest backup before anybody gets the sandbox, and
-//     Lease.RestoredAt tells how old those files are.
+//   - A session's new sandbox gets exactly the tree of its latest backup, whatever its template or the Prepare
+//     hook put there, before the AfterFill hook runs. Lease.RestoredAt tells how old those files are, and
+//     Lease.Restoration what they lack.
 //   - After a Destroy, an End or a Purge, the session starts clean.
 func (b Backups) Attach(cfg *lifecycle.Config) {
 	own := cfg.Hooks
@@ -24,7 +26,7 @@ func (b Backups) Attach(cfg *lifecycle.Config) {
 	cfg.Hooks.Discard = chain(own.Discard, b.discard)
 	cfg.Hooks.Purge = chain(own.Purge, b.purge)
 	cfg.Hooks.Save = chain(own.Save, func(ctx context.Context, s lifecycle.Saving) error {
-		_, err := b.save(ctx, s)
+		_, err := b.save(ctx, s, "", true)
 		return err
 	})
 	cfg.Hooks.BeforeReplace = func(ctx context.Context, key binding.Key, loss binding.Loss) error {
@@ -33,7 +35,7 @@ func (b Backups) Attach(cfg *lifecycle.Config) {
 				return err
 			}
 		}
-		_, err := b.Latest(ctx, key)
+		_, err := b.latestFor(ctx, key, loss.Token)
 		return err
 	}
 }
@@ -52,43 +54,72 @@ func chain[T any](first, second func(context.Context, T) error) func(context.Con
 
 func (b Backups) prepare(ctx context.Context, p *lifecycle.Preparation) error {
 	if p.Origin == lifecycle.Moved {
-		return nil // it gets its files from the old sandbox, or is meant to be clean
+		return nil // it gets its files from the old sandbox or a rewind, or is meant to be clean
 	}
-	backup, err := b.Restore(ctx, p.Key, p.Sandbox)
-	if errors.Is(err, ErrNoBackup) {
-		return nil
+	return b.inSession(ctx, "restore", p.Key, func(s *session, o Options) error {
+		v, err := s.latest(ctx, p.Replaces, o.Limits)
+		if errors.Is(err, ErrNoBackup) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		// After a rewind or its undoing the newest may be another sandbox's, which a second loss must not restore.
+		if newest, _ := s.newest(Backup.current); v.Token == p.Replaces && (!v.current() || newest.Token != v.Token) {
+			like := s.next(p.Token)
+			like.SavedAt = v.SavedAt
+			if _, err := s.duplicate(ctx, v.Backup, like); err != nil {
+				return err
+			}
+		}
+		return v.fill(ctx, p, o)
+	})
+}
+
+// fill gives a new sandbox exactly the saved tree, and says so in p.
+func (v saved) fill(ctx context.Context, p *lifecycle.Preparation, o Options) error {
+	o.Mirror = true
+	restored, err := v.restore(ctx, p.Sandbox, o)
+	omitted := restored.Omitted()
+	p.RestoredAt, p.Restoration = v.SavedAt, &lifecycle.Restoration{From: v.ID, Omitted: omitted, OmittedCount: len(omitted)}
+	for _, damage := range v.Damaged() {
+		p.Restoration.Damaged = append(p.Restoration.Damaged, damage.Error())
 	}
-	p.RestoredAt = backup.SavedAt
 	return err
 }
 
 func (b Backups) discard(ctx context.Context, d lifecycle.Discarding) error {
 	const maxSkew = 5 * time.Second
-	backups, err := b.List(ctx, d.Key)
+	s, err := b.session(ctx, d.Key)
 	if err != nil {
 		return err
 	}
-	backups = slices.DeleteFunc(backups, func(backup Backup) bool {
+	givenUp := slices.DeleteFunc(slices.Clone(s.backups), func(backup Backup) bool {
 		return !slices.Contains(d.Destroyed, backup.Token) && (slices.Contains(d.Keep, backup.Token) || backup.SavedAt.After(d.At.Add(maxSkew)))
 	})
 	var marks []string
 	for _, token := range d.Destroyed {
-		marks = append(marks, sessionPrefix(d.Key)+string(token))
+		marks = append(marks, s.prefix+string(token))
 	}
-	for _, backup := range backups {
+	for _, backup := range givenUp {
 		if !backup.Discarded && !slices.Contains(d.Destroyed, backup.Token) {
 			marks = append(marks, backup.Name)
 		}
 	}
 	for _, name := range marks {
-		if err := b.Storage.Put(ctx, name+discardedSuffix, strings.NewReader("")); err != nil {
+		if err := s.mark(ctx, name+discardedSuffix); err != nil {
 			return err
 		}
 	}
-	for _, backup := range backups {
-		if d.Final && b.EraseOnEnd && err == nil {
-			err = b.Storage.Delete(ctx, backup.Name)
-		}
+	if !d.Final || !b.EraseOnEnd {
+		return nil
+	}
+	if len(givenUp) == len(s.backups) && len(d.Keep) == 0 {
+		return b.eraseUnder(ctx, s.prefix)
+	}
+	// The packs may be shared with what is kept, and are left for a prune.
+	for _, backup := range givenUp {
+		err = cmp.Or(err, b.Storage.Delete(ctx, backup.Name))
 	}
 	return err
 }
@@ -99,7 +130,7 @@ func (b Backups) purge(ctx context.Context, tenant string) error {
 	}
 	names, err := b.Storage.List(ctx, tenantPrefix(tenant))
 	for _, name := range names {
-		if err == nil && !strings.HasSuffix(name, discardedSuffix) {
+		if _, isBackup := parseBackup(name); err == nil && isBackup {
 			err = b.Storage.Put(ctx, name+discardedSuffix, strings.NewReader(""))
 		}
 	}

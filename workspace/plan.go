@@ -1,48 +1,36 @@
 package workspace
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
+	"math"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/bmatcuk/doublestar/v4"
+	"github.com/sandbind/sandbind/internal/hostfs"
 )
 
-// item is one entry of a tree. Its name is a slash-separated path within the tree.
-type item struct {
-	name    string
-	origin  string      // its name at the source, which differs only for a single file
-	mode    fs.FileMode // the type and the permission bits
-	size    int64
-	modTime time.Time
-	target  string // of a link
-	locked  bool   // a folder that cannot be read
-}
-
-func (it item) isLink() bool { return it.mode&fs.ModeSymlink != 0 }
-
-func describe(name string, info fs.FileInfo) item {
-	it := item{name: name, origin: name, mode: info.Mode() & (fs.ModeType | fs.ModePerm), modTime: info.ModTime()}
-	if it.mode.IsRegular() {
-		it.size = info.Size()
-	}
-	return it
-}
-
-// plan is the part of a tree that a transfer takes, with every folder before what it holds.
+// plan is the part of a tree that a transfer takes. It is filled by add, and is whole after finish.
 type plan struct {
-	options Options
+	items tree
+	// omitted is what could not be taken, and skipped what is never taken.
+	omitted []Omission
+	skipped []string
+	scope   scope
+	// listedAt is by the source's own clock.
+	listedAt time.Time
+
+	limits Limits
 	// reserved names what is the provider's own at the source, and so no part of the tree.
 	reserved []string
-	items    []item
-	skipped  []string
-	bytes    int64
-	// seen has every name so far, so that a hostile listing cannot repeat one or put one under a link.
-	seen map[string]*standing
+	// inventory means that this is a destination, of which even the awkward entries are listed.
+	inventory bool
+	// folders has those seen so far, so that a hostile listing cannot put a name under a link.
+	folders map[string]*standing
+	seen    int
 }
 
 type standing struct {
@@ -52,76 +40,178 @@ type standing struct {
 
 func newPlan(o Options) *plan {
 	root := &standing{item: item{mode: fs.ModeDir}, included: len(o.Include) == 0, taken: true}
-	return &plan{options: o, seen: map[string]*standing{".": root}}
+	return &plan{scope: scope{o.Include, o.Exclude}, limits: o.Limits, folders: map[string]*standing{".": root}}
 }
 
-// temporaryName matches what an interrupted transfer or write leaves behind.
-var temporaryName = regexp.MustCompile(`^\.sandbind-[0-9a-f]{16}$`)
+// newInventory returns a plan for all that a destination holds, what the options leave out included.
+func newInventory(limits Limits) *plan {
+	limits.Entries = min(limits.Entries, math.MaxInt/10) * 10
+	p := newPlan(Options{Limits: limits})
+	p.inventory = true
+	return p
+}
 
-const maxName = 4096
+// fresh returns an empty plan with the same settings.
+func (p *plan) fresh() *plan {
+	empty := newPlan(Options{Include: p.scope.Include, Exclude: p.scope.Exclude, Limits: p.limits})
+	empty.inventory = p.inventory
+	return empty
+}
 
-// add considers the next entry of a walk.
+// planOfFile returns the plan that has just one file.
+func planOfFile(file item, limits Limits) (*plan, error) {
+	p := newPlan(Options{Limits: limits})
+	return p, cmp.Or(p.add(file), p.finish())
+}
+
+// enters reports whether a walk should go into an entry that it has just added.
+func (p *plan) enters(it item) bool { return it.mode.IsDir() && !p.folders[it.name].excluded }
+
+// maxName leaves room in Linux's 4,096 bytes for the folder in which a transfer arrives.
+const maxName = 4000
+
+// add considers the next entry of a walk, which must give each folder before what it holds.
 func (p *plan) add(it item) error {
-	parent := p.seen[path.Dir(it.name)]
+	parent, base := p.folders[path.Dir(it.name)], path.Base(it.name)
 	if parent != nil && parent.excluded && !it.mode.IsDir() {
 		return nil
 	}
-	limits := p.options.Limits
-	switch base := path.Base(it.name); {
-	case it.name != path.Clean(it.name) || base == ".." || len(it.name) > maxName || it.size < 0 || strings.ContainsRune(it.name+it.target, 0),
-		parent == nil, !parent.mode.IsDir(), p.seen[it.name] != nil:
-		return fmt.Errorf("%w: the name %.200q is not a new one inside the tree", ErrDamaged, it.name)
-	case len(p.seen) > 10*limits.Entries:
-		return fmt.Errorf("%w: far more than %d entries", ErrLimit, limits.Entries)
-	default:
-		s := &standing{item: it, included: parent.included || matches(p.options.Include, it.name)}
-		s.excluded = parent.excluded || slices.Contains(p.reserved, it.name) ||
-			matches(p.options.Exclude, it.name) || strings.HasPrefix(base, ".sandbind-") && temporaryName.MatchString(base)
-		if it.locked && !s.excluded {
-			return fmt.Errorf("the folder %q: %w", it.name, fs.ErrPermission)
-		}
-		if p.seen[it.name] = s; s.excluded || !s.included {
-			return nil
-		}
-		return p.take(s)
+	if it.name != path.Clean(it.name) || base == ".." || it.size < 0 || strings.ContainsRune(it.name, 0) ||
+		it.isLink() && strings.ContainsRune(it.target, 0) || parent == nil || p.folders[it.name] != nil {
+		return notNew(it.name)
 	}
+	if p.seen++; p.seen/10 > p.limits.Entries {
+		return fmt.Errorf("%w: far more than %d entries", ErrLimit, p.limits.Entries)
+	}
+	s := standing{item: it, included: parent.included || matches(p.scope.Include, it.name)}
+	s.excluded = parent.excluded || slices.Contains(p.reserved, it.name) || matches(p.scope.Exclude, it.name) || hostfs.IsTemporary(base)
+	var err error
+	switch reason := p.obstacle(it); {
+	case s.excluded:
+	case reason != "" && p.inventory:
+		s.excluded, err = true, p.take(&s)
+	case reason != "" && (s.included || it.mode.IsDir()):
+		s.excluded, err = true, cmp.Or(p.takeFolder(parent), p.checkRoom())
+		p.omitted = append(p.omitted, Omission{Path: it.name, Reason: reason})
+	case !s.included:
+	case it.isSpecial() && !p.inventory:
+		p.skipped = append(p.skipped, it.name)
+	default:
+		err = p.take(&s)
+	}
+	if it.mode.IsDir() {
+		p.folders[it.name] = new(s)
+	}
+	return err
+}
+
+func notNew(name string) error {
+	return fmt.Errorf("%w: the name %.200q is not a new one inside the tree", ErrDamaged, name)
+}
+
+// obstacle returns the reason why an entry cannot be taken, if there is one.
+func (p *plan) obstacle(it item) string {
+	switch {
+	case strings.Count(it.name, "/") >= p.limits.Depth || len(it.name) > maxName:
+		return TooDeep
+	case it.locked:
+		return Unreadable
+	}
+	return ""
 }
 
 func (p *plan) take(s *standing) error {
-	if s.mode.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
-		p.skipped = append(p.skipped, s.name)
-		return nil
+	if err := cmp.Or(p.takeFolder(p.folders[path.Dir(s.name)]), p.checkRoom()); err != nil {
+		return err
 	}
-	if parent := p.seen[path.Dir(s.name)]; !parent.taken {
-		if err := p.take(parent); err != nil {
-			return err
-		}
-	}
-	switch limits := p.options.Limits; {
-	case len(p.items) == limits.Entries:
-		return fmt.Errorf("%w: more than %d entries", ErrLimit, limits.Entries)
-	case s.size > limits.Bytes-p.bytes:
-		return fmt.Errorf("%w: more than %d bytes, at %q", ErrLimit, limits.Bytes, s.name)
-	case strings.Count(s.name, "/") >= limits.Depth:
-		return fmt.Errorf("%w: %.200q is more than %d deep", ErrLimit, s.name, limits.Depth)
-	}
-	s.taken, p.bytes, p.items = true, p.bytes+s.size, append(p.items, s.item)
+	s.taken, p.items = true, append(p.items, s.item)
 	return nil
 }
 
-func matches(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		if pattern = strings.TrimSuffix(pattern, "/"); !strings.Contains(pattern, "/") {
-			return doublestar.MatchUnvalidated(pattern, path.Base(name))
-		}
-		return doublestar.MatchUnvalidated(strings.TrimPrefix(path.Clean(pattern), "/"), name)
-	})
+func (p *plan) takeFolder(s *standing) error {
+	if s.taken {
+		return nil
+	}
+	return p.take(s)
 }
 
-// dropEscapingLinks keeps only links that stay in the tree however they are chained. That holds if ".."
-// comes only at the start of a target, where it climbs real folders, and no higher than the top.
-func (p *plan) dropEscapingLinks() {
+func (p *plan) checkRoom() error {
+	if len(p.items)+len(p.omitted) >= p.limits.Entries {
+		return fmt.Errorf("%w: more than %d entries", ErrLimit, p.limits.Entries)
+	}
+	return nil
+}
+
+func (p *plan) finish() error {
+	p.folders = nil
+	p.items.sort()
+	for i := 1; i < len(p.items); i++ {
+		if p.items[i].name == p.items[i-1].name {
+			return notNew(p.items[i].name)
+		}
+	}
+	p.items.relink()
+	slices.SortFunc(p.omitted, func(a, b Omission) int { return comparePaths(a.Path, b.Path) })
+	return nil
+}
+
+// drop takes entries out of the plan, and returns their names.
+func (p *plan) drop(unwanted func(item) bool) (names []string) {
 	p.items = slices.DeleteFunc(p.items, func(it item) bool {
+		if !unwanted(it) {
+			return false
+		}
+		names = append(names, it.name)
+		return true
+	})
+	p.items.relink()
+	return names
+}
+
+// skipPaths takes the named entries out, with all that they hold, and lists those that it had as skipped.
+func (p *plan) skipPaths(names []string) {
+	for _, name := range names {
+		if unwanted := (pathSet{name: true}); len(p.drop(func(it item) bool { return unwanted.covers(it.name) })) > 0 {
+			p.skipped = append(p.skipped, name)
+		}
+	}
+}
+
+// limitBytes omits the largest files until the rest is within the limit. If no file stands out, it fails.
+func (p *plan) limitBytes() error {
+	room := p.limits.Bytes
+	var large tree
+	for _, it := range p.items {
+		switch {
+		case !it.hasContent():
+		case it.size > p.limits.Bytes/10:
+			large = append(large, it)
+		case it.size > room:
+			return fmt.Errorf("%w: more than %d bytes, at %.200q", ErrLimit, p.limits.Bytes, it.name)
+		default:
+			room -= it.size
+		}
+	}
+	slices.SortStableFunc(large, func(a, b item) int { return cmp.Compare(a.size, b.size) })
+	excess := pathSet{}
+	for _, it := range large {
+		if it.size > room {
+			excess.add(it.name)
+		} else {
+			room -= it.size
+		}
+	}
+	if len(excess) > 0 {
+		dropped := p.drop(func(it item) bool { return it.mode.IsRegular() && excess[cmp.Or(it.target, it.name)] })
+		p.omitted = append(p.omitted, omissions(TooLarge, dropped)...)
+	}
+	return nil
+}
+
+// skipEscapingLinks keeps only links that stay in the tree however they are chained. That holds if ".."
+// comes only at the start of a target, where it climbs real folders, and no higher than the top.
+func (p *plan) skipEscapingLinks() {
+	p.skipped = append(p.skipped, p.drop(func(it item) bool {
 		if !it.isLink() {
 			return false
 		}
@@ -129,10 +219,6 @@ func (p *plan) dropEscapingLinks() {
 		for depth := strings.Count(it.name, "/"); depth > 0 && len(elements) > 0 && elements[0] == ".."; depth-- {
 			elements = elements[1:]
 		}
-		escapes := it.target == "" || path.IsAbs(it.target) || slices.Contains(elements, "..") || strings.ContainsAny(it.target, hostSeparators)
-		if escapes {
-			p.skipped = append(p.skipped, it.name)
-		}
-		return escapes
-	})
+		return it.target == "" || path.IsAbs(it.target) || slices.Contains(elements, "..") || strings.ContainsAny(it.target, hostSeparators)
+	})...)
 }

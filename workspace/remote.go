@@ -1,229 +1,144 @@
 package workspace
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
+	_ "embed"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers"
 )
 
-// Every script starts by checking the real path. $1 is the root and $2 the path, and the dots keep a
-// newline at the end of a name from being stripped.
+//go:embed tree.sh
+var treeSource string
+
+var treeScript = shell.Script(treeSource)
+
+// The exit codes of tree.sh.
 const (
-	prelude = `export LC_ALL=C; unset TAR_OPTIONS CDPATH
-case $2 in /*) path=$2;; *) path=$1/$2;; esac
-root=$(realpath -m -- "$1" && echo .) && path=$(realpath -m -- "$path" && echo .) || exit
-root=${root%??}; path=${path%??}
-case $path/ in "${root%/}"/*) ;; *) exit 90;; esac
-`
-	exitOutside, exitMissing = 90, 91
-
-	entryFormat = `%y %m %s %Ts %p\0%l\0`
-
-	surveyScript = `[ -e "$path" ] || exit 91
-printf '%s\0' "$path"
-[ ! -d "$path" ] || { cd "$path" && exec find . -ignore_readdir_race -type d ! \( -readable -executable \) \
-	-printf 'locked` + entryFormat + `' -prune -o -printf '` + entryFormat + `'; exit; }
-exec find "$path" -printf '` + entryFormat + `'`
-	existingScript = `[ -e "$path" ] || exit 0
-cd "$path" && exec xargs -0r sh -c 'find "$@" -maxdepth 0 -printf "$0" 2>/dev/null; :' '` + entryFormat + `'`
-	checksumScript = `cd "$path" && exec xargs -0r sh -c 'sha256sum -z "$@" 2>/dev/null; [ $? -le 1 ]' sh`
-	readScript     = `cd "$path" && exec tar -c -b 128 -f - --format=gnu --numeric-owner --no-recursion --hard-dereference --null -T -`
-	// tar takes a stream that is cut between entries for whole, so the last entry is checked for.
-	// Each numbered folder holds what is then renamed into one folder that exists already.
-	writeScript = `mkdir -p "$path" && cd "$path" && mkdir -m 700 "$3" || exit
-trap 'rm -rf "$3"' EXIT
-tar -x -p -B -b 128 -f - --no-same-owner --warning=no-timestamp -C "$3" || exit
-[ -e "$3/modes" ] || { echo the stream was cut short >&2; exit 1; }
-xargs -0r -n 2 sh -c '{ [ -w "$2" ] || chmod u+rwx "$2"; } && find "$0/$1" -mindepth 1 -maxdepth 1 -exec mv -f -t "$2" {} +' "$3" <"$3/moves" &&
-xargs -0r -n 2 chmod <"$3/modes"`
+	exitChanged, exitUnreadable = 1, 2
+	exitOutside, exitMissing    = 90, 91
 )
 
-// remote is a folder in a sandbox, as a source or a destination.
-type remote struct {
-	sandbox   providers.Sandbox
-	root, dir string
+// remote is a sandboxFolder that is reached through tree.sh.
+type remote struct{ location }
+
+// exitError is a failure of tree.sh itself.
+type exitError struct {
+	code      int
+	complaint string
 }
 
-func newRemote(s providers.Sandbox, o Options, dir string) *remote {
-	root := cmp.Or(o.Root, ".")
-	if !path.IsAbs(root) {
-		root = path.Join(s.Workdir(), root)
-	}
-	return &remote{sandbox: s, root: root, dir: cmp.Or(dir, ".")}
+func (e *exitError) Error() string {
+	return fmt.Sprintf("a command in the sandbox exited %d: %q", e.code, e.complaint)
 }
 
-func (r *remote) run(ctx context.Context, script string, stdin io.Reader, stdout io.Writer, args ...string) error {
-	var complaint bytes.Buffer
+func (r *remote) run(ctx context.Context, stdin io.Reader, stdout io.Writer, args ...string) error {
+	complaint := providers.NewOutputBuffer(500, 0)
 	result, err := r.sandbox.Exec(ctx, providers.Command{
-		Args: append([]string{"/bin/sh", "-c", prelude + script, "sh", r.root, r.dir}, args...), Stdin: stdin, Stdout: stdout,
-		Stderr: providerkit.WriterFunc(func(p []byte) (int, error) {
-			complaint.Write(p[:min(len(p), 500-complaint.Len())])
-			return len(p), nil
-		}),
+		Args: append([]string{"/bin/sh", "-c", treeScript, "sh", r.root, r.dir}, args...), Stdin: stdin, Stdout: stdout, Stderr: complaint,
 	})
 	switch {
 	case err != nil || result.ExitCode == 0:
 		return err
 	case result.ExitCode == exitOutside:
-		return fmt.Errorf("%q is %w %q", r.dir, ErrOutside, r.root)
+		return r.outside()
 	case result.ExitCode == exitMissing:
 		return fmt.Errorf("%q in %q: %w", r.dir, r.root, fs.ErrNotExist)
 	}
-	return fmt.Errorf("a command in the sandbox exited %d: %q", result.ExitCode, strings.TrimSpace(complaint.String()))
+	return &exitError{result.ExitCode, strings.TrimSpace(complaint.String())}
 }
 
-// pipeline runs produce and consume side by side, and returns the error of whichever failed first.
-func pipeline(ctx context.Context, produce func(context.Context, io.Writer) error, consume func(context.Context, io.Reader) error) error {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	r, w := io.Pipe()
-	produced := make(chan error, 1)
-	go func() {
-		err := produce(ctx, w)
-		if err != nil {
-			fail(err)
-		}
-		w.CloseWithError(err)
-		produced <- err
-	}()
-	err := consume(ctx, r)
-	if err == nil {
-		_, err = io.Copy(io.Discard, io.LimitReader(r, 1<<20)) // tar's padding
-	}
-	if err != nil {
-		fail(err)
-	}
-	_ = r.Close()
-	if cmp.Or(<-produced, err) != nil {
-		return context.Cause(ctx)
-	}
-	return nil
+// query runs an operation, and hands its output to consume.
+func (r *remote) query(ctx context.Context, stdin io.Reader, consume func(records) error, args ...string) error {
+	return pipeline(ctx, func(ctx context.Context, w io.Writer) error { return r.run(ctx, stdin, w, args...) },
+		func(_ context.Context, output io.Reader) error { return consume(newRecords(output)) })
 }
 
-// query runs a script on a list of names, and hands its output to consume.
-func (r *remote) query(ctx context.Context, script string, names []string, consume func(io.Reader) error) error {
-	var stdin io.Reader
-	if len(names) > 0 {
-		stdin = strings.NewReader("./" + strings.Join(names, "\x00./") + "\x00")
-	}
-	return pipeline(ctx, func(ctx context.Context, w io.Writer) error { return r.run(ctx, script, stdin, w) },
-		func(_ context.Context, output io.Reader) error { return consume(output) })
-}
-
-// records reads output whose fields end in NUL.
-type records struct{ *bufio.Reader }
-
-func newRecords(r io.Reader) records { return records{bufio.NewReaderSize(r, 64<<10)} }
-
-func (r records) next() (string, error) {
-	field, err := r.ReadSlice(0)
-	switch {
-	case err == nil:
-		return string(field[:len(field)-1]), nil
-	case errors.Is(err, bufio.ErrBufferFull), errors.Is(err, io.EOF) && len(field) > 0:
-		return "", fmt.Errorf("%w: the listing has a record that does not end", ErrDamaged)
-	}
-	return "", err
-}
-
-func (r records) each(take func(field string) error) error {
-	for {
-		field, err := r.next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err == nil {
-			err = take(field)
-		}
-		if err != nil {
-			return err
+func nameList(items tree, wanted func(item) bool) *strings.Reader {
+	var list strings.Builder
+	for _, it := range items {
+		if wanted == nil || wanted(it) {
+			list.WriteString("./" + it.name + "\x00")
 		}
 	}
+	return strings.NewReader(list.String())
 }
 
-func (r records) eachItem(take func(item) error) error {
-	return r.each(func(line string) error {
-		fields := append(strings.SplitN(line, " ", 5), "", "", "", "")
-		bits, modeErr := strconv.ParseUint(fields[1], 8, 32)
-		size, sizeErr := strconv.ParseInt(fields[2], 10, 64)
-		seconds, timeErr := strconv.ParseInt(fields[3], 10, 64)
-		target, err := r.next()
-		if cmp.Or(modeErr, sizeErr, timeErr, err) != nil {
-			return fmt.Errorf("%w: the listing has the record %.200q", ErrDamaged, line)
+// survey tries again if find fails, as it does when a folder is removed while it is inside.
+func (r *remote) survey(ctx context.Context, p *plan) (file *item, err error) {
+	for range 3 {
+		attempt := p.fresh()
+		if file, err = r.surveyOnce(ctx, attempt); !errors.As(err, new(*exitError)) {
+			*p = *attempt
+			break
 		}
-		name := strings.TrimPrefix(fields[4], "./")
-		it := item{name: name, origin: name, mode: fs.FileMode(bits).Perm(), modTime: time.Unix(seconds, 0)}
-		switch fields[0] {
-		case "f":
-			it.size = size
-		case "d", "lockedd":
-			it.mode, it.locked = it.mode|fs.ModeDir, fields[0] != "d"
-		case "l":
-			it.mode, it.target = it.mode|fs.ModeSymlink, target
-		default:
-			it.mode |= fs.ModeIrregular
-		}
-		return take(it)
-	})
+	}
+	return file, err
 }
 
-// survey lists the tree. If the path is a single file, the plan has only that, and r becomes its folder.
-func (r *remote) survey(ctx context.Context, o Options) (p *plan, single bool, err error) {
+func (r *remote) surveyOnce(ctx context.Context, p *plan) (file *item, err error) {
 	var real string
-	p = newPlan(o)
-	err = r.query(ctx, surveyScript, nil, func(output io.Reader) (err error) {
-		listing, top := newRecords(output), true
-		if real, err = listing.next(); err != nil {
-			return fmt.Errorf("%w: the listing is empty: %w", ErrDamaged, err)
+	var top *item
+	err = r.query(ctx, nil, func(listing records) error {
+		line, err := listing.next()
+		head := words{rest: line}
+		user := head.text()
+		if p.listedAt, real = head.time(), head.rest; cmp.Or(err, head.err) != nil {
+			return fmt.Errorf("%w: the sandbox gave no listing: it needs /bin/sh and the GNU tools", ErrDamaged)
 		}
 		p.reserved = slices.Concat(r.reserved(r.dir), r.reserved(real))
-		return listing.eachItem(func(it item) error {
-			if !top {
-				return p.add(it)
+		return listing.eachItem(user, func(it item) error {
+			if top == nil {
+				top = &it
+				return nil
 			}
-			if top, single = false, !it.mode.IsDir(); single {
-				it.name, it.origin, p = path.Base(real), path.Base(real), newPlan(Options{Limits: o.Limits})
-				return p.add(it)
-			}
-			return nil
+			return p.add(it)
 		})
-	})
-	if err == nil && single {
-		if len(p.items) != 1 || !p.items[0].mode.IsRegular() {
-			return nil, false, fmt.Errorf("%q is neither a file nor a folder", r.dir)
-		}
-		r.dir = path.Dir(real)
+	}, "survey", strconv.Itoa(min(p.limits.Depth, math.MaxInt16)+1))
+	switch {
+	case err != nil:
+		return nil, err
+	case top == nil:
+		return nil, fmt.Errorf("%w: the listing is empty", ErrDamaged)
+	case top.locked:
+		return nil, fmt.Errorf("%q: %w", r.dir, fs.ErrPermission)
+	case top.mode.IsDir():
+		return nil, p.finish()
+	case !top.mode.IsRegular():
+		return nil, fmt.Errorf("%q is neither a file nor a folder", r.dir)
 	}
-	return p, single, err
+	r.dir, top.name, top.target = path.Dir(real), path.Base(real), ""
+	return top, nil
 }
 
-func (r *remote) existing(ctx context.Context, items []item) (map[string]item, error) {
-	names := make([]string, len(items))
-	for i, it := range items {
-		names[i] = it.name
-	}
-	found, left := map[string]item{}, len(items)
-	return found, r.query(ctx, existingScript, names, func(output io.Reader) error {
-		return newRecords(output).eachItem(func(it item) error {
-			found[it.name] = it
+func (r *remote) fit(p *plan) { p.skipPaths(r.reserved(r.dir)) }
+
+func (r *remote) inventory(ctx context.Context, limits Limits) (*plan, error) {
+	return inventoryOf(ctx, r, limits)
+}
+
+func (r *remote) existing(ctx context.Context, items tree) (found tree, err error) {
+	left := len(items)
+	err = r.query(ctx, nameList(items, nil), func(output records) error {
+		return output.eachItem("", func(it item) error {
+			found = append(found, it)
 			return countDown(&left)
 		})
-	})
+	}, "existing")
+	found.sort()
+	return found, err
 }
 
 func countDown(left *int) error {
@@ -233,43 +148,100 @@ func countDown(left *int) error {
 	return nil
 }
 
-func (r *remote) checksums(ctx context.Context, names []string) (map[string]checksum, error) {
-	sums, left := map[string]checksum{}, len(names)
-	return sums, r.query(ctx, checksumScript, names, func(output io.Reader) error {
-		return newRecords(output).each(func(line string) error {
+func (r *remote) checksums(ctx context.Context, files tree) (map[string]checksum, error) {
+	sums, left := map[string]checksum{}, len(files)
+	return sums, r.query(ctx, nameList(files, nil), func(output records) error {
+		return output.each(func(line string) error {
 			digits, name, _ := strings.Cut(line, "  ./")
 			if sum, err := hex.DecodeString(digits); err == nil && len(sum) == len(checksum{}) {
 				sums[name] = checksum(sum)
 			}
 			return countDown(&left)
 		})
+	}, "checksums")
+}
+
+func (r *remote) read(ctx context.Context, items tree, visit visitor) ([]Omission, error) {
+	names, option := nameList(items, item.hasContent), "--sparse"
+	if names.Len() == 0 {
+		for _, it := range items {
+			if err := visit(it, nil); err != nil {
+				return nil, err
+			}
+		}
+		return nil, nil
+	}
+	if slices.ContainsFunc(items, func(it item) bool { return it.fragmented }) {
+		option = ""
+	}
+	var missed pathSet
+	var trouble error
+	err := pipeline(ctx, func(ctx context.Context, w io.Writer) error {
+		err := r.run(ctx, io.MultiReader(names, strings.NewReader(endOfFiles+"\x00")), w, "send", option)
+		if exit, ok := errors.AsType[*exitError](err); ok && (exit.code == exitChanged || exit.code == exitUnreadable) {
+			trouble, err = err, nil
+		}
+		return err
+	}, func(_ context.Context, stream io.Reader) (err error) {
+		missed, err = readFiles(stream, items, visit)
+		return err
 	})
+	switch {
+	case err != nil && trouble != nil:
+		return nil, fmt.Errorf("%w: %w", err, trouble)
+	case err != nil:
+		return nil, err
+	case trouble != nil || len(missed) > 0:
+		return r.explainTrouble(ctx, items, missed, trouble)
+	}
+	return nil, nil
 }
 
-func (r *remote) read(ctx context.Context, items []item, visit visitor) error {
-	var names []string
-	for _, it := range regular(items) {
-		names = append(names, it.origin)
+// explainTrouble looks at the files again, to tell which of them tar missed or may have read in two states, and why.
+func (r *remote) explainTrouble(ctx context.Context, items tree, missed pathSet, trouble error) (omitted []Omission, err error) {
+	now, err := r.existing(ctx, items)
+	if err != nil {
+		return nil, err
 	}
-	if len(names) == 0 {
-		return readFiles(strings.NewReader(""), items, visit)
+	changed := false
+	for _, it := range items {
+		switch there := now.find(it.name); {
+		case !it.mode.IsRegular():
+		case there == nil:
+			changed = true
+		case !there.untouchedSince(it):
+			changed, omitted = true, append(omitted, Omission{Path: it.name, Reason: Changing})
+		case missed[it.name] && trouble == nil:
+			return nil, fmt.Errorf("%w: the stream lacks %q", ErrDamaged, it.name)
+		case missed[it.name]:
+			omitted = append(omitted, Omission{Path: it.name, Reason: Unreadable})
+		}
 	}
-	return r.query(ctx, readScript, names, func(output io.Reader) error { return readFiles(output, items, visit) })
+	if !changed && len(omitted) == 0 {
+		return nil, trouble // such as a read error, after which tar pads the file with zeros
+	}
+	return omitted, nil
 }
 
-func (r *remote) write(ctx context.Context, existing map[string]item, feed func(visitor) error) error {
+func (r *remote) write(ctx context.Context, d difference, feed func(visitor) error) error {
 	stage := ".sandbind-" + random.Hex(8)
 	err := pipeline(ctx, func(_ context.Context, stream io.Writer) error {
-		layout := &stageLayout{tar: newTarWriter(stream), existing: existing, slots: map[string]string{}}
-		if err := feed(layout.add); err != nil {
+		w := newStageWriter(stream, d)
+		if err := feed(w.add); err != nil {
 			return err
 		}
-		return layout.close()
-	}, func(ctx context.Context, stream io.Reader) error { return r.run(ctx, writeScript, stream, nil, stage) })
+		return w.close()
+	}, func(ctx context.Context, stream io.Reader) error {
+		answer := providers.NewOutputBuffer(100, 0)
+		if err := r.run(ctx, stream, answer, "receive", stage); err != nil || answer.String() == "received\n" {
+			return err
+		}
+		return errors.New("the sandbox did not confirm the files: it needs /bin/sh and the GNU tools")
+	})
 	if err != nil && !errors.Is(err, ErrOutside) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+		ctx, cancel := afterwards(ctx)
 		defer cancel()
-		_ = r.run(ctx, `cd "$path" && rm -rf "$3"`, nil, nil, stage) // a killed script cannot; later transfers ignore it
+		_ = r.run(ctx, nil, nil, "discard", stage) // a killed script cannot; a later transfer does, after a day
 	}
 	return err
 }

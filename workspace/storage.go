@@ -1,14 +1,19 @@
 package workspace
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/sandbind/sandbind/internal/hostfs"
 	"github.com/sandbind/sandbind/internal/providerkit"
@@ -22,12 +27,14 @@ type Storage interface {
 	// Open streams what Put stored.
 	Open(ctx context.Context, name string) (io.ReadCloser, error)
 	// List returns the whole names, in any order, that start with a prefix which ends in a slash.
+	// Only a [Backups.Prune] of all tenants gives the empty prefix, for every name.
 	List(ctx context.Context, prefix string) ([]string, error)
 	// Delete succeeds if there is no such name.
 	Delete(ctx context.Context, name string) error
 }
 
 // Folder returns a [Storage] in a folder on this machine, which is made on first use and kept private.
+// A listing removes what a killed Put left behind, once that is an hour old.
 func Folder(dir string) Storage { return folderStorage(dir) }
 
 type folderStorage string
@@ -61,6 +68,9 @@ func (f folderStorage) Open(_ context.Context, name string) (io.ReadCloser, erro
 func (f folderStorage) List(_ context.Context, prefix string) (names []string, err error) {
 	err = f.inRoot(func(root *os.Root) error {
 		return fs.WalkDir(root.FS(), path.Clean(prefix), func(name string, entry fs.DirEntry, err error) error {
+			if err == nil && hostfs.IsAbandoned(entry, time.Hour) && root.Remove(name) == nil {
+				return nil
+			}
 			if err == nil && !entry.IsDir() && strings.HasPrefix(name, prefix) {
 				names = append(names, name)
 			}
@@ -72,6 +82,47 @@ func (f folderStorage) List(_ context.Context, prefix string) (names []string, e
 
 func (f folderStorage) Delete(_ context.Context, name string) error {
 	return f.inRoot(func(root *os.Root) error { return ignoreMissing(root.Remove(name)) })
+}
+
+// Memory returns an empty [Storage] in memory, for tests. It works under testing/synctest.
+func Memory() Storage { return &memoryStorage{objects: map[string][]byte{}} }
+
+type memoryStorage struct {
+	mu      sync.Mutex
+	objects map[string][]byte
+}
+
+func (m *memoryStorage) Put(ctx context.Context, name string, r io.Reader) error {
+	data, err := io.ReadAll(providerkit.Reader(ctx, r))
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err == nil {
+		m.objects[name] = data
+	}
+	return err
+}
+
+func (m *memoryStorage) Open(_ context.Context, name string) (io.ReadCloser, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	data, ok := m.objects[name]
+	if !ok {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+	}
+	return io.NopCloser(bytes.NewReader(data)), nil
+}
+
+func (m *memoryStorage) List(_ context.Context, prefix string) ([]string, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Keys(m.objects)), func(name string) bool { return !strings.HasPrefix(name, prefix) }), nil
+}
+
+func (m *memoryStorage) Delete(_ context.Context, name string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.objects, name)
+	return nil
 }
 
 func ignoreMissing(err error) error {

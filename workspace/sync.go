@@ -1,123 +1,147 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"path"
-	"slices"
+	"io/fs"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/workspace/internal/packs"
 )
 
 type checksum = [sha256.Size]byte
 
-// visitor takes one item, and the content of a regular file, which it reads to the end.
+// visitor takes one item, and if it has content, that, which it reads to the end.
 type visitor func(it item, content io.Reader) error
 
-// source is where a tree comes from. It knows items by their origin.
+type summer interface {
+	// checksums returns those of the files, by name. One that cannot be read is left out.
+	checksums(ctx context.Context, files tree) (map[string]checksum, error)
+}
+
+// source is where a tree comes from.
 type source interface {
-	// checksums returns those of the named files. One that cannot be read is left out.
-	checksums(ctx context.Context, names []string) (map[string]checksum, error)
-	// read visits the items in order. A file's size may have changed since it was listed.
-	read(ctx context.Context, items []item, visit visitor) error
+	summer
+	// read visits the items, each folder before what it holds, and each file before the hard links to it.
+	// A file's size may have changed since it was listed. One that is neither visited nor omitted was deleted.
+	read(ctx context.Context, items tree, visit visitor) ([]Omission, error)
 }
 
 // destination is where a tree goes.
 type destination interface {
+	summer
+	// fit takes out of a plan what cannot go there.
+	fit(p *plan)
 	// existing describes those of the items that are there already, without following links.
-	existing(ctx context.Context, items []item) (map[string]item, error)
-	checksums(ctx context.Context, names []string) (map[string]checksum, error)
-	// write stores what feed gives it. No file gets its name unless feed succeeds.
-	write(ctx context.Context, existing map[string]item, feed func(visitor) error) error
+	existing(ctx context.Context, items tree) (tree, error)
+	// inventory lists all that is there.
+	inventory(ctx context.Context, limits Limits) (*plan, error)
+	// write stores what feed gives it. Nothing is removed, and no file gets its name, unless feed succeeds.
+	write(ctx context.Context, d difference, feed func(visitor) error) error
 }
 
-// compare returns the items that the destination lacks or has otherwise, with the folders above them.
-// Files of equal size are compared by content, since times are coarse, and an embed.FS has none.
-func compare(ctx context.Context, items []item, src source, dst destination) (differing []item, existing map[string]item, err error) {
-	if existing, err = dst.existing(ctx, items); err != nil {
-		return nil, nil, err
-	}
-	var names, origins []string
-	for _, it := range items {
-		there, found := existing[it.name]
-		if found && there.mode.IsDir() != it.mode.IsDir() {
-			return nil, nil, fmt.Errorf("%q is a folder at only one end", it.name)
-		}
-		if found && it.mode.IsRegular() && there.mode == it.mode && there.size == it.size {
-			names, origins = append(names, it.name), append(origins, it.origin)
-		}
-	}
-	var ours, theirs map[string]checksum
-	if len(names) > 0 {
-		if ours, err = src.checksums(ctx, origins); err != nil {
-			return nil, nil, err
-		}
-		if theirs, err = dst.checksums(ctx, names); err != nil {
-			return nil, nil, err
-		}
-	}
-	needed := map[string]bool{}
-	for _, it := range slices.Backward(items) {
-		there, same := existing[it.name]
-		switch sum, summed := ours[it.origin]; {
-		case it.isLink():
-			same = same && there.isLink() && there.target == it.target
-		case it.mode.IsDir():
-			same = same && there.mode == it.mode && !needed[it.name]
-		default:
-			same = summed && theirs[it.name] == sum
-		}
-		if !same {
-			differing, needed[path.Dir(it.name)] = append(differing, it), true
-		}
-	}
-	slices.Reverse(differing)
-	return differing, existing, nil
-}
-
+// synchronise sends what differs. Afterwards p.omitted has all that was left out.
 func synchronise(ctx context.Context, p *plan, src source, dst destination, o Options) (Result, error) {
-	if sandbox, ok := dst.(*remote); ok {
-		p.skip(sandbox.reserved(sandbox.dir))
+	dst.fit(p)
+	if err := admit(p, o); err != nil {
+		return Result{}, err
 	}
-	differing, existing, err := compare(ctx, p.items, src, dst)
+	d, err := compare(ctx, p, src, dst, o)
 	if err != nil {
 		return Result{}, err
 	}
-	result := Result{Skipped: p.skipped, Unchanged: len(regular(p.items)) - len(regular(differing))}
-	if len(differing) == 0 && len(p.items) > 0 {
-		return result, nil
-	}
-	var progress Progress
-	for _, it := range differing {
-		progress.TotalBytes += it.size
-	}
-	err = dst.write(ctx, existing, func(store visitor) error {
-		return src.read(ctx, differing, func(it item, content io.Reader) error {
-			switch {
-			case ctx.Err() != nil:
-				return ctx.Err()
-			case !it.mode.IsRegular():
-				return store(it, nil)
-			case it.size > o.Limits.Bytes-result.Bytes:
-				return fmt.Errorf("%w: more than %d bytes, at %q", ErrLimit, o.Limits.Bytes, it.name)
-			}
-			result.Files, result.Bytes, progress.Path = result.Files+1, result.Bytes+it.size, it.name
-			return store(it, providerkit.ReaderFunc(func(buf []byte) (int, error) {
-				n, err := content.Read(buf)
-				if progress.Bytes += int64(n); n > 0 && o.Progress != nil {
-					o.Progress(progress)
-				}
-				return n, err
-			}))
+	var result Result
+	if len(d.items)+len(d.removals) > 0 || len(p.items) == 0 {
+		err = dst.write(ctx, d, func(store visitor) (err error) {
+			result, err = fetch(ctx, p, d.items, src, o, store)
+			return err
 		})
-	})
+	}
+	result.Unchanged, result.Removed = p.items.countFiles()-d.items.countFiles(), d.removed
+	result.Skipped, result.Omitted = p.skipped, p.omitted
 	return result, err
 }
 
-func regular(items []item) []item {
-	return slices.DeleteFunc(slices.Clone(items), func(it item) bool { return !it.mode.IsRegular() })
+// admit applies the limit on bytes, and asks about all that the plan must leave out.
+func admit(p *plan, o Options) error {
+	if err := p.limitBytes(); err != nil {
+		return err
+	}
+	return o.ask(p.omitted)
+}
+
+// fetch reads some of a plan's items within the limits, and adds to the plan's omissions.
+func fetch(ctx context.Context, p *plan, items tree, src source, o Options, store visitor) (result Result, err error) {
+	var progress Progress
+	for _, it := range items {
+		if it.hasContent() {
+			progress.TotalBytes += it.size
+		}
+	}
+	omitted, err := src.read(ctx, items, func(it item, content io.Reader) error {
+		if it.mode.IsRegular() {
+			result.Files++
+		}
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case !it.hasContent():
+			return store(it, nil)
+		case it.size > o.Limits.Bytes-result.Bytes:
+			return fmt.Errorf("%w: more than %d bytes, at %q", ErrLimit, o.Limits.Bytes, it.name)
+		}
+		result.Bytes, progress.Path = result.Bytes+it.size, it.name
+		return store(it, providerkit.ReaderFunc(func(buf []byte) (int, error) {
+			n, err := content.Read(buf)
+			if progress.Bytes += int64(n); n > 0 && o.Progress != nil {
+				o.Progress(progress)
+			}
+			return n, cmp.Or(err, ctx.Err())
+		}))
+	})
+	if err != nil {
+		return result, err
+	}
+	p.omitted = append(p.omitted, omitted...)
+	return result, o.ask(omitted)
+}
+
+// renamed is a source of one file, which has another name there.
+type renamed struct {
+	source
+	origin string
+}
+
+func (r renamed) atOrigin(files tree) tree {
+	file := files[0]
+	file.name = r.origin
+	return tree{file}
+}
+
+func (r renamed) checksums(ctx context.Context, files tree) (map[string]checksum, error) {
+	sums, err := r.source.checksums(ctx, r.atOrigin(files))
+	if sum, ok := sums[r.origin]; ok {
+		return map[string]checksum{files[0].name: sum}, err
+	}
+	return nil, err
+}
+
+func (r renamed) read(ctx context.Context, files tree, visit visitor) ([]Omission, error) {
+	if len(files) == 0 {
+		return nil, nil
+	}
+	found := false
+	omitted, err := r.source.read(ctx, r.atOrigin(files), func(it item, content io.Reader) error {
+		it.name, found = files[0].name, true
+		return visit(it, content)
+	})
+	if err == nil && !found && len(omitted) == 0 {
+		err = fmt.Errorf("%q: %w", r.origin, fs.ErrNotExist)
+	}
+	return omitted, err
 }
 
 func sumOf(content io.Reader, buf []byte) (checksum, error) {
@@ -126,4 +150,38 @@ func sumOf(content io.Reader, buf []byte) (checksum, error) {
 	return checksum(hash.Sum(nil)), err
 }
 
+// sumEach returns the checksums of the files that can be opened and read.
+func sumEach(ctx context.Context, files tree, open func(name string) (io.ReadCloser, error)) (map[string]checksum, error) {
+	sums, buf := map[string]checksum{}, make([]byte, bufferSize)
+	for _, it := range files {
+		if f, err := open(it.name); err == nil {
+			if sum, err := sumOf(f, buf); err == nil {
+				sums[it.name] = sum
+			}
+			_ = f.Close()
+		}
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+	}
+	return sums, nil
+}
+
 const bufferSize = 256 << 10
+
+// eachExtent reads a file of a known size in blocks of len(buf), and passes on those that are not all zeros.
+func eachExtent(it item, content io.Reader, buf []byte, take func(offset int64, data []byte) error) error {
+	for offset := int64(0); offset < it.size; offset += int64(len(buf)) {
+		block := buf[:min(int64(len(buf)), it.size-offset)]
+		if _, err := io.ReadFull(content, block); err != nil {
+			return fmt.Errorf("reading %q: %w", it.name, err)
+		}
+		if packs.AllZeros(block) {
+			continue
+		}
+		if err := take(offset, block); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -280,10 +280,13 @@ func (liar) Workdir() string { return "/w" }
 func (liar) As(any) bool     { return false }
 
 func (l liar) Exec(_ context.Context, cmd providers.Command) (providers.Result, error) {
-	if strings.Contains(cmd.Args[2], "tar -c") {
-		return providers.Result{}, Err(cmd.Stdout.Write(l.stream))
-	}
-	return providers.Result{}, Err(cmd.Stdout.Write(l.listing))
+	_, entries, _ := bytes.Cut(l.listing, []byte(" .\x00\x00"))
+	return providers.Result{}, Err(cmd.Stdout.Write(map[string][]byte{"send": l.stream, "survey": l.listing, "existing": entries}[cmd.Args[6]]))
+}
+
+// listingOf fills in entries that have only a kind, a mode, a size, a 0 and a name.
+func listingOf(entries string) []byte {
+	return []byte(strings.NewReplacer("|", "\x00", " 0 .", " 0 1 0 0 0 0.0 0.0 .", " 0 /", " 0 1 0 0 0 0.0 0.0 /").Replace("0 1.0 /w|d 755 0 0 .||" + entries))
 }
 
 func hostileTrees() map[string]liar {
@@ -292,8 +295,9 @@ func hostileTrees() map[string]liar {
 		w := tar.NewWriter(&stream)
 		_ = w.WriteHeader(&header)
 		_, _ = w.Write(make([]byte, min(header.Size, 2000)))
+		_ = w.WriteHeader(&tar.Header{Name: "./", Typeflag: tar.TypeDir})
 		_ = w.Close()
-		return liar{listing: []byte(strings.ReplaceAll("/w|d 755 0 0 .||"+listing, "|", "\x00")), stream: stream.Bytes()}
+		return liar{listing: listingOf(listing), stream: stream.Bytes()}
 	}
 	return map[string]liar{
 		"dot-dot":        tree("f 644 0 0 ./../x||", tar.Header{Name: "./../x"}),
@@ -342,6 +346,6 @@ func FuzzPull(f *testing.F) {
 	for _, l := range hostileTrees() {
 		f.Add(l.listing, l.stream)
 	}
-	f.Add([]byte("/w\x00d 755 0 0 .\x00\x00d 755 0 0 ./d\x00\x00l 777 0 0 ./d/l\x00../d\x00"), []byte{})
+	f.Add(listingOf("d 755 0 0 ./d||l 777 0 0 ./d/l|../d|"), []byte{})
 	f.Fuzz(func(t *testing.T, listing, stream []byte) { _ = pullFrom(t, liar{listing: listing, stream: stream}) })
 }

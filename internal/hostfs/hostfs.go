@@ -8,8 +8,10 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/random"
@@ -71,6 +73,22 @@ func WriteAtomic(root *os.Root, name string, mode fs.FileMode, write func(io.Wri
 		_ = dir.Close()
 	}
 	return nil
+}
+
+var temporaryName = regexp.MustCompile(`^\.sandbind-[0-9a-f]{16}$`)
+
+// IsTemporary reports whether a file's own name is one that an interrupted write or transfer leaves behind.
+func IsTemporary(base string) bool {
+	return strings.HasPrefix(base, ".sandbind-") && temporaryName.MatchString(base)
+}
+
+// IsAbandoned reports whether an entry is temporary, and has not been written to for so long.
+func IsAbandoned(entry fs.DirEntry, age time.Duration) bool {
+	if !IsTemporary(entry.Name()) {
+		return false
+	}
+	info, err := entry.Info()
+	return err == nil && time.Since(info.ModTime()) > age
 }
 
 // From returns the write function for [WriteAtomic] that copies r.

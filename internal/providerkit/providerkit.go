@@ -3,8 +3,10 @@ package providerkit
 
 import (
 	"context"
+	"io/fs"
 	"path"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/sandbind/sandbind/providers"
@@ -62,3 +64,10 @@ func HasLabels(have, want map[string]string) bool {
 
 // Name returns a file's name with U+FFFD for each byte that is not UTF-8.
 func Name(name string) string { return string([]rune(name)) }
+
+// InMemory is the ability of the fake provider's sandboxes. It tells package workspace to use their file
+// methods in place of a shell, and supplies what those lack.
+type InMemory interface {
+	// SetAttributes sets a file's permission bits, and its time unless that is zero.
+	SetAttributes(path string, mode fs.FileMode, modTime time.Time) error
+}

@@ -2,6 +2,7 @@ package fake
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"io/fs"
@@ -150,5 +151,16 @@ func (s *sandbox) RemoveAll(ctx context.Context, name string) error {
 			return inside
 		})
 		return nil
+	})
+}
+
+// SetAttributes implements [providerkit.InMemory].
+func (s *sandbox) SetAttributes(name string, mode fs.FileMode, modTime time.Time) error {
+	return s.at(name, func(m *machine, abs string) error {
+		f, err := m.lookUp(abs)
+		if err == nil {
+			m.files[abs] = file{data: f.data, mode: f.mode.Type() | mode.Perm(), modTime: cmp.Or(modTime, f.modTime)}
+		}
+		return err
 	})
 }

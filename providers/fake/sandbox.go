@@ -21,7 +21,14 @@ type sandbox struct {
 
 func (s *sandbox) ID() string      { return s.id }
 func (s *sandbox) Workdir() string { return workdir }
-func (s *sandbox) As(any) bool     { return false }
+
+func (s *sandbox) As(target any) bool {
+	ability, ok := target.(*providerkit.InMemory)
+	if ok {
+		*ability = s
+	}
+	return ok
+}
 
 // running runs do under the lock, if the sandbox is running.
 func (s *sandbox) running(do func(*machine) error) error {

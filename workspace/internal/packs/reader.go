@@ -1,0 +1,113 @@
+package packs
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// cacheSize bounds the uncompressed packs that a reader keeps.
+const cacheSize = 48 << 20
+
+// Reader reads chunks, and checks each against its hash. It is safe for concurrent use.
+type Reader struct {
+	from  Objects
+	packs map[ID]Pack
+
+	mu      sync.Mutex
+	decoder *zstd.Decoder
+	cache   []unpacked // the last is the most recently used
+	cached  int
+}
+
+type unpacked struct {
+	id   ID
+	data []byte
+}
+
+// NewReader returns a reader of chunks in these packs.
+func NewReader(from Objects, packs map[ID]Pack) *Reader {
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxSize)) // the options are valid
+	return &Reader{from: from, packs: packs, decoder: decoder}
+}
+
+func (r *Reader) unpack(ctx context.Context, pack Pack) ([]byte, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, entry := range slices.Backward(r.cache) {
+		if entry.id == pack.ID {
+			r.cache = append(slices.Delete(r.cache, i, i+1), entry)
+			return entry.data, nil
+		}
+	}
+	compressed, err := pack.Fetch(ctx, r.from)
+	if err != nil {
+		return nil, err
+	}
+	data, err := r.decoder.DecodeAll(compressed, nil)
+	if err != nil {
+		return nil, pack.damaged(err.Error())
+	}
+	for r.cached += len(data); r.cached > cacheSize; r.cache = slices.Delete(r.cache, 0, 1) {
+		r.cached -= len(r.cache[0].data)
+	}
+	r.cache = append(r.cache, unpacked{pack.ID, data})
+	return data, nil
+}
+
+func (r *Reader) chunk(ctx context.Context, c Chunk) ([]byte, error) {
+	pack, listed := r.packs[c.Pack]
+	if !listed {
+		return nil, fmt.Errorf("%w: the manifest does not list the pack %016x", ErrDamaged, c.Pack)
+	}
+	data, err := r.unpack(ctx, pack)
+	if err != nil {
+		return nil, err
+	}
+	if end := int64(c.Offset) + int64(c.Size); end <= int64(len(data)) && sha256.Sum256(data[c.Offset:end]) == c.Sum {
+		return data[c.Offset:end], nil
+	}
+	return nil, pack.damaged("a chunk does not match its hash")
+}
+
+// Open returns a content from an offset on. It fetches packs as it is read, for as long as ctx lasts.
+func (r *Reader) Open(ctx context.Context, chunks []Chunk, offset int64) io.Reader {
+	for len(chunks) > 0 && offset >= int64(chunks[0].Size) {
+		offset, chunks = offset-int64(chunks[0].Size), chunks[1:]
+	}
+	return &content{ctx: ctx, reader: r, chunks: chunks, offset: int(offset)}
+}
+
+type content struct {
+	ctx    context.Context
+	reader *Reader
+	chunks []Chunk
+	offset int    // in the first chunk
+	data   []byte // of the first chunk, once it is fetched
+}
+
+func (c *content) Read(p []byte) (n int, err error) {
+	if len(c.chunks) == 0 {
+		return 0, io.EOF
+	}
+	chunk := c.chunks[0]
+	if n = min(len(p), int(chunk.Size)-c.offset); chunk.Pack == 0 {
+		clear(p[:n])
+	} else {
+		if c.data == nil {
+			if c.data, err = c.reader.chunk(c.ctx, chunk); err != nil {
+				return 0, err
+			}
+		}
+		copy(p, c.data[c.offset:])
+	}
+	if c.offset += n; c.offset == int(chunk.Size) {
+		c.chunks, c.offset, c.data = c.chunks[1:], 0, nil
+	}
+	return n, nil
+}

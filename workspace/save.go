@@ -1,0 +1,132 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/workspace/internal/packs"
+)
+
+// collectEvery is how many saves after turns there are to one that looks for unused packs, which reads every manifest.
+const collectEvery = 16
+
+func (b Backups) saveLease(ctx context.Context, lease *lifecycle.Lease, label string) (Backup, error) {
+	if err := context.Cause(lease.Context()); err != nil {
+		return Backup{}, err
+	}
+	return b.save(ctx, lifecycle.Saving{Key: lease.Key(), Token: lease.Token(), Sandbox: lease, Retained: lease.Retained()}, label, false)
+}
+
+// save is thorough when no user waits, and the sandbox may be about to go.
+func (b Backups) save(ctx context.Context, saving lifecycle.Saving, label string, thorough bool) (backup Backup, err error) {
+	if b.Incremental {
+		var cancel context.CancelFunc
+		ctx, cancel = withinDeadline(ctx)
+		defer cancel()
+	}
+	err = b.inSession(ctx, "save", saving.Key, func(s *session, o Options) error {
+		if o.LeaveOut == nil {
+			o.LeaveOut = agree
+		}
+		src := inSandbox(saving.Sandbox, o, ".")
+		d := draft{Backup: s.next(saving.Token), key: saving.Key, plan: newPlan(o), src: src, listedIn: saving.Token}
+		d.Retained, d.Label, d.Incremental = saving.Retained, label, b.Incremental
+
+		both, surveying := errgroup.WithContext(ctx)
+		if b.Incremental {
+			both.Go(func() (err error) {
+				d.base, err = s.findBase(surveying, saving.Token, thorough)
+				return err
+			})
+		}
+		both.Go(func() error {
+			_, err := surveyFolder(surveying, src, d.plan)
+			if o.Root != "" && errors.Is(err, fs.ErrNotExist) { // a Root that is yet to be made is empty
+				return nil
+			}
+			return err
+		})
+		if err := both.Wait(); err != nil {
+			return err
+		}
+		if err := admit(d.plan, o); err != nil {
+			return err
+		}
+		d.omitted = append(d.omitted, omissions(Special, d.skipped)...)
+
+		stored, written, err := s.store(ctx, d, o)
+		if err != nil {
+			return err
+		}
+		backup = stored
+		return b.pruneAfter(ctx, s, stored, written, thorough || stored.sequence%collectEvery == 0)
+	})
+	if err != nil {
+		return Backup{}, err
+	}
+	return backup, nil
+}
+
+// store writes and verifies a backup in the format that the draft names. It returns any new packs too.
+func (s *session) store(ctx context.Context, d draft, o Options) (backup Backup, written []packs.Pack, err error) {
+	if d.Incremental {
+		backup, written, err = s.writeCheckpoint(ctx, d, o)
+		return backup.withReport(d.omitted, nil), written, err
+	}
+	backup = s.name(d.Backup)
+	err = s.storeVerified(ctx, backup, func() error {
+		err := pipeline(ctx, func(ctx context.Context, w io.Writer) error {
+			return writeArchive(ctx, w, d.key, backup, d.plan, d.src, o)
+		},
+			func(ctx context.Context, r io.Reader) error { return s.storage.Put(ctx, backup.Name, r) })
+		if err == nil {
+			_, err = s.load(ctx, backup, o.Limits)
+		}
+		return err
+	})
+	return backup.withReport(d.omitted, nil), nil, err
+}
+
+// storeVerified deletes a backup that could not be written and verified.
+func (s *session) storeVerified(ctx context.Context, backup Backup, writeAndVerify func() error) error {
+	err := writeAndVerify()
+	if err != nil {
+		ctx, cancel := afterwards(ctx)
+		defer cancel()
+		_ = s.storage.Delete(ctx, backup.Name) // if it stays, a restore verifies it first
+	}
+	return err
+}
+
+// pruneAfter removes backups of the same sort that are older than a verified one. If the session was destroyed
+// while that one was being made, it goes itself.
+func (b Backups) pruneAfter(ctx context.Context, before *session, verified Backup, written []packs.Pack, collect bool) error {
+	s, err := before.listAgain(ctx)
+	if err != nil {
+		return err
+	}
+	at := slices.IndexFunc(s.backups, func(backup Backup) bool { return backup.Name == verified.Name })
+	if at < 0 {
+		return nil
+	}
+	if s.backups[at].Discarded {
+		if err = s.storage.Delete(ctx, verified.Name); err == nil && b.EraseOnEnd {
+			s.deletePacks(ctx, written)
+		}
+		return err
+	}
+	doomed := slices.DeleteFunc(b.expired(s.backups[at:]), func(old Backup) bool {
+		return old.Name == verified.Name || old.Retained != verified.Retained
+	})
+	if err := s.deleteBackups(ctx, doomed); err != nil || !collect {
+		return err
+	}
+	_, _ = s.collectPacks(ctx) // a damaged manifest stops this, and must not fail every save; Prune tells of it
+	return nil
+}

@@ -1,0 +1,143 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"slices"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// saved is a backup of either format whose tree has been read.
+type saved struct {
+	Backup
+	*plan
+	contents
+}
+
+// contents reads the files of a backup.
+type contents interface {
+	source
+	// check fails unless every file can be read.
+	check(ctx context.Context) error
+	// openAt streams a file from an offset.
+	openAt(ctx context.Context, file item, offset int64) io.ReadCloser
+}
+
+// gaps is what both formats record of what a backup does not hold.
+type gaps struct {
+	scope
+	Omitted []storedOmission `json:"omitted,omitempty"`
+}
+
+// storedOmission has its path escaped as in a URL, since JSON takes only UTF-8.
+type storedOmission struct {
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
+}
+
+func gapsOf(p *plan) gaps {
+	g := gaps{scope: p.scope}
+	for _, omission := range p.omitted {
+		g.Omitted = append(g.Omitted, storedOmission{(&url.URL{Path: omission.Path}).EscapedPath(), omission.Reason})
+	}
+	return g
+}
+
+func (g gaps) applyTo(p *plan) error {
+	p.scope = g.scope
+	for _, stored := range g.Omitted {
+		name, err := url.PathUnescape(stored.Path)
+		if err != nil {
+			return fmt.Errorf("%w: %w", ErrDamaged, err)
+		}
+		p.omitted = append(p.omitted, Omission{Path: name, Reason: stored.Reason})
+	}
+	return nil
+}
+
+// load reads a backup's tree. It fails if that is past the limits.
+func (s *session) load(ctx context.Context, backup Backup, limits Limits) (_ saved, err error) {
+	v := saved{Backup: backup, plan: newPlan(Options{Limits: limits})}
+	var g gaps
+	if backup.Incremental {
+		v.contents, g, err = s.loadCheckpoint(ctx, backup, v.plan)
+	} else {
+		v.contents, g, err = s.loadArchive(ctx, backup, v.plan)
+	}
+	if err == nil {
+		err = cmp.Or(v.finish(), admit(v.plan, Options{Limits: limits}), g.applyTo(v.plan))
+	}
+	v.Backup = backup.withReport(v.omitted, nil)
+	return v, backup.describe(err)
+}
+
+func (b Backup) describe(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case b.Label != "":
+		return fmt.Errorf("backup %s (%q): %w", b.ID, b.Label, err)
+	}
+	return fmt.Errorf("backup %s: %w", b.ID, err)
+}
+
+func (s *session) loadNamed(ctx context.Context, checkpoint string, limits Limits) (saved, error) {
+	backup, err := s.find(checkpoint)
+	if err != nil {
+		return saved{}, err
+	}
+	return s.load(ctx, backup, limits)
+}
+
+func (s *session) loadSound(ctx context.Context, backup Backup, limits Limits) (saved, error) {
+	v, err := s.load(ctx, backup, limits)
+	if err != nil {
+		return v, err
+	}
+	return v, backup.describe(v.check(ctx))
+}
+
+// current reports whether a backup was of the session's current sandbox.
+func (b Backup) current() bool { return !b.Retained && !b.rewinding }
+
+// latest returns the newest sound backup of the session's current sandbox. If that was lost, its own backups come
+// first, whatever it was when they were taken: a rewind may have just made it, or been undone.
+func (s *session) latest(ctx context.Context, lost binding.Token, limits Limits) (saved, error) {
+	own := slices.DeleteFunc(slices.Clone(s.backups), func(b Backup) bool { return b.Discarded || b.Token != lost })
+	others := slices.DeleteFunc(slices.Clone(s.backups), func(b Backup) bool { return b.Discarded || b.Token == lost || !b.current() })
+	var damaged []error
+	for _, backup := range slices.Concat(own, others) {
+		v, err := s.loadSound(ctx, backup, limits)
+		if !errors.Is(err, ErrDamaged) {
+			v.Backup = backup.withReport(v.omitted, damaged)
+			return v, err
+		}
+		damaged = append(damaged, err)
+	}
+	switch len(damaged) {
+	case 0:
+		return saved{}, ErrNoBackup
+	case 1:
+		return saved{}, damaged[0]
+	}
+	return saved{}, fmt.Errorf("%w, and the %d before it are damaged too", damaged[0], len(damaged)-1)
+}
+
+// restore copies the tree into a sandbox. A mirror is then listed again, and must have that and no more.
+func (v saved) restore(ctx context.Context, to providers.Sandbox, o Options) (Backup, error) {
+	dst := inSandbox(to, o, ".")
+	o.LeaveOut = agree // it was left out long ago
+	_, err := synchronise(ctx, v.plan, v.contents, dst, o)
+	if err == nil && o.Mirror {
+		err = verify(ctx, v.plan, nil, dst, o, nil)
+	}
+	return v.withReport(slices.Concat(v.omitted, omissions(Special, v.skipped)), v.Damaged()), err
+}
+
+func agree([]Omission) error { return nil }

@@ -1,0 +1,77 @@
+# shellcheck shell=sh
+# shellcheck disable=SC2016 # the inner shells expand them
+# Usage: tree.sh ROOT PATH OPERATION [ARGUMENT]
+# Works on the folder PATH, which must be under ROOT once its links are followed. Names come on stdin, each
+# ending in NUL. It exits 90 if the path is outside, and 91 if it is missing.
+
+export LC_ALL=C
+unset TAR_OPTIONS CDPATH
+entry='%y %m %s %b %n %U %D %i %T@ %C@ %p\0%l\0'
+
+case $2 in /*) folder=$2 ;; *) folder=$1/$2 ;; esac
+# The dots keep a newline at the end of a name from being stripped.
+root=$(realpath -m -- "$1" && echo .) && folder=$(realpath -m -- "$folder" && echo .) || exit
+root=${root%??} folder=${folder%??}
+case $folder/ in "${root%/}"/*) ;; *) exit 90 ;; esac
+
+# survey DEPTH prints the user, the time and the real path, and then the tree. "!" marks what cannot be read.
+survey() {
+	[ -e "$folder" ] || exit 91
+	printf '%s %s %s\0' "$(id -u)" "$(date +%s.%N)" "$folder"
+	if [ -d "$folder" ]; then cd "$folder" && folder=. || exit; fi
+	exec find "$folder" -maxdepth "$1" -ignore_readdir_race \
+		\( -type d ! \( -readable -executable \) -o -type f ! -perm -444 ! -readable \) -printf "!$entry" -prune -o -printf "$entry"
+}
+
+existing() {
+	[ -e "$folder" ] || exit 0
+	cd "$folder" && exec xargs -0r sh -c 'find "$@" -maxdepth 0 -printf "$0" 2>/dev/null; :' "$entry"
+}
+
+checksums() {
+	cd "$folder" && exec xargs -0r sh -c 'sha256sum -z "$@" 2>/dev/null; [ $? -le 1 ]' sh
+}
+
+# send [--sparse] exits 1 if a file changed, and 2 if one could not be read.
+send() {
+	cd "$folder" && exec tar -c -b 128 -f - --format=gnu --numeric-owner --no-recursion --hard-dereference ${1:+"$1"} --null -T -
+}
+
+# receive STAGE unpacks what stage.go writes into a hidden folder, and only then changes the tree.
+receive() {
+	stage=$1
+	mkdir -p "$folder" && cd "$folder" && mkdir -m 700 "$stage" || exit
+	trap 'rm -rf "$stage"' EXIT
+	tar -x -p -B -b 128 -f - --no-same-owner --warning=no-timestamp -C "$stage" || exit
+	# tar takes a stream that is cut between entries for whole.
+	[ -e "$stage/end" ] || { echo the stream was cut short >&2 && exit 1; }
+	[ ! -e "$stage/sparse" ] || (cd "$stage" && assemble) || exit
+	[ ! -e "$stage/unlock" ] || xargs -0 chmod u+rwx <"$stage/unlock" || exit
+	[ ! -e "$stage/remove" ] || remove || exit
+	[ ! -e "$stage/new" ] || find "$stage/new" -mindepth 1 -maxdepth 1 -exec mv -f -t . {} + || exit
+	[ ! -e "$stage/merge" ] || merge || exit
+	[ ! -e "$stage/folders" ] || cat "$stage/folders"/* | tar -x -p -f - --no-same-owner --warning=no-timestamp || exit
+	find . -maxdepth 1 -name '.sandbind-????????????????' -cmin +1440 -exec rm -rf {} + 2>/dev/null
+	echo received
+}
+
+assemble() {
+	[ ! -e extents ] || xargs -0 -n 3 sh -c 'dd if="$0" of="$2" bs=4096 seek="$1" conv=sparse,notrunc status=none && rm "$0"' <extents || exit
+	xargs -0 -n 4 sh -c 'truncate -s "$0" "$3" && touch -d "$2" "$3" && chmod "$1" "$3"' <sparse
+}
+
+remove() {
+	xargs -0 rm -rf <"$stage/remove" 2>/dev/null && return
+	xargs -0 sh -c 'find "$@" -type d ! -perm -700 -exec chmod u+rwx {} \; 2>/dev/null; rm -rf "$@"' sh <"$stage/remove"
+}
+
+# A link takes a file's place at one stroke, and one cp makes them all. Another mount can only be copied to.
+merge() {
+	cp -RPlf "$stage/merge/." . 2>/dev/null ||
+		(cd "$stage/merge" && find . ! -type d -print0 | tar -c -f - --format=posix --sparse --null -T -) |
+		tar -x -p -f - --no-same-owner --warning=no-timestamp
+}
+
+discard() { cd "$folder" && rm -rf "$1"; }
+
+"$3" "${4-}"
