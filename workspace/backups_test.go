@@ -57,6 +57,7 @@ type host struct {
 	dir     string
 	storage *flakyStorage
 	backups workspace.Backups
+	hooks   lifecycle.Hooks
 	envs    []lifecycle.Environment
 }
 
@@ -71,7 +72,7 @@ func newHost(t *testing.T, policy lifecycle.Policy, ps ...providers.Provider) *h
 }
 
 func (h *host) manager() *lifecycle.Manager {
-	cfg := lifecycle.Config{Namespace: "test", Environments: h.envs, Logger: slog.New(slog.DiscardHandler)}
+	cfg := lifecycle.Config{Namespace: "test", Environments: h.envs, Hooks: h.hooks, Logger: slog.New(slog.DiscardHandler)}
 	h.backups.Attach(&cfg)
 	m := Must(lifecycle.New(h.Context(), h.store, cfg))(h)
 	h.Cleanup(func() { OK(h, m.Close(context.Background())) })

@@ -35,8 +35,8 @@ func (s *session) writeCheckpoint(ctx context.Context, d draft, o Options) (Back
 	}
 
 	m := manifest{Format: checkpointFormat, Tenant: d.key.Tenant, Session: d.key.Session, gaps: gapsOf(d.plan), Index: appendChunks(nil, index)}
-	if d.listedIn != "" && !d.listedAt.IsZero() {
-		m.ListedIn, m.ListedAt = d.listedIn, d.listedAt.UnixNano()
+	if m.ListedIn = d.listedIn; !d.listedAt.IsZero() {
+		m.ListedAt = d.listedAt.UnixNano()
 	}
 	available := slices.Clone(written)
 	if d.base != nil {

@@ -71,3 +71,28 @@ func BenchmarkSmallFiles(b *testing.B) {
 		b.ReportMetric(ratios[len(ratios)/2], unit)
 	}
 }
+
+func TestCheckpointsTakeMemoryByTheFileAndNotByTheByte(t *testing.T) {
+	p := backends["local"](t)
+	files, size := Scale(3000, 300_000), Scale(200, 1024)
+	for line, most := range map[string]uint64{
+		fmt.Sprintf("for d in $(seq %d); do mkdir folder$d; seq $d 100000 | head -n 1000 | split -l 1 -a 3 - folder$d/some-file-; done", files/1000): uint64(100<<20 + files*690),
+		fmt.Sprintf("head -c %dM /dev/urandom >large", size): 200 << 20,
+	} {
+		ctx, lease, to := t.Context(), leaseOn(t, p), newSandbox(t, p)
+		shell(t, lease, line)
+		backups := workspace.Backups{Storage: workspace.Folder(t.TempDir()), Incremental: true, Options: workspace.Options{Mirror: true}}
+		for _, step := range []string{"a first save", "a second", "a restore"} {
+			peak := PeakHeap(func() {
+				if step == "a restore" {
+					Must(backups.Restore(ctx, chat, to))(t)
+				} else {
+					Must(backups.Save(ctx, lease))(t)
+				}
+			})
+			if t.Logf("%.25s: %s took %d MiB of heap", line, step, peak>>20); peak > most {
+				t.Errorf("over %d MiB", most>>20)
+			}
+		}
+	}
+}
