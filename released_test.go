@@ -19,7 +19,8 @@ import (
 	"github.com/sandbind/sandbind/workspace"
 )
 
-// The files under testdata/v1 were written by the first release. Every later one must open them, unchanged.
+// The files under testdata/v1 were written by the first release, and those under testdata/checkpoints by the first
+// with checkpoints. Every later one must open them, unchanged.
 
 func TestReleasedStoreAndExportOpen(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
@@ -62,4 +63,23 @@ func TestReleasedBackupRestores(t *testing.T) {
 	var out strings.Builder
 	Must(s.Exec(ctx, providers.Command{Shell: "test -d empty && test -L link && test -x link && cat link", Stdout: &out}))(t)
 	Equal(t, "the file", out.String(), "héllo")
+}
+
+func TestStoredCheckpointsRestore(t *testing.T) {
+	NeedGNUTools(t)
+	ctx, dir, key := t.Context(), t.TempDir(), binding.Key{Tenant: "acmé", Session: "checkpoints"}
+	OK(t, os.CopyFS(dir, os.DirFS("testdata/checkpoints")))
+	p := Must(local.New(ctx, local.Config{Dir: t.TempDir(), Unconfined: true}))(t)
+	backups := workspace.Backups{Storage: workspace.Folder(dir)}
+	list := Must(backups.List(ctx, key))(t)
+	Equal(t, "labels", fmt.Sprintf("%q %q %q", list[0].Label, list[1].Label, list[2].Label), `"twö" "one" ""`)
+	Equal(t, "changes from the full backup", len(Must(backups.Changes(ctx, key, list[2].ID, "one"))(t)), 0)
+	Equal(t, "changes", fmt.Sprint(Must(backups.Changes(ctx, key, "one", "twö"))(t)), "[{d/run modified -rwxr-xr-x} {hard modified -rwxr-xr-x}]")
+	Equal(t, "left out", fmt.Sprintf("%q", Must(backups.Find(ctx, key, list[2].ID))(t).Omitted()), `[{"pipe\xe9" "special"}]`)
+
+	s := Must(p.Connect(ctx, Must(p.Create(ctx, providers.Spec{}))(t).ID))(t)
+	Equal(t, "left out", fmt.Sprintf("%q", Must(backups.Restore(ctx, key, s))(t).Omitted()), `[{"pipe\xe9" "special"}]`)
+	var out strings.Builder
+	Must(s.Exec(ctx, providers.Command{Shell: `test -d empty && cat link caf* && stat -c '%h %.9Y' hard && wc -c <sparse && uniq -c <long`, Stdout: &out}))(t)
+	Equal(t, "the files", strings.Join(strings.Fields(out.String()), " "), "two latin1 2 1700000000.123456789 5000000 600000 line")
 }

@@ -97,11 +97,8 @@ func (b Backups) Latest(ctx context.Context, key binding.Key) (Backup, error) {
 }
 
 func (b Backups) latestFor(ctx context.Context, key binding.Key, lost binding.Token) (latest Backup, err error) {
-	err = b.inSession(ctx, "verify", key, func(s *session, o Options) error {
-		v, err := s.latest(ctx, lost, o.Limits)
-		if err == nil {
-			latest = v.Backup
-		}
+	err = b.inSession(ctx, "verify", key, func(s *session, o Options) (err error) {
+		latest, err = s.latest(ctx, lost, o.Limits, checking(ctx))
 		return err
 	})
 	return latest, err
@@ -111,10 +108,10 @@ func (b Backups) latestFor(ctx context.Context, key binding.Key, lost binding.To
 // [Options.Mirror] it also removes what the backup lacks.
 func (b Backups) Restore(ctx context.Context, key binding.Key, to providers.Sandbox) (restored Backup, err error) {
 	err = b.inSession(ctx, "restore", key, func(s *session, o Options) error {
-		v, err := s.latest(ctx, "", o.Limits)
-		if err == nil {
+		_, err := s.latest(ctx, "", o.Limits, func(v saved) (err error) {
 			restored, err = v.restore(ctx, to, o)
-		}
+			return err
+		})
 		return err
 	})
 	return restored, err

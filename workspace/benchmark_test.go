@@ -26,8 +26,8 @@ import (
 func sourceTree(b testing.TB, count int) string {
 	var text []byte
 	root := strings.TrimSpace(string(Must(exec.Command("go", "env", "GOROOT").Output())(b)))
-	OK(b, filepath.WalkDir(root+"/src/", func(name string, _ fs.DirEntry, err error) error {
-		if strings.HasSuffix(name, ".go") && len(text) < count*2000 {
+	OK(b, filepath.WalkDir(root+"/src/", func(name string, entry fs.DirEntry, err error) error {
+		if strings.HasSuffix(name, ".go") && !entry.IsDir() && len(text) < count*2000 {
 			text = append(text, Must(os.ReadFile(name))(b)...)
 		}
 		return err
@@ -154,6 +154,7 @@ func benchmarkCheckpoints(b *testing.B, p providers.Provider, tree string, chang
 		shell(b, lease, change(round))
 		OK(b, exec.Command("sh", "-c", "cd \"$0\" && "+change(round), tree).Run())
 		f.time(b, "second", dir, save)
+		f.time(b, "find", "", func() error { return Err(lease.Exec(ctx, providers.Command{Shell: "find . -printf %s >/dev/null"})) })
 		f.time(b, "restic-second", dir, func() error { return restic("backup", ".") })
 		f.time(b, "full", dir, func() error { return Err(workspace.Backups{Storage: workspace.Folder(dir + "/full")}.Save(ctx, lease)) })
 		intoNewSandbox("restore", func(s providers.Sandbox) error { return Err(checkpoints.Restore(ctx, chat, s)) })

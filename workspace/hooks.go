@@ -57,22 +57,17 @@ func (b Backups) prepare(ctx context.Context, p *lifecycle.Preparation) error {
 		return nil // it gets its files from the old sandbox or a rewind, or is meant to be clean
 	}
 	return b.inSession(ctx, "restore", p.Key, func(s *session, o Options) error {
-		v, err := s.latest(ctx, p.Replaces, o.Limits)
+		used, err := s.latest(ctx, p.Replaces, o.Limits, func(v saved) error { return v.fill(ctx, p, o) })
 		if errors.Is(err, ErrNoBackup) {
 			return nil
 		}
-		if err != nil {
-			return err
-		}
 		// After a rewind or its undoing the newest may be another sandbox's, which a second loss must not restore.
-		if newest, _ := s.newest(Backup.current); v.Token == p.Replaces && (!v.current() || newest.Token != v.Token) {
+		if newest, _ := s.newest(Backup.current); err == nil && used.Token == p.Replaces && (!used.current() || newest.Token != used.Token) {
 			like := s.next(p.Token)
-			like.SavedAt = v.SavedAt
-			if _, err := s.duplicate(ctx, v.Backup, like); err != nil {
-				return err
-			}
+			like.SavedAt = used.SavedAt
+			_, err = s.duplicate(ctx, used, like)
 		}
-		return v.fill(ctx, p, o)
+		return err
 	})
 }
 

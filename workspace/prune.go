@@ -78,7 +78,7 @@ func sessionFolders(names []string) []string {
 // liveSessions returns, by their folders, the sessions that have a record. Those that cannot be read count.
 func liveSessions(ctx context.Context, m *lifecycle.Manager, tenant string) (map[string]*lifecycle.Status, error) {
 	if m == nil {
-		return nil, errors.New("the manager is nil")
+		return nil, errNoManager
 	}
 	live := map[string]*lifecycle.Status{}
 	for status, err := range m.List(ctx, binding.Query{Tenant: tenant}) {
@@ -102,7 +102,7 @@ func (b Backups) pruneSession(ctx context.Context, folder string, live *lifecycl
 	doomed := b.expired(s.backups)
 	if len(doomed) > 0 && (live != nil || !b.tooOld(s.backups[0])) {
 		// Newer ones may be damaged, or not yet verified.
-		sound, err := s.latest(ctx, currentToken(live), limits)
+		sound, err := s.latest(ctx, currentToken(live), limits, checking(ctx))
 		if err != nil && !errors.Is(err, ErrNoBackup) {
 			return 0, 0, err
 		}

@@ -3,6 +3,7 @@ package workspace
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
@@ -13,7 +14,7 @@ import (
 
 // Rewind gives a session a new sandbox with exactly a checkpoint's files. The session's sandbox may be asleep,
 // lost or long expired. environment is where the new one is made; if it is empty, that is where the old one is, or
-// else the default. m must have these backups attached.
+// else the default. m should have these backups attached.
 //
 // Release the session's leases first: they are drained, as for a destroy. The old sandbox is saved, stopped and
 // retained for [Backups.UndoRewind], and no checkpoint is deleted. After an error or a crash, the session has
@@ -26,11 +27,14 @@ func (b Backups) Rewind(ctx context.Context, m *lifecycle.Manager, key binding.K
 		if err != nil {
 			return err
 		}
-		v, err := s.loadSound(ctx, target, o.Limits)
+		v, err := s.load(ctx, target, o.Limits)
 		if err != nil {
 			return err
 		}
-		status, err := m.Status(ctx, key)
+		if err := v.check(ctx); err != nil { // before any lease is ended for it
+			return v.describe(err)
+		}
+		status, err := statusUnlessDestroyed(ctx, m, key)
 		if err != nil {
 			return err
 		}
@@ -49,6 +53,20 @@ func (b Backups) Rewind(ctx context.Context, m *lifecycle.Manager, key binding.K
 		return err
 	})
 }
+
+// statusUnlessDestroyed fails if the session's backups are yet to be marked as discarded.
+func statusUnlessDestroyed(ctx context.Context, m *lifecycle.Manager, key binding.Key) (lifecycle.Status, error) {
+	if m == nil {
+		return lifecycle.Status{}, errNoManager
+	}
+	status, err := m.Status(ctx, key)
+	if status.Discard != nil {
+		err = fmt.Errorf("session %v: %w", key, lifecycle.ErrDestroying)
+	}
+	return status, err
+}
+
+var errNoManager = errors.New("the manager is nil")
 
 // recordRewind stores what a loss of either sandbox should restore. The rewind may yet fail, so neither is stored
 // as the session's latest.
@@ -90,7 +108,7 @@ func (s *session) confirmRewind(ctx context.Context, filled Backup) {
 // kept, the error is [lifecycle.ErrNoSandbox]: rewind to a later checkpoint instead. If only the save fails, the
 // rewind is undone all the same.
 func (b Backups) UndoRewind(ctx context.Context, m *lifecycle.Manager, key binding.Key) error {
-	status, err := m.Status(ctx, key)
+	status, err := statusUnlessDestroyed(ctx, m, key)
 	if err := cmp.Or(b.check(), err); err != nil {
 		return err
 	}
@@ -123,6 +141,9 @@ func (b Backups) Fork(ctx context.Context, m *lifecycle.Manager, from binding.Ke
 	ctx, cancel := withinDeadline(ctx)
 	defer cancel()
 	err = b.inSession(ctx, "fork", from, func(parent *session, o Options) error {
+		if _, err := statusUnlessDestroyed(ctx, m, from); err != nil {
+			return err
+		}
 		child, err := b.freshSession(ctx, m, to)
 		if err != nil {
 			return err
@@ -146,15 +167,13 @@ func (b Backups) freshSession(ctx context.Context, m *lifecycle.Manager, key bin
 	if err != nil {
 		return nil, err
 	}
-	status, err := m.Status(ctx, key)
+	status, err := statusUnlessDestroyed(ctx, m, key)
 	_, hasBackup := s.newest(func(Backup) bool { return true })
 	switch {
 	case err != nil:
 		return nil, err
 	case !status.EndedUntil.IsZero():
 		return nil, fmt.Errorf("session %v: %w", key, lifecycle.ErrEnded)
-	case status.Discard != nil:
-		return nil, fmt.Errorf("session %v: %w", key, lifecycle.ErrDestroying)
 	case hasBackup || len(status.Sandboxes) > 0:
 		return nil, inUseError{key}
 	}

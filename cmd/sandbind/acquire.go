@@ -21,9 +21,14 @@ type creation struct {
 func creationFlags(cmd *cobra.Command) *creation {
 	var c creation
 	cmd.Flags().BoolVar(&c.never, "existing", false, "fail instead of making a sandbox")
-	cmd.Flags().BoolVar(&c.unprepared, "create-unprepared", false, "make a sandbox even without the application's network rules and hooks")
+	unpreparedFlag(cmd, &c.unprepared)
 	cmd.MarkFlagsMutuallyExclusive("existing", "create-unprepared")
 	return &c
+}
+
+func unpreparedFlag(cmd *cobra.Command, value *bool) *bool {
+	cmd.Flags().BoolVar(value, "create-unprepared", false, "make a sandbox even without the application's network rules and hooks")
+	return value
 }
 
 // acquire leases the session's sandbox, and tells the user if it is not the one they had.
@@ -57,11 +62,26 @@ func (a *app) acquire(ctx context.Context, key binding.Key, c creation) (*lifecy
 	if objection != "" && (errors.Is(err, lifecycle.ErrNoSandbox) || errors.Is(err, lifecycle.ErrLost)) {
 		return nil, &exitError{exitNoConsent, fmt.Errorf("%w\nNone was made: %s. Check the names with 'sandbind ls', let the application make it, or pass --create-unprepared", err, objection)}
 	}
-	if loss, _ := lease.LastLoss(); lease.Origin() == lifecycle.Replaced {
-		fmt.Fprintf(a.stderr, "sandbind: sandbox %s was lost (%s) and has been replaced by %s; its files are gone\n",
-			printable(loss.ID), printable(loss.Detail), printable(lease.ID()))
-	}
+	a.tellOfNewSandbox(lease)
 	return lease, err
+}
+
+func (a *app) tellOfNewSandbox(lease *lifecycle.Lease) {
+	restoration, restored := lease.Restoration()
+	if loss, _ := lease.LastLoss(); lease.Origin() == lifecycle.Replaced {
+		files := "its files are gone"
+		if restored {
+			files = "its files are as they were saved " + relative(lease.RestoredAt())
+		}
+		fmt.Fprintf(a.stderr, "sandbind: sandbox %s was lost (%s) and has been replaced by %s; %s\n",
+			printable(loss.ID), printable(loss.Detail), printable(lease.ID()), files)
+	} else if lease.Origin() != lifecycle.Created {
+		return
+	}
+	for _, damage := range restoration.Damaged {
+		fmt.Fprintf(a.stderr, "sandbind: passed over %s\n", printable(damage))
+	}
+	a.warnOfOmissions(restoration.Omitted, restoration.OmittedCount)
 }
 
 // objectionToCreating tells why the application would not want a sandbox that this program makes, or is empty.

@@ -27,6 +27,7 @@ type config struct {
 	StoreEnv           string                       `toml:"store_env"`
 	DefaultEnvironment string                       `toml:"default_environment"`
 	Environments       map[string]environmentConfig `toml:"environments"`
+	Backups            *backupsConfig               `toml:"backups"`
 }
 
 type environmentConfig struct {
@@ -106,6 +107,12 @@ func parseConfig(r io.Reader, dir string) (c config, err error) {
 	if c.Store = strings.TrimSpace(c.Store); storeurl.IsPath(c.Store) {
 		c.Store = beside(dir, c.Store)
 	}
+	if c.Backups != nil {
+		if err := c.Backups.validate(); err != nil {
+			return c, err
+		}
+		c.Backups.Dir = beside(dir, strings.TrimSpace(c.Backups.Dir))
+	}
 	for name, env := range c.Environments {
 		env.Provider, env.Dir = strings.ToLower(strings.TrimSpace(env.Provider)), beside(dir, env.Dir)
 		if err := env.validate(); err != nil {
@@ -167,4 +174,17 @@ for daytona target; for local dir. For docker, where template is the image:
   processes = 1024              # default 512
   mounts = { "/data" = "/srv/datasets" }  # read-only: a path inside, and its full path on the engine's host
 
-and disk, allow_swap, runtime, user, network and shared_network.`
+and disk, allow_swap, runtime, user, network and shared_network.
+
+For checkpoint, rewind and fork, as in the application's workspace.Backups:
+
+  [backups]
+  dir = "backups"               # a folder on this machine
+  age_key_env = "BACKUP_KEY"    # holds age keys; the first encrypts
+  keep = 3                      # of those with no label; default: all
+  keep_labelled = 100           # default: all
+  max_age_days = 30             # default: for ever
+  exclude = ["node_modules"]
+
+and include, root, erase_on_end and incremental (default true). On its own store this program then also saves a
+sandbox before it stops it, and restores a session's files into a new one. On an application's it leaves that to it.`

@@ -64,7 +64,7 @@ func (a *app) settingsOf(name string) (environmentConfig, error) {
 	default:
 		return env, fmt.Errorf("%w: describe it in the config file", lifecycle.ErrUnknownEnvironment)
 	}
-	if name == a.defaultEnvironment() && a.templateFlag != "" {
+	if name == cmp.Or(a.templateFor, a.defaultEnvironment()) && a.templateFlag != "" {
 		env.Template = &a.templateFlag
 	}
 	if name == a.defaultEnvironment() && a.privatePortsFlag && env.Provider == "e2b" {

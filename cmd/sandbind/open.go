@@ -100,8 +100,8 @@ func (a *app) openManager(ctx context.Context, need access) (*lifecycle.Manager,
 	return a.manage(ctx, store, need)
 }
 
-// manage returns a manager in the store's own namespace. It has no hooks and the zero policy, so it
-// leaves alone whatever a host application has stamped on its sandboxes.
+// manage returns a manager in the store's own namespace. It has the zero policy, and on an application's store
+// no hooks, so it leaves alone whatever that has stamped on its sandboxes.
 func (a *app) manage(ctx context.Context, store binding.Store, need access) (*lifecycle.Manager, error) {
 	deployment, err := settings.ReadDeployment(ctx, store)
 	if err != nil {
@@ -110,7 +110,7 @@ func (a *app) manage(ctx context.Context, store binding.Store, need access) (*li
 	if deployment.Namespace == "" && need != creating {
 		return nil, fmt.Errorf("%w: no manager has used this one", errNoStore)
 	}
-	m, err := lifecycle.New(settings.AsTool(ctx), store, lifecycle.Config{
+	cfg := lifecycle.Config{
 		Namespace: cmp.Or(a.namespaceFlag, deployment.Namespace, defaultNamespace),
 		Lookup: func(ctx context.Context, name string) (lifecycle.Environment, error) {
 			return a.environment(ctx, name, need)
@@ -118,7 +118,15 @@ func (a *app) manage(ctx context.Context, store binding.Store, need access) (*li
 		DefaultEnvironment: a.defaultEnvironment(),
 		MaxLeaseAge:        365 * 24 * time.Hour, // --timeout is the limit here
 		Logger:             slog.New(slog.DiscardHandler),
-	})
+	}
+	if a.config.Backups != nil && cfg.Namespace == defaultNamespace && need != reading {
+		backups, err := a.backups()
+		if err != nil {
+			return nil, err
+		}
+		backups.Attach(&cfg)
+	}
+	m, err := lifecycle.New(settings.AsTool(ctx), store, cfg)
 	if err != nil {
 		return nil, err
 	}

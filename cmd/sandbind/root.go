@@ -22,6 +22,8 @@ type app struct {
 	configFlag, storeFlag, providerFlag, templateFlag, environmentFlag, namespaceFlag string
 	privatePortsFlag                                                                  bool
 
+	templateFor string // the environment that --template is for, if not the default one
+
 	config    config
 	mu        sync.Mutex
 	providers map[string]providers.Provider // by environment
@@ -75,6 +77,7 @@ exec has its own: see 'sandbind exec --help'.`,
 	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(providerKinds, cobra.ShellCompDirectiveNoFileComp))
 	root.AddCommand(a.execCommand(), a.cpCommand(), a.lsCommand(), a.showCommand(), a.destroyCommand(), a.endCommand(), a.forgetCommand(),
 		a.sweepCommand(), a.reconcileCommand(), a.retireCommand(), a.reopenCommand(), a.purgeCommand(), a.doctorCommand(), a.storeCommand(),
+		a.checkpointCommand(), a.rewindCommand(), a.forkCommand(), a.moveCommand(),
 		&cobra.Command{Use: "config", Short: "The config file, for an application's store with several environments", Long: configHelp})
 	return root
 }
