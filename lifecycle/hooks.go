@@ -78,8 +78,11 @@ type Restoration struct {
 // Omission is a file or folder that a copy lacks, or does not have whole.
 type Omission struct {
 	Path   string // within the tree, with slashes
-	Reason string // one word; package workspace lists its own
+	Reason OmissionReason
 }
+
+// OmissionReason is one word. Package workspace lists its own.
+type OmissionReason string
 
 // Saving is a sandbox that is about to be suspended or deleted.
 type Saving struct {

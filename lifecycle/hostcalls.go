@@ -74,7 +74,7 @@ func (m *Manager) setUpStep(name string, hook func(context.Context, *Preparation
 		told := cmp.Or(p.Restoration, &Restoration{})
 		r := ops.Restoration{At: p.RestoredAt, From: told.From, OmittedCount: told.OmittedCount, Damaged: told.Damaged}
 		for _, omission := range told.Omitted {
-			r.Omitted = append(r.Omitted, ops.Omission(omission))
+			r.Omitted = append(r.Omitted, ops.Omission{Path: omission.Path, Reason: string(omission.Reason)})
 		}
 		return r, nil
 	}
@@ -87,7 +87,7 @@ func publicRestoration(r ops.Restoration) *Restoration {
 	}
 	public := &Restoration{From: r.From, OmittedCount: r.OmittedCount, Damaged: slices.Clone(r.Damaged)}
 	for _, omission := range r.Omitted {
-		public.Omitted = append(public.Omitted, Omission(omission))
+		public.Omitted = append(public.Omitted, Omission{omission.Path, OmissionReason(omission.Reason)})
 	}
 	return public
 }

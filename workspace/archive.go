@@ -100,7 +100,8 @@ func itemOf(header *tar.Header) (item, error) {
 }
 
 // endOfFiles is asked for after the files, so that a stream which lacks some can be told from one that was cut.
-const endOfFiles = "./"
+// It never changes, as the folder itself might.
+const endOfFiles = "/dev/null"
 
 // readFiles visits items, and takes their contents from a tar stream that must hold only those, in order. Nothing
 // else in the stream is believed, least of all its names. It returns the files that the stream lacks.

@@ -47,6 +47,8 @@ type Backup struct {
 	// ID is a short name for it. A method that takes a checkpoint takes that, or its Label.
 	ID, Label   string
 	Incremental bool
+	// OmittedCount is how much [Backup.Omitted] lists. In the result of [Backups.List], only a checkpoint has it.
+	OmittedCount int
 
 	sequence int
 	// rewinding marks the tree of a sandbox that a rewind has filled, and may never have made current.
@@ -62,7 +64,7 @@ type report struct {
 }
 
 func (b Backup) withReport(omitted []Omission, damaged []error) Backup {
-	if b.report = nil; len(omitted)+len(damaged) > 0 {
+	if b.report, b.OmittedCount = nil, len(omitted); len(omitted)+len(damaged) > 0 {
 		b.report = &report{omitted, damaged}
 	}
 	return b

@@ -41,7 +41,7 @@ func (s *session) findBase(ctx context.Context, token binding.Token, thorough bo
 	}
 	r, err := s.openCheckpoint(ctx, backup)
 	if err != nil {
-		return nil, unlessDamaged(err)
+		return nil, unlessUnusable(backup.describe(err))
 	}
 	b := &base{checkpointReader: r, sound: maps.Clone(r.packs), stamped: r.ListedIn == token}
 	maps.DeleteFunc(b.sound, func(_ packs.ID, pack packs.Pack) bool { return !s.hasSound(pack) })
@@ -49,11 +49,18 @@ func (s *session) findBase(ctx context.Context, token binding.Token, thorough bo
 	if !thorough && b.stamped {
 		checked = sample(checked)
 	}
-	damaged, err := s.findDamaged(ctx, checked)
-	for _, damage := range damaged {
-		delete(b.sound, damage.Pack.ID)
+	for id := range s.tryPacks(ctx, checked) {
+		delete(b.sound, id) // whatever the cause, storing its contents again is safe
 	}
-	return b, err
+	return b, ctx.Err()
+}
+
+// unlessUnusable keeps the error of a manifest that cannot be opened, which may mean that the key is wrong.
+func unlessUnusable(err error) error {
+	if errors.Is(err, packs.ErrUnread) {
+		return nil
+	}
+	return unlessDamaged(err)
 }
 
 func unlessDamaged(err error) error {
@@ -105,7 +112,7 @@ func (b *base) offer(ctx context.Context, w *packs.Writer, items tree) (unchange
 		}
 		return nil
 	})
-	return unchanged, unlessDamaged(err) // what it had read until then matched its hashes
+	return unchanged, unlessUnusable(err) // what it had read until then matched its hashes
 }
 
 // vouchesFor reports whether any change to a file would show in its stamp. One that was changed in the same tick

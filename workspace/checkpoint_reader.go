@@ -81,34 +81,34 @@ func (r *checkpointReader) openAt(ctx context.Context, file item, offset int64) 
 	return io.NopCloser(r.open(ctx, file.chunks, offset))
 }
 
-func (r *checkpointReader) check(ctx context.Context) error {
-	damaged, err := r.session.findDamaged(ctx, slices.Collect(maps.Values(r.packs)))
-	if err == nil && len(damaged) > 0 {
-		return damaged[0]
+// check gives a failure of the storage before any damage, since that is no reason to use an older checkpoint.
+func (r *checkpointReader) check(ctx context.Context) (damage error) {
+	for _, err := range r.session.tryPacks(ctx, slices.Collect(maps.Values(r.packs))) {
+		if damage = err; !errors.Is(err, ErrDamaged) {
+			break
+		}
 	}
-	return err
+	return damage
 }
 
-// findDamaged reads packs, and returns those that are damaged or missing. The error is the storage's.
-func (s *session) findDamaged(ctx context.Context, list []packs.Pack) (damaged []*packs.DamageError, _ error) {
+// tryPacks reads packs, and returns the error of each that fails.
+func (s *session) tryPacks(ctx context.Context, list []packs.Pack) map[packs.ID]error {
 	var mu sync.Mutex
-	reading, ctx := errgroup.WithContext(ctx)
+	var reading errgroup.Group
 	reading.SetLimit(storageCalls)
+	failures := map[packs.ID]error{}
 	for _, pack := range list {
 		reading.Go(func() error {
-			_, err := pack.Fetch(ctx, packObjects{s})
-			damage, ok := errors.AsType[*packs.DamageError](s.noteDamage(ctx, err))
-			if !ok {
-				return err
+			if _, err := pack.Fetch(ctx, packObjects{s}); s.noteDamage(ctx, err) != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				failures[pack.ID] = err
 			}
-			mu.Lock()
-			defer mu.Unlock()
-			damaged = append(damaged, damage)
 			return nil
 		})
 	}
-	err := reading.Wait()
-	return damaged, err
+	_ = reading.Wait() // none fails
+	return failures
 }
 
 func (r *checkpointReader) checksums(ctx context.Context, files tree) (_ map[string]checksum, err error) {

@@ -47,6 +47,7 @@ func (s *session) writeCheckpoint(ctx context.Context, d draft, o Options) (Back
 		m.Packs = append(m.Packs, pack.Name())
 	}
 	slices.Sort(m.Packs)
+	d.OmittedCount = len(d.omitted)
 	backup, err := s.publish(ctx, d.Backup, m.encode(), needed)
 	return backup, written, err
 }
@@ -127,6 +128,8 @@ func addFiles(ctx context.Context, w *packs.Writer, d draft, have []bool, o Opti
 			}
 			if it.mode.IsRegular() && !have[i] {
 				wanted = append(wanted, it)
+			} else if it.hasContent() {
+				o.Limits.Bytes -= it.size // a file may have grown, and a restore checks the whole
 			}
 		}
 	}

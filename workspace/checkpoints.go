@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 	"unicode"
@@ -84,9 +85,13 @@ func (b Backups) Changes(ctx context.Context, key binding.Key, from, to string) 
 			return err
 		}
 		after, err := s.loadNamed(ctx, to, o.Limits)
-		if err == nil {
-			changes, err = changesBetween(ctx, before, after)
+		if err != nil {
+			return err
 		}
+		if before.Incremental && after.Incremental && path.Clean(before.root) != path.Clean(after.root) {
+			return fmt.Errorf("one is of the root %q, and the other of %q", before.root, after.root)
+		}
+		changes, err = changesBetween(ctx, before, after)
 		return err
 	})
 	return changes, err

@@ -114,7 +114,7 @@ func TestALossRestoresWhatARewindOrItsUndoingLeft(t *testing.T) {
 				w.turn("two", "a=2 b=2")
 				old := w.write(chat, "a=2 unsaved=1")
 				old.Release()
-				OK(w, w.backups.Rewind(w.ctx, w.m, chat, "one", ""))
+				OK(w, w.backups.Rewind(w.ctx, w.m, chat, "one", nil))
 				c.after(w, old.Token())
 				for _, when := range []string{"after a loss", "after another"} {
 					w.lose()
@@ -131,7 +131,7 @@ func TestTheTreeFromBeforeARewindOutlastsLaterSaves(t *testing.T) {
 		w.turn("one", "a=1")
 		old := w.turn("", "a=2")
 		w.sweepAfter(time.Hour)
-		OK(w, w.backups.Rewind(w.ctx, w.m, chat, "one", ""))
+		OK(w, w.backups.Rewind(w.ctx, w.m, chat, "one", nil))
 		for range 5 {
 			w.turn("", "a=3")
 		}
@@ -147,7 +147,7 @@ func TestRewindOfAnExpiredSessionButNotADestroyedOne(t *testing.T) {
 		w.turn("two", "a=2")
 		w.sweepAfter(30 * day)
 		Equal(w, "sandboxes", len(w.cloud.Sandboxes()), 0)
-		OK(w, w.backups.Rewind(w.ctx, w.m, chat, "one", "second"))
+		OK(w, w.backups.Rewind(w.ctx, w.m, chat, "one", &workspace.RewindOptions{Environment: "second"}))
 		lease := w.wantFiles("after the rewind", "a=1")
 		told, _ := lease.Restoration()
 		Equal(w, "the lease", fmt.Sprint(lease.Environment(), lease.RestoredAt().Equal(first.SavedAt), told.From == first.ID), "secondtrue true")
@@ -160,7 +160,7 @@ func TestRewindOfAnExpiredSessionButNotADestroyedOne(t *testing.T) {
 				destroy()
 			}
 			return nil
-		}).Rewind(w.ctx, w.m, chat, "two", ""), workspace.ErrNoBackup)
+		}).Rewind(w.ctx, w.m, chat, "two", nil), workspace.ErrNoBackup)
 		Is(w, Err(w.backups.Fork(w.ctx, w.m, chat, "two", child)), workspace.ErrNoBackup)
 		w.wantFiles("after the destroy", "")
 	})
@@ -200,7 +200,7 @@ func TestCheckpointsAreKeptByCountAndAge(t *testing.T) {
 		w.turn("5", "a=5")
 		Equal(w, "by count", w.labels(chat), "5 - 4")
 
-		before := Must(w.backups.Bytes(w.ctx, "acme"))(w)
+		before := Must(w.backups.StoredBytes(w.ctx, "acme"))(w)
 		Equal(w, "at first", Must(w.backups.Prune(w.ctx, w.m, "acme"))(w), workspace.Pruned{})
 		time.Sleep(2*time.Hour - time.Second)
 		Equal(w, "too soon", Must(w.backups.Prune(w.ctx, w.m, "acme"))(w), workspace.Pruned{})
@@ -212,9 +212,9 @@ func TestCheckpointsAreKeptByCountAndAge(t *testing.T) {
 		for _, name := range w.objects("") {
 			stored += Must(io.Copy(io.Discard, Must(w.storage.Open(w.ctx, name))(w)))(w)
 		}
-		Equal(w, "bytes", Must(w.backups.Bytes(w.ctx, "acme"))(w), stored)
+		Equal(w, "bytes", Must(w.backups.StoredBytes(w.ctx, "acme"))(w), stored)
 		Equal(w, "space was freed", stored < before, true)
-		Equal(w, "another tenant's", Must(w.backups.Bytes(w.ctx, "other"))(w), 0)
+		Equal(w, "another tenant's", Must(w.backups.StoredBytes(w.ctx, "other"))(w), 0)
 
 		w.backups.MaxAge = day
 		time.Sleep(2 * day)
@@ -242,11 +242,11 @@ func TestOnlyWhatChangedIsFetchedAndStored(t *testing.T) {
 		ctx, lease := t.Context(), Must(h.manager().Acquire(t.Context(), chat))(t)
 		save := func(label, line string) (stored int64) {
 			shell(t, lease, line+"; sleep 0.1")
-			before := Must(h.backups.Bytes(ctx, chat.Tenant))(t)
+			before := Must(h.backups.StoredBytes(ctx, chat.Tenant))(t)
 			fetched = nil
 			commands.Store(0)
 			Must(h.backups.Checkpoint(ctx, lease, label))(t)
-			return Must(h.backups.Bytes(ctx, chat.Tenant))(t) - before
+			return Must(h.backups.StoredBytes(ctx, chat.Tenant))(t) - before
 		}
 		save("first", "for i in $(seq 100); do echo $i >$i; done; head -c 30000000 /dev/urandom >big")
 		save("hidden", "touch -r 7 .; echo 8 >7; touch -r . 7") // the same size, time and inode
@@ -268,12 +268,12 @@ func TestAFileWrittenAsItWasListedIsFetchedAgain(t *testing.T) {
 			w.cloud.Configure(func(c *fake.Config) {
 				c.Exec = func(_ context.Context, _ providers.Sandbox, cmd providers.Command) int {
 					if cmd.Args[6] == "survey" {
-						fmt.Fprintf(cmd.Stdout, "0 %s /workspace\x00d 755 0 0 1 0 1 1 1.0 1.0 .\x00\x00f 644 1 8 1 0 1 2 100.5 100.5 ./f\x00\x00", listedAt)
+						fmt.Fprintf(cmd.Stdout, "0 255 %s /workspace\x00d 755 0 0 1 0 1 1 1.0 1.0 .\x00\x00f 644 1 8 1 0 1 2 100.5 100.5 ./f\x00\x00", listedAt)
 						return 0
 					}
 					stream := tar.NewWriter(cmd.Stdout)
 					OK(w, errors.Join(stream.WriteHeader(&tar.Header{Name: "./f", Size: 1}), Err(io.WriteString(stream, content)),
-						stream.WriteHeader(&tar.Header{Name: "./", Typeflag: tar.TypeDir}), stream.Close()))
+						stream.WriteHeader(&tar.Header{Name: "/dev/null", Typeflag: tar.TypeChar}), stream.Close()))
 					return 0
 				}
 			})

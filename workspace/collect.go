@@ -70,7 +70,7 @@ func (s *session) usedPacks(ctx context.Context) (map[packs.ID]packs.Pack, error
 		reading.Go(func() error {
 			_, listed, err := s.readManifest(ctx, backup)
 			if err != nil {
-				return fmt.Errorf("no pack is deleted until this is mended or deleted: %s: %w", path.Base(backup.Name), err)
+				return fmt.Errorf("no pack is deleted while %s cannot be read: %w", path.Base(backup.Name), err)
 			}
 			mu.Lock()
 			defer mu.Unlock()

@@ -16,6 +16,11 @@ type difference struct {
 	removals []string
 	removed  int
 	existing tree
+	// held are read-only folders above removals that stay, though the plan lacks them.
+	held tree
+	// refused is what a new sandbox cannot take, and nameMax the longest name there.
+	refused []string
+	nameMax int
 	// exact means that folders' times count too.
 	exact bool
 }
@@ -53,21 +58,42 @@ func compare(ctx context.Context, p *plan, src source, dst destination, o Option
 		}
 	}
 	for _, name := range d.removals {
-		for ; name != "."; name = path.Dir(name) {
-			needed.add(path.Dir(name))
+		for name = path.Dir(name); name != "." && !needed[name]; name = path.Dir(name) {
+			if there := d.existing.find(name); p.items.find(name) == nil && there.mode&0o700 != 0o700 {
+				d.held = append(d.held, *there)
+			}
+			needed.add(name)
 		}
 	}
-	if len(d.existing) == 0 {
+	refused := pathSet{}
+	for _, it := range p.items {
+		if o.newSandbox && !refused.covers(it.name) && (d.refuses(it) && differs(it) || it.isHardLink() && refused.covers(it.target)) {
+			d.refused, refused[it.name] = append(d.refused, it.name), true
+		}
+	}
+	if len(d.existing)+len(refused) == 0 {
 		d.items = p.items
 		return d, nil
 	}
 	for _, it := range slices.Backward(p.items) {
-		if needed[it.name] || it.isHardLink() && needed[it.target] || differs(it) {
+		if (needed[it.name] || it.isHardLink() && needed[it.target] || differs(it)) && !refused.covers(it.name) {
 			d.items, needed[path.Dir(it.name)] = append(d.items, it), true
 		}
 	}
 	slices.Reverse(d.items)
 	return d, nil
+}
+
+// refuses reports whether an item cannot be written to the destination.
+func (d difference) refuses(it item) bool {
+	if d.nameMax > 0 && len(path.Base(it.name)) > d.nameMax {
+		return true
+	}
+	if there := d.existing.find(it.name); there != nil && there.mode.IsDir() {
+		return !it.mode.IsDir() || there.sealed && there.mode != it.mode
+	}
+	parent := d.existing.find(path.Dir(it.name))
+	return parent != nil && parent.sealed
 }
 
 // sameShape compares all but contents and times. Hard links count only in an exact copy.
@@ -112,8 +138,11 @@ func look(ctx context.Context, p *plan, dst destination, o Options) (d differenc
 	if err != nil {
 		return d, err
 	}
-	gone := surplus(inventory, p, o)
-	d = difference{exact: true, removed: len(inventory.items)}
+	gone, err := surplus(inventory, p, o)
+	if err != nil {
+		return d, err
+	}
+	d = difference{exact: true, nameMax: inventory.nameMax, removed: len(inventory.items)}
 	for _, it := range inventory.items {
 		if gone.covers(it.name) && !gone.covers(path.Dir(it.name)) {
 			d.removals = append(d.removals, it.name)
@@ -125,28 +154,47 @@ func look(ctx context.Context, p *plan, dst destination, o Options) (d differenc
 	return d, nil
 }
 
-// surplus returns what a mirror removes: what stands in the way of the plan's entries, and whatever else it
-// lacks. What the options don't cover, the plan left out or the provider owns stays, with the folders above it.
-func surplus(inventory, p *plan, o Options) pathSet {
+// surplus returns what a mirror removes: what stands in the way of the plan's entries, and whatever else it lacks.
+// What the options don't cover, the plan left out or the provider owns stays, with the folders above it. So, in a
+// new sandbox, does what cannot be removed, and what is on a volume that others may share.
+func surplus(inventory, p *plan, o Options) (pathSet, error) {
 	spared := pathsOf(p.omitted).add(p.skipped...).add(p.reserved...).add(inventory.reserved...)
-	gone, holding := pathSet{}, pathSet{}
+	covered := func(name string) bool {
+		return !spared.covers(name) && p.scope.covers(name) && scope{o.Include, o.Exclude}.covers(name)
+	}
+	gone, holding, fixed := pathSet{}, pathSet{}, pathSet{}
 	for _, name := range inventory.reserved {
 		for ; name != "."; name = path.Dir(name) {
 			holding.add(path.Dir(name))
 		}
 	}
-	for _, there := range slices.Backward(inventory.items) {
-		switch it := p.items.find(there.name); {
-		case it != nil && it.mode.IsDir() == there.mode.IsDir() && (!there.locked || !there.mode.IsDir()):
-		case it != nil:
-			gone.add(there.name)
-		case holding[there.name] || spared.covers(there.name) || !p.scope.covers(there.name) || !(scope{o.Include, o.Exclude}).covers(there.name):
-			holding.add(path.Dir(there.name))
-		default:
-			gone.add(there.name)
+	for _, there := range inventory.items {
+		if o.newSandbox && (there.sealed || there.mounted) {
+			fixed.add(there.name)
+		}
+		// There is no telling what a locked folder holds.
+		if !o.newSandbox && there.locked && there.mode.IsDir() && len(o.Include)+len(o.Exclude) > 0 {
+			holding.add(there.name)
 		}
 	}
-	return gone
+	unremovable := pathSet{}
+	for _, there := range slices.Backward(inventory.items) {
+		it, parent := p.items.find(there.name), path.Dir(there.name)
+		switch {
+		case it != nil && it.mode.IsDir() == there.mode.IsDir() && (!there.locked || !there.mode.IsDir()):
+		case unremovable[there.name] || there.mounted && o.newSandbox || fixed.covers(parent) && (it == nil || fixed[parent]) || there.sealed && there.locked:
+			unremovable.add(parent)
+		case it != nil && o.newSandbox:
+			gone.add(there.name)
+		case !holding[there.name] && covered(there.name):
+			gone.add(there.name)
+		case it != nil:
+			return nil, fmt.Errorf("%q is in the way, and is or may hold what the options do not cover", there.name)
+		default:
+			holding.add(parent)
+		}
+	}
+	return gone, nil
 }
 
 // verify fails unless the destination has the plan's entries, apart from those excused, and in a mirror nothing else.

@@ -62,7 +62,7 @@ func changedSince(ctx context.Context, p *plan, src sandboxFolder, dst destinati
 			note(was.name)
 		}
 	}
-	return omissions(Changing, names), nil
+	return omissions(OmitChanging, names), nil
 }
 
 // Transfer is [Copy] of everything with [Options.Mirror], in the form that Manager.Move takes. If anything
@@ -74,7 +74,7 @@ func Transfer(ctx context.Context, from, to providers.Sandbox) error {
 // TransferWith is [Transfer] with options, of which Mirror is always set. The move deletes the old sandbox, and
 // with it whatever they do not cover and whatever [Options.LeaveOut] agrees to.
 func TransferWith(opts Options) lifecycle.Transfer {
-	opts.Mirror = true
+	opts.Mirror, opts.newSandbox = true, true
 	return func(ctx context.Context, from, to providers.Sandbox) error {
 		_, err := Copy(ctx, from, to, &opts)
 		return err

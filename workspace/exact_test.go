@@ -3,6 +3,7 @@ package workspace_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -67,7 +68,7 @@ func (h *host) eachWay(p providers.Provider, saved workspace.Backup, line, want 
 	for way, replace := range map[string]func(){
 		"a loss":   func() { h.lose(p) },
 		"a move":   func() { OK(h, h.manager().Move(h.Context(), chat, "", workspace.TransferWith(h.backups.Options))) },
-		"a rewind": func() { OK(h, h.backups.Rewind(h.Context(), h.manager(), chat, saved.ID, "")) },
+		"a rewind": func() { OK(h, h.backups.Rewind(h.Context(), h.manager(), chat, saved.ID, nil)) },
 	} {
 		replace()
 		_, got := h.turn(line)
@@ -228,12 +229,18 @@ func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 	t.Parallel()
 	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
-		shell(t, s, "mkdir -p a/b/keep ro/ro file beside; touch a/b/keep/x a/b/y ro/ro/z note.txt; chmod 0 ro/ro; chmod 555 ro; ln -s ../beside a/dir")
+		shell(t, s, "mkdir -p a/b/keep ro/ro file beside; touch a/b/keep/x a/b/y ro/ro/z note.txt; chmod 555 ro/ro ro a/b; ln -s ../beside a/dir")
 		tree := fstest.MapFS{"file": {Data: []byte("1")}, "a/dir/inner": {}}
 		Must(workspace.PushFS(ctx, s, fstest.MapFS{"new": {}}, ".", nil))(t)
 		result := Must(workspace.PushFS(ctx, s, tree, ".", &workspace.Options{Mirror: true, Exclude: []string{"keep", "*.txt", "beside"}}))(t)
 		Equal(t, "the sandbox", shell(t, s, "echo $(find * | LC_ALL=C sort)"), "a a/b a/b/keep a/b/keep/x a/dir a/dir/inner beside file note.txt\n")
-		Equal(t, "removed", result.Removed, 6)
+		Equal(t, "removed, and the mode of a folder that stayed", fmt.Sprint(result.Removed, shell(t, s, "stat -c ' %a' a/b")), "7 555\n")
+
+		for _, obstacle := range []string{"mkdir way; touch way/mine.txt", "mkdir way; touch way/f; chmod 644 way"} {
+			shell(t, s, obstacle)
+			Mentions(t, Err(workspace.PushFS(ctx, s, fstest.MapFS{"way": {}}, ".", &workspace.Options{Mirror: true, Exclude: []string{"*.txt"}})), `"way" is in the way`)
+			shell(t, s, "chmod 755 way; rm -r way")
+		}
 
 		OK(t, os.CopyFS(out, fstest.MapFS{"extra/f": {}, "file/f": {}, "mine.log": {}}))
 		mirror := &workspace.Options{Mirror: true, Exclude: []string{"*.log", "a"}}
@@ -296,4 +303,80 @@ func TestAWorkspaceThatCannotBeListedIsNotSavedAsEmpty(t *testing.T) {
 	lease := Must(h.manager().Acquire(t.Context(), chat))(t)
 	shell(t, lease, "mkdir project; touch project/f; chmod 100 project")
 	Is(t, Err(h.backups.Save(t.Context(), lease)), fs.ErrPermission)
+}
+
+func TestAFillGoesRoundWhatTheNewSandboxCannotChange(t *testing.T) {
+	t.Parallel()
+	p := backends["docker"](t)
+	h, version := newHost(t, lifecycle.Policy{}, p), "old"
+	h.backups.Incremental, h.hooks.Prepare = true, func(ctx context.Context, prep *lifecycle.Preparation) error {
+		shell(t, prep.Sandbox, "chmod 777 .")
+		return Err(prep.Sandbox.Exec(ctx, providers.Command{User: "root", Shell: "mkdir tool " + version + "; echo " + version + " | tee tool/version " + version + "/f"}))
+	}
+	h.work("echo work >f")
+	h.lose(p)
+	version = "new"
+	lease, files := h.turn("cat f tool/version old/f new/f")
+	told, _ := lease.Restoration()
+	Equal(t, "files, and what was left out", files+fmt.Sprint(told.Omitted), "work\nnew\nold\nnew\n[{tool/version refused}]")
+
+	from := newSandbox(t, backends["local"](t))
+	shell(t, from, "touch short "+strings.Repeat("n", 255))
+	if to := newSandbox(t, p); shell(t, to, "stat -f -c %l .") != "255\n" {
+		Mentions(t, workspace.Transfer(t.Context(), from, to), "cannot take")
+		OK(t, workspace.TransferWith(workspace.Options{LeaveOut: func([]workspace.Omission) error { return nil }})(t.Context(), from, to))
+		Equal(t, "what arrived", shell(t, to, "ls"), "short\n")
+	}
+}
+
+func TestWhatIsNotAskedForFailsNoTransfer(t *testing.T) {
+	t.Parallel()
+	ctx, s := t.Context(), newSandbox(t, backends["local"](t))
+	shell(t, s, "mkdir -p a/b/c/d; touch report.txt; head -c 3000000 /dev/zero >big")
+	shallow := &workspace.Options{Include: []string{"*.txt"}, Limits: workspace.Limits{Depth: 2}}
+	Equal(t, "files", Must(workspace.Pull(ctx, s, ".", t.TempDir(), shallow))(t).Files, 1)
+	shell(t, s, "touch a/b/c/d/deep.txt")
+	Is(t, Err(workspace.Pull(ctx, s, ".", t.TempDir(), shallow)), workspace.ErrLimit)
+
+	churning := meddler{s, func(cmd *providers.Command) {
+		cmd.Args[2] = `(while :; do mkdir "$1/a.tmp"; rmdir "$1/a.tmp"; done) >/dev/null 2>&1 & (` + cmd.Args[2] + "); code=$?; kill $!; exit $code"
+	}}
+	for range 5 {
+		Must(workspace.Pull(ctx, churning, "big", t.TempDir()+"/", nil))(t)
+	}
+}
+
+func TestLongNamesAreBounded(t *testing.T) {
+	listing, name := "", "."
+	for range 3000 {
+		name += "/" + strings.Repeat("n", 9)
+		listing += "d 755 0 0 " + name + "||"
+	}
+	opts := &workspace.Options{Include: []string{"*.txt"}, Limits: workspace.Limits{Entries: 1000}}
+	Mentions(t, Err(workspace.PullArchive(t.Context(), liar{listing: listingOf(listing)}, ".", io.Discard, opts)), "the names take")
+}
+
+func TestACheckpointThatIsSavedIsWithinItsLimitsAndKnowsItsRoot(t *testing.T) {
+	t.Parallel()
+	grow := "true"
+	p := meddling{backends["local"](t), func(s providers.Sandbox) providers.Sandbox {
+		return meddler{s, func(cmd *providers.Command) {
+			if len(cmd.Args) > 6 && cmd.Args[6] == "send" {
+				shell(t, s, grow)
+			}
+		}}
+	}}
+	h := newHost(t, lifecycle.Policy{}, p)
+	h.backups.Incremental, h.backups.Options = true, workspace.Options{Root: "src", Limits: workspace.Limits{Bytes: 1000}}
+	h.work("mkdir src; for i in $(seq 10); do head -c 95 /dev/zero >src/$i; done; sleep 0.1")
+	grow = "head -c 60 /dev/zero >>src/log"
+	lease := Must(h.manager().Acquire(t.Context(), chat))(t)
+	shell(t, lease, "touch src/log")
+	Is(t, Err(h.backups.Save(t.Context(), lease)), workspace.ErrLimit)
+	lease.Release()
+
+	h.lose(p)
+	h.backups.Options.Root = ""
+	_, files := h.turn("ls; ls src | wc -l")
+	Equal(t, "files", files, "src\n10\n")
 }

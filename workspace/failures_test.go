@@ -64,7 +64,7 @@ func TestACrashAtAnyStepLeavesEveryCheckpointRestorable(t *testing.T) {
 			return cmp.Or(err, Err(b.Prune(w.ctx, m, "acme")))
 		}, three, two},
 		"rewind": {func(w *world, m *lifecycle.Manager, b workspace.Backups) error {
-			return b.Rewind(w.ctx, m, chat, "one", "")
+			return b.Rewind(w.ctx, m, chat, "one", nil)
 		}, one, one},
 		"fork": {func(w *world, m *lifecycle.Manager, b workspace.Backups) error {
 			return Err(b.Fork(w.ctx, m, chat, "one", child))
@@ -202,7 +202,7 @@ func TestADamagedOrMissingPackIsNamedAndPassedOver(t *testing.T) {
 			pack := w.newPack(func() { w.turn("two", "a=1 b=2") })
 			w.turn("three", "a=1 b=2 c=3")
 			spoil(w, pack)
-			Mentions(w, w.backups.Rewind(w.ctx, w.m, chat, "three", ""), path.Base(pack), how)
+			Mentions(w, w.backups.Rewind(w.ctx, w.m, chat, "three", nil), path.Base(pack), how)
 			w.wantFiles("after a refused rewind", "a=1 b=2 c=3")
 			Is(w, Err(w.backups.Fork(w.ctx, w.m, chat, "three", child)), workspace.ErrDamaged)
 			Equal(w, "the child's", w.labels(child), "")
@@ -261,7 +261,7 @@ func TestAManifestThatCannotBeReadCostsNoPack(t *testing.T) {
 		w.turn("two", "b=2")
 		damage(w, w.storage, first.Name)
 		for range 2 {
-			Mentions(w, Err(w.backups.Prune(w.ctx, w.m, "")), path.Base(first.Name))
+			Mentions(w, Err(w.backups.PruneAll(w.ctx, w.m)), path.Base(first.Name))
 			w.sweepAfter(3 * time.Hour)
 		}
 		Equal(w, "the first pack is there", len(w.objects(".pack")) >= 2, true)

@@ -93,7 +93,9 @@ func (f folder) write(_ context.Context, d difference, feed func(visitor) error)
 		return err
 	}
 	stage.leave()
-	for _, it := range stage.stored {
+	folders := slices.Concat(stage.stored, d.held)
+	folders.sort()
+	for _, it := range folders {
 		if there := d.existing.find(it.name); there != nil && there.mode.IsDir() && there.mode&0o700 != 0o700 {
 			if err := f.root.Chmod(it.name, there.mode.Perm()|0o700); err != nil {
 				return err
@@ -113,7 +115,7 @@ func (f folder) write(_ context.Context, d difference, feed func(visitor) error)
 			}
 		}
 	}
-	for _, it := range slices.Backward(stage.stored) {
+	for _, it := range slices.Backward(folders) {
 		if !it.mode.IsDir() {
 			continue
 		}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -36,6 +38,9 @@ func (b Backups) Attach(cfg *lifecycle.Config) {
 			}
 		}
 		_, err := b.latestFor(ctx, key, loss.Token)
+		if errors.Is(err, ErrNoBackup) {
+			return fmt.Errorf("%w: if this is the right storage, destroy or rebuild the session to start it clean", err)
+		}
 		return err
 	}
 }
@@ -73,7 +78,11 @@ func (b Backups) prepare(ctx context.Context, p *lifecycle.Preparation) error {
 
 // fill gives a new sandbox exactly the saved tree, and says so in p.
 func (v saved) fill(ctx context.Context, p *lifecycle.Preparation, o Options) error {
-	o.Mirror = true
+	o.Mirror, o.newSandbox = true, true
+	// The files go back where they came from. An absolute root is of one provider, and an older full backup has none on record.
+	if (v.Incremental || v.root != "") && !path.IsAbs(v.root) && !path.IsAbs(o.Root) {
+		o.Root = v.root
+	}
 	restored, err := v.restore(ctx, p.Sandbox, o)
 	omitted := restored.Omitted()
 	p.RestoredAt, p.Restoration = v.SavedAt, &lifecycle.Restoration{From: v.ID, Omitted: omitted, OmittedCount: len(omitted)}

@@ -22,6 +22,8 @@ type item struct {
 	fragmented bool // and may have more than a tar header can list
 	locked     bool // it cannot be read
 	foreign    bool // it belongs to another user
+	sealed     bool // and is a folder that cannot be written to
+	mounted    bool // it is a folder on another file system than the top
 
 	size    int64
 	modTime time.Time

@@ -77,9 +77,11 @@ const mostInSparseHeader = 128 << 20
 
 // eachItem reads entries. The names of one file get the same target, for [tree.relink]. user is who ran the listing.
 func (r records) eachItem(user string, take func(item) error) error {
+	var topDevice string
 	return r.each(func(line string) error {
 		w := words{rest: line}
 		kind, locked := strings.CutPrefix(w.text(), "!")
+		kind, readOnly := strings.CutPrefix(kind, "=")
 		mode, size, allocated := fs.FileMode(w.parse(w.text(), 8, 32)).Perm(), w.size(), w.size()*512
 		links, owner, device, inode := w.size(), w.text(), w.text(), w.parse(w.text(), 10, 64)
 		modTime, changedAt := w.time(), w.time().UnixNano()
@@ -95,7 +97,8 @@ func (r records) eachItem(user string, take func(item) error) error {
 				it.target = fmt.Sprint("/", device, inode, changedAt, size) // no name starts with a slash
 			}
 		case "d":
-			it.mode |= fs.ModeDir
+			topDevice = cmp.Or(topDevice, device)
+			it.mode, it.sealed, it.mounted = it.mode|fs.ModeDir, it.foreign && (readOnly || locked), device != topDevice
 		case "l":
 			it.mode, it.target = it.mode|fs.ModeSymlink, target
 		default:

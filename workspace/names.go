@@ -14,7 +14,7 @@ import (
 )
 
 // Storage has no times or sizes, so names carry them. Backups are ordered by a sequence number, since clocks differ.
-var backupName = regexp.MustCompile(`^(\d{10})-(\d+)-([0-9a-f]{32})(\.retained|\.rewinding)?(?:\.tar\.gz|\.([0-9a-f]{8})-(\d+)-([0-9a-v]*)\.checkpoint)$`)
+var backupName = regexp.MustCompile(`^(\d{10})-(\d+)-([0-9a-f]{32})(\.retained|\.rewinding)?(?:\.tar\.gz|\.([0-9a-f]{8})-(\d+)-(\d+)-([0-9a-v]*)\.checkpoint)$`)
 
 const (
 	// An empty object beside a backup, or named for a token, marks that backup, or all from that sandbox.
@@ -39,11 +39,13 @@ func parseBackup(name string) (backup Backup, ok bool) {
 	sequence, _ := strconv.Atoi(parts[1])
 	milliseconds, _ := strconv.ParseInt(parts[2], 10, 64)
 	size, _ := strconv.ParseInt(parts[6], 10, 64)
-	label, _ := labelEncoding.DecodeString(parts[7])
+	omitted, _ := strconv.Atoi(parts[7])
+	label, _ := labelEncoding.DecodeString(parts[8])
 	sum := sha256.Sum256([]byte(name))
 	return Backup{
 		Name: name, ID: fmt.Sprintf("%x", sum[:6]), Label: string(label), Token: binding.Token(parts[3]), SavedAt: time.UnixMilli(milliseconds).UTC(),
 		Retained: parts[4] == ".retained", Incremental: parts[5] != "", sequence: sequence, rewinding: parts[4] == ".rewinding", size: size,
+		OmittedCount: omitted,
 	}, true
 }
 
@@ -58,7 +60,7 @@ func (b Backup) named(prefix, nonce string) Backup {
 		name.WriteString(".retained")
 	}
 	if b.Incremental {
-		fmt.Fprintf(&name, ".%s-%d-%s.checkpoint", nonce, b.size, labelEncoding.EncodeToString([]byte(b.Label)))
+		fmt.Fprintf(&name, ".%s-%d-%d-%s.checkpoint", nonce, b.size, b.OmittedCount, labelEncoding.EncodeToString([]byte(b.Label)))
 	} else {
 		name.WriteString(".tar.gz")
 	}

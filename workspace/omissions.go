@@ -18,11 +18,14 @@ type Omission = lifecycle.Omission
 
 // The reasons for an [Omission]. Later releases may add more.
 const (
-	Unreadable = "unreadable" // the sandbox's user may not read it
-	TooDeep    = "too-deep"   // it is past [Limits.Depth], or its path is over 4,000 bytes
-	TooLarge   = "too-large"  // the tree is past [Limits.Bytes], and it takes over a tenth of that
-	Changing   = "changing"   // it was written to meanwhile; what was read of it, if anything, is kept
-	Special    = "special"    // in a backup: a pipe, a socket or a device, or what the new sandbox cannot take
+	OmitUnreadable lifecycle.OmissionReason = "unreadable" // the sandbox's user may not read it
+	OmitTooDeep    lifecycle.OmissionReason = "too-deep"   // it is past [Limits.Depth], or its path is over 4,000 bytes
+	OmitTooLarge   lifecycle.OmissionReason = "too-large"  // the tree is past [Limits.Bytes], and it takes over a tenth of that
+	OmitChanging   lifecycle.OmissionReason = "changing"   // it was written to meanwhile; what was read of it, if anything, is kept
+	OmitSpecial    lifecycle.OmissionReason = "special"    // in a backup: a pipe, a socket or a device
+	// OmitRefused means that a new sandbox cannot take it: its name is too long there, or its place is another
+	// user's or the provider's.
+	OmitRefused lifecycle.OmissionReason = "refused"
 )
 
 // ask returns nil if the caller agrees to do without these.
@@ -38,14 +41,16 @@ func (o Options) ask(omitted []Omission) error {
 	}
 	var cause error
 	switch first := omitted[0]; first.Reason {
-	case Unreadable:
+	case OmitUnreadable:
 		cause = fmt.Errorf("%.200q: %w", first.Path, fs.ErrPermission)
-	case TooDeep:
+	case OmitTooDeep:
 		cause = fmt.Errorf("%w: %.200q is more than %d deep, or its path too long", ErrLimit, first.Path, o.Limits.Depth)
-	case TooLarge:
+	case OmitTooLarge:
 		cause = fmt.Errorf("%w: more than %d bytes, at %.200q", ErrLimit, o.Limits.Bytes, first.Path)
+	case OmitRefused:
+		cause = fmt.Errorf("the new sandbox cannot take %.200q", first.Path)
 	default:
-		cause = fmt.Errorf("%.200q changed while it was being read", first.Path)
+		cause = fmt.Errorf("%.200q changed while it was being read: stop what writes to it", first.Path)
 	}
 	if len(omitted) > 1 {
 		return fmt.Errorf("%w: %w, and %d more", ErrIncomplete, cause, len(omitted)-1)
@@ -61,7 +66,7 @@ func pathsOf(omitted []Omission) pathSet {
 	return paths
 }
 
-func omissions(reason string, names []string) (omitted []Omission) {
+func omissions(reason lifecycle.OmissionReason, names []string) (omitted []Omission) {
 	for _, name := range names {
 		omitted = append(omitted, Omission{Path: name, Reason: reason})
 	}

@@ -16,18 +16,21 @@ type Options struct {
 	Root string
 	// Include, if not empty, takes only what matches, and Exclude leaves out what matches. A pattern is
 	// matched against paths within the tree, and "**" spans folders. One with no slash matches a name at
-	// any depth. A folder that matches stands for all that it holds.
+	// any depth. A folder that matches stands for all that it holds. A leading slash is the top of the tree.
 	Include, Exclude []string
 	Limits           Limits
 	// Progress is called as the contents of files are sent, from one goroutine at a time.
 	Progress func(Progress)
 	// Mirror makes the destination folder the same as the source, times included, where by default nothing is
 	// deleted. It removes what the source lacks, except what Include and Exclude do not cover, what was skipped or
-	// omitted, and the provider's own files. It has no effect on a single file.
+	// omitted, and the provider's own files. If one of those is in the way, it fails. It has no effect on a single file.
 	Mirror bool
 	// LeaveOut is asked, perhaps more than once, about files that cannot be copied whole. If it returns nil, the
 	// rest goes ahead. Without it a transfer fails with [ErrIncomplete], and a backup goes ahead.
 	LeaveOut func([]Omission) error
+
+	// newSandbox means that the destination has nothing of a user's, and must be filled whatever it holds.
+	newSandbox bool
 }
 
 // Limits bound one transfer. They are checked before any content is sent, and again as it arrives.

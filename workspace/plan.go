@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/internal/hostfs"
+	"github.com/sandbind/sandbind/lifecycle"
 )
 
 // plan is the part of a tree that a transfer takes. It is filled by add, and is whole after finish.
@@ -20,6 +21,10 @@ type plan struct {
 	omitted []Omission
 	skipped []string
 	scope   scope
+	// root is [Options.Root], for a backup.
+	root string
+	// nameMax is the longest name that a destination takes, if it is known.
+	nameMax int
 	// listedAt is by the source's own clock.
 	listedAt time.Time
 
@@ -30,17 +35,19 @@ type plan struct {
 	inventory bool
 	// folders has those seen so far, so that a hostile listing cannot put a name under a link.
 	folders map[string]*standing
-	seen    int
+	// passing is the folder whose contents are being left out, with its slash.
+	passing         string
+	seen, nameBytes int
 }
 
 type standing struct {
 	item
-	included, excluded, taken bool
+	included, taken bool
 }
 
 func newPlan(o Options) *plan {
 	root := &standing{item: item{mode: fs.ModeDir}, included: len(o.Include) == 0, taken: true}
-	return &plan{scope: scope{o.Include, o.Exclude}, limits: o.Limits, folders: map[string]*standing{".": root}}
+	return &plan{scope: scope{o.Include, o.Exclude}, root: o.Root, limits: o.Limits, folders: map[string]*standing{".": root}}
 }
 
 // newInventory returns a plan for all that a destination holds, what the options leave out included.
@@ -53,7 +60,7 @@ func newInventory(limits Limits) *plan {
 
 // fresh returns an empty plan with the same settings.
 func (p *plan) fresh() *plan {
-	empty := newPlan(Options{Include: p.scope.Include, Exclude: p.scope.Exclude, Limits: p.limits})
+	empty := newPlan(Options{Root: p.root, Include: p.scope.Include, Exclude: p.scope.Exclude, Limits: p.limits})
 	empty.inventory = p.inventory
 	return empty
 }
@@ -65,44 +72,77 @@ func planOfFile(file item, limits Limits) (*plan, error) {
 }
 
 // enters reports whether a walk should go into an entry that it has just added.
-func (p *plan) enters(it item) bool { return it.mode.IsDir() && !p.folders[it.name].excluded }
+func (p *plan) enters(it item) bool { return it.mode.IsDir() && p.folders[it.name] != nil }
 
 // maxName leaves room in Linux's 4,096 bytes for the folder in which a transfer arrives.
 const maxName = 4000
 
-// add considers the next entry of a walk, which must give each folder before what it holds.
+// add considers the next entry of a walk, in which all that a folder holds comes straight after it.
 func (p *plan) add(it item) error {
-	parent, base := p.folders[path.Dir(it.name)], path.Base(it.name)
-	if parent != nil && parent.excluded && !it.mode.IsDir() {
+	passed := p.passing != "" && strings.HasPrefix(it.name, p.passing)
+	if passed && !it.mode.IsDir() {
 		return nil
-	}
-	if it.name != path.Clean(it.name) || base == ".." || it.size < 0 || strings.ContainsRune(it.name, 0) ||
-		it.isLink() && strings.ContainsRune(it.target, 0) || parent == nil || p.folders[it.name] != nil {
-		return notNew(it.name)
 	}
 	if p.seen++; p.seen/10 > p.limits.Entries {
 		return fmt.Errorf("%w: far more than %d entries", ErrLimit, p.limits.Entries)
 	}
-	s := standing{item: it, included: parent.included || matches(p.scope.Include, it.name)}
-	s.excluded = parent.excluded || slices.Contains(p.reserved, it.name) || matches(p.scope.Exclude, it.name) || hostfs.IsTemporary(base)
-	var err error
-	switch reason := p.obstacle(it); {
-	case s.excluded:
-	case reason != "" && p.inventory:
-		s.excluded, err = true, p.take(&s)
-	case reason != "" && (s.included || it.mode.IsDir()):
-		s.excluded, err = true, cmp.Or(p.takeFolder(parent), p.checkRoom())
-		p.omitted = append(p.omitted, Omission{Path: it.name, Reason: reason})
-	case !s.included:
-	case it.isSpecial() && !p.inventory:
-		p.skipped = append(p.skipped, it.name)
-	default:
-		err = p.take(&s)
+	if passed {
+		return nil
 	}
-	if it.mode.IsDir() {
+	parent, base := p.folders[path.Dir(it.name)], path.Base(it.name)
+	if it.name != path.Clean(it.name) || base == ".." || it.size < 0 || strings.ContainsRune(it.name, 0) ||
+		it.isLink() && strings.ContainsRune(it.target, 0) || parent == nil || p.folders[it.name] != nil {
+		return notNew(it.name)
+	}
+	s := standing{item: it, included: parent.included || matches(p.scope.Include, it.name)}
+	if s.included || it.mode.IsDir() {
+		if p.nameBytes += len(it.name) + len(it.target); p.nameBytes > 16<<20 && p.nameBytes/meanName > p.limits.Entries {
+			return fmt.Errorf("%w: the names take over %d bytes", ErrLimit, p.nameBytes)
+		}
+	}
+	enter, err := p.place(&s, parent)
+	switch {
+	case !it.mode.IsDir():
+	case enter:
 		p.folders[it.name] = new(s)
+	default:
+		p.passing = it.name + "/"
 	}
 	return err
+}
+
+// meanName bounds the memory that names take, for each entry that the limit allows.
+const meanName = 300
+
+// place takes, omits, skips or ignores an entry, and reports whether what it holds is to be considered.
+func (p *plan) place(s, parent *standing) (enter bool, _ error) {
+	reason := p.obstacle(s.item)
+	switch {
+	case slices.Contains(p.reserved, s.name) || matches(p.scope.Exclude, s.name) || hostfs.IsTemporary(path.Base(s.name)):
+		return false, nil
+	case p.inventory:
+		return reason == "", p.take(s)
+	case reason != "" && (s.included || s.locked && s.mode.IsDir()):
+		p.omitted = append(p.omitted, Omission{Path: s.name, Reason: reason})
+		if p.obstacle(parent.item) != "" {
+			return false, p.checkRoom()
+		}
+		return false, cmp.Or(p.takeFolder(parent), p.checkRoom())
+	case !s.included:
+		return true, nil
+	case s.isSpecial():
+		p.skipped = append(p.skipped, s.name)
+		return false, nil
+	}
+	return true, p.take(s)
+}
+
+// deepest returns how far down a walk must go. With Include, what is too deep matters only if it matches.
+func (p *plan) deepest() int {
+	if len(p.scope.Include) > 0 {
+		return maxName
+	}
+	return min(p.limits.Depth, maxName) + 1
 }
 
 func notNew(name string) error {
@@ -110,12 +150,12 @@ func notNew(name string) error {
 }
 
 // obstacle returns the reason why an entry cannot be taken, if there is one.
-func (p *plan) obstacle(it item) string {
+func (p *plan) obstacle(it item) lifecycle.OmissionReason {
 	switch {
 	case strings.Count(it.name, "/") >= p.limits.Depth || len(it.name) > maxName:
-		return TooDeep
+		return OmitTooDeep
 	case it.locked:
-		return Unreadable
+		return OmitUnreadable
 	}
 	return ""
 }
@@ -143,7 +183,7 @@ func (p *plan) checkRoom() error {
 }
 
 func (p *plan) finish() error {
-	p.folders = nil
+	p.folders, p.passing = nil, ""
 	p.items.sort()
 	for i := 1; i < len(p.items); i++ {
 		if p.items[i].name == p.items[i-1].name {
@@ -203,7 +243,7 @@ func (p *plan) limitBytes() error {
 	}
 	if len(excess) > 0 {
 		dropped := p.drop(func(it item) bool { return it.mode.IsRegular() && excess[cmp.Or(it.target, it.name)] })
-		p.omitted = append(p.omitted, omissions(TooLarge, dropped)...)
+		p.omitted = append(p.omitted, omissions(OmitTooLarge, dropped)...)
 	}
 	return nil
 }

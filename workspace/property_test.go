@@ -130,7 +130,7 @@ func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int)
 	h.lose(p)
 	m = h.manager()
 	same("a loss", inSession(chat), trees[rounds-1])
-	OK(t, h.backups.Rewind(ctx, m, chat, "turn 0", ""))
+	OK(t, h.backups.Rewind(ctx, m, chat, "turn 0", nil))
 	same("a rewind", inSession(chat), trees[0])
 	child := binding.Key{Tenant: chat.Tenant, Session: "child"}
 	Must(h.backups.Fork(ctx, m, chat, "turn 1", child))(t)

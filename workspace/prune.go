@@ -28,17 +28,21 @@ type Pruned struct {
 // Prune applies Keep, KeepLabelled and MaxAge to all of a tenant's sessions, those that have expired too, and
 // frees the space that no checkpoint needs. Run it daily. It is safe beside saves, in any process. It asks m
 // which sessions still have a sandbox, and goes on after a session that fails.
-//
-// With no tenant it prunes them all, for which the [Storage] must list the empty prefix.
-func (b Backups) Prune(ctx context.Context, m *lifecycle.Manager, tenant string) (pruned Pruned, err error) {
+func (b Backups) Prune(ctx context.Context, m *lifecycle.Manager, tenant string) (Pruned, error) {
+	if err := checkTenant(tenant); err != nil {
+		return Pruned{}, err
+	}
+	return b.pruneUnder(ctx, m, tenant, tenantPrefix(tenant))
+}
+
+// PruneAll is [Backups.Prune] for every tenant. The [Storage] must list the empty prefix.
+func (b Backups) PruneAll(ctx context.Context, m *lifecycle.Manager) (Pruned, error) {
+	return b.pruneUnder(ctx, m, "", "")
+}
+
+func (b Backups) pruneUnder(ctx context.Context, m *lifecycle.Manager, tenant, prefix string) (pruned Pruned, err error) {
 	if err := b.check(); err != nil {
 		return pruned, err
-	}
-	prefix := ""
-	if tenant != "" {
-		if prefix, err = tenantPrefix(tenant), checkTenant(tenant); err != nil {
-			return pruned, err
-		}
 	}
 	_, err = perform("prune", &b.Options, func(o Options) (Result, error) {
 		names, err := b.Storage.List(ctx, prefix)
@@ -57,6 +61,9 @@ func (b Backups) Prune(ctx context.Context, m *lifecycle.Manager, tenant string)
 				return Result{}, context.Cause(ctx)
 			}
 			if err != nil && len(failures) < 10 {
+				if status := live[folder]; status != nil {
+					folder = fmt.Sprint("session ", status.Key, " in ", folder)
+				}
 				failures = append(failures, fmt.Errorf("%s: %w", folder, err))
 			}
 		}
@@ -174,9 +181,9 @@ func (s *session) deleteBackups(ctx context.Context, doomed []Backup) error {
 	return nil
 }
 
-// Bytes returns how much a tenant's backups take in the storage, with the packs that have yet to be pruned.
+// StoredBytes returns how much a tenant's backups take in the storage, with the packs that have yet to be pruned.
 // What encryption adds, about 200 bytes to an object, is not counted.
-func (b Backups) Bytes(ctx context.Context, tenant string) (total int64, err error) {
+func (b Backups) StoredBytes(ctx context.Context, tenant string) (total int64, err error) {
 	if err := cmp.Or(b.check(), checkTenant(tenant)); err != nil {
 		return 0, err
 	}

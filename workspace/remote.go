@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"path"
 	"slices"
 	"strconv"
@@ -95,6 +94,7 @@ func (r *remote) surveyOnce(ctx context.Context, p *plan) (file *item, err error
 		line, err := listing.next()
 		head := words{rest: line}
 		user := head.text()
+		p.nameMax, _ = strconv.Atoi(head.text()) // it may be unknown
 		if p.listedAt, real = head.time(), head.rest; cmp.Or(err, head.err) != nil {
 			return fmt.Errorf("%w: the sandbox gave no listing: it needs /bin/sh and the GNU tools", ErrDamaged)
 		}
@@ -106,7 +106,7 @@ func (r *remote) surveyOnce(ctx context.Context, p *plan) (file *item, err error
 			}
 			return p.add(it)
 		})
-	}, "survey", strconv.Itoa(min(p.limits.Depth, math.MaxInt16)+1))
+	}, "survey", strconv.Itoa(p.deepest()))
 	switch {
 	case err != nil:
 		return nil, err
@@ -210,15 +210,17 @@ func (r *remote) explainTrouble(ctx context.Context, items tree, missed pathSet,
 		case there == nil:
 			changed = true
 		case !there.untouchedSince(it):
-			changed, omitted = true, append(omitted, Omission{Path: it.name, Reason: Changing})
+			changed, omitted = true, append(omitted, Omission{Path: it.name, Reason: OmitChanging})
 		case missed[it.name] && trouble == nil:
 			return nil, fmt.Errorf("%w: the stream lacks %q", ErrDamaged, it.name)
 		case missed[it.name]:
-			omitted = append(omitted, Omission{Path: it.name, Reason: Unreadable})
+			omitted = append(omitted, Omission{Path: it.name, Reason: OmitUnreadable})
 		}
 	}
-	if !changed && len(omitted) == 0 {
-		return nil, trouble // such as a read error, after which tar pads the file with zeros
+	// After a read error tar pads the file with zeros, and no stamp shows it.
+	exit, _ := errors.AsType[*exitError](trouble)
+	if !changed && len(omitted) == 0 || exit != nil && (exit.code == exitUnreadable && len(missed) == 0 || strings.Contains(exit.complaint, "Read error")) {
+		return nil, trouble
 	}
 	return omitted, nil
 }

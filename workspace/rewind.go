@@ -12,14 +12,19 @@ import (
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
+// RewindOptions adjusts [Backups.Rewind]. A nil *RewindOptions is the zero value.
+type RewindOptions struct {
+	// Environment is where the new sandbox is made. By default that is where the old one is, or else the default one.
+	Environment string
+}
+
 // Rewind gives a session a new sandbox with exactly a checkpoint's files. The session's sandbox may be asleep,
-// lost or long expired. environment is where the new one is made; if it is empty, that is where the old one is, or
-// else the default. m should have these backups attached.
+// lost or long expired. m should have these backups attached.
 //
 // Release the session's leases first: they are drained, as for a destroy. The old sandbox is saved, stopped and
-// retained for [Backups.UndoRewind], and no checkpoint is deleted. After an error or a crash, the session has
+// retained for [Backups.UndoRewind], and no labelled checkpoint is deleted. After an error or a crash, the session has
 // the old tree or the new, never a mix.
-func (b Backups) Rewind(ctx context.Context, m *lifecycle.Manager, key binding.Key, checkpoint, environment string) error {
+func (b Backups) Rewind(ctx context.Context, m *lifecycle.Manager, key binding.Key, checkpoint string, opts *RewindOptions) error {
 	ctx, cancel := withinDeadline(ctx)
 	defer cancel()
 	return b.inSession(ctx, "rewind", key, func(s *session, o Options) error {
@@ -39,8 +44,11 @@ func (b Backups) Rewind(ctx context.Context, m *lifecycle.Manager, key binding.K
 			return err
 		}
 		old, _ := status.Current()
+		if old.Unsaved {
+			old.Token = "" // it is about to get a backup of its own
+		}
 		var filled Backup
-		err = m.Rewind(ctx, key, environment, func(ctx context.Context, p *lifecycle.Preparation) error {
+		err = m.Rewind(ctx, key, cmp.Or(opts, &RewindOptions{}).Environment, func(ctx context.Context, p *lifecycle.Preparation) error {
 			if err := v.fill(ctx, p, o); err != nil {
 				return err
 			}
@@ -116,7 +124,7 @@ func (b Backups) UndoRewind(ctx context.Context, m *lifecycle.Manager, key bindi
 		return s.State == binding.Retained && s.Reason == binding.ReasonRewound
 	})
 	if i < 0 {
-		return fmt.Errorf("workspace: undo rewind: %w is kept from before a rewind", lifecycle.ErrNoSandbox)
+		return fmt.Errorf("workspace: there is no rewind to undo: %w", lifecycle.ErrNoSandbox)
 	}
 	token := status.Sandboxes[i].Token
 	if err := m.Reinstate(ctx, key, token); err != nil {

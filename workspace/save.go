@@ -58,7 +58,7 @@ func (b Backups) save(ctx context.Context, saving lifecycle.Saving, label string
 		if err := admit(d.plan, o); err != nil {
 			return err
 		}
-		d.omitted = append(d.omitted, omissions(Special, d.skipped)...)
+		d.omitted = append(d.omitted, omissions(OmitSpecial, d.skipped)...)
 
 		stored, written, err := s.store(ctx, d, o)
 		if err != nil {

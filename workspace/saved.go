@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/workspace/internal/packs"
 )
@@ -33,17 +34,18 @@ type contents interface {
 // gaps is what both formats record of what a backup does not hold.
 type gaps struct {
 	scope
+	Root    string           `json:"root,omitempty"`
 	Omitted []storedOmission `json:"omitted,omitempty"`
 }
 
 // storedOmission has its path escaped as in a URL, since JSON takes only UTF-8.
 type storedOmission struct {
-	Path   string `json:"path"`
-	Reason string `json:"reason"`
+	Path   string                   `json:"path"`
+	Reason lifecycle.OmissionReason `json:"reason"`
 }
 
 func gapsOf(p *plan) gaps {
-	g := gaps{scope: p.scope}
+	g := gaps{scope: p.scope, Root: p.root}
 	for _, omission := range p.omitted {
 		g.Omitted = append(g.Omitted, storedOmission{(&url.URL{Path: omission.Path}).EscapedPath(), omission.Reason})
 	}
@@ -51,7 +53,7 @@ func gapsOf(p *plan) gaps {
 }
 
 func (g gaps) applyTo(p *plan) error {
-	p.scope = g.scope
+	p.scope, p.root = g.scope, g.Root
 	for _, stored := range g.Omitted {
 		name, err := url.PathUnescape(stored.Path)
 		if err != nil {
@@ -142,9 +144,9 @@ func (v saved) restore(ctx context.Context, to providers.Sandbox, o Options) (Ba
 	o.LeaveOut = agree // it was left out long ago
 	_, err := synchronise(ctx, v.plan, v.contents, dst, o)
 	if err == nil && o.Mirror {
-		err = verify(ctx, v.plan, nil, dst, o, nil)
+		err = verify(ctx, v.plan, nil, dst, o, pathsOf(v.omitted))
 	}
-	return v.withReport(slices.Concat(v.omitted, omissions(Special, v.skipped)), v.Damaged()), err
+	return v.withReport(slices.Concat(v.omitted, omissions(OmitRefused, v.skipped)), v.Damaged()), err
 }
 
 func agree([]Omission) error { return nil }

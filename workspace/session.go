@@ -109,6 +109,9 @@ func (s *session) find(checkpoint string) (Backup, error) {
 	if !found && checkpoint != "" {
 		backup, found = s.newest(func(b Backup) bool { return b.Label == checkpoint })
 	}
+	if !found && checkpoint != "" && slices.ContainsFunc(s.backups, func(b Backup) bool { return b.ID == checkpoint || b.Label == checkpoint }) {
+		return backup, fmt.Errorf("%w: %.100q was discarded when the session was destroyed", ErrNoBackup, checkpoint)
+	}
 	if !found {
 		return backup, fmt.Errorf("%w has the label or ID %.100q", ErrNoBackup, checkpoint)
 	}
@@ -128,7 +131,7 @@ func (s *session) name(backup Backup) Backup { return backup.named(s.prefix, ran
 
 // duplicate stores a backup again, as the one that like describes.
 func (s *session) duplicate(ctx context.Context, backup, like Backup) (Backup, error) {
-	like.Incremental, like.size = backup.Incremental, backup.size
+	like.Incremental, like.size, like.OmittedCount = backup.Incremental, backup.size, backup.OmittedCount
 	like = s.name(like)
 	object, err := s.open(ctx, backup.Name)
 	if err != nil {

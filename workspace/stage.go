@@ -52,7 +52,7 @@ func (w *stageWriter) staged(name string) string {
 func (w *stageWriter) add(it item, content io.Reader) error {
 	if it.mode.IsDir() {
 		there := w.existing.find(it.name)
-		unlock := there != nil && there.mode&0o700 != 0o700
+		unlock := there != nil && there.mode&0o700 != 0o700 && !there.sealed
 		if unlock {
 			w.list("unlock", "./"+it.name)
 		}
@@ -91,6 +91,11 @@ func (w *stageWriter) addSparse(it item, content io.Reader) error {
 }
 
 func (w *stageWriter) close() error {
+	for _, it := range w.held {
+		w.list("unlock", "./"+it.name)
+	}
+	w.folders = append(w.folders, w.held...)
+	w.folders.sort()
 	for _, name := range w.removals {
 		w.list("remove", "./"+name)
 	}

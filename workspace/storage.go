@@ -27,7 +27,7 @@ type Storage interface {
 	// Open streams what Put stored.
 	Open(ctx context.Context, name string) (io.ReadCloser, error)
 	// List returns the whole names, in any order, that start with a prefix which ends in a slash.
-	// Only a [Backups.Prune] of all tenants gives the empty prefix, for every name.
+	// Only [Backups.PruneAll] gives the empty prefix, for every name.
 	List(ctx context.Context, prefix string) ([]string, error)
 	// Delete succeeds if there is no such name.
 	Delete(ctx context.Context, name string) error

@@ -45,14 +45,19 @@ type destination interface {
 
 // synchronise sends what differs. Afterwards p.omitted has all that was left out.
 func synchronise(ctx context.Context, p *plan, src source, dst destination, o Options) (Result, error) {
-	dst.fit(p)
+	before := len(p.skipped)
+	if dst.fit(p); o.newSandbox {
+		p.omitted, p.skipped = append(p.omitted, omissions(OmitRefused, p.skipped[before:])...), p.skipped[:before]
+	}
 	if err := admit(p, o); err != nil {
 		return Result{}, err
 	}
 	d, err := compare(ctx, p, src, dst, o)
-	if err != nil {
+	refused := omissions(OmitRefused, d.refused)
+	if err := cmp.Or(err, o.ask(refused)); err != nil {
 		return Result{}, err
 	}
+	p.omitted = append(p.omitted, refused...)
 	var result Result
 	if len(d.items)+len(d.removals) > 0 || len(p.items) == 0 {
 		err = dst.write(ctx, d, func(store visitor) (err error) {

@@ -286,7 +286,7 @@ func (l liar) Exec(_ context.Context, cmd providers.Command) (providers.Result, 
 
 // listingOf fills in entries that have only a kind, a mode, a size, a 0 and a name.
 func listingOf(entries string) []byte {
-	return []byte(strings.NewReplacer("|", "\x00", " 0 .", " 0 1 0 0 0 0.0 0.0 .", " 0 /", " 0 1 0 0 0 0.0 0.0 /").Replace("0 1.0 /w|d 755 0 0 .||" + entries))
+	return []byte(strings.NewReplacer("|", "\x00", " 0 .", " 0 1 0 0 0 0.0 0.0 .", " 0 /", " 0 1 0 0 0 0.0 0.0 /").Replace("0 255 1.0 /w|d 755 0 0 .||" + entries))
 }
 
 func hostileTrees() map[string]liar {
@@ -295,7 +295,7 @@ func hostileTrees() map[string]liar {
 		w := tar.NewWriter(&stream)
 		_ = w.WriteHeader(&header)
 		_, _ = w.Write(make([]byte, min(header.Size, 2000)))
-		_ = w.WriteHeader(&tar.Header{Name: "./", Typeflag: tar.TypeDir})
+		_ = w.WriteHeader(&tar.Header{Name: "/dev/null", Typeflag: tar.TypeChar})
 		_ = w.Close()
 		return liar{listing: listingOf(listing), stream: stream.Bytes()}
 	}

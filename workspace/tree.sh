@@ -14,13 +14,15 @@ root=$(realpath -m -- "$1" && echo .) && folder=$(realpath -m -- "$folder" && ec
 root=${root%??} folder=${folder%??}
 case $folder/ in "${root%/}"/*) ;; *) exit 90 ;; esac
 
-# survey DEPTH prints the user, the time and the real path, and then the tree. "!" marks what cannot be read.
+# survey DEPTH prints the user, the longest name, the time and the real path, and then the tree. "!" marks what
+# cannot be read, and "=" a folder that cannot be written to.
 survey() {
 	[ -e "$folder" ] || exit 91
-	printf '%s %s %s\0' "$(id -u)" "$(date +%s.%N)" "$folder"
+	printf '%s %s %s %s\0' "$(id -u)" "$(stat -f -c %l -- "$folder")" "$(date +%s.%N)" "$folder"
 	if [ -d "$folder" ]; then cd "$folder" && folder=. || exit; fi
 	exec find "$folder" -maxdepth "$1" -ignore_readdir_race \
-		\( -type d ! \( -readable -executable \) -o -type f ! -perm -444 ! -readable \) -printf "!$entry" -prune -o -printf "$entry"
+		\( -type d ! \( -readable -executable \) -o -type f ! -perm -444 ! -readable \) -printf "!$entry" -prune \
+		-o -type d ! -writable -printf "=$entry" -o -printf "$entry"
 }
 
 existing() {
@@ -34,7 +36,7 @@ checksums() {
 
 # send [--sparse] exits 1 if a file changed, and 2 if one could not be read.
 send() {
-	cd "$folder" && exec tar -c -b 128 -f - --format=gnu --numeric-owner --no-recursion --hard-dereference ${1:+"$1"} --null -T -
+	cd "$folder" && exec tar -c -P -b 128 -f - --format=gnu --numeric-owner --no-recursion --hard-dereference ${1:+"$1"} --null -T -
 }
 
 # receive STAGE unpacks what stage.go writes into a hidden folder, and only then changes the tree.
@@ -51,7 +53,7 @@ receive() {
 	[ ! -e "$stage/new" ] || find "$stage/new" -mindepth 1 -maxdepth 1 -exec mv -f -t . {} + || exit
 	[ ! -e "$stage/merge" ] || merge || exit
 	[ ! -e "$stage/folders" ] || cat "$stage/folders"/* | tar -x -p -f - --no-same-owner --warning=no-timestamp || exit
-	find . -maxdepth 1 -name '.sandbind-????????????????' -cmin +1440 -exec rm -rf {} + 2>/dev/null
+	find . -maxdepth 1 -regextype posix-basic -regex '\./\.sandbind-[0-9a-f]\{16\}' -cmin +1440 -exec rm -rf {} + 2>/dev/null
 	echo received
 }
 

@@ -159,7 +159,7 @@ func damage(t testing.TB, storage workspace.Storage, name string) {
 func (w *world) pruneFully() {
 	w.Helper()
 	for range 2 {
-		Must(w.backups.Prune(w.ctx, w.m, ""))(w)
+		Must(w.backups.PruneAll(w.ctx, w.m))(w)
 		time.Sleep(2 * time.Hour)
 	}
 }

@@ -79,10 +79,10 @@ func (a *app) warnOfOmissions(omitted []workspace.Omission, count int) {
 	omitted = omitted[:min(len(omitted), 20)]
 	for _, omission := range omitted {
 		verb := "left out"
-		if omission.Reason == workspace.Changing {
+		if omission.Reason == workspace.OmitChanging {
 			verb = "not copied whole"
 		}
-		fmt.Fprintf(a.stderr, "sandbind: %s (%s): %s\n", verb, printable(omission.Reason), printable(omission.Path))
+		fmt.Fprintf(a.stderr, "sandbind: %s (%s): %s\n", verb, printable(string(omission.Reason)), printable(omission.Path))
 	}
 	if count > len(omitted) {
 		fmt.Fprintf(a.stderr, "sandbind: and %d more\n", count-len(omitted))

@@ -3,27 +3,32 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandbind/sandbind/internal/hostfs"
+	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/workspace"
 )
 
 type checkpointView struct {
-	ID          string         `json:"id"`
-	Label       string         `json:"label,omitempty"`
-	SavedAt     time.Time      `json:"saved_at"`
-	Token       string         `json:"token"`
-	Incremental bool           `json:"incremental"`
-	Retained    bool           `json:"retained"`
-	Discarded   bool           `json:"discarded"`
-	Omitted     []omissionView `json:"omitted,omitempty"`
+	ID           string         `json:"id"`
+	Label        string         `json:"label,omitempty"`
+	SavedAt      time.Time      `json:"saved_at"`
+	Token        string         `json:"token"`
+	Incremental  bool           `json:"incremental"`
+	Retained     bool           `json:"retained"`
+	Discarded    bool           `json:"discarded"`
+	OmittedCount int            `json:"omitted_count"`
+	Omitted      []omissionView `json:"omitted,omitempty"`
 }
 
 type omissionView struct {
@@ -32,9 +37,9 @@ type omissionView struct {
 }
 
 func viewCheckpoint(b workspace.Backup) checkpointView {
-	view := checkpointView{b.ID, b.Label, b.SavedAt, string(b.Token), b.Incremental, b.Retained, b.Discarded, nil}
+	view := checkpointView{b.ID, b.Label, b.SavedAt, string(b.Token), b.Incremental, b.Retained, b.Discarded, b.OmittedCount, nil}
 	for _, omission := range b.Omitted() {
-		view.Omitted = append(view.Omitted, omissionView(omission))
+		view.Omitted = append(view.Omitted, omissionView{omission.Path, string(omission.Reason)})
 	}
 	return view
 }
@@ -73,7 +78,13 @@ func (a *app) checkpointSaveCommand() *cobra.Command {
 	key, asJSON := keyFlags(cmd), jsonFlag(cmd)
 	label := cmd.Flags().String("label", "", "a name of your own for it")
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, _ []string) error {
+		if cmd.Flags().Changed("label") && !backups.Incremental {
+			return usageError("--label needs incremental = true in the config file's [backups]")
+		}
 		lease, err := a.acquire(ctx, *key, creation{never: true})
+		if errors.Is(err, lifecycle.ErrLost) {
+			return fmt.Errorf("%w: its next use replaces it", err)
+		}
 		if err != nil {
 			return err
 		}
@@ -88,6 +99,11 @@ func (a *app) checkpointSaveCommand() *cobra.Command {
 			return err
 		}
 		a.warnOfOmissions(saved.Omitted(), len(saved.Omitted()))
+		if files, err := backups.FS(ctx, *key, saved.ID); err == nil {
+			if top, err := fs.ReadDir(files, "."); err == nil && len(top) == 0 {
+				fmt.Fprintln(a.stderr, "sandbind: the checkpoint is empty; if the workspace is not, check root, include and exclude in the config file")
+			}
+		}
 		return a.report(*asJSON, viewCheckpoint(saved), "%s", saved.ID)
 	})
 	return cmd
@@ -103,15 +119,22 @@ func (a *app) checkpointListCommand() *cobra.Command {
 	key, asJSON := keyFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, _ []string) error {
 		list, err := backups.List(ctx, *key)
+		if err == nil && len(list) == 0 {
+			fmt.Fprintf(a.stderr, "sandbind: %s has none of this session's\n", printable(a.config.Backups.Dir))
+		}
 		if err != nil {
 			return err
 		}
 		t := a.newTable(*asJSON, "ID", "LABEL", "SAVED", "NOTE")
-		for _, b := range list {
+		for i, b := range list {
 			var note string
 			switch {
 			case b.Discarded:
 				note = "discarded by a destroy"
+			case b.Label != "" && slices.ContainsFunc(list[:i], func(newer workspace.Backup) bool { return newer.Label == b.Label }):
+				note = "a newer one has its label"
+			case b.OmittedCount > 0:
+				note = fmt.Sprintf("%d left out, or not whole", b.OmittedCount)
 			case b.Retained:
 				note = "of a sandbox that was set aside"
 			case !b.Incremental:
@@ -196,10 +219,15 @@ sessions too. Their space is freed by another prune, two hours or more later.`,
 		if err != nil {
 			return err
 		}
-		pruned, err := backups.Prune(ctx, m, *tenant)
+		var pruned workspace.Pruned
+		if *tenant == "" {
+			pruned, err = backups.PruneAll(ctx, m)
+		} else {
+			pruned, err = backups.Prune(ctx, m, *tenant)
+		}
 		view, text := map[string]any{"backups": pruned.Backups, "packs": pruned.Packs}, fmt.Sprintf("Deleted %d backups and %d packs.", pruned.Backups, pruned.Packs)
 		if *tenant != "" && err == nil {
-			view["bytes_left"], err = backups.Bytes(ctx, *tenant)
+			view["bytes_left"], err = backups.StoredBytes(ctx, *tenant)
 			text += fmt.Sprintf(" The tenant has %d bytes left.", view["bytes_left"])
 		}
 		return cmp.Or(err, a.report(*asJSON, view, "%s", text))

@@ -64,6 +64,9 @@ func TestCheckpointRewindForkAndMove(t *testing.T) {
 
 	c.out("destroy" + inChat)
 	Equal(t, "after a destroy", sh("chat", "ls"), "")
+	c.fails(1, "rewind"+inChat+"one", "discarded")
+	_, stderr = c.want(0, "checkpoint save"+inChat)
+	Contains(t, stderr, "is empty")
 	c.configureHome("[backups]\ndir = 'backups'\nage_key_env = 'BACKUP_KEY'\nkeep = 1")
 	Contains(t, c.out("checkpoint prune --tenant acme"), "0 packs", "bytes left")
 	Equal(t, "lines", strings.Count(c.out("checkpoint ls --json"+inChat), "\n"), 2)

@@ -54,7 +54,7 @@ The old sandbox is kept, so --undo brings it back. No checkpoint is deleted.`,
 			return err
 		}
 		a.warnOfOmissions(found.Omitted(), len(found.Omitted()))
-		err = backups.Rewind(ctx, m, *key, found.ID, "")
+		err = backups.Rewind(ctx, m, *key, found.ID, nil)
 		if errors.Is(err, lifecycle.ErrUnknownEnvironment) && a.defaultEnvironment() == "" {
 			return errNoEnvironment
 		}

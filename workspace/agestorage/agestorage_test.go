@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"strings"
 	"testing"
 	"testing/iotest"
 
@@ -72,6 +73,15 @@ func TestEncryptedBackups(t *testing.T) {
 		latest := Must(with(inner, current, old).Latest(ctx, key))(t)
 		Equal(t, "after damage", latest.ID, saved[1].ID)
 		Mentions(t, latest.Damaged()[0], "cannot be decrypted")
+		for _, name := range Must(inner.List(ctx, ""))(t) {
+			if data = Must(io.ReadAll(Must(inner.Open(ctx, name))(t)))(t); strings.HasSuffix(name, ".pack") && data[0] == 'a' {
+				data[90] = map[bool]byte{false: 'A', true: 'B'}[data[90] == 'A'] // in the header, where it looks like another key
+				OK(t, inner.Put(ctx, name, bytes.NewReader(data)))
+			}
+		}
+		OK(t, inner.Delete(ctx, saved[2].Name))
+		again := Must(with(inner, current, old).Save(ctx, lease))(t)
+		Equal(t, "a save beside packs that cannot be opened", Must(with(inner, current, old).Latest(ctx, key))(t).ID, again.ID)
 		OK(t, m.Close(ctx))
 	}
 }

@@ -14,6 +14,9 @@ import (
 // ErrDamaged is workspace.ErrDamaged.
 var ErrDamaged = errors.New("damaged")
 
+// ErrUnread comes with the storage's error for a pack.
+var ErrUnread = errors.New("cannot be read")
+
 // Objects is where one session's packs are kept, under their own names.
 type Objects interface {
 	Put(ctx context.Context, name string, data []byte) error
@@ -75,8 +78,10 @@ func (p Pack) Fetch(ctx context.Context, from Objects) ([]byte, error) {
 		return nil, &DamageError{p, err}
 	case err == nil && (int64(len(data)) != p.Size || crc32.Checksum(data, castagnoli) != p.CRC):
 		return nil, p.damaged("it does not match its checksum")
+	case err != nil:
+		return nil, fmt.Errorf("pack %s %w: %w", p.Name(), ErrUnread, err)
 	}
-	return data, err
+	return data, nil
 }
 
 // Chunk is a piece of a content, at Offset in its pack's uncompressed bytes. With no Pack it is so many zeros.
