@@ -46,8 +46,9 @@ var layers = map[string][]string{
 	"records": {"rules"},
 	"envs":    {"rules", "cache"},
 	"remote":  {"rules", "cache", "envs"},
+	"slots":   {"rules", "cache", "records"},
 	"holds":   {"rules", "tasks", "cache", "records", "envs", "remote"},
-	"ops":     {"rules", "tasks", "cache", "sweep", "records", "envs", "remote", "holds"},
+	"ops":     {"rules", "tasks", "cache", "sweep", "records", "envs", "remote", "holds", "slots"},
 }
 
 func TestLifecycleLayers(t *testing.T) {

@@ -55,6 +55,7 @@ const (
 	ReasonAdopted     Reason = "adopted"     // found at the provider and taken back on record
 	ReasonReinstated  Reason = "reinstated"  // made current again
 	ReasonIdle        Reason = "idle"        // suspended for lack of use
+	ReasonSuspended   Reason = "suspended"   // suspended because the host asked
 	ReasonWoken       Reason = "woken"       // in use again after a suspend
 	ReasonTurnFailed  Reason = "turn-failed" // kept after a turn that was marked as failed
 	ReasonLost        Reason = "lost"        // confirmed lost, and kept on record in case it returns
@@ -91,7 +92,10 @@ type Binding struct {
 	Discard *Discard
 	// EndedUntil, if set, is the time until which the session refuses to be acquired.
 	EndedUntil time.Time
-	Unknown    Unknown
+	// Runs are closed runs that the host's Usage hook has yet to take. After a failure it is tried again at UsageRetryAt.
+	Runs         []Run
+	UsageRetryAt time.Time
+	Unknown      Unknown
 }
 
 // SessionSandboxBinding is the long name of [Binding].
@@ -107,6 +111,8 @@ type Entry struct {
 	Kind        string            // the kind of provider
 	Account     string            // the provider account that made it
 	Template    string            // the environment's template at the time
+	Generation  int               // and its generation
+	Network     string            // and a digest of its network rules
 	Labels      map[string]string // what the sandbox must be labelled with; none if it was imported
 
 	State  State
@@ -153,26 +159,56 @@ type Entry struct {
 	OmittedCount int
 	Damaged      []string // newer backups that could not be used
 
+	// Run is its open run, if its runs are counted: for a Usage hook, which GuardUsage says, or under a cap.
+	Run        *Run
+	RunEndedAt time.Time // when the one before ended
+	GuardUsage bool
+	// TenantSlot and EnvironmentSlot name its places under the two caps.
+	TenantSlot, EnvironmentSlot string
+
+	Interrupts int  // how often its leases have been interrupted
+	TurnCut    bool // an exclusive lease on it was never released, and no later one has been told
+
 	Holds   []Hold
 	Unknown Unknown
+}
+
+// Run is one stretch of a sandbox's running time.
+type Run struct {
+	ID          string
+	Token       Token // these two are set once it is closed
+	Environment string
+	Purpose     string // empty for a user's, or else such as "maintenance"
+	Start, End  time.Time
+	Estimated   bool // a start or a stop was not seen
+
+	// The rest concerns an open run.
+	SeenAt      time.Time // when it was last known to be running; zero until it has been
+	ReplacedAt  time.Time // when a successor took its place, from which on it is maintenance
+	ReportedAt  time.Time // when the Usage hook last heard of it
+	Epoch       int       // the entry's, when it was last accounted for
+	Unstoppable bool      // its provider cannot suspend
+	Unknown     Unknown
 }
 
 // Hold says that one manager has leases on a sandbox. It blocks suspend and delete until it expires.
 type Hold struct {
 	ID        string // unique to this term of holding
 	Owner     string // the manager
+	Kind      string // empty for ordinary leases, or else such as "turn" or "passive"
 	ExpiresAt time.Time
 	Unknown   Unknown
 }
 
 // Claim reserves a record, so that other managers wait instead of repeating the work.
 type Claim struct {
-	ID        string // unique to this term of the claim
-	Owner     string // the manager
-	Purpose   string // such as "create" or "destroy"
-	Token     Token  // the sandbox concerned, if there is just one
-	ExpiresAt time.Time
-	Unknown   Unknown
+	ID         string // unique to this term of the claim
+	Owner      string // the manager
+	Purpose    string // such as "create" or "destroy"
+	Token      Token  // the sandbox concerned, if there is just one
+	ExpiresAt  time.Time
+	DrainUntil time.Time // for a suspend on request: when that sandbox's leases are cancelled
+	Unknown    Unknown
 }
 
 // Loss describes a sandbox that was confirmed lost.
@@ -222,7 +258,11 @@ func (b Binding) Clone() Binding {
 		e.Wakes = slices.Clone(e.Wakes)
 		e.Omitted, e.Damaged = slices.Clone(e.Omitted), slices.Clone(e.Damaged)
 		e.Holds = slices.Clone(e.Holds)
+		if e.Run != nil {
+			e.Run = new(*e.Run)
+		}
 	}
+	b.Runs = slices.Clone(b.Runs)
 	if b.Claim != nil {
 		b.Claim = new(*b.Claim)
 	}

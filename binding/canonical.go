@@ -15,15 +15,19 @@ func parseCanonical(data []byte) (b Binding, ok bool) {
 		return b, false
 	}
 	b = Binding{
-		Key: Key{doc.Tenant, doc.Session}, Revision: doc.Revision, DueAt: doc.DueAt, EndedUntil: doc.EndedUntil,
+		Key: Key{doc.Tenant, doc.Session}, Revision: doc.Revision, DueAt: doc.DueAt, EndedUntil: doc.EndedUntil, UsageRetryAt: doc.UsageRetryAt,
 		Claim: (*Claim)(doc.Claim), LastLoss: (*Loss)(doc.LastLoss), Discard: (*Discard)(doc.Discard),
 	}
 	for _, tagged := range doc.Entries {
 		e := Entry(tagged.taggedEntry)
+		e.Run = (*Run)(tagged.Run)
 		for _, h := range tagged.Holds {
 			e.Holds = append(e.Holds, Hold(h))
 		}
 		b.Entries = append(b.Entries, e)
+	}
+	for _, run := range doc.Runs {
+		b.Runs = append(b.Runs, Run(run))
 	}
 	w := encoder{buf: make([]byte, 0, len(data))}
 	w.object(&document{version: formatVersion, Binding: &b})
@@ -39,71 +43,101 @@ type taggedDocument struct {
 	DueAt    time.Time `json:"due_at"`
 	Entries  []struct {
 		taggedEntry
+		Run   *taggedRun   `json:"run"`
 		Holds []taggedHold `json:"holds"`
 	} `json:"entries"`
-	Claim      *taggedClaim   `json:"claim"`
-	LastLoss   *taggedLoss    `json:"last_loss"`
-	Discard    *taggedDiscard `json:"discard"`
-	EndedUntil time.Time      `json:"ended_until"`
+	Claim        *taggedClaim   `json:"claim"`
+	LastLoss     *taggedLoss    `json:"last_loss"`
+	Discard      *taggedDiscard `json:"discard"`
+	EndedUntil   time.Time      `json:"ended_until"`
+	Runs         []taggedRun    `json:"runs"`
+	UsageRetryAt time.Time      `json:"usage_retry_at"`
 }
 
 type taggedEntry struct {
-	Token        Token             `json:"token"`
-	ID           string            `json:"id"`
-	Environment  string            `json:"environment"`
-	Kind         string            `json:"kind"`
-	Account      string            `json:"account"`
-	Template     string            `json:"template"`
-	Labels       map[string]string `json:"labels"`
-	State        State             `json:"state"`
-	Reason       Reason            `json:"reason"`
-	Epoch        int               `json:"epoch"`
-	CreatedAt    time.Time         `json:"created_at"`
-	ChangedAt    time.Time         `json:"changed_at"`
-	UsedAt       time.Time         `json:"used_at"`
-	RestoredAt   time.Time         `json:"restored_at"`
-	SuspendAfter time.Duration     `json:"suspend_after_ns"`
-	DeleteAfter  time.Duration     `json:"delete_after_ns"`
-	IdleTimeout  time.Duration     `json:"idle_timeout_ns"`
-	PerTurn      bool              `json:"per_turn"`
-	FailOnLoss   bool              `json:"fail_on_loss"`
-	RetainUntil  time.Time         `json:"retain_until"`
-	DrainUntil   time.Time         `json:"drain_until"`
-	SeekUntil    time.Time         `json:"seek_until"`
-	WakeUntil    time.Time         `json:"wake_until"`
-	GraceUntil   time.Time         `json:"grace_until"`
-	Parked       bool              `json:"parked"`
-	Unsaved      bool              `json:"unsaved"`
-	GuardSave    bool              `json:"guard_save"`
-	GuardReplace bool              `json:"guard_replace"`
-	Attempts     int               `json:"attempts"`
-	RetryAt      time.Time         `json:"retry_at"`
-	LastError    string            `json:"last_error"`
-	SaveFailed   bool              `json:"save_failed"`
-	SaveRetryAt  time.Time         `json:"save_retry_at"`
-	Wakes        []string          `json:"wakes"`
-	RestoredFrom string            `json:"restored_from"`
-	Omitted      []string          `json:"omitted"`
-	OmittedCount int               `json:"omitted_count"`
-	Damaged      []string          `json:"damaged"`
-	Holds        []Hold            `json:"-"`
-	Unknown      Unknown           `json:"-"`
+	Token           Token             `json:"token"`
+	ID              string            `json:"id"`
+	Environment     string            `json:"environment"`
+	Kind            string            `json:"kind"`
+	Account         string            `json:"account"`
+	Template        string            `json:"template"`
+	Generation      int               `json:"generation"`
+	Network         string            `json:"network"`
+	Labels          map[string]string `json:"labels"`
+	State           State             `json:"state"`
+	Reason          Reason            `json:"reason"`
+	Epoch           int               `json:"epoch"`
+	CreatedAt       time.Time         `json:"created_at"`
+	ChangedAt       time.Time         `json:"changed_at"`
+	UsedAt          time.Time         `json:"used_at"`
+	RestoredAt      time.Time         `json:"restored_at"`
+	SuspendAfter    time.Duration     `json:"suspend_after_ns"`
+	DeleteAfter     time.Duration     `json:"delete_after_ns"`
+	IdleTimeout     time.Duration     `json:"idle_timeout_ns"`
+	PerTurn         bool              `json:"per_turn"`
+	FailOnLoss      bool              `json:"fail_on_loss"`
+	RetainUntil     time.Time         `json:"retain_until"`
+	DrainUntil      time.Time         `json:"drain_until"`
+	SeekUntil       time.Time         `json:"seek_until"`
+	WakeUntil       time.Time         `json:"wake_until"`
+	GraceUntil      time.Time         `json:"grace_until"`
+	Parked          bool              `json:"parked"`
+	Unsaved         bool              `json:"unsaved"`
+	GuardSave       bool              `json:"guard_save"`
+	GuardReplace    bool              `json:"guard_replace"`
+	Attempts        int               `json:"attempts"`
+	RetryAt         time.Time         `json:"retry_at"`
+	LastError       string            `json:"last_error"`
+	SaveFailed      bool              `json:"save_failed"`
+	SaveRetryAt     time.Time         `json:"save_retry_at"`
+	Wakes           []string          `json:"wakes"`
+	RestoredFrom    string            `json:"restored_from"`
+	Omitted         []string          `json:"omitted"`
+	OmittedCount    int               `json:"omitted_count"`
+	Damaged         []string          `json:"damaged"`
+	Run             *Run              `json:"-"`
+	RunEndedAt      time.Time         `json:"run_ended_at"`
+	GuardUsage      bool              `json:"guard_usage"`
+	TenantSlot      string            `json:"tenant_slot"`
+	EnvironmentSlot string            `json:"environment_slot"`
+	Interrupts      int               `json:"interrupts"`
+	TurnCut         bool              `json:"turn_cut"`
+	Holds           []Hold            `json:"-"`
+	Unknown         Unknown           `json:"-"`
+}
+
+type taggedRun struct {
+	ID          string    `json:"id"`
+	Token       Token     `json:"token"`
+	Environment string    `json:"environment"`
+	Purpose     string    `json:"purpose"`
+	Start       time.Time `json:"start"`
+	End         time.Time `json:"end"`
+	Estimated   bool      `json:"estimated"`
+	SeenAt      time.Time `json:"seen_at"`
+	ReplacedAt  time.Time `json:"replaced_at"`
+	ReportedAt  time.Time `json:"reported_at"`
+	Epoch       int       `json:"epoch"`
+	Unstoppable bool      `json:"unstoppable"`
+	Unknown     Unknown   `json:"-"`
 }
 
 type taggedHold struct {
 	ID        string    `json:"id"`
 	Owner     string    `json:"owner"`
+	Kind      string    `json:"kind"`
 	ExpiresAt time.Time `json:"expires_at"`
 	Unknown   Unknown   `json:"-"`
 }
 
 type taggedClaim struct {
-	ID        string    `json:"id"`
-	Owner     string    `json:"owner"`
-	Purpose   string    `json:"purpose"`
-	Token     Token     `json:"token"`
-	ExpiresAt time.Time `json:"expires_at"`
-	Unknown   Unknown   `json:"-"`
+	ID         string    `json:"id"`
+	Owner      string    `json:"owner"`
+	Purpose    string    `json:"purpose"`
+	Token      Token     `json:"token"`
+	ExpiresAt  time.Time `json:"expires_at"`
+	DrainUntil time.Time `json:"drain_until"`
+	Unknown    Unknown   `json:"-"`
 }
 
 type taggedLoss struct {

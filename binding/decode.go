@@ -77,6 +77,11 @@ func decodeField(raw []byte, value any) error {
 		return decodeList(raw, v, MaxEntries)
 	case *[]Hold:
 		return decodeList(raw, v, MaxHolds)
+	case *[]Run:
+		return decodeList(raw, v, MaxRuns)
+	case **Run:
+		*v = new(Run)
+		return decodeObject(raw, *v)
 	case **Claim:
 		*v = new(Claim)
 		return decodeObject(raw, *v)

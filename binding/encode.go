@@ -88,6 +88,10 @@ func (w *encoder) field(name string, value any) {
 		w.list(name, len(*v), func(i int) { w.object(&(*v)[i]) })
 	case *[]Hold:
 		w.list(name, len(*v), func(i int) { w.object(&(*v)[i]) })
+	case *[]Run:
+		w.list(name, len(*v), func(i int) { w.object(&(*v)[i]) })
+	case **Run:
+		w.optional(name, *v != nil, *v)
 	case **Claim:
 		w.optional(name, *v != nil, *v)
 	case **Loss:

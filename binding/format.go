@@ -29,6 +29,8 @@ func (d *document) fields(visit func(string, any)) {
 	visit("last_loss", &d.LastLoss)
 	visit("discard", &d.Discard)
 	visit("ended_until", &d.EndedUntil)
+	visit("runs", &d.Runs)
+	visit("usage_retry_at", &d.UsageRetryAt)
 }
 
 func (e *Entry) fields(visit func(string, any)) {
@@ -38,6 +40,8 @@ func (e *Entry) fields(visit func(string, any)) {
 	visit("kind", &e.Kind)
 	visit("account", &e.Account)
 	visit("template", &e.Template)
+	visit("generation", &e.Generation)
+	visit("network", &e.Network)
 	visit("labels", &e.Labels)
 	visit("state", (*string)(&e.State))
 	visit("reason", (*string)(&e.Reason))
@@ -70,12 +74,35 @@ func (e *Entry) fields(visit func(string, any)) {
 	visit("omitted", &e.Omitted)
 	visit("omitted_count", &e.OmittedCount)
 	visit("damaged", &e.Damaged)
+	visit("run", &e.Run)
+	visit("run_ended_at", &e.RunEndedAt)
+	visit("guard_usage", &e.GuardUsage)
+	visit("tenant_slot", &e.TenantSlot)
+	visit("environment_slot", &e.EnvironmentSlot)
+	visit("interrupts", &e.Interrupts)
+	visit("turn_cut", &e.TurnCut)
 	visit("holds", &e.Holds)
+}
+
+func (r *Run) fields(visit func(string, any)) {
+	visit("id", &r.ID)
+	visit("token", (*string)(&r.Token))
+	visit("environment", &r.Environment)
+	visit("purpose", &r.Purpose)
+	visit("start", &r.Start)
+	visit("end", &r.End)
+	visit("estimated", &r.Estimated)
+	visit("seen_at", &r.SeenAt)
+	visit("replaced_at", &r.ReplacedAt)
+	visit("reported_at", &r.ReportedAt)
+	visit("epoch", &r.Epoch)
+	visit("unstoppable", &r.Unstoppable)
 }
 
 func (h *Hold) fields(visit func(string, any)) {
 	visit("id", &h.ID)
 	visit("owner", &h.Owner)
+	visit("kind", &h.Kind)
 	visit("expires_at", &h.ExpiresAt)
 }
 
@@ -85,6 +112,7 @@ func (c *Claim) fields(visit func(string, any)) {
 	visit("purpose", &c.Purpose)
 	visit("token", (*string)(&c.Token))
 	visit("expires_at", &c.ExpiresAt)
+	visit("drain_until", &c.DrainUntil)
 }
 
 func (l *Loss) fields(visit func(string, any)) {
@@ -107,3 +135,4 @@ func (h *Hold) unknown() *Unknown     { return &h.Unknown }
 func (c *Claim) unknown() *Unknown    { return &c.Unknown }
 func (l *Loss) unknown() *Unknown     { return &l.Unknown }
 func (d *Discard) unknown() *Unknown  { return &d.Unknown }
+func (r *Run) unknown() *Unknown      { return &r.Unknown }

@@ -1,6 +1,7 @@
 package binding
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -11,6 +12,7 @@ import (
 const (
 	MaxEntries      = 64        // entries in a record
 	MaxHolds        = 128       // holds on an entry
+	MaxRuns         = 400       // closed runs in a record
 	MaxText         = 512       // bytes in any text field of a record
 	MaxEncodedSize  = 256 << 10 // bytes from [Encode]
 	MaxSettingName  = 256       // bytes
@@ -42,6 +44,11 @@ func (b Binding) Validate(key Key) error {
 		if err := b.Entries[i].validate(b.Entries[:i]); err != nil {
 			return within(fmt.Sprintf("entries[%d]", i), err)
 		}
+	}
+	c.check("runs", checkCount(len(b.Runs), MaxRuns))
+	for i := range b.Runs {
+		c.check("runs.token", checkHex(string(b.Runs[i].Token)))
+		c.run("runs", &b.Runs[i])
 	}
 	if claim := b.Claim; claim != nil {
 		c.check("claim.id", checkName(claim.ID, MaxText))
@@ -108,6 +115,12 @@ func (e *Entry) validate(earlier []Entry) error {
 	for _, text := range e.Damaged {
 		c.check("damaged", checkText(text, MaxText))
 	}
+	c.check("network", checkText(e.Network, MaxText))
+	c.check("tenant_slot", checkText(e.TenantSlot, MaxText))
+	c.check("environment_slot", checkText(e.EnvironmentSlot, MaxText))
+	if e.Run != nil {
+		c.run("run", e.Run)
+	}
 	c.check("holds", checkCount(len(e.Holds), MaxHolds))
 	for i := 0; i < len(e.Holds) && c.err == nil; i++ {
 		if err := e.Holds[i].validate(e.Holds[:i]); err != nil {
@@ -129,10 +142,16 @@ func (e *Entry) validate(earlier []Entry) error {
 	return c.err
 }
 
+func (c *checker) run(field string, r *Run) {
+	c.check(field, cmp.Or(checkName(r.ID, MaxText), checkText(r.Environment, MaxText), checkText(r.Purpose, MaxText)))
+	c.requireTime(field, r.Start)
+}
+
 func (h *Hold) validate(earlier []Hold) error {
 	var c checker
 	c.check("id", checkName(h.ID, MaxText))
 	c.check("owner", checkName(h.Owner, MaxText))
+	c.check("kind", checkText(h.Kind, MaxText))
 	c.requireTime("expires_at", h.ExpiresAt)
 	for i := range earlier {
 		if earlier[i].ID == h.ID {

@@ -1,11 +1,15 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/providers"
 )
 
 // AcquireOption adjusts [Manager.Acquire].
@@ -23,7 +27,54 @@ func ExistingOnly() AcquireOption {
 	return func(r *request) { r.ExistingOnly = true }
 }
 
-type request struct{ rules.Request }
+// Exclusive makes the lease the session's only turn, across all processes. Acquire waits, for as long as its
+// context lasts, until other leases have been released, and later ones wait for this. Callers in one process are
+// served in order. So never acquire the same session again while holding one, unless with [Passive].
+//
+// If its manager cannot reach the store for 25 s the lease ends, with [ErrLeaseExpired], before another can begin.
+func Exclusive() AcquireOption { return inMode(rules.Exclusive) }
+
+// Passive is for a lease that is no turn, such as for a download. It neither waits for an [Exclusive] one nor delays
+// it, is never interrupted, and does not keep a [Policy.PerTurn] sandbox from ending. Otherwise it is as any other.
+func Passive() AcquireOption { return inMode(rules.Passive) }
+
+func inMode(mode rules.Mode) AcquireOption {
+	return func(r *request) {
+		if r.Mode != rules.Shared && r.Mode != mode {
+			r.invalid = errors.New("a lease cannot be both Exclusive and Passive")
+		}
+		r.Mode = mode
+	}
+}
+
+// FailIfBusy makes Acquire fail with [ErrBusy] where it would wait for another turn. It still waits for a create or a wake.
+func FailIfBusy() AcquireOption {
+	return func(r *request) { r.FailIfBusy = true }
+}
+
+// WaitForRoom makes Acquire wait while a cap is full, for as long as its context lasts. Waiters are served in no order.
+func WaitForRoom() AcquireOption {
+	return func(r *request) { r.awaitRoom = true }
+}
+
+// WithEnv gives variables to this lease's commands, over the sandbox's own and under a command's. The library stores
+// them nowhere, so a rotated secret takes effect on the next turn. Code in the sandbox can read and keep them.
+func WithEnv(env map[string]string) AcquireOption {
+	return func(r *request) {
+		if r.env == nil {
+			r.env = map[string]string{}
+		}
+		maps.Copy(r.env, env)
+		r.invalid = cmp.Or(r.invalid, providers.Command{Shell: "true", Env: env}.Validate())
+	}
+}
+
+type request struct {
+	rules.Request
+	awaitRoom bool
+	env       map[string]string
+	invalid   error
+}
 
 // Acquire returns a lease on the session's sandbox, which it creates, wakes or replaces if need be.
 // Take one for each turn of a conversation, and release it when the turn ends.
@@ -34,13 +85,13 @@ type request struct{ rules.Request }
 // for it, the error is [ErrDestroying], and no other is made.
 func (m *Manager) Acquire(ctx context.Context, key binding.Key, opts ...AcquireOption) (*Lease, error) {
 	if len(opts) == 0 {
-		return m.acquire(ctx, rules.Request{Key: key})
+		return m.acquire(ctx, request{Request: rules.Request{Key: key}})
 	}
-	req := request{rules.Request{Key: key}}
+	req := request{Request: rules.Request{Key: key}}
 	for _, opt := range opts {
 		opt(&req)
 	}
-	return m.acquire(ctx, req.Request)
+	return m.acquire(ctx, req)
 }
 
 // Open returns a lease on one of the session's sandboxes by its token, a retained one included. It wakes
@@ -49,12 +100,15 @@ func (m *Manager) Open(ctx context.Context, key binding.Key, token binding.Token
 	if token == "" {
 		return nil, operationError("acquire", key, fmt.Errorf("%w: the token is empty", ErrNoSandbox))
 	}
-	return m.acquire(ctx, rules.Request{Key: key, Token: token, ExistingOnly: true})
+	return m.acquire(ctx, request{Request: rules.Request{Key: key, Token: token, ExistingOnly: true}})
 }
 
-func (m *Manager) acquire(ctx context.Context, req rules.Request) (lease *Lease, err error) {
+func (m *Manager) acquire(ctx context.Context, req request) (lease *Lease, err error) {
 	if err := req.Key.Validate(); err != nil {
 		return nil, operationError("acquire", binding.Key{}, err)
+	}
+	if req.invalid != nil {
+		return nil, operationError("acquire", req.Key, req.invalid)
 	}
 	if m.cfg.Trace != nil {
 		var end func(Origin, error)
@@ -65,9 +119,21 @@ func (m *Manager) acquire(ctx context.Context, req rules.Request) (lease *Lease,
 		return nil, operationError("acquire", req.Key, err)
 	}
 	defer m.tasks.End()
-	held, err := m.ops.Acquire(ctx, req)
+	held, err := m.ops.Acquire(ctx, req.Request, req.awaitRoom)
 	if err != nil {
 		return nil, operationError("acquire", req.Key, err)
 	}
-	return &Lease{m: m, held: held}, nil
+	return &Lease{m: m, held: held, env: req.env}, nil
+}
+
+// Interrupt stops the session's present turn, from any process, and reports whether a manager held its sandbox for
+// one. Each lease that is out, unless it is [Passive], has its context and its running commands cancelled with
+// [ErrInterrupted]: an [Exclusive] one within 2 s, and an ordinary one in another process within 10 s. A lease that is
+// acquired afterwards never is. See [Lease.Context] for what an interrupted lease can still do.
+func (m *Manager) Interrupt(ctx context.Context, key binding.Key) (interrupted bool, err error) {
+	err = m.operateOn(ctx, "interrupt", key, func(ctx context.Context) (err error) {
+		interrupted, err = m.ops.Interrupt(ctx, key)
+		return err
+	})
+	return interrupted, err
 }

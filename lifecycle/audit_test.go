@@ -32,6 +32,8 @@ type auditor struct {
 	lostAlive   []string // declared lost while they had their files
 	// onStop, if set, hears of each suspend, and of each delete with its drain deadline.
 	onStop func(by *node, id string, drainUntil time.Time)
+	// afterWrite, if set, sees every record after each write.
+	afterWrite func(map[binding.Key]binding.Binding)
 	// lax is for tests that forget sandboxes, or lose their records, on purpose.
 	lax bool
 }
@@ -60,7 +62,9 @@ func (a *auditor) write(b binding.Binding, do func() error) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	before := a.records[b.Key]
-	a.records[b.Key] = b.Clone()
+	if a.records[b.Key] = b.Clone(); a.afterWrite != nil {
+		a.afterWrite(a.records)
+	}
 	for _, e := range b.Entries {
 		a.recorded[string(e.Token)] = true
 		a.checkStep(before.Entry(e.Token), e)

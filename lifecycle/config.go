@@ -31,6 +31,10 @@ type Config struct {
 	// DefaultEnvironment names where new sandboxes are made. The default is the first of Environments.
 	DefaultEnvironment string
 
+	// Limits returns a tenant's limits. It is called before a sandbox that has no place under the tenant's cap is
+	// created, woken or newly held, so it should be quick, and is abandoned after 30 s. If it fails, so does that call.
+	Limits func(ctx context.Context, tenant string) (Limits, error)
+
 	Hooks Hooks
 	// OnEvent hears of what this manager does, in order, on a goroutine of its own. If it falls
 	// 1,024 events behind, newer ones are dropped and the drop is logged.
@@ -70,6 +74,11 @@ type Environment struct {
 	Policy Policy
 	// Version is any text that changes whenever a looked-up environment does, its credentials included.
 	Version string
+	// Generation is stamped on new sandboxes. Raise it to make the older ones outdated. A manager with a lower one, as
+	// in a rolling deploy, takes the newer ones for up to date, and will not move them back.
+	Generation int
+	// MaxRunning caps the sandboxes that run here at once, as for the provider's own quota. Zero is no cap.
+	MaxRunning int
 }
 
 // Forever means never, as a duration of a [Policy].
@@ -92,6 +101,8 @@ type Policy struct {
 	RetainFailed time.Duration
 	// FailOnLoss makes Acquire return [ErrLost] instead of replacing a lost sandbox.
 	FailOnLoss bool
+	// RefuseOutdated makes Acquire return [ErrOutdated] instead of an outdated sandbox. See [Lease.Outdated].
+	RefuseOutdated bool
 }
 
 var namespacePattern = regexp.MustCompile(`^[a-z0-9-]{1,63}$`)
@@ -140,7 +151,8 @@ func (c Config) withDefaults() Config {
 }
 
 func (e Environment) internal() envs.Config {
-	return envs.Config{Name: e.Name, Provider: e.Provider, Spec: e.Spec, Policy: rules.Policy(e.Policy), Version: e.Version}
+	return envs.Config{Name: e.Name, Provider: e.Provider, Spec: e.Spec, Policy: rules.Policy(e.Policy), Version: e.Version,
+		Generation: e.Generation, MaxRunning: e.MaxRunning}
 }
 
 // creationNeeds names what this manager gives a new sandbox besides a template, which the CLI cannot.
@@ -152,8 +164,10 @@ func (c Config) creationNeeds() (needs []string) {
 		"network rules":      anySpec(func(s providers.Spec) bool { return s.Network.Block || len(s.Network.Allow) > 0 }),
 		"provider options":   anySpec(func(s providers.Spec) bool { return s.Options != nil }),
 		"variables":          anySpec(func(s providers.Spec) bool { return len(s.Env) > 0 }),
+		"caps":               c.Limits != nil || slices.ContainsFunc(c.Environments, func(env Environment) bool { return env.MaxRunning > 0 }),
 		"looked-up settings": c.Lookup != nil,
-		"hooks":              c.Hooks.Configure != nil || c.Hooks.Prepare != nil || c.Hooks.AfterFill != nil || c.Hooks.Save != nil || c.Hooks.BeforeReplace != nil,
+		"hooks": c.Hooks.Configure != nil || c.Hooks.Prepare != nil || c.Hooks.AfterFill != nil ||
+			c.Hooks.Usage != nil || c.Hooks.Save != nil || c.Hooks.BeforeReplace != nil,
 	} {
 		if has {
 			needs = append(needs, need)

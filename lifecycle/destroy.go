@@ -25,8 +25,8 @@ func OnlyToken(token binding.Token) DestroyOption {
 
 // teardown holds the options of a call that tears sandboxes down.
 type teardown struct {
-	force, consent bool
-	only           binding.Token
+	force, consent, keepClosed bool
+	only                       binding.Token
 }
 
 func newTeardown(opts []DestroyOption) (t teardown) {

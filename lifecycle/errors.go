@@ -27,8 +27,15 @@ var (
 	ErrDestroying = rules.ErrDestroying
 	// ErrEnded means that the session was ended.
 	ErrEnded = rules.ErrEnded
+	// ErrTenantClosed means that the tenant was purged with [KeepClosed]. It wraps ErrEnded.
+	ErrTenantClosed = records.ErrTenantClosed
+	// ErrOutdated means that [Policy.RefuseOutdated] refused the sandbox. Move or rebuild the session.
+	ErrOutdated = rules.ErrOutdated
+	// ErrNewerSandbox means that a move, a rebuild or a rewind would take a session back to an earlier
+	// [Environment.Generation], and is left to a newer manager.
+	ErrNewerSandbox = rules.ErrNewerSandbox
 	// ErrBusy means that the session cannot take the request now: its recent creations failed and are
-	// backing off, its record is full, or another operation has it. Try again later.
+	// backing off, its record is full, or another operation or turn has it. Try again later.
 	ErrBusy = rules.ErrBusy
 
 	// ErrLost means that the sandbox is confirmed lost, and was not replaced. The binding stays until
@@ -46,9 +53,13 @@ var (
 	ErrPending = ops.ErrPending
 
 	// ErrLeaseEnded means that a lease was released, expired or was revoked, or is the zero Lease.
-	// The error also wraps the cause: [ErrLeaseExpired], [ErrDestroying] or [ErrClosed].
+	// The error also wraps the cause: [ErrLeaseExpired], [ErrDestroying], [ErrSuspending], [ErrInterrupted] or [ErrClosed].
 	ErrLeaseEnded = holds.ErrLeaseEnded
 	// ErrLeaseExpired means that a lease reached [Config.MaxLeaseAge], or could not be renewed until
-	// its sandbox had been stopped.
+	// its sandbox had been stopped, or another turn could begin.
 	ErrLeaseExpired = rules.ErrLeaseExpired
+	// ErrSuspending means that a lease outlasted the deadline of a [Manager.Suspend].
+	ErrSuspending = rules.ErrSuspending
+	// ErrInterrupted means that [Manager.Interrupt] stopped the turn.
+	ErrInterrupted = holds.ErrInterrupted
 )

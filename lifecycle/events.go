@@ -14,17 +14,18 @@ type EventKind string
 
 // The kinds of event.
 const (
-	EventCreated   EventKind = "created"  // a new sandbox is ready
-	EventReplaced  EventKind = "replaced" // a new sandbox is ready in place of a lost one
-	EventWoken     EventKind = "woken"
-	EventSuspended EventKind = "suspended"
-	EventRetained  EventKind = "retained"
-	EventLost      EventKind = "lost"
-	EventFound     EventKind = "found"   // a sandbox that was taken for lost is alive
-	EventAdopted   EventKind = "adopted" // an existing sandbox was adopted, imported or reinstated
-	EventDeleted   EventKind = "deleted" // confirmed gone
-	EventForgotten EventKind = "forgotten"
-	EventFailed    EventKind = "failed"
+	EventCreated     EventKind = "created"  // a new sandbox is ready
+	EventReplaced    EventKind = "replaced" // a new sandbox is ready in place of a lost one
+	EventWoken       EventKind = "woken"
+	EventSuspended   EventKind = "suspended"
+	EventRetained    EventKind = "retained"
+	EventLost        EventKind = "lost"
+	EventFound       EventKind = "found"   // a sandbox that was taken for lost is alive
+	EventAdopted     EventKind = "adopted" // an existing sandbox was adopted, imported or reinstated
+	EventDeleted     EventKind = "deleted" // confirmed gone
+	EventForgotten   EventKind = "forgotten"
+	EventInterrupted EventKind = "interrupted" // this manager interrupted a turn
+	EventFailed      EventKind = "failed"
 	// EventStalled means that a sweep can get no work done in an environment: its lookup fails, its steps
 	// keep failing, or its provider has asked for a long pause. Under [Manager.Run], EventResumed follows once
 	// a step there succeeds, or none is left. They name only the Environment.

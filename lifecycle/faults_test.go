@@ -28,12 +28,17 @@ type operation struct {
 	ends, gone bool
 	// saveFails gives every manager a Save hook that always fails, until the session has been acquired again.
 	saveFails bool
+	// capped runs it under a cap of one, with runs counted.
+	capped bool
 }
 
 func noSetUp(*world, *lifecycle.Lease) {}
 
-func acquireAndRun(ctx context.Context, n *node) error {
-	lease, err := n.Acquire(ctx, chat)
+func acquireAndRun(ctx context.Context, n *node) error { return runWith(ctx, n) }
+func runAlone(ctx context.Context, n *node) error      { return runWith(ctx, n, exclusive) }
+
+func runWith(ctx context.Context, n *node, opts ...lifecycle.AcquireOption) error {
+	lease, err := n.Acquire(ctx, chat, opts...)
 	defer lease.Release()
 	if err != nil {
 		return err
@@ -63,6 +68,10 @@ var operations = []operation{
 		return Err(n.Retire(ctx, "main", lifecycle.Consent()))
 	}},
 	{name: "move", setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error { return n.Move(ctx, chat, "spare", copyWork) }},
+	{name: "capped create", capped: true, run: runAlone},
+	{name: "capped wake", capped: true, run: runAlone, setUp: func(w *world, _ *lifecycle.Lease) { OK(w, w.start(withAllHooks).Suspend(w.ctx, chat)) }},
+	{name: "capped move", capped: true, setUp: noSetUp, run: func(ctx context.Context, n *node) error { return n.Move(ctx, chat, "spare", copyWork) }},
+	{name: "suspend", capped: true, setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error { return n.Suspend(ctx, chat) }},
 	{name: "rewind", setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error {
 		return n.Rewind(ctx, chat, "", writeWork(string(n.w.record(chat).Entries[0].Token)))
 	}},
@@ -144,6 +153,9 @@ type fault struct {
 func interrupt(w *world, op operation, f fault) (hit string) {
 	at, timing, extent := f.at, f.timing, f.extent
 	w.cloud.Configure(sleepy)
+	if op.capped {
+		newTenancy(w, 1)
+	}
 	var first *lifecycle.Lease
 	if op.setUp != nil {
 		first = w.start(withAllHooks).turn(chat)
@@ -203,7 +215,13 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 		sweepUntil(w, time.Now().Add(2*time.Hour), n)
 		w.wantNothingRunning()
 	}
-	acquireAndCheck(w, op, first, n)
+	if op.capped {
+		_ = n.tryAcquire(other) // the auditor objects if this makes two
+		OK(w, n.Destroy(w.ctx, other))
+	}
+	if acquireAndCheck(w, op, first, n); op.capped {
+		w.tenancy.checkRecovered(w.start(withAllHooks))
+	}
 	return failed
 }
 

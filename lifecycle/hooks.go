@@ -37,7 +37,37 @@ type Hooks struct {
 	// Purge runs at the end of this manager's [Manager.Purge], for what Save kept of sessions that have expired
 	// and so have no record. If it fails, so does the purge.
 	Purge func(ctx context.Context, tenant string) error
+	// Usage hears of each run at least once when it has ended, and every 15 minutes while it is open. Store it by its
+	// ID, and let an ended one override an open one: calls may repeat, and come in any order. A run stays on record
+	// until the hook succeeds, and a session with 100 waiting is not woken. Package usage has a ready ledger.
+	Usage func(ctx context.Context, run Run) error
 }
+
+// Run is one stretch of a sandbox's running time, as this library counted it. It is not the provider's invoice.
+// One sandbox's runs never overlap.
+type Run struct {
+	ID          string // unique
+	Key         binding.Key
+	Token       binding.Token
+	Environment string
+	Start, End  time.Time
+	// Open means that it has not ended, and End is how far it has come.
+	Open bool
+	// Estimated means that a start or a stop was not seen, as when the provider's own timer stopped the sandbox.
+	Estimated bool
+	Purpose   RunPurpose
+}
+
+// RunPurpose is why a sandbox was running. Later releases may add purposes.
+type RunPurpose string
+
+// The purposes.
+const (
+	RunForUser RunPurpose = "user" // it was in use, or idle until it was stopped
+	// RunForMaintenance is outside the caps: a wake for a save or a move, the filling of a move's or a rewind's new
+	// sandbox, and what is left of a sandbox's time once its successor has taken its place.
+	RunForMaintenance RunPurpose = "maintenance"
+)
 
 // Configuration is a sandbox that is about to be created.
 type Configuration struct {

@@ -13,6 +13,7 @@ import (
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/ops"
 	"github.com/sandbind/sandbind/lifecycle/internal/remote"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -55,6 +56,17 @@ func (m *Manager) hooks() (wrapped ops.Hooks) {
 			return m.callHook(ctx, "Purge", func(ctx context.Context) error { return h.Purge(ctx, tenant) })
 		}
 	}
+	if h.Usage != nil {
+		wrapped.Usage = func(ctx context.Context, key binding.Key, r rules.Report) error {
+			return m.callHook(ctx, "Usage", func(ctx context.Context) error {
+				return h.Usage(ctx, Run{
+					ID: r.ID, Key: key, Token: r.Token, Environment: r.Environment, Start: r.Start, End: r.End,
+					Open: r.Open, Estimated: r.Estimated, Purpose: cmp.Or(RunPurpose(r.Purpose), RunForUser),
+				})
+			})
+		}
+	}
+	wrapped.MaxRunning = m.maxRunning()
 	return wrapped
 }
 

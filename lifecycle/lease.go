@@ -28,6 +28,7 @@ const (
 type Lease struct {
 	m    *Manager
 	held *ops.Lease
+	env  map[string]string
 }
 
 var _ providers.Sandbox = (*Lease)(nil)
@@ -60,11 +61,22 @@ func (l *Lease) Release() {
 }
 
 // Context returns a context that ends with the lease. Its [context.Cause] says why.
+//
+// It also ends on [Manager.Interrupt], with [ErrInterrupted], as does the work then under way. Derive a turn's own
+// context from it, since new calls on the lease work for 30 s more: time to stop detached work and take a checkpoint.
 func (l *Lease) Context() context.Context {
 	if !l.acquired() {
 		return neverAcquired
 	}
 	return l.held.Context()
+}
+
+// work returns the context that a call which begins now ends with.
+func (l *Lease) work() context.Context {
+	if !l.acquired() {
+		return neverAcquired
+	}
+	return l.held.WorkContext()
 }
 
 // Key returns the session.
@@ -108,8 +120,16 @@ func (l *Lease) Restoration() (restoration Restoration, ok bool) {
 	return restoration, false
 }
 
-// Outdated reports whether the environment's template has changed since the sandbox was made.
+// Outdated reports whether the sandbox is of an earlier [Environment.Generation]. Within one generation, it reports
+// whether the environment has since got another template, or other network rules than none.
 func (l *Lease) Outdated() bool { return l.facts().Outdated }
+
+// Generation returns the [Environment.Generation] that the sandbox was made in, which may be newer than this manager's.
+func (l *Lease) Generation() int { return l.facts().Generation }
+
+// PreviousTurnCut reports, on an [Exclusive] lease, that the one before it was never released, because its process
+// died or was cut off. That turn may be half done, and its commands may still be running.
+func (l *Lease) PreviousTurnCut() bool { return l.facts().AfterCutTurn }
 
 // Retained reports whether the sandbox has been set aside, and so is not the session's current one.
 // A change that another manager makes shows within 10 s.
@@ -119,7 +139,7 @@ func (l *Lease) Retained() bool { return l.acquired() && l.held.Retained() }
 // at once, is stopped when its leases end, and can be opened by its token for that long. The next
 // Acquire makes a new one. Otherwise Fail does nothing. The lease must still be released.
 func (l *Lease) Fail(ctx context.Context) error {
-	if err := context.Cause(l.Context()); err != nil || !l.held.RetainsFailed() {
+	if err := context.Cause(l.work()); err != nil || !l.held.RetainsFailed() {
 		return err
 	}
 	return l.m.operate(ctx, "fail", l.Key(), l.held.Fail)

@@ -25,7 +25,7 @@ func (d leaseDialer) DialPort(ctx context.Context, port int) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ended := d.lease.Context()
+	ended := d.lease.work()
 	return leaseConn{conn, ended, context.AfterFunc(ended, func() { _ = conn.Close() })}, nil
 }
 

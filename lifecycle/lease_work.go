@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"sync/atomic"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
@@ -78,6 +79,11 @@ func (l *Lease) WriteFile(ctx context.Context, path string, data []byte, mode fs
 
 // Exec implements [providers.Sandbox]. The end of the lease kills the command.
 func (l *Lease) Exec(ctx context.Context, cmd providers.Command) (result providers.Result, err error) {
+	if l != nil && len(l.env) > 0 {
+		env := maps.Clone(l.env)
+		maps.Copy(env, cmd.Env)
+		cmd.Env = env
+	}
 	var printed atomic.Bool
 	cmd.Stdout, cmd.Stderr = watchWriter(cmd.Stdout, &printed), watchWriter(cmd.Stderr, &printed)
 	err = l.do(ctx, cmd.Stdin, func(ctx context.Context, s providers.Sandbox, stdin io.Reader) (err error) {
@@ -118,8 +124,8 @@ func (l *Lease) Write(ctx context.Context, path string, r io.Reader, mode fs.Fil
 
 // Open implements [providers.Sandbox]. Once the lease ends, reading fails with [ErrLeaseEnded].
 func (l *Lease) Open(ctx context.Context, path string) (io.ReadCloser, error) {
-	d := &download{lease: l}
-	ctx, d.stop = wait.EndingWith(ctx, l.Context())
+	d := &download{lease: l.work()}
+	ctx, d.stop = wait.EndingWith(ctx, d.lease)
 	err := l.call(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) (err error) {
 		d.file, err = s.Open(ctx, path)
 		return err
@@ -132,7 +138,7 @@ func (l *Lease) Open(ctx context.Context, path string) (io.ReadCloser, error) {
 }
 
 type download struct {
-	lease *Lease
+	lease context.Context
 	file  io.ReadCloser
 	stop  func()
 }
@@ -140,7 +146,7 @@ type download struct {
 // Read checks the lease after reading, so that a stream cut by a teardown never ends cleanly.
 func (d *download) Read(p []byte) (int, error) {
 	n, err := d.file.Read(p)
-	if cause := context.Cause(d.lease.Context()); cause != nil {
+	if cause := context.Cause(d.lease); cause != nil {
 		return 0, cause
 	}
 	return n, err
@@ -187,7 +193,7 @@ func (l *Lease) KeepAlive(ctx context.Context) error {
 // As implements [providers.Sandbox]. It is false once the lease has ended, which also closes the connections
 // of a [providers.PortDialer].
 func (l *Lease) As(target any) bool {
-	if l.Context().Err() != nil || !l.held.Handle().Sandbox.As(target) {
+	if l.work().Err() != nil || !l.held.Handle().Sandbox.As(target) {
 		return false
 	}
 	if dialer, ok := target.(*providers.PortDialer); ok {
@@ -198,13 +204,13 @@ func (l *Lease) As(target any) bool {
 
 // do is call under a context that ends with the lease.
 func (l *Lease) do(ctx context.Context, input io.Reader, call ops.Call) error {
-	ctx, stop := wait.EndingWith(ctx, l.Context())
+	ctx, stop := wait.EndingWith(ctx, l.work())
 	defer stop()
 	return l.call(ctx, input, call)
 }
 
 func (l *Lease) call(ctx context.Context, input io.Reader, call ops.Call) error {
-	if cause := context.Cause(l.Context()); cause != nil {
+	if cause := context.Cause(l.work()); cause != nil {
 		return &providers.Error{Kind: cause, NoEffect: true}
 	}
 	err := l.held.Do(ctx, input, call)

@@ -62,7 +62,7 @@ func New(ctx context.Context, store binding.Store, cfg Config) (*Manager, error)
 	m.ops = ops.New(
 		ops.Parts{Records: m.records, Envs: m.envs, Remote: remote.New(deployment, m.records, cfg.OperationTimeout), Tasks: m.tasks},
 		ops.Config{
-			Hooks: m.hooks(), Report: m.publish, Log: cfg.Logger, DefaultEnvironment: cfg.DefaultEnvironment,
+			Hooks: m.hooks(), Report: m.publish, Log: cfg.Logger, QuotaError: newQuotaError, DefaultEnvironment: cfg.DefaultEnvironment,
 			DrainTimeout: cfg.DrainTimeout, MaxLeaseAge: cfg.MaxLeaseAge, OperationTimeout: cfg.OperationTimeout,
 		})
 	return m, nil

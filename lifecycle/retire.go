@@ -18,6 +18,12 @@ func Consent() DestroyOption {
 	return func(t *teardown) { t.consent = true }
 }
 
+// KeepClosed has [Manager.Purge] close the tenant first, so that a late message makes nothing. Its sessions then get
+// [ErrTenantClosed], in every process, until [Manager.ReopenTenant]. The other calls ignore this option.
+func KeepClosed() DestroyOption {
+	return func(t *teardown) { t.keepClosed = true }
+}
+
 // Impact is what retiring an environment, or purging a tenant, deletes.
 type Impact struct {
 	// Sandboxes counts them all, and ByState counts them in each of [binding.States].
@@ -63,7 +69,7 @@ func (m *Manager) Retire(ctx context.Context, environment string, opts ...Destro
 }
 
 // Purge tears down every sandbox of a tenant, with the same consent and results as [Manager.Retire].
-// It does not stop the tenant from getting new ones.
+// It does not stop the tenant from getting new ones, unless with [KeepClosed].
 func (m *Manager) Purge(ctx context.Context, tenant string, opts ...DestroyOption) (Impact, error) {
 	return m.clear(ctx, "purge", ops.Scope{Tenant: tenant}, opts)
 }
@@ -71,6 +77,11 @@ func (m *Manager) Purge(ctx context.Context, tenant string, opts ...DestroyOptio
 // Reopen lets a retired environment take new sandboxes again.
 func (m *Manager) Reopen(ctx context.Context, environment string) error {
 	return m.operate(ctx, "reopen", binding.Key{}, func(ctx context.Context) error { return m.ops.Reopen(ctx, environment) })
+}
+
+// ReopenTenant undoes [KeepClosed].
+func (m *Manager) ReopenTenant(ctx context.Context, tenant string) error {
+	return m.operate(ctx, "reopen", binding.Key{}, func(ctx context.Context) error { return m.ops.ReopenTenant(ctx, tenant) })
 }
 
 func (m *Manager) preview(ctx context.Context, s ops.Scope) (Impact, error) {
@@ -90,7 +101,7 @@ func (m *Manager) clear(ctx context.Context, name string, s ops.Scope, opts []De
 		case t.only != "":
 			return errOnlyToken
 		case t.consent:
-			found, err = m.ops.Clear(ctx, s, t.force)
+			found, err = m.ops.Clear(ctx, s, t.force, t.keepClosed)
 			return err
 		}
 		found, err = m.ops.Survey(ctx, s)

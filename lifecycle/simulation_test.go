@@ -38,6 +38,7 @@ var everyTransition = []string{
 	"retained > retained (found)", "retained > retained (superseded)", "retained > ready (reinstated)",
 	"ready > deleting (expired)", "suspended > deleting (expired)", "retained > deleting (expired)", "retained > deleting (lost)",
 	"retained > deleting (moved)", "ready > deleting (destroyed)", "suspended > deleting (destroyed)", "retained > deleting (destroyed)",
+	"ready > suspended (suspended)", "retained > retained (rewound)",
 	"ready > deleting (ended)", "ready > deleting (retired)", "deleting > none",
 }
 
@@ -100,6 +101,7 @@ type simulation struct {
 	commands  int
 	ran       map[string]bool
 	busy      []job
+	leases    []grantedLease
 	doubted   map[string]bool // two lies were to be told
 	unsound   map[*node]bool  // it has been frozen, or has met a fault
 	lies      map[string]int  // false not-founds still to be told, by sandbox
@@ -109,7 +111,8 @@ type simulation struct {
 
 	// These are fixed by the seed. hookFault is what badHook does on every manager, until hooksMended.
 	deleteAfter time.Duration
-	accounts    []string // that a restarted manager may have
+	idleTimeout time.Duration // the provider's own, with tenancy
+	accounts    []string      // that a restarted manager may have
 	badHook     string
 	hookFault   func(context.Context) error
 	hooksMended atomic.Bool
@@ -169,7 +172,10 @@ func simulate(w *world, seed uint64) {
 			return run(ctx, box, cmd)
 		}
 	})
-	w.audit.onStop = s.checkStop
+	if w.audit.onStop = s.checkStop; seed%2 == 1 {
+		s.idleTimeout = pick(s, 5*time.Minute, 1000*day)
+		newTenancy(w, pick(s, 1, 1, 2))
+	}
 	for i := range s.nodes {
 		s.nodes[i] = s.boot("account")
 	}
@@ -190,6 +196,9 @@ func simulate(w *world, seed uint64) {
 	sweepUntilEmpty(w, s.boot("account"), s.boot("rotated"), s.boot("stranger"))
 	if calls := w.cloud.Calls(fake.OpAny); calls > mostProviderCalls {
 		s.Errorf("the provider was called %d times", calls)
+	}
+	if w.tenancy != nil {
+		w.tenancy.checkRecovered(s.boot("account"))
 	}
 }
 
@@ -216,7 +225,7 @@ func (s *simulation) checkLiveness() {
 			lease, err := n.Acquire(ctx, key)
 			lease.Release()
 			cancel()
-			if err != nil && !errors.Is(err, lifecycle.ErrAccountChanged) && (!errors.Is(err, lifecycle.ErrEnded) || !s.ended[key]) {
+			if err != nil && !errors.Is(err, lifecycle.ErrAccountChanged) && (!errors.Is(err, lifecycle.ErrQuota) || s.tenancy == nil) && (!errors.Is(err, lifecycle.ErrEnded) || !s.ended[key]) {
 				s.Errorf("the session cannot be acquired: %v, with %+v", err, s.record(key))
 			}
 		}
@@ -240,7 +249,9 @@ func (s *simulation) boot(account string) *node {
 		p = s.cloud.Rotated("account", account)
 	}
 	n := s.start(withAllHooks, func(c *lifecycle.Config) {
-		c.OnEvent = nil
+		if c.OnEvent = nil; s.tenancy != nil {
+			c.Environments[0].Spec.IdleTimeout = s.idleTimeout
+		}
 		c.Environments[0].Policy = lifecycle.Policy{SuspendAfter: time.Minute, DeleteAfter: s.deleteAfter, RetainFailed: 5 * time.Minute}
 		c.Hooks.Save, c.Hooks.Prepare = spoil(s, "Save", c.Hooks.Save), spoil(s, "Prepare", c.Hooks.Prepare)
 		c.Hooks.Discard = spoil(s, "Discard", c.Hooks.Discard)
@@ -269,10 +280,15 @@ func (s *simulation) step() {
 	if entries := s.record(key).Entries; len(entries) > 0 {
 		some = pick(s, entries...)
 	}
+	mode := "ordinary"
+	if s.tenancy != nil {
+		mode = pick(s, "ordinary", "exclusive", "exclusive", "passive")
+		s.tenancyStep(n, key)
+	}
 	switch roll := s.random.IntN(100); {
 	case roll < 36:
 		length, fails := pick(s, "0s", "5s", "25s", "70s"), s.random.IntN(8) == 0
-		s.spawn(func(ctx context.Context) { s.turn(ctx, n, key, environment, length, fails) })
+		s.spawn(func(ctx context.Context) { s.turn(ctx, n, key, environment, mode, length, fails) })
 	case roll < 54:
 		s.spawn(func(ctx context.Context) { _ = sweepOnce(ctx, n) })
 	case roll < 62:
@@ -309,6 +325,9 @@ func (s *simulation) step() {
 		s.locked(func() {
 			if !s.liedAbout[some.ID] {
 				s.lies[some.ID], s.liedAbout[some.ID], s.doubted[some.ID] = lies, true, lies == 2
+				if lies == 2 && s.tenancy != nil {
+					s.tenancy.doubted.Store(some.ID, true)
+				}
 			}
 		})
 	}
@@ -330,12 +349,14 @@ func (s *simulation) failSomeCalls(n *node) {
 	})
 }
 
-func (s *simulation) turn(ctx context.Context, n *node, key binding.Key, environment, length string, fails bool) {
-	lease, err := n.Acquire(ctx, key, lifecycle.InEnvironment(environment))
+func (s *simulation) turn(ctx context.Context, n *node, key binding.Key, environment, mode, length string, fails bool) {
+	opts := map[string][]lifecycle.AcquireOption{"exclusive": {exclusive}, "passive": {passive}}[mode]
+	lease, err := n.Acquire(ctx, key, append(opts, lifecycle.InEnvironment(environment))...)
 	if err != nil {
 		return
 	}
 	defer lease.Release()
+	s.checkAlone(n, lease, mode)
 	for _, info := range s.cloud.Sandboxes() {
 		if info.ID == lease.ID() && (info.Labels["sandbind-key"] != key.Hash() || info.Labels["sandbind-token"] != string(lease.Token())) {
 			s.Errorf("P2: %v was handed %s", key, info.ID)
@@ -346,7 +367,12 @@ func (s *simulation) turn(ctx context.Context, n *node, key binding.Key, environ
 	}
 	var name string
 	s.locked(func() { s.commands++; name = fmt.Sprint(s.commands) })
-	s.work(n, lease, func() { _, _ = lease.Run(ctx, "sleep", length, name) })
+	run := func() { _, _ = lease.Run(ctx, "sleep", length, name) }
+	if mode == "passive" && lease.Environment() == "spare" {
+		run() // a per-turn sandbox may end under it
+	} else {
+		s.work(n, lease, run)
+	}
 	if fails {
 		_ = lease.Fail(ctx)
 	}

@@ -31,10 +31,11 @@ var (
 // world is a store and a provider on fake time, with an auditor that watches every effect on either.
 type world struct {
 	*testing.T
-	ctx   context.Context
-	cloud *fake.Cloud
-	store binding.Store // what the managers share; using it directly meets no fault
-	audit *auditor
+	ctx     context.Context
+	cloud   *fake.Cloud
+	store   binding.Store // what the managers share; using it directly meets no fault
+	audit   *auditor
+	tenancy *tenancy // if set, it applies to every manager
 
 	mu     sync.Mutex
 	nodes  []*node
@@ -121,6 +122,9 @@ func (w *world) startOn(store binding.Store, opts ...option) *node {
 	}
 	for _, opt := range opts {
 		opt(&cfg)
+	}
+	if w.tenancy != nil {
+		w.tenancy.configure(&cfg)
 	}
 	for i := range cfg.Environments {
 		cfg.Environments[i].Provider = &linkedProvider{cfg.Environments[i].Provider, n}

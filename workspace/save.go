@@ -17,7 +17,7 @@ import (
 const collectEvery = 16
 
 func (b Backups) saveLease(ctx context.Context, lease *lifecycle.Lease, label string) (Backup, error) {
-	if err := context.Cause(lease.Context()); err != nil {
+	if err := context.Cause(lease.Context()); err != nil && !errors.Is(err, lifecycle.ErrInterrupted) {
 		return Backup{}, err
 	}
 	return b.save(ctx, lifecycle.Saving{Key: lease.Key(), Token: lease.Token(), Sandbox: lease, Retained: lease.Retained()}, label, false)

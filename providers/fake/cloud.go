@@ -62,6 +62,8 @@ type machine struct {
 	createdAt   time.Time
 	activeAt    time.Time
 	deletingAt  time.Time
+	startedAt   time.Time
+	ranFor      time.Duration // before startedAt
 	goneAt      time.Time
 	running     context.Context // ends when it stops
 	stop        context.CancelFunc
@@ -103,6 +105,20 @@ func (c *Cloud) Sandboxes() []providers.Info {
 	return infos
 }
 
+// RunningTime returns how long a sandbox has run in all, even one that is gone. It is zero if there was none.
+func (c *Cloud) RunningTime(id string) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m := c.machines[id]
+	if m == nil {
+		return 0
+	}
+	if c.settle(m); m.state == providers.Running {
+		return m.ranFor + time.Since(m.startedAt)
+	}
+	return m.ranFor
+}
+
 // SetState puts a sandbox in a state behind its owner's back. [providers.Lost] loses its container
 // and files, and leaves its record. It does nothing if there is no such sandbox.
 func (c *Cloud) SetState(id string, state providers.State) {
@@ -126,8 +142,10 @@ func (c *Cloud) SetLabel(id, name, value string) {
 func (c *Cloud) tamper(id string, change func(*machine)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if m := c.machines[id]; m != nil && m.goneAt.IsZero() {
-		change(m)
+	if m := c.machines[id]; m != nil {
+		if c.settle(m); m.goneAt.IsZero() {
+			change(m)
+		}
 	}
 }
 
@@ -144,15 +162,20 @@ func (c *Cloud) settle(m *machine) {
 			m.vanish(m.deletingAt.Add(c.cfg.DeleteDelay))
 		}
 	case m.state == providers.Running && !c.cfg.NoSuspend && m.spec.IdleTimeout > 0 && time.Since(m.activeAt) >= m.spec.IdleTimeout:
-		m.setState(providers.Suspended)
+		m.setStateAt(providers.Suspended, m.activeAt.Add(m.spec.IdleTimeout))
 	}
 }
 
-func (m *machine) setState(state providers.State) {
+func (m *machine) setState(state providers.State) { m.setStateAt(state, time.Now()) }
+
+func (m *machine) setStateAt(state providers.State, at time.Time) {
+	if m.state == providers.Running && state != m.state {
+		m.ranFor += at.Sub(m.startedAt)
+	}
 	switch {
 	case state == providers.Running && m.state != state:
 		m.running, m.stop = context.WithCancel(context.Background())
-		m.activeAt = time.Now()
+		m.activeAt, m.startedAt = at, at
 	case state != providers.Running:
 		m.stop()
 	}

@@ -1,6 +1,7 @@
 package envs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,11 +16,12 @@ import (
 
 // Config is lifecycle.Environment.
 type Config struct {
-	Name     string
-	Provider providers.Provider
-	Spec     providers.Spec
-	Policy   rules.Policy
-	Version  string
+	Name                   string
+	Provider               providers.Provider
+	Spec                   providers.Spec
+	Policy                 rules.Policy
+	Version                string
+	Generation, MaxRunning int
 }
 
 const (
@@ -39,7 +41,21 @@ func (c Config) Validate() error {
 	if err := CheckSpec(c.Spec); err != nil {
 		return fmt.Errorf("Spec: %w", err) //nolint:staticcheck // a field's name
 	}
-	return c.Policy.Validate()
+	if c.Generation < 0 {
+		return errors.New("Generation is negative") //nolint:staticcheck // a field's name
+	}
+	return cmp.Or(CheckCap(c.MaxRunning), c.Policy.Validate())
+}
+
+// maxCap bounds the reads that finding a cap full takes.
+const maxCap = 100_000
+
+// CheckCap refuses a MaxRunning that cannot be kept.
+func CheckCap(limit int) error {
+	if limit < 0 || limit > maxCap {
+		return fmt.Errorf("MaxRunning is %d: it must be from 1 to %d, or zero for no cap", limit, maxCap)
+	}
+	return nil
 }
 
 // CheckName refuses a name that no environment can have.

@@ -4,8 +4,11 @@ package envs
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,12 +34,13 @@ const (
 // version or of provider.
 type Env struct {
 	Config
+	network  string
 	identity atomic.Pointer[providers.Identity]
 }
 
 func newEnv(c Config) *Env {
 	c.Spec = CloneSpec(c.Spec)
-	return &Env{Config: c}
+	return &Env{Config: c, network: networkDigest(c.Spec.Network)}
 }
 
 // Identity returns the provider's identity. It calls ask until that has once succeeded.
@@ -63,8 +67,27 @@ func (env *Env) KnownIdentity() (_ providers.Identity, known bool) {
 	return providers.Identity{}, false
 }
 
-// Outdated reports whether the template has changed since a sandbox was made.
-func (env *Env) Outdated(e *binding.Entry) bool { return e.Template != env.Spec.Template }
+// Outdated reports whether a sandbox was made under earlier settings. Between generations, those alone decide.
+func (env *Env) Outdated(e *binding.Entry) bool {
+	if e.Generation != env.Generation {
+		return e.Generation < env.Generation
+	}
+	// One that an older release made has no digest, and a manager without the rules, such as the CLI, cannot judge.
+	return e.Template != env.Spec.Template || e.Network != "" && env.network != openNetwork && e.Network != env.network
+}
+
+const openNetwork = "open"
+
+// NetworkDigest stands for the environment's network rules on a record.
+func (env *Env) NetworkDigest() string { return env.network }
+
+func networkDigest(n providers.Network) string {
+	if !n.Block && len(n.Allow) == 0 {
+		return openNetwork
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%t %q", n.Block, slices.Compact(slices.Sorted(slices.Values(n.Allow)))))
+	return hex.EncodeToString(sum[:8])
+}
 
 // Redact makes text fit for a record or a log, without the values of the environment's variables.
 func (env *Env) Redact(text string) string {

@@ -40,6 +40,8 @@ type Hold struct {
 	written *binding.Binding
 
 	renewal, linger, drain *time.Timer
+	// An exclusive hold has these too.
+	poll, surrender *time.Timer
 }
 
 func (h *Hold) ref() rules.Ref { return rules.Ref{Key: h.key, Token: h.Token} }
@@ -81,13 +83,16 @@ func (h *Hold) Write(ctx context.Context, b binding.Binding, rule rules.Rule) (r
 		return result, nil
 	}
 	if h.validUntil.IsZero() && !h.current && !h.retained {
-		h.observeLocked(e) // the write landed without a notice
+		h.observeLocked(&result.Record, e) // the write landed without a notice
 	}
 	if h.written = nil; h.validUntil.IsZero() {
 		h.written = &result.Record
 	}
 	h.validUntil = rules.Later(h.validUntil, sent.Add(rules.TermLength))
 	setTimer(&h.renewal, rules.RenewEvery, h.startRenewal)
+	if h.Mode == rules.Exclusive {
+		h.watchTurnLocked()
+	}
 	return result, nil
 }
 
@@ -97,6 +102,11 @@ func (h *Hold) Attach(handle *remote.Handle) {
 	defer h.t.mu.Unlock()
 	h.handle = handle
 	h.t.handles.Put(h.ref(), handle)
+	for other := range h.t.eachHoldLocked(h.ref()) {
+		if other.handle != nil {
+			other.handle = handle // it may have woken the sandbox for their leases
+		}
+	}
 	h.keepAliveLocked()
 }
 
@@ -109,17 +119,18 @@ func setTimer(timer **time.Timer, d time.Duration, fire func()) {
 }
 
 // observeLocked acts on what the record says of the sandbox: that it is being drained, above all.
-func (h *Hold) observeLocked(e *binding.Entry) {
+func (h *Hold) observeLocked(b *binding.Binding, e *binding.Entry) {
+	h.interruptLocked(e)
 	h.current, h.retained, h.perTurn = e.State.Current(), e.State == binding.Retained, e.PerTurn
 	if h.drain != nil {
 		h.drain.Stop()
 		h.drain = nil
 	}
-	if !rules.Draining(e) {
+	deadline, cause := rules.Drain(b, e)
+	if deadline.IsZero() {
 		return
 	}
-	cause := rules.DrainCause(e)
-	if left := e.DrainUntil.Sub(h.t.cfg.Records.Now()); left > 0 {
+	if left := deadline.Sub(h.t.cfg.Records.Now()); left > 0 {
 		h.drain = time.AfterFunc(left, func() { h.revoke(cause) })
 		h.closeIfUnusedLocked()
 	} else {
@@ -128,7 +139,7 @@ func (h *Hold) observeLocked(e *binding.Entry) {
 }
 
 // endsWithLastLease means that the sandbox is then stopped or deleted, so the hold does not linger.
-func (h *Hold) endsWithLastLease() bool { return h.perTurn || !h.current }
+func (h *Hold) endsWithLastLease() bool { return h.perTurn && h.Mode.IsTurn() || !h.current }
 
 func (h *Hold) keepAliveLocked() {
 	if handle := h.handle; handle != nil && handle.KeepAliveDue() {
@@ -155,7 +166,7 @@ func (h *Hold) renew() {
 	var result records.Result
 	b, err := h.t.cfg.Records.Read(ctx, h.key)
 	if err == nil {
-		result, err = h.Write(ctx, b, rules.RenewHold(h.Term))
+		result, err = h.Write(ctx, b, rules.RenewHold(h.Term, h.turn()))
 	}
 	switch {
 	case result.Outcome == rules.Refused:
@@ -217,8 +228,8 @@ func (h *Hold) closeIfOpenLocked() (dropped <-chan struct{}) {
 		return nil
 	}
 	h.closed = true
-	delete(h.t.holds, h.ref())
-	for _, timer := range []*time.Timer{h.renewal, h.linger, h.drain} {
+	delete(h.t.holds, holdKey{h.ref(), h.Mode})
+	for _, timer := range []*time.Timer{h.renewal, h.linger, h.drain, h.poll, h.surrender} {
 		if timer != nil {
 			timer.Stop()
 		}

@@ -47,7 +47,7 @@ func inRig(t *testing.T, test func(r *rig)) {
 		OK(t, store.Put(ctx, b, ""))
 		r.ref = rules.Ref{Key: b.Key, Token: b.Entries[0].Token}
 
-		hold := r.table.Pin(r.ref)
+		hold := r.table.Pin(r.ref, rules.Shared)
 		Must(hold.Write(ctx, b, rules.AddHold(hold.Term, rules.Use{})))(t)
 		Equal(t, "a lease without a handle", r.tryLease(), nil)
 		hold.Attach(Must(remote.New(settings.Deployment{}, nil, time.Minute).Connect(ctx, r.env, &b.Entries[0]))(t))
@@ -63,7 +63,7 @@ func (r *rig) record() binding.Binding {
 }
 
 func (r *rig) tryLease() *holds.Lease {
-	lease, _ := r.table.TryLease(r.ref.Key, &r.record().Entries[0], r.env, nil)
+	lease, _ := r.table.TryLease(rules.Request{Key: r.ref.Key}, &r.record().Entries[0], r.env, nil)
 	return lease
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -13,12 +14,19 @@ import (
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
-// ErrLeaseEnded is lifecycle.ErrLeaseEnded.
-var ErrLeaseEnded = errors.New("the lease has ended")
+// Package lifecycle exports these, and says what they mean.
+var (
+	ErrLeaseEnded  = errors.New("the lease has ended")
+	ErrInterrupted = errors.New("the turn was interrupted")
+)
+
+// afterInterrupt is how long an interrupted lease can still be used.
+const afterInterrupt = 30 * time.Second
 
 var (
-	errReleased = fmt.Errorf("%w: it was released", ErrLeaseEnded)
-	errExpired  = fmt.Errorf("%w: %w", ErrLeaseEnded, rules.ErrLeaseExpired)
+	errReleased    = fmt.Errorf("%w: it was released", ErrLeaseEnded)
+	errInterrupted = fmt.Errorf("%w: %w", ErrLeaseEnded, ErrInterrupted)
+	errExpired     = fmt.Errorf("%w: %w", ErrLeaseEnded, rules.ErrLeaseExpired)
 )
 
 // reuseMargin is the least time that a hold must have left to back a new lease.
@@ -30,21 +38,34 @@ type Lease struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	expiry *time.Timer
+	turn   *Turn // if it is exclusive
+	// interrupts is the entry's count when the lease began. Once it is interrupted, overtime is the context of
+	// the work that follows. The table's lock guards the changing of that.
+	interrupts int
+	overtime   atomic.Pointer[overtime]
 	// dropped is set if the lease was the last of a turn. The table's lock guards it.
 	dropped <-chan struct{}
 }
 
+type overtime struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
+
 // TryLease returns a lease on the entry's sandbox and its handle, or nil if there is no hold fit to back
 // one. justOpened, if set, is a handle that the caller has waited for, and so needs no proof of freshness.
-func (t *Table) TryLease(key binding.Key, e *binding.Entry, env *envs.Env, justOpened *remote.Handle) (*Lease, *remote.Handle) {
+func (t *Table) TryLease(req rules.Request, e *binding.Entry, env *envs.Env, justOpened *remote.Handle) (*Lease, *remote.Handle) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	h := t.holds[rules.Ref{Key: key, Token: e.Token}]
+	h := t.holds[holdKey{rules.Ref{Key: req.Key, Token: e.Token}, req.Mode}]
 	if h == nil || !h.handle.Matches(e) || !rules.HasHold(e, h.Term) || time.Until(h.validUntil) < reuseMargin ||
 		h.handle != justOpened && !h.handle.Reusable(e, env) {
 		return nil, nil
 	}
-	l := &Lease{hold: h}
+	l := &Lease{hold: h, interrupts: e.Interrupts}
+	if req.Mode == rules.Exclusive {
+		l.turn = t.turns[req.Key][0]
+	}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.expiry = time.AfterFunc(t.cfg.MaxLeaseAge, func() { l.end(errExpired) })
 	h.leases = append(h.leases, l)
@@ -55,8 +76,29 @@ func (t *Table) TryLease(key binding.Key, e *binding.Entry, env *envs.Env, justO
 // Ref names the sandbox.
 func (l *Lease) Ref() rules.Ref { return l.hold.ref() }
 
-// Context ends with the lease, and its cause says why.
+// Context ends with the lease, or when it is interrupted, and its cause says why.
 func (l *Lease) Context() context.Context { return l.ctx }
+
+// WorkContext is what work that begins now must end with. After an interrupt, it outlasts Context for a while.
+func (l *Lease) WorkContext() context.Context {
+	if after := l.overtime.Load(); after != nil {
+		return after.ctx
+	}
+	return l.ctx
+}
+
+// interruptLocked interrupts the leases that began before the entry's latest interrupt.
+func (h *Hold) interruptLocked(e *binding.Entry) {
+	for _, l := range h.leases {
+		if h.Mode.IsTurn() && l.interrupts < e.Interrupts && l.overtime.Load() == nil {
+			ctx, cancel := context.WithCancelCause(context.Background())
+			l.overtime.Store(&overtime{ctx, cancel})
+			l.cancel(ErrInterrupted)
+			l.expiry.Stop()
+			l.expiry = time.AfterFunc(afterInterrupt, func() { l.end(errInterrupted) })
+		}
+	}
+}
 
 // Handle returns the latest handle on the sandbox.
 func (l *Lease) Handle() *remote.Handle {
@@ -83,6 +125,14 @@ func (l *Lease) Release() {
 	}
 }
 
+// ReleaseForGood is Release for a lease that no other is likely to follow, so that its hold does not linger.
+func (l *Lease) ReleaseForGood() {
+	l.end(errReleased)
+	l.hold.t.mu.Lock()
+	defer l.hold.t.mu.Unlock()
+	l.hold.closeIfUnusedLocked()
+}
+
 // end returns a channel if the lease was the last of a turn.
 func (l *Lease) end(cause error) (dropped <-chan struct{}) {
 	h := l.hold
@@ -95,6 +145,8 @@ func (l *Lease) end(cause error) (dropped <-chan struct{}) {
 	defer l.stop(cause) // last, so that a shutdown sees the work that follows
 	h.leases = slices.Delete(h.leases, i, i+1)
 	switch {
+	case l.turn != nil && !h.perTurn:
+		h.closeIfOpenLocked() // at once, since the next turn may be waiting
 	case !h.endsWithLastLease():
 		h.lingerLocked()
 	case !h.current:
@@ -108,5 +160,11 @@ func (l *Lease) end(cause error) (dropped <-chan struct{}) {
 func (l *Lease) stop(cause error) {
 	l.expiry.Stop()
 	l.cancel(cause)
+	if after := l.overtime.Load(); after != nil {
+		after.cancel(cause)
+	}
+	if l.turn != nil {
+		l.turn.endLocked()
+	}
 	l.hold.t.cfg.Tasks.End()
 }

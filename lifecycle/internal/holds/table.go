@@ -2,6 +2,7 @@
 package holds
 
 import (
+	"iter"
 	"log/slog"
 	"sync"
 	"time"
@@ -27,34 +28,54 @@ type Config struct {
 	Released func(b binding.Binding, token binding.Token)
 }
 
-// Table has one [Hold] for each sandbox that the manager is using. Under its lock it calls no store, no
+// Table has one [Hold] for each sandbox that the manager is using, in each mode. Under its lock it calls no store, no
 // provider and nothing of the host's.
 type Table struct {
 	cfg Config
 
 	mu      sync.Mutex
 	closed  bool
-	holds   map[rules.Ref]*Hold
+	holds   map[holdKey]*Hold
+	turns   map[binding.Key][]*Turn // the first is under way, and the rest wait
 	handles cache.Cache[rules.Ref, *remote.Handle]
+}
+
+type holdKey struct {
+	rules.Ref
+	mode rules.Mode
+}
+
+// eachHoldLocked yields the holds on a sandbox.
+func (t *Table) eachHoldLocked(ref rules.Ref) iter.Seq[*Hold] {
+	return func(yield func(*Hold) bool) {
+		for mode := range rules.Modes {
+			if h := t.holds[holdKey{ref, mode}]; h != nil && !yield(h) {
+				return
+			}
+		}
+	}
 }
 
 // New returns an empty table, and makes it the holder of cfg.Records.
 func New(cfg Config) *Table {
-	t := &Table{cfg: cfg, holds: map[rules.Ref]*Hold{}, handles: cache.Cache[rules.Ref, *remote.Handle]{Limit: maxHandles}}
+	t := &Table{cfg: cfg, holds: map[holdKey]*Hold{}, turns: map[binding.Key][]*Turn{}, handles: cache.Cache[rules.Ref, *remote.Handle]{Limit: maxHandles}}
 	cfg.Records.SetHolder(t)
 	return t
 }
 
 // Pin returns the hold on a sandbox, new if need be, and keeps it open until [Hold.Unpin]. A new hold is
 // not on record until [Hold.Write].
-func (t *Table) Pin(ref rules.Ref) *Hold {
+func (t *Table) Pin(ref rules.Ref, mode rules.Mode) *Hold {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	h := t.holds[ref]
+	if shared := t.holds[holdKey{ref, rules.Shared}]; shared != nil && mode == rules.Exclusive {
+		shared.closeIfUnusedLocked() // or the turn would wait for it to linger
+	}
+	h := t.holds[holdKey{ref, mode}]
 	if h == nil {
 		h = &Hold{Term: t.cfg.Records.NewTerm(ref.Token), t: t, key: ref.Key, closed: t.closed, noticed: t.cfg.Records.Order()}
-		if !h.closed {
-			t.holds[ref] = h
+		if h.Mode = mode; !h.closed {
+			t.holds[holdKey{ref, mode}] = h
 		}
 	}
 	h.pins++
@@ -65,11 +86,15 @@ func (t *Table) Pin(ref rules.Ref) *Hold {
 func (t *Table) Handle(ref rules.Ref) *remote.Handle {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if h := t.holds[ref]; h != nil && h.handle != nil {
-		return h.handle
+	if latest, ok := t.handles.Get(ref); ok {
+		return latest
 	}
-	cached, _ := t.handles.Get(ref)
-	return cached
+	for h := range t.eachHoldLocked(ref) {
+		if h.handle != nil {
+			return h.handle
+		}
+	}
+	return nil
 }
 
 // LimitHandles lowers the bound on handles, for tests. Call it before the table is used.
@@ -86,8 +111,12 @@ func (t *Table) CachedHandles() int {
 func (t *Table) Holding(key binding.Key, hold rules.Term) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	h := t.holds[rules.Ref{Key: key, Token: hold.Token}]
-	return h != nil && h.ID == hold.ID
+	for h := range t.eachHoldLocked(rules.Ref{Key: key, Token: hold.Token}) {
+		if h.ID == hold.ID {
+			return true
+		}
+	}
+	return hold.ID != "" && t.turnLocked(key).ID == hold.ID
 }
 
 // Notice implements [records.Holder]. The holds so hear of this manager's own writes ahead of their renewal.
@@ -96,16 +125,19 @@ func (t *Table) Notice(w records.Write) {
 	defer t.mu.Unlock()
 	for i := range w.Record.Entries {
 		e := &w.Record.Entries[i]
-		if h := t.holds[rules.Ref{Key: w.Record.Key, Token: e.Token}]; h != nil && w.Order > h.noticed {
-			h.noticed = w.Order
-			h.observeLocked(e)
+		for h := range t.eachHoldLocked(rules.Ref{Key: w.Record.Key, Token: e.Token}) {
+			if w.Order > h.noticed {
+				h.noticed = w.Order
+				h.observeLocked(&w.Record, e)
+			}
 		}
 	}
 	for _, e := range w.Removed {
 		ref := rules.Ref{Key: w.Record.Key, Token: e.Token}
 		t.handles.Remove(ref)
-		if h := t.holds[ref]; h != nil {
-			h.revokeLocked(rules.DrainCause(&e))
+		_, cause := rules.Drain(&w.Record, &e)
+		for h := range t.eachHoldLocked(ref) {
+			h.revokeLocked(cause)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -30,6 +31,7 @@ type obtainedState int
 const (
 	notYet  obtainedState = iota // the record has changed, or is busy: without an error, read it and decide again
 	refused                      // the error is the record's answer, and no failure
+	overCap                      // likewise, and the answer is a cap's
 	held
 )
 
@@ -41,35 +43,72 @@ func notHeld(outcome rules.Outcome) obtained {
 	return obtained{state: notYet}
 }
 
-// Acquire returns a lease for a request. If this manager holds the sandbox, that takes one read. Otherwise
-// the caller shares an attempt to get a hold with any others who want the same, and then asks again.
-func (o *Ops) Acquire(ctx context.Context, req rules.Request) (*Lease, error) {
+// Acquire returns a lease for a request. With awaitRoom it waits while a cap is full.
+func (o *Ops) Acquire(ctx context.Context, req rules.Request, awaitRoom bool) (lease *Lease, err error) {
+	if req.Mode != rules.Exclusive {
+		return o.acquireWhenRoom(ctx, req, awaitRoom)
+	}
+	ctx, stop := wait.EndingWith(ctx, o.tasks.Context())
+	defer stop()
+	turn, err := o.holds.AwaitTurn(ctx, req.Key, req.FailIfBusy)
+	if err != nil {
+		return nil, wait.WithCause(ctx, err)
+	}
+	req.Turn = turn.Term
+	if lease, err = o.acquireWhenRoom(ctx, req, awaitRoom); err != nil {
+		turn.Abandon()
+		return nil, wait.WithCause(ctx, err)
+	}
+	if lease.Facts.AfterCutTurn {
+		_, _ = o.records.Apply(ctx, req.Key, rules.ClearTurnCut(lease.Facts.Token)) // or the next is told too
+	}
+	return lease, nil
+}
+
+func (o *Ops) acquireWhenRoom(ctx context.Context, req rules.Request, awaitRoom bool) (*Lease, error) {
+	for tries := 1; ; tries++ {
+		lease, last, err := o.acquire(ctx, req)
+		if last != overCap || !awaitRoom {
+			return lease, err
+		}
+		// A shutdown does not wait for room that may never come.
+		waiting, stop := wait.EndingWith(ctx, o.tasks.Admitting())
+		slept := wait.WithCause(waiting, wait.Sleep(waiting, wait.Jitter(wait.BackOff(100*time.Millisecond, 2*time.Second, tries))))
+		if stop(); slept != nil {
+			return nil, fmt.Errorf("%w while it waited: %w", slept, err)
+		}
+	}
+}
+
+// acquire takes one read if this manager holds the sandbox. Otherwise the caller shares an attempt to get a hold with
+// any others who want the same, and then asks again. It also returns how the last attempt ended.
+func (o *Ops) acquire(ctx context.Context, req rules.Request) (*Lease, obtainedState, error) {
 	var got obtained
 	for o.tasks.Context().Err() == nil {
 		readAt := o.attempts.position()
 		b, err := o.records.Read(ctx, req.Key)
 		if err != nil {
-			return nil, err
+			return nil, notYet, err
 		}
 		if lease, err := o.tryLease(ctx, req, &b, got); lease != nil || err != nil {
-			return lease, err
+			return lease, notYet, err
 		}
 		if rules.DestroyedSince(&got.record, &b, o.records.Now()) {
-			return nil, rules.ErrDestroying
+			return nil, notYet, rules.ErrDestroying
 		}
 
 		var started bool
 		if got, started, err = o.attempts.share(ctx, req, b, readAt, o.obtain); err != nil {
-			return nil, err
+			return nil, got.state, err
 		}
 		// An attempt that this caller started ends with a record that is new enough to spare another read.
 		if started && got.state == held {
 			if lease, err := o.tryLease(ctx, req, &got.record, got); lease != nil || err != nil {
-				return lease, err
+				return lease, notYet, err
 			}
 		}
 	}
-	return nil, tasks.ErrClosed
+	return nil, notYet, tasks.ErrClosed
 }
 
 // tryLease returns a lease if this manager has a hold fit to back one. got is what the caller last waited for.
@@ -85,7 +124,10 @@ func (o *Ops) tryLease(ctx context.Context, req rules.Request, b *binding.Bindin
 	} else if env, err = o.envs.Get(ctx, e.Environment); err != nil {
 		return nil, err
 	}
-	lease, handle := o.holds.TryLease(b.Key, e, env, got.handle)
+	if err := checkUpToDate(req, env, e); err != nil {
+		return nil, err
+	}
+	lease, handle := o.holds.TryLease(req, e, env, got.handle)
 	if lease == nil {
 		return nil, nil
 	}
@@ -93,7 +135,17 @@ func (o *Ops) tryLease(ctx context.Context, req rules.Request, b *binding.Bindin
 	if handle == got.handle {
 		origin = got.origin
 	}
-	return o.newLease(lease, handle, b, origin), nil
+	granted := o.newLease(lease, handle, b, origin)
+	granted.Facts.AfterCutTurn = req.Mode == rules.Exclusive && e.TurnCut
+	return granted, nil
+}
+
+// checkUpToDate refuses an outdated sandbox if the policy says so. One that is asked for by its token is not refused.
+func checkUpToDate(req rules.Request, env *envs.Env, e *binding.Entry) error {
+	if env.Policy.RefuseOutdated && req.Token == "" && env.Outdated(e) {
+		return rules.ErrOutdated
+	}
+	return nil
 }
 
 // obtain is the body of an attempt. It takes the step that the record calls for until this manager holds
@@ -145,6 +197,9 @@ func (o *Ops) takeNextStep(ctx context.Context, a *attempt, b binding.Binding) (
 		}
 		use.AfterFailedSave = true
 	}
+	if err := checkUpToDate(a.req, env, e); err != nil {
+		return obtained{state: refused}, err
+	}
 	got, err := o.holdExisting(ctx, a, env, b, e.Token, use)
 	if use.AfterFailedSave && e.State == binding.Suspended {
 		got.origin = Woken // by the save
@@ -155,13 +210,26 @@ func (o *Ops) takeNextStep(ctx context.Context, a *attempt, b binding.Binding) (
 // holdExisting puts a hold on a sandbox and gets a handle on it, waking it if need be.
 func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b binding.Binding, token binding.Token, use rules.Use) (obtained, error) {
 	ref := rules.Ref{Key: b.Key, Token: token}
-	hold := o.holds.Pin(ref)
+	room := &admission{o: o, key: b.Key, env: env}
+	if use.Request.Mode != rules.Upkeep {
+		room.slots = rules.SlotsOf(b.Entry(token))
+		if err := room.choose(ctx); err != nil {
+			return room.refusal(), err
+		}
+	}
+	use.Slots = room.slots
+	hold := o.holds.Pin(ref, use.Request.Mode)
 	defer hold.Unpin()
 	added, err := hold.Write(ctx, b, rules.AddHold(hold.Term, use))
 	if added.Outcome != rules.Done {
 		return notHeld(added.Outcome), err
 	}
 	a.holds(token, o.records.Now())
+	if use.Request.Mode != rules.Upkeep {
+		if added, err = room.take(ctx, added.Record, token); added.Outcome != rules.Done {
+			return room.refusal(), err
+		}
+	}
 	e := *added.Record.Entry(token)
 	handle := o.holds.Handle(ref)
 	if handle.Reusable(&e, env) {
@@ -188,7 +256,7 @@ func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b bin
 
 // attachHandle lets the hold back leases. Under a per-turn policy, this is where the turn starts.
 func (o *Ops) attachHandle(ctx context.Context, hold *holds.Hold, got obtained) (obtained, error) {
-	if e := got.record.Entry(hold.Token); got.handle.Env.Policy.PerTurn && e != nil && e.State.Current() && !e.PerTurn {
+	if e := got.record.Entry(hold.Token); got.handle.Env.Policy.PerTurn && hold.Mode.IsTurn() && e != nil && e.State.Current() && !e.PerTurn {
 		started, err := hold.Write(ctx, got.record, rules.StartTurn(hold.Term))
 		if started.Outcome != rules.Done {
 			return notHeld(started.Outcome), err

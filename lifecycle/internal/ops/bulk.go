@@ -83,8 +83,8 @@ func (o *Ops) Survey(ctx context.Context, s Scope) (Impact, error) {
 	return impact, nil
 }
 
-// Clear retires an environment or purges a tenant, and returns what was there to begin with.
-func (o *Ops) Clear(ctx context.Context, s Scope, force bool) (Impact, error) {
+// Clear retires an environment or purges a tenant, and returns what was there to begin with. keepClosed is for a tenant.
+func (o *Ops) Clear(ctx context.Context, s Scope, force, keepClosed bool) (Impact, error) {
 	if err := s.validate(); err != nil {
 		return Impact{}, err
 	}
@@ -92,6 +92,10 @@ func (o *Ops) Clear(ctx context.Context, s Scope, force bool) (Impact, error) {
 	if s.Tenant == "" {
 		request.Reason = binding.ReasonRetired
 		if err := o.records.SetRetired(ctx, s.Environment, true); err != nil {
+			return Impact{}, err
+		}
+	} else if keepClosed {
+		if err := o.records.SetClosed(ctx, s.Tenant, true); err != nil {
 			return Impact{}, err
 		}
 	}
@@ -168,4 +172,12 @@ func (o *Ops) Reopen(ctx context.Context, environment string) error {
 		return err
 	}
 	return o.records.SetRetired(ctx, environment, false)
+}
+
+// ReopenTenant lets a closed tenant have sandboxes again.
+func (o *Ops) ReopenTenant(ctx context.Context, tenant string) error {
+	if err := (binding.Key{Tenant: tenant, Session: "-"}).Validate(); err != nil {
+		return err
+	}
+	return o.records.SetClosed(ctx, tenant, false)
 }

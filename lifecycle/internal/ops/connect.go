@@ -35,7 +35,7 @@ type connectionState int
 const (
 	unreached    connectionState = iota // nothing was started, or the sandbox may not be the entry's own
 	maybeRunning                        // it is the entry's own, and may be running
-	beingDeleted
+	beingDeleted                        // or it has lost its slots: either way, read the record again
 	confirmedLost
 	connected
 )
@@ -61,7 +61,7 @@ func (o *Ops) connect(ctx context.Context, env *envs.Env, b binding.Binding, e b
 func (o *Ops) connectExamined(ctx context.Context, env *envs.Env, b binding.Binding, e binding.Entry, seen remote.Sighting) (connection, error) {
 	w := &wake{o: o, env: env, record: b, entry: e, stopped: seen.NeedsWake()}
 	// Without a hold a suspend may come next, and a Connect that lands after it is a wake too.
-	if w.stopped || len(e.Holds) == 0 {
+	if w.stopped || len(e.Holds) == 0 || rules.Unconfirmed(&e) {
 		if conn, err := w.mark(ctx); err != nil || conn.state == beingDeleted {
 			return conn, err
 		}
@@ -81,7 +81,7 @@ func (o *Ops) connectAtOnce(ctx context.Context, env *envs.Env, b binding.Bindin
 	}
 	w := &wake{o: o, env: env, record: b, entry: e, stopped: e.State == binding.Suspended}
 	var headStart time.Duration
-	if !rules.MustBeRunning(&before, o.records.Now()) {
+	if !rules.MustBeRunning(&before, o.records.Now()) || rules.Unconfirmed(&e) {
 		if !w.stopped {
 			headStart = time.Millisecond // so that the check sees whether it was stopped, before the wake hides that
 		}
@@ -129,11 +129,19 @@ type wake struct {
 // mark puts the wake on record. The state of its result matters only if it is beingDeleted.
 func (w *wake) mark(ctx context.Context) (connection, error) {
 	w.id = random.Hex(8)
-	marked, err := w.o.records.ApplyTo(ctx, w.record, rules.BeginWake(w.entry.Token, w.id))
+	marked, err := w.o.records.ApplyTo(ctx, w.record, rules.BeginWake(w.entry.Token, w.id, w.slots()))
 	if marked.Outcome == rules.Stale {
 		return connection{state: beingDeleted}, nil
 	}
 	return connection{state: unreached}, err
+}
+
+// slots returns those that the wake relies on, which are none unless it is a user's.
+func (w *wake) slots() rules.Slots {
+	if slots := rules.SlotsOf(&w.entry); len(w.entry.Holds) > 0 && !slots.Pending() {
+		return slots
+	}
+	return rules.Slots{}
 }
 
 // finish records what became of the call on a sandbox that was checked, and reports it.
@@ -175,6 +183,9 @@ func (w *wake) recordOutcome(ctx context.Context) (records.Result, error) {
 		rule = rules.FinishWake(e.Token, w.id)
 	default:
 		return records.Result{Record: w.record, Outcome: rules.Unneeded}, nil
+	}
+	if w.stopped {
+		rule = rules.AfterSighting(w.entry, false, rule)
 	}
 	ctx, cancel := records.Afterwards(ctx)
 	defer cancel()

@@ -31,9 +31,9 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 			environment = lost.Environment
 		}
 	}
-	c, err := o.configure(ctx, b.Key, cmp.Or(a.req.Environment, environment), origin)
+	c, err := o.configure(ctx, b.Key, cmp.Or(a.req.Environment, environment), origin, rules.SpareSlot(&b))
 	if err != nil {
-		return obtained{}, err
+		return c.room.refusal(), err
 	}
 	c.replaces = replaces
 
@@ -55,9 +55,12 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 			return err
 		}
 		defer stop()
-		got, err = c.finishAndHold(claimed, handle)
+		got, err = c.finishAndHold(claimed, handle, a.req)
 		return err
 	})
+	if c.room.full && err != nil {
+		return c.room.refusal(), err
+	}
 	return got, err
 }
 
@@ -70,20 +73,26 @@ type creation struct {
 	spec     providers.Spec
 	origin   Origin
 	replaces binding.Token
+	room     admission
 
 	entry    binding.Entry
 	progress rules.Progress
 	prepared rules.Prepared
 }
 
-// configure settles what to create. It writes nothing.
-func (o *Ops) configure(ctx context.Context, key binding.Key, environment string, origin Origin) (*creation, error) {
+// configure settles what to create, and where there is room for it. inherited is a tenant's slot that the
+// session has already, if any. It writes nothing.
+func (o *Ops) configure(ctx context.Context, key binding.Key, environment string, origin Origin, inherited rules.Slot) (*creation, error) {
+	ref := rules.Ref{Key: key, Token: binding.NewToken()}
+	c := &creation{o: o, Ref: ref, claim: o.records.NewClaim(ref), origin: origin, prepared: rules.Prepared{Hooks: o.has}}
 	env, err := o.envs.Get(ctx, environment)
 	if err != nil {
-		return nil, err
+		return c, err
 	}
-	ref := rules.Ref{Key: key, Token: binding.NewToken()}
-	c := &creation{o: o, Ref: ref, env: env, claim: o.records.NewClaim(ref), spec: env.Spec, origin: origin, prepared: rules.Prepared{Hooks: o.has}}
+	c.env, c.spec, c.room = env, env.Spec, admission{o: o, key: key, env: env, slots: rules.Slots{rules.TenantCap: inherited}}
+	if err := c.room.choose(ctx); err != nil {
+		return c, err
+	}
 	if c.entry, err = o.remote.NewEntry(ctx, env, ref.Token); err == nil {
 		err = o.remote.AwaitCreates(ctx, env)
 	}
@@ -92,8 +101,10 @@ func (o *Ops) configure(ctx context.Context, key binding.Key, environment string
 	}
 	if err != nil {
 		o.reportFailure(rules.StepCreate, key, &c.entry, err)
-		return nil, err
+		return c, err
 	}
+	c.entry.GuardUsage = o.has.Usage
+	rules.SetSlots(&c.entry, c.room.slots)
 	c.spec.IdleTimeout = cmp.Or(c.spec.IdleTimeout, env.Policy.IdleTimeout())
 	c.entry.IdleTimeout = c.spec.IdleTimeout
 	c.spec, c.entry.Labels = o.remote.Label(c.spec, ref, env.Name)
@@ -107,9 +118,7 @@ func (c *creation) underClaim(ctx context.Context, b binding.Binding, work func(
 	claimed, cancel := c.o.bounded(ctx)
 	defer cancel()
 	claimed, stop := c.claim.Keep(claimed, b, rules.RenewEvery)
-	// The token is on record before the mark is read, and a retirement writes the mark before it
-	// lists, so one always sees the other.
-	err := cmp.Or(claimed.Err(), c.o.records.CheckNotRetired(claimed, c.env.Name))
+	err := c.admit(claimed, b)
 	if err == nil {
 		err = work(claimed)
 	}
@@ -124,6 +133,23 @@ func (c *creation) underClaim(ctx context.Context, b binding.Binding, work func(
 		c.o.report(eventCreated, c.Key, &c.entry)
 	}
 	return nil
+}
+
+// admit checks that a try which is on b may go ahead, and takes its slots.
+func (c *creation) admit(claimed context.Context, b binding.Binding) error {
+	// The token is on record before the marks are read, and a retirement or a purge writes its mark before it
+	// lists, so one always sees the other.
+	if err := cmp.Or(claimed.Err(), c.o.records.CheckNotRetired(claimed, c.env.Name)); err != nil {
+		return err
+	}
+	if err := c.o.records.CheckNotClosed(claimed, c.Key.Tenant); err != nil {
+		return err
+	}
+	taken, err := c.room.take(claimed, b, c.Token)
+	if taken.Outcome == rules.Stale {
+		return c.claim.MarkLost()
+	}
+	return err
 }
 
 // build goes from a token on record to a sandbox that is set up, which it keeps awake until stop is called.
@@ -173,14 +199,14 @@ func (c *creation) setUp(ctx context.Context, sandbox providers.Sandbox, fill St
 }
 
 // finishAndHold makes the sandbox ready, with a hold for the callers who are waiting.
-func (c *creation) finishAndHold(ctx context.Context, handle *remote.Handle) (obtained, error) {
+func (c *creation) finishAndHold(ctx context.Context, handle *remote.Handle, req rules.Request) (obtained, error) {
 	b, err := c.o.records.Read(ctx, c.Key)
 	if err != nil {
 		return obtained{}, err
 	}
-	hold := c.o.holds.Pin(c.Ref)
+	hold := c.o.holds.Pin(c.Ref, req.Mode)
 	defer hold.Unpin()
-	ready, err := hold.Write(ctx, b, rules.FinishCreate(c.claim.Term, c.prepared, hold.Term, c.env.Policy.PerTurn))
+	ready, err := hold.Write(ctx, b, rules.FinishCreate(c.claim.Term, c.prepared, hold.Term, req.Turn, c.env.Policy.PerTurn))
 	if ready.Outcome == rules.Stale {
 		err = c.claim.MarkLost()
 	}
@@ -211,7 +237,7 @@ func (c *creation) abandon(ctx context.Context, cause error) error {
 	if destroyed {
 		cause = rules.ErrDestroying // and not whatever that cut short
 	}
-	if c.progress != rules.NotSent || !overtaken {
+	if c.progress != rules.NotSent || !overtaken && !c.room.full {
 		c.o.reportFailure(rules.StepCreate, c.Key, &c.entry, cause)
 	}
 	if e := recorded.Record.Entry(c.Token); err == nil && e != nil && e.State == binding.Deleting {

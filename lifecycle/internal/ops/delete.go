@@ -64,8 +64,10 @@ func (o *Ops) deleteAndRemove(ctx context.Context, env *envs.Env, key binding.Ke
 			return 0, err
 		}
 	}
+	var wasRunning bool
 	if e.ID != "" {
-		err := o.remote.Delete(ctx, env, e, func() bool {
+		var err error
+		wasRunning, err = o.remote.Delete(ctx, env, e, func() bool {
 			b, err := o.records.Read(ctx, key)
 			return err == nil && b.Entry(e.Token) == nil
 		})
@@ -73,7 +75,7 @@ func (o *Ops) deleteAndRemove(ctx context.Context, env *envs.Env, key binding.Ke
 			return 0, err
 		}
 	}
-	removed, err := o.records.Apply(ctx, key, rules.RemoveIfGone(*e, began))
+	removed, err := o.records.Apply(ctx, key, rules.RemoveIfGone(*e, began, wasRunning))
 	if removed.Outcome == rules.Unneeded && removed.Sent {
 		return rules.Done, err // its own write landed after all
 	}

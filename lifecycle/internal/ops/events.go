@@ -16,19 +16,20 @@ import (
 type EventKind string
 
 const (
-	eventCreated   EventKind = "created"
-	eventReplaced  EventKind = "replaced"
-	eventWoken     EventKind = "woken"
-	eventSuspended EventKind = "suspended"
-	eventRetained  EventKind = "retained"
-	eventLost      EventKind = "lost"
-	eventFound     EventKind = "found"
-	eventAdopted   EventKind = "adopted"
-	eventDeleted   EventKind = "deleted"
-	eventForgotten EventKind = "forgotten"
-	eventFailed    EventKind = "failed"
-	eventStalled   EventKind = "stalled"
-	eventResumed   EventKind = "resumed"
+	eventCreated     EventKind = "created"
+	eventReplaced    EventKind = "replaced"
+	eventWoken       EventKind = "woken"
+	eventSuspended   EventKind = "suspended"
+	eventRetained    EventKind = "retained"
+	eventLost        EventKind = "lost"
+	eventFound       EventKind = "found"
+	eventAdopted     EventKind = "adopted"
+	eventDeleted     EventKind = "deleted"
+	eventForgotten   EventKind = "forgotten"
+	eventInterrupted EventKind = "interrupted"
+	eventFailed      EventKind = "failed"
+	eventStalled     EventKind = "stalled"
+	eventResumed     EventKind = "resumed"
 )
 
 // Event is lifecycle.Event, without its time.
@@ -47,11 +48,8 @@ func newEvent(kind EventKind, key binding.Key, e *binding.Entry) Event {
 
 func (o *Ops) report(kind EventKind, key binding.Key, e *binding.Entry) {
 	event := newEvent(kind, key, e)
-	switch kind {
-	case eventWoken:
+	if kind == eventWoken {
 		event.Reason = binding.ReasonWoken
-	case eventSuspended:
-		event.Reason = reasonFor(rules.StepSuspend, e)
 	}
 	o.cfg.Report(event)
 }

@@ -18,6 +18,9 @@ type Hooks struct {
 	BeforeReplace      func(ctx context.Context, key binding.Key, loss binding.Loss) error
 	Discard            func(ctx context.Context, d Discarding) error
 	Purge              func(ctx context.Context, tenant string) error
+	Usage              func(ctx context.Context, key binding.Key, run rules.Report) error
+	// MaxRunning is a tenant's cap, from Config.Limits.
+	MaxRunning func(ctx context.Context, tenant string) (int, error)
 }
 
 // Step is a hook that works on a new sandbox. It returns p.Restoration, or a better account of the files.

@@ -32,10 +32,16 @@ type idleStep struct {
 	claim *records.Claim
 	// forNextTurn means that a user is waiting. The save then waits out no back-off, and no suspend follows it.
 	forNextTurn bool
+	// requested means that the host asked for the suspend, so leases are drained first.
+	requested bool
 
 	record binding.Binding // as it was claimed
 	entry  binding.Entry   // as it was last written
 	save   rules.SaveResult
+	// sighted is whether the provider has said that the sandbox is running, if it has been asked.
+	sighted *bool
+	// unstoppable means that the provider cannot suspend.
+	unstoppable bool
 	// saveErr is why the work is still unsaved, if it is.
 	saveErr error
 	// hostRefused means that the step ends with the error of the BeforeReplace hook, or the policy's.
@@ -105,6 +111,8 @@ func (s *idleStep) run(ctx context.Context, b binding.Binding, rule rules.Rule) 
 	switch {
 	case taken.Outcome == rules.Stale:
 		return overtaken, nil
+	case err == nil && taken.Outcome == rules.Unneeded:
+		return Done, nil
 	case err != nil && taken.Sent:
 		_, _ = s.claim.Release(ctx) // in case the write landed
 		fallthrough
@@ -135,6 +143,11 @@ func (s *idleStep) run(ctx context.Context, b binding.Binding, rule rules.Rule) 
 
 // saveAndStop is the step itself. claimed ends if the claim is lost.
 func (s *idleStep) saveAndStop(claimed context.Context) error {
+	if s.requested {
+		if err := s.drain(claimed); err != nil {
+			return err
+		}
+	}
 	switch lost, err := s.saveOrExamine(claimed); {
 	case err != nil:
 		return err
@@ -153,9 +166,12 @@ func (s *idleStep) saveAndStop(claimed context.Context) error {
 }
 
 func (s *idleStep) apply(ctx context.Context, rule rules.Rule) error {
+	if s.sighted != nil {
+		rule, s.sighted = rules.AfterSighting(s.entry, *s.sighted, rule), nil
+	}
 	b, err := s.claim.Apply(ctx, rule)
 	if e := b.Entry(s.claim.Token); err == nil && e != nil {
-		s.entry = *e
+		s.record, s.entry = b, *e
 	}
 	return err
 }
@@ -172,6 +188,9 @@ func (s *idleStep) saveOrExamine(claimed context.Context) (*loss, error) {
 		return nil, nil
 	}
 	seen, err := s.o.remote.Examine(claimed, s.env, &s.entry)
+	if err == nil {
+		s.sighted = new(!seen.NeedsWake())
+	}
 	return lossIn(seen), err
 }
 
@@ -195,6 +214,8 @@ func (s *idleStep) connectAndSave(claimed context.Context) (*loss, error) {
 		}
 		if s.save, err = rules.Saved, s.callSaveHook(ctx, conn.handle); err != nil {
 			s.save = rules.SaveHookFailed
+		} else if e := conn.record.Entry(s.entry.Token); e != nil {
+			s.entry.Run, s.sighted = e.Run, new(true) // the hook has just used it
 		}
 	}
 	if err != nil && errors.Is(claimed.Err(), context.Canceled) {
@@ -250,8 +271,13 @@ func (s *idleStep) suspend(ctx context.Context) error {
 	}
 	ctx, cancel := records.Afterwards(ctx)
 	defer cancel()
-	if err = s.apply(ctx, rules.FinishSuspend(s.claim.Term, began, stopped)); stopped {
-		s.o.report(eventSuspended, s.key, &s.entry)
+	event := newEvent(eventSuspended, s.key, &s.entry)
+	if event.Reason = reasonFor(rules.StepSuspend, &s.entry); s.requested {
+		event.Reason = binding.ReasonSuspended
+	}
+	s.unstoppable = !stopped
+	if err = s.apply(ctx, rules.FinishSuspend(s.claim.Term, began, stopped, event.Reason)); stopped {
+		s.o.cfg.Report(event)
 	}
 	return err
 }

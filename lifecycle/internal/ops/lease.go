@@ -40,14 +40,15 @@ type Facts struct {
 	Origin                   Origin
 	LastLoss                 *binding.Loss
 	Restoration              Restoration
-	Outdated                 bool
+	Generation               int
+	Outdated, AfterCutTurn   bool
 }
 
 func (o *Ops) newLease(share *holds.Lease, handle *remote.Handle, b *binding.Binding, origin Origin) *Lease {
 	e := b.Entry(share.Ref().Token)
 	return &Lease{Lease: share, o: o, policy: handle.Env.Policy, Facts: Facts{
 		Ref: share.Ref(), ID: e.ID, Workdir: handle.Workdir, Environment: handle.Env.Name, Origin: origin,
-		LastLoss: b.LastLoss, Restoration: restorationOf(e), Outdated: handle.Env.Outdated(e),
+		LastLoss: b.LastLoss, Restoration: restorationOf(e), Generation: e.Generation, Outdated: handle.Env.Outdated(e),
 	}}
 }
 
@@ -68,24 +69,24 @@ func (l *Lease) Do(ctx context.Context, r io.Reader, call Call) error {
 	}
 	err := call(ctx, handle.Sandbox, in.reader())
 	if in.failed() {
-		return wait.WithCause(l.Context(), err) // the error may be another sandbox's
+		return wait.WithCause(l.WorkContext(), err) // the error may be another sandbox's
 	}
 	if handle.Notice(err); errors.Is(err, providers.ErrNotRunning) && providers.NoEffect(err) && in.takeBack() {
 		return l.wakeAndDo(ctx, r, call)
 	}
-	return wait.WithCause(l.Context(), err)
+	return wait.WithCause(l.WorkContext(), err)
 }
 
 func (l *Lease) wakeAndDo(ctx context.Context, r io.Reader, call Call) error {
-	woken, err := l.o.Acquire(ctx, rules.Request{Key: l.Ref().Key, Token: l.Ref().Token, ExistingOnly: true})
+	woken, err := l.o.Acquire(ctx, rules.Request{Key: l.Ref().Key, Token: l.Ref().Token, ExistingOnly: true, Mode: rules.Passive}, false)
 	if err != nil {
-		return wait.WithCause(l.Context(), &providers.Error{Kind: providers.ErrNotRunning, NoEffect: true, Err: err})
+		return wait.WithCause(l.WorkContext(), &providers.Error{Kind: providers.ErrNotRunning, NoEffect: true, Err: err})
 	}
-	defer woken.Release()
+	defer woken.ReleaseForGood()
 	handle := woken.Handle()
 	err = call(ctx, handle.Sandbox, r)
 	handle.Notice(err)
-	return wait.WithCause(l.Context(), err)
+	return wait.WithCause(l.WorkContext(), err)
 }
 
 // RetainsFailed reports whether [Lease.Fail] has anything to do under the policy.

@@ -20,7 +20,7 @@ func (o *Ops) Move(ctx context.Context, key binding.Key, environment string, tra
 	if err != nil {
 		return err
 	}
-	_, current, err := rules.Admit(&tidied.Record, rules.Request{ExistingOnly: true}, o.records.Now())
+	_, current, err := rules.Admit(&tidied.Record, rules.Request{ExistingOnly: true, Mode: rules.Upkeep}, o.records.Now())
 	if current == nil {
 		return cmp.Or(err, rules.ErrChanged)
 	}
@@ -44,7 +44,7 @@ func (o *Ops) Rewind(ctx context.Context, key binding.Key, environment string, f
 		return err
 	}
 	b := tidied.Record
-	need, current, err := rules.Admit(&b, rules.Request{}, o.records.Now())
+	need, current, err := rules.Admit(&b, rules.Request{Mode: rules.Upkeep}, o.records.Now())
 	if need == rules.NeedWait {
 		return cmp.Or(err, rules.ErrChanged)
 	}
@@ -86,9 +86,17 @@ type replacement struct {
 
 // replace drains the source, builds its successor, and returns the record in which that became current.
 func (o *Ops) replace(ctx context.Context, b binding.Binding, r replacement) (binding.Binding, error) {
-	c, err := o.configure(ctx, b.Key, r.environment, Moved)
+	source := cmp.Or(b.Entry(r.source.Token), &binding.Entry{})
+	inherited := rules.SlotsOf(source)[rules.TenantCap]
+	if !inherited.Confirmed() {
+		inherited = rules.Slot{}
+	}
+	c, err := o.configure(ctx, b.Key, r.environment, Moved, inherited)
 	if err != nil {
 		return b, err
+	}
+	if source.Environment == c.env.Name && source.Generation > c.env.Generation {
+		return b, fmt.Errorf("%w: %d, and not %d", rules.ErrNewerSandbox, source.Generation, c.env.Generation)
 	}
 	begun, err := o.records.ApplyTo(ctx, b, rules.BeginMove(c.claim.Term, rules.Move{
 		Source: r.source.Token, Entry: c.entry, Policy: c.env.Policy, Hooks: o.has, DrainTimeout: o.cfg.DrainTimeout,

@@ -7,14 +7,17 @@ package ops
 import (
 	"context"
 	"log/slog"
+	"sync"
 	"time"
 
+	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/holds"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
 	"github.com/sandbind/sandbind/lifecycle/internal/remote"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/lifecycle/internal/slots"
 	"github.com/sandbind/sandbind/lifecycle/internal/tasks"
 )
 
@@ -32,6 +35,8 @@ type Config struct {
 	// Report hears of each event, and does not block.
 	Report func(Event)
 	Log    *slog.Logger
+	// QuotaError makes the public error for a cap that is full.
+	QuotaError func(scope slots.Scope, limit int, filledBy []binding.Key) error
 
 	DefaultEnvironment                          string
 	DrainTimeout, MaxLeaseAge, OperationTimeout time.Duration
@@ -44,6 +49,8 @@ type Ops struct {
 	remote       *remote.Client
 	tasks        *tasks.Group
 	holds        *holds.Table
+	slots        *slots.Table
+	reporting    sync.Map // the sessions whose runs are being reported in the background
 	attempts     *attempts
 	keptAwake    *keptAwake
 	failedSetUps *failedSetUps
@@ -56,11 +63,21 @@ type Ops struct {
 func New(p Parts, cfg Config) *Ops {
 	o := &Ops{records: p.Records, envs: p.Envs, remote: p.Remote, tasks: p.Tasks, attempts: newAttempts(p.Tasks), keptAwake: newKeptAwake(), cfg: cfg}
 	o.failedSetUps = newFailedSetUps()
-	o.has = rules.Hooks{Save: cfg.Hooks.Save != nil, BeforeReplace: cfg.Hooks.BeforeReplace != nil, Discard: cfg.Hooks.Discard != nil}
+	o.has = rules.Hooks{Save: cfg.Hooks.Save != nil, BeforeReplace: cfg.Hooks.BeforeReplace != nil, Discard: cfg.Hooks.Discard != nil, Usage: cfg.Hooks.Usage != nil}
+	o.slots = slots.New(p.Records)
+	p.Records.SetAfterWrite(o.afterWrite)
 	o.holds = holds.New(holds.Config{
 		Records: p.Records, Tasks: p.Tasks, Log: cfg.Log, MaxLeaseAge: cfg.MaxLeaseAge, Released: o.afterLastLease,
 	})
 	return o
+}
+
+// afterWrite starts what follows from the end of a run, whichever rule ended it.
+func (o *Ops) afterWrite(before, after binding.Binding) {
+	o.releaseSlots(before, after)
+	if len(after.Runs) > len(before.Runs) {
+		o.reportSoon(after)
+	}
 }
 
 // Close ends every lease and operation.

@@ -67,6 +67,9 @@ func (o *Ops) plan(b binding.Binding, now time.Time) (jobs []job, skipped []Outc
 	if view.Discard != nil {
 		add(sweep.Lane{}, Outcome{Ref: whole, Step: rules.StepDiscard}, o.has.CheckDiscard())
 	}
+	if len(rules.DueReports(&view, now)) > 0 {
+		add(sweep.Lane{}, Outcome{Ref: whole, Step: rules.StepUsage}, o.has.CheckUsage())
+	}
 	for _, e := range view.Entries {
 		step, lane := rules.DueStep(&view, &e, now), sweep.Lane{Environment: e.Environment}
 		if (step == rules.StepSuspend || step == rules.StepExpire) && o.has.Save && e.Unsaved {
@@ -125,10 +128,16 @@ func unreadableOutcome(key binding.Key, err error) Outcome {
 
 func (o *Ops) takeRecordStep(ctx context.Context, b binding.Binding, step rules.Step) (Result, error) {
 	var err error
-	if step == rules.StepDiscard {
+	switch step {
+	case rules.StepDiscard:
 		if err = o.discard(ctx, b); err == nil {
 			return Done, nil
 		}
+	case rules.StepUsage:
+		if _, err = o.reportUsage(ctx, b); err != nil {
+			return Failed, err
+		}
+		return Done, nil
 	}
 	if _, rewriting := o.records.ApplyTo(ctx, b, rules.Reschedule); err != nil || rewriting != nil {
 		return Failed, cmp.Or(err, rewriting)
@@ -151,6 +160,8 @@ func (o *Ops) takeEntryStep(ctx context.Context, b binding.Binding, e binding.En
 		return Failed, err
 	case reserved.Outcome == rules.Stale:
 		return overtaken, nil
+	case step == rules.StepCheck:
+		return o.check(ctx, env, b.Key, *reserved.Record.Entry(e.Token))
 	case step == rules.StepDelete:
 		return o.deleteSandbox(ctx, env, b.Key, *reserved.Record.Entry(e.Token))
 	}

@@ -101,4 +101,7 @@ func (s *Store) giveNotice(before, after binding.Binding, order uint64) {
 	}
 	s.noticeClaims(w)
 	s.holder.Notice(w)
+	if s.afterWrite != nil {
+		s.afterWrite(before, after)
+	}
 }

@@ -38,7 +38,9 @@ type Store struct {
 	owner  string
 	skew   time.Duration
 	holder Holder
-	order  atomic.Uint64
+	// afterWrite hears of each write that has landed, and must not block.
+	afterWrite func(before, after binding.Binding)
+	order      atomic.Uint64
 
 	mu     sync.Mutex
 	claims map[binding.Key][]*Claim // those being kept
@@ -51,6 +53,9 @@ func New(store binding.Store, owner string) *Store {
 
 // SetHolder names the holder. Call it before any record is written.
 func (s *Store) SetHolder(h Holder) { s.holder = h }
+
+// SetAfterWrite names what hears of each write that has landed. Call it before any record is written.
+func (s *Store) SetAfterWrite(hear func(before, after binding.Binding)) { s.afterWrite = hear }
 
 // SetSkew sets the clock apart from other managers', for tests. Call it before the store is used.
 func (s *Store) SetSkew(d time.Duration) { s.skew = d }

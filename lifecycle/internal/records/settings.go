@@ -12,15 +12,20 @@ import (
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/internal/settings"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
 // Package lifecycle exports these, and says what they mean.
 var (
-	ErrNamespace = errors.New("the store belongs to another namespace")
-	ErrRetired   = errors.New("the environment is retired")
+	ErrNamespace    = errors.New("the store belongs to another namespace")
+	ErrRetired      = errors.New("the environment is retired")
+	ErrTenantClosed = fmt.Errorf("%w: its tenant is closed", rules.ErrEnded)
 )
 
 // The names of settings are part of the stored format.
+
+// closedSetting does not hold the tenant's name, which has been purged.
+func closedSetting(tenant string) string { return "closed/" + binding.Key{Tenant: tenant}.Hash() }
 
 // importSetting ties an imported sandbox, which has no labels, to one session.
 func importSetting(e *binding.Entry) string { return "import/" + digest(e.Kind, e.Account+"\x00"+e.ID) }
@@ -68,6 +73,30 @@ func (s *Store) NoteCreationNeeds(ctx context.Context, needs []string) error {
 func (s *Store) AnyDiscardHook(ctx context.Context) (bool, error) {
 	value, err := s.store.Setting(ctx, settings.DiscardHookName)
 	return value != "", err
+}
+
+// Setting is [binding.Store.Setting].
+func (s *Store) Setting(ctx context.Context, name string) (string, error) {
+	return s.store.Setting(ctx, name)
+}
+
+// SwapSetting is [binding.Store.SwapSetting].
+func (s *Store) SwapSetting(ctx context.Context, name, prev, next string) error {
+	return s.store.SwapSetting(ctx, name, prev, next)
+}
+
+// SetClosed closes a tenant to new sandboxes, or opens it again.
+func (s *Store) SetClosed(ctx context.Context, tenant string, closed bool) error {
+	return settings.Set(ctx, s.store, closedSetting(tenant), map[bool]string{true: "yes"}[closed])
+}
+
+// CheckNotClosed fails with [ErrTenantClosed] if the tenant is closed.
+func (s *Store) CheckNotClosed(ctx context.Context, tenant string) error {
+	mark, err := s.store.Setting(ctx, closedSetting(tenant))
+	if err == nil && mark != "" {
+		return ErrTenantClosed
+	}
+	return err
 }
 
 // SetRetired closes an environment to new sandboxes, or opens it again.

@@ -74,6 +74,7 @@ func (c *Client) NewEntry(ctx context.Context, env *envs.Env, token binding.Toke
 	identity, err := c.identity(ctx, env)
 	e := binding.Entry{
 		Token: token, Environment: env.Name, Kind: identity.Kind, Account: identity.Account, Template: env.Spec.Template,
+		Generation: env.Generation, Network: env.NetworkDigest(),
 		IdleTimeout: cmp.Or(env.Spec.IdleTimeout, env.Policy.IdleTimeout()),
 	}
 	env.Policy.Stamp(&e)
@@ -105,10 +106,17 @@ func (c *Client) Suspend(ctx context.Context, env *envs.Env, e *binding.Entry) (
 	return err == nil, err
 }
 
-// Delete returns nil once a sandbox is confirmed gone, by the same rule as a loss. Before it waits for a
-// second read, it asks whether someone else has confirmed that already.
-func (c *Client) Delete(ctx context.Context, env *envs.Env, e *binding.Entry, confirmedElsewhere func() bool) error {
+// Delete returns nil once a sandbox is confirmed gone, by the same rule as a loss, and tells whether it was running
+// until then. Before it waits for a second read, it asks whether someone else has confirmed that already.
+func (c *Client) Delete(ctx context.Context, env *envs.Env, e *binding.Entry, confirmedElsewhere func() bool) (wasRunning bool, _ error) {
 	seen, err := c.Look(ctx, env, e)
+	if err != nil {
+		return false, err
+	}
+	return !seen.NeedsWake(), c.delete(ctx, env, e, seen, confirmedElsewhere)
+}
+
+func (c *Client) delete(ctx context.Context, env *envs.Env, e *binding.Entry, seen Sighting, confirmedElsewhere func() bool) (err error) {
 	for deletes := 0; err == nil; deletes++ {
 		if seen.state == notFound {
 			if confirmedElsewhere() {

@@ -75,7 +75,7 @@ func TestLabelsLeadBackToTheSession(t *testing.T) {
 
 		r.cloud.SetLabel(r.entry.ID, "sandbind-key", "another")
 		for _, err := range []error{
-			Err(r.Identify(r.ctx, r.env, r.entry.ID)), Err(r.ConnectNew(r.ctx, r.env, &r.entry)), r.Delete(r.ctx, r.env, &r.entry, func() bool { return false }),
+			Err(r.Identify(r.ctx, r.env, r.entry.ID)), Err(r.ConnectNew(r.ctx, r.env, &r.entry)), Err(r.Delete(r.ctx, r.env, &r.entry, func() bool { return false })),
 		} {
 			Is(t, err, providers.ErrMismatch)
 		}

@@ -13,6 +13,10 @@ type Request struct {
 	Token        binding.Token // if set, this sandbox and no other
 	Environment  string        // where to make one, if one must be made
 	ExistingOnly bool
+	Mode         Mode
+	Turn         Term // the claim of an exclusive request
+	// FailIfBusy refuses the request where it would wait for another turn.
+	FailIfBusy bool
 }
 
 // Need is what must happen next for a request to be met.
@@ -35,11 +39,19 @@ func Admit(b *binding.Binding, req Request, now time.Time) (Need, *binding.Entry
 	if req.Token != "" {
 		e = b.Entry(req.Token)
 	}
+	if claim != nil && claim.Purpose == purposeTurn {
+		claim = nil
+	}
 	switch {
 	case e == nil && req.ExistingOnly && req.Token == "" && Unreplaced(b):
 		return NeedWait, nil, fmt.Errorf("%w: %w", ErrNoSandbox, ErrLost)
 	case e == nil && req.ExistingOnly, e != nil && e.State == binding.Deleting:
 		return NeedWait, nil, ErrNoSandbox
+	case otherTurn(b, req, now):
+		if req.FailIfBusy {
+			return NeedWait, nil, ErrOtherTurn
+		}
+		return NeedWait, nil, nil
 	case e == nil && (claim == nil || claim.Purpose == purposeSave):
 		return NeedCreate, nil, nil
 	case e == nil, e.State == binding.Creating, e == MoveSource(b):
@@ -47,9 +59,10 @@ func Admit(b *binding.Binding, req Request, now time.Time) (Need, *binding.Entry
 	}
 	claimed := claim != nil && claim.Token == e.Token
 	switch {
-	case !claimed && TurnOver(e):
+	// A passive hold does not start a turn, so it shares a sandbox that could not be saved as it is.
+	case !claimed && TurnOver(e) && (req.Mode.IsTurn() || !e.SaveFailed):
 		return NeedEndTurn, e, nil
-	case claimed && claim.Purpose != purposeSave:
+	case (claimed || claim != nil && req.Mode == Exclusive) && claim.Purpose != purposeSave:
 		return NeedWait, nil, nil
 	// A user overrides a save, except for the one that ends a turn.
 	case claimed && TurnOver(e) && (!e.SaveFailed || now.Before(e.UsedAt.Add(WaitForFailedSave))):

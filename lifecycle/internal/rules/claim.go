@@ -12,6 +12,8 @@ const (
 	purposeMove    = "move"
 	purposeSave    = "save" // gives way to a returning user
 	purposeSuspend = "suspend"
+	purposeDrain   = "drain" // before a suspend on request
+	purposeTurn    = "turn"
 	purposeDestroy = "destroy"
 )
 
@@ -49,6 +51,16 @@ func RenewClaim(claim Term) Rule {
 			return Stale, nil
 		}
 		b.Claim.ExpiresAt = now.Add(TermLength)
+		return Done, nil
+	}
+}
+
+// WhileClaimed changes nothing, and is Stale without the claim or its sandbox.
+func WhileClaimed(claim Term) Rule {
+	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
+		if e := b.Entry(claim.Token); !HasClaim(b, claim) || e == nil || !e.State.Current() {
+			return Stale, nil
+		}
 		return Done, nil
 	}
 }

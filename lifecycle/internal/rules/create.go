@@ -29,18 +29,23 @@ func BeginCreate(claim Term, entry binding.Entry, req Request, hooks Hooks, repl
 		if err := checkRoom(b, now); err != nil {
 			return Refused, err
 		}
+		if inherited := SlotsOf(&entry)[TenantCap]; inherited.Confirmed() && SpareSlot(b) != inherited {
+			return Stale, nil
+		}
 		reason := binding.ReasonRequested
 		if replacing {
 			reason = binding.ReasonReplacement
 		}
-		addCreating(b, entry, reason, now)
+		addCreating(b, entry, reason, ForUser, now)
+		takeOverSlot(b, &entry, now)
 		takeClaim(b, claim, purposeCreate, now)
 		return Done, nil
 	}
 }
 
-func addCreating(b *binding.Binding, e binding.Entry, reason binding.Reason, now time.Time) {
+func addCreating(b *binding.Binding, e binding.Entry, reason binding.Reason, purpose string, now time.Time) {
 	e.CreatedAt = now
+	openRun(&e, purpose, now)
 	enter(&e, binding.Creating, reason, now)
 	b.Entries = append(b.Entries, e)
 }
@@ -49,6 +54,9 @@ func addCreating(b *binding.Binding, e binding.Entry, reason binding.Reason, now
 func checkRoom(b *binding.Binding, now time.Time) error {
 	if len(b.Entries) >= maxEntriesToCreate {
 		return fmt.Errorf("%w: its record is full, with %d sandboxes", ErrBusy, len(b.Entries))
+	}
+	if err := checkRunsWaiting(b, mostRunsForUser); err != nil {
+		return err
 	}
 	var failed int
 	var last time.Time
@@ -73,12 +81,13 @@ func creating(b *binding.Binding, claim Term) *binding.Entry {
 
 // RecordID notes what the provider named a try's sandbox.
 func RecordID(claim Term, id string) Rule {
-	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := creating(b, claim)
 		if e == nil {
 			return Stale, nil
 		}
 		e.ID = id
+		noteRunning(e, now)
 		return Done, nil
 	}
 }
@@ -98,14 +107,17 @@ type Restored struct {
 	Damaged      []string
 }
 
-// FinishCreate makes a prepared sandbox ready, and holds it for the callers who are waiting.
-func FinishCreate(claim Term, p Prepared, hold Term, perTurn bool) Rule {
+// FinishCreate makes a prepared sandbox ready, and holds it for the callers who are waiting. An exclusive
+// request's turn takes over the record at once.
+func FinishCreate(claim Term, p Prepared, hold, turn Term, perTurn bool) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e, outcome := makeReady(b, claim, p, now)
 		if e == nil {
 			return outcome, nil
 		}
-		e.PerTurn = perTurn
+		if e.PerTurn = perTurn && hold.Mode.IsTurn(); hold.Mode == Exclusive {
+			claimTurn(b, turn, e.Token, now)
+		}
 		return Done, putHold(b, e, hold, now) // the first hold always has room
 	}
 }
@@ -123,6 +135,8 @@ func makeReady(b *binding.Binding, claim Term, p Prepared, now time.Time) (*bind
 	e.UsedAt, e.RestoredAt, e.Unsaved = now, p.At, true
 	e.RestoredFrom, e.Omitted, e.OmittedCount, e.Damaged = p.From, p.Omitted, p.OmittedCount, p.Damaged
 	p.Hooks.stamp(e)
+	noteRunning(e, now)
+	startUserRun(b, e, now)
 	b.Claim = nil
 	noteReplacement(b, e.Token)
 	return e, Done
@@ -149,6 +163,7 @@ func AbandonCreate(claim Term, entry binding.Entry, progress Progress) Rule {
 		switch {
 		case e == nil && progress == Sent:
 			// Whoever removed the try did not know of this sandbox.
+			entry.Run, entry.TenantSlot, entry.EnvironmentSlot = nil, "", ""
 			b.Entries = append(b.Entries, entry)
 			e, outcome = b.Entry(claim.Token), Vanished
 		case e == nil:

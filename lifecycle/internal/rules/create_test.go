@@ -20,7 +20,7 @@ func TestCreateRules(t *testing.T) {
 	justFailed := append(many(2, binding.Deleting, binding.ReasonAbandoned), on("1", func(e *binding.Entry) { e.ChangedAt = now }))
 	trying := edits{inCreate, claimed(ours, purposeCreate)}
 	hold := Term{ID: "hold", Token: "a"}
-	finish := FinishCreate(ours, Prepared{Hooks: Hooks{BeforeReplace: true}, Restored: Restored{At: in(-day)}}, hold, true)
+	finish := FinishCreate(ours, Prepared{Hooks: Hooks{BeforeReplace: true}, Restored: Restored{At: in(-day)}}, hold, Term{}, true)
 	finished := edits{
 		becomes("a", binding.Ready, binding.ReasonRequested), unclaimed, used, perTurn, held(TermLength, hold),
 		on("a", func(e *binding.Entry) { e.GuardReplace, e.RestoredAt = true, in(-day) }),

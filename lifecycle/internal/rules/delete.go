@@ -27,7 +27,7 @@ func RecordSighted(try binding.Entry, found []Sighted) Rule {
 				continue
 			}
 			twin := try
-			twin.Token, twin.ID = sandbox.Spare, sandbox.ID
+			twin.Token, twin.ID, twin.Run = sandbox.Spare, sandbox.ID, nil
 			b.Entries = append(b.Entries, twin)
 		}
 		return Done, nil
@@ -35,10 +35,12 @@ func RecordSighted(try binding.Entry, found []Sighted) Rule {
 }
 
 // RemoveIfGone removes an entry of which the provider has nothing. began is a time from before it was
-// asked. If something may still turn up, the entry stays, and the outcome is Seeking or Waking.
-func RemoveIfGone(seen binding.Entry, began time.Time) Rule {
+// asked. If something may still turn up, the entry stays, and the outcome is Seeking or Waking. wasRunning is
+// whether it was found running just before it was deleted.
+func RemoveIfGone(seen binding.Entry, began time.Time, wasRunning bool) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		switch e := b.Entry(seen.Token); {
+		e := b.Entry(seen.Token)
+		switch {
 		case e == nil:
 			return Unneeded, nil
 		case e.ID != seen.ID:
@@ -50,6 +52,7 @@ func RemoveIfGone(seen binding.Entry, began time.Time) Rule {
 			e.RetryAt = Later(now.Add(WakeWindow), e.WakeUntil)
 			return Waking, nil
 		}
+		closeRun(b, e, began, wasRunning && now.Sub(began) <= exactWithin)
 		removeEntry(b, seen.Token)
 		return Done, nil
 	}
@@ -58,13 +61,18 @@ func RemoveIfGone(seen binding.Entry, began time.Time) Rule {
 // Forget removes entries whatever has become of their sandboxes. With whole set, a record that then has no
 // entry goes too.
 func Forget(tokens []binding.Token, whole bool) Rule {
-	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		for _, token := range tokens {
+			if e := b.Entry(token); e != nil {
+				closeRun(b, e, now, false)
+			}
+		}
 		b.Entries = slices.DeleteFunc(b.Entries, func(e binding.Entry) bool { return slices.Contains(tokens, e.Token) })
 		for _, token := range tokens {
 			dropClaimOn(b, token)
 		}
 		if whole && len(b.Entries) == 0 {
-			*b = binding.Binding{Key: b.Key}
+			*b = binding.Binding{Key: b.Key, Runs: b.Runs}
 		}
 		return Done, nil
 	}

@@ -40,11 +40,11 @@ func TestIdleRules(t *testing.T) {
 		}},
 		{"begin a suspend while held", BeginSuspend(ours, Saved, Failure{}), append(saving, held(time.Second, theirs)), Stale, nil},
 
-		{"finish", FinishSuspend(ours, now, true), append(suspending, failedOnce), Done, append(stopped, parked(true), noFailure)},
-		{"finish unsupported", FinishSuspend(ours, now, false), suspending, Done, edits{parked(true), unclaimed}},
-		{"finish during a wake", FinishSuspend(ours, now, true), append(suspending, waking(time.Minute)), Done,
+		{"finish", FinishSuspend(ours, now, true, binding.ReasonIdle), append(suspending, failedOnce), Done, append(stopped, parked(true), noFailure)},
+		{"finish unsupported", FinishSuspend(ours, now, false, binding.ReasonIdle), suspending, Done, edits{parked(true), unclaimed}},
+		{"finish during a wake", FinishSuspend(ours, now, true, binding.ReasonIdle), append(suspending, waking(time.Minute)), Done,
 			append(stopped, retryIn(time.Minute+MaxSkew))},
-		{"finish after a failed save", FinishSuspend(ours, now, true), append(suspending, failedOften, saveIn(day)), Done, append(stopped, retryIn(day))},
+		{"finish after a failed save", FinishSuspend(ours, now, true, binding.ReasonIdle), append(suspending, failedOften, saveIn(day)), Done, append(stopped, retryIn(day))},
 		{"skip", SkipSuspend(ours, "gone"), saving, Done, edits{parked(true), newEpoch, unclaimed, on("a", func(e *binding.Entry) { e.LastError = "gone" })}},
 	})
 }
@@ -78,12 +78,12 @@ func TestDeleteRules(t *testing.T) {
 	check(t, []transition{
 		{"sighted", RecordSighted(try, []Sighted{{"one", "x"}, {"two", "y"}}), edits{deleting, noID}, Done,
 			edits{named("a", "one"), entry("y", binding.Deleting, binding.ReasonDestroyed), named("y", "two")}},
-		{"remove", RemoveIfGone(seen, now), edits{deleting}, Done, edits{removed("a")}},
-		{"remove second", RemoveIfGone(seen, now), nil, Unneeded, nil},
-		{"remove during a wake", RemoveIfGone(seen, in(-time.Minute)), edits{deleting, waking(-time.Second)}, Waking, edits{retryIn(WakeWindow)}},
-		{"remove a try early", RemoveIfGone(try, now), edits{deleting, noID, seeking(time.Minute)}, Seeking, edits{retryIn(time.Minute + MaxSkew)}},
-		{"remove a try that got its ID", RemoveIfGone(try, now), edits{deleting}, Seeking, nil},
-		{"remove a try", RemoveIfGone(try, now), edits{deleting, noID, seeking(-time.Minute)}, Done, edits{removed("a")}},
+		{"remove", RemoveIfGone(seen, now, true), edits{deleting}, Done, edits{removed("a")}},
+		{"remove second", RemoveIfGone(seen, now, true), nil, Unneeded, nil},
+		{"remove during a wake", RemoveIfGone(seen, in(-time.Minute), true), edits{deleting, waking(-time.Second)}, Waking, edits{retryIn(WakeWindow)}},
+		{"remove a try early", RemoveIfGone(try, now, true), edits{deleting, noID, seeking(time.Minute)}, Seeking, edits{retryIn(time.Minute + MaxSkew)}},
+		{"remove a try that got its ID", RemoveIfGone(try, now, true), edits{deleting}, Seeking, nil},
+		{"remove a try", RemoveIfGone(try, now, true), edits{deleting, noID, seeking(-time.Minute)}, Done, edits{removed("a")}},
 		{"forget one", Forget([]binding.Token{"a"}, false), edits{ready, claimed(theirs, purposeSave), ended}, Done, edits{removed("a"), unclaimed}},
 		{"forget all", Forget([]binding.Token{"a"}, true), edits{ready, ended}, Done, edits{func(b *binding.Binding) { *b = binding.Binding{} }}},
 	})

@@ -15,6 +15,9 @@ var (
 	ErrGuarded        = errors.New("guarded by a hook that this manager lacks")
 	ErrBindingChanged = errors.New("the binding changed, and the newer sandbox was kept")
 	ErrOnRecord       = errors.New("already on record")
+	ErrSuspending     = errors.New("the sandbox is being suspended")
+	ErrOutdated       = errors.New("the sandbox is outdated")
+	ErrNewerSandbox   = errors.New("the sandbox is of a newer generation than this manager's")
 	ErrLeaseExpired   = errors.New("it expired")
 )
 

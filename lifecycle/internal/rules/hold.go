@@ -15,9 +15,12 @@ type Use struct {
 	Hooks   Hooks
 	// AfterFailedSave lets it have the sandbox of a turn that is over, since that has the only copy of the work.
 	AfterFailedSave bool
+	// Slots are those that it needs: confirmed ones that the entry had, or pending ones to name.
+	Slots Slots
 }
 
-// AddHold puts a hold on the sandbox that a request is for, or renews it, and stamps the use.
+// AddHold puts a hold on the sandbox that a request is for, or renews it, and stamps the use. An exclusive
+// request takes its claim first, and gets no hold while it must wait for others.
 func AddHold(hold Term, use Use) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		need, e, err := Admit(b, use.Request, now)
@@ -27,7 +30,10 @@ func AddHold(hold Term, use Use) Rule {
 		if e == nil || e.Token != hold.Token || need == NeedEndTurn && !use.AfterFailedSave {
 			return Stale, nil
 		}
-		if !now.Before(lapsedTurnEnd(e)) {
+		if outcome, err := reserve(b, e, hold, use, now); outcome != Done {
+			return outcome, err
+		}
+		if !now.Before(lapsedTurnEnd(e)) && hold.Mode.IsTurn() {
 			e.GraceUntil = time.Time{}
 		}
 		e.SaveFailed = use.AfterFailedSave || e.SaveFailed && e.Unsaved
@@ -38,22 +44,62 @@ func AddHold(hold Term, use Use) Rule {
 			use.Policy.Stamp(e)
 			e.PerTurn = e.PerTurn && use.Policy.PerTurn
 		}
-		use.Hooks.stamp(e)
 		clearFailure(e)
 		return Done, nil
 	}
 }
 
-// RenewHold starts a hold's time again. A hold that lapsed is put back, unless its sandbox was stopped, or
-// began to be drained, meanwhile. A refusal is the reason why the hold's leases must end.
-func RenewHold(hold Term) Rule {
+// reserve does what must come before a new hold: the turn's claim, the slots and the run.
+func reserve(b *binding.Binding, e *binding.Entry, hold Term, use Use, now time.Time) (Outcome, error) {
+	if hold.Mode == Exclusive {
+		mustWait := turnMustWait(b, hold)
+		if mustWait && use.Request.FailIfBusy {
+			return Refused, ErrOtherTurn
+		}
+		if claimTurn(b, use.Request.Turn, e.Token, now); mustWait {
+			return Waiting, nil
+		}
+	}
+	if inUserRun := e.Run != nil && purposeNow(e.Run) == ForUser && !mayHaveStopped(e, now); !inUserRun {
+		if err := checkRunsWaiting(b, mostRunsForUser); err != nil {
+			return Refused, err
+		}
+	}
+	if !nameSlots(e, use.Slots) {
+		return Stale, nil
+	}
+	running := MustBeRunning(e, now) && (e.Run == nil || !mayHaveStopped(e, now)) && !e.Parked
+	use.Hooks.stamp(e)
+	if hold.Mode == Upkeep || SlotsOf(e).Pending() {
+		if e.Run != nil {
+			repurposeRun(b, e, purposeNow(e.Run), now) // before the hold hides any doubt
+		}
+		return Done, nil
+	}
+	isNew := e.Run == nil && e.RunEndedAt.IsZero()
+	if startUserRun(b, e, now); running && isNew {
+		noteRunning(e, now)
+	}
+	return Done, nil
+}
+
+// RenewHold starts a hold's time again, and that of the turn's claim if it is exclusive. A hold that lapsed is put
+// back, unless its sandbox was stopped, began to be drained, or went to an exclusive turn meanwhile. A refusal is
+// the reason why the hold's leases must end.
+func RenewHold(hold, turn Term) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		switch e := b.Entry(hold.Token); {
-		case e == nil || Draining(e) && (!now.Before(e.DrainUntil) || !HasHold(e, hold)):
-			return Refused, DrainCause(e)
+		e := b.Entry(hold.Token)
+		switch deadline, cause := Drain(b, e); {
+		case e == nil || !deadline.IsZero() && (!now.Before(deadline) || !HasHold(e, hold)):
+			return Refused, cause
 		case HasHold(e, hold):
+			// A turn whose claim was overridden goes on, on its hold.
+			if turn.ID != "" && (HasClaim(b, turn) || b.Claim == nil && deadline.IsZero()) {
+				claimTurn(b, turn, e.Token, now)
+			}
 			return Done, putHold(b, e, hold, now)
-		case e.State == binding.Suspended || claimedFor(b, purposeSuspend, e.Token):
+		case e.State == binding.Suspended || claimedFor(b, purposeSuspend, e.Token),
+			hold.Mode == Exclusive || otherTurn(b, Request{Mode: hold.Mode, Token: e.Token}, now):
 			return Refused, ErrLeaseExpired
 		default:
 			if err := putHold(b, e, hold, now); err != nil {
@@ -72,9 +118,12 @@ func putHold(b *binding.Binding, e *binding.Entry, hold Term, now time.Time) err
 		if i = len(e.Holds); i == binding.MaxHolds {
 			return fmt.Errorf("%w: %d managers hold its sandbox already", ErrBusy, i)
 		}
-		e.Holds = append(e.Holds, binding.Hold{ID: hold.ID, Owner: hold.Owner})
+		e.Holds = append(e.Holds, binding.Hold{ID: hold.ID, Owner: hold.Owner, Kind: holdKinds[hold.Mode]})
 	}
 	e.Holds[i].ExpiresAt = now.Add(TermLength)
+	if noteHolds(e); !inUse(e) {
+		return nil
+	}
 	e.UsedAt, e.Unsaved = now, true
 	e.Parked = e.Parked && e.State == binding.Suspended
 	if claimedFor(b, purposeSave, e.Token) {
@@ -101,19 +150,22 @@ func removeHolds(e *binding.Entry, now time.Time, match func(binding.Hold) bool)
 	return true
 }
 
-// Draining reports whether the leases on an entry have a deadline.
-func Draining(e *binding.Entry) bool { return !e.DrainUntil.IsZero() }
+// Drain returns when the leases on an entry, which may have left the record, must end and why. The time is zero
+// if they have no deadline.
+func Drain(b *binding.Binding, e *binding.Entry) (deadline time.Time, cause error) {
+	switch {
+	case e == nil:
+		return time.Time{}, ErrDestroying
+	case e.DrainUntil.IsZero() && claimedFor(b, purposeDrain, e.Token):
+		return b.Claim.DrainUntil, ErrSuspending
+	case e.Reason == binding.ReasonMoving || e.Reason == binding.ReasonMoved:
+		return e.DrainUntil, errMoving
+	}
+	return e.DrainUntil, ErrDestroying
+}
 
 // Drained reports whether no lease on a draining entry can still be at work.
 func Drained(e *binding.Entry, now time.Time) bool {
 	return !now.Before(e.DrainUntil.Add(MaxSkew)) ||
 		!slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return !HoldLapsed(h, now) })
-}
-
-// DrainCause says why the leases on an entry, which may have left the record, are ended.
-func DrainCause(e *binding.Entry) error {
-	if e != nil && (e.Reason == binding.ReasonMoving || e.Reason == binding.ReasonMoved) {
-		return errMoving
-	}
-	return ErrDestroying
 }

@@ -22,7 +22,7 @@ func claimToSave(claim Term, step Step, hooks Hooks, due func(*binding.Binding, 
 		switch {
 		case e != nil && HasClaim(b, claim):
 			return Done, nil
-		case e == nil || b.Claim != nil || !due(b, e, now):
+		case e == nil || b.Claim != nil && (b.Claim.Purpose != purposeTurn || !TurnOver(e)) || !due(b, e, now):
 			return Stale, nil
 		}
 		if err := hooks.CheckStep(step, e); err != nil {
@@ -36,12 +36,38 @@ func claimToSave(claim Term, step Step, hooks Hooks, due func(*binding.Binding, 
 func whileIdle(claim Term, edit func(b *binding.Binding, e *binding.Entry, now time.Time)) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(claim.Token)
-		if e == nil || !HasClaim(b, claim) || len(e.Holds) > 0 || e.State == binding.Deleting {
+		if e == nil || !HasClaim(b, claim) || inUse(e) || e.State == binding.Deleting {
 			return Stale, nil
 		}
 		edit(b, e, now)
 		return Done, nil
 	}
+}
+
+// BeginDrain claims the current sandbox for a suspend on request, over any turn or save, and gives its leases a
+// deadline. It is Unneeded if the sandbox is stopped already.
+func BeginDrain(claim Term, timeout time.Duration) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		if HasClaim(b, claim) {
+			return Done, nil
+		}
+		switch _, e, err := Admit(b, Request{ExistingOnly: true, Mode: Upkeep}, now); {
+		case err != nil:
+			return Refused, err
+		case e == nil || e.Token != claim.Token || b.Claim != nil && b.Claim.Purpose != purposeTurn && b.Claim.Purpose != purposeSave:
+			return Stale, nil
+		case e.State == binding.Suspended && len(e.Holds) == 0 && (e.Parked || e.WakeUntil.IsZero() && !hasSlot(e)):
+			return Unneeded, nil
+		}
+		takeClaim(b, claim, purposeDrain, now)
+		b.Claim.DrainUntil = now.Add(max(timeout, RenewEvery)) // every holder must have had time to hear of it
+		return Done, nil
+	}
+}
+
+// LeaveSaveDue has a suspend by a manager without the Save hook leave the save to a sweep that has it.
+func LeaveSaveDue(claim Term) Rule {
+	return whileIdle(claim, func(_ *binding.Binding, e *binding.Entry, now time.Time) { e.SaveRetryAt = Later(e.SaveRetryAt, now) })
 }
 
 // SaveResult is what became of the save before a suspend or an expiry.
@@ -91,6 +117,9 @@ func BeginSuspend(claim Term, save SaveResult, f Failure) Rule {
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
 		if !claimedFor(b, purposeSuspend, e.Token) {
 			recordSave(e, save, f, now)
+			if e.Run != nil && e.Run.Epoch != e.Epoch {
+				e.Run.Estimated = true
+			}
 			e.Epoch++
 			takeClaim(b, claim, purposeSuspend, now)
 		}
@@ -99,11 +128,18 @@ func BeginSuspend(claim Term, save SaveResult, f Failure) Rule {
 
 // FinishSuspend records a suspend that was asked for at began. stopped is false if the provider cannot
 // suspend. The step comes due again if a save is outstanding, or if a wake may yet land.
-func FinishSuspend(claim Term, began time.Time, stopped bool) Rule {
+func FinishSuspend(claim Term, began time.Time, stopped bool, reason binding.Reason) Rule {
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
 		b.Claim = nil
 		if stopped && e.State == binding.Ready {
-			e.State, e.Reason, e.ChangedAt = binding.Suspended, binding.ReasonIdle, now
+			e.State, e.Reason, e.ChangedAt = binding.Suspended, reason, now
+		}
+		if r := e.Run; r != nil {
+			r.Epoch, r.Unstoppable = e.Epoch, !stopped
+			r.Estimated = r.Estimated || stopped && (wakeInFlight(e, began) || now.Sub(began) > exactWithin)
+		}
+		if stopped && !wakeInFlight(e, began) { // doubt counts as running
+			endRun(b, e, began, true)
 		}
 		if e.RetryAt = e.SaveRetryAt; e.RetryAt.IsZero() {
 			clearFailure(e)
@@ -117,7 +153,8 @@ func FinishSuspend(claim Term, began time.Time, stopped bool) Rule {
 
 // SkipSuspend records that there was no sandbox to stop. Whether to replace it is left to the next Acquire.
 func SkipSuspend(claim Term, why string) Rule {
-	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, _ time.Time) {
+	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
+		endRun(b, e, now, false)
 		clearFailure(e)
 		e.Parked, e.LastError, b.Claim = true, why, nil
 		e.Epoch++

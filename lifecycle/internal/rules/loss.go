@@ -51,9 +51,18 @@ func recordLoss(b *binding.Binding, e *binding.Entry, detail string, now time.Ti
 	if e.State.Current() {
 		b.LastLoss = &binding.Loss{Token: e.Token, ID: e.ID, At: now, Detail: detail}
 	}
+	endRun(b, e, now, false)
 	retain(e, binding.ReasonLost, keepLostFor, now)
 	e.Epoch++
 	dropClaimOn(b, e.Token)
+}
+
+// markFound keeps a sandbox that was taken for lost. It may have been running ever since.
+func markFound(e *binding.Entry, now time.Time) {
+	if openRun(e, purposeOfWake(e), e.ChangedAt); e.Run != nil {
+		e.Run.Estimated, e.Run.SeenAt = true, now
+	}
+	retain(e, binding.ReasonFound, e.DeleteAfter, now)
 }
 
 // RecordRecheck records another look at a sandbox that was taken for lost. The outcome is Found if it is alive.
@@ -63,7 +72,7 @@ func RecordRecheck(token binding.Token, alive bool) Rule {
 		case e == nil || !takenForLost(e):
 			return Unneeded, nil
 		case alive:
-			retain(e, binding.ReasonFound, e.DeleteAfter, now)
+			markFound(e, now)
 			return Found, nil
 		case len(e.Holds) == 0 && !now.Before(e.RetainUntil):
 			markDeleting(e, binding.ReasonLost, now, now)
@@ -90,6 +99,10 @@ func Reinstate(token binding.Token) Rule {
 			retain(current, binding.ReasonUndone, current.DeleteAfter, now)
 		case current != nil:
 			retain(current, binding.ReasonSuperseded, current.DeleteAfter, now)
+		}
+		if current != nil && e.TenantSlot == "" && SlotsOf(current)[TenantCap].Confirmed() {
+			e.TenantSlot = current.TenantSlot
+			takeOverSlot(b, e, now)
 		}
 		makeCurrent(e, binding.ReasonReinstated, now)
 		if b.LastLoss != nil && b.LastLoss.Token == token {

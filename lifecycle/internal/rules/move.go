@@ -22,7 +22,7 @@ func BeginMove(claim Term, m Move) Rule {
 		if b.Entry(claim.Token) != nil {
 			return Done, nil
 		}
-		need, source, err := Admit(b, Request{ExistingOnly: m.Source != ""}, now)
+		need, source, err := Admit(b, Request{ExistingOnly: m.Source != "", Mode: Upkeep}, now)
 		switch {
 		case err != nil:
 			return Refused, err
@@ -34,21 +34,24 @@ func BeginMove(claim Term, m Move) Rule {
 		if err := checkRoom(b, now); err != nil {
 			return Refused, err
 		}
+		if inherited := SlotsOf(&m.Entry)[TenantCap]; inherited.Confirmed() && (source == nil || SlotsOf(source)[TenantCap] != inherited) {
+			return Stale, nil
+		}
 		if source == nil {
-			addCreating(b, m.Entry, binding.ReasonMoved, now)
+			addCreating(b, m.Entry, binding.ReasonMoved, ForMaintenance, now)
 			takeClaim(b, claim, purposeMove, now)
 			return Done, nil
 		}
 		// The new sandbox inherits the guards and the policy, in case this manager lacks them.
 		e := m.Entry
-		e.GuardSave, e.GuardReplace = source.GuardSave, source.GuardReplace
+		e.GuardSave, e.GuardReplace, e.GuardUsage = source.GuardSave, source.GuardReplace, e.GuardUsage || source.GuardUsage
 		if m.Policy == (Policy{}) {
 			e.SuspendAfter, e.DeleteAfter, e.FailOnLoss = source.SuspendAfter, source.DeleteAfter, source.FailOnLoss
 		}
 		retain(source, binding.ReasonMoving, 0, now)
 		// No write may follow the copy, so every holder must have had time to hear of it.
 		source.DrainUntil = now.Add(max(m.DrainTimeout, RenewEvery))
-		addCreating(b, e, binding.ReasonMoved, now)
+		addCreating(b, e, binding.ReasonMoved, ForMaintenance, now)
 		takeClaim(b, claim, purposeMove, now)
 		return Done, nil
 	}
@@ -58,6 +61,9 @@ func BeginMove(claim Term, m Move) Rule {
 func FinishMove(claim Term, p Prepared, copied bool) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e, outcome := makeReady(b, claim, p, now)
+		if e != nil {
+			leaveSource(b, e, now)
+		}
 		switch source := MoveSource(b); {
 		case e == nil || source == nil:
 		case copied:
@@ -78,6 +84,7 @@ func FinishRewind(claim Term, p Prepared) Rule {
 		if e == nil {
 			return outcome, nil
 		}
+		leaveSource(b, e, now)
 		for i := range b.Entries {
 			if earlier := &b.Entries[i]; leftByRewind(earlier) {
 				retain(earlier, binding.ReasonSuperseded, 0, now)
@@ -90,6 +97,14 @@ func FinishRewind(claim Term, p Prepared) Rule {
 		}
 		return outcome, nil
 	}
+}
+
+// leaveSource has what is left of the source's run count as maintenance.
+func leaveSource(b *binding.Binding, successor *binding.Entry, now time.Time) {
+	if source := MoveSource(b); source != nil {
+		markReplaced(source, now)
+	}
+	takeOverSlot(b, successor, now)
 }
 
 // leftByRewind reports whether an entry is retained because of a rewind or its undoing.

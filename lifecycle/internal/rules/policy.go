@@ -10,11 +10,12 @@ import (
 
 // Policy is lifecycle.Policy.
 type Policy struct {
-	SuspendAfter time.Duration
-	DeleteAfter  time.Duration
-	PerTurn      bool
-	RetainFailed time.Duration
-	FailOnLoss   bool
+	SuspendAfter   time.Duration
+	DeleteAfter    time.Duration
+	PerTurn        bool
+	RetainFailed   time.Duration
+	FailOnLoss     bool
+	RefuseOutdated bool
 }
 
 const forever time.Duration = 1<<63 - 1
@@ -70,12 +71,13 @@ func zeroIfForever(d time.Duration) time.Duration {
 }
 
 // Hooks says which of the hooks that rules depend on a manager has.
-type Hooks struct{ Save, BeforeReplace, Discard bool }
+type Hooks struct{ Save, BeforeReplace, Discard, Usage bool }
 
 // stamp notes which hooks watch over an entry. A manager without them takes no guard away.
 func (h Hooks) stamp(e *binding.Entry) {
 	e.GuardSave = e.GuardSave || h.Save
 	e.GuardReplace = e.GuardReplace || h.BeforeReplace
+	e.GuardUsage = e.GuardUsage || h.Usage
 }
 
 // CheckStep refuses a step that is for a manager with the Save hook to take.
@@ -98,6 +100,14 @@ func (h Hooks) CheckReplace(e *binding.Entry, lost error) error {
 func (h Hooks) CheckDiscard() error {
 	if !h.Discard {
 		return ErrGuarded
+	}
+	return nil
+}
+
+// CheckUsage refuses to report runs unless this manager has the Usage hook.
+func (h Hooks) CheckUsage() error {
+	if !h.Usage {
+		return fmt.Errorf("%w: Usage", ErrGuarded)
 	}
 	return nil
 }

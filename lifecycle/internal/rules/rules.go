@@ -32,6 +32,7 @@ const (
 	Vanished
 	Seeking
 	Waking
+	Waiting
 )
 
 // Ref names one entry of one record.
@@ -45,6 +46,7 @@ type Term struct {
 	ID    string
 	Owner string        // the manager
 	Token binding.Token // the sandbox; empty for a destroy's claim
+	Mode  Mode          // of a hold
 }
 
 // The times that every manager of a store agrees on.

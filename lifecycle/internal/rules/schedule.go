@@ -19,6 +19,8 @@ const (
 	StepSuspend Step = "suspend"
 	StepExpire  Step = "expire"
 	StepRecheck Step = "recheck"
+	StepCheck   Step = "check"
+	StepUsage   Step = "usage"
 	StepDelete  Step = "delete"
 	StepDiscard Step = "discard"
 	StepTidy    Step = "tidy"
@@ -30,6 +32,9 @@ const longestUnseen = 30 * day
 // NextStep returns the next step that an entry needs, and when. It is empty if there is none for now.
 func NextStep(b *binding.Binding, e *binding.Entry, now time.Time) (Step, time.Time) {
 	step, at := plannedStep(e, now)
+	if check := checkAt(e); !check.IsZero() && (step == "" || check.Before(at) && now.Before(at)) {
+		step, at = StepCheck, check
+	}
 	if step == "" {
 		return "", time.Time{}
 	}
@@ -51,7 +56,7 @@ func DueStep(b *binding.Binding, e *binding.Entry, now time.Time) Step {
 }
 
 func plannedStep(e *binding.Entry, now time.Time) (Step, time.Time) {
-	held := len(e.Holds) > 0
+	held := inUse(e)
 	switch {
 	case e.State == binding.Deleting && held:
 		return StepDelete, e.DrainUntil.Add(MaxSkew)
@@ -102,6 +107,7 @@ func dueAt(b *binding.Binding, now time.Time) time.Time {
 	if b.Discard != nil {
 		due = earlier(due, now.Add(time.Minute))
 	}
+	due = earlier(due, usageDueAt(b, now))
 	if len(b.Entries) == 0 && Unreplaced(b) {
 		due = earlier(due, Later(now, b.LastLoss.At.Add(keepNoticeFor)))
 	}

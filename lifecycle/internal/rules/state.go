@@ -24,7 +24,9 @@ func retain(e *binding.Entry, reason binding.Reason, keep time.Duration, now tim
 func makeCurrent(e *binding.Entry, reason binding.Reason, now time.Time) {
 	enter(e, binding.Ready, reason, now)
 	e.UsedAt, e.DrainUntil, e.PerTurn = now, time.Time{}, false
-	e.Epoch++
+	if e.Epoch++; e.Run != nil {
+		e.Run.Epoch++
+	}
 }
 
 // markDeleting makes an entry Deleting. Doing so again can only bring its drain deadline forward.

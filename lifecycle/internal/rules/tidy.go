@@ -12,11 +12,19 @@ import (
 // recovers it from managers that died or froze.
 func Tidy(b *binding.Binding, now time.Time, released func(Term) bool) {
 	b.Claim = LiveClaim(b, now)
+	if c := b.Claim; c != nil && c.Purpose == purposeTurn && released(Term{ID: c.ID, Owner: c.Owner}) {
+		b.Claim = nil
+	}
 	for i := range b.Entries {
 		e := &b.Entries[i]
+		noteHolds(e)
 		removeHolds(e, now, func(h binding.Hold) bool { return released(Term{ID: h.ID, Owner: h.Owner, Token: e.Token}) })
+		e.TurnCut = e.TurnCut || slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return h.Kind == kindTurn && HoldLapsed(h, now) })
 		if removeHolds(e, now, func(h binding.Hold) bool { return HoldLapsed(h, now) }) {
 			e.GraceUntil = now.Add(lapseGrace)
+		}
+		if countsRuns(e) || e.Run != nil {
+			tidyRun(b, e, now)
 		}
 		// Nobody knows how far an interrupted try got, so it is never adopted.
 		if e.State == binding.Creating && (b.Claim == nil || b.Claim.Token != e.Token) {
@@ -29,7 +37,7 @@ func Tidy(b *binding.Binding, now time.Time, released func(Term) bool) {
 // NeedsTidy reports whether [Tidy] could find anything to do.
 func NeedsTidy(b *binding.Binding) bool {
 	return b.Claim != nil || slices.ContainsFunc(b.Entries, func(e binding.Entry) bool {
-		return len(e.Holds) > 0 || e.State == binding.Creating || e.Reason == binding.ReasonMoving
+		return len(e.Holds) > 0 || e.State == binding.Creating || e.Reason == binding.ReasonMoving || e.Parked && e.Run != nil
 	})
 }
 
@@ -45,7 +53,7 @@ func Settle(b *binding.Binding, now time.Time) (keep bool) {
 		b.EndedUntil = time.Time{}
 	}
 	b.DueAt = dueAt(b, now)
-	return len(b.Entries) > 0 || b.Discard != nil || !b.EndedUntil.IsZero() ||
+	return len(b.Entries) > 0 || b.Discard != nil || len(b.Runs) > 0 || !b.EndedUntil.IsZero() ||
 		Unreplaced(b) && now.Before(b.LastLoss.At.Add(keepNoticeFor))
 }
 

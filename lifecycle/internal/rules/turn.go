@@ -7,9 +7,9 @@ import (
 	"github.com/sandbind/sandbind/binding"
 )
 
-// TurnOver reports whether an entry was for one turn, and nobody holds it any more.
+// TurnOver reports whether an entry was for one turn, and no turn holds it any more.
 func TurnOver(e *binding.Entry) bool {
-	return e.PerTurn && len(e.Holds) == 0 && (e.State == binding.Ready || e.State == binding.Suspended)
+	return e.PerTurn && !inUse(e) && (e.State == binding.Ready || e.State == binding.Suspended)
 }
 
 // WaitForFailedSave is how long a new turn waits for a save that has failed before.

@@ -95,14 +95,14 @@ func TestHoldRules(t *testing.T) {
 		{"add when ended", AddHold(ours, Use{}), edits{ready, ended}, ErrEnded, nil},
 		{"add to a crowd", AddHold(ours, Use{}), edits{ready, held(time.Second, crowd...)}, ErrBusy, nil},
 
-		{"renew", RenewHold(ours), edits{ready, held(time.Second, ours), graceFor(time.Second)}, Done, holding},
-		{"renew while draining", RenewHold(ours), edits{deleting, drainIn("a", time.Second), held(time.Second, ours)}, Done, holding},
-		{"renew once drained", RenewHold(ours), edits{deleting, drainIn("a", 0), held(time.Second, ours)}, ErrDestroying, nil},
-		{"renew on nothing", RenewHold(ours), nil, ErrDestroying, nil},
-		{"put back", RenewHold(ours), edits{ready, graceFor(time.Second)}, Done, append(holding, noGrace)},
-		{"put back during a move", RenewHold(ours), edits{moving, drainIn("a", time.Second)}, errMoving, nil},
-		{"put back once stopped", RenewHold(ours), edits{suspended}, ErrLeaseExpired, nil},
-		{"put back during a suspend", RenewHold(ours), edits{ready, claimed(theirs, purposeSuspend)}, ErrLeaseExpired, nil},
+		{"renew", RenewHold(ours, Term{}), edits{ready, held(time.Second, ours), graceFor(time.Second)}, Done, holding},
+		{"renew while draining", RenewHold(ours, Term{}), edits{deleting, drainIn("a", time.Second), held(time.Second, ours)}, Done, holding},
+		{"renew once drained", RenewHold(ours, Term{}), edits{deleting, drainIn("a", 0), held(time.Second, ours)}, ErrDestroying, nil},
+		{"renew on nothing", RenewHold(ours, Term{}), nil, ErrDestroying, nil},
+		{"put back", RenewHold(ours, Term{}), edits{ready, graceFor(time.Second)}, Done, append(holding, noGrace)},
+		{"put back during a move", RenewHold(ours, Term{}), edits{moving, drainIn("a", time.Second)}, errMoving, nil},
+		{"put back once stopped", RenewHold(ours, Term{}), edits{suspended}, ErrLeaseExpired, nil},
+		{"put back during a suspend", RenewHold(ours, Term{}), edits{ready, claimed(theirs, purposeSuspend)}, ErrLeaseExpired, nil},
 	})
 }
 
@@ -137,11 +137,11 @@ func TestWakeRules(t *testing.T) {
 		crowd = append(crowd, fmt.Sprint(i))
 	}
 	check(t, []transition{
-		{"begin", BeginWake("a", "x"), edits{suspended, waking(-time.Second, "old")}, Done, edits{waking(WakeWindow, "x"), parked(false)}},
-		{"begin beside another", BeginWake("a", "x"), edits{ready, waking(time.Second, "y")}, Done, edits{waking(WakeWindow, "y", "x")}},
-		{"begin beside an older release's", BeginWake("a", "x"), edits{ready, waking(time.Second)}, Done, edits{waking(WakeWindow, unnamedWake, "x")}},
-		{"begin beside too many", BeginWake("a", "x"), edits{ready, waking(time.Second, crowd...)}, Done, edits{waking(WakeWindow, unnamedWake, "x")}},
-		{"begin too late", BeginWake("a", "x"), edits{deleting}, Stale, nil},
+		{"begin", BeginWake("a", "x", Slots{}), edits{suspended, waking(-time.Second, "old")}, Done, edits{waking(WakeWindow, "x"), parked(false)}},
+		{"begin beside another", BeginWake("a", "x", Slots{}), edits{ready, waking(time.Second, "y")}, Done, edits{waking(WakeWindow, "y", "x")}},
+		{"begin beside an older release's", BeginWake("a", "x", Slots{}), edits{ready, waking(time.Second)}, Done, edits{waking(WakeWindow, unnamedWake, "x")}},
+		{"begin beside too many", BeginWake("a", "x", Slots{}), edits{ready, waking(time.Second, crowd...)}, Done, edits{waking(WakeWindow, unnamedWake, "x")}},
+		{"begin too late", BeginWake("a", "x", Slots{}), edits{deleting}, Stale, nil},
 
 		{"finish", FinishWake("a", "x"), edits{suspended, failedOnce, waking(time.Second, "x")}, Done, append(woken, waking(0))},
 		{"finish beside another", FinishWake("a", "x"), edits{suspended, waking(time.Second, "y", "x")}, Done, append(woken, waking(time.Second, "y"))},

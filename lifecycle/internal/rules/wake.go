@@ -22,13 +22,21 @@ func MustBeRunning(e *binding.Entry, now time.Time) bool {
 	return e.State == binding.Ready && now.Before(e.UsedAt.Add(e.IdleTimeout/2))
 }
 
-// BeginWake marks a wake, and has the sweep stop the sandbox again whatever becomes of the waker.
-func BeginWake(token binding.Token, id string) Rule {
+// BeginWake marks a wake, and has the sweep stop the sandbox again whatever becomes of the waker. slots are the
+// confirmed ones that it relies on.
+func BeginWake(token binding.Token, id string, slots Slots) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(token)
 		if e == nil || e.State == binding.Deleting {
 			return Stale, nil
 		}
+		if err := checkRunsWaiting(b, mostRunsForMaintenance); err != nil {
+			return Refused, err
+		}
+		if !nameSlots(e, slots) {
+			return Stale, nil
+		}
+		openRun(e, purposeOfWake(e), now)
 		markWake(e, id, now)
 		return Done, nil
 	}
@@ -57,7 +65,7 @@ func FinishWake(token binding.Token, id string) Rule {
 		}
 		unmarkWake(e, id)
 		if takenForLost(e) {
-			retain(e, binding.ReasonFound, e.DeleteAfter, now)
+			markFound(e, now)
 			return Found, nil
 		}
 		markRunning(e, now)
@@ -73,7 +81,9 @@ func DoubtWake(token binding.Token) Rule {
 			return Unneeded, nil
 		}
 		markWake(e, unnamedWake, now)
-		markRunning(e, now)
+		if markRunning(e, now); e.Run != nil {
+			e.Run.Estimated = true
+		}
 		return Done, nil
 	}
 }
@@ -102,6 +112,8 @@ func unmarkWake(e *binding.Entry, id string) {
 
 // markRunning keeps any failure on the entry, since the wake may be for another try at a save.
 func markRunning(e *binding.Entry, now time.Time) {
+	openRun(e, purposeOfWake(e), now)
+	noteRunning(e, now)
 	if e.Parked = false; e.State == binding.Suspended {
 		e.State, e.Reason, e.ChangedAt = binding.Ready, binding.ReasonWoken, now
 	}

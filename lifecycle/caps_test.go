@@ -1,0 +1,300 @@
+package lifecycle_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/fake"
+)
+
+func tenantCap(limit int) option {
+	return func(c *lifecycle.Config) {
+		c.Limits = func(context.Context, string) (lifecycle.Limits, error) {
+			return lifecycle.Limits{MaxRunning: limit}, nil
+		}
+	}
+}
+
+func environmentCap(limit int) option {
+	return func(c *lifecycle.Config) { c.Environments[0].MaxRunning = limit }
+}
+
+func numbered(i int) binding.Key { return binding.Key{Tenant: "acme", Session: fmt.Sprint("s", i)} }
+
+func (w *world) running() (count int) {
+	for _, info := range w.cloud.Sandboxes() {
+		if info.State == providers.Running {
+			count++
+		}
+	}
+	return count
+}
+
+func (w *world) slotSettings() string {
+	settings := Must(w.store.Settings(w.ctx))(w)
+	maps.DeleteFunc(settings, func(name, _ string) bool { return !strings.HasPrefix(name, "slots/") })
+	return fmt.Sprint(settings)
+}
+
+// race has 20 sessions each take a turn at once, on four managers, and returns how many got one.
+func (w *world) race(opts ...option) int {
+	nodes := []*node{w.start(opts...), w.start(opts...), w.start(opts...), w.start(opts...)}
+	var admitted atomic.Int32
+	var racers sync.WaitGroup
+	for i := range 20 {
+		racers.Go(func() {
+			if err := nodes[i%4].tryAcquire(numbered(i)); err == nil {
+				admitted.Add(1)
+			} else if !errors.Is(err, lifecycle.ErrQuota) {
+				w.Error(err)
+			}
+		})
+	}
+	racers.Wait()
+	w.pass(2 * time.Second)
+	return int(admitted.Load())
+}
+
+func TestOfTwentyRacingSessionsExactlyThreeRun(t *testing.T) {
+	for name, capped := range map[string]option{"tenant": tenantCap(3), "environment": environmentCap(3)} {
+		t.Run(name, func(t *testing.T) {
+			onBothStores(t, func(w *world) {
+				w.cloud.Configure(func(c *fake.Config) { c.Latency = 100 * time.Millisecond })
+				Equal(w, "created", w.race(capped), 3)
+				Equal(w, "sandboxes", len(w.cloud.Sandboxes()), 3)
+
+				Equal(w, "with no cap", w.race(), 20)
+				w.start().sweepFor(time.Hour)
+				Equal(w, "settings once all are suspended", w.slotSettings(), "map[]")
+				Equal(w, "woken", w.race(capped), 3)
+				Equal(w, "running", w.running(), 3)
+			})
+		})
+	}
+}
+
+func TestAFullCapNamesItselfAndSuspendMakesRoom(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n, far := w.start(tenantCap(2), environmentCap(3)), w.start(tenantCap(2), environmentCap(3))
+		first := n.turn(chat)
+		n.turn(other)
+		w.cloud.Configure(func(c *fake.Config) { c.Latency = time.Second })
+		began, calls := time.Now(), w.cloud.Calls(fake.OpAny)
+		err := far.tryAcquire(numbered(0))
+		Mentions(w, err, `tenant "acme" may run 2`, "chat", "other")
+		quota, _ := errors.AsType[*lifecycle.QuotaError](err)
+		Equal(w, "its sessions", fmt.Sprint(quota.Sessions), fmt.Sprint([]binding.Key{chat, other}))
+		Equal(w, "time, provider calls and record", fmt.Sprint(time.Since(began), w.cloud.Calls(fake.OpAny)-calls, w.record(numbered(0)).Revision), "0s 0")
+
+		n.turn(binding.Key{Tenant: "second", Session: "a"})
+		Mentions(w, n.tryAcquire(binding.Key{Tenant: "third", Session: "a"}), `environment "main" may run 3`)
+		n.turn(binding.Key{Tenant: "third", Session: "a"}, lifecycle.InEnvironment("spare"))
+
+		waiter := w.background(func() error { return far.tryAcquire(numbered(0), lifecycle.WaitForRoom()) })
+		ctx, cancel := context.WithTimeout(w.ctx, time.Minute)
+		defer cancel()
+		Is(w, Err(far.Acquire(ctx, numbered(1), lifecycle.WaitForRoom())), lifecycle.ErrQuota, context.DeadlineExceeded)
+		OK(w, n.Suspend(w.ctx, chat))
+		OK(w, waiter())
+		used := w.record(chat).Entries[0].UsedAt
+		Is(w, n.tryAcquire(chat), lifecycle.ErrQuota)
+		Equal(w, "a refusal is no use", w.record(chat).Entries[0].UsedAt, used)
+		OK(w, far.Destroy(w.ctx, other))
+		n.wantWork(first)
+	})
+}
+
+func TestALoweredCapCountsWhatRunsAboveIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		before, after := w.start(tenantCap(40)), w.start(tenantCap(4))
+		for i := range 6 {
+			before.turn(numbered(100 + i))
+		}
+		Is(w, after.tryAcquire(chat), lifecycle.ErrQuota)
+		after.turn(numbered(100)) // it runs already
+		for i := range 3 {
+			OK(w, after.Suspend(w.ctx, numbered(100+i)))
+		}
+		Equal(w, "admitted", w.race(tenantCap(4)), 1)
+		after.sweepFor(time.Hour)
+		Equal(w, "admitted later", w.race(tenantCap(4)), 4)
+		after.sweepFor(time.Hour)
+		Equal(w, "settings", w.slotSettings(), "map[]")
+	})
+}
+
+func TestASessionNeedsOnlyOnePlace(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(withAllHooks, tenantCap(1), func(c *lifecycle.Config) {
+			c.Environments[0].Policy.RetainFailed, c.Environments[1].Policy.PerTurn = time.Hour, true
+		})
+		first := n.turn(chat)
+		for step, do := range []func() error{
+			func() error { return n.Rewind(w.ctx, chat, "", writeWork("earlier")) },
+			func() error { return n.Reinstate(w.ctx, chat, first.Token()) },
+			func() error { return n.Move(w.ctx, chat, "", copyWork) },
+			func() error { return n.Rebuild(w.ctx, chat) },
+			func() error {
+				lease := n.acquire(chat)
+				defer lease.Release()
+				return lease.Fail(w.ctx)
+			},
+		} {
+			OK(w, do())
+			n.turn(chat)
+			if err := n.tryAcquire(other); !errors.Is(err, lifecycle.ErrQuota) {
+				w.Fatalf("after step %d: %v", step, err)
+			}
+		}
+		OK(w, n.Destroy(w.ctx, chat))
+		w.cloud.Configure(func(c *fake.Config) { c.DeleteDelay = time.Minute })
+		for range 3 {
+			OK(w, n.tryAcquire(chat, lifecycle.InEnvironment("spare")))
+		}
+	})
+}
+
+func TestSavesStayOutsideTheCapAndUsersCannotRideOnThem(t *testing.T) {
+	inWorld(t, func(w *world) {
+		saving := make(chan struct{})
+		n := w.start(tenantCap(1), hooks(lifecycle.Hooks{Save: func(context.Context, lifecycle.Saving) error {
+			<-saving
+			return nil
+		}}))
+		n.turn(chat)
+		OK(w, w.start().Suspend(w.ctx, chat)) // with no hook, so the save is left due
+		Equal(w, "running", w.running(), 0)
+		w.pass(20 * time.Minute)
+		n.turn(other)
+		swept := w.background(func() error { return sweepOnce(w.ctx, n) })
+		Equal(w, "running during the save", w.running(), 2)
+		Is(w, n.tryAcquire(chat), lifecycle.ErrQuota)
+		close(saving)
+		OK(w, swept())
+		Equal(w, "unsaved, and running", fmt.Sprint(w.record(chat).Entries[0].Unsaved, w.running()), "false 1")
+	})
+}
+
+func TestTheProvidersOwnTimerFreesAPlace(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(tenantCap(1), policy(lifecycle.Policy{SuspendAfter: lifecycle.Forever}))
+		n.turn(chat)
+		n.sweepFor(50 * time.Minute)
+		Is(w, n.tryAcquire(other), lifecycle.ErrQuota)
+		n.sweepFor(15 * time.Minute)
+		n.turn(other)
+		Is(w, n.tryAcquire(chat), lifecycle.ErrQuota)
+	})
+}
+
+func TestWhatCapsCost(t *testing.T) {
+	storeCalls := func(calls map[string]int) (total int) {
+		for call, count := range calls {
+			if strings.HasPrefix(call, "store.") {
+				total += count
+			}
+		}
+		return total
+	}
+	perWake := map[int]float64{}
+	for _, limit := range []int{0, 10, 1000} {
+		inWorld(t, func(w *world) {
+			filler, n := w.start(tenantCap(limit)), w.start(tenantCap(limit))
+			n.turn(chat)
+			for i := range limit / 2 {
+				OK(w, filler.tryAcquire(numbered(i)))
+			}
+			const wakes = 50
+			for range wakes {
+				OK(w, filler.Suspend(w.ctx, chat))
+				w.pass(time.Second)
+				n.takeCalls()
+				n.turn(chat)
+				perWake[limit] += float64(storeCalls(n.takeCalls())) / wakes
+			}
+			lease := n.acquire(chat)
+			Equal(w, "a later turn", fmt.Sprint(n.takeCalls()), "map[store.Get:1 store.Put:1]")
+			n.acquire(chat).Release()
+			Equal(w, "a held acquire", fmt.Sprint(n.takeCalls()), "map[store.Get:1]")
+			if lease.Release(); limit == 0 {
+				Equal(w, "with no cap, the run and the settings", fmt.Sprint(w.record(chat).Entries[0].Run, w.slotSettings()), "<nil>map[]")
+			}
+		})
+	}
+	if t.Logf("store calls for a wake, with no cap %.1f, under 10 %.1f, under 1,000 %.1f", perWake[0], perWake[10], perWake[1000]); perWake[1000] > 2*perWake[10] {
+		t.Error("a large cap costs over twice a small one")
+	}
+}
+
+func TestBadLimitsAdmitNobody(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for mention, limits := range map[string]func(context.Context, string) (lifecycle.Limits, error){
+			"boom":           func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{}, boom },
+			"MaxRunning is":  func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: -1}, nil },
+			"panic":          func(context.Context, string) (lifecycle.Limits, error) { panic("oops") },
+			"did not answer": func(ctx context.Context, _ string) (lifecycle.Limits, error) { return lifecycle.Limits{}, hang(ctx) },
+		} {
+			Mentions(w, w.start(func(c *lifecycle.Config) { c.Limits = limits }).tryAcquire(chat), mention)
+		}
+		w.wantLive()
+	})
+}
+
+func TestSuspendDrainsAndSaves(t *testing.T) {
+	onBothStores(t, func(w *world) {
+		w.cloud.Configure(sleepy)
+		var saves atomic.Int32
+		saving := hooks(lifecycle.Hooks{Save: func(context.Context, lifecycle.Saving) error {
+			saves.Add(1)
+			return nil
+		}})
+		n, far := w.start(saving), w.start(saving)
+		Is(w, n.Suspend(w.ctx, chat), lifecycle.ErrNoSandbox)
+		for length, want := range map[string]error{"20s": nil, "10m": lifecycle.ErrSuspending} {
+			lease := far.acquire(chat, lifecycle.Exclusive())
+			command := w.background(func() error { defer lease.Release(); return Err(lease.Run(w.ctx, "sleep", length)) })
+			OK(w, n.Suspend(w.ctx, chat))
+			Equal(w, "the command's fate", errors.Is(command(), want), true)
+			Equal(w, "running", w.running(), 0)
+		}
+		OK(w, n.Suspend(w.ctx, chat))
+		Equal(w, "saves, and the reason", fmt.Sprint(saves.Load(), " ", w.record(chat).Entries[0].Reason), "2 suspended")
+
+		// One that is given up leaves no deadline behind.
+		lease := far.acquire(chat)
+		ctx, cancel := context.WithTimeout(w.ctx, 12*time.Second)
+		defer cancel()
+		Is(w, n.Suspend(ctx, chat), context.DeadlineExceeded)
+		Must(lease.Run(w.ctx, "sleep", "5m"))(w)
+		lease.Release()
+
+		w.cloud.Configure(func(c *fake.Config) { c.NoSuspend = true })
+		Is(w, n.Suspend(w.ctx, chat), errors.ErrUnsupported)
+	})
+}
+
+func TestAPurgedTenantCanBeKeptClosed(t *testing.T) {
+	onBothStores(t, func(w *world) {
+		n, far := w.start(), w.start()
+		n.turn(chat)
+		Must(n.Purge(w.ctx, "acme", lifecycle.Consent(), lifecycle.KeepClosed()))(w)
+		w.pass(30 * day)
+		Is(w, far.tryAcquire(other), lifecycle.ErrTenantClosed, lifecycle.ErrEnded)
+		Is(w, far.Rewind(w.ctx, chat, "", writeWork("")), lifecycle.ErrTenantClosed)
+		Equal(w, "creates, and the record", fmt.Sprint(w.cloud.Calls(fake.OpCreate), w.record(other).Revision), "1")
+		far.turn(binding.Key{Tenant: "second", Session: "a"})
+		OK(w, n.ReopenTenant(w.ctx, "acme"))
+		far.turn(other)
+	})
+}

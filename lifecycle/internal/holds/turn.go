@@ -1,0 +1,120 @@
+package holds
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/records"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+)
+
+// pollEvery is how soon an exclusive lease hears of an interrupt.
+const pollEvery = time.Second
+
+var errNotRenewed = fmt.Errorf("%w: it could not be renewed, and another turn may follow", rules.ErrLeaseExpired)
+
+// Turn is one exclusive request's place in its session's queue, and its claim. The claim is this manager's for as
+// long as the turn is first there, and any write takes it off afterwards.
+type Turn struct {
+	rules.Term
+	t     *Table
+	key   binding.Key
+	first chan struct{} // closed once it is first
+}
+
+// AwaitTurn returns once this manager's earlier turns in a session have ended. Unless a lease takes the turn, the
+// caller must [Turn.Abandon] it.
+func (t *Table) AwaitTurn(ctx context.Context, key binding.Key, failIfBusy bool) (*Turn, error) {
+	turn := &Turn{Term: t.cfg.Records.NewTerm(""), t: t, key: key, first: make(chan struct{})}
+	t.mu.Lock()
+	if len(t.turns[key]) > 0 && failIfBusy {
+		t.mu.Unlock()
+		return nil, rules.ErrOtherTurn
+	}
+	if t.turns[key] = append(t.turns[key], turn); len(t.turns[key]) == 1 {
+		close(turn.first)
+	}
+	t.mu.Unlock()
+	select {
+	case <-turn.first:
+		return turn, nil
+	case <-ctx.Done():
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		turn.endLocked()
+		return nil, ctx.Err()
+	}
+}
+
+// Abandon ends a turn that got no lease, and takes any claim that it has off the record.
+func (turn *Turn) Abandon() {
+	turn.t.mu.Lock()
+	defer turn.t.mu.Unlock()
+	turn.endLocked()
+	cfg := &turn.t.cfg
+	_ = cfg.Tasks.GoWork(func() { // or the claim lapses
+		ctx, cancel := records.Afterwards(cfg.Tasks.Context())
+		defer cancel()
+		_, _ = cfg.Records.Apply(ctx, turn.key, rules.OnlyTidy)
+	})
+}
+
+func (turn *Turn) endLocked() {
+	queue := turn.t.turns[turn.key]
+	i := slices.Index(queue, turn)
+	if i < 0 {
+		return
+	}
+	if queue = slices.Delete(queue, i, i+1); len(queue) == 0 {
+		delete(turn.t.turns, turn.key)
+		return
+	}
+	if turn.t.turns[turn.key] = queue; i == 0 {
+		close(queue[0].first)
+	}
+}
+
+// turnLocked returns the claim of the session's turn that is under way here, or the zero Term.
+func (t *Table) turnLocked(key binding.Key) rules.Term {
+	if queue := t.turns[key]; len(queue) > 0 {
+		return queue[0].Term
+	}
+	return rules.Term{}
+}
+
+// turn returns the claim that is renewed with the hold, or the zero Term.
+func (h *Hold) turn() rules.Term {
+	h.t.mu.Lock()
+	defer h.t.mu.Unlock()
+	if h.Mode != rules.Exclusive {
+		return rules.Term{}
+	}
+	return h.t.turnLocked(h.key)
+}
+
+// watchTurnLocked has an exclusive hold listen for interrupts, and end its lease before it can lapse on any clock.
+func (h *Hold) watchTurnLocked() {
+	setTimer(&h.surrender, time.Until(h.validUntil)-rules.MaxSkew, func() { h.revoke(errNotRenewed) })
+	if h.poll == nil {
+		h.poll = time.AfterFunc(pollEvery, func() { _ = h.t.cfg.Tasks.Go(h.readAgain) })
+	}
+}
+
+func (h *Hold) readAgain() {
+	b, err := h.t.cfg.Records.Read(h.t.cfg.Tasks.Context(), h.key)
+	e := b.Entry(h.Token)
+	if err == nil && (e == nil || !rules.HasHold(e, h.Term)) {
+		h.renew() // which is refused, with the reason
+	}
+	h.t.mu.Lock()
+	defer h.t.mu.Unlock()
+	if h.closed {
+		return
+	}
+	if h.poll.Reset(pollEvery); e != nil {
+		h.interruptLocked(e)
+	}
+}

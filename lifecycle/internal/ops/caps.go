@@ -1,0 +1,121 @@
+package ops
+
+import (
+	"context"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/records"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/lifecycle/internal/slots"
+)
+
+// admission is the places that one sandbox needs under the caps.
+type admission struct {
+	o     *Ops
+	key   binding.Key
+	env   *envs.Env
+	slots rules.Slots
+	// full means that the last error was a cap's.
+	full bool
+}
+
+// choose finds a free slot under each cap for which it has none. It writes nothing.
+func (a *admission) choose(ctx context.Context) (err error) {
+	for c, slot := range a.slots {
+		if slot.Nonce != "" {
+			continue
+		}
+		limit := a.env.MaxRunning
+		if rules.Cap(c) == rules.TenantCap {
+			if limit = 0; a.o.cfg.Hooks.MaxRunning != nil {
+				limit, err = a.o.cfg.Hooks.MaxRunning(ctx, a.key.Tenant)
+			}
+		}
+		if err == nil && limit > 0 {
+			a.slots[c], err = a.chooseUnder(ctx, rules.Cap(c), limit)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *admission) chooseUnder(ctx context.Context, c rules.Cap, limit int) (rules.Slot, error) {
+	scope := slots.ScopeOf(c, a.key, a.env.Name)
+	slot, filledBy, err := a.o.slots.Choose(ctx, scope, limit)
+	if a.full = filledBy != nil; a.full {
+		err = a.o.cfg.QuotaError(scope, limit, filledBy)
+	}
+	return slot, err
+}
+
+// take makes good the pending slots that an entry on b names, whoever named them. The outcome is Stale if the entry
+// has lost them meanwhile.
+func (a *admission) take(ctx context.Context, b binding.Binding, token binding.Token) (records.Result, error) {
+	result := records.Result{Record: b, Outcome: rules.Done}
+	if a.slots = rules.SlotsOf(b.Entry(token)); !a.slots.Pending() {
+		return result, nil
+	}
+	for c := rules.TenantCap; c <= rules.EnvironmentCap; {
+		slot, taken := a.slots[c], true
+		var err error
+		if slot.Pending {
+			taken, err = a.o.slots.Take(ctx, slots.ScopeOf(c, a.key, a.env.Name), a.key, slot)
+		}
+		if err == nil && taken {
+			c++
+			continue
+		}
+		var next rules.Slot
+		if err == nil {
+			next, err = a.chooseUnder(ctx, c, slot.Limit)
+		}
+		if err != nil {
+			return records.Result{Record: result.Record}, err
+		}
+		if result, err = a.o.records.ApplyTo(ctx, result.Record, rules.RenameSlot(token, c, slot, next)); result.Outcome != rules.Done {
+			return result, err
+		}
+		a.slots[c] = rules.SlotsOf(result.Record.Entry(token))[c]
+	}
+	a.slots[rules.TenantCap].Pending, a.slots[rules.EnvironmentCap].Pending = false, false
+	return a.o.records.ApplyTo(ctx, result.Record, rules.ConfirmSlots(token, a.slots))
+}
+
+// refusal returns how a step ended that failed with the admission's error.
+func (a *admission) refusal() obtained {
+	if a.full {
+		return obtained{state: overCap}
+	}
+	return obtained{}
+}
+
+// releaseSlots clears, in the background, the settings of the slots that a write has taken off a record.
+func (o *Ops) releaseSlots(before, after binding.Binding) {
+	for i := range before.Entries {
+		for c, slot := range rules.SlotsOf(&before.Entries[i]) {
+			if slot.Nonce == "" || rules.NamesSlot(&after, slot.Nonce) {
+				continue
+			}
+			_ = o.tasks.GoWork(func() { // or it is cleared by whoever next wants it
+				ctx, cancel := records.Afterwards(o.tasks.Context())
+				defer cancel()
+				o.slots.Release(ctx, slots.ScopeOf(rules.Cap(c), before.Key, before.Entries[i].Environment), before.Key, slot)
+			})
+		}
+	}
+}
+
+// check asks whether the provider's own timer has stopped a sandbox that no suspend is due for, and if so ends its run.
+func (o *Ops) check(ctx context.Context, env *envs.Env, key binding.Key, e binding.Entry) (Result, error) {
+	seen, err := o.remote.Examine(ctx, env, &e)
+	if err == nil {
+		_, err = o.records.Apply(ctx, key, rules.RecordCheck(e, !seen.NeedsWake()))
+	}
+	if err != nil {
+		return o.putOff(ctx, rules.StepCheck, key, &e, classify(err), err)
+	}
+	return Done, nil
+}

@@ -1,0 +1,205 @@
+// Package slots keeps the caps on running sandboxes. A cap of N is N settings. Each is only a pointer to a record,
+// and is taken for as long as that record names it, so a crash leaks none: ordinary recovery ends the run.
+//
+// To take one: choose a slot that is free, write the record that names it, swap the setting, and confirm it on the
+// record. Only then call the provider.
+package slots
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/lifecycle/internal/cache"
+	"github.com/sandbind/sandbind/lifecycle/internal/records"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+)
+
+// Scope is one tenant, or one environment.
+type Scope struct {
+	Cap  rules.Cap
+	Name string
+}
+
+// ScopeOf returns the scope of one of an entry's caps.
+func ScopeOf(c rules.Cap, key binding.Key, environment string) Scope {
+	if c == rules.TenantCap {
+		return Scope{c, key.Tenant}
+	}
+	return Scope{c, environment}
+}
+
+// The names of settings, and their values, are part of the stored format.
+func (s Scope) prefix() string {
+	return fmt.Sprintf("slots/%s/%s", [...]string{"tenant", "environment"}[s.Cap], binding.Key{Tenant: s.Name}.Hash())
+}
+
+func (s Scope) slot(index int) string { return fmt.Sprint(s.prefix(), "/", index) }
+
+type pointer struct {
+	Tenant  string `json:"tenant"`
+	Session string `json:"session"`
+	Nonce   string `json:"nonce"`
+}
+
+func pointerTo(key binding.Key, slot rules.Slot) string {
+	value, _ := json.Marshal(pointer{key.Tenant, key.Session, slot.Nonce}) // it has only text
+	return string(value)
+}
+
+// Table is one manager's access to the slots.
+type Table struct {
+	records *records.Store
+
+	mu   sync.Mutex
+	full cache.Cache[Scope, fullness]
+}
+
+// fullness remembers that a large cap was full, since finding that out takes two reads for each slot.
+type fullness struct {
+	limit    int
+	sessions []binding.Key
+	until    time.Time
+}
+
+// A cap of over rememberedOver is taken to be still full for rememberedPerSlot times its size.
+const (
+	rememberedOver    = 32
+	rememberedPerSlot = 2 * time.Millisecond
+)
+
+// New returns a table on the records' store.
+func New(records *records.Store) *Table {
+	return &Table{records: records, full: cache.Cache[Scope, fullness]{Limit: 1024}}
+}
+
+// Choose returns a pending slot that was free just now, or else none and the sessions that fill the cap.
+func (t *Table) Choose(ctx context.Context, scope Scope, limit int) (slot rules.Slot, filledBy []binding.Key, err error) {
+	t.mu.Lock()
+	last, _ := t.full.Get(scope)
+	t.mu.Unlock()
+	if last.limit == limit && time.Now().Before(last.until) {
+		return slot, last.sessions, nil
+	}
+	size, err := t.readSize(ctx, scope)
+	if err != nil {
+		return slot, nil, err
+	}
+	var index int
+	if size.slots > limit {
+		index, filledBy, err = t.chooseUnderLoweredCap(ctx, scope, limit, size.slots)
+	} else {
+		index, filledBy, err = t.chooseAny(ctx, scope, limit)
+	}
+	if err == nil && filledBy == nil {
+		slot = rules.Slot{Index: index, Limit: limit, Nonce: random.Hex(8), Pending: true}
+	} else if err == nil && limit > rememberedOver {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.full.Put(scope, fullness{limit, filledBy, time.Now().Add(time.Duration(limit) * rememberedPerSlot)})
+	}
+	return slot, filledBy, err
+}
+
+// chooseAny looks for an empty slot first, which takes one read each, and then for one whose run is over.
+func (t *Table) chooseAny(ctx context.Context, scope Scope, limit int) (_ int, filledBy []binding.Key, _ error) {
+	first := rand.IntN(limit)
+	var values []string
+	for i := range limit {
+		value, err := t.records.Setting(ctx, scope.slot((first+i)%limit))
+		if value == "" {
+			return (first + i) % limit, nil, err
+		}
+		values = append(values, value)
+	}
+	for i, value := range values {
+		key, taken, err := t.holder(ctx, value)
+		if !taken {
+			return (first + i) % limit, nil, err
+		}
+		filledBy = append(filledBy, key)
+	}
+	return 0, filledBy, nil
+}
+
+// chooseUnderLoweredCap counts the slots above the limit too, and gives only the lowest free one. However such
+// takers race, the highest has left room for all that were taken above it.
+func (t *Table) chooseUnderLoweredCap(ctx context.Context, scope Scope, limit, size int) (lowest int, filledBy []binding.Key, _ error) {
+	above := 0
+	for index := size - 1; index >= 0; index-- {
+		switch _, key, taken, err := t.look(ctx, scope, index); {
+		case err != nil:
+			return 0, nil, err
+		case !taken:
+			lowest = index
+		case index >= limit:
+			above++
+			fallthrough
+		default:
+			filledBy = append(filledBy, key)
+		}
+	}
+	if above == 0 {
+		t.shrink(ctx, scope, limit)
+	}
+	if len(filledBy) < limit {
+		return lowest, nil, nil
+	}
+	return 0, filledBy, nil
+}
+
+func (t *Table) look(ctx context.Context, scope Scope, index int) (value string, key binding.Key, taken bool, err error) {
+	if value, err = t.records.Setting(ctx, scope.slot(index)); value != "" {
+		key, taken, err = t.holder(ctx, value)
+	}
+	return value, key, taken, err
+}
+
+// holder tells whether a pointer is still good. A record that cannot be read may be running.
+func (t *Table) holder(ctx context.Context, value string) (_ binding.Key, taken bool, _ error) {
+	var p pointer
+	err := json.Unmarshal([]byte(value), &p)
+	key := binding.Key{Tenant: p.Tenant, Session: p.Session}
+	if err != nil || key.Validate() != nil {
+		return key, false, nil //nolint:nilerr // it points to nothing
+	}
+	b, err := t.records.Read(ctx, key)
+	if _, unreadable := binding.Unreadable(err); unreadable {
+		return key, true, nil
+	}
+	return key, err == nil && rules.NamesSlot(&b, p.Nonce), err
+}
+
+// Take makes a setting point to a slot that the session's record names. It reports false if another session has it.
+func (t *Table) Take(ctx context.Context, scope Scope, key binding.Key, slot rules.Slot) (bool, error) {
+	name, ours := scope.slot(slot.Index), pointerTo(key, slot)
+	for value, err := "", t.records.SwapSetting(ctx, name, "", ours); err != nil; err = t.records.SwapSetting(ctx, name, value, ours) {
+		if !errors.Is(err, binding.ErrConflict) {
+			return false, err
+		}
+		var taken bool
+		if value, _, taken, err = t.look(ctx, scope, slot.Index); value == ours {
+			break
+		} else if taken || err != nil {
+			return false, err
+		}
+	}
+	return true, t.cover(ctx, scope, slot)
+}
+
+// Release clears the setting of a slot that its record no longer names, so that settings do not pile up. If that
+// fails, the slot is free all the same.
+func (t *Table) Release(ctx context.Context, scope Scope, key binding.Key, slot rules.Slot) {
+	t.mu.Lock()
+	t.full.Remove(scope)
+	t.mu.Unlock()
+	if t.records.SwapSetting(ctx, scope.slot(slot.Index), pointerTo(key, slot), "") == nil && slot.Limit <= mostToShrink {
+		t.shrink(ctx, scope, 0)
+	}
+}
