@@ -32,6 +32,7 @@ var mayImport = map[string][]string{
 	"storecopy":                     {"binding", "golang.org/x/sync/errgroup", "golang.org/x/text/"},
 	"otelsandbind":                  {"binding", "providers", "lifecycle", "go.opentelemetry.io/"},
 	"lifecycle":                     {"binding", "providers"},
+	"usage":                         {"lifecycle"},
 	"memstore":                      {"binding"},
 	"conformance":                   {"binding", "providers", "providers/fake", "lifecycle", "github.com/google/go-cmp/", "github.com/anishathalye/porcupine"},
 	"sqlitestore":                   {"binding", "github.com/jmoiron/sqlx", "modernc.org/sqlite", "modernc.org/sqlite/"},

@@ -6,6 +6,7 @@
 package binding
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -163,7 +164,7 @@ type Entry struct {
 	Run        *Run
 	RunEndedAt time.Time // when the one before ended
 	GuardUsage bool
-	// TenantSlot and EnvironmentSlot name its places under the two caps.
+	// TenantSlot and EnvironmentSlot name its places under the two caps, each as "INDEX/LIMIT NONCE".
 	TenantSlot, EnvironmentSlot string
 
 	Interrupts int  // how often its leases have been interrupted
@@ -171,6 +172,17 @@ type Entry struct {
 
 	Holds   []Hold
 	Unknown Unknown
+}
+
+// Caps returns the caps that the sandbox has a place under, as they were when it took that, or zero.
+func (e Entry) Caps() (tenant, environment int) {
+	limit := func(slot string) (n int) {
+		if slot != "" {
+			_, _ = fmt.Sscanf(slot, "%d/%d", new(int), &n) // or it is none
+		}
+		return n
+	}
+	return limit(e.TenantSlot), limit(e.EnvironmentSlot)
 }
 
 // Run is one stretch of a sandbox's running time.

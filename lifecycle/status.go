@@ -30,8 +30,6 @@ type SandboxStatus struct {
 	binding.Entry
 	// Outdated is as [Lease.Outdated].
 	Outdated bool
-	// TenantCap and EnvironmentCap are the caps that it has a place under, as they were when it took that, or zero.
-	TenantCap, EnvironmentCap int
 	// Next is what a sweep will do to it, unless it is used before NextAt. It is empty while the sandbox
 	// is in use or being made, and if it is kept for ever.
 	Next   Step
@@ -85,8 +83,6 @@ func (m *Manager) status(ctx context.Context, b binding.Binding, failedLookups m
 	for _, e := range b.Entries {
 		next, at := rules.NextStep(&b, &e, now)
 		sandbox := SandboxStatus{Entry: e, Next: Step(next), NextAt: at}
-		slots := rules.SlotsOf(&e)
-		sandbox.TenantCap, sandbox.EnvironmentCap = slots[rules.TenantCap].Limit, slots[rules.EnvironmentCap].Limit
 		if !failedLookups[e.Environment] {
 			if env, err := m.envs.Get(ctx, e.Environment); err == nil {
 				sandbox.Outdated = env.Outdated(&e)

@@ -78,7 +78,7 @@ func (s *simulation) checkAlone(n *node, lease *lifecycle.Lease, mode string) {
 			clash := modes == "exclusive exclusive" || (modes == "exclusive ordinary" || modes == "ordinary exclusive") && !s.unsound[l.n] && !s.unsound[n]
 			// A forced destroy takes the holds away, and their owners hear of it a moment later.
 			if clash && l.lease.Key() == lease.Key() && (l.lease.Token() == lease.Token() || modes == "exclusive exclusive" && !s.requested[lease.Key()]) {
-				s.Errorf("P10: an %s turn began during an %s one", mode, l.mode)
+				s.Errorf("P10: an %s turn on %s began during an %s one on %s: %+v", mode, lease.ID(), l.mode, l.lease.ID(), s.record(lease.Key()))
 			}
 		}
 		s.leases = append(s.leases, grantedLease{n, lease, mode})

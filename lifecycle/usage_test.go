@@ -66,7 +66,7 @@ func (l *ledger) check(w *world, slack time.Duration, excused *sync.Map) {
 	for _, run := range l.sorted() {
 		earlier := byToken[run.Token]
 		if run.Open || len(earlier) > 0 && run.Start.Before(earlier[len(earlier)-1].End) {
-			w.Errorf("P10: %+v is open, or overlaps the one before", run)
+			w.Errorf("P10: %+v is open, or overlaps %+v", run, earlier)
 		}
 		byToken[run.Token] = append(earlier, run)
 	}

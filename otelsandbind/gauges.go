@@ -1,6 +1,7 @@
 package otelsandbind
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -17,15 +18,46 @@ type census struct {
 	takenAt      time.Time
 	byState      map[binding.State]int64
 	oldestDelete time.Time
+	caps         map[capScope]capUse
+	runsWaiting  int64
+}
+
+type capScope struct {
+	ofTenant bool
+	name     string
+}
+
+// capUse has the least of its sandboxes' limits, which differ after a change.
+type capUse struct{ used, limit int }
+
+func (c *census) addPlace(scope capScope, limit int) {
+	if use := c.caps[scope]; limit > 0 {
+		c.caps[scope] = capUse{use.used + 1, min(cmp.Or(use.limit, limit), limit)}
+	}
+}
+
+func (c *census) countCaps(ofTenant bool) (used, full int64) {
+	for scope, use := range c.caps {
+		if scope.ofTenant == ofTenant {
+			if used += int64(use.used); use.used >= use.limit {
+				full++
+			}
+		}
+	}
+	return used, full
 }
 
 func takeCensus(ctx context.Context, store binding.Store) (census, error) {
-	c := census{takenAt: time.Now(), byState: map[binding.State]int64{}}
+	c := census{takenAt: time.Now(), byState: map[binding.State]int64{}, caps: map[capScope]capUse{}}
 	for b, err := range store.List(ctx, binding.Query{}) {
 		if _, unreadable := binding.Unreadable(err); err != nil && !unreadable {
 			return census{}, err
 		}
+		c.runsWaiting += int64(len(b.Runs))
 		for _, e := range b.Entries {
+			tenantCap, environmentCap := e.Caps()
+			c.addPlace(capScope{true, b.Key.Tenant}, tenantCap)
+			c.addPlace(capScope{false, e.Environment}, environmentCap)
 			if c.byState[e.State]++; e.State == binding.Deleting && (c.oldestDelete.IsZero() || e.ChangedAt.Before(c.oldestDelete)) {
 				c.oldestDelete = e.ChangedAt
 			}
@@ -37,7 +69,10 @@ func takeCensus(ctx context.Context, store binding.Store) (census, error) {
 func watch(meter metric.Meter, store binding.Store, interval time.Duration) (stop func() error, err error) {
 	sandboxes, countErr := meter.Int64ObservableGauge("sandbind.sandboxes", metric.WithDescription("Sandboxes on record"))
 	age, ageErr := meter.Float64ObservableGauge("sandbind.pending_delete.age", metric.WithUnit("s"), metric.WithDescription("Age of the oldest pending delete"))
-	if err := errors.Join(countErr, ageErr); err != nil {
+	used, usedErr := meter.Int64ObservableGauge("sandbind.cap.used", metric.WithDescription("Sandboxes with a place under a cap"))
+	full, fullErr := meter.Int64ObservableGauge("sandbind.cap.full", metric.WithDescription("Caps with no room"))
+	waiting, waitingErr := meter.Int64ObservableGauge("sandbind.usage.waiting", metric.WithDescription("Runs that the Usage hook has yet to take"))
+	if err := errors.Join(countErr, ageErr, usedErr, fullErr, waitingErr); err != nil {
 		return nil, err
 	}
 	var mu sync.Mutex
@@ -58,8 +93,14 @@ func watch(meter metric.Meter, store binding.Store, interval time.Duration) (sto
 			seconds = max(0, time.Since(last.oldestDelete).Seconds())
 		}
 		observer.ObserveFloat64(age, seconds)
+		for _, ofTenant := range []bool{true, false} {
+			places, scopes := last.countCaps(ofTenant)
+			observer.ObserveInt64(used, places, capLabel(ofTenant))
+			observer.ObserveInt64(full, scopes, capLabel(ofTenant))
+		}
+		observer.ObserveInt64(waiting, last.runsWaiting)
 		return nil
-	}, sandboxes, age)
+	}, sandboxes, age, used, full, waiting)
 	if err != nil {
 		return nil, err
 	}

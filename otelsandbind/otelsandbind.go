@@ -1,6 +1,11 @@
 // Package otelsandbind reports a manager's work as OpenTelemetry spans and metrics.
 //
 //	sandbind.acquire.duration    histogram, s  sandbind.outcome: the lease's origin, or "error"
+//	sandbind.cap.refusals        counter       sandbind.cap: "tenant" or "environment"
+//	sandbind.cap.used            gauge         sandbind.cap: sandboxes with a place under one
+//	sandbind.cap.full            gauge         sandbind.cap: tenants or environments with no room
+//	sandbind.running.time        counter, s    sandbind.purpose, sandbind.estimated: of ended runs, if there is a Usage hook
+//	sandbind.usage.waiting       gauge         ended runs that the Usage hook has yet to take
 //	sandbind.losses              counter
 //	sandbind.events              counter       sandbind.event, sandbind.reason
 //	sandbind.provider.errors     counter       sandbind.operation, error.type
@@ -38,7 +43,7 @@ type Options struct {
 	// TracerProvider and MeterProvider default to the global ones.
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
-	// Store, if set, turns on the gauges of sandboxes and of pending deletes. They describe the whole store,
+	// Store, if set, turns on the gauges of sandboxes, caps, usage and pending deletes. They describe the whole store,
 	// and take a listing of it, so set it in one process only.
 	Store binding.Store
 	// ScanInterval is the least time between two such listings. The default is a minute.
@@ -49,17 +54,19 @@ type instruments struct {
 	tracer                         trace.Tracer
 	acquires                       metric.Float64Histogram
 	losses, events, providerErrors metric.Int64Counter
+	refusals                       metric.Int64Counter
+	runningTime                    metric.Float64Counter
 	lateness                       metric.Float64Gauge
 	due, stalled                   metric.Int64Gauge
 }
 
 // Attach instruments a manager that is yet to be made, and keeps any Trace, OnEvent and OnSweep that cfg has.
-// Call it once the environments are set, and call stop before closing the store.
+// Call it once the environments and any Usage hook are set, and call stop before closing the store.
 func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error) {
 	opts = cmp.Or(opts, &Options{})
 	meter := cmp.Or(opts.MeterProvider, otel.GetMeterProvider()).Meter(scope)
 	in := &instruments{tracer: cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope)}
-	var errs [8]error
+	var errs [10]error
 	in.acquires, errs[0] = meter.Float64Histogram("sandbind.acquire.duration", metric.WithUnit("s"), metric.WithDescription("Time to get a lease"),
 		metric.WithExplicitBucketBoundaries(.0001, .001, .005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300))
 	in.losses, errs[1] = meter.Int64Counter("sandbind.losses", metric.WithDescription("Sandboxes confirmed lost"))
@@ -68,6 +75,8 @@ func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error)
 	in.lateness, errs[5] = meter.Float64Gauge("sandbind.sweep.lateness", metric.WithUnit("s"), metric.WithDescription("How long the oldest step has been due"))
 	in.due, errs[6] = meter.Int64Gauge("sandbind.sweep.due", metric.WithDescription("Records that wait for a step"))
 	in.stalled, errs[7] = meter.Int64Gauge("sandbind.sweep.stalled", metric.WithDescription("Environments in which the sweep gets no work done"))
+	in.refusals, errs[8] = meter.Int64Counter("sandbind.cap.refusals", metric.WithDescription("Operations refused by a full cap"))
+	in.runningTime, errs[9] = meter.Float64Counter("sandbind.running.time", metric.WithUnit("s"), metric.WithDescription("Length of the runs that have ended"))
 	if stop = func() error { return nil }; opts.Store != nil {
 		stop, errs[4] = watch(meter, opts.Store, cmp.Or(opts.ScanInterval, time.Minute))
 	}
@@ -86,6 +95,9 @@ func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error)
 		if in.gauge(status); own.OnSweep != nil {
 			own.OnSweep(status)
 		}
+	}
+	if own.Hooks.Usage != nil { // without one, no runs are kept
+		cfg.Hooks.Usage = in.meter(own.Hooks.Usage)
 	}
 	cfg.Environments = slices.Clone(own.Environments)
 	for i, env := range cfg.Environments {
@@ -118,8 +130,27 @@ func (in *instruments) trace(own traceFunc) traceFunc {
 				span.SetAttributes(outcome)
 				in.acquires.Record(ctx, time.Since(began).Seconds(), metric.WithAttributes(outcome))
 			}
+			if full, ok := errors.AsType[*lifecycle.QuotaError](err); ok {
+				in.refusals.Add(ctx, 1, capLabel(full.Tenant != ""))
+			}
 			end(span, err)
 		}
+	}
+}
+
+func capLabel(ofTenant bool) metric.MeasurementOption {
+	return metric.WithAttributes(attribute.String("sandbind.cap", map[bool]string{true: "tenant", false: "environment"}[ofTenant]))
+}
+
+// meter counts a run each time that the hook takes it, which after a crash may be twice.
+func (in *instruments) meter(hook func(context.Context, lifecycle.Run) error) func(context.Context, lifecycle.Run) error {
+	return func(ctx context.Context, run lifecycle.Run) error {
+		err := hook(ctx, run)
+		if err == nil && !run.Open {
+			in.runningTime.Add(ctx, run.End.Sub(run.Start).Seconds(), metric.WithAttributes(
+				attribute.String("sandbind.purpose", string(run.Purpose)), attribute.Bool("sandbind.estimated", run.Estimated)))
+		}
+		return err
 	}
 }
 

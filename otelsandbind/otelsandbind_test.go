@@ -38,6 +38,8 @@ func collect(t *testing.T, reader metric.Reader) (text string) {
 			for _, p := range series.DataPoints {
 				add(p.Attributes, p.Value)
 			}
+		case metricdata.Sum[float64]:
+			add(series.DataPoints[0].Attributes, series.DataPoints[0].Value)
 		case metricdata.Gauge[int64]:
 			for _, p := range series.DataPoints {
 				add(p.Attributes, p.Value)
@@ -89,6 +91,31 @@ func TestMetricsAndSpans(t *testing.T) {
 			"sandbind.provider.create true", "sandbind.end false pending")
 		Equal(t, "a name is revealed", strings.Contains(seen, "private"), false)
 		Equal(t, "the host's own listener was kept", heard > 0, true)
+		OK(t, stop())
+	})
+}
+
+func TestCapsAndUsage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, store, reader := t.Context(), memstore.New(), metric.NewManualReader()
+		first, second := binding.Key{Tenant: "private", Session: "1"}, binding.Key{Tenant: "private", Session: "2"}
+		cfg := lifecycle.Config{
+			Namespace: "app", Environments: []lifecycle.Environment{{Name: "private", MaxRunning: 5, Provider: fake.New(fake.Config{}).Provider("a")}},
+			Limits: func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: 1}, nil },
+			Hooks:  lifecycle.Hooks{Usage: func(context.Context, lifecycle.Run) error { return nil }},
+		}
+		stop := Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}))(t)
+		m := Must(lifecycle.New(ctx, store, cfg))(t)
+		lease := Must(m.Acquire(ctx, first))(t)
+		Is(t, Err(m.Acquire(ctx, second)), lifecycle.ErrQuota)
+		time.Sleep(time.Minute)
+		Must(m.Interrupt(ctx, first))(t)
+		lease.Release()
+		OK(t, m.Suspend(ctx, first))
+		Must(m.Acquire(ctx, second))(t).Release()
+		OK(t, m.Shutdown(ctx))
+		Contains(t, collect(t, reader), "cap.refusals{sandbind.cap=tenant} 1\n", "cap.used{sandbind.cap=environment} 1\n", "cap.full{sandbind.cap=tenant} 1\n",
+			"cap.full{sandbind.cap=environment} 0\n", "running.time{sandbind.estimated=false,sandbind.purpose=user} 60", "usage.waiting{} 0\n", "sandbind.event=interrupted")
 		OK(t, stop())
 	})
 }

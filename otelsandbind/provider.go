@@ -22,6 +22,7 @@ var errorTypes = []struct {
 }{
 	{"canceled", context.Canceled}, {"lost", lifecycle.ErrLost}, {"account_changed", lifecycle.ErrAccountChanged},
 	{"binding_changed", lifecycle.ErrBindingChanged}, {"pending", lifecycle.ErrPending}, {"ended", lifecycle.ErrEnded},
+	{"quota", lifecycle.ErrQuota}, {"outdated", lifecycle.ErrOutdated}, {"interrupted", lifecycle.ErrInterrupted},
 	{"destroying", lifecycle.ErrDestroying}, {"busy", lifecycle.ErrBusy}, {"not_found", providers.ErrNotFound},
 	{"not_running", providers.ErrNotRunning}, {"unauthorized", providers.ErrUnauthorized}, {"invalid", providers.ErrInvalid},
 	{"capacity", providers.ErrCapacity}, {"mismatch", providers.ErrMismatch}, {"timeout", context.DeadlineExceeded},

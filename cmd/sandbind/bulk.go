@@ -180,25 +180,41 @@ func (a *app) retireCommand() *cobra.Command {
 }
 
 func (a *app) purgeCommand() *cobra.Command {
-	return a.bulkCommand(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:     "purge TENANT",
 		Short:   "Delete all of a tenant's sandboxes",
 		Example: "  sandbind purge acme --dry-run\n  sandbind purge acme --yes",
-	}, bulk{preview: (*lifecycle.Manager).PreviewPurge, remove: (*lifecycle.Manager).Purge, leftOver: unerasedBackups})
+	}
+	keepClosed := cmd.Flags().Bool("keep-closed", false, "refuse the tenant new sandboxes, until 'sandbind reopen --tenant'")
+	purge := func(m *lifecycle.Manager, ctx context.Context, tenant string, opts ...lifecycle.DestroyOption) (lifecycle.Impact, error) { //nolint:revive // as a method's
+		if *keepClosed {
+			opts = append(opts, lifecycle.KeepClosed())
+		}
+		return m.Purge(ctx, tenant, opts...)
+	}
+	return a.bulkCommand(cmd, bulk{preview: (*lifecycle.Manager).PreviewPurge, remove: purge, leftOver: unerasedBackups})
 }
 
 func (a *app) reopenCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "reopen ENVIRONMENT",
-		Short:   "Let a retired environment take new sandboxes again",
+	cmd := &cobra.Command{
+		Use:     "reopen (ENVIRONMENT | --tenant T)",
+		Short:   "Let a retired environment, or a closed tenant, have new sandboxes again",
 		Example: "  sandbind reopen eu",
-		Args:    cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			m, err := a.openManager(cmd.Context(), tending)
-			if err != nil {
-				return err
-			}
-			return m.Reopen(cmd.Context(), args[0])
-		},
+		Args:    cobra.MaximumNArgs(1),
 	}
+	tenant := cmd.Flags().String("tenant", "", "a tenant that was purged with --keep-closed")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if (*tenant == "") == (len(args) == 0) {
+			return usageError("name an environment, or pass --tenant")
+		}
+		m, err := a.openManager(cmd.Context(), tending)
+		switch {
+		case err != nil:
+			return err
+		case *tenant != "":
+			return m.ReopenTenant(cmd.Context(), *tenant)
+		}
+		return m.Reopen(cmd.Context(), args[0])
+	}
+	return cmd
 }

@@ -25,16 +25,19 @@ import (
 type config struct {
 	Store              string                       `toml:"store"`
 	StoreEnv           string                       `toml:"store_env"`
+	Ledger             string                       `toml:"ledger"`
+	LedgerEnv          string                       `toml:"ledger_env"`
 	DefaultEnvironment string                       `toml:"default_environment"`
 	Environments       map[string]environmentConfig `toml:"environments"`
 	Backups            *backupsConfig               `toml:"backups"`
 }
 
 type environmentConfig struct {
-	Provider string  `toml:"provider"`
-	Template *string `toml:"template"` // nil if it is not stated, when nothing shows as outdated
-	KeyEnv   string  `toml:"key_env"`
-	APIURL   string  `toml:"api_url"`
+	Provider   string  `toml:"provider"`
+	Template   *string `toml:"template"` // nil if it is not stated, when nothing shows as outdated
+	Generation int     `toml:"generation"`
+	KeyEnv     string  `toml:"key_env"`
+	APIURL     string  `toml:"api_url"`
 	// E2B
 	Domain       string `toml:"domain"`
 	SandboxURL   string `toml:"sandbox_url"`
@@ -99,13 +102,17 @@ func parseConfig(r io.Reader, dir string) (c config, err error) {
 		return c, fmt.Errorf("there is no setting %s: see 'sandbind help config'", unknown[0])
 	case c.Store != "" && c.StoreEnv != "":
 		return c, errors.New("both store and store_env are set")
-	case !variablePattern.MatchString(c.StoreEnv):
-		return c, errors.New("store_env must be the name of a variable, in capitals")
+	case c.Ledger != "" && c.LedgerEnv != "":
+		return c, errors.New("both ledger and ledger_env are set")
+	case !variablePattern.MatchString(c.StoreEnv) || !variablePattern.MatchString(c.LedgerEnv):
+		return c, errors.New("store_env must be the name of a variable, in capitals, and so must ledger_env")
 	case c.DefaultEnvironment != "" && c.Environments[c.DefaultEnvironment].Provider == "":
 		return c, errors.New("default_environment is not among the environments")
 	}
-	if c.Store = strings.TrimSpace(c.Store); storeurl.IsPath(c.Store) {
-		c.Store = beside(dir, c.Store)
+	for _, location := range []*string{&c.Store, &c.Ledger} {
+		if *location = strings.TrimSpace(*location); storeurl.IsPath(*location) {
+			*location = beside(dir, *location)
+		}
 	}
 	if c.Backups != nil {
 		if err := c.Backups.validate(); err != nil {
@@ -127,6 +134,8 @@ func (e environmentConfig) validate() error {
 	switch {
 	case !slices.Contains(providerKinds, e.Provider):
 		return fmt.Errorf("provider must be one of %s", strings.Join(providerKinds, ", "))
+	case e.Generation < 0:
+		return errors.New("generation is negative")
 	case !variablePattern.MatchString(e.KeyEnv):
 		return errors.New("key_env must be the name of a variable, in capitals, and not the key itself")
 	case e.Provider != "e2b" && (e.Domain+e.SandboxURL+e.GatewayURL+e.TeamID != "" || e.PrivatePorts), e.Provider != "daytona" && e.Target != "",
@@ -159,11 +168,13 @@ It is read from --config, SANDBIND_CONFIG, or config.toml in SANDBIND_HOME. Path
 
   store = "app.db"              # or: store_env = "DATABASE_URL"
   default_environment = "eu"    # for exec and cp; --environment overrides it
+  ledger = "billing.db"         # for usage, if it is not in the store's database; or ledger_env
 
   [environments.eu]             # the name that the application gives it
   provider = "daytona"
   key_env = "DAYTONA_KEY_EU"    # default: the maker's own variable
   template = "python"           # lets ls show what is outdated
+  generation = 2                # likewise, and is stamped on the sandboxes that this program makes
 
 Other settings: api_url; for e2b private_ports = true, domain, sandbox_url, gateway_url and team_id;
 for daytona target; for local dir. For docker, where template is the image:

@@ -78,7 +78,7 @@ func (a *app) environment(ctx context.Context, name string, need access) (lifecy
 	if err != nil {
 		return lifecycle.Environment{}, err
 	}
-	env := lifecycle.Environment{Provider: offline{}, Spec: providers.Spec{Template: *cmp.Or(settings.Template, new(""))}}
+	env := lifecycle.Environment{Provider: offline{}, Generation: settings.Generation, Spec: providers.Spec{Template: *cmp.Or(settings.Template, new(""))}}
 	if settings.PrivatePorts {
 		env.Spec.Options = e2b.Options{PrivatePorts: true}
 	}

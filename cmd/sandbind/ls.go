@@ -16,25 +16,28 @@ import (
 
 // sandboxView is a sandbox as --json prints it. Fields may be added, and none changed.
 type sandboxView struct {
-	ID          string         `json:"id"`
-	Tenant      string         `json:"tenant"`
-	Session     string         `json:"session"`
-	State       binding.State  `json:"state"`
-	Reason      binding.Reason `json:"reason"`
-	Token       binding.Token  `json:"token"`
-	Environment string         `json:"environment"`
-	Provider    string         `json:"provider"`
-	Account     string         `json:"account"`
-	Template    string         `json:"template,omitempty"`
-	Outdated    bool           `json:"outdated"`
-	CreatedAt   time.Time      `json:"created_at"`
-	UsedAt      time.Time      `json:"used_at,omitzero"`
-	RestoredAt  time.Time      `json:"restored_at,omitzero"`
-	Holds       []holdView     `json:"holds,omitempty"`
-	Next        lifecycle.Step `json:"next,omitempty"`
-	NextAt      time.Time      `json:"next_at,omitzero"`
-	Attempts    int            `json:"attempts,omitempty"`
-	LastError   string         `json:"last_error,omitempty"`
+	ID             string         `json:"id"`
+	Tenant         string         `json:"tenant"`
+	Session        string         `json:"session"`
+	State          binding.State  `json:"state"`
+	Reason         binding.Reason `json:"reason"`
+	Token          binding.Token  `json:"token"`
+	Environment    string         `json:"environment"`
+	Provider       string         `json:"provider"`
+	Account        string         `json:"account"`
+	Template       string         `json:"template,omitempty"`
+	Outdated       bool           `json:"outdated"`
+	Generation     int            `json:"generation,omitempty"`
+	TenantCap      int            `json:"tenant_cap,omitempty"`
+	EnvironmentCap int            `json:"environment_cap,omitempty"`
+	CreatedAt      time.Time      `json:"created_at"`
+	UsedAt         time.Time      `json:"used_at,omitzero"`
+	RestoredAt     time.Time      `json:"restored_at,omitzero"`
+	Holds          []holdView     `json:"holds,omitempty"`
+	Next           lifecycle.Step `json:"next,omitempty"`
+	NextAt         time.Time      `json:"next_at,omitzero"`
+	Attempts       int            `json:"attempts,omitempty"`
+	LastError      string         `json:"last_error,omitempty"`
 }
 
 type holdView struct {
@@ -46,10 +49,13 @@ func (a *app) viewSandbox(key binding.Key, s lifecycle.SandboxStatus) sandboxVie
 	described, _ := a.settingsOf(s.Environment)
 	view := sandboxView{
 		ID: s.ID, Tenant: key.Tenant, Session: key.Session, State: s.State, Reason: s.Reason, Token: s.Token,
-		Environment: s.Environment, Provider: s.Kind, Account: s.Account, Template: s.Template, Outdated: s.Outdated && described.Template != nil,
-		CreatedAt: s.CreatedAt, UsedAt: s.UsedAt, RestoredAt: s.RestoredAt,
+		Environment: s.Environment, Provider: s.Kind, Account: s.Account, Template: s.Template,
+		Outdated:   s.Outdated && (described.Template != nil || s.Generation < described.Generation),
+		Generation: s.Generation,
+		CreatedAt:  s.CreatedAt, UsedAt: s.UsedAt, RestoredAt: s.RestoredAt,
 		Next: s.Next, NextAt: s.NextAt, Attempts: s.Attempts, LastError: s.LastError,
 	}
+	view.TenantCap, view.EnvironmentCap = s.Caps()
 	for _, h := range s.Holds {
 		view.Holds = append(view.Holds, holdView{h.Owner, h.ExpiresAt})
 	}
@@ -90,6 +96,7 @@ func (a *app) lsCommand() *cobra.Command {
 		Use:   "ls",
 		Short: "List the sandboxes on record",
 		Long: `List the sandboxes on record, without asking any provider. --environment also filters.
+Below them comes the use of each cap that a running sandbox is under.
 Unreadable records are named on stderr, and make the exit code 1.`,
 		Example: `  sandbind ls
   sandbind ls --tenant acme --state deleting,retained --json`,
@@ -104,7 +111,7 @@ Unreadable records are named on stderr, and make the exit code 1.`,
 	cmd.Flags().StringVar(&filter.session, "session", "", "only this session's")
 	cmd.Flags().StringSliceVar(&filter.states, "state", nil, fmt.Sprintf("only those in these states %v", states))
 	cmd.Flags().BoolVar(&filter.failing, "failing", false, "only those whose last step failed")
-	cmd.Flags().BoolVar(&filter.outdated, "outdated", false, "only those from an older template")
+	cmd.Flags().BoolVar(&filter.outdated, "outdated", false, "only those from an older template or generation")
 	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -125,6 +132,7 @@ Unreadable records are named on stderr, and make the exit code 1.`,
 func (a *app) ls(ctx context.Context, filter listFilter, asJSON bool) error {
 	var views []sandboxView
 	var unreadable []error
+	uses := capUses{}
 	m, err := a.openManager(ctx, reading)
 	if unlessNoStore(err) != nil {
 		return err
@@ -137,7 +145,8 @@ func (a *app) ls(ctx context.Context, filter listFilter, asJSON bool) error {
 				return err
 			}
 			for _, sandbox := range status.Sandboxes {
-				if view := a.viewSandbox(status.Key, sandbox); filter.admits(view) {
+				view := a.viewSandbox(status.Key, sandbox)
+				if uses.add(view, filter.tenant == ""); filter.admits(view) {
 					views = append(views, view)
 				}
 			}
@@ -154,5 +163,8 @@ func (a *app) ls(ctx context.Context, filter listFilter, asJSON bool) error {
 		}
 		t.row(v, v.Tenant, v.Session, state, v.ID, v.Environment, relative(v.UsedAt), v.outlook())
 	}
-	return errors.Join(append(unreadable, t.flush())...)
+	if err = t.flush(); err == nil && !asJSON {
+		err = a.printCapUses(uses)
+	}
+	return errors.Join(append(unreadable, err)...)
 }

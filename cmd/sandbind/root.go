@@ -77,7 +77,7 @@ exec has its own: see 'sandbind exec --help'.`,
 	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(providerKinds, cobra.ShellCompDirectiveNoFileComp))
 	root.AddCommand(a.execCommand(), a.cpCommand(), a.lsCommand(), a.showCommand(), a.destroyCommand(), a.endCommand(), a.forgetCommand(),
 		a.sweepCommand(), a.reconcileCommand(), a.retireCommand(), a.reopenCommand(), a.purgeCommand(), a.doctorCommand(), a.storeCommand(),
-		a.checkpointCommand(), a.rewindCommand(), a.forkCommand(), a.moveCommand(),
+		a.checkpointCommand(), a.rewindCommand(), a.forkCommand(), a.moveCommand(), a.suspendCommand(), a.interruptCommand(), a.usageCommand(),
 		&cobra.Command{Use: "config", Short: "The config file, for an application's store with several environments", Long: configHelp})
 	return root
 }

@@ -40,7 +40,7 @@ var reasonTexts = map[binding.Reason]string{
 	binding.ReasonReinstated: "made current again", binding.ReasonIdle: "stopped for lack of use", binding.ReasonWoken: "woken by a use",
 	binding.ReasonTurnFailed: "kept after a failed turn", binding.ReasonLost: "confirmed lost", binding.ReasonFound: "taken for lost, and found alive",
 	binding.ReasonMoving: "being moved from", binding.ReasonMoved: "part of a move, a rebuild or a rewind", binding.ReasonSuperseded: "another became current",
-	binding.ReasonRewound: "kept so that a rewind can be undone", binding.ReasonUndone: "its rewind was undone",
+	binding.ReasonSuspended: "stopped on request", binding.ReasonRewound: "kept so that a rewind can be undone", binding.ReasonUndone: "its rewind was undone",
 	binding.ReasonAbandoned: "its creation failed", binding.ReasonExpired: "it reached the end of its policy", binding.ReasonDestroyed: "a destroy was asked for",
 	binding.ReasonEnded: "the session was ended or purged", binding.ReasonRetired: "its environment was retired", binding.ReasonStray: "a stray, deleted on request",
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -45,6 +46,10 @@ func buildWorkers(t *testing.T) [2]string {
 	run(t, root, "git", "archive", "-o", bin+"/release.tar", firstRelease)
 	run(t, tree, "tar", "-xf", bin+"/release.tar")
 	OK(t, os.CopyFS(tree+"/worker", os.DirFS("worker")))
+	OK(t, os.WriteFile(tree+"/worker/features.go", []byte(`package main
+import "github.com/sandbind/sandbind/lifecycle"
+func addFeatures(*lifecycle.Config) {}
+func turnOptions() []lifecycle.AcquireOption { return nil }`), 0o644))
 	run(t, tree, "go", "build", "-buildvcs=false", "-o", bin+"/release", "./worker")
 	run(t, ".", "go", "build", "-buildvcs=false", "-o", bin+"/today", "./worker")
 	return [2]string{bin + "/release", bin + "/today"}
@@ -53,8 +58,20 @@ func buildWorkers(t *testing.T) [2]string {
 // turn is one that a worker acknowledged.
 type turn struct{ session, token, name, origin, version string }
 
+// checkRuns fails if two of a sandbox's runs overlap, and returns how many there are. Each line has a token, an ID, a start and an end.
+func checkRuns(t *testing.T, lines [][]string) int {
+	slices.SortFunc(lines, slices.Compare)
+	lines = slices.CompactFunc(lines, slices.Equal)
+	for i := 1; i < len(lines); i++ {
+		if lines[i][0] == lines[i-1][0] && lines[i][2] < lines[i-1][3] {
+			t.Errorf("P10: the runs %v and %v overlap", lines[i-1], lines[i])
+		}
+	}
+	return len(lines)
+}
+
 // raceAndKill runs four workers at a time, two of each version, and kills each at a random moment.
-func raceAndKill(t *testing.T, workers [2]string, dir string, kills int) (turns []turn) {
+func raceAndKill(t *testing.T, workers [2]string, dir string, kills int) (turns []turn, runs [][]string) {
 	var mu sync.Mutex
 	var slots sync.WaitGroup
 	for slot := range 4 {
@@ -77,6 +94,8 @@ func raceAndKill(t *testing.T, workers [2]string, dir string, kills int) (turns 
 				for line := range strings.Lines(stdout.String()) {
 					if f := strings.Fields(line); f[0] == "ran" {
 						turns = append(turns, turn{f[1], f[2], f[3], f[4], filepath.Base(cmd.Path)})
+					} else if f[0] == "counted" {
+						runs = append(runs, f[1:])
 					} else {
 						t.Errorf("%s: %s", filepath.Base(cmd.Path), line)
 					}
@@ -86,12 +105,12 @@ func raceAndKill(t *testing.T, workers [2]string, dir string, kills int) (turns 
 		})
 	}
 	slots.Wait()
-	return turns
+	return turns, runs
 }
 
 func TestReleaseAndTodayKeepThePromisesTogether(t *testing.T) {
 	workers, dir, kills := buildWorkers(t), t.TempDir(), Scale(16, 200)
-	turns := raceAndKill(t, workers, dir, kills)
+	turns, runs := raceAndKill(t, workers, dir, kills)
 
 	kept := map[string][]turn{}
 	origins, usedBy := map[string]int{}, map[string]map[string]bool{}
@@ -106,12 +125,16 @@ func TestReleaseAndTodayKeepThePromisesTogether(t *testing.T) {
 	}
 	maps.DeleteFunc(usedBy, func(_ string, versions map[string]bool) bool { return len(versions) < 2 })
 	t.Logf("%d kills and %d turns: %v; %d sandboxes served both versions", kills, len(turns), origins, len(usedBy))
+	if checkRuns(t, runs) == 0 {
+		t.Error("no run was counted")
+	}
 	if len(usedBy) == 0 {
 		t.Fatal("the versions never met, so the run shows nothing")
 	}
 
 	for _, worker := range workers {
 		printed := run(t, dir, append([]string{worker, dir, "read"}, slices.Collect(maps.Keys(kept))...)...)
+		printed = regexp.MustCompile(`(?m)^counted .*\n`).ReplaceAllString(printed, "")
 		Equal(t, "sessions read", strings.Count(printed, "\n"), len(kept))
 		for line := range strings.Lines(printed) {
 			fields := strings.Fields(line)

@@ -48,8 +48,8 @@ var ErrOtherTurn = fmt.Errorf("%w: another turn is in progress", ErrBusy)
 // otherTurn reports whether an exclusive turn stands in the way of a request.
 func otherTurn(b *binding.Binding, req Request, now time.Time) bool {
 	concerns := func(token binding.Token) bool { return req.Token == "" || req.Token == token }
-	if claim := LiveClaim(b, now); claim != nil && claim.Purpose == purposeTurn {
-		return req.Mode.IsTurn() && claim.ID != req.Turn.ID && concerns(claim.Token)
+	if claim := LiveClaim(b, now); claim != nil && claim.Purpose == purposeTurn && claim.ID != req.Turn.ID {
+		return req.Mode.IsTurn() && concerns(claim.Token)
 	}
 	// An exclusive request takes the claim all the same, and then waits for the holds.
 	if req.Mode != Shared && (req.Mode != Exclusive || b.Current() != nil) {

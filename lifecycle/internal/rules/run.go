@@ -32,8 +32,7 @@ func seen(r *binding.Run) bool { return r != nil && !r.SeenAt.IsZero() }
 // Unconfirmed reports whether an entry has a run in which it has not yet been seen running.
 func Unconfirmed(e *binding.Entry) bool { return e.Run != nil && !seen(e.Run) }
 
-// openRun makes sure of an open run. Its ID is unique, since one entry's runs never start at the same time, apart
-// from those of no length, which nobody hears of.
+// openRun makes sure of an open run.
 func openRun(e *binding.Entry, purpose string, now time.Time) {
 	if e.Run == nil && countsRuns(e) {
 		start := Later(now, e.RunEndedAt)
@@ -41,7 +40,12 @@ func openRun(e *binding.Entry, purpose string, now time.Time) {
 	}
 }
 
+// runID is unique, since one entry's runs never start at the same time, apart from those of no length, which nobody
+// hears of. The first has a fixed one, so that a write of a try that lands again, late, counts nothing twice.
 func runID(e *binding.Entry, start time.Time) string {
+	if e.Run == nil && e.RunEndedAt.IsZero() {
+		return string(e.Token) + "-first"
+	}
 	return fmt.Sprintf("%s-%d", e.Token, start.UnixMilli())
 }
 

@@ -3,6 +3,7 @@ package rules
 import (
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -23,12 +24,12 @@ func Tidy(b *binding.Binding, now time.Time, released func(Term) bool) {
 		if removeHolds(e, now, func(h binding.Hold) bool { return HoldLapsed(h, now) }) {
 			e.GraceUntil = now.Add(lapseGrace)
 		}
-		if countsRuns(e) || e.Run != nil {
-			tidyRun(b, e, now)
-		}
 		// Nobody knows how far an interrupted try got, so it is never adopted.
 		if e.State == binding.Creating && (b.Claim == nil || b.Claim.Token != e.Token) {
 			markDeleting(e, binding.ReasonAbandoned, now, now)
+		}
+		if countsRuns(e) || e.Run != nil {
+			tidyRun(b, e, now)
 		}
 	}
 	restoreMoveSource(b, now)
@@ -37,7 +38,8 @@ func Tidy(b *binding.Binding, now time.Time, released func(Term) bool) {
 // NeedsTidy reports whether [Tidy] could find anything to do.
 func NeedsTidy(b *binding.Binding) bool {
 	return b.Claim != nil || slices.ContainsFunc(b.Entries, func(e binding.Entry) bool {
-		return len(e.Holds) > 0 || e.State == binding.Creating || e.Reason == binding.ReasonMoving || e.Parked && e.Run != nil
+		return len(e.Holds) > 0 || e.State == binding.Creating || e.Reason == binding.ReasonMoving || e.Parked && e.Run != nil ||
+			strings.HasSuffix(e.TenantSlot, pendingSuffix)
 	})
 }
 

@@ -47,10 +47,9 @@ func Open(ctx context.Context, location string, mustExist bool) (_ Store, closeS
 		}
 		return store, store.Close, nil
 	}
-	// An unescaped password can spill into the path, the query or the fragment, where it would be printed.
-	u, err := url.Parse(location)
-	if err != nil || u.Opaque != "" || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
-		return nil, nil, errors.New("the store's URL is not valid: percent-encode any of / ? # @ % in its password")
+	u, err := parseURL(location)
+	if err != nil {
+		return nil, nil, err
 	}
 	open := map[string]func(context.Context, *url.URL, bool) (Store, func() error, error){
 		"postgres": openPostgres, "postgresql": openPostgres, "redis": openRedis, "rediss": openRedis,
@@ -66,6 +65,15 @@ func Open(ctx context.Context, location string, mustExist bool) (_ Store, closeS
 		return nil, nil, fmt.Errorf("%s: %w", Redacted(location), err)
 	}
 	return store, closeStore, nil
+}
+
+func parseURL(location string) (*url.URL, error) {
+	// An unescaped password can spill into the path, the query or the fragment, where it would be printed.
+	u, err := url.Parse(location)
+	if err != nil || u.Opaque != "" || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
+		return nil, errors.New("the store's URL is not valid: percent-encode any of / ? # @ % in its password")
+	}
+	return u, nil
 }
 
 // Redacted returns a location that is safe to print.

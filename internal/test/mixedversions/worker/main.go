@@ -63,7 +63,7 @@ func open(ctx context.Context, dir string) (w worker, err error) {
 	if w.provider, err = local.New(ctx, local.Config{Dir: filepath.Join(dir, "sandboxes"), Unconfined: true}); err != nil {
 		return w, err
 	}
-	w.Manager, err = lifecycle.New(ctx, store, lifecycle.Config{
+	cfg := lifecycle.Config{
 		Namespace: "test", Logger: slog.New(slog.DiscardHandler), SweepInterval: 100 * time.Millisecond, DrainTimeout: 2 * time.Second,
 		Environments: []lifecycle.Environment{
 			{Name: "main", Provider: w.provider, Policy: lifecycle.Policy{SuspendAfter: time.Millisecond}},
@@ -80,7 +80,9 @@ func open(ctx context.Context, dir string) (w worker, err error) {
 				return errors.New("the bucket is down")
 			},
 		},
-	})
+	}
+	addFeatures(&cfg)
+	w.Manager, err = lifecycle.New(ctx, store, cfg)
 	return w, err
 }
 
@@ -112,7 +114,7 @@ func (w worker) turn(ctx context.Context, kind string, key binding.Key, name str
 			fmt.Println("broken", promise, key.Session, name, err)
 		}
 	}
-	lease, err := w.Acquire(ctx, key, lifecycle.InEnvironment(environment))
+	lease, err := w.Acquire(ctx, key, append(turnOptions(), lifecycle.InEnvironment(environment))...)
 	if err != nil {
 		if environment == "main" && kind != "churned" && !errors.Is(err, lifecycle.ErrBusy) {
 			broken("P3", err)

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testservers"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers/local"
+	"github.com/sandbind/sandbind/sqlitestore"
+	"github.com/sandbind/sandbind/usage"
+)
+
+func TestCapsSuspendInterruptAndAClosedTenant(t *testing.T) {
+	c, ctx, key := newCLI(t), t.Context(), binding.Key{Tenant: "acme", Session: "chat"}
+	dir := c.configure("store = 'app.db'\n[environments.eu]\nprovider = 'local'\ndir = 'sandboxes'\ngeneration = 3")
+	store := Must(sqlitestore.Open(ctx, dir+"/app.db", nil))(t)
+	defer store.Close()
+	db := Must(sql.Open("sqlite", dir+"/app.db?_pragma=busy_timeout(30000)"))(t)
+	defer db.Close()
+	cfg := lifecycle.Config{
+		Namespace: "app", Limits: func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: 2}, nil },
+		Environments: []lifecycle.Environment{
+			{Name: "eu", MaxRunning: 9, Generation: 2, Provider: Must(local.New(ctx, local.Config{Dir: dir + "/sandboxes", Unconfined: true}))(t)},
+		},
+	}
+	usage.New(db).Attach(&cfg)
+	m := Must(lifecycle.New(ctx, store, cfg))(t)
+	defer m.Close(ctx)
+	c.fails(1, "usage", "no ledger", "app.db")
+
+	lease := Must(m.Acquire(ctx, key, lifecycle.Exclusive()))(t)
+	Contains(t, c.out("ls"), "(outdated)", "environment eu  1 of 9", "tenant acme     1 of 2")
+	Equal(t, "in JSON", c.list("")[0].TenantCap, 2)
+	Contains(t, c.out("interrupt --json"+inChat), `"interrupted":true`)
+	Is(t, Err(lease.Run(ctx, "sleep", "20")), lifecycle.ErrInterrupted)
+	lease.Release()
+	c.out("suspend" + inChat)
+	Contains(t, c.out("interrupt"+inChat), "No turn")
+	Contains(t, c.out("show"+inChat), "suspended: stopped on request")
+	c.fails(1, "suspend --tenant acme --session other", "no such sandbox")
+
+	c.out("purge acme --yes --keep-closed")
+	Is(t, Err(m.Acquire(ctx, key)), lifecycle.ErrTenantClosed)
+	c.out("reopen --tenant acme")
+	Must(m.Acquire(ctx, key))(t).Release()
+	c.fails(2, "reopen", "--tenant")
+}
+
+func TestUsage(t *testing.T) {
+	for name, open := range map[string]func(*testing.T) (*sql.DB, string){
+		"sqlite": func(t *testing.T) (*sql.DB, string) {
+			path := t.TempDir() + "/ledger.db"
+			return Must(sql.Open("sqlite", path))(t), path
+		},
+		"postgres": func(t *testing.T) (*sql.DB, string) {
+			url := testservers.Postgres(t).URL
+			return Must(sql.Open("pgx", url))(t), url
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			db, location := open(t)
+			defer db.Close()
+			c, start := newCLI(t), time.Date(2030, 1, 31, 23, 0, 0, 0, time.UTC)
+			t.Setenv("LEDGER", location)
+			c.configure("ledger_env = 'LEDGER'")
+			for _, tenant := range []string{"acme", `=HYPERLINK("x"),1`, "007"} {
+				OK(t, usage.New(db).Record(t.Context(), lifecycle.Run{
+					ID: tenant, Key: binding.Key{Tenant: tenant, Session: "-1+1"}, Environment: "eu", Start: start, End: start.Add(90 * time.Minute),
+					Purpose: lifecycle.RunForUser, Estimated: tenant == "007",
+				}))
+			}
+			Equal(t, "CSV", c.out("usage --csv --by session --to 2030-02-01"), `tenant,environment,session,measured_seconds,estimated_seconds,maintenance_seconds,runs,open
+'007,,'-1+1,0.000,3600.000,0.000,1,0
+"'=HYPERLINK(""x""),1",,'-1+1,3600.000,0.000,0.000,1,0
+acme,,'-1+1,3600.000,0.000,0.000,1,0
+`)
+			Contains(t, c.out("usage --json --tenant acme --from 2030-02-01T01:10:00+01:00"), `"measured_seconds":1200,`)
+			Contains(t, c.out("usage --from 2030-01-01 --by environment"), "eu", "1h30m0s")
+			c.fails(2, "usage --from 31/01/2030", "2030-01-31")
+			c.fails(2, "usage --from 2030-01-31 --to 2030-01-31", "after")
+			c.fails(2, "usage --by colour", "colour")
+		})
+	}
+}

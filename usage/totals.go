@@ -1,0 +1,106 @@
+package usage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandbind/sandbind/lifecycle"
+)
+
+// Query chooses runs, and how to sum them. The zero Query sums all time for each tenant.
+type Query struct {
+	// From and To bound the period, which includes From and not To. A run that crosses either is cut there, so
+	// periods that meet add up. A zero time is no bound.
+	From, To time.Time
+	// These, if set, take only that one's runs.
+	Tenant, Environment, Session string
+	// Totals are always by tenant. These divide them further.
+	ByEnvironment, BySession bool
+}
+
+// Total is the running time of one tenant, or of one of its environments or sessions. The three kinds do not overlap.
+type Total struct {
+	Tenant, Environment, Session string // the last two if the query divides by them
+	// Measured is users' time whose start and stop were seen, and Estimated the rest of users' time.
+	Measured, Estimated time.Duration
+	// Maintenance is time that was not a user's, such as a wake for a save.
+	Maintenance time.Duration
+	// Runs counts the runs, and Open those that had not ended when they were last recorded, up to 15 minutes ago.
+	Runs, Open int
+}
+
+// Totals returns the running time in a period, sorted by tenant, environment and session.
+func (l *Ledger) Totals(ctx context.Context, q Query) ([]Total, error) {
+	totals, err := l.totals(ctx, q)
+	if err != nil {
+		return nil, fmt.Errorf("usage: totals: %w", err)
+	}
+	slices.SortFunc(totals, func(a, b Total) int {
+		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Environment, b.Environment), cmp.Compare(a.Session, b.Session))
+	})
+	return totals, nil
+}
+
+func (l *Ledger) totals(ctx context.Context, q Query) (totals []Total, _ error) {
+	if !q.To.IsZero() && q.To.Before(q.From) {
+		return nil, errors.New("the period ends before it begins")
+	}
+	if err := l.prepare(ctx); err != nil {
+		return nil, err
+	}
+	statement, args := q.statement()
+	rows, err := l.db.QueryContext(ctx, statement, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var t Total
+		var measured, estimated, maintenance int64
+		if err := rows.Scan(&t.Tenant, &t.Environment, &t.Session, &measured, &estimated, &maintenance, &t.Runs, &t.Open); err != nil {
+			return nil, err
+		}
+		if max(measured, estimated, maintenance) > math.MaxInt64/int64(time.Millisecond) {
+			return nil, fmt.Errorf("the total of %q is over the 292 years that a Duration holds: ask for a shorter period", t.Tenant)
+		}
+		t.Measured, t.Estimated, t.Maintenance = time.Duration(measured)*time.Millisecond, time.Duration(estimated)*time.Millisecond, time.Duration(maintenance)*time.Millisecond
+		totals = append(totals, t)
+	}
+	return totals, rows.Err()
+}
+
+func (q Query) statement() (string, []any) {
+	to := int64(math.MaxInt64)
+	if !q.To.IsZero() {
+		to = q.To.UnixMilli()
+	}
+	args, where := []any{q.From.UnixMilli(), to, string(lifecycle.RunForUser)}, ""
+	for _, filter := range [][2]string{{"tenant", q.Tenant}, {"environment", q.Environment}, {"session", q.Session}} {
+		if filter[1] != "" {
+			args = append(args, filter[1])
+			where += fmt.Sprintf(" AND %s = $%d", filter[0], len(args))
+		}
+	}
+	column := func(name string, wanted bool) string {
+		if wanted {
+			return name
+		}
+		return "CAST('' AS TEXT) AS " + name
+	}
+	return strings.NewReplacer("COLUMNS", column("environment", q.ByEnvironment)+", "+column("session", q.BySession), "FILTERS", where).Replace(`
+		SELECT tenant, environment, session,
+			CAST(SUM(CASE WHEN purpose = $3 AND estimated = 0 THEN ms ELSE 0 END) AS BIGINT),
+			CAST(SUM(CASE WHEN purpose = $3 AND estimated = 1 THEN ms ELSE 0 END) AS BIGINT),
+			CAST(SUM(CASE WHEN purpose <> $3 THEN ms ELSE 0 END) AS BIGINT), COUNT(*), SUM(is_open)
+		FROM (
+			SELECT tenant, COLUMNS, purpose, estimated, is_open,
+				CASE WHEN end_ms < $2 THEN end_ms ELSE $2 END - CASE WHEN start_ms > $1 THEN start_ms ELSE $1 END AS ms
+			FROM sandbind_usage WHERE end_ms > $1 AND start_ms < $2 FILTERS
+		) AS runs GROUP BY tenant, environment, session`), args
+}

@@ -1,0 +1,95 @@
+// Package usage keeps a ledger of sandboxes' running time, in a table of its own on the host's SQLite or PostgreSQL.
+//
+//	ledger := usage.New(db)
+//	ledger.Attach(&cfg) // before lifecycle.New
+//
+// It is the library's own count, and not the provider's invoice.
+package usage
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/sandbind/sandbind/lifecycle"
+)
+
+// Ledger has a row for each run, in the table sandbind_usage. It is safe for concurrent use, by any number of processes.
+type Ledger struct {
+	db    *sql.DB
+	ready atomic.Bool
+}
+
+// New returns the ledger in a database, which stays the caller's to close. The table is made on first use, unless it
+// is there. With SQLite, give db a busy timeout.
+func New(db *sql.DB) *Ledger { return &Ledger{db: db} }
+
+// Attach makes the ledger the Usage hook of a manager that is yet to be made. A hook that cfg has runs first.
+func (l *Ledger) Attach(cfg *lifecycle.Config) {
+	own := cfg.Hooks.Usage
+	cfg.Hooks.Usage = func(ctx context.Context, run lifecycle.Run) error {
+		if own != nil {
+			if err := own(ctx, run); err != nil {
+				return err
+			}
+		}
+		return l.Record(ctx, run)
+	}
+}
+
+// The schema is part of the stored format. Times are Unix milliseconds, and flags 0 or 1, so that both databases
+// take the same statements.
+var schema = []string{
+	`CREATE TABLE IF NOT EXISTS sandbind_usage (
+		run_id TEXT PRIMARY KEY, tenant TEXT NOT NULL, session TEXT NOT NULL, environment TEXT NOT NULL, token TEXT NOT NULL,
+		purpose TEXT NOT NULL, start_ms BIGINT NOT NULL, end_ms BIGINT NOT NULL, is_open INTEGER NOT NULL, estimated INTEGER NOT NULL)`,
+	`CREATE INDEX IF NOT EXISTS sandbind_usage_by_tenant ON sandbind_usage (tenant, end_ms)`,
+	`CREATE INDEX IF NOT EXISTS sandbind_usage_by_end ON sandbind_usage (end_ms)`,
+}
+
+func (l *Ledger) prepare(ctx context.Context) error {
+	if l.db == nil {
+		return errors.New("the database is nil")
+	}
+	if l.ready.Load() {
+		return nil
+	}
+	// A table that is there needs no right to make one.
+	if _, err := l.db.ExecContext(ctx, `SELECT 1 FROM sandbind_usage WHERE 1 = 0`); err != nil {
+		for _, statement := range schema {
+			// On PostgreSQL, one of two that race fails, and finds the other's work the second time.
+			if _, err = l.db.ExecContext(ctx, statement); err != nil {
+				_, err = l.db.ExecContext(ctx, statement)
+			}
+			if err != nil {
+				return fmt.Errorf("making its table: %w", err)
+			}
+		}
+	}
+	l.ready.Store(true)
+	return nil
+}
+
+// Record stores a run. It may be called again for one, in any order: an ended run is final, and an open one only grows.
+func (l *Ledger) Record(ctx context.Context, run lifecycle.Run) error {
+	if run.ID == "" || run.Start.IsZero() || run.End.Before(run.Start) {
+		return fmt.Errorf("usage: the run %q has no ID or no start, or ends before it starts", run.ID)
+	}
+	flag := map[bool]int{true: 1}
+	err := l.prepare(ctx)
+	if err == nil {
+		_, err = l.db.ExecContext(ctx, `
+			INSERT INTO sandbind_usage (run_id, tenant, session, environment, token, purpose, start_ms, end_ms, is_open, estimated)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+			ON CONFLICT (run_id) DO UPDATE SET end_ms = excluded.end_ms, is_open = excluded.is_open, estimated = excluded.estimated, purpose = excluded.purpose
+			WHERE sandbind_usage.is_open = 1 AND (excluded.is_open = 0 OR excluded.end_ms > sandbind_usage.end_ms)`,
+			run.ID, run.Key.Tenant, run.Key.Session, run.Environment, string(run.Token), string(run.Purpose),
+			run.Start.UnixMilli(), run.End.UnixMilli(), flag[run.Open], flag[run.Estimated])
+	}
+	if err != nil {
+		return fmt.Errorf("usage: recording a run: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package usage_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	_ "github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/sandbind/sandbind/binding"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testservers"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers/fake"
+	"github.com/sandbind/sandbind/sqlitestore"
+	"github.com/sandbind/sandbind/usage"
+)
+
+func open(t *testing.T, driver, source string) *sql.DB {
+	db := Must(sql.Open(driver, source))(t)
+	t.Cleanup(func() { OK(t, db.Close()) })
+	return db
+}
+
+func onBothDatabases(t *testing.T, test func(*testing.T, *sql.DB)) {
+	t.Run("sqlite", func(t *testing.T) {
+		test(t, open(t, "sqlite", filepath.Join(t.TempDir(), "u.db")+"?_pragma=busy_timeout(30000)&_pragma=synchronous(off)"))
+	})
+	t.Run("postgres", func(t *testing.T) { test(t, open(t, "pgx", testservers.Postgres(t).URL)) })
+}
+
+var midnight = time.Date(2030, 2, 1, 0, 0, 0, 0, time.UTC)
+
+func run(id, tenant, session string, from, to time.Duration) lifecycle.Run {
+	return lifecycle.Run{
+		ID: id, Key: binding.Key{Tenant: tenant, Session: session}, Environment: "eu", Start: midnight.Add(from), End: midnight.Add(to), Purpose: lifecycle.RunForUser,
+	}
+}
+
+func TestRunsCountOnceAndAreCutAtThePeriodsEdges(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, db *sql.DB) {
+		const odd = `x'); DROP TABLE sandbind_usage; -- $1 FILTERS é`
+		ctx, ledger := t.Context(), usage.New(db)
+		totals := func(q usage.Query) string { return fmt.Sprint(Must(ledger.Totals(ctx, q))(t)) }
+		Equal(t, "at first", totals(usage.Query{}), "[]")
+
+		stillOpen := func(r lifecycle.Run) lifecycle.Run { r.Open = true; return r }
+		guessed, saving := run("c", "acme", "two", time.Hour, 3*time.Hour), run("d", "acme", "two", 4*time.Hour, 4*time.Hour+time.Minute)
+		guessed.Estimated, saving.Purpose, saving.Environment = true, lifecycle.RunForMaintenance, "us"
+		for _, r := range []lifecycle.Run{
+			stillOpen(run("a", "acme", "one", -time.Hour, 2*time.Hour)), run("a", "acme", "one", -time.Hour, 30*time.Minute),
+			stillOpen(run("a", "acme", "one", -time.Hour, 5*time.Hour)), run("a", "acme", "one", -time.Hour, 30*time.Minute),
+			stillOpen(run("b", odd, odd, 0, 2*time.Hour)), stillOpen(run("b", odd, odd, 0, time.Hour)), guessed, saving,
+		} {
+			OK(t, ledger.Record(ctx, r))
+		}
+		Equal(t, "January", totals(usage.Query{To: midnight}), "[{acme   1h0m0s 0s 0s 1 0}]")
+		Equal(t, "February", totals(usage.Query{From: midnight}), "[{acme   30m0s 2h0m0s 1m0s 3 0} {"+odd+"   2h0m0s 0s 0s 1 1}]")
+		Equal(t, "divided", totals(usage.Query{Tenant: "acme", From: midnight, ByEnvironment: true, BySession: true}),
+			"[{acme eu one 30m0s 0s 0s 1 0} {acme eu two 0s 2h0m0s 0s 1 0} {acme us two 0s 0s 1m0s 1 0}]")
+		Equal(t, "filtered", totals(usage.Query{Environment: "eu", Session: odd}), "[{"+odd+"   2h0m0s 0s 0s 1 1}]")
+		Mentions(t, Err(ledger.Totals(ctx, usage.Query{From: midnight, To: midnight.Add(-1)})), "ends before")
+		Mentions(t, ledger.Record(ctx, run("e", "acme", "one", time.Hour, 0)), "ends before")
+	})
+}
+
+func TestRacingProcessesAndPeriodsThatAddUp(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, db *sql.DB) {
+		r := rand.New(rand.NewPCG(1, 2))
+		var runs []lifecycle.Run
+		var want time.Duration
+		for i := range 50 {
+			start, length := time.Duration(r.IntN(1e8))*time.Millisecond, time.Duration(r.IntN(2e7))*time.Millisecond
+			runs, want = append(runs, run(fmt.Sprint(i), "acme", "s", start, start+length)), want+length
+		}
+		var processes sync.WaitGroup
+		for range 6 {
+			processes.Go(func() {
+				ledger := usage.New(db)
+				for _, each := range runs {
+					if err := ledger.Record(t.Context(), each); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		processes.Wait()
+		var got time.Duration
+		for from := midnight; from.Before(midnight.Add(48 * time.Hour)); from = from.Add(77 * time.Minute) {
+			for _, total := range Must(usage.New(db).Totals(t.Context(), usage.Query{From: from, To: from.Add(77 * time.Minute)}))(t) {
+				got += total.Measured
+			}
+		}
+		Equal(t, "the sum of the periods", got, want)
+	})
+}
+
+func TestAPausedSandboxIsNotBilled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, path, cloud := t.Context(), filepath.Join(t.TempDir(), "app.db"), fake.New(fake.Config{})
+		store := Must(sqlitestore.Open(ctx, path, nil))(t)
+		defer store.Close()
+		ledger, heard := usage.New(open(t, "sqlite", path+"?_pragma=busy_timeout(30000)")), 0
+		cfg := lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "eu", Provider: cloud.Provider("a")}}}
+		cfg.Hooks.Usage = func(context.Context, lifecycle.Run) error { heard++; return nil }
+		ledger.Attach(&cfg)
+		m := Must(lifecycle.New(ctx, store, cfg))(t)
+		lease := Must(m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "chat"}))(t)
+		lease.Release()
+		time.Sleep(10 * time.Minute)
+		OK(t, m.Suspend(ctx, lease.Key()))
+		time.Sleep(3 * time.Hour)
+		OK(t, m.Close(ctx))
+		Equal(t, "totals", fmt.Sprint(Must(ledger.Totals(ctx, usage.Query{}))(t), cloud.RunningTime(lease.ID()), heard), "[{acme   10m0s 0s 0s 1 0}] 10m0s 1")
+		Equal(t, "the store's problems", len(Must(store.Check(ctx))(t)), 0)
+	})
+}
