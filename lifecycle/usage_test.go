@@ -128,7 +128,7 @@ func TestEndsThatWereNotSeenAreEstimated(t *testing.T) {
 			w.pass(time.Minute)
 			n.turn(chat)
 		}, "~1m2s, 2s"},
-		"a loss": {func(w *world, n *node, first *lifecycle.Lease) { w.cloud.Remove(first.ID()) }, "~2s"},
+		"a loss": {func(w *world, _ *node, first *lifecycle.Lease) { w.cloud.Remove(first.ID()) }, "~2s"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {

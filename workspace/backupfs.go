@@ -129,7 +129,7 @@ func (f *backupFile) Read(p []byte) (int, error) {
 		f.content = f.fsys.saved.openAt(f.fsys.ctx, f.info.item, f.offset)
 	}
 	n, err := f.content.Read(p)
-	if f.offset += int64(n); err != nil && err != io.EOF {
+	if f.offset += int64(n); err != nil && !errors.Is(err, io.EOF) {
 		err = f.failed("read", f.fsys.saved.describe(err))
 	}
 	return n, err

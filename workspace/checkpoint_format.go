@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -122,7 +121,7 @@ var errBadListing = fmt.Errorf("%w: its listing cannot be read", ErrDamaged)
 
 // fail keeps the storage's errors as they are.
 func (r *listingReader) fail(err error) {
-	if errors.Is(err, io.EOF) || err == io.ErrUnexpectedEOF { //nolint:errorlint // a storage may wrap it
+	if err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // a wrapped one is the storage's
 		err = errBadListing
 	}
 	r.err = cmp.Or(r.err, err)
@@ -194,7 +193,7 @@ func (r *listingReader) item() (it item) {
 
 func (r *listingReader) eachItem(take func(item) error) error {
 	for r.err == nil {
-		if _, err := r.Peek(1); err == io.EOF {
+		if _, err := r.Peek(1); err == io.EOF { //nolint:errorlint // likewise
 			return nil
 		} else if r.fail(err); err != nil {
 			break

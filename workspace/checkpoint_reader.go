@@ -70,7 +70,7 @@ func (r *checkpointReader) open(ctx context.Context, chunks []packs.Chunk, offse
 	content := r.chunks.Open(ctx, chunks, offset)
 	return providerkit.ReaderFunc(func(p []byte) (int, error) {
 		n, err := content.Read(p)
-		if err != nil && err != io.EOF {
+		if err != nil {
 			err = r.session.noteDamage(ctx, err)
 		}
 		return n, err

@@ -186,7 +186,7 @@ func (a *app) purgeCommand() *cobra.Command {
 		Example: "  sandbind purge acme --dry-run\n  sandbind purge acme --yes",
 	}
 	keepClosed := cmd.Flags().Bool("keep-closed", false, "refuse the tenant new sandboxes, until 'sandbind reopen --tenant'")
-	purge := func(m *lifecycle.Manager, ctx context.Context, tenant string, opts ...lifecycle.DestroyOption) (lifecycle.Impact, error) { //nolint:revive // as a method's
+	purge := func(m *lifecycle.Manager, ctx context.Context, tenant string, opts ...lifecycle.DestroyOption) (lifecycle.Impact, error) {
 		if *keepClosed {
 			opts = append(opts, lifecycle.KeepClosed())
 		}

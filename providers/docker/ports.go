@@ -70,7 +70,7 @@ type portConn struct {
 
 func (c portConn) Read(data []byte) (int, error) {
 	n, err := c.Conn.Read(data)
-	if err == io.EOF && !errors.Is(c.relay.err, errServerClosed) { // the pipe ends only once the relay is done
+	if errors.Is(err, io.EOF) && !errors.Is(c.relay.err, errServerClosed) { // the pipe ends only once the relay is done
 		err = fmt.Errorf("docker: the sandbox stopped, or the connection to the engine broke: %w", io.ErrUnexpectedEOF)
 	}
 	return n, err

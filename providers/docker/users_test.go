@@ -124,6 +124,7 @@ while True: c.memset(l.shmat(l.shmget(0, 8 << 20, 0o600), None, 0), 1, 8 << 20)`
 	})
 	check("zombies", func(t *testing.T) {
 		count := Scale(1000, 10_000)
+		Equal(t, "the first process", shell(t, s, "cat /proc/1/comm"), "docker-init")
 		shell(t, s, fmt.Sprintf(`i=0; while [ $((i += 1)) -le %d ]; do (: &) || exit; done`, count))
 		Eventually(t, "the orphans to be reaped", func() bool { return shell(t, s, "echo $(ps -eo stat= | grep -c Z)") == "0" })
 	})

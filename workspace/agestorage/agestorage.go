@@ -82,7 +82,7 @@ func (o *object) explain(err error) error {
 
 func (o *object) Read(p []byte) (int, error) {
 	n, err := o.content.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped one is a failure
 		err = o.explain(err)
 	}
 	return n, err
