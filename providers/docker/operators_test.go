@@ -86,9 +86,9 @@ func TestAnEngineThatIsSilentOrAnotherKeepsTheBinding(t *testing.T) {
 	Is(t, Err(s.Stat(cancelledAfter(t, 300*time.Millisecond), "file")), context.DeadlineExceeded)
 	OK(t, silent.Close(ctx))
 
-	otherDriver := newStandIn()
-	otherDriver.info.ID, otherDriver.info.Driver = Must(e.Info(ctx, client.InfoOptions{}))(t).Info.ID, "another"
-	for _, other := range []http.Handler{newStandIn(), otherDriver, http.NotFoundHandler()} {
+	real, otherID, otherDriver := Must(e.Info(ctx, client.InfoOptions{}))(t).Info, newStandIn(), newStandIn()
+	otherID.info.Driver, otherDriver.info.ID, otherDriver.info.Driver = real.Driver, real.ID, "another"
+	for _, other := range []http.Handler{otherID, otherDriver, http.NotFoundHandler()} {
 		at.serve(other)
 		for _, err := range []error{
 			Err(manage(t, store, p).Acquire(ctx, chat)), Err(p.Create(ctx, providers.Spec{})), p.Delete(ctx, s.ID()), s.KeepAlive(ctx),
