@@ -29,7 +29,8 @@ func ExistingOnly() AcquireOption {
 
 // Exclusive makes the lease the session's only turn, across all processes. Acquire waits, for as long as its
 // context lasts, until other leases have been released, and later ones wait for this. Callers in one process are
-// served in order. So never acquire the same session again while holding one, unless with [Passive].
+// served in order. So once any of a session's leases are exclusive, never acquire or open its sandbox again while
+// holding one, unless with [Passive]: each would wait for the other.
 //
 // If its manager cannot reach the store for 25 s the lease ends, with [ErrLeaseExpired], before another can begin.
 func Exclusive() AcquireOption { return inMode(rules.Exclusive) }
@@ -47,7 +48,8 @@ func inMode(mode rules.Mode) AcquireOption {
 	}
 }
 
-// FailIfBusy makes Acquire fail with [ErrBusy] where it would wait for another turn. It still waits for a create or a wake.
+// FailIfBusy makes Acquire fail with [ErrOtherTurn] where it would wait for another turn. It still waits for a create
+// or a wake. An ordinary lease in another process counts as a turn until a second after its release.
 func FailIfBusy() AcquireOption {
 	return func(r *request) { r.FailIfBusy = true }
 }
@@ -57,22 +59,23 @@ func WaitForRoom() AcquireOption {
 	return func(r *request) { r.awaitRoom = true }
 }
 
-// WithEnv gives variables to this lease's commands, over the sandbox's own and under a command's. The library stores
+// WithVariables gives variables to this lease's commands, over the sandbox's own and under a command's. The library stores
 // them nowhere, so a rotated secret takes effect on the next turn. Code in the sandbox can read and keep them.
-func WithEnv(env map[string]string) AcquireOption {
+func WithVariables(env map[string]string) AcquireOption {
 	return func(r *request) {
-		if r.env == nil {
-			r.env = map[string]string{}
-		}
-		maps.Copy(r.env, env)
+		r.env = cmp.Or(r.env, &variables{})
+		maps.Copy(*r.env, env)
 		r.invalid = cmp.Or(r.invalid, providers.Command{Shell: "true", Env: env}.Validate())
 	}
 }
 
+type variables map[string]string
+
+// request is part of the released API, in which it is comparable.
 type request struct {
 	rules.Request
 	awaitRoom bool
-	env       map[string]string
+	env       *variables
 	invalid   error
 }
 
@@ -128,8 +131,8 @@ func (m *Manager) acquire(ctx context.Context, req request) (lease *Lease, err e
 
 // Interrupt stops the session's present turn, from any process, and reports whether a manager held its sandbox for
 // one. Each lease that is out, unless it is [Passive], has its context and its running commands cancelled with
-// [ErrInterrupted]: an [Exclusive] one within 2 s, and an ordinary one in another process within 10 s. A lease that is
-// acquired afterwards never is. See [Lease.Context] for what an interrupted lease can still do.
+// [ErrInterrupted]: an [Exclusive] one within 2 s, and an ordinary one in another process within 10 s. One that is
+// asked for after Interrupt returns never is. See [Lease.Context] for what an interrupted lease can still do.
 func (m *Manager) Interrupt(ctx context.Context, key binding.Key) (interrupted bool, err error) {
 	err = m.operateOn(ctx, "interrupt", key, func(ctx context.Context) (err error) {
 		interrupted, err = m.ops.Interrupt(ctx, key)

@@ -90,6 +90,8 @@ func (m *Manager) maxRunning() func(context.Context, string) (int, error) {
 // It saves as a sweep does. If that fails, or needs a hook that this manager lacks, the sandbox is stopped all the
 // same, and a sweep wakes it later to save it. The result is nil if the sandbox is stopped, or was already. If there
 // is none it is [ErrNoSandbox], and if the provider cannot suspend, [errors.ErrUnsupported].
+//
+// If a wake of the sandbox went unanswered, it keeps its place under a cap until 10 minutes after that.
 func (m *Manager) Suspend(ctx context.Context, key binding.Key) error {
 	return m.operateOn(ctx, "suspend", key, func(ctx context.Context) error { return m.ops.Suspend(ctx, key) })
 }

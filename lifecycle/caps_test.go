@@ -1,6 +1,7 @@
 package lifecycle_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -293,8 +294,49 @@ func TestAPurgedTenantCanBeKeptClosed(t *testing.T) {
 		Is(w, far.tryAcquire(other), lifecycle.ErrTenantClosed, lifecycle.ErrEnded)
 		Is(w, far.Rewind(w.ctx, chat, "", writeWork("")), lifecycle.ErrTenantClosed)
 		Equal(w, "creates, and the record", fmt.Sprint(w.cloud.Calls(fake.OpCreate), w.record(other).Revision), "1")
-		far.turn(binding.Key{Tenant: "second", Session: "a"})
+		full := w.start(environmentCap(1))
+		full.turn(binding.Key{Tenant: "second", Session: "a"})
+		Is(w, full.tryAcquire(other, lifecycle.WaitForRoom()), lifecycle.ErrTenantClosed)
+		Mentions(w, n.Destroy(w.ctx, chat, lifecycle.KeepClosed()), "Purge alone")
 		OK(w, n.ReopenTenant(w.ctx, "acme"))
 		far.turn(other)
+	})
+}
+
+func TestLargeCapsCostByTheirUse(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(tenantCap(40))
+		for i := range 40 {
+			OK(w, n.tryAcquire(numbered(i)))
+		}
+		Is(w, n.tryAcquire(chat), lifecycle.ErrQuota)
+		n.before("store.SwapSetting", func() { time.Sleep(time.Millisecond) })
+		OK(w, n.Suspend(w.ctx, numbered(0)))
+		OK(w, n.tryAcquire(chat))
+
+		key := binding.Key{Tenant: "second", Session: "a"}
+		w.start(tenantCap(10_000)).turn(key)
+		lowered := w.start(tenantCap(5))
+		lowered.turn(binding.Key{Tenant: "second", Session: "b"})
+		if reads := lowered.takeCalls()["store.Setting"]; reads > 100 {
+			w.Errorf("a create under a lowered cap read %d settings", reads)
+		}
+	})
+}
+
+func TestAPlaceInDoubtIsFreedWhenTheDoubtEnds(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(tenantCap(1), policy(lifecycle.Policy{SuspendAfter: time.Hour}))
+		n.turn(chat)
+		OK(w, n.Suspend(w.ctx, chat))
+		n.setInterceptor(func(ctx context.Context, call string, effect func(context.Context) error) error {
+			return cmp.Or(effect(ctx), map[string]error{"provider.Connect": boom}[call])
+		})
+		Is(w, n.tryAcquire(chat), boom)
+		n.setInterceptor(nil)
+		OK(w, n.Suspend(w.ctx, chat))
+		Is(w, n.tryAcquire(other), lifecycle.ErrQuota)
+		n.sweepFor(11 * time.Minute)
+		n.turn(other)
 	})
 }

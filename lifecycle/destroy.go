@@ -36,7 +36,10 @@ func newTeardown(opts []DestroyOption) (t teardown) {
 	return t
 }
 
-var errOnlyToken = errors.New("the option OnlyToken is for Destroy alone")
+var (
+	errOnlyToken  = errors.New("the option OnlyToken is for Destroy alone")
+	errKeepClosed = errors.New("the option KeepClosed is for Purge alone")
+)
 
 // Destroy deletes the session's sandboxes, retained ones included, and does not run the Save hook.
 // It refuses new leases at once, and waits up to [Config.DrainTimeout] for those in any process.
@@ -49,6 +52,9 @@ var errOnlyToken = errors.New("the option OnlyToken is for Destroy alone")
 func (m *Manager) Destroy(ctx context.Context, key binding.Key, opts ...DestroyOption) error {
 	t := newTeardown(opts)
 	return m.operateOn(ctx, "destroy", key, func(ctx context.Context) error {
+		if t.keepClosed {
+			return errKeepClosed
+		}
 		return m.ops.Destroy(ctx, key, rules.Teardown{Reason: binding.ReasonDestroyed, Force: t.force, Only: t.only})
 	})
 }
@@ -58,8 +64,11 @@ func (m *Manager) Destroy(ctx context.Context, key binding.Key, opts ...DestroyO
 func (m *Manager) End(ctx context.Context, key binding.Key, opts ...DestroyOption) error {
 	t := newTeardown(opts)
 	return m.operateOn(ctx, "end", key, func(ctx context.Context) error {
-		if t.only != "" {
+		switch {
+		case t.only != "":
 			return errOnlyToken
+		case t.keepClosed:
+			return errKeepClosed
 		}
 		return m.ops.Destroy(ctx, key, rules.Teardown{Reason: binding.ReasonEnded, Force: t.force, Everything: true, End: true})
 	})

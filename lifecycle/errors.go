@@ -37,6 +37,8 @@ var (
 	// ErrBusy means that the session cannot take the request now: its recent creations failed and are
 	// backing off, its record is full, or another operation or turn has it. Try again later.
 	ErrBusy = rules.ErrBusy
+	// ErrOtherTurn is what [FailIfBusy] gives. It wraps ErrBusy.
+	ErrOtherTurn = rules.ErrOtherTurn
 
 	// ErrLost means that the sandbox is confirmed lost, and was not replaced. The binding stays until
 	// it is destroyed or rebuilt.

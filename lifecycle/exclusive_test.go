@@ -2,6 +2,7 @@ package lifecycle_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -228,7 +229,7 @@ func TestALeasesVariablesAreItsOwnAndNeverStored(t *testing.T) {
 			c.Environments[0].Spec.Env = map[string]string{"A": "spec", "B": "spec", "C": "spec"}
 		})
 		given := map[string]string{"A": "first-secret", "B": "first-secret"}
-		lease, plain := n.acquire(chat, lifecycle.WithEnv(given)), n.acquire(chat)
+		lease, plain := n.acquire(chat, lifecycle.WithVariables(given)), n.acquire(chat)
 		given["A"] = "changed"
 		var out strings.Builder
 		Must(lease.Exec(w.ctx, providers.Command{Shell: "env", Env: map[string]string{"B": "command"}, Stdout: &out}))(w)
@@ -238,7 +239,7 @@ func TestALeasesVariablesAreItsOwnAndNeverStored(t *testing.T) {
 		lease.Release()
 		plain.Release()
 
-		err := n.tryAcquire(other, lifecycle.WithEnv(map[string]string{"TOKEN": "second\x00secret"}))
+		err := n.tryAcquire(other, lifecycle.WithVariables(map[string]string{"TOKEN": "second\x00secret"}))
 		Is(w, err, providers.ErrInvalid)
 		Equal(w, "it is in the error", strings.Contains(err.Error(), "secret"), false)
 	})
@@ -267,5 +268,62 @@ func TestGenerationsAndNetworkRulesOutdateASandbox(t *testing.T) {
 		newer := old.turn(chat)
 		Equal(w, "to the old replica", fmt.Sprint(newer.Outdated(), newer.Generation()), "false 2")
 		Is(w, old.Move(w.ctx, chat, "", copyWork), lifecycle.ErrNewerSandbox)
+	})
+}
+
+func TestATurnHoldsUpNoOtherSandboxOfItsSession(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(withAllHooks)
+		old := n.turn(chat)
+		OK(w, n.Rebuild(w.ctx, chat))
+		lease := n.acquire(chat, exclusive)
+		n.sweepFor(time.Minute)
+		Equal(w, "the old sandbox", w.stateOf(old.ID()), providers.Suspended)
+		Is(w, w.start().tryAcquire(chat, lifecycle.FailIfBusy()), lifecycle.ErrOtherTurn)
+		OK(w, context.Cause(lease.Context()))
+		lease.Release()
+	})
+}
+
+func TestAnExclusiveTurnIsOverOnceItIsReleased(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n, far := w.start(), w.start()
+		lease := n.acquire(chat, exclusive)
+		n.before("store.Put", func() { time.Sleep(time.Second) })
+		lease.Release()
+		OK(w, far.tryAcquire(chat, exclusive, lifecycle.FailIfBusy()))
+
+		n.setInterceptor(nil)
+		lease = n.acquire(chat, exclusive)
+		n.cutOffFromTheStore()
+		w.pass(2 * time.Minute)
+		n.setInterceptor(nil)
+		lease.Release()
+		Equal(w, "its own manager is told of a cut turn", n.turn(chat, exclusive).PreviousTurnCut(), true)
+	})
+}
+
+func TestAnInterruptDuringAWakeIsNotLost(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n, far := w.start(), w.start()
+		n.turn(chat)
+		OK(w, n.Suspend(w.ctx, chat))
+		open := w.gate(fake.OpConnect, false)
+		var leases [2]*lifecycle.Lease
+		acquire := func(i int) func() error {
+			return w.background(func() (err error) {
+				leases[i], err = n.Acquire(w.ctx, chat)
+				return err
+			})
+		}
+		stopped := acquire(0)
+		Equal(w, "it found a turn", Must(far.Interrupt(w.ctx, chat))(w), true)
+		next := acquire(1)
+		open()
+		OK(w, errors.Join(stopped(), next()))
+		Is(w, context.Cause(leases[0].Context()), lifecycle.ErrInterrupted)
+		w.pass(time.Minute)
+		OK(w, context.Cause(leases[1].Context()))
+		leases[1].Release()
 	})
 }

@@ -28,7 +28,7 @@ const (
 type Lease struct {
 	m    *Manager
 	held *ops.Lease
-	env  map[string]string
+	env  *variables
 }
 
 var _ providers.Sandbox = (*Lease)(nil)
@@ -52,8 +52,8 @@ func (l *Lease) facts() ops.Facts {
 
 // Release ends the lease, and cancels any work still running on it. It may be called more than once.
 //
-// It does not block, except that the last lease of a [Policy.PerTurn] sandbox waits for one write to the
-// store, and 10 s at most. A turn that starts afterwards, in any process, then gets a sandbox of its own.
+// It does not block, except that an [Exclusive] lease, or the last of a [Policy.PerTurn] sandbox, waits for one write to the
+// store, and 10 s at most. A turn that starts afterwards, in any process, then finds this one over.
 func (l *Lease) Release() {
 	if l.acquired() {
 		l.held.Release()
@@ -121,7 +121,7 @@ func (l *Lease) Restoration() (restoration Restoration, ok bool) {
 }
 
 // Outdated reports whether the sandbox is of an earlier [Environment.Generation]. Within one generation, it reports
-// whether the environment has since got another template, or other network rules than none.
+// whether the environment has since got another template, or network rules that the sandbox was not made with.
 func (l *Lease) Outdated() bool { return l.facts().Outdated }
 
 // Generation returns the [Environment.Generation] that the sandbox was made in, which may be newer than this manager's.

@@ -79,8 +79,8 @@ func (l *Lease) WriteFile(ctx context.Context, path string, data []byte, mode fs
 
 // Exec implements [providers.Sandbox]. The end of the lease kills the command.
 func (l *Lease) Exec(ctx context.Context, cmd providers.Command) (result providers.Result, err error) {
-	if l != nil && len(l.env) > 0 {
-		env := maps.Clone(l.env)
+	if l != nil && l.env != nil {
+		env := maps.Clone(*l.env)
 		maps.Copy(env, cmd.Env)
 		cmd.Env = env
 	}

@@ -19,7 +19,7 @@ func Consent() DestroyOption {
 }
 
 // KeepClosed has [Manager.Purge] close the tenant first, so that a late message makes nothing. Its sessions then get
-// [ErrTenantClosed], in every process, until [Manager.ReopenTenant]. The other calls ignore this option.
+// [ErrTenantClosed], in every process, until [Manager.ReopenTenant]. The other calls refuse this option.
 func KeepClosed() DestroyOption {
 	return func(t *teardown) { t.keepClosed = true }
 }
@@ -100,6 +100,8 @@ func (m *Manager) clear(ctx context.Context, name string, s ops.Scope, opts []De
 		switch {
 		case t.only != "":
 			return errOnlyToken
+		case t.keepClosed && s.Tenant == "":
+			return errKeepClosed
 		case t.consent:
 			found, err = m.ops.Clear(ctx, s, t.force, t.keepClosed)
 			return err

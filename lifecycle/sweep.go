@@ -27,7 +27,7 @@ const (
 	StepSuspend Step = "suspend" // save an idle sandbox, and stop it
 	StepExpire  Step = "expire"  // save a sandbox that has reached its end, and delete it
 	StepRecheck Step = "recheck" // look again at a sandbox that was taken for lost
-	StepCheck   Step = "check"   // see whether the provider's own timer has ended a run
+	StepMeter   Step = "meter"   // see whether the provider's own timer has ended a run
 	StepUsage   Step = "usage"   // run the Usage hook
 	StepDelete  Step = "delete"  // finish a delete that is on record
 	StepDiscard Step = "discard" // run the Discard hook

@@ -128,6 +128,13 @@ func TestEndsThatWereNotSeenAreEstimated(t *testing.T) {
 			w.pass(time.Minute)
 			n.turn(chat)
 		}, "~1m2s, 2s"},
+		"a stop from outside, which another manager's connect would hide": {func(w *world, _ *node, first *lifecycle.Lease) {
+			w.cloud.SetState(first.ID(), providers.Suspended)
+			w.pass(time.Minute)
+			far := w.start()
+			far.before("provider.Inspect", func() { time.Sleep(time.Second) })
+			far.turn(chat)
+		}, "~1m3s, 2s"},
 		"a loss": {func(w *world, _ *node, first *lifecycle.Lease) { w.cloud.Remove(first.ID()) }, "~2s"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -83,6 +83,7 @@ acme,,'-1+1,3600.000,0.000,0.000,1,0
 			Contains(t, c.out("usage --from 2030-01-01 --by environment"), "eu", "1h30m0s")
 			c.fails(2, "usage --from 31/01/2030", "2030-01-31")
 			c.fails(2, "usage --from 2030-01-31 --to 2030-01-31", "after")
+			c.fails(2, "usage --tenant=", "empty")
 			c.fails(2, "usage --by colour", "colour")
 		})
 	}

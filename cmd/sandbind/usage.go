@@ -51,6 +51,11 @@ not --to. In CSV, a name that does not start with a letter gets an apostrophe fi
 	asJSON, asCSV := jsonFlag(cmd), cmd.Flags().Bool("csv", false, "print CSV, with times in seconds")
 	cmd.MarkFlagsMutuallyExclusive("json", "csv")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		for _, name := range []string{"tenant", "session", "environment"} {
+			if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+				return usageError("--%s is empty", name)
+			}
+		}
 		for _, part := range *by {
 			if q.ByEnvironment, q.BySession = q.ByEnvironment || part == "environment", q.BySession || part == "session"; part != "environment" && part != "session" && part != "tenant" {
 				return usageError("--by takes environment and session, not %q", part)

@@ -73,6 +73,14 @@ func (t *Table) TryLease(req rules.Request, e *binding.Entry, env *envs.Env, jus
 	return l, h.handle
 }
 
+// CountInterruptsSince has the lease be interrupted by those after an earlier count, such as one from before a wake.
+func (l *Lease) CountInterruptsSince(count int, e *binding.Entry) {
+	l.hold.t.mu.Lock()
+	defer l.hold.t.mu.Unlock()
+	l.interrupts = count
+	l.hold.interruptLocked(e)
+}
+
 // Ref names the sandbox.
 func (l *Lease) Ref() rules.Ref { return l.hold.ref() }
 
@@ -145,8 +153,8 @@ func (l *Lease) end(cause error) (dropped <-chan struct{}) {
 	defer l.stop(cause) // last, so that a shutdown sees the work that follows
 	h.leases = slices.Delete(h.leases, i, i+1)
 	switch {
-	case l.turn != nil && !h.perTurn:
-		h.closeIfOpenLocked() // at once, since the next turn may be waiting
+	case l.turn != nil:
+		l.dropped = h.closeIfOpenLocked() // at once, since the next turn may be waiting
 	case !h.endsWithLastLease():
 		h.lingerLocked()
 	case !h.current:

@@ -24,6 +24,8 @@ type obtained struct {
 	record binding.Binding
 	handle *remote.Handle
 	origin Origin
+	// interrupts is the sandbox's count when its hold was written. It is for the caller who started the attempt alone.
+	interrupts *int
 }
 
 type obtainedState int
@@ -101,6 +103,9 @@ func (o *Ops) acquire(ctx context.Context, req rules.Request) (*Lease, obtainedS
 		if got, started, err = o.attempts.share(ctx, req, b, readAt, o.obtain); err != nil {
 			return nil, got.state, err
 		}
+		if !started {
+			got.interrupts = nil
+		}
 		// An attempt that this caller started ends with a record that is new enough to spare another read.
 		if started && got.state == held {
 			if lease, err := o.tryLease(ctx, req, &got.record, got); lease != nil || err != nil {
@@ -133,7 +138,9 @@ func (o *Ops) tryLease(ctx context.Context, req rules.Request, b *binding.Bindin
 	}
 	origin := Reused
 	if handle == got.handle {
-		origin = got.origin
+		if origin = got.origin; got.interrupts != nil && *got.interrupts < e.Interrupts {
+			lease.CountInterruptsSince(*got.interrupts, e)
+		}
 	}
 	granted := o.newLease(lease, handle, b, origin)
 	granted.Facts.AfterCutTurn = req.Mode == rules.Exclusive && e.TurnCut
@@ -237,14 +244,14 @@ func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b bin
 	}
 
 	var conn connection
-	if handle != nil && handle.Stale() {
+	if handle != nil && handle.Stale() || rules.Billed(&e) {
 		conn, err = o.connect(ctx, env, added.Record, e) // only a check beforehand can tell what became of it
 	} else {
 		conn, err = o.connectAtOnce(ctx, env, added.Record, e, *b.Entry(token))
 	}
 	switch conn.state {
 	case connected:
-		return o.attachHandle(ctx, hold, obtained{state: held, record: conn.record, handle: conn.handle, origin: conn.origin})
+		return o.attachHandle(ctx, hold, obtained{state: held, record: conn.record, handle: conn.handle, origin: conn.origin, interrupts: &e.Interrupts})
 	case confirmedLost:
 		err = o.setLostAside(ctx, use.Request, e, conn.lost) // so that the next step is to create
 	}

@@ -99,10 +99,12 @@ func (o *Ops) releaseSlots(before, after binding.Binding) {
 			if slot.Nonce == "" || rules.NamesSlot(&after, slot.Nonce) {
 				continue
 			}
+			scope := slots.ScopeOf(rules.Cap(c), before.Key, before.Entries[i].Environment)
+			o.slots.NoteRoom(scope)
 			_ = o.tasks.GoWork(func() { // or it is cleared by whoever next wants it
 				ctx, cancel := records.Afterwards(o.tasks.Context())
 				defer cancel()
-				o.slots.Release(ctx, slots.ScopeOf(rules.Cap(c), before.Key, before.Entries[i].Environment), before.Key, slot)
+				o.slots.Release(ctx, scope, before.Key, slot)
 			})
 		}
 	}
@@ -115,7 +117,7 @@ func (o *Ops) check(ctx context.Context, env *envs.Env, key binding.Key, e bindi
 		_, err = o.records.Apply(ctx, key, rules.RecordCheck(e, !seen.NeedsWake()))
 	}
 	if err != nil {
-		return o.putOff(ctx, rules.StepCheck, key, &e, classify(err), err)
+		return o.putOff(ctx, rules.StepMeter, key, &e, classify(err), err)
 	}
 	return Done, nil
 }

@@ -3,6 +3,7 @@ package ops
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/wait"
@@ -74,6 +75,7 @@ type creation struct {
 	origin   Origin
 	replaces binding.Token
 	room     admission
+	closed   bool // its tenant is
 
 	entry    binding.Entry
 	progress rules.Progress
@@ -91,6 +93,9 @@ func (o *Ops) configure(ctx context.Context, key binding.Key, environment string
 	}
 	c.env, c.spec, c.room = env, env.Spec, admission{o: o, key: key, env: env, slots: rules.Slots{rules.TenantCap: inherited}}
 	if err := c.room.choose(ctx); err != nil {
+		if closed := o.records.CheckNotClosed(ctx, key.Tenant); errors.Is(closed, records.ErrTenantClosed) {
+			c.room.full, err = false, closed // no room will come for it
+		}
 		return c, err
 	}
 	if c.entry, err = o.remote.NewEntry(ctx, env, ref.Token); err == nil {
@@ -143,6 +148,7 @@ func (c *creation) admit(claimed context.Context, b binding.Binding) error {
 		return err
 	}
 	if err := c.o.records.CheckNotClosed(claimed, c.Key.Tenant); err != nil {
+		c.closed = errors.Is(err, records.ErrTenantClosed)
 		return err
 	}
 	taken, err := c.room.take(claimed, b, c.Token)
@@ -237,7 +243,7 @@ func (c *creation) abandon(ctx context.Context, cause error) error {
 	if destroyed {
 		cause = rules.ErrDestroying // and not whatever that cut short
 	}
-	if c.progress != rules.NotSent || !overtaken && !c.room.full {
+	if c.progress != rules.NotSent || !overtaken && !c.room.full && !c.closed {
 		c.o.reportFailure(rules.StepCreate, c.Key, &c.entry, cause)
 	}
 	if e := recorded.Record.Entry(c.Token); err == nil && e != nil && e.State == binding.Deleting {

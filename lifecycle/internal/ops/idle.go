@@ -128,6 +128,8 @@ func (s *idleStep) run(ctx context.Context, b binding.Binding, rule rules.Rule) 
 	switch {
 	case err != nil && s.claim.Gone():
 		return overtaken, nil
+	case err != nil && s.requested && ctx.Err() != nil:
+		result = Failed // the host gave up, and nothing is wrong with the sandbox
 	case err != nil:
 		// The back-off is written while the claim still keeps other sweeps away.
 		if result = Failed; !s.hostRefused {

@@ -160,7 +160,7 @@ func (o *Ops) takeEntryStep(ctx context.Context, b binding.Binding, e binding.En
 		return Failed, err
 	case reserved.Outcome == rules.Stale:
 		return overtaken, nil
-	case step == rules.StepCheck:
+	case step == rules.StepMeter:
 		return o.check(ctx, env, b.Key, *reserved.Record.Entry(e.Token))
 	case step == rules.StepDelete:
 		return o.deleteSandbox(ctx, env, b.Key, *reserved.Record.Entry(e.Token))

@@ -60,6 +60,12 @@ func otherTurn(b *binding.Binding, req Request, now time.Time) bool {
 	})
 }
 
+// turnElsewhere reports whether the record's claim is a turn's on another sandbox. That gives way to this one's steps,
+// since a turn goes on without it.
+func turnElsewhere(b *binding.Binding, e *binding.Entry) bool {
+	return b.Claim != nil && b.Claim.Purpose == purposeTurn && b.Claim.Token != e.Token
+}
+
 func anyHold(b *binding.Binding, match func(*binding.Entry, binding.Hold) bool) bool {
 	for i := range b.Entries {
 		for _, h := range b.Entries[i].Holds {

@@ -56,7 +56,11 @@ func reserve(b *binding.Binding, e *binding.Entry, hold Term, use Use, now time.
 		if mustWait && use.Request.FailIfBusy {
 			return Refused, ErrOtherTurn
 		}
-		if claimTurn(b, use.Request.Turn, e.Token, now); mustWait {
+		// Another sandbox's save is not cut short for a claim that the turn can do without.
+		if mustWait || b.Claim == nil || b.Claim.Purpose != purposeSave || b.Claim.Token == e.Token {
+			claimTurn(b, use.Request.Turn, e.Token, now)
+		}
+		if mustWait {
 			return Waiting, nil
 		}
 	}

@@ -22,7 +22,7 @@ func claimToSave(claim Term, step Step, hooks Hooks, due func(*binding.Binding, 
 		switch {
 		case e != nil && HasClaim(b, claim):
 			return Done, nil
-		case e == nil || b.Claim != nil && (b.Claim.Purpose != purposeTurn || !TurnOver(e)) || !due(b, e, now):
+		case e == nil || b.Claim != nil && !turnElsewhere(b, e) && (b.Claim.Purpose != purposeTurn || !TurnOver(e)) || !due(b, e, now):
 			return Stale, nil
 		}
 		if err := hooks.CheckStep(step, e); err != nil {

@@ -32,6 +32,9 @@ func seen(r *binding.Run) bool { return r != nil && !r.SeenAt.IsZero() }
 // Unconfirmed reports whether an entry has a run in which it has not yet been seen running.
 func Unconfirmed(e *binding.Entry) bool { return e.Run != nil && !seen(e.Run) }
 
+// Billed reports whether an entry has a run that is being counted for a Usage hook, and was seen running.
+func Billed(e *binding.Entry) bool { return e.GuardUsage && seen(e.Run) }
+
 // openRun makes sure of an open run.
 func openRun(e *binding.Entry, purpose string, now time.Time) {
 	if e.Run == nil && countsRuns(e) {
@@ -213,6 +216,9 @@ func checkAt(e *binding.Entry) time.Time {
 	if len(e.Holds) > 0 || e.State == binding.Creating || e.State == binding.Deleting || e.Reason == binding.ReasonMoving ||
 		e.IdleTimeout == 0 || e.Run == nil && !hasSlot(e) || e.Run != nil && e.Run.Unstoppable {
 		return time.Time{}
+	}
+	if e.State == binding.Suspended && seen(e.Run) && e.Run.SeenAt.Before(e.WakeUntil) {
+		return e.WakeUntil.Add(MaxSkew) // it was stopped while a wake was in doubt
 	}
 	last := e.UsedAt
 	if e.Run != nil {

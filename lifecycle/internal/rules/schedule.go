@@ -19,7 +19,7 @@ const (
 	StepSuspend Step = "suspend"
 	StepExpire  Step = "expire"
 	StepRecheck Step = "recheck"
-	StepCheck   Step = "check"
+	StepMeter   Step = "meter"
 	StepUsage   Step = "usage"
 	StepDelete  Step = "delete"
 	StepDiscard Step = "discard"
@@ -33,12 +33,12 @@ const longestUnseen = 30 * day
 func NextStep(b *binding.Binding, e *binding.Entry, now time.Time) (Step, time.Time) {
 	step, at := plannedStep(e, now)
 	if check := checkAt(e); !check.IsZero() && (step == "" || check.Before(at) && now.Before(at)) {
-		step, at = StepCheck, check
+		step, at = StepMeter, check
 	}
 	if step == "" {
 		return "", time.Time{}
 	}
-	if claim := LiveClaim(b, now); claim != nil && (step != StepDelete || claim.Purpose == purposeDestroy) {
+	if claim := LiveClaim(b, now); claim != nil && !turnElsewhere(b, e) && (step != StepDelete || claim.Purpose == purposeDestroy) {
 		at = Later(at, claim.ExpiresAt)
 	}
 	if step != StepDelete {

@@ -150,11 +150,16 @@ func ConfirmSlots(token binding.Token, taken Slots) Rule {
 // SpareSlot returns the tenant's slot of a sandbox that the session has finished with, which its next may inherit.
 func SpareSlot(b *binding.Binding) Slot {
 	for i := range b.Entries {
-		if e := &b.Entries[i]; !e.State.Current() && len(e.Holds) == 0 && SlotsOf(e)[TenantCap].Confirmed() {
+		if e := &b.Entries[i]; !e.State.Current() && finished(e) && SlotsOf(e)[TenantCap].Confirmed() {
 			return SlotsOf(e)[TenantCap]
 		}
 	}
 	return Slot{}
+}
+
+// finished reports whether no lease is left on a sandbox, apart from passive ones on one that is being deleted.
+func finished(e *binding.Entry) bool {
+	return len(e.Holds) == 0 || e.State == binding.Deleting && !slices.ContainsFunc(e.Holds, isTurn)
 }
 
 // takeOverSlot leaves an entry's tenant slot to it alone. What is left of the others' runs is maintenance.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"strings"
 
 	"github.com/sandbind/sandbind/binding"
@@ -15,8 +16,11 @@ import (
 // Whoever lowers that first closes it, then looks at the slots, and lowers it only if it is still closed. Whoever
 // takes a slot then opens it. So one always sees the other.
 
-// mostToShrink is the largest cap whose size is removed once it is unused. Larger ones are few, and take long to look at.
-const mostToShrink = 64
+const (
+	leastSize = 16
+	// mostToShrink is the largest size that is removed once it is unused. Larger ones are few, and take long to look at.
+	mostToShrink = 64
+)
 
 const closedSuffix = " closed"
 
@@ -38,12 +42,13 @@ func sizeValue(slots int) string { return fmt.Sprint(slots, " ", random.Hex(8)) 
 
 // cover makes sure that the size is open, and includes a slot that has been taken.
 func (t *Table) cover(ctx context.Context, scope Scope, slot rules.Slot) error {
+	covering := min(slot.Limit, max(leastSize, 1<<bits.Len(uint(slot.Index))))
 	for {
 		s, err := t.readSize(ctx, scope)
 		if err != nil || !s.closed && s.slots > slot.Index {
 			return err
 		}
-		if err := t.records.SwapSetting(ctx, scope.prefix(), s.value, sizeValue(max(s.slots, slot.Limit))); !errors.Is(err, binding.ErrConflict) {
+		if err := t.records.SwapSetting(ctx, scope.prefix(), s.value, sizeValue(max(s.slots, covering))); !errors.Is(err, binding.ErrConflict) {
 			return err
 		}
 	}

@@ -95,7 +95,7 @@ func (t *Table) Choose(ctx context.Context, scope Scope, limit int) (slot rules.
 	if size.slots > limit {
 		index, filledBy, err = t.chooseUnderLoweredCap(ctx, scope, limit, size.slots)
 	} else {
-		index, filledBy, err = t.chooseAny(ctx, scope, limit)
+		index, filledBy, err = t.chooseAny(ctx, scope, limit, size.slots)
 	}
 	if err == nil && filledBy == nil {
 		slot = rules.Slot{Index: index, Limit: limit, Nonce: random.Hex(8), Pending: true}
@@ -107,21 +107,31 @@ func (t *Table) Choose(ctx context.Context, scope Scope, limit int) (slot rules.
 	return slot, filledBy, err
 }
 
-// chooseAny looks for an empty slot first, which takes one read each, and then for one whose run is over.
-func (t *Table) chooseAny(ctx context.Context, scope Scope, limit int) (_ int, filledBy []binding.Key, _ error) {
-	first := rand.IntN(limit)
+// chooseAny looks for an empty slot first, which takes one read each, and then for one whose run is over. It keeps to
+// the lowest slots until those are crowded, so that the size follows use and not the cap.
+func (t *Table) chooseAny(ctx context.Context, scope Scope, limit, size int) (_ int, filledBy []binding.Key, _ error) {
+	const probes = 4
+	for window := max(size, leastSize); window < limit; window *= 2 {
+		for range probes {
+			index := rand.IntN(window)
+			if value, err := t.records.Setting(ctx, scope.slot(index)); value == "" {
+				return index, nil, err
+			}
+		}
+	}
+	order := rand.Perm(limit)
 	var values []string
-	for i := range limit {
-		value, err := t.records.Setting(ctx, scope.slot((first+i)%limit))
+	for _, index := range order {
+		value, err := t.records.Setting(ctx, scope.slot(index))
 		if value == "" {
-			return (first + i) % limit, nil, err
+			return index, nil, err
 		}
 		values = append(values, value)
 	}
 	for i, value := range values {
 		key, taken, err := t.holder(ctx, value)
 		if !taken {
-			return (first + i) % limit, nil, err
+			return order[i], nil, err
 		}
 		filledBy = append(filledBy, key)
 	}
@@ -193,13 +203,17 @@ func (t *Table) Take(ctx context.Context, scope Scope, key binding.Key, slot rul
 	return true, t.cover(ctx, scope, slot)
 }
 
+// NoteRoom forgets that a cap was full.
+func (t *Table) NoteRoom(scope Scope) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.full.Remove(scope)
+}
+
 // Release clears the setting of a slot that its record no longer names, so that settings do not pile up. If that
 // fails, the slot is free all the same.
 func (t *Table) Release(ctx context.Context, scope Scope, key binding.Key, slot rules.Slot) {
-	t.mu.Lock()
-	t.full.Remove(scope)
-	t.mu.Unlock()
-	if t.records.SwapSetting(ctx, scope.slot(slot.Index), pointerTo(key, slot), "") == nil && slot.Limit <= mostToShrink {
+	if t.records.SwapSetting(ctx, scope.slot(slot.Index), pointerTo(key, slot), "") == nil {
 		t.shrink(ctx, scope, 0)
 	}
 }
