@@ -15,7 +15,7 @@ func main() {
 	ctx := context.Background()
 	store := must(sqlitestore.Open(ctx, "sandbind.db", nil))
 	defer store.Close()
-	provider := must(local.New(ctx, local.Config{Dir: "sandboxes"})) // or docker.New, e2b.New, daytona.New
+	provider := must(local.New(ctx, local.Config{Dir: "sandboxes"})) // see docs/providers.md for the others
 
 	m := must(lifecycle.New(ctx, store, lifecycle.Config{
 		Namespace:    "myapp-prod",

@@ -58,12 +58,12 @@ func turnOptions() []lifecycle.AcquireOption { return nil }`), 0o644))
 // turn is one that a worker acknowledged.
 type turn struct{ session, token, name, origin, version string }
 
-// checkRuns fails if two of a sandbox's runs overlap, and returns how many there are. Each line has a token, an ID, a start and an end.
+// checkRuns fails if two of a sandbox's runs overlap, and returns how many there are. Each line has a token, a start, an end and an ID.
 func checkRuns(t *testing.T, lines [][]string) int {
 	slices.SortFunc(lines, slices.Compare)
 	lines = slices.CompactFunc(lines, slices.Equal)
 	for i := 1; i < len(lines); i++ {
-		if lines[i][0] == lines[i-1][0] && lines[i][2] < lines[i-1][3] {
+		if lines[i][0] == lines[i-1][0] && lines[i][1] < lines[i-1][2] {
 			t.Errorf("P10: the runs %v and %v overlap", lines[i-1], lines[i])
 		}
 	}

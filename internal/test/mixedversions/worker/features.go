@@ -10,14 +10,14 @@ import (
 
 // The test replaces this file when it builds the worker from the first release, which has none of these.
 
-// addFeatures sets a cap that is never reached, and prints "counted TOKEN ID START END" for each run that has ended.
+// addFeatures sets a cap that is never reached, and prints "counted TOKEN START END ID" for each run that has ended.
 func addFeatures(cfg *lifecycle.Config) {
 	cfg.Limits = func(context.Context, string) (lifecycle.Limits, error) {
 		return lifecycle.Limits{MaxRunning: 1000}, nil
 	}
 	cfg.Hooks.Usage = func(_ context.Context, run lifecycle.Run) error {
 		if !run.Open {
-			fmt.Println("counted", run.Token, run.ID, run.Start.UnixMilli(), run.End.UnixMilli())
+			fmt.Println("counted", run.Token, run.Start.UnixMilli(), run.End.UnixMilli(), run.ID)
 		}
 		return nil
 	}
