@@ -66,6 +66,10 @@ const (
 	ReasonSuperseded  Reason = "superseded"  // another sandbox became current in its place
 	ReasonRewound     Reason = "rewound"     // a rewind replaced it, and can be undone
 	ReasonUndone      Reason = "undone"      // a rewind made it, and was undone
+	ReasonPooled      Reason = "pooled"      // made for a warm pool
+	ReasonHandedOver  Reason = "handed-over" // a session is taking it from its pool
+	ReasonDisplaced   Reason = "displaced"   // its pool gave way to a session under a cap
+	ReasonUnfit       Reason = "unfit"       // its pool no longer wants it: it is old, outdated or not running
 	ReasonAbandoned   Reason = "abandoned"   // its creation failed or was interrupted
 	ReasonExpired     Reason = "expired"     // reached the end that its policy gave it
 	ReasonDestroyed   Reason = "destroyed"   // the host destroyed it
@@ -170,6 +174,12 @@ type Entry struct {
 	Interrupts int  // how often its leases have been interrupted
 	TurnCut    bool // an exclusive lease on it was never released, and no later one has been told
 
+	// Pool is set on a pool's record, to a digest of what the sandbox was made from. HandedTo names the try that takes it.
+	Pool     string
+	HandedTo Token
+	// Prewarmed is the origin, such as "created", that the next turn is to be told.
+	Prewarmed string
+
 	Holds   []Hold
 	Unknown Unknown
 }
@@ -190,9 +200,9 @@ type Run struct {
 	ID          string
 	Token       Token // these two are set once it is closed
 	Environment string
-	Purpose     string // empty for a user's, or else such as "maintenance"
-	Start, End  time.Time
-	Estimated   bool // a start or a stop was not seen
+	Purpose     string    // empty for a user's, or else such as "maintenance"
+	Start, End  time.Time // an open run has an End only while its sandbox is being handed over
+	Estimated   bool      // a start or a stop was not seen
 
 	// The rest concerns an open run.
 	SeenAt      time.Time // when it was last known to be running; zero until it has been

@@ -102,6 +102,9 @@ type taggedEntry struct {
 	EnvironmentSlot string            `json:"environment_slot"`
 	Interrupts      int               `json:"interrupts"`
 	TurnCut         bool              `json:"turn_cut"`
+	Pool            string            `json:"pool"`
+	HandedTo        Token             `json:"handed_to"`
+	Prewarmed       string            `json:"prewarmed"`
 	Holds           []Hold            `json:"-"`
 	Unknown         Unknown           `json:"-"`
 }

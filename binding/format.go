@@ -81,6 +81,9 @@ func (e *Entry) fields(visit func(string, any)) {
 	visit("environment_slot", &e.EnvironmentSlot)
 	visit("interrupts", &e.Interrupts)
 	visit("turn_cut", &e.TurnCut)
+	visit("pool", &e.Pool)
+	visit("handed_to", (*string)(&e.HandedTo))
+	visit("prewarmed", &e.Prewarmed)
 	visit("holds", &e.Holds)
 }
 

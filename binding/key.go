@@ -43,6 +43,18 @@ func (k Key) Hash() string {
 	return hex.EncodeToString(sum[:16])
 }
 
+// PoolPrefix, followed by an environment's name, is the tenant of the records of that environment's warm pool.
+// They are no sessions, and no application's tenant may start with it.
+const PoolPrefix = "sandbind-pool/"
+
+// Pool returns the environment whose warm pool the record belongs to, if it is a pool's.
+func (k Key) Pool() (environment string, ok bool) {
+	if environment, ok = strings.CutPrefix(k.Tenant, PoolPrefix); !ok {
+		return "", false
+	}
+	return environment, true
+}
+
 // checkName applies the rules for a part of a key to any name.
 func checkName(s string, limit int) error {
 	if len(s) <= limit && plainName(s) {

@@ -118,6 +118,9 @@ func (e *Entry) validate(earlier []Entry) error {
 	c.check("network", checkText(e.Network, MaxText))
 	c.check("tenant_slot", checkText(e.TenantSlot, MaxText))
 	c.check("environment_slot", checkText(e.EnvironmentSlot, MaxText))
+	c.check("pool", checkText(e.Pool, MaxText))
+	c.optionalToken("handed_to", e.HandedTo)
+	c.check("prewarmed", checkText(e.Prewarmed, MaxText))
 	if e.Run != nil {
 		c.run("run", e.Run)
 	}

@@ -107,7 +107,7 @@ func (m *Manager) Open(ctx context.Context, key binding.Key, token binding.Token
 }
 
 func (m *Manager) acquire(ctx context.Context, req request) (lease *Lease, err error) {
-	if err := req.Key.Validate(); err != nil {
+	if err := rules.CheckSession(req.Key); err != nil {
 		return nil, operationError("acquire", binding.Key{}, err)
 	}
 	if req.invalid != nil {

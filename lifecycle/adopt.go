@@ -13,7 +13,8 @@ var ErrOnRecord = rules.ErrOnRecord
 
 // Adopt takes back on record a sandbox that [Manager.Reconcile] found stray or foreign, for the session
 // that its labels name, and returns that session. It becomes the current sandbox, or if there is one, it
-// is retained for a full idle lifetime. Be sure that no other deployment uses it.
+// is retained for a full idle lifetime. Be sure that no other deployment uses it. One that was made for a
+// [Pool] names no session, and is refused.
 func (m *Manager) Adopt(ctx context.Context, environment, id string) (key binding.Key, err error) {
 	err = m.operate(ctx, "adopt", binding.Key{}, func(ctx context.Context) (err error) {
 		key, err = m.ops.Adopt(ctx, environment, id)
@@ -42,5 +43,8 @@ func (m *Manager) Import(ctx context.Context, key binding.Key, environment, id s
 // corrupt one. It never calls the provider, so a sandbox that exists goes on costing money until
 // [Manager.Reconcile] finds it. It is the operator's way out when an account is gone for good.
 func (m *Manager) Forget(ctx context.Context, key binding.Key, token binding.Token) error {
-	return m.operateOn(ctx, "forget", key, func(ctx context.Context) error { return m.ops.Forget(ctx, key, token) })
+	if err := key.Validate(); err != nil { // a pool's record can be forgotten too
+		return operationError("forget", binding.Key{}, err)
+	}
+	return m.operate(ctx, "forget", key, func(ctx context.Context) error { return m.ops.Forget(ctx, key, token) })
 }

@@ -28,6 +28,8 @@ type auditor struct {
 	recorded    map[string]bool // tokens
 	created     map[string]bool // tokens
 	condemned   map[string]binding.Entry
+	tokensOf    map[string][]binding.Token // by ID: a pooled sandbox has one on each of its two records
+	givenTo     map[string]binding.Key     // by ID: the session that it was first ready for
 	transitions map[string]int
 	lostAlive   []string // declared lost while they had their files
 	// onStop, if set, hears of each suspend, and of each delete with its drain deadline.
@@ -42,6 +44,7 @@ func newAuditor(t *testing.T, store binding.Store, cloud *fake.Cloud) *auditor {
 	return &auditor{
 		Store: store, t: t, cloud: cloud, turn: make(chan struct{}, 1), records: map[binding.Key]binding.Binding{},
 		recorded: map[string]bool{}, created: map[string]bool{}, condemned: map[string]binding.Entry{}, transitions: map[string]int{},
+		tokensOf: map[string][]binding.Token{}, givenTo: map[string]binding.Key{},
 	}
 }
 
@@ -71,17 +74,48 @@ func (a *auditor) write(b binding.Binding, do func() error) error {
 		if e.State == binding.Deleting {
 			a.condemned[e.ID] = e
 		}
+		if e.ID != "" && !slices.Contains(a.tokensOf[e.ID], e.Token) {
+			a.tokensOf[e.ID] = append(a.tokensOf[e.ID], e.Token)
+		}
+		a.checkGivenOnce(b.Key, e)
 	}
 	for _, e := range before.Entries {
 		if b.Entry(e.Token) != nil {
 			continue
 		}
 		a.transitions[string(e.State)+" > none"]++
-		if !a.lax && e.ID != "" && a.exists(e.ID) {
+		if !a.lax && e.ID != "" && a.exists(e.ID) && len(entriesOf(a.records, providers.Info{ID: e.ID})) == 0 {
 			a.t.Errorf("P4: %s left the record, and still exists", e.ID)
 		}
 	}
 	return nil
+}
+
+// checkGivenOnce holds that a pooled sandbox is usable by one session, ever, and only once no other record can delete it.
+func (a *auditor) checkGivenOnce(key binding.Key, e binding.Entry) {
+	if _, pool := key.Pool(); pool || e.State != binding.Ready || e.Labels["sandbind-pool"] == "" {
+		return
+	}
+	first, given := a.givenTo[e.ID]
+	_, condemned := a.condemned[e.ID]
+	if given && first != key || !given && (condemned || len(entriesOf(a.records, providers.Info{ID: e.ID})) > 1) {
+		a.t.Errorf("P2: %s is given to %v, and is or was another record's", e.ID, key)
+	}
+	a.givenTo[e.ID] = key
+}
+
+// entriesOf returns the entries that account for a sandbox. Only one that was made for a pool may be on any record.
+func entriesOf(records map[binding.Key]binding.Binding, info providers.Info) map[binding.Key]*binding.Entry {
+	found, owner := map[binding.Key]*binding.Entry{}, binding.Key{Tenant: info.Annotations["sandbind-tenant"], Session: info.Annotations["sandbind-session"]}
+	for key, b := range records {
+		for i := range b.Entries {
+			e := &b.Entries[i]
+			if (e.ID == info.ID || e.ID == "" && string(e.Token) == info.Labels["sandbind-token"]) && (owner == binding.Key{} || owner == key) {
+				found[key] = e
+			}
+		}
+	}
+	return found
 }
 
 func (a *auditor) checkStep(was *binding.Entry, e binding.Entry) {
@@ -171,10 +205,7 @@ func (a *auditor) isCondemned(id string) bool {
 func (a *auditor) checkAllOwned() {
 	defer a.settled()()
 	for _, info := range a.cloud.Sandboxes() {
-		b := a.records[binding.Key{Tenant: info.Annotations["sandbind-tenant"], Session: info.Annotations["sandbind-session"]}]
-		if !a.lax && !slices.ContainsFunc(b.Entries, func(e binding.Entry) bool {
-			return e.ID == info.ID || e.ID == "" && string(e.Token) == info.Labels["sandbind-token"]
-		}) {
+		if !a.lax && len(entriesOf(a.records, info)) == 0 {
 			a.t.Errorf("P4: %s exists, and is not on record", info.ID)
 		}
 	}

@@ -79,6 +79,8 @@ type Environment struct {
 	Generation int
 	// MaxRunning caps the sandboxes that run here at once, as for the provider's own quota. Zero is no cap.
 	MaxRunning int
+	// Pool has sandboxes made ahead of need. Give every process that calls [Manager.Run] the same one.
+	Pool Pool
 }
 
 // Forever means never, as a duration of a [Policy].
@@ -152,7 +154,7 @@ func (c Config) withDefaults() Config {
 
 func (e Environment) internal() envs.Config {
 	return envs.Config{Name: e.Name, Provider: e.Provider, Spec: e.Spec, Policy: rules.Policy(e.Policy), Version: e.Version,
-		Generation: e.Generation, MaxRunning: e.MaxRunning}
+		Generation: e.Generation, MaxRunning: e.MaxRunning, Pool: rules.Pool(e.Pool)}
 }
 
 // creationNeeds names what this manager gives a new sandbox besides a template, which the CLI cannot.
@@ -166,7 +168,7 @@ func (c Config) creationNeeds() (needs []string) {
 		"variables":          anySpec(func(s providers.Spec) bool { return len(s.Env) > 0 }),
 		"caps":               c.Limits != nil || slices.ContainsFunc(c.Environments, func(env Environment) bool { return env.MaxRunning > 0 }),
 		"looked-up settings": c.Lookup != nil,
-		"hooks": c.Hooks.Configure != nil || c.Hooks.Prepare != nil || c.Hooks.AfterFill != nil ||
+		"hooks": c.Hooks.Configure != nil || c.Hooks.Warm != nil || c.Hooks.Prepare != nil || c.Hooks.AfterFill != nil ||
 			c.Hooks.Usage != nil || c.Hooks.Save != nil || c.Hooks.BeforeReplace != nil,
 	} {
 		if has {

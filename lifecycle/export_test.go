@@ -1,6 +1,11 @@
 package lifecycle
 
-import "time"
+import (
+	"context"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/wait"
+)
 
 // SetSkew sets the manager's clock apart from the others'. Call it before the manager is used.
 func (m *Manager) SetSkew(d time.Duration) { m.records.SetSkew(d) }
@@ -9,3 +14,10 @@ func (m *Manager) SetSkew(d time.Duration) { m.records.SetSkew(d) }
 func (m *Manager) CachedHandles() int { return m.ops.Holds().CachedHandles() }
 
 func (m *Manager) LimitHandles(n int) { m.ops.Holds().LimitHandles(n) }
+
+// KeepPools is the part of Run that keeps the pool of the environment "main".
+func (m *Manager) KeepPools(ctx context.Context) {
+	ctx, stop := wait.EndingWith(ctx, m.tasks.Admitting())
+	defer stop()
+	m.ops.KeepPools(ctx, []string{"main"}, m.cfg.SweepInterval)
+}

@@ -1,6 +1,7 @@
 package lifecycle_test
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -30,6 +31,8 @@ type operation struct {
 	saveFails bool
 	// capped runs it under a cap of one, with runs counted.
 	capped bool
+	// pooled gives every manager a pool of one, and full fills it beforehand. crowded also fills the environment's cap with it.
+	pooled, full, crowded bool
 }
 
 func noSetUp(*world, *lifecycle.Lease) {}
@@ -72,6 +75,23 @@ var operations = []operation{
 	{name: "capped wake", capped: true, run: runAlone, setUp: func(w *world, _ *lifecycle.Lease) { OK(w, w.start(withAllHooks).Suspend(w.ctx, chat)) }},
 	{name: "capped move", capped: true, setUp: noSetUp, run: func(ctx context.Context, n *node) error { return n.Move(ctx, chat, "spare", copyWork) }},
 	{name: "suspend", capped: true, setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error { return n.Suspend(ctx, chat) }},
+	{name: "fill a pool", pooled: true, capped: true, run: keepPoolFor(2 * time.Second)},
+	{name: "renew a pool", pooled: true, full: true, capped: true, run: func(ctx context.Context, n *node) error {
+		n.w.pass(5 * time.Minute)
+		return keepPoolFor(2*time.Second)(n.w.ctx, n)
+	}},
+	{name: "take from a pool", pooled: true, full: true, run: acquireAndRun},
+	{name: "capped take from a pool", pooled: true, full: true, capped: true, run: runAlone},
+	{name: "pass over a dead pooled sandbox", pooled: true, full: true, capped: true, run: func(ctx context.Context, n *node) error {
+		n.w.cloud.Remove(n.w.cloud.Sandboxes()[0].ID)
+		return acquireAndRun(ctx, n)
+	}},
+	{name: "displace a pool", pooled: true, full: true, capped: true, crowded: true, run: acquireAndRun,
+		setUp: func(w *world, _ *lifecycle.Lease) { OK(w, w.start(withAllHooks).Suspend(w.ctx, chat)) }},
+	{name: "prewarm", run: func(ctx context.Context, n *node) error {
+		defer n.w.pass(time.Second)
+		return n.Prewarm(ctx, chat)
+	}},
 	{name: "rewind", setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error {
 		return n.Rewind(ctx, chat, "", writeWork(string(n.w.record(chat).Entries[0].Token)))
 	}},
@@ -87,8 +107,9 @@ func withAllHooks(c *lifecycle.Config) {
 		c.Environments[i].Spec.IdleTimeout = 1000 * day
 	}
 	c.Hooks = lifecycle.Hooks{
+		Warm: func(ctx context.Context, w lifecycle.Warming) error { return w.Sandbox.MkdirAll(ctx, "warm") },
 		Prepare: func(ctx context.Context, p *lifecycle.Preparation) error {
-			return p.Sandbox.MkdirAll(ctx, string(p.Token))
+			return cmp.Or(Err(p.Sandbox.Stat(ctx, "warm")), p.Sandbox.MkdirAll(ctx, string(p.Token)))
 		},
 		Save:          func(ctx context.Context, s lifecycle.Saving) error { return Err(s.Sandbox.Stat(ctx, ".")) },
 		Discard:       func(context.Context, lifecycle.Discarding) error { return nil },
@@ -117,25 +138,30 @@ func failAs(ctx context.Context, timing string, effect func(context.Context) err
 	return boom
 }
 
-// TestFaultSweep fails the first call of each operation, then the second, and so on until none is left.
+// TestFaultSweep fails the first call of each operation, then the second, and so on until none is left. The large run
+// fails each call in every way, and the small one in a fifth of them, a different fifth for each call.
 func TestFaultSweep(t *testing.T) {
+	var ways []fault
+	for _, timing := range timings {
+		for _, extent := range []string{"once", "lasting", "crash"} {
+			ways = append(ways, fault{0, timing, extent, false}, fault{0, timing, extent, true})
+		}
+	}
+	stride := Scale(5, 1)
 	for _, op := range operations {
 		t.Run(op.name, func(t *testing.T) {
 			t.Parallel()
-			runs := 0
-			for _, timing := range timings {
-				for _, extent := range []string{"once", "lasting", "crash"} {
-					for at, hit := 1, "-"; hit != ""; at, runs = at+1, runs+1 {
-						for _, sweepFirst := range []bool{false, true} {
-							f := fault{at, timing, extent, sweepFirst}
-							if inWorld(t, func(w *world) { hit = interrupt(w, op, f) }); t.Failed() {
-								t.Fatalf("with %s failing: %+v", hit, f)
-							}
-						}
+			at, runs := 1, 0
+			for hit := "-"; hit != ""; at++ {
+				for i := at % stride; i < len(ways); i, runs = i+stride, runs+1 {
+					f := ways[i]
+					f.at = at
+					if inWorld(t, func(w *world) { hit = interrupt(w, op, f) }); t.Failed() {
+						t.Fatalf("with %s failing: %+v", hit, f)
 					}
 				}
 			}
-			if t.Logf("%d runs", runs); runs < len(timings)*3*5 {
+			if t.Logf("%d runs", runs); at <= 5 {
 				t.Error("the operation made too few calls to mean anything")
 			}
 		})
@@ -154,7 +180,9 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 	at, timing, extent := f.at, f.timing, f.extent
 	w.cloud.Configure(sleepy)
 	if op.capped {
-		newTenancy(w, 1)
+		if newTenancy(w, 1); op.crowded {
+			w.tenancy.mainLimit = 1
+		}
 	}
 	var first *lifecycle.Lease
 	if op.setUp != nil {
@@ -170,6 +198,12 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 	opts := []option{withAllHooks}
 	if op.saveFails {
 		opts = append(opts, failingSave)
+	}
+	if op.pooled {
+		opts = append(opts, pool(1))
+	}
+	if op.full {
+		w.fillPool(opts...)
 	}
 	n := w.start(opts...)
 	var mu sync.Mutex
@@ -214,6 +248,9 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 	if w.pass(time.Minute); f.sweepFirst {
 		sweepUntil(w, time.Now().Add(2*time.Hour), n)
 		w.wantNothingRunning()
+	}
+	if op.crowded { // the sweep finishes a delete that failed, and until then the sandbox has its place
+		sweepUntil(w, time.Now().Add(2*time.Minute), n)
 	}
 	if op.capped {
 		_ = n.tryAcquire(other) // the auditor objects if this makes two

@@ -16,6 +16,10 @@ import (
 type Hooks struct {
 	// Configure runs before a sandbox is created. It may edit the spec, or refuse.
 	Configure func(ctx context.Context, c *Configuration) error
+	// Warm does the set-up that needs no session, such as installing packages. It runs on every new sandbox before
+	// Prepare, and on one for a [Pool] before any session has asked. A failure is as Prepare's. An exact fill removes
+	// what it wrote in the workspace, so install elsewhere.
+	Warm func(ctx context.Context, w Warming) error
 	// Prepare runs on a new sandbox before anybody is given it. If it fails, the sandbox is deleted.
 	// After three such failures in a row, a manager makes the session's next try wait, from a second up to two
 	// minutes. Meanwhile Acquire returns [ErrBusy] with the last cause.
@@ -67,6 +71,8 @@ const (
 	// RunForMaintenance is outside the caps: a wake for a save or a move, the filling of a move's or a rewind's new
 	// sandbox, and what is left of a sandbox's time once its successor has taken its place.
 	RunForMaintenance RunPurpose = "maintenance"
+	// RunForPool is a sandbox's time in a [Pool]. The run's Key is then no session's: see [binding.Key.Pool].
+	RunForPool RunPurpose = "pool"
 )
 
 // Configuration is a sandbox that is about to be created.
@@ -75,6 +81,12 @@ type Configuration struct {
 	Environment string
 	// Spec is a copy of the environment's, for the hook to edit. Its Options value is shared.
 	Spec providers.Spec
+}
+
+// Warming is a sandbox that has just been created, and may go to any session.
+type Warming struct {
+	Environment string
+	Sandbox     providers.Sandbox
 }
 
 // Preparation is a sandbox that has been created and not yet handed out.

@@ -35,6 +35,9 @@ func (m *Manager) hooks() (wrapped ops.Hooks) {
 			return c.Spec, nil
 		}
 	}
+	if h.Warm != nil {
+		wrapped.Warm = m.setUpStep("Warm", func(ctx context.Context, p *Preparation) error { return h.Warm(ctx, Warming{p.Environment, p.Sandbox}) })
+	}
 	wrapped.Prepare, wrapped.AfterFill = m.setUpStep("Prepare", h.Prepare), m.setUpStep("AfterFill", h.AfterFill)
 	if h.Save != nil {
 		wrapped.Save = func(ctx context.Context, s ops.Saving) error {

@@ -23,6 +23,7 @@ import (
 	"github.com/sandbind/sandbind/lifecycle/internal/ops"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
 	"github.com/sandbind/sandbind/lifecycle/internal/remote"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/lifecycle/internal/tasks"
 )
 
@@ -130,7 +131,7 @@ func (m *Manager) operate(ctx context.Context, name string, key binding.Key, do 
 
 // operateOn is operate for one session, whose key it checks before any I/O.
 func (m *Manager) operateOn(ctx context.Context, name string, key binding.Key, do func(context.Context) error) error {
-	if err := key.Validate(); err != nil {
+	if err := rules.CheckSession(key); err != nil {
 		return operationError(name, binding.Key{}, err)
 	}
 	return m.operate(ctx, name, key, do)

@@ -28,7 +28,7 @@ const (
 // Finding is one disagreement between the provider and the store.
 type Finding struct {
 	Kind  FindingKind
-	Key   binding.Key // zero if it is not known
+	Key   binding.Key // zero if it is not known, as of an unrecorded sandbox that was made for a [Pool]
 	Token binding.Token
 	ID    string
 	Err   error

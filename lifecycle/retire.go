@@ -29,6 +29,8 @@ type Impact struct {
 	// Sandboxes counts them all, and ByState counts them in each of [binding.States].
 	Sandboxes int
 	ByState   map[binding.State]int
+	// Pooled counts those that are a [Pool]'s, and so of no session.
+	Pooled int
 	// Sessions lists the sessions that they belong to.
 	Sessions []binding.Key
 	// InProgress names the work that would be drained or overridden.
@@ -114,7 +116,7 @@ func (m *Manager) clear(ctx context.Context, name string, s ops.Scope, opts []De
 
 func newImpact(found ops.Impact) Impact {
 	return Impact{
-		Sandboxes: found.Sandboxes, ByState: found.ByState, Sessions: found.Sessions, Unreadable: found.Unreadable,
+		Sandboxes: found.Sandboxes, Pooled: found.Pooled, ByState: found.ByState, Sessions: found.Sessions, Unreadable: found.Unreadable,
 		InProgress: convertAll(found.InProgress, func(a ops.Activity) Activity { return Activity(a) }),
 	}
 }

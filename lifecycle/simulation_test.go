@@ -40,6 +40,8 @@ var everyTransition = []string{
 	"retained > deleting (moved)", "ready > deleting (destroyed)", "suspended > deleting (destroyed)", "retained > deleting (destroyed)",
 	"ready > suspended (suspended)", "retained > retained (rewound)",
 	"ready > deleting (ended)", "ready > deleting (retired)", "deleting > none",
+	"none > creating (pooled)", "creating > ready (pooled)", "ready > retained (handed-over)", "retained > none",
+	"ready > deleting (unfit)", "retained > deleting (unfit)", "ready > deleting (displaced)",
 }
 
 // sampleErrors is what a bad hook may return.
@@ -111,8 +113,10 @@ type simulation struct {
 
 	// These are fixed by the seed. hookFault is what badHook does on every manager, until hooksMended.
 	deleteAfter time.Duration
-	idleTimeout time.Duration // the provider's own, with tenancy
-	accounts    []string      // that a restarted manager may have
+	poolSize    int
+	keeping     context.Context // managers keep their pools until it ends
+	idleTimeout time.Duration   // the provider's own, with tenancy
+	accounts    []string        // that a restarted manager may have
 	badHook     string
 	hookFault   func(context.Context) error
 	hooksMended atomic.Bool
@@ -153,6 +157,9 @@ func simulate(w *world, seed uint64) {
 	s.deleteAfter = pick(s, 10*time.Minute, 10*time.Minute, day)
 	s.accounts = []string{"account", "account", "account", "rotated", pick(s, "account", "stranger")}
 	s.badHook = pick(s, "", "", "", "", "Save", "Save", "Prepare", "Discard", "BeforeReplace")
+	if seed%12 == 11 {
+		s.badHook = pick(s, s.badHook, "Warm")
+	}
 	if s.hookFault = hang; s.random.IntN(4) > 0 {
 		failure := pick(s, sampleErrors...)
 		s.hookFault = func(context.Context) error { return failure }
@@ -176,6 +183,13 @@ func simulate(w *world, seed uint64) {
 		s.idleTimeout = pick(s, 5*time.Minute, 1000*day)
 		newTenancy(w, pick(s, 1, 1, 2))
 	}
+	var stopKeeping func()
+	s.keeping, stopKeeping = context.WithCancel(w.ctx)
+	if seed%3 == 2 {
+		if s.poolSize = pick(s, 1, 2, 3); w.tenancy != nil {
+			w.tenancy.mainLimit = w.tenancy.limit + pick(s, 0, 1)
+		}
+	}
 	for i := range s.nodes {
 		s.nodes[i] = s.boot("account")
 	}
@@ -183,6 +197,7 @@ func simulate(w *world, seed uint64) {
 		s.step()
 		time.Sleep(pick(s, 0, 0, time.Second, 3*time.Second, 12*time.Second, 40*time.Second, 3*time.Minute))
 	}
+	stopKeeping()
 	s.pending.Wait()
 	for _, n := range s.nodes {
 		n.setInterceptor(nil)
@@ -254,6 +269,7 @@ func (s *simulation) boot(account string) *node {
 		}
 		c.Environments[0].Policy = lifecycle.Policy{SuspendAfter: time.Minute, DeleteAfter: s.deleteAfter, RetainFailed: 5 * time.Minute}
 		c.Hooks.Save, c.Hooks.Prepare = spoil(s, "Save", c.Hooks.Save), spoil(s, "Prepare", c.Hooks.Prepare)
+		c.Environments[0].Pool.Size, c.Hooks.Warm = s.poolSize, spoil(s, "Warm", c.Hooks.Warm)
 		c.Hooks.Discard = spoil(s, "Discard", c.Hooks.Discard)
 		c.Hooks.BeforeReplace = func(ctx context.Context, key binding.Key, _ binding.Loss) error {
 			return spoil(s, "BeforeReplace", func(context.Context, binding.Key) error { return nil })(ctx, key)
@@ -262,6 +278,9 @@ func (s *simulation) boot(account string) *node {
 		c.Environments[0].Provider, c.Environments[1].Provider = liar{p, s}, liar{p, s}
 	})
 	n.SetSkew(time.Duration(s.random.IntN(5001)-2500) * time.Millisecond)
+	if s.poolSize > 0 && s.keeping.Err() == nil {
+		s.pending.Go(func() { n.KeepPools(s.keeping) })
+	}
 	return n
 }
 
@@ -284,6 +303,9 @@ func (s *simulation) step() {
 	if s.tenancy != nil {
 		mode = pick(s, "ordinary", "exclusive", "exclusive", "passive")
 		s.tenancyStep(n, key)
+	}
+	if s.poolSize > 0 {
+		s.poolStep(n, key)
 	}
 	switch roll := s.random.IntN(100); {
 	case roll < 36:
@@ -333,6 +355,20 @@ func (s *simulation) step() {
 	}
 }
 
+// poolStep sometimes takes a step that bears on the pool.
+func (s *simulation) poolStep(n *node, key binding.Key) {
+	switch pooled := s.record(poolKey(s.random.IntN(s.poolSize))).Current(); s.random.IntN(12) {
+	case 0:
+		_ = n.Prewarm(s.ctx, key)
+	case 1:
+		if pooled != nil {
+			s.cloud.Remove(pooled.ID)
+		}
+	case 2, 3: // so that the session soon needs another sandbox
+		s.tearDown(n, key)
+	}
+}
+
 func (s *simulation) failSomeCalls(n *node) {
 	skip, count, timing, delay := s.random.IntN(10), pick(s, 1, 1, 3, 20), pick(s, timings...), pick(s, time.Second, 45*time.Second)
 	s.locked(func() { s.unsound[n] = true })
@@ -358,7 +394,7 @@ func (s *simulation) turn(ctx context.Context, n *node, key binding.Key, environ
 	defer lease.Release()
 	s.checkAlone(n, lease, mode)
 	for _, info := range s.cloud.Sandboxes() {
-		if info.ID == lease.ID() && (info.Labels["sandbind-key"] != key.Hash() || info.Labels["sandbind-token"] != string(lease.Token())) {
+		if info.ID == lease.ID() && info.Labels["sandbind-pool"] == "" && (info.Labels["sandbind-key"] != key.Hash() || info.Labels["sandbind-token"] != string(lease.Token())) {
 			s.Errorf("P2: %v was handed %s", key, info.ID)
 		}
 	}

@@ -61,11 +61,15 @@ func (m *Manager) Status(ctx context.Context, key binding.Key) (status Status, e
 }
 
 // List yields the status of each session that matches q, once, in no order. An unreadable record is
-// yielded as an error for which [binding.Unreadable] is true, and the listing goes on.
+// yielded as an error for which [binding.Unreadable] is true, and the listing goes on. A pool's records
+// are yielded only if q names their tenant; see [binding.PoolPrefix].
 func (m *Manager) List(ctx context.Context, q binding.Query) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
 		failedLookups := map[string]bool{}
 		for b, err := range m.records.List(ctx, q) {
+			if _, pool := b.Key.Pool(); pool && q.Tenant == "" && err == nil {
+				continue
+			}
 			if !yield(m.status(ctx, b, failedLookups), err) {
 				return
 			}

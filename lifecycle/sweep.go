@@ -90,7 +90,7 @@ type SweepStatus struct {
 
 // Run sweeps until ctx ends, which cuts its steps short, or until the manager shuts down, which lets them
 // finish. Failures are logged and tried again. No environment's trouble delays another, and a provider's rate
-// limit slows the sweep, to leave room for users' calls.
+// limit slows the sweep, to leave room for users' calls. It also keeps each [Pool] full.
 //
 // Some process must call it, or [Manager.Sweep], or no idle sandbox is ever deleted.
 func (m *Manager) Run(ctx context.Context) {
@@ -132,6 +132,9 @@ func (m *Manager) Run(ctx context.Context) {
 			_ = m.callHost(admitting, "OnSweep", func() error { m.cfg.OnSweep(SweepStatus(status)); return nil }) // a panic is logged
 		}
 	}
+	var keeping sync.WaitGroup
+	defer keeping.Wait()
+	keeping.Go(func() { m.ops.KeepPools(admitting, cfg.Listed, m.cfg.SweepInterval) })
 	sweep.Run(ctx, admitting, cfg, m.cfg.SweepInterval)
 }
 

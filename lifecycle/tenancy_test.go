@@ -15,15 +15,15 @@ import (
 
 // tenancy adds caps, runs and exclusive turns to a fault sweep or a simulation, with their checks.
 type tenancy struct {
-	w      *world
-	limit  int
-	ledger *ledger
+	w                *world
+	limit, mainLimit int // the tenant's, and that of the environment "main"
+	ledger           *ledger
 	// doubted has the sandboxes of which two false answers in a row were to be told, which are believed.
 	doubted sync.Map
 }
 
 func newTenancy(w *world, limit int) *tenancy {
-	t := &tenancy{w: w, limit: limit, ledger: newLedger()}
+	t := &tenancy{w: w, limit: limit, mainLimit: limit + 2, ledger: newLedger()}
 	w.tenancy, w.audit.afterWrite = t, t.checkCap
 	return t
 }
@@ -31,22 +31,38 @@ func newTenancy(w *world, limit int) *tenancy {
 func (t *tenancy) configure(c *lifecycle.Config) {
 	tenantCap(t.limit)(c)
 	t.ledger.hook(c)
-	c.Environments[0].MaxRunning = t.limit + 2
+	c.Environments[0].MaxRunning = t.mainLimit
 }
 
 // checkCap counts what the provider runs, apart from what the records mark as maintenance.
 func (t *tenancy) checkCap(records map[binding.Key]binding.Binding) {
-	var counted []string
+	var counted, inMain []string
 	for _, info := range t.w.cloud.Sandboxes() {
-		b := records[binding.Key{Tenant: info.Annotations["sandbind-tenant"], Session: info.Annotations["sandbind-session"]}]
-		e := b.Entry(binding.Token(info.Labels["sandbind-token"]))
-		_, doubted := t.doubted.Load(info.ID)
-		if info.State == providers.Running && (e == nil || e.Run == nil || e.Run.Purpose == "" && e.Run.ReplacedAt.IsZero()) && !doubted {
-			counted = append(counted, fmt.Sprintf("%s: %s", info.ID, describe(e)))
+		if _, doubted := t.doubted.Load(info.ID); doubted || info.State != providers.Running {
+			continue
+		}
+		var e *binding.Entry
+		var pooled bool
+		for key, entry := range entriesOf(records, info) {
+			if _, pool := key.Pool(); e == nil || pool { // until its hand-over is done, it is the pool's
+				e, pooled = entry, pool
+			}
+		}
+		if e != nil && e.Run != nil && (e.Run.Purpose == "maintenance" || !e.Run.ReplacedAt.IsZero()) {
+			continue
+		}
+		if !pooled {
+			counted = append(counted, info.ID+": "+describe(e))
+		}
+		if e != nil && e.Environment == "main" {
+			inMain = append(inMain, info.ID+": "+describe(e))
 		}
 	}
 	if len(counted) > t.limit {
 		t.w.Errorf("P10: under a cap of %d, these run at %v:\n%s", t.limit, time.Now(), strings.Join(counted, "\n"))
+	}
+	if len(inMain) > t.mainLimit {
+		t.w.Errorf("P10: under an environment's cap of %d, these run at %v:\n%s", t.mainLimit, time.Now(), strings.Join(inMain, "\n"))
 	}
 }
 

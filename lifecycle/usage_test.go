@@ -48,12 +48,13 @@ func (l *ledger) sorted() []lifecycle.Run {
 	return slices.SortedFunc(maps.Values(l.runs), func(a, b lifecycle.Run) int { return cmp.Or(a.Start.Compare(b.Start), a.End.Compare(b.End)) })
 }
 
-// String gives each run's length, with ~ if it is estimated, + if it is open, and m for maintenance.
+// String gives each run's length, with ~ if it is estimated, + if it is open, m for maintenance and p for a pool.
 func (l *ledger) String() string {
 	var texts []string
 	for _, run := range l.sorted() {
 		mark := func(is bool, text string) string { return map[bool]string{true: text}[is] }
-		texts = append(texts, fmt.Sprint(mark(run.Estimated, "~"), run.End.Sub(run.Start), mark(run.Open, "+"), mark(run.Purpose == lifecycle.RunForMaintenance, " m")))
+		texts = append(texts, fmt.Sprint(mark(run.Estimated, "~"), run.End.Sub(run.Start), mark(run.Open, "+"), mark(run.Purpose == lifecycle.RunForMaintenance, " m"),
+			mark(run.Purpose == lifecycle.RunForPool, " p")))
 	}
 	return strings.Join(texts, ", ")
 }
@@ -71,8 +72,15 @@ func (l *ledger) check(w *world, slack time.Duration, excused *sync.Map) {
 		byToken[run.Token] = append(earlier, run)
 	}
 	defer w.audit.settled()()
-	for id, e := range w.audit.condemned {
-		runs, counted := byToken[e.Token], time.Duration(0)
+	for id := range w.audit.condemned {
+		var runs []lifecycle.Run
+		var counted time.Duration
+		for _, token := range w.audit.tokensOf[id] { // a pool's comes first
+			if own := byToken[token]; len(runs) > 0 && len(own) > 0 && own[0].Start.Add(slack).Before(runs[len(runs)-1].End) {
+				w.Errorf("P10: %+v overlaps %+v", own[0], runs)
+			}
+			runs = append(runs, byToken[token]...)
+		}
 		for _, run := range runs {
 			counted += run.End.Sub(run.Start)
 		}

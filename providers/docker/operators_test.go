@@ -50,7 +50,10 @@ func TestAStopIsAWakeAndARemovalIsALoss(t *testing.T) {
 	} {
 		do()
 		lease, out := turn(t, store, p, "cat file; ls /sys/class/net | grep eth")
-		Equal(t, "the turn after "+what, lease.ID()+" "+string(lease.Origin())+" "+out, first.ID()+" woken kept\neth0")
+		Equal(t, "the turn after "+what, lease.ID()+" "+out, first.ID()+" kept\neth0")
+		if what != "docker pause" { // which ends no process, and may be undone before the check beside it has looked
+			Equal(t, "its origin", lease.Origin(), lifecycle.Woken)
+		}
 	}
 
 	held := Must(manage(t, store, p).Acquire(ctx, chat))(t)

@@ -22,6 +22,7 @@ type Config struct {
 	Policy                 rules.Policy
 	Version                string
 	Generation, MaxRunning int
+	Pool                   rules.Pool
 }
 
 const (
@@ -44,7 +45,7 @@ func (c Config) Validate() error {
 	if c.Generation < 0 {
 		return errors.New("Generation is negative") //nolint:staticcheck // a field's name
 	}
-	return cmp.Or(CheckCap(c.MaxRunning), c.Policy.Validate())
+	return cmp.Or(CheckCap(c.MaxRunning), c.Policy.Validate(), c.Pool.Validate())
 }
 
 // maxCap bounds the reads that finding a cap full takes.

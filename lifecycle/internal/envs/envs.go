@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"github.com/sandbind/sandbind/internal/redact"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/cache"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -87,6 +89,16 @@ func networkDigest(n providers.Network) string {
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%t %q", n.Block, slices.Compact(slices.Sorted(slices.Values(n.Allow)))))
 	return hex.EncodeToString(sum[:8])
+}
+
+// WantedPool returns the environment's pool on an account. Its digest is short, so that it is of little use for
+// guessing a variable's value.
+func (env *Env) WantedPool(account providers.Identity, warms bool) rules.WantedPool {
+	spec := env.Spec
+	spec.Options, spec.IdleTimeout = nil, cmp.Or(spec.IdleTimeout, env.Policy.IdleTimeout())
+	options, _ := json.Marshal(env.Spec.Options) // what JSON cannot hold is left to the Version
+	sum := sha256.Sum256(fmt.Appendf(options, "%#v %#v %q %d %d %t", spec, account, env.Version, env.Generation, env.MaxRunning, warms))
+	return rules.WantedPool{Pool: env.Pool, Digest: hex.EncodeToString(sum[:4]), Generation: env.Generation}
 }
 
 // Redact makes text fit for a record or a log, without the values of the environment's variables.

@@ -97,6 +97,13 @@ func (t *Table) Handle(ref rules.Ref) *remote.Handle {
 	return nil
 }
 
+// KeepHandle keeps a handle on a sandbox that has no hold.
+func (t *Table) KeepHandle(ref rules.Ref, handle *remote.Handle) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.handles.Put(ref, handle)
+}
+
 // LimitHandles lowers the bound on handles, for tests. Call it before the table is used.
 func (t *Table) LimitHandles(n int) { t.handles.Limit = n }
 

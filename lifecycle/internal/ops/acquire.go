@@ -68,8 +68,14 @@ func (o *Ops) Acquire(ctx context.Context, req rules.Request, awaitRoom bool) (l
 }
 
 func (o *Ops) acquireWhenRoom(ctx context.Context, req rules.Request, awaitRoom bool) (*Lease, error) {
+	if err := o.awaitPrewarm(ctx, req); err != nil {
+		return nil, err
+	}
 	for tries := 1; ; tries++ {
 		lease, last, err := o.acquire(ctx, req)
+		if err == nil && lease.Facts.prewarmed != "" && req.Mode.IsTurn() {
+			o.tellPrewarmed(ctx, lease)
+		}
 		if last != overCap || !awaitRoom {
 			return lease, err
 		}
@@ -220,7 +226,7 @@ func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b bin
 	room := &admission{o: o, key: b.Key, env: env}
 	if use.Request.Mode != rules.Upkeep {
 		room.slots = rules.SlotsOf(b.Entry(token))
-		if err := room.choose(ctx); err != nil {
+		if err := room.choose(ctx, rules.TenantCap, rules.EnvironmentCap); err != nil {
 			return room.refusal(), err
 		}
 	}

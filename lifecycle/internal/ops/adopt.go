@@ -11,12 +11,17 @@ import (
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
+	"github.com/sandbind/sandbind/lifecycle/internal/remote"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/providers"
 )
 
 // Adopt takes a labelled sandbox back on record, and returns its session.
 func (o *Ops) Adopt(ctx context.Context, environment, id string) (binding.Key, error) {
 	_, key, stray, err := o.describeStray(ctx, environment, id)
+	if isPool(key) {
+		return binding.Key{}, cmp.Or(err, fmt.Errorf("%w: %w", providers.ErrMismatch, errUntraceable))
+	}
 	if err != nil {
 		return key, err
 	}
@@ -46,10 +51,17 @@ func (o *Ops) describeStray(ctx context.Context, environment, id string) (env *e
 	if err != nil {
 		return nil, key, x, err
 	}
+	if key = labelled.Ref.Key; labelled.Pooled {
+		// It gets a record of its own, beside the pool's.
+		key = binding.Key{Tenant: poolQuery(env.Name).Tenant, Session: string(labelled.Ref.Token)}
+		if unrecorded, err := o.findUnrecorded(ctx, []remote.Labelled{labelled}); err != nil || len(unrecorded) == 0 {
+			return nil, key, x, cmp.Or(err, fmt.Errorf("%w: %q", rules.ErrOnRecord, id))
+		}
+	}
 	x, err = o.describeExisting(ctx, env, labelled.Ref.Token, id)
 	// Labels cannot be changed, so the entry expects those that it was found with.
 	x.Entry.Labels = labelled.Labels
-	return env, labelled.Ref.Key, x, err
+	return env, key, x, err
 }
 
 func (o *Ops) describeExisting(ctx context.Context, env *envs.Env, token binding.Token, id string) (rules.Existing, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -18,7 +19,7 @@ type Scope struct{ Environment, Tenant string }
 
 func (s Scope) validate() error {
 	if s.Tenant != "" {
-		return binding.Query{Tenant: s.Tenant}.Validate()
+		return rules.CheckSession(binding.Key{Tenant: s.Tenant, Session: "-"})
 	}
 	if err := envs.CheckName(s.Environment); err != nil {
 		return fmt.Errorf("the name %w", err)
@@ -28,11 +29,12 @@ func (s Scope) validate() error {
 
 // Impact is lifecycle.Impact.
 type Impact struct {
-	Sandboxes  int
-	ByState    map[binding.State]int
-	Sessions   []binding.Key
-	InProgress []Activity
-	Unreadable []binding.Key
+	Sandboxes, Pooled int
+	ByState           map[binding.State]int
+	Sessions          []binding.Key
+	InProgress        []Activity
+	Unreadable        []binding.Key
+	pools             []binding.Key // the pool's records that have sandboxes
 }
 
 // Activity is lifecycle.Activity.
@@ -66,7 +68,9 @@ func (o *Ops) Survey(ctx context.Context, s Scope) (Impact, error) {
 				continue
 			}
 			impact.Sandboxes++
-			impact.ByState[e.State]++
+			if impact.ByState[e.State]++; isPool(b.Key) {
+				continue
+			}
 			if claim := rules.LiveClaim(&b, now); claim != nil && (claim.Token == e.Token || claim.Token == "") {
 				impact.InProgress = append(impact.InProgress, Activity{b.Key, e.Token, claim.Purpose, claim.Owner})
 			}
@@ -76,7 +80,9 @@ func (o *Ops) Survey(ctx context.Context, s Scope) (Impact, error) {
 				}
 			}
 		}
-		if impact.Sandboxes > before || s.Tenant != "" && o.has.MustDiscard(&b) {
+		if impact.Sandboxes > before && isPool(b.Key) {
+			impact.Pooled, impact.pools = impact.Pooled+impact.Sandboxes-before, append(impact.pools, b.Key)
+		} else if impact.Sandboxes > before || s.Tenant != "" && o.has.MustDiscard(&b) {
 			impact.Sessions = append(impact.Sessions, b.Key)
 		}
 	}
@@ -103,7 +109,7 @@ func (o *Ops) Clear(ctx context.Context, s Scope, force, keepClosed bool) (Impac
 	if err != nil {
 		return impact, err
 	}
-	marked, failure := o.destroyAll(ctx, impact.Sessions, request)
+	marked, failure := o.destroyAll(ctx, slices.Concat(impact.Sessions, impact.pools), request)
 	switch left, err := o.Survey(ctx, s); {
 	case err != nil && marked:
 		return impact, pending(err)
@@ -111,7 +117,7 @@ func (o *Ops) Clear(ctx context.Context, s Scope, force, keepClosed bool) (Impac
 		return impact, errors.Join(err, failure)
 	case len(left.Unreadable) > 0:
 		return impact, fmt.Errorf("%d records cannot be read and may hold more sandboxes, %v among them", len(left.Unreadable), left.Unreadable[0])
-	case len(left.Sessions) > 0:
+	case len(left.Sessions)+left.Pooled > 0:
 		return impact, errors.Join(fmt.Errorf("%w: %d sandboxes remain, in %d sessions", ErrPending, left.Sandboxes, len(left.Sessions)), failure)
 	case s.Tenant != "" && o.cfg.Hooks.Purge != nil:
 		return impact, o.cfg.Hooks.Purge(ctx, s.Tenant)

@@ -2,6 +2,8 @@ package ops
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
@@ -20,20 +22,20 @@ type admission struct {
 	full bool
 }
 
-// choose finds a free slot under each cap for which it has none. It writes nothing.
-func (a *admission) choose(ctx context.Context) (err error) {
-	for c, slot := range a.slots {
-		if slot.Nonce != "" {
+// choose finds a free slot under each of the caps for which it has none. It writes nothing, unless a pool must give way.
+func (a *admission) choose(ctx context.Context, caps ...rules.Cap) (err error) {
+	for _, c := range caps {
+		if a.slots[c].Nonce != "" {
 			continue
 		}
 		limit := a.env.MaxRunning
-		if rules.Cap(c) == rules.TenantCap {
+		if c == rules.TenantCap {
 			if limit = 0; a.o.cfg.Hooks.MaxRunning != nil {
 				limit, err = a.o.cfg.Hooks.MaxRunning(ctx, a.key.Tenant)
 			}
 		}
 		if err == nil && limit > 0 {
-			a.slots[c], err = a.chooseUnder(ctx, rules.Cap(c), limit)
+			a.slots[c], err = a.chooseUnder(ctx, c, limit)
 		}
 		if err != nil {
 			return err
@@ -44,11 +46,22 @@ func (a *admission) choose(ctx context.Context) (err error) {
 
 func (a *admission) chooseUnder(ctx context.Context, c rules.Cap, limit int) (rules.Slot, error) {
 	scope := slots.ScopeOf(c, a.key, a.env.Name)
-	slot, filledBy, err := a.o.slots.Choose(ctx, scope, limit)
-	if a.full = filledBy != nil; a.full {
-		err = a.o.cfg.QuotaError(scope, limit, filledBy)
+	for tries, began := 1, time.Now(); ; tries++ {
+		slot, filledBy, err := a.o.slots.Choose(ctx, scope, limit)
+		if a.full = false; filledBy == nil {
+			return slot, err
+		}
+		if !isPool(a.key) && time.Since(began) < rules.TermLength {
+			if again, err := a.o.displacePooled(ctx, a.env, filledBy, tries); err != nil {
+				return slot, err
+			} else if again {
+				a.o.slots.NoteRoom(scope)
+				continue
+			}
+		}
+		a.full = true
+		return slot, a.o.cfg.QuotaError(scope, limit, slices.DeleteFunc(slices.Clone(filledBy), isPool))
 	}
-	return slot, err
 }
 
 // take makes good the pending slots that an entry on b names, whoever named them. The outcome is Stale if the entry

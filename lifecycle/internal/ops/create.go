@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
 	"github.com/sandbind/sandbind/lifecycle/internal/remote"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
@@ -36,7 +36,9 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	if err != nil {
 		return c.room.refusal(), err
 	}
-	c.replaces = replaces
+	if c.replaces = replaces; a.req.Prewarm {
+		c.prepared.Prewarmed = string(origin)
+	}
 
 	watch := a.swapWatch(rules.Watch{Token: c.Token})
 	begun, err := o.records.ApplyTo(ctx, b, rules.BeginCreate(c.claim.Term, c.entry, a.req, o.has, origin == Replaced))
@@ -65,57 +67,6 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	return got, err
 }
 
-// creation is one try at making a sandbox, for a session that has none or for a move.
-type creation struct {
-	o *Ops
-	rules.Ref
-	env      *envs.Env
-	claim    *records.Claim
-	spec     providers.Spec
-	origin   Origin
-	replaces binding.Token
-	room     admission
-	closed   bool // its tenant is
-
-	entry    binding.Entry
-	progress rules.Progress
-	prepared rules.Prepared
-}
-
-// configure settles what to create, and where there is room for it. inherited is a tenant's slot that the
-// session has already, if any. It writes nothing.
-func (o *Ops) configure(ctx context.Context, key binding.Key, environment string, origin Origin, inherited rules.Slot) (*creation, error) {
-	ref := rules.Ref{Key: key, Token: binding.NewToken()}
-	c := &creation{o: o, Ref: ref, claim: o.records.NewClaim(ref), origin: origin, prepared: rules.Prepared{Hooks: o.has}}
-	env, err := o.envs.Get(ctx, environment)
-	if err != nil {
-		return c, err
-	}
-	c.env, c.spec, c.room = env, env.Spec, admission{o: o, key: key, env: env, slots: rules.Slots{rules.TenantCap: inherited}}
-	if err := c.room.choose(ctx); err != nil {
-		if closed := o.records.CheckNotClosed(ctx, key.Tenant); errors.Is(closed, records.ErrTenantClosed) {
-			c.room.full, err = false, closed // no room will come for it
-		}
-		return c, err
-	}
-	if c.entry, err = o.remote.NewEntry(ctx, env, ref.Token); err == nil {
-		err = o.remote.AwaitCreates(ctx, env)
-	}
-	if err == nil && o.cfg.Hooks.Configure != nil {
-		c.spec, err = o.cfg.Hooks.Configure(ctx, key, env.Name, envs.CloneSpec(env.Spec))
-	}
-	if err != nil {
-		o.reportFailure(rules.StepCreate, key, &c.entry, err)
-		return c, err
-	}
-	c.entry.GuardUsage = o.has.Usage
-	rules.SetSlots(&c.entry, c.room.slots)
-	c.spec.IdleTimeout = cmp.Or(c.spec.IdleTimeout, env.Policy.IdleTimeout())
-	c.entry.IdleTimeout = c.spec.IdleTimeout
-	c.spec, c.entry.Labels = o.remote.Label(c.spec, ref, env.Name)
-	return c, nil
-}
-
 // underClaim runs the rest of a try that is on b, and abandons the try if that fails. Its error is as
 // [creation.abandon] gives it. work's context ends if the claim is lost.
 func (c *creation) underClaim(ctx context.Context, b binding.Binding, work func(claimed context.Context) error) error {
@@ -132,6 +83,8 @@ func (c *creation) underClaim(ctx context.Context, b binding.Binding, work func(
 	switch {
 	case err != nil:
 		return c.abandon(ctx, err)
+	case isPool(c.Key):
+		c.o.report(eventPooled, c.Key, &c.entry)
 	case c.origin == Replaced:
 		c.o.report(eventReplaced, c.Key, &c.entry)
 	default:
@@ -151,6 +104,10 @@ func (c *creation) admit(claimed context.Context, b binding.Binding) error {
 		c.closed = errors.Is(err, records.ErrTenantClosed)
 		return err
 	}
+	return c.takeRoom(claimed, b)
+}
+
+func (c *creation) takeRoom(claimed context.Context, b binding.Binding) error {
 	taken, err := c.room.take(claimed, b, c.Token)
 	if taken.Outcome == rules.Stale {
 		return c.claim.MarkLost()
@@ -161,25 +118,17 @@ func (c *creation) admit(claimed context.Context, b binding.Binding) error {
 // build goes from a token on record to a sandbox that is set up, which it keeps awake until stop is called.
 // fill may be nil.
 func (c *creation) build(ctx, claimed context.Context, fill Step) (_ *remote.Handle, stop func(), err error) {
-	// Losing the claim does not cancel the call, since a sandbox whose ID is known is the easier to delete.
-	id, sent, err := c.o.remote.Create(ctx, c.env, c.spec, c.entry)
-	if c.entry.ID = id; sent {
-		c.progress = rules.Sent
+	steps := []Step{c.o.cfg.Hooks.Prepare, fill, c.o.cfg.Hooks.AfterFill}
+	handle, err := c.takePooled(claimed)
+	if handle == nil && err == nil {
+		steps = slices.Insert(steps, 0, c.o.cfg.Hooks.Warm)
+		handle, err = c.createAndConnect(ctx, claimed)
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	if _, err := c.claim.Apply(ctx, rules.RecordID(c.claim.Term, id)); err != nil {
-		return nil, nil, err
-	}
-	c.progress = rules.Recorded
-
-	handle, err := c.o.remote.ConnectNew(claimed, c.env, &c.entry)
 	if err != nil {
 		return nil, nil, err
 	}
 	stop = handle.KeepAwake(claimed)
-	if err := c.setUp(claimed, handle.Sandbox, fill); err != nil {
+	if err := c.setUp(claimed, handle.Sandbox, steps...); err != nil {
 		stop()
 		if c.origin != Moved && !c.claim.Gone() {
 			c.o.failedSetUps.add(c.Key, err, c.o.records.Now())
@@ -190,9 +139,26 @@ func (c *creation) build(ctx, claimed context.Context, fill Step) (_ *remote.Han
 	return handle, stop, nil
 }
 
-func (c *creation) setUp(ctx context.Context, sandbox providers.Sandbox, fill Step) (err error) {
+func (c *creation) createAndConnect(ctx, claimed context.Context) (*remote.Handle, error) {
+	// Losing the claim does not cancel the call, since a sandbox whose ID is known is the easier to delete.
+	id, sent, err := c.o.remote.Create(ctx, c.env, c.spec, c.entry)
+	if c.entry.ID = id; sent {
+		c.progress = rules.Sent
+	}
+	if err != nil {
+		return nil, err
+	}
+	if _, err := c.claim.Apply(ctx, rules.RecordID(c.claim.Term, id)); err != nil {
+		return nil, err
+	}
+	c.progress = rules.Recorded
+	return c.o.remote.ConnectNew(claimed, c.env, &c.entry)
+}
+
+// setUp runs those of the steps that are not nil.
+func (c *creation) setUp(ctx context.Context, sandbox providers.Sandbox, steps ...Step) (err error) {
 	p := Preparation{Ref: c.Ref, Environment: c.env.Name, Origin: c.origin, Replaces: c.replaces, Sandbox: sandbox}
-	for _, step := range []Step{c.o.cfg.Hooks.Prepare, fill, c.o.cfg.Hooks.AfterFill} {
+	for _, step := range steps {
 		if step == nil {
 			continue
 		}

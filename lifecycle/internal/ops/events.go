@@ -27,6 +27,9 @@ const (
 	eventDeleted     EventKind = "deleted"
 	eventForgotten   EventKind = "forgotten"
 	eventInterrupted EventKind = "interrupted"
+	eventPooled      EventKind = "pooled"
+	eventPoolHit     EventKind = "pool-hit"
+	eventPoolMiss    EventKind = "pool-miss"
 	eventFailed      EventKind = "failed"
 	eventStalled     EventKind = "stalled"
 	eventResumed     EventKind = "resumed"
@@ -43,6 +46,9 @@ type Event struct {
 }
 
 func newEvent(kind EventKind, key binding.Key, e *binding.Entry) Event {
+	if isPool(key) {
+		key = binding.Key{}
+	}
 	return Event{Kind: kind, Reason: e.Reason, Ref: rules.Ref{Key: key, Token: e.Token}, ID: e.ID, Environment: e.Environment}
 }
 

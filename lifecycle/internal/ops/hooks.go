@@ -12,13 +12,13 @@ import (
 // Hooks are lifecycle.Hooks. Each is nil if the host has none, does not panic, and returns once its
 // context ends or the operation timeout passes.
 type Hooks struct {
-	Configure          func(ctx context.Context, key binding.Key, environment string, spec providers.Spec) (providers.Spec, error)
-	Prepare, AfterFill Step
-	Save               func(ctx context.Context, s Saving) error
-	BeforeReplace      func(ctx context.Context, key binding.Key, loss binding.Loss) error
-	Discard            func(ctx context.Context, d Discarding) error
-	Purge              func(ctx context.Context, tenant string) error
-	Usage              func(ctx context.Context, key binding.Key, run rules.Report) error
+	Configure                func(ctx context.Context, key binding.Key, environment string, spec providers.Spec) (providers.Spec, error)
+	Warm, Prepare, AfterFill Step
+	Save                     func(ctx context.Context, s Saving) error
+	BeforeReplace            func(ctx context.Context, key binding.Key, loss binding.Loss) error
+	Discard                  func(ctx context.Context, d Discarding) error
+	Purge                    func(ctx context.Context, tenant string) error
+	Usage                    func(ctx context.Context, key binding.Key, run rules.Report) error
 	// MaxRunning is a tenant's cap, from Config.Limits.
 	MaxRunning func(ctx context.Context, tenant string) (int, error)
 }

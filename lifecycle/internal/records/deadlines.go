@@ -22,7 +22,7 @@ func Afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), 2*rules.StoreTimeout)
 }
 
-// timedStore gives each call a deadline. Settings, which a manager never calls, has none.
+// timedStore gives each call a deadline.
 type timedStore struct{ binding.Store }
 
 func timed(ctx context.Context, call func(context.Context) error) error {
@@ -56,4 +56,8 @@ func (s timedStore) Setting(ctx context.Context, name string) (string, error) {
 
 func (s timedStore) SwapSetting(ctx context.Context, name, prev, next string) error {
 	return timed(ctx, func(ctx context.Context) error { return s.Store.SwapSetting(ctx, name, prev, next) })
+}
+
+func (s timedStore) Settings(ctx context.Context) (map[string]string, error) {
+	return wait.For(ctx, theStore, listTimeout, s.Store.Settings)
 }

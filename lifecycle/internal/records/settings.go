@@ -10,6 +10,7 @@ import (
 	"fmt"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/pools"
 	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/internal/settings"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
@@ -83,6 +84,16 @@ func (s *Store) Setting(ctx context.Context, name string) (string, error) {
 // SwapSetting is [binding.Store.SwapSetting].
 func (s *Store) SwapSetting(ctx context.Context, name, prev, next string) error {
 	return s.store.SwapSetting(ctx, name, prev, next)
+}
+
+// NotePool is [pools.Update].
+func (s *Store) NotePool(ctx context.Context, environment string, edit func(*pools.Note)) error {
+	return pools.Update(ctx, s.store, environment, edit)
+}
+
+// Pools is [pools.Survey].
+func (s *Store) Pools(ctx context.Context) ([]pools.Status, error) {
+	return pools.Survey(ctx, s.store, s.Now())
 }
 
 // SetClosed closes a tenant to new sandboxes, or opens it again.

@@ -33,6 +33,9 @@ func (s Sighting) NeedsWake() bool {
 	return s.state != providers.Running && s.state != providers.Broken
 }
 
+// Running reports whether the sandbox was running, and not broken.
+func (s Sighting) Running() bool { return s.state == providers.Running }
+
 // Examine reads a sandbox under the loss rule, so that Missing means lost. Providers answer "not found" for
 // other accounts' sandboxes, and sometimes for their own faults, so one answer proves nothing.
 func (c *Client) Examine(ctx context.Context, env *envs.Env, e *binding.Entry) (Sighting, error) {

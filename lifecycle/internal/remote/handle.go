@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,6 +52,19 @@ func (c *Client) ConnectNew(ctx context.Context, env *envs.Env, e *binding.Entry
 	return handle, err
 }
 
+// ConnectPooled opens a handle on a pooled sandbox, and meanwhile reads it once. dead means that the error is
+// this sandbox's, and not the provider's.
+func (c *Client) ConnectPooled(ctx context.Context, env *envs.Env, e *binding.Entry) (handle *Handle, seen Sighting, dead bool, err error) {
+	var connecting sync.WaitGroup
+	connecting.Go(func() { handle, err = c.Connect(ctx, env, e) })
+	seen, checkErr := c.Look(ctx, env, e)
+	if connecting.Wait(); checkErr == nil && (seen.Missing() || seen.state == providers.Broken) {
+		return nil, seen, true, fmt.Errorf("%w: it is %s", providers.ErrNotRunning, seen.state)
+	}
+	err = cmp.Or(checkErr, err)
+	return handle, seen, errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrMismatch), err
+}
+
 func (c *Client) connect(ctx context.Context, env *envs.Env, e *binding.Entry, limit time.Duration) (*Handle, error) {
 	sandbox, err := call(ctx, c.paceOf(env), limit, func(ctx context.Context) (providers.Sandbox, error) { return env.Provider.Connect(ctx, e.ID) })
 	if err != nil {
@@ -88,6 +102,11 @@ func (h *Handle) Notice(err error) {
 
 // KeepAliveDue reports whether a quarter of the provider's idle timer has run.
 func (h *Handle) KeepAliveDue() bool { return h.sinceKeptAlive() >= h.idleTimeout/4 }
+
+// KeptAliveAt returns when the provider's timer was last restarted, by a clock that now shows the given time.
+func (h *Handle) KeptAliveAt(now time.Time) time.Time {
+	return now.Add(-h.sinceKeptAlive()).Truncate(time.Millisecond)
+}
 
 func (h *Handle) sinceKeptAlive() time.Duration {
 	return time.Since(h.openedAt) - time.Duration(h.keptAlive.Load())

@@ -20,6 +20,9 @@ const (
 	labelStore     = "sandbind-store"
 	labelToken     = "sandbind-token"
 	labelKey       = "sandbind-key"
+	// labelPool is in place of the key. Labels cannot change, and the first release would take a session's sandbox
+	// that had a pool record's key for a stray.
+	labelPool = "sandbind-pool"
 
 	annotationTenant      = "sandbind-tenant"
 	annotationSession     = "sandbind-session"
@@ -28,17 +31,21 @@ const (
 
 // Label returns a copy of spec that describes one try for one session, and the labels to expect of it.
 func (c *Client) Label(spec providers.Spec, ref rules.Ref, environment string) (providers.Spec, map[string]string) {
-	labels := map[string]string{
-		labelNamespace: c.deployment.Namespace, labelStore: c.deployment.StoreID,
-		labelToken: string(ref.Token), labelKey: ref.Key.Hash(),
-	}
+	labels := map[string]string{labelNamespace: c.deployment.Namespace, labelStore: c.deployment.StoreID, labelToken: string(ref.Token)}
 	spec = envs.CloneSpec(spec)
-	spec.Token = string(ref.Token)
+	spec.Token, spec.Annotations[annotationEnvironment] = string(ref.Token), environment
+	if _, pooled := ref.Key.Pool(); pooled {
+		labels[labelPool] = poolLabel(environment)
+	} else {
+		labels[labelKey] = ref.Key.Hash()
+		spec.Annotations[annotationTenant], spec.Annotations[annotationSession] = ref.Key.Tenant, ref.Key.Session
+	}
 	maps.Copy(spec.Labels, labels)
-	maps.Copy(spec.Annotations, map[string]string{
-		annotationTenant: ref.Key.Tenant, annotationSession: ref.Key.Session, annotationEnvironment: environment,
-	})
 	return spec, labels
+}
+
+func poolLabel(environment string) string {
+	return binding.Key{Tenant: binding.PoolPrefix + environment}.Hash()
 }
 
 // verify checks that a provider's answer is about the entry's sandbox.
@@ -96,6 +103,8 @@ type Labelled struct {
 	Labels map[string]string
 	// Foreign means that it was made through another store, and Lost that its container is gone.
 	Foreign, Lost bool
+	// Pooled means that it was made for a pool. Ref then has no key, even if a session has taken it.
+	Pooled bool
 	// Unexplained, if set, is why Ref cannot be trusted.
 	Unexplained error
 }
@@ -109,12 +118,17 @@ func (c *Client) readLabels(info providers.Info) Labelled {
 			Token: binding.Token(info.Labels[labelToken]),
 		},
 	}
-	for _, name := range []string{labelNamespace, labelStore, labelToken, labelKey} {
+	owner := labelKey
+	if l.Pooled = info.Labels[labelKey] == "" && info.Labels[labelPool] == poolLabel(l.Environment) && l.Ref.Token != ""; l.Pooled {
+		owner, l.Ref.Key = labelPool, binding.Key{}
+	}
+	for _, name := range []string{labelNamespace, labelStore, labelToken, owner} {
 		l.Labels[name] = info.Labels[name]
 	}
 	switch {
 	case info.Labels[labelNamespace] != c.deployment.Namespace:
 		l.Unexplained = fmt.Errorf("%w: %q is not of namespace %q", providers.ErrMismatch, info.ID, c.deployment.Namespace)
+	case l.Pooled:
 	case l.Ref.Key.Validate() != nil || l.Ref.Key.Hash() != info.Labels[labelKey] || l.Ref.Token == "":
 		l.Unexplained = fmt.Errorf("%w: the labels and annotations of %q do not agree on a session", providers.ErrMismatch, info.ID)
 	}
@@ -132,7 +146,7 @@ func (c *Client) ListNamespace(ctx context.Context, env *envs.Env) iter.Seq2[Lab
 	}
 }
 
-// Identify reads a sandbox of this namespace by its ID, and fails unless its labels name a session.
+// Identify reads a sandbox of this namespace by its ID, and fails unless its labels name a session or a pool.
 func (c *Client) Identify(ctx context.Context, env *envs.Env, id string) (Labelled, error) {
 	info, err := c.inspectByID(ctx, env, id)
 	if err != nil {

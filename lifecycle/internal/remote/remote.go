@@ -69,6 +69,12 @@ func (c *Client) list(ctx context.Context, env *envs.Env, label, value string) i
 	})
 }
 
+// WantedPool is [envs.Env.WantedPool] on the environment's account.
+func (c *Client) WantedPool(ctx context.Context, env *envs.Env, warms bool) (rules.WantedPool, error) {
+	identity, err := c.identity(ctx, env)
+	return env.WantedPool(identity, warms), err
+}
+
 // NewEntry returns an entry of an environment, with its account and its policy on it.
 func (c *Client) NewEntry(ctx context.Context, env *envs.Env, token binding.Token) (binding.Entry, error) {
 	identity, err := c.identity(ctx, env)

@@ -96,6 +96,8 @@ func RecordID(claim Term, id string) Rule {
 type Prepared struct {
 	Hooks Hooks
 	Restored
+	// Prewarmed is its origin, if no caller is waiting to hear that.
+	Prewarmed string
 }
 
 // Restored is what an entry says of the files that its sandbox began with.
@@ -126,13 +128,10 @@ func FinishCreate(claim Term, p Prepared, hold, turn Term, perTurn bool) Rule {
 func makeReady(b *binding.Binding, claim Term, p Prepared, now time.Time) (*binding.Entry, Outcome) {
 	e := creating(b, claim)
 	if e == nil {
-		if e = b.Entry(claim.Token); e != nil && e.State != binding.Creating && e.State != binding.Deleting {
-			return nil, Done
-		}
-		return nil, Stale
+		return nil, outcomeOfEndedTry(b, claim)
 	}
 	enter(e, binding.Ready, e.Reason, now)
-	e.UsedAt, e.RestoredAt, e.Unsaved = now, p.At, true
+	e.UsedAt, e.RestoredAt, e.Unsaved, e.Prewarmed = now, p.At, true, p.Prewarmed
 	e.RestoredFrom, e.Omitted, e.OmittedCount, e.Damaged = p.From, p.Omitted, p.OmittedCount, p.Damaged
 	p.Hooks.stamp(e)
 	noteRunning(e, now)
@@ -140,6 +139,14 @@ func makeReady(b *binding.Binding, claim Term, p Prepared, now time.Time) (*bind
 	b.Claim = nil
 	noteReplacement(b, e.Token)
 	return e, Done
+}
+
+// outcomeOfEndedTry is Done if the try has succeeded, by a write that was thought to have failed.
+func outcomeOfEndedTry(b *binding.Binding, claim Term) Outcome {
+	if e := b.Entry(claim.Token); e != nil && e.State != binding.Creating && e.State != binding.Deleting {
+		return Done
+	}
+	return Stale
 }
 
 // Progress is how far a try at creating got.

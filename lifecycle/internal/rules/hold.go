@@ -36,6 +36,9 @@ func AddHold(hold Term, use Use) Rule {
 		if !now.Before(lapsedTurnEnd(e)) && hold.Mode.IsTurn() {
 			e.GraceUntil = time.Time{}
 		}
+		if use.Request.Prewarm && likelyStopped(e, now) {
+			notePrewarmWake(e) // before the wake, since a turn that comes during it may find the sandbox running
+		}
 		e.SaveFailed = use.AfterFailedSave || e.SaveFailed && e.Unsaved
 		if err := putHold(b, e, hold, now); err != nil {
 			return Refused, err

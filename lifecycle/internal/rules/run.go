@@ -16,6 +16,7 @@ import (
 const (
 	ForUser        = ""
 	ForMaintenance = "maintenance"
+	ForPool        = "pool"
 )
 
 const (
@@ -98,7 +99,7 @@ func mayHaveStopped(e *binding.Entry, now time.Time) bool {
 
 // likelyEnd returns when a run has ended, if it is known only that this is no later than now.
 func likelyEnd(e *binding.Entry, now time.Time) time.Time {
-	if e.Run.Unstoppable {
+	if now = earlier(now, e.Run.End); e.Run.Unstoppable {
 		return now
 	}
 	return earlier(now, after(Later(e.Run.SeenAt, e.Run.Start), e.IdleTimeout))
@@ -111,7 +112,7 @@ func closeRun(b *binding.Binding, e *binding.Entry, at time.Time, exact bool) {
 		return
 	}
 	began := seen(r) || e.WakeUntil.After(r.Start) || e.ID != "" && r.Start.Equal(e.CreatedAt)
-	if !exact || !seen(r) || mayHaveStopped(e, at) {
+	if !exact || !seen(r) || mayHaveStopped(e, at) || !r.End.IsZero() {
 		at, r.Estimated = likelyEnd(e, at), true
 	}
 	at = Later(at, r.Start)
@@ -176,7 +177,7 @@ func tidyRun(b *binding.Binding, e *binding.Entry, now time.Time) {
 		openRun(e, ForUser, e.ChangedAt)
 		e.Run.SeenAt, e.Run.Estimated = e.ChangedAt, true
 	}
-	if len(e.Holds) > 0 || e.State == binding.Creating {
+	if len(e.Holds) > 0 || e.State == binding.Creating || e.HandedTo != "" {
 		return
 	}
 	dropPendingSlots(e)
@@ -213,7 +214,7 @@ func AfterSighting(before binding.Entry, running bool, rule Rule) Rule {
 
 // checkAt returns when to ask whether the provider's timer has stopped a sandbox, or zero if there is no need.
 func checkAt(e *binding.Entry) time.Time {
-	if len(e.Holds) > 0 || e.State == binding.Creating || e.State == binding.Deleting || e.Reason == binding.ReasonMoving ||
+	if len(e.Holds) > 0 || e.State == binding.Creating || e.State == binding.Deleting || e.Reason == binding.ReasonMoving || e.Pool != "" ||
 		e.IdleTimeout == 0 || e.Run == nil && !hasSlot(e) || e.Run != nil && e.Run.Unstoppable {
 		return time.Time{}
 	}

@@ -28,6 +28,9 @@ func Tidy(b *binding.Binding, now time.Time, released func(Term) bool) {
 		if e.State == binding.Creating && (b.Claim == nil || b.Claim.Token != e.Token) {
 			markDeleting(e, binding.ReasonAbandoned, now, now)
 		}
+		if e.Pool != "" {
+			tidyPooled(e, now)
+		}
 		if countsRuns(e) || e.Run != nil {
 			tidyRun(b, e, now)
 		}

@@ -203,6 +203,16 @@ func (t *Table) Take(ctx context.Context, scope Scope, key binding.Key, slot rul
 	return true, t.cover(ctx, scope, slot)
 }
 
+// Repoint passes a slot that two records name from one to the other, and reports whether that is known to have worked.
+func (t *Table) Repoint(ctx context.Context, scope Scope, slot rules.Slot, from, to binding.Key) bool {
+	name, ours := scope.slot(slot.Index), pointerTo(to, slot)
+	if t.records.SwapSetting(ctx, name, pointerTo(from, slot), ours) == nil {
+		return true
+	}
+	value, _ := t.records.Setting(ctx, name)
+	return value == ours
+}
+
 // NoteRoom forgets that a cap was full.
 func (t *Table) NoteRoom(scope Scope) {
 	t.mu.Lock()

@@ -1,0 +1,118 @@
+// Package pools keeps, in one setting for each warm pool, what operators want to know of it. No decision rests on that.
+package pools
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// The setting's name and value are part of the stored format.
+const settingPrefix = "pool/"
+
+// NoteEvery is how often a manager that keeps a pool says so.
+const NoteEvery = time.Minute
+
+// Note is a pool's setting.
+type Note struct {
+	Size      int       `json:"size"`
+	KeptAt    time.Time `json:"kept_at,omitzero"`
+	LastError string    `json:"last_error,omitempty"`
+	Counts
+}
+
+// Counts tells how a pool has served. Reconfigured is a part of Misses.
+type Counts struct {
+	Hits         int `json:"hits"`
+	Misses       int `json:"misses"`
+	Reconfigured int `json:"reconfigured"`
+}
+
+// Add adds more to c.
+func (c *Counts) Add(more Counts) {
+	c.Hits, c.Misses, c.Reconfigured = c.Hits+more.Hits, c.Misses+more.Misses, c.Reconfigured+more.Reconfigured
+}
+
+func parse(value string) (note Note) {
+	_ = json.Unmarshal([]byte(value), &note) // an absent or damaged one starts afresh
+	return note
+}
+
+// Update edits a pool's note, and removes it if it is then zero.
+func Update(ctx context.Context, store binding.Store, environment string, edit func(*Note)) error {
+	for name := settingPrefix + environment; ; {
+		value, err := store.Setting(ctx, name)
+		if err != nil {
+			return err
+		}
+		note, next := parse(value), []byte(nil)
+		if edit(&note); note != (Note{}) {
+			next, _ = json.Marshal(note) // it has only numbers, text and a present time
+		}
+		if string(next) == value {
+			return nil
+		}
+		if err := store.SwapSetting(ctx, name, value, string(next)); !errors.Is(err, binding.ErrConflict) {
+			return err
+		}
+	}
+}
+
+// Status is lifecycle.PoolStatus.
+type Status struct {
+	Environment                string
+	Size, Ready, Warming       int
+	Hits, Misses, Reconfigured int
+	KeptAt                     time.Time
+	LastError                  string
+}
+
+// Survey returns the store's pools by name, apart from empty ones that no manager has kept for a day.
+func Survey(ctx context.Context, store binding.Store, now time.Time) (all []Status, _ error) {
+	settings, err := store.Settings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		environment, isPool := strings.CutPrefix(name, settingPrefix)
+		if !isPool {
+			continue
+		}
+		note := parse(settings[name])
+		s := Status{
+			Environment: environment, Size: note.Size, Hits: note.Hits, Misses: note.Misses, Reconfigured: note.Reconfigured,
+			KeptAt: note.KeptAt, LastError: note.LastError,
+		}
+		if err := s.countSandboxes(ctx, store, now); err != nil {
+			return nil, err
+		}
+		if s.Ready+s.Warming > 0 || s.KeptAt.IsZero() || now.Sub(s.KeptAt) < 24*time.Hour {
+			all = append(all, s)
+		}
+	}
+	return all, nil
+}
+
+func (s *Status) countSandboxes(ctx context.Context, store binding.Store, now time.Time) error {
+	seen := map[binding.Key]bool{}
+	for b, err := range store.List(ctx, binding.Query{Tenant: binding.PoolPrefix + s.Environment}) {
+		if _, unreadable := binding.Unreadable(err); err != nil && !unreadable {
+			return err
+		}
+		switch e := b.Current(); {
+		case e == nil || seen[b.Key]:
+		case e.State == binding.Creating:
+			s.Warming++
+		case now.Before(e.UsedAt.Add(e.DeleteAfter)):
+			s.Ready++
+		}
+		seen[b.Key] = true
+	}
+	return nil
+}
