@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/pools"
 )
 
 // census is what one listing of the store found.
@@ -20,6 +21,7 @@ type census struct {
 	oldestDelete time.Time
 	caps         map[capScope]capUse
 	runsWaiting  int64
+	pools        []pools.Status
 }
 
 type capScope struct {
@@ -63,6 +65,10 @@ func takeCensus(ctx context.Context, store binding.Store) (census, error) {
 			}
 		}
 	}
+	var err error
+	if c.pools, err = pools.Survey(ctx, store, c.takenAt); err != nil {
+		return census{}, err
+	}
 	return c, nil
 }
 
@@ -72,7 +78,9 @@ func watch(meter metric.Meter, store binding.Store, interval time.Duration) (sto
 	used, usedErr := meter.Int64ObservableGauge("sandbind.cap.used", metric.WithDescription("Sandboxes with a place under a cap"))
 	full, fullErr := meter.Int64ObservableGauge("sandbind.cap.full", metric.WithDescription("Caps with no room"))
 	waiting, waitingErr := meter.Int64ObservableGauge("sandbind.usage.waiting", metric.WithDescription("Runs that the Usage hook has yet to take"))
-	if err := errors.Join(countErr, ageErr, usedErr, fullErr, waitingErr); err != nil {
+	size, sizeErr := meter.Int64ObservableGauge("sandbind.pool.size", metric.WithDescription("Sandboxes that a pool should have"))
+	ready, readyErr := meter.Int64ObservableGauge("sandbind.pool.ready", metric.WithDescription("Sandboxes that a pool has on offer"))
+	if err := errors.Join(countErr, ageErr, usedErr, fullErr, waitingErr, sizeErr, readyErr); err != nil {
 		return nil, err
 	}
 	var mu sync.Mutex
@@ -99,8 +107,12 @@ func watch(meter metric.Meter, store binding.Store, interval time.Duration) (sto
 			observer.ObserveInt64(full, scopes, capLabel(ofTenant))
 		}
 		observer.ObserveInt64(waiting, last.runsWaiting)
+		for _, pool := range last.pools {
+			observer.ObserveInt64(size, int64(pool.Size), poolLabel(pool.Environment))
+			observer.ObserveInt64(ready, int64(pool.Ready), poolLabel(pool.Environment))
+		}
 		return nil
-	}, sandboxes, age, used, full, waiting)
+	}, sandboxes, age, used, full, waiting, size, ready)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,9 @@
 //	sandbind.cap.full            gauge         sandbind.cap: tenants or environments with no room
 //	sandbind.running.time        counter, s    sandbind.purpose, sandbind.estimated: of ended runs, if there is a Usage hook
 //	sandbind.usage.waiting       gauge         ended runs that the Usage hook has yet to take
+//	sandbind.pool.requests       counter       sandbind.environment, sandbind.outcome: "hit" or "miss"
+//	sandbind.pool.size           gauge         sandbind.environment: what its pool should have
+//	sandbind.pool.ready          gauge         sandbind.environment: sandboxes on offer
 //	sandbind.losses              counter
 //	sandbind.events              counter       sandbind.event, sandbind.reason
 //	sandbind.provider.errors     counter       sandbind.operation, error.type
@@ -15,8 +18,8 @@
 //	sandbind.sweep.due           gauge         records that wait for a step
 //	sandbind.sweep.stalled       gauge         environments in which no work gets done
 //
-// No metric names a tenant, a session or an environment. Spans name a session only by the hash of its key, and
-// carry the kind of an error but not its text.
+// No metric names a tenant or a session, and only a pool's names an environment. Spans name a session only by the
+// hash of its key, and carry the kind of an error but not its text.
 package otelsandbind
 
 import (
@@ -43,8 +46,8 @@ type Options struct {
 	// TracerProvider and MeterProvider default to the global ones.
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
-	// Store, if set, turns on the gauges of sandboxes, caps, usage and pending deletes. They describe the whole store,
-	// and take a listing of it, so set it in one process only.
+	// Store, if set, turns on the gauges of sandboxes, caps, pools, usage and pending deletes. They describe the whole
+	// store, and take a listing of it, so set it in one process only.
 	Store binding.Store
 	// ScanInterval is the least time between two such listings. The default is a minute.
 	ScanInterval time.Duration
@@ -54,7 +57,7 @@ type instruments struct {
 	tracer                         trace.Tracer
 	acquires                       metric.Float64Histogram
 	losses, events, providerErrors metric.Int64Counter
-	refusals                       metric.Int64Counter
+	refusals, poolRequests         metric.Int64Counter
 	runningTime                    metric.Float64Counter
 	lateness                       metric.Float64Gauge
 	due, stalled                   metric.Int64Gauge
@@ -66,7 +69,7 @@ func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error)
 	opts = cmp.Or(opts, &Options{})
 	meter := cmp.Or(opts.MeterProvider, otel.GetMeterProvider()).Meter(scope)
 	in := &instruments{tracer: cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope)}
-	var errs [10]error
+	var errs [11]error
 	in.acquires, errs[0] = meter.Float64Histogram("sandbind.acquire.duration", metric.WithUnit("s"), metric.WithDescription("Time to get a lease"),
 		metric.WithExplicitBucketBoundaries(.0001, .001, .005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300))
 	in.losses, errs[1] = meter.Int64Counter("sandbind.losses", metric.WithDescription("Sandboxes confirmed lost"))
@@ -77,6 +80,7 @@ func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error)
 	in.stalled, errs[7] = meter.Int64Gauge("sandbind.sweep.stalled", metric.WithDescription("Environments in which the sweep gets no work done"))
 	in.refusals, errs[8] = meter.Int64Counter("sandbind.cap.refusals", metric.WithDescription("Operations refused by a full cap"))
 	in.runningTime, errs[9] = meter.Float64Counter("sandbind.running.time", metric.WithUnit("s"), metric.WithDescription("Length of the runs that have ended"))
+	in.poolRequests, errs[10] = meter.Int64Counter("sandbind.pool.requests", metric.WithDescription("New sandboxes that a pool had, or did not have"))
 	if stop = func() error { return nil }; opts.Store != nil {
 		stop, errs[4] = watch(meter, opts.Store, cmp.Or(opts.ScanInterval, time.Minute))
 	}
@@ -165,9 +169,18 @@ func end(span trace.Span, err error) {
 func (in *instruments) count(e lifecycle.Event) {
 	ctx := context.Background()
 	in.events.Add(ctx, 1, metric.WithAttributes(attribute.String("sandbind.event", string(e.Kind)), attribute.String("sandbind.reason", string(e.Reason))))
-	if e.Kind == lifecycle.EventLost {
+	switch e.Kind {
+	case lifecycle.EventLost:
 		in.losses.Add(ctx, 1)
+	case lifecycle.EventPoolHit:
+		in.poolRequests.Add(ctx, 1, poolLabel(e.Environment), metric.WithAttributes(attribute.String("sandbind.outcome", "hit")))
+	case lifecycle.EventPoolMiss:
+		in.poolRequests.Add(ctx, 1, poolLabel(e.Environment), metric.WithAttributes(attribute.String("sandbind.outcome", "miss")))
 	}
+}
+
+func poolLabel(environment string) metric.MeasurementOption {
+	return metric.WithAttributes(attribute.String("sandbind.environment", environment))
 }
 
 func (in *instruments) gauge(status lifecycle.SweepStatus) {

@@ -120,6 +120,25 @@ func TestCapsAndUsage(t *testing.T) {
 	})
 }
 
+func TestPools(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, store, reader := t.Context(), memstore.New(), metric.NewManualReader()
+		cfg := lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{
+			{Name: "eu", Pool: lifecycle.Pool{Size: 3}, Provider: fake.New(fake.Config{}).Provider("a")},
+		}}
+		stop := Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}))(t)
+		m := Must(lifecycle.New(ctx, store, cfg))(t)
+		Must(m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "1"}))(t).Release()
+		go m.Run(ctx)
+		synctest.Wait()
+		Must(m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "2"}))(t).Release()
+		OK(t, m.Shutdown(ctx))
+		Contains(t, collect(t, reader), "pool.size{sandbind.environment=eu} 3\n", "pool.ready{sandbind.environment=eu} 2\n",
+			"pool.requests{sandbind.environment=eu,sandbind.outcome=hit} 1\n", "pool.requests{sandbind.environment=eu,sandbind.outcome=miss} 1\n")
+		OK(t, stop())
+	})
+}
+
 func ExampleAttach() {
 	ctx, spans := context.Background(), tracetest.NewSpanRecorder()
 	cfg := lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{{Name: "default", Provider: fake.New(fake.Config{}).Provider("a")}}}

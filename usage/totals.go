@@ -29,7 +29,7 @@ type Total struct {
 	Tenant, Environment, Session string // the last two if the query divides by them
 	// Measured is users' time whose start and stop were seen, and Estimated the rest of users' time.
 	Measured, Estimated time.Duration
-	// Maintenance is time that was not a user's, such as a wake for a save.
+	// Maintenance is time that was not a user's, such as a wake for a save. A warm pool's has a tenant of its own.
 	Maintenance time.Duration
 	// Runs counts the runs, and Open those that had not ended when they were last recorded, up to 15 minutes ago.
 	Runs, Open int

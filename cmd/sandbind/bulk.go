@@ -46,6 +46,7 @@ type impactView struct {
 	ByState    map[binding.State]int `json:"by_state"`
 	InProgress []activityView        `json:"in_progress"`
 	Unreadable int                   `json:"unreadable"`
+	Pooled     int                   `json:"pooled,omitempty"`
 }
 
 type activityView struct {
@@ -56,7 +57,7 @@ type activityView struct {
 }
 
 func (a *app) printImpact(impact lifecycle.Impact, asJSON bool) error {
-	view := impactView{impact.Sandboxes, len(impact.Sessions), impact.ByState, []activityView{}, len(impact.Unreadable)}
+	view := impactView{impact.Sandboxes, len(impact.Sessions), impact.ByState, []activityView{}, len(impact.Unreadable), impact.Pooled}
 	for _, work := range impact.InProgress {
 		view.InProgress = append(view.InProgress, activityView{work.Key.Tenant, work.Key.Session, work.Purpose, work.Owner})
 	}
@@ -66,6 +67,9 @@ func (a *app) printImpact(impact lifecycle.Impact, asJSON bool) error {
 	t := a.newTable(false)
 	for _, state := range binding.States() {
 		t.row(nil, "  "+string(state), impact.ByState[state])
+	}
+	if impact.Pooled > 0 {
+		t.row(nil, "  of these, in the warm pool", impact.Pooled)
 	}
 	for _, work := range impact.InProgress {
 		t.row(nil, "  in progress", fmt.Sprintf("%s of %v by %s", work.Purpose, work.Key, work.Owner))

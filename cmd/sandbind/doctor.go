@@ -30,8 +30,8 @@ const stuckDelete = 2 * time.Hour
 func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "doctor",
-		Short:   "Check the store, the credentials, confinement, ports, the sweep and pending deletes",
-		Long:    "Check the store, the credentials, confinement, ports, the sweep and pending deletes. A problem makes the exit code 1; a warning does not.",
+		Short:   "Check the store, the credentials, confinement, ports, pools, the sweep and pending deletes",
+		Long:    "Check the store, the credentials, confinement, ports, pools, the sweep and pending deletes. A problem makes the exit code 1; a warning does not.",
 		Example: "  sandbind doctor --config sandbind.toml",
 		Args:    noArgs,
 	}
@@ -70,17 +70,24 @@ func (a *app) examineStore(ctx context.Context) (checks []checkView, newest map[
 	if err == nil {
 		deployment, err = settings.ReadDeployment(ctx, store)
 	}
+	var pooled []poolView
+	if err == nil {
+		pooled, err = viewPools(ctx, store, "")
+	}
 	if err != nil {
 		return []checkView{{"store", "problem", err.Error()}}, nil
 	}
 	location, _, _ := a.storeLocation()
 	checks = append(checks, checkView{"store", "ok", fmt.Sprintf("%s, namespace %q: %d sessions, %d sandboxes",
-		storeurl.Redacted(location), deployment.Namespace, health.Records, health.Sandboxes)})
+		storeurl.Redacted(location), deployment.Namespace, health.Records-health.poolRecords, health.Sandboxes)})
 	for _, problem := range health.Problems {
 		checks = append(checks, checkView{"store", "problem", problem})
 	}
 	for _, warning := range health.Warnings {
 		checks = append(checks, checkView{"store", "warning", warning})
+	}
+	for _, pool := range pooled {
+		checks = append(checks, pool.check())
 	}
 	checks = append(checks, health.sweep.checks()...)
 	deletes := checkView{"pending deletes", "ok", "none"}

@@ -96,7 +96,7 @@ func (a *app) lsCommand() *cobra.Command {
 		Use:   "ls",
 		Short: "List the sandboxes on record",
 		Long: `List the sandboxes on record, without asking any provider. --environment also filters.
-Below them comes the use of each cap that a running sandbox is under.
+Below them come the use of each cap that a running sandbox is under, and each warm pool.
 Unreadable records are named on stderr, and make the exit code 1.`,
 		Example: `  sandbind ls
   sandbind ls --tenant acme --state deleting,retained --json`,
@@ -113,8 +113,14 @@ Unreadable records are named on stderr, and make the exit code 1.`,
 	cmd.Flags().BoolVar(&filter.failing, "failing", false, "only those whose last step failed")
 	cmd.Flags().BoolVar(&filter.outdated, "outdated", false, "only those from an older template or generation")
 	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
-	asJSON := jsonFlag(cmd)
+	asJSON, onlyPools := jsonFlag(cmd), cmd.Flags().Bool("pools", false, "list the warm pools instead, with their hits and misses")
+	for _, filter := range []string{"tenant", "session", "state", "failing", "outdated"} {
+		cmd.MarkFlagsMutuallyExclusive("pools", filter)
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *onlyPools {
+			return a.lsPools(cmd.Context(), *asJSON)
+		}
 		for _, state := range filter.states {
 			if !slices.Contains(states, state) {
 				return usageError("unknown state %q: choose from %v", state, states)
@@ -132,21 +138,28 @@ Unreadable records are named on stderr, and make the exit code 1.`,
 func (a *app) ls(ctx context.Context, filter listFilter, asJSON bool) error {
 	var views []sandboxView
 	var unreadable []error
+	var pooled []poolView
 	uses := capUses{}
-	m, err := a.openManager(ctx, reading)
-	if unlessNoStore(err) != nil {
+	if store, err := a.openStore(ctx, reading); unlessNoStore(err) != nil {
 		return err
-	}
-	if err == nil {
-		for status, err := range m.List(ctx, binding.Query{Tenant: filter.tenant}) {
+	} else if err == nil {
+		m, err := a.manage(ctx, store, reading)
+		if err == nil && filter.tenant == "" && !asJSON {
+			pooled, err = viewPools(ctx, store, filter.environment)
+		}
+		if err != nil {
+			return unlessNoStore(err)
+		}
+		for status, err := range listWithPools(ctx, m, filter.tenant, pooled) {
 			if _, ok := binding.Unreadable(err); ok {
 				unreadable = append(unreadable, err)
 			} else if err != nil {
 				return err
 			}
+			_, pool := status.Key.Pool()
 			for _, sandbox := range status.Sandboxes {
 				view := a.viewSandbox(status.Key, sandbox)
-				if uses.add(view, filter.tenant == ""); filter.admits(view) {
+				if uses.add(view, filter.tenant == ""); filter.admits(view) && (!pool || filter.tenant != "") {
 					views = append(views, view)
 				}
 			}
@@ -163,8 +176,13 @@ func (a *app) ls(ctx context.Context, filter listFilter, asJSON bool) error {
 		}
 		t.row(v, v.Tenant, v.Session, state, v.ID, v.Environment, relative(v.UsedAt), v.outlook())
 	}
-	if err = t.flush(); err == nil && !asJSON {
+	err := t.flush()
+	if err == nil && !asJSON {
 		err = a.printCapUses(uses)
+	}
+	if err == nil && len(pooled) > 0 {
+		fmt.Fprintln(a.stdout)
+		err = a.printPools(pooled, false)
 	}
 	return errors.Join(append(unreadable, err)...)
 }

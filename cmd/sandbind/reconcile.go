@@ -33,6 +33,7 @@ func (a *app) reconcileCommand() *cobra.Command {
   unchecked    could not be compared
 
 --adopt and --delete act on the stray and foreign ones, or on those of them whose IDs are given.
+One that was made for a warm pool names no session. It cannot be adopted, and is deleted only by its ID.
 After losing the store, pass --namespace, and a new one is made.`,
 		Example: "  sandbind reconcile\n  sandbind reconcile --provider e2b --namespace myapp-prod --adopt",
 	}
@@ -84,7 +85,8 @@ func (a *app) reportFindings(ctx context.Context, m *lifecycle.Manager, ids []st
 			}
 			view := findingView{f.Kind, environment, f.ID, f.Key.Tenant, f.Key.Session, errorText(f.Err)}
 			t.row(view, view.Kind, environment, view.ID, view.Tenant, view.Session, view.Error)
-			if f.Kind == lifecycle.FindingStray || f.Kind == lifecycle.FindingForeign {
+			// One that was made for a pool may be all that is left of a session that cannot be told.
+			if (f.Kind == lifecycle.FindingStray || f.Kind == lifecycle.FindingForeign) && (f.Key.Session != "" || len(ids) > 0) {
 				unrecorded = append(unrecorded, view)
 			}
 		}

@@ -42,6 +42,8 @@ var reasonTexts = map[binding.Reason]string{
 	binding.ReasonMoving: "being moved from", binding.ReasonMoved: "part of a move, a rebuild or a rewind", binding.ReasonSuperseded: "another became current",
 	binding.ReasonSuspended: "stopped on request", binding.ReasonRewound: "kept so that a rewind can be undone", binding.ReasonUndone: "its rewind was undone",
 	binding.ReasonAbandoned: "its creation failed", binding.ReasonExpired: "it reached the end of its policy", binding.ReasonDestroyed: "a destroy was asked for",
+	binding.ReasonPooled: "made for a warm pool", binding.ReasonHandedOver: "a session is taking it from its pool",
+	binding.ReasonDisplaced: "its pool gave way to a session", binding.ReasonUnfit: "too old for its pool, outdated or not running",
 	binding.ReasonEnded: "the session was ended or purged", binding.ReasonRetired: "its environment was retired", binding.ReasonStray: "a stray, deleted on request",
 }
 

@@ -20,6 +20,7 @@ type storeHealth struct {
 	Problems  []string `json:"problems"`
 	Warnings  []string `json:"warnings"`
 
+	poolRecords  int
 	oldestDelete *binding.Entry
 	sweep        sweepHealth
 	// newest has, for each environment on record, a sample of the sandboxes made last.
@@ -43,6 +44,9 @@ func checkStore(ctx context.Context, store storeurl.Store) (storeHealth, error) 
 			return health, err
 		}
 		health.Records++
+		if _, pool := b.Key.Pool(); pool {
+			health.poolRecords++
+		}
 		health.Sandboxes += len(b.Entries)
 		if err == nil {
 			health.sweep.add(b)

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"database/sql"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -87,4 +89,39 @@ acme,,'-1+1,3600.000,0.000,0.000,1,0
 			c.fails(2, "usage --by colour", "colour")
 		})
 	}
+}
+
+func TestPools(t *testing.T) {
+	c, ctx, key := newCLI(t), t.Context(), binding.Key{Tenant: "acme", Session: "chat"}
+	dir := c.configure("store = 'app.db'\n[environments.eu]\nprovider = 'local'\ndir = 'sandboxes'")
+	store := Must(sqlitestore.Open(ctx, dir+"/app.db", nil))(t)
+	defer store.Close()
+	m := Must(lifecycle.New(ctx, store, lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{{
+		Name: "eu", MaxRunning: 9, Pool: lifecycle.Pool{Size: 2}, Provider: Must(local.New(ctx, local.Config{Dir: dir + "/sandboxes", Unconfined: true}))(t),
+	}}}))(t)
+	defer m.Close(ctx)
+	awaitPool := func(want string) {
+		Eventually(t, want, func() bool { return strings.Contains(c.out("ls --pools --json"), want) })
+	}
+	Must(m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "early"}))(t).Release()
+	awaitPool(`"misses":1`)
+	Contains(t, c.out("ls --pools"), "nothing keeps it")
+	go m.Run(ctx)
+	awaitPool(`"ready":2`)
+	lease := Must(m.Acquire(ctx, key))(t)
+	lease.Release()
+	awaitPool(`{"environment":"eu","size":2,"ready":2,"warming":0,"hits":1,"misses":1,`)
+	OK(t, m.Close(ctx))
+
+	Contains(t, c.out("ls"), "environment eu  4 of 9", "eu    2 of 2  0        1     1")
+	Equal(t, "sessions' sandboxes, and the pool's by its name", fmt.Sprint(len(c.list("")), len(c.list(" --tenant sandbind-pool/eu"))), "2 2")
+	t.Setenv("SANDBIND_UNCONFINED", "1")
+	Contains(t, c.out("doctor"), "2 sessions, 4 sandboxes", "2 of 2 ready, 1 hits, 1 misses")
+	Contains(t, c.out("retire eu --dry-run --json"), `"sandboxes":4,"sessions":2`, `"pooled":2`)
+	c.fails(1, "purge sandbind-pool/eu --yes", "reserved")
+
+	c.out("forget --yes" + inChat)
+	Contains(t, c.out("reconcile --delete --yes"), "stray", "warm pool")
+	Contains(t, c.out("reconcile --delete --yes "+lease.ID()), lease.ID())
+	Equal(t, "findings afterwards", c.out("reconcile --json"), "")
 }

@@ -48,6 +48,7 @@ func buildWorkers(t *testing.T) [2]string {
 	OK(t, os.CopyFS(tree+"/worker", os.DirFS("worker")))
 	OK(t, os.WriteFile(tree+"/worker/features.go", []byte(`package main
 import "github.com/sandbind/sandbind/lifecycle"
+func (worker) fillPool(any) error { return nil }
 func addFeatures(*lifecycle.Config) {}
 func turnOptions() []lifecycle.AcquireOption { return nil }`), 0o644))
 	run(t, tree, "go", "build", "-buildvcs=false", "-o", bin+"/release", "./worker")
@@ -109,6 +110,7 @@ func raceAndKill(t *testing.T, workers [2]string, dir string, kills int) (turns 
 }
 
 func TestReleaseAndTodayKeepThePromisesTogether(t *testing.T) {
+	t.Parallel()
 	workers, dir, kills := buildWorkers(t), t.TempDir(), Scale(16, 200)
 	turns, runs := raceAndKill(t, workers, dir, kills)
 
@@ -147,7 +149,7 @@ func TestReleaseAndTodayKeepThePromisesTogether(t *testing.T) {
 		}
 	}
 
-	// Only what is on record can be purged.
-	run(t, dir, workers[1], dir, "purge")
+	// Only what is on record can be purged. The release also empties the pool, of which it knows nothing.
+	run(t, dir, workers[0], dir, "purge")
 	Equal(t, "P4: sandboxes leaked", fmt.Sprint(Must(filepath.Glob(dir+"/sandboxes/local-*"))(t)), "[]")
 }

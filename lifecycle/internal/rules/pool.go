@@ -104,7 +104,7 @@ func (p WantedPool) Need(b *binding.Binding, index int, now time.Time) PoolNeed 
 			return PoolNeedsFilling
 		}
 	case e.Pool != p.Digest || index >= p.Size:
-		if e.Generation < p.Generation || e.Generation == p.Generation && !e.CreatedAt.After(p.Since) {
+		if e.Generation <= p.Generation && !e.CreatedAt.After(p.Since) {
 			return PoolNeedsDiscarding
 		}
 	case now.Before(e.RetryAt):

@@ -4,6 +4,9 @@
 //	worker DIR work NAME GROUP   races on a group of sessions until it is killed, and prints what it sees
 //	worker DIR read SESSION...   prints each session's token and its log of turns
 //	worker DIR purge             deletes every sandbox on record
+//	worker DIR fill              makes one sandbox for the pool
+//	worker DIR crash WRITES      takes a first turn, and dies after so many writes
+//	worker DIR tidy              reconciles, and sweeps
 package main
 
 import (
@@ -15,6 +18,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -30,6 +34,7 @@ const tenant = "acme"
 type worker struct {
 	*lifecycle.Manager
 	provider providers.Provider
+	store    *crashingStore
 }
 
 func main() {
@@ -41,9 +46,20 @@ func main() {
 		w.work(ctx, args[0], args[1])
 	case role == "read":
 		err = w.read(ctx, args)
+	case role == "fill":
+		err = w.fillPool(ctx)
+	case role == "crash":
+		writes, _ := strconv.Atoi(args[0])
+		w.store.writesLeft.Store(int64(writes))
+		_, err = w.Acquire(ctx, binding.Key{Tenant: tenant, Session: "taker"})
+	case role == "tidy":
+		err = w.tidy(ctx)
 	default:
 		// Tries that never made a sandbox stay on record for an hour.
-		if _, err = w.Purge(ctx, tenant, lifecycle.Consent(), lifecycle.Force()); errors.Is(err, lifecycle.ErrPending) {
+		if _, err = w.Purge(ctx, tenant, lifecycle.Consent(), lifecycle.Force()); err == nil || errors.Is(err, lifecycle.ErrPending) {
+			_, err = w.Retire(ctx, "main", lifecycle.Consent(), lifecycle.Force())
+		}
+		if errors.Is(err, lifecycle.ErrPending) {
 			err = nil
 		}
 	}
@@ -71,9 +87,15 @@ func open(ctx context.Context, dir string) (w worker, err error) {
 		},
 		Hooks: lifecycle.Hooks{
 			Prepare: func(ctx context.Context, p *lifecycle.Preparation) error {
+				if err := p.Sandbox.Write(ctx, "log", strings.NewReader(""), 0o644); err != nil {
+					return err
+				}
 				return p.Sandbox.Write(ctx, "owner", strings.NewReader(p.Key.Session+string(p.Token)), 0o644)
 			},
 			Save: func(ctx context.Context, s lifecycle.Saving) error {
+				if s.Key.Tenant != tenant {
+					fmt.Println("broken: the Save hook saw", s.Key)
+				}
 				if _, err := s.Sandbox.Stat(ctx, "owner"); err != nil || rand.N(4) > 0 {
 					return err
 				}
@@ -82,7 +104,8 @@ func open(ctx context.Context, dir string) (w worker, err error) {
 		},
 	}
 	addFeatures(&cfg)
-	w.Manager, err = lifecycle.New(ctx, store, cfg)
+	w.store = &crashingStore{Store: store}
+	w.Manager, err = lifecycle.New(ctx, w.store, cfg)
 	return w, err
 }
 

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/pools"
+	"github.com/sandbind/sandbind/lifecycle"
+)
+
+// poolView is a warm pool as --json prints it. Fields may be added, and none changed.
+type poolView struct {
+	Environment  string    `json:"environment"`
+	Size         int       `json:"size"`
+	Ready        int       `json:"ready"`
+	Warming      int       `json:"warming"`
+	Hits         int       `json:"hits"`
+	Misses       int       `json:"misses"`
+	Reconfigured int       `json:"reconfigured"`
+	KeptAt       time.Time `json:"kept_at,omitzero"`
+	LastError    string    `json:"last_error,omitempty"`
+}
+
+// trouble says what is wrong with the pool, if anything is.
+func (v poolView) trouble() string {
+	switch {
+	case v.KeptAt.IsZero():
+		return "nothing keeps it: does a process with this pool call Run?"
+	case time.Since(v.KeptAt) > 3*pools.NoteEvery:
+		return "it was last kept " + relative(v.KeptAt)
+	case v.LastError != "":
+		return "it cannot be filled: " + v.LastError
+	case v.Reconfigured > 0 && v.Hits == 0:
+		return "no session has used it, since the Configure hook changes the spec"
+	}
+	return ""
+}
+
+func (v poolView) check() checkView {
+	check := checkView{"pool of " + v.Environment, "ok", fmt.Sprintf("%d of %d ready, %d hits, %d misses", v.Ready, v.Size, v.Hits, v.Misses)}
+	if trouble := v.trouble(); trouble != "" {
+		check.Status, check.Detail = "warning", check.Detail+"; "+trouble
+	}
+	return check
+}
+
+// viewPools returns the store's pools, or only that of the environment if one is named.
+func viewPools(ctx context.Context, store binding.Store, environment string) (views []poolView, _ error) {
+	all, err := pools.Survey(ctx, store, time.Now())
+	for _, status := range all {
+		if environment == "" || status.Environment == environment {
+			views = append(views, poolView(status))
+		}
+	}
+	return views, err
+}
+
+func (a *app) printPools(views []poolView, asJSON bool) error {
+	t := a.newTable(asJSON, "POOL", "READY", "WARMING", "HITS", "MISSES", "TROUBLE")
+	for _, v := range views {
+		t.row(v, v.Environment, fmt.Sprintf("%d of %d", v.Ready, v.Size), v.Warming, v.Hits, v.Misses, v.trouble())
+	}
+	return t.flush()
+}
+
+func (a *app) lsPools(ctx context.Context, asJSON bool) error {
+	var views []poolView
+	store, err := a.openStore(ctx, reading)
+	if err == nil {
+		views, err = viewPools(ctx, store, a.environmentFlag)
+	}
+	if unlessNoStore(err) != nil {
+		return err
+	}
+	return a.printPools(views, asJSON)
+}
+
+// listWithPools yields a tenant's sessions, or all, and then the records of the pools, whose sandboxes count against caps too.
+func listWithPools(ctx context.Context, m *lifecycle.Manager, tenant string, views []poolView) iter.Seq2[lifecycle.Status, error] {
+	return func(yield func(lifecycle.Status, error) bool) {
+		for status, err := range m.List(ctx, binding.Query{Tenant: tenant}) {
+			if !yield(status, err) {
+				return
+			}
+		}
+		for _, v := range views {
+			for status, err := range m.List(ctx, binding.Query{Tenant: binding.PoolPrefix + v.Environment}) {
+				// An unreadable one was among the sessions.
+				if _, unreadable := binding.Unreadable(err); !unreadable && !yield(status, err) {
+					return
+				}
+			}
+		}
+	}
+}
