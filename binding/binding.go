@@ -177,8 +177,8 @@ type Entry struct {
 	// Pool is set on a pool's record, to a digest of what the sandbox was made from. HandedTo names the try that takes it.
 	Pool     string
 	HandedTo Token
-	// Prewarmed is the origin, such as "created", that the next turn is to be told.
-	Prewarmed string
+	// UntoldOrigin is the origin, such as "created", that the next turn is to be told.
+	UntoldOrigin string
 
 	Holds   []Hold
 	Unknown Unknown

@@ -104,7 +104,7 @@ type taggedEntry struct {
 	TurnCut         bool              `json:"turn_cut"`
 	Pool            string            `json:"pool"`
 	HandedTo        Token             `json:"handed_to"`
-	Prewarmed       string            `json:"prewarmed"`
+	UntoldOrigin    string            `json:"untold_origin"`
 	Holds           []Hold            `json:"-"`
 	Unknown         Unknown           `json:"-"`
 }

@@ -83,7 +83,7 @@ func (e *Entry) fields(visit func(string, any)) {
 	visit("turn_cut", &e.TurnCut)
 	visit("pool", &e.Pool)
 	visit("handed_to", (*string)(&e.HandedTo))
-	visit("prewarmed", &e.Prewarmed)
+	visit("untold_origin", &e.UntoldOrigin)
 	visit("holds", &e.Holds)
 }
 

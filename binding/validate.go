@@ -120,7 +120,7 @@ func (e *Entry) validate(earlier []Entry) error {
 	c.check("environment_slot", checkText(e.EnvironmentSlot, MaxText))
 	c.check("pool", checkText(e.Pool, MaxText))
 	c.optionalToken("handed_to", e.HandedTo)
-	c.check("prewarmed", checkText(e.Prewarmed, MaxText))
+	c.check("untold_origin", checkText(e.UntoldOrigin, MaxText))
 	if e.Run != nil {
 		c.run("run", e.Run)
 	}

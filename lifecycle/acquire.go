@@ -36,7 +36,8 @@ func ExistingOnly() AcquireOption {
 func Exclusive() AcquireOption { return inMode(rules.Exclusive) }
 
 // Passive is for a lease that is no turn, such as for a download. It neither waits for an [Exclusive] one nor delays
-// it, is never interrupted, and does not keep a [Policy.PerTurn] sandbox from ending. Otherwise it is as any other.
+// it, is never interrupted, and does not keep a [Policy.PerTurn] sandbox from ending. If it creates or wakes the sandbox,
+// the next turn has that [Origin] too. Otherwise it is as any other.
 func Passive() AcquireOption { return inMode(rules.Passive) }
 
 func inMode(mode rules.Mode) AcquireOption {

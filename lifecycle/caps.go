@@ -39,6 +39,9 @@ func (e *QuotaError) Error() string {
 	if e.Tenant == "" {
 		scope = fmt.Sprintf("environment %q", e.Environment)
 	}
+	if len(e.Sessions) == 0 {
+		return fmt.Sprintf("%v: %s may run %d, and is full of pooled sandboxes that could not be deleted", ErrQuota, scope, e.Limit)
+	}
 	named, more := e.Sessions[:min(len(e.Sessions), 5)], ""
 	if len(named) < len(e.Sessions) {
 		more = fmt.Sprintf(" and %d more", len(e.Sessions)-len(named))

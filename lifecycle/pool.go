@@ -49,7 +49,7 @@ func (m *Manager) Pools(ctx context.Context) (all []PoolStatus, err error) {
 }
 
 // Prewarm starts to create or wake the session's sandbox, and returns at once. Call it when a user opens the
-// conversation or starts typing, as often as you like. The first lease afterwards that is not [Passive], in any
+// conversation or starts typing, as often as you like. The first turn afterwards, in any
 // process, has the [Origin] that it would have had without this. A sandbox that no turn comes for is idle as any other.
 //
 // It takes the options [InEnvironment] and [ExistingOnly]. The error is only for bad arguments, or [ErrClosed]. The work

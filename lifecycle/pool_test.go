@@ -278,7 +278,7 @@ func TestManagersThatDisagreeDoNotFightOverThePool(t *testing.T) {
 				w.pass(20 * time.Minute)
 				Equal(w, "creates during the deploy", w.cloud.Calls(fake.OpCreate), 8)
 				OK(w, old.Close(w.ctx))
-				w.pass(16 * time.Minute)
+				w.pass(map[string]time.Duration{"template": 7 * time.Minute, "no pool": 16 * time.Minute}[name])
 				for i := range 4 {
 					for _, e := range w.record(poolKey(i)).Entries {
 						Equal(w, "the template afterwards", e.Template, "next")
@@ -295,8 +295,10 @@ func TestAnOlderGenerationLeavesANewerPool(t *testing.T) {
 		w.keep(pool(2), func(c *lifecycle.Config) { c.Environments[0].Generation = 2 })
 		newer := w.liveIDs()
 		w.pass(time.Minute)
-		w.keep(pool(2))
-		w.pass(time.Minute)
+		n := w.keep(pool(2))
+		w.pass(time.Second)
+		n.wantPool(0, 2, 0, 0) // they are of no use to it
+		w.pass(20 * time.Minute)
 		w.wantLive(newer...)
 	})
 }
@@ -332,6 +334,30 @@ func TestThePoolKeepsWithinTheCapAndGivesWay(t *testing.T) {
 		Equal(w, "who fills the cap", fmt.Sprint(quota.Sessions), fmt.Sprint([]binding.Key{numbered(0), numbered(1), numbered(2)}))
 		Equal(w, "the most that ran", most.Load(), 3)
 		Contains(w, n.poolStatus().LastError, "cap is full")
+		OK(w, n.Close(w.ctx))
+		for _, e := range w.events {
+			Equal(w, "giving way is told as a failure", e.Err, nil)
+		}
+	})
+}
+
+func TestAPoolsTroubleRefusesNoSession(t *testing.T) {
+	inWorld(t, func(w *world) {
+		pulled := make(chan struct{})
+		time.AfterFunc(2*time.Minute, func() { close(pulled) })
+		w.cloud.Inject(fake.Fault{Op: fake.OpCreate, Wait: pulled})
+		n := w.keep(pool(1), environmentCap(1))
+		OK(w, n.tryAcquire(chat)) // once the pool's slow create has an ID to delete
+	})
+	inWorld(t, func(w *world) {
+		opts := []option{pool(3), environmentCap(3)}
+		n := w.start(opts...)
+		n.turn(chat)
+		OK(w, n.Suspend(w.ctx, chat))
+		w.fillPool(opts...)
+		mend := w.cloud.Inject(fake.Fault{Op: fake.OpDelete, Err: boom, Times: 2})
+		defer mend()
+		OK(w, n.tryAcquire(chat))
 	})
 }
 
@@ -354,6 +380,7 @@ func TestFailingCreatesBackOffAndAreTold(t *testing.T) {
 		warm  error
 	}{
 		"refused":        {fault: fake.Fault{Op: fake.OpCreate, Err: &providers.Error{Kind: providers.ErrInvalid, NoEffect: true, Err: boom}}},
+		"over a quota":   {fault: fake.Fault{Op: fake.OpCreate, Err: &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: time.Second, Err: boom}}},
 		"in doubt":       {fault: fake.Fault{Op: fake.OpCreate, Err: boom}},
 		"its hook fails": {fault: fake.Fault{Op: fake.OpExec}, warm: boom},
 	} {

@@ -6,6 +6,8 @@ import (
 	"iter"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/pools"
 	"github.com/sandbind/sandbind/lifecycle"
@@ -95,4 +97,42 @@ func listWithPools(ctx context.Context, m *lifecycle.Manager, tenant string, vie
 			}
 		}
 	}
+}
+
+func (a *app) forgetPoolsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "forget-pools",
+		Short: "Remove the records of warm pools from a store that was restored",
+		Long: `Remove the records of warm pools from a store that was restored, before any manager starts on it.
+They may offer sandboxes that sessions have since taken. No sandbox is deleted: 'sandbind reconcile' lists them.`,
+		Example: "  sandbind store forget-pools --yes",
+		Args:    noArgs,
+	}
+	confirm := a.yesFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		store, err := a.openStore(ctx, reading)
+		if err != nil {
+			return err
+		}
+		var records []binding.Binding
+		for b, err := range store.List(ctx, binding.Query{}) {
+			if _, unreadable := binding.Unreadable(err); err != nil && !unreadable {
+				return err
+			} else if _, pool := b.Key.Pool(); pool && err == nil {
+				records = append(records, b)
+			}
+		}
+		if len(records) > 0 {
+			err = confirm(fmt.Sprintf("Forget %d records of pools, and leave their sandboxes at the provider?", len(records)))
+		}
+		for i := 0; i < len(records) && err == nil; i++ {
+			err = store.Delete(ctx, records[i].Key, records[i].Revision)
+		}
+		if err == nil {
+			fmt.Fprintf(a.stdout, "Forgot %d records.\n", len(records))
+		}
+		return err
+	}
+	return cmd
 }

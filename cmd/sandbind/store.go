@@ -17,7 +17,7 @@ import (
 
 func (a *app) storeCommand() *cobra.Command {
 	cmd := group("store", "Copy, export, import, back up and check a store")
-	cmd.AddCommand(a.storeCopyCommand(), a.storeExportCommand(), a.storeImportCommand(), a.storeBackupCommand(), a.storeCheckCommand())
+	cmd.AddCommand(a.storeCopyCommand(), a.storeExportCommand(), a.storeImportCommand(), a.storeBackupCommand(), a.storeCheckCommand(), a.forgetPoolsCommand())
 	return cmd
 }
 

@@ -124,4 +124,12 @@ func TestPools(t *testing.T) {
 	Contains(t, c.out("reconcile --delete --yes"), "stray", "warm pool")
 	Contains(t, c.out("reconcile --delete --yes "+lease.ID()), lease.ID())
 	Equal(t, "findings afterwards", c.out("reconcile --json"), "")
+
+	// A restored store must offer nothing that was on offer when it was saved.
+	c.out("store backup " + dir + "/saved.db")
+	Contains(t, c.out("ls --pools --store "+dir+"/saved.db"), "0 of 2")
+	Equal(t, "the backup's sessions", len(c.list(" --store "+dir+"/saved.db")), 1)
+	c.fails(5, "store forget-pools", "nothing was changed")
+	Contains(t, c.out("store forget-pools --yes"), "Forgot 2")
+	Equal(t, "strays, which are not deleted", strings.Count(c.out("reconcile"), "stray"), 2)
 }

@@ -21,7 +21,9 @@ const NoteEvery = time.Minute
 
 // Note is a pool's setting.
 type Note struct {
-	Size      int       `json:"size"`
+	Size int `json:"size"`
+	// Digest is that of the sandboxes which the keeper would hand out.
+	Digest    string    `json:"digest,omitempty"`
 	KeptAt    time.Time `json:"kept_at,omitzero"`
 	LastError string    `json:"last_error,omitempty"`
 	Counts
@@ -89,7 +91,7 @@ func Survey(ctx context.Context, store binding.Store, now time.Time) (all []Stat
 			Environment: environment, Size: note.Size, Hits: note.Hits, Misses: note.Misses, Reconfigured: note.Reconfigured,
 			KeptAt: note.KeptAt, LastError: note.LastError,
 		}
-		if err := s.countSandboxes(ctx, store, now); err != nil {
+		if err := s.countSandboxes(ctx, store, note.Digest, now); err != nil {
 			return nil, err
 		}
 		if s.Ready+s.Warming > 0 || s.KeptAt.IsZero() || now.Sub(s.KeptAt) < 24*time.Hour {
@@ -99,14 +101,14 @@ func Survey(ctx context.Context, store binding.Store, now time.Time) (all []Stat
 	return all, nil
 }
 
-func (s *Status) countSandboxes(ctx context.Context, store binding.Store, now time.Time) error {
+func (s *Status) countSandboxes(ctx context.Context, store binding.Store, digest string, now time.Time) error {
 	seen := map[binding.Key]bool{}
 	for b, err := range store.List(ctx, binding.Query{Tenant: binding.PoolPrefix + s.Environment}) {
 		if _, unreadable := binding.Unreadable(err); err != nil && !unreadable {
 			return err
 		}
 		switch e := b.Current(); {
-		case e == nil || seen[b.Key]:
+		case e == nil || seen[b.Key] || e.Pool != digest:
 		case e.State == binding.Creating:
 			s.Warming++
 		case now.Before(e.UsedAt.Add(e.DeleteAfter)):

@@ -73,8 +73,8 @@ func (o *Ops) acquireWhenRoom(ctx context.Context, req rules.Request, awaitRoom 
 	}
 	for tries := 1; ; tries++ {
 		lease, last, err := o.acquire(ctx, req)
-		if err == nil && lease.Facts.prewarmed != "" && req.Mode.IsTurn() {
-			o.tellPrewarmed(ctx, lease)
+		if err == nil {
+			o.settleOrigin(ctx, req.Mode, lease)
 		}
 		if last != overCap || !awaitRoom {
 			return lease, err
@@ -259,7 +259,7 @@ func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b bin
 	case connected:
 		return o.attachHandle(ctx, hold, obtained{state: held, record: conn.record, handle: conn.handle, origin: conn.origin, interrupts: &e.Interrupts})
 	case confirmedLost:
-		err = o.setLostAside(ctx, use.Request, e, conn.lost) // so that the next step is to create
+		err = o.setLostAside(ctx, use.Request, e, rules.Untouched(b.Entry(token)), conn.lost) // so that the next step is to create
 	}
 	if err != nil {
 		o.reportFailure(rules.StepConnect, b.Key, &e, err)

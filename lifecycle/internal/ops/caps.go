@@ -51,7 +51,7 @@ func (a *admission) chooseUnder(ctx context.Context, c rules.Cap, limit int) (ru
 		if a.full = false; filledBy == nil {
 			return slot, err
 		}
-		if !isPool(a.key) && time.Since(began) < rules.TermLength {
+		if !isPool(a.key) && time.Since(began) < a.o.cfg.OperationTimeout {
 			if again, err := a.o.displacePooled(ctx, a.env, filledBy, tries); err != nil {
 				return slot, err
 			} else if again {

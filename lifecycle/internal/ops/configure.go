@@ -23,6 +23,10 @@ type creation struct {
 	replaces binding.Token
 	room     admission
 	closed   bool // its tenant is
+	// displaced means that it was for a pool, and that something else took it away.
+	displaced bool
+	// failures, if set, hears of a hook that fails.
+	failures *failedSetUps
 	// pool is set if the try counts as a hit or a miss of its environment's pool.
 	pool *poolOffers
 

@@ -19,7 +19,11 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	if o.has.MustDiscard(&b) {
 		return obtained{}, o.discard(ctx, b)
 	}
-	if err := o.failedSetUps.check(b.Key, o.records.Now()); err != nil {
+	failures := o.failedSetUps
+	if a.req.Mode == rules.Prewarm {
+		failures = o.failedPrewarms // which come with every keystroke, and must not use up a turn's tries
+	}
+	if err := failures.check(b.Key, o.records.Now()); err != nil {
 		return obtained{}, err
 	}
 	environment, origin, replaces := o.cfg.DefaultEnvironment, Created, binding.Token("")
@@ -36,8 +40,8 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	if err != nil {
 		return c.room.refusal(), err
 	}
-	if c.replaces = replaces; a.req.Prewarm {
-		c.prepared.Prewarmed = string(origin)
+	if c.replaces, c.failures = replaces, failures; !a.req.Mode.IsTurn() {
+		c.prepared.UntoldOrigin = string(origin)
 	}
 
 	watch := a.swapWatch(rules.Watch{Token: c.Token})
@@ -130,12 +134,13 @@ func (c *creation) build(ctx, claimed context.Context, fill Step) (_ *remote.Han
 	stop = handle.KeepAwake(claimed)
 	if err := c.setUp(claimed, handle.Sandbox, steps...); err != nil {
 		stop()
-		if c.origin != Moved && !c.claim.Gone() {
-			c.o.failedSetUps.add(c.Key, err, c.o.records.Now())
+		if c.failures != nil && !c.claim.Gone() {
+			c.failures.add(c.Key, err, c.o.records.Now())
 		}
 		return nil, nil, err
 	}
 	c.o.failedSetUps.clear(c.Key)
+	c.o.failedPrewarms.clear(c.Key)
 	return handle, stop, nil
 }
 
@@ -199,6 +204,13 @@ func (c *creation) abandon(ctx context.Context, cause error) error {
 	if err != nil {
 		c.o.cfg.Log.Warn("sandbind: a failed creation could not be recorded as such",
 			"token", c.Token, "id", c.entry.ID, "error", c.env.Redact(err.Error()))
+	}
+	if e := recorded.Record.Entry(c.Token); isPool(c.Key) && err == nil && c.progress != rules.NotSent && (e == nil || e.Reason != binding.ReasonAbandoned) {
+		c.displaced = true
+		if e != nil && e.State == binding.Deleting {
+			c.o.deleteSoon(ctx, c.Key, *e)
+		}
+		return nil
 	}
 	destroyed := recorded.Outcome == rules.TornDown
 	if recorded.Outcome == rules.Vanished && c.progress != rules.NotSent {

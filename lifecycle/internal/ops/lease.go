@@ -42,7 +42,7 @@ type Facts struct {
 	Restoration              Restoration
 	Generation               int
 	Outdated, AfterCutTurn   bool
-	prewarmed                Origin
+	untold                   Origin
 }
 
 func (o *Ops) newLease(share *holds.Lease, handle *remote.Handle, b *binding.Binding, origin Origin) *Lease {
@@ -50,7 +50,7 @@ func (o *Ops) newLease(share *holds.Lease, handle *remote.Handle, b *binding.Bin
 	return &Lease{Lease: share, o: o, policy: handle.Env.Policy, Facts: Facts{
 		Ref: share.Ref(), ID: e.ID, Workdir: handle.Workdir, Environment: handle.Env.Name, Origin: origin,
 		LastLoss: b.LastLoss, Restoration: restorationOf(e), Generation: e.Generation, Outdated: handle.Env.Outdated(e),
-		prewarmed: Origin(e.Prewarmed),
+		untold: Origin(e.UntoldOrigin),
 	}}
 }
 

@@ -25,7 +25,8 @@ func lossIn(seen remote.Sighting) *loss {
 func (l *loss) err() error { return fmt.Errorf("%w: %s", rules.ErrLost, l.detail) }
 
 // setLostAside takes a lost sandbox out of a request's way, or returns the reason why the binding stays.
-func (o *Ops) setLostAside(ctx context.Context, req rules.Request, e binding.Entry, lost *loss) error {
+// untouched is whether it was so before the request's own hold. The session has then lost nothing.
+func (o *Ops) setLostAside(ctx context.Context, req rules.Request, e binding.Entry, untouched bool, lost *loss) error {
 	// It may be gone because another manager has destroyed or replaced it meanwhile.
 	b, err := o.records.Read(ctx, req.Key)
 	if err != nil {
@@ -42,10 +43,12 @@ func (o *Ops) setLostAside(ctx context.Context, req rules.Request, e binding.Ent
 			return err
 		}
 	}
-	if err := o.askToReplace(ctx, req.Key, &e, lost); err != nil {
-		return err
+	if !untouched {
+		if err := o.askToReplace(ctx, req.Key, &e, lost); err != nil {
+			return err
+		}
 	}
-	recorded, err := o.records.Apply(ctx, req.Key, rules.LoseCurrent(e.Token, lost.detail))
+	recorded, err := o.records.Apply(ctx, req.Key, rules.LoseCurrent(e.Token, lost.detail, untouched))
 	if recorded.Outcome == rules.Done {
 		o.report(eventLost, req.Key, recorded.Record.Entry(e.Token))
 	}

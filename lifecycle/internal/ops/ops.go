@@ -44,18 +44,18 @@ type Config struct {
 
 // Ops runs one manager's workflows. It has no state but its parts'.
 type Ops struct {
-	records      *records.Store
-	envs         *envs.Registry
-	remote       *remote.Client
-	tasks        *tasks.Group
-	holds        *holds.Table
-	slots        *slots.Table
-	reporting    sync.Map // the sessions whose runs are being reported in the background
-	prewarming   sync.Map // from each session that is being prewarmed to a channel that is closed afterwards
-	poolUse      *poolUse
-	attempts     *attempts
-	keptAwake    *keptAwake
-	failedSetUps *failedSetUps
+	records                      *records.Store
+	envs                         *envs.Registry
+	remote                       *remote.Client
+	tasks                        *tasks.Group
+	holds                        *holds.Table
+	slots                        *slots.Table
+	reporting                    sync.Map // the sessions whose runs are being reported in the background
+	prewarming                   sync.Map // from each session that is being prewarmed to a channel that is closed afterwards
+	poolUse                      *poolUse
+	attempts                     *attempts
+	keptAwake                    *keptAwake
+	failedSetUps, failedPrewarms *failedSetUps
 
 	cfg Config
 	has rules.Hooks
@@ -64,7 +64,7 @@ type Ops struct {
 // New returns the workflows.
 func New(p Parts, cfg Config) *Ops {
 	o := &Ops{records: p.Records, envs: p.Envs, remote: p.Remote, tasks: p.Tasks, attempts: newAttempts(p.Tasks), keptAwake: newKeptAwake(), cfg: cfg}
-	o.failedSetUps, o.poolUse = newFailedSetUps(), newPoolUse()
+	o.failedSetUps, o.failedPrewarms, o.poolUse = newFailedSetUps(), newFailedSetUps(), newPoolUse()
 	o.has = rules.Hooks{Save: cfg.Hooks.Save != nil, BeforeReplace: cfg.Hooks.BeforeReplace != nil, Discard: cfg.Hooks.Discard != nil, Usage: cfg.Hooks.Usage != nil}
 	o.slots = slots.New(p.Records)
 	p.Records.SetAfterWrite(o.afterWrite)

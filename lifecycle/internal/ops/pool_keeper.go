@@ -213,12 +213,15 @@ func (k *keeper) learn(ctx context.Context, env *envs.Env) (err error) {
 
 // note tells operators of the pool, when there is news and once in a while.
 func (k *keeper) note(ctx context.Context) {
-	next := pools.Note{Size: k.size, KeptAt: k.o.records.Now(), LastError: k.lastError}
-	if !k.noted.KeptAt.IsZero() && k.noted.Size == next.Size && k.noted.LastError == next.LastError && next.KeptAt.Sub(k.noted.KeptAt) < pools.NoteEvery {
+	next := pools.Note{Size: k.size, Digest: k.wanted.Digest, KeptAt: k.o.records.Now(), LastError: k.lastError}
+	if !k.noted.KeptAt.IsZero() && k.noted.Size == next.Size && k.noted.Digest == next.Digest && k.noted.LastError == next.LastError && next.KeptAt.Sub(k.noted.KeptAt) < pools.NoteEvery {
 		return
 	}
 	err := k.o.records.NotePool(ctx, k.name, func(note *pools.Note) {
-		note.Size, note.KeptAt, note.LastError = next.Size, next.KeptAt, next.LastError
+		counts := note.Counts
+		*note = next
+		note.Counts = counts
+
 	})
 	if err == nil {
 		k.noted = next
@@ -278,10 +281,11 @@ func (k *keeper) finish(r poolResult) {
 		k.fills, k.failures, k.lastError = min(k.fills+1, mostFills), 0, ""
 	case r.result == Waiting:
 		k.fills, k.fillAt, k.lastError = firstFills, time.Now().Add(wait.Jitter(waitForRoom)), "the environment's cap is full"
-	case remote.Throttled(r.err):
-		k.fills, k.fillAt = max(k.fills/2, 1), time.Now().Add(min(providers.RetryAfter(r.err), time.Hour))
-	case r.result == Failed && !errors.Is(r.err, records.ErrRetired) && !time.Now().Before(k.fillAt):
-		k.fail(r.err) // those that were made together count once
+	case r.result == Failed && !errors.Is(r.err, records.ErrRetired) && !time.Now().Before(k.fillAt): // those that were made together count once
+		fills := k.fills
+		if k.fail(r.err); remote.Throttled(r.err) {
+			k.fills, k.fillAt = max(fills/2, 1), rules.Later(k.fillAt, time.Now().Add(min(providers.RetryAfter(r.err), time.Hour)))
+		}
 	}
 }
 

@@ -75,7 +75,7 @@ func (s poolStep) fill(ctx context.Context, b binding.Binding) (_ Result, err er
 		err = s.create(ctx, c, b)
 	}
 	switch {
-	case err != nil && c.room.full:
+	case err != nil && c.room.full, c.displaced:
 		return Waiting, err
 	case err != nil:
 		return Failed, err
@@ -164,6 +164,8 @@ func (o *Ops) discardPooled(ctx context.Context, env *envs.Env, b binding.Bindin
 func (o *Ops) displacePooled(ctx context.Context, env *envs.Env, filledBy []binding.Key, tries int) (again bool, _ error) {
 	keys := slices.DeleteFunc(slices.Clone(filledBy), func(key binding.Key) bool { return !isPool(key) })
 	rand.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
+	const mostFailedDeletes = 3
+	failed := 0
 	for _, key := range keys {
 		tidied, err := o.records.Apply(ctx, key, rules.OnlyTidy)
 		if _, unreadable := binding.Unreadable(err); unreadable {
@@ -172,19 +174,22 @@ func (o *Ops) displacePooled(ctx context.Context, env *envs.Env, filledBy []bind
 			return false, err
 		}
 		e, soon := rules.Displaceable(&tidied.Record, o.records.Now())
-		if again = again || soon; e == nil {
+		if again = again || soon && e == nil; e == nil {
 			continue
 		}
 		switch result, _ := o.discardPooled(ctx, env, tidied.Record, rules.DiscardPooled(e.Token, "", binding.ReasonDisplaced), e.Token); result {
 		case Done:
 			return true, nil
 		case overtaken:
-		default:
-			return false, ctx.Err() // the failure is on record for the sweep, and other deletes would fail too
+			again = true
+		default: // the failure is on record for the sweep
+			if failed++; failed == mostFailedDeletes {
+				return false, ctx.Err()
+			}
 		}
 	}
 	if !again {
 		return false, nil
 	}
-	return true, wait.Sleep(ctx, wait.BackOff(2*time.Millisecond, longestPoll, tries))
+	return true, wait.Sleep(ctx, wait.BackOff(2*time.Millisecond, time.Second, tries))
 }

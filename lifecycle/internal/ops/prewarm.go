@@ -3,7 +3,10 @@ package ops
 import (
 	"cmp"
 	"context"
+	"errors"
+	"log/slog"
 
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
@@ -17,13 +20,17 @@ func (o *Ops) Prewarm(ctx context.Context, req rules.Request) error {
 		o.prewarming.Delete(req.Key)
 		close(done)
 	}
-	req.Mode, req.Prewarm = rules.Passive, true
+	req.Mode = rules.Prewarm
 	err := o.tasks.GoWork(func() {
 		defer finish()
 		ctx, cancel := o.detached(ctx, o.cfg.OperationTimeout)
 		defer cancel()
 		if err := o.prewarm(ctx, req); err != nil {
-			o.cfg.Log.Debug("sandbind: a prewarm failed", "tenant", req.Key.Tenant, "session", req.Key.Session,
+			level := slog.LevelDebug // what went wrong with a sandbox is an event too
+			if errors.Is(err, envs.ErrUnknown) {
+				level = slog.LevelWarn
+			}
+			o.cfg.Log.Log(ctx, level, "sandbind: a prewarm failed", "tenant", req.Key.Tenant, "session", req.Key.Session,
 				"error", o.envs.Redact(cmp.Or(req.Environment, o.cfg.DefaultEnvironment), err))
 		}
 	})
@@ -34,13 +41,18 @@ func (o *Ops) Prewarm(ctx context.Context, req rules.Request) error {
 }
 
 func (o *Ops) prewarm(ctx context.Context, req rules.Request) error {
+	before, err := o.records.Read(ctx, req.Key)
+	if err != nil {
+		return err
+	}
 	lease, _, err := o.acquire(ctx, req)
 	if err != nil {
 		return err
 	}
 	defer lease.Release()
-	if lease.Facts.Origin == Woken && lease.Facts.prewarmed == "" {
-		_, err = o.records.Apply(ctx, req.Key, rules.NotePrewarmWake(lease.Facts.Token))
+	o.settleOrigin(ctx, req.Mode, lease)
+	if e := before.Entry(lease.Facts.Token); e != nil && e.UntoldOrigin == "" && lease.Facts.untold == Woken && lease.Facts.Origin == Reused {
+		_, err = o.records.Apply(ctx, req.Key, rules.ClearUntoldOrigin(e.Token)) // it only seemed to have stopped
 	}
 	return err
 }
@@ -57,10 +69,15 @@ func (o *Ops) awaitPrewarm(ctx context.Context, req rules.Request) error {
 	return nil
 }
 
-// tellPrewarmed gives the first turn after a prewarm the origin that it would have had without one.
-func (o *Ops) tellPrewarmed(ctx context.Context, lease *Lease) {
-	// If the write fails, the next turn is told too.
-	if told, _ := o.records.Apply(ctx, lease.Facts.Key, rules.ClearPrewarmed(lease.Facts.Token)); told.Outcome != rules.Unneeded || told.Sent {
-		lease.Facts.Origin = lease.Facts.prewarmed
+// settleOrigin gives a turn the origin that it would have had without the prewarms and passive leases before it.
+func (o *Ops) settleOrigin(ctx context.Context, mode rules.Mode, lease *Lease) {
+	switch facts := &lease.Facts; {
+	case mode.IsTurn() && facts.untold != "":
+		// If the write fails, the next turn is told too.
+		if told, _ := o.records.Apply(ctx, facts.Key, rules.ClearUntoldOrigin(facts.Token)); told.Outcome != rules.Unneeded || told.Sent {
+			facts.Origin = facts.untold
+		}
+	case !mode.IsTurn() && facts.untold == "" && facts.Origin == Woken && mode != rules.Upkeep:
+		_, _ = o.records.Apply(ctx, facts.Key, rules.NoteUntoldWake(facts.Token)) // or it is told that it was reused
 	}
 }

@@ -17,8 +17,6 @@ type Request struct {
 	Turn         Term // the claim of an exclusive request
 	// FailIfBusy refuses the request where it would wait for another turn.
 	FailIfBusy bool
-	// Prewarm means that nobody waits for it, so that the next turn is to hear what it did.
-	Prewarm bool
 }
 
 // Need is what must happen next for a request to be met.

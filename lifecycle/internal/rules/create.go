@@ -96,8 +96,8 @@ func RecordID(claim Term, id string) Rule {
 type Prepared struct {
 	Hooks Hooks
 	Restored
-	// Prewarmed is its origin, if no caller is waiting to hear that.
-	Prewarmed string
+	// UntoldOrigin is its origin, if it is not made for a turn.
+	UntoldOrigin string
 }
 
 // Restored is what an entry says of the files that its sandbox began with.
@@ -117,6 +117,7 @@ func FinishCreate(claim Term, p Prepared, hold, turn Term, perTurn bool) Rule {
 		if e == nil {
 			return outcome, nil
 		}
+		e.Unsaved = hold.Mode != Prewarm
 		if e.PerTurn = perTurn && hold.Mode.IsTurn(); hold.Mode == Exclusive {
 			claimTurn(b, turn, e.Token, now)
 		}
@@ -131,7 +132,7 @@ func makeReady(b *binding.Binding, claim Term, p Prepared, now time.Time) (*bind
 		return nil, outcomeOfEndedTry(b, claim)
 	}
 	enter(e, binding.Ready, e.Reason, now)
-	e.UsedAt, e.RestoredAt, e.Unsaved, e.Prewarmed = now, p.At, true, p.Prewarmed
+	e.UsedAt, e.RestoredAt, e.Unsaved, e.UntoldOrigin = now, p.At, true, p.UntoldOrigin
 	e.RestoredFrom, e.Omitted, e.OmittedCount, e.Damaged = p.From, p.Omitted, p.OmittedCount, p.Damaged
 	p.Hooks.stamp(e)
 	noteRunning(e, now)

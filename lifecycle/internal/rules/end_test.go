@@ -53,8 +53,8 @@ func TestLossRules(t *testing.T) {
 	lostNow := edits{becomes("a", binding.Retained, binding.ReasonLost), keptFor("a", day), newEpoch, unclaimed}
 	reinstated := edits{becomes("a", binding.Ready, binding.ReasonReinstated), newEpoch, on("a", func(e *binding.Entry) { e.UsedAt = now })}
 	check(t, []transition{
-		{"lose", LoseCurrent("a", "gone"), edits{ready, claimed(theirs, purposeSave)}, Done, append(lostNow, lossOfA(""))},
-		{"lose a destroyed one", LoseCurrent("a", "gone"), edits{deleting}, Unneeded, nil},
+		{"lose", LoseCurrent("a", "gone", false), edits{ready, claimed(theirs, purposeSave)}, Done, append(lostNow, lossOfA(""))},
+		{"lose a destroyed one", LoseCurrent("a", "gone", false), edits{deleting}, Unneeded, nil},
 		{"lose at its end", LoseExpiring(ours, "gone"), edits{ready, claimed(ours, purposeSave)}, Done, append(lostNow, lossOfA(""))},
 		{"lose a retained one", LoseExpiring(ours, "gone"), edits{entry("a", binding.Retained, "x"), claimed(ours, purposeSave)}, Done, lostNow},
 

@@ -16,6 +16,7 @@ const (
 	Shared    Mode = iota
 	Exclusive      // one turn at a time: its hold keeps all but passive ones away, and its claim lets those drain
 	Passive        // neither waits for a turn nor delays one
+	Prewarm        // passive, and with no lease at work, so that it leaves nothing to save
 	Upkeep         // passive, and the library's own, so outside the caps
 	Modes          // how many there are
 )
@@ -25,9 +26,10 @@ const (
 	kindTurn    = "turn"
 	kindPassive = "passive"
 	kindUpkeep  = "upkeep"
+	kindPrewarm = "prewarm"
 )
 
-var holdKinds = [Modes]string{Exclusive: kindTurn, Passive: kindPassive, Upkeep: kindUpkeep}
+var holdKinds = [Modes]string{Exclusive: kindTurn, Passive: kindPassive, Prewarm: kindPrewarm, Upkeep: kindUpkeep}
 
 // IsTurn reports whether leases of this mode are a conversation's turns.
 func (m Mode) IsTurn() bool { return m == Shared || m == Exclusive }

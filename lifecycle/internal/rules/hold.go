@@ -36,8 +36,9 @@ func AddHold(hold Term, use Use) Rule {
 		if !now.Before(lapsedTurnEnd(e)) && hold.Mode.IsTurn() {
 			e.GraceUntil = time.Time{}
 		}
-		if use.Request.Prewarm && likelyStopped(e, now) {
-			notePrewarmWake(e) // before the wake, since a turn that comes during it may find the sandbox running
+		// It is noted before the wake, since a turn that comes during that may find the sandbox running.
+		if hold.Mode == Prewarm && likelyStopped(e, now) || (hold.Mode == Prewarm || hold.Mode == Passive) && e.State == binding.Suspended {
+			noteUntoldWake(e)
 		}
 		e.SaveFailed = use.AfterFailedSave || e.SaveFailed && e.Unsaved
 		if err := putHold(b, e, hold, now); err != nil {
@@ -131,7 +132,7 @@ func putHold(b *binding.Binding, e *binding.Entry, hold Term, now time.Time) err
 	if noteHolds(e); !inUse(e) {
 		return nil
 	}
-	e.UsedAt, e.Unsaved = now, true
+	e.UsedAt, e.Unsaved = now, e.Unsaved || hold.Mode != Prewarm
 	e.Parked = e.Parked && e.State == binding.Suspended
 	if claimedFor(b, purposeSave, e.Token) {
 		b.Claim = nil

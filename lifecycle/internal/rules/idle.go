@@ -90,6 +90,9 @@ func recordSave(e *binding.Entry, save SaveResult, f Failure, now time.Time) {
 	switch save {
 	case Saved:
 		e.Unsaved, e.SaveFailed, e.SaveRetryAt = false, false, time.Time{}
+		if untoldNew(e) {
+			e.UntoldOrigin = untoldWake // or it would pass for untouched
+		}
 	case SaveUnneeded:
 		e.SaveRetryAt = time.Time{}
 	case SaveUnreached, SaveHookFailed:

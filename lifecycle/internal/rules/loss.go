@@ -28,14 +28,20 @@ func OutlivesExpiry(e *binding.Entry, now time.Time) bool {
 	return TurnOver(e) && (end.IsZero() || now.Before(end))
 }
 
-// LoseCurrent records that the session's current sandbox is lost, so that it can be replaced.
-func LoseCurrent(token binding.Token, detail string) Rule {
+// LoseCurrent records that the session's current sandbox is lost, so that it can be replaced. If it was
+// untouched, the record says of losses what it did before the sandbox was made.
+func LoseCurrent(token binding.Token, detail string, untouched bool) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(token)
 		if e == nil || !e.State.Current() {
 			return Unneeded, nil
 		}
-		recordLoss(b, e, detail, now)
+		earlier := b.LastLoss
+		if recordLoss(b, e, detail, now); untouched {
+			if b.LastLoss = earlier; earlier != nil && earlier.ReplacedBy == token {
+				earlier.ReplacedBy = ""
+			}
+		}
 		return Done, nil
 	}
 }

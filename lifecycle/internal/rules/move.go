@@ -67,6 +67,7 @@ func FinishMove(claim Term, p Prepared, copied bool) Rule {
 		switch source := MoveSource(b); {
 		case e == nil || source == nil:
 		case copied:
+			e.UntoldOrigin = source.UntoldOrigin
 			markDeleting(source, binding.ReasonMoved, now, now)
 		default:
 			retain(source, binding.ReasonSuperseded, source.DeleteAfter, now)

@@ -93,7 +93,7 @@ const (
 )
 
 // Need tells what the record with the given index needs. What another manager's settings have made since this
-// one's began is left to that manager, or to expire.
+// one's began is left to that manager, until it misses a renewal.
 func (p WantedPool) Need(b *binding.Binding, index int, now time.Time) PoolNeed {
 	e := b.Current()
 	switch {
@@ -104,7 +104,7 @@ func (p WantedPool) Need(b *binding.Binding, index int, now time.Time) PoolNeed 
 			return PoolNeedsFilling
 		}
 	case e.Pool != p.Digest || index >= p.Size:
-		if e.Generation <= p.Generation && !e.CreatedAt.After(p.Since) {
+		if e.Generation <= p.Generation && !e.CreatedAt.After(p.Since) || now.Sub(e.UsedAt) > renewPooledEvery(e)+2*TermLength {
 			return PoolNeedsDiscarding
 		}
 	case now.Before(e.RetryAt):
@@ -224,7 +224,7 @@ func Displaceable(b *binding.Binding, now time.Time) (_ *binding.Entry, soon boo
 		case e.EnvironmentSlot == "":
 		case e.State.Current() && e.ID != "":
 			return e, true
-		case e.State == binding.Creating, now.Sub(e.ChangedAt) < TermLength:
+		case e.State == binding.Creating, e.Attempts == 0 && now.Sub(e.ChangedAt) < TermLength:
 			soon = true
 		}
 	}

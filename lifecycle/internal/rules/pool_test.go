@@ -49,6 +49,7 @@ func TestWhatAPoolRecordNeeds(t *testing.T) {
 		"past the size":              {edits{pooled}, 2, PoolNeedsDiscarding},
 		"of earlier settings":        {edits{pooled, madeOtherwise(1, time.Hour)}, 0, PoolNeedsDiscarding},
 		"of a manager that differs":  {edits{pooled, madeOtherwise(1, time.Second)}, 0, PoolNeedsNothing},
+		"of a manager that has gone": {edits{pooled, madeOtherwise(2, time.Second), keptAlive(4 * time.Minute)}, 0, PoolNeedsDiscarding},
 		"of a later generation":      {edits{pooled, madeOtherwise(2, time.Hour)}, 0, PoolNeedsNothing},
 		"of an earlier one, and new": {edits{pooled, madeOtherwise(0, time.Second)}, 0, PoolNeedsNothing},
 	} {
@@ -97,12 +98,12 @@ func TestHandOverRules(t *testing.T) {
 }
 
 func TestPrewarmRules(t *testing.T) {
-	prewarmed := func(origin string) edit { return on("a", func(e *binding.Entry) { e.Prewarmed = origin }) }
+	prewarmed := func(origin string) edit { return on("a", func(e *binding.Entry) { e.UntoldOrigin = origin }) }
 	check(t, []transition{
-		{"note", NotePrewarmWake("a"), edits{ready}, Done, edits{prewarmed("woken")}},
-		{"note during a turn", NotePrewarmWake("a"), edits{ready, held(time.Second, theirs)}, Done, nil},
-		{"note on a new one", NotePrewarmWake("a"), edits{ready, prewarmed("created")}, Done, nil},
-		{"clear", ClearPrewarmed("a"), edits{ready, prewarmed("created")}, Done, edits{prewarmed("")}},
-		{"clear after another", ClearPrewarmed("a"), edits{ready}, Unneeded, nil},
+		{"note", NoteUntoldWake("a"), edits{ready}, Done, edits{prewarmed("woken")}},
+		{"note during a turn", NoteUntoldWake("a"), edits{ready, held(time.Second, theirs)}, Done, nil},
+		{"note on a new one", NoteUntoldWake("a"), edits{ready, prewarmed("created")}, Done, nil},
+		{"clear", ClearUntoldOrigin("a"), edits{ready, prewarmed("created")}, Done, edits{prewarmed("")}},
+		{"clear after another", ClearUntoldOrigin("a"), edits{ready}, Unneeded, nil},
 	})
 }
