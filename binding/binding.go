@@ -180,6 +180,9 @@ type Entry struct {
 	// UntoldOrigin is the origin, such as "created", that the next turn is to be told.
 	UntoldOrigin string
 
+	TurnAt      time.Time // when a turn last held it, to within 10 s
+	KeptAliveAt time.Time // while it is kept awake: when the provider's timer was last restarted
+
 	Holds   []Hold
 	Unknown Unknown
 }

@@ -105,6 +105,8 @@ type taggedEntry struct {
 	Pool            string            `json:"pool"`
 	HandedTo        Token             `json:"handed_to"`
 	UntoldOrigin    string            `json:"untold_origin"`
+	TurnAt          time.Time         `json:"turn_at"`
+	KeptAliveAt     time.Time         `json:"kept_alive_at"`
 	Holds           []Hold            `json:"-"`
 	Unknown         Unknown           `json:"-"`
 }

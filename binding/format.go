@@ -84,6 +84,8 @@ func (e *Entry) fields(visit func(string, any)) {
 	visit("pool", &e.Pool)
 	visit("handed_to", (*string)(&e.HandedTo))
 	visit("untold_origin", &e.UntoldOrigin)
+	visit("turn_at", &e.TurnAt)
+	visit("kept_alive_at", &e.KeptAliveAt)
 	visit("holds", &e.Holds)
 }
 

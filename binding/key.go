@@ -43,7 +43,7 @@ func (k Key) Hash() string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// PoolPrefix, followed by an environment's name, is the tenant of the records of that environment's warm pool.
+// PoolPrefix and an environment's name make the tenant of the records of that environment's warm pool.
 // They are no sessions, and no application's tenant may start with it.
 const PoolPrefix = "sandbind-pool/"
 

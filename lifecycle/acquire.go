@@ -27,6 +27,12 @@ func ExistingOnly() AcquireOption {
 	return func(r *request) { r.ExistingOnly = true }
 }
 
+// ExistingSession makes Acquire fail with [ErrNoSandbox] instead of making a session's first sandbox, or the first since
+// it was destroyed or expired. A lost one is still replaced.
+func ExistingSession() AcquireOption {
+	return func(r *request) { r.ExistingSession = true }
+}
+
 // Exclusive makes the lease the session's only turn, across all processes. Acquire waits, for as long as its
 // context lasts, until other leases have been released, and later ones wait for this. Callers in one process are
 // served in order. So once any of a session's leases are exclusive, never acquire or open its sandbox again while

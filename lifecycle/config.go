@@ -105,6 +105,8 @@ type Policy struct {
 	FailOnLoss bool
 	// RefuseOutdated makes Acquire return [ErrOutdated] instead of an outdated sandbox. See [Lease.Outdated].
 	RefuseOutdated bool
+	// MaxKeepAwake is the longest that one call of [Lease.KeepAwake] may ask for. The default is an hour.
+	MaxKeepAwake time.Duration
 }
 
 var namespacePattern = regexp.MustCompile(`^[a-z0-9-]{1,63}$`)

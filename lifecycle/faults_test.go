@@ -76,7 +76,7 @@ var operations = []operation{
 	{name: "capped move", capped: true, setUp: noSetUp, run: func(ctx context.Context, n *node) error { return n.Move(ctx, chat, "spare", copyWork) }},
 	{name: "suspend", capped: true, setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error { return n.Suspend(ctx, chat) }},
 	{name: "fill a pool", pooled: true, capped: true, run: keepPoolFor(2 * time.Second)},
-	{name: "renew a pool", pooled: true, full: true, capped: true, run: func(ctx context.Context, n *node) error {
+	{name: "renew a pool", pooled: true, full: true, capped: true, run: func(_ context.Context, n *node) error {
 		n.w.pass(5 * time.Minute)
 		return keepPoolFor(2*time.Second)(n.w.ctx, n)
 	}},
@@ -91,6 +91,14 @@ var operations = []operation{
 	{name: "prewarm", run: func(ctx context.Context, n *node) error {
 		defer n.w.pass(time.Second)
 		return n.Prewarm(ctx, chat)
+	}},
+	{name: "keep awake", capped: true, setUp: noSetUp, run: func(ctx context.Context, n *node) error {
+		lease, err := n.Acquire(ctx, chat)
+		if err == nil {
+			err = lease.KeepAwake(ctx, 10*time.Minute)
+		}
+		lease.Release()
+		return err
 	}},
 	{name: "rewind", setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error {
 		return n.Rewind(ctx, chat, "", writeWork(string(n.w.record(chat).Entries[0].Token)))

@@ -71,6 +71,16 @@ func (l *Lease) Context() context.Context {
 	return l.held.Context()
 }
 
+// Draining returns a channel that is closed once something waits for the lease to be released: a destroy, a move or
+// a suspend, within 10 s if it is another process's, or this manager's shutdown. It is also closed when the lease
+// ends. Work that has no end of its own, such as a WebSocket, should stop then.
+func (l *Lease) Draining() <-chan struct{} {
+	if !l.acquired() {
+		return neverAcquired.Done()
+	}
+	return l.held.Draining()
+}
+
 // work returns the context that a call which begins now ends with.
 func (l *Lease) work() context.Context {
 	if !l.acquired() {
@@ -134,6 +144,19 @@ func (l *Lease) PreviousTurnCut() bool { return l.facts().AfterCutTurn }
 // Retained reports whether the sandbox has been set aside, and so is not the session's current one.
 // A change that another manager makes shows within 10 s.
 func (l *Lease) Retained() bool { return l.acquired() && l.held.Retained() }
+
+// KeepAwake keeps the sandbox running for d from now, with no lease, as for a process that goes on after the turn. It
+// is on record, so it outlasts this process, and whichever calls [Manager.Run] keeps the provider's timer from running out.
+// Afterwards the sandbox is idle since its last lease. A later call replaces the time, and zero ends it.
+//
+// It delays no turn. A destroy, a move or a [Manager.Suspend] ends it at once. Over [Policy.MaxKeepAwake], and under
+// [Policy.PerTurn], it is [providers.ErrInvalid].
+func (l *Lease) KeepAwake(ctx context.Context, d time.Duration) error {
+	if err := context.Cause(l.work()); err != nil {
+		return err
+	}
+	return l.m.operate(ctx, "keep awake", l.Key(), func(ctx context.Context) error { return l.held.KeepAwake(ctx, d) })
+}
 
 // Fail marks the turn as failed. If the policy has RetainFailed, the sandbox stops being the session's
 // at once, is stopped when its leases end, and can be opened by its token for that long. The next

@@ -79,11 +79,7 @@ func (l *Lease) WriteFile(ctx context.Context, path string, data []byte, mode fs
 
 // Exec implements [providers.Sandbox]. The end of the lease kills the command.
 func (l *Lease) Exec(ctx context.Context, cmd providers.Command) (result providers.Result, err error) {
-	if l != nil && l.env != nil {
-		env := maps.Clone(*l.env)
-		maps.Copy(env, cmd.Env)
-		cmd.Env = env
-	}
+	cmd = l.withVariables(cmd)
 	var printed atomic.Bool
 	cmd.Stdout, cmd.Stderr = watchWriter(cmd.Stdout, &printed), watchWriter(cmd.Stderr, &printed)
 	err = l.do(ctx, cmd.Stdin, func(ctx context.Context, s providers.Sandbox, stdin io.Reader) (err error) {
@@ -94,6 +90,15 @@ func (l *Lease) Exec(ctx context.Context, cmd providers.Command) (result provide
 		return err
 	})
 	return result, err
+}
+
+func (l *Lease) withVariables(cmd providers.Command) providers.Command {
+	if l != nil && l.env != nil {
+		env := maps.Clone(*l.env)
+		maps.Copy(env, cmd.Env)
+		cmd.Env = env
+	}
+	return cmd
 }
 
 // watchedWriter notes that it was written to. Two are equal if their writers are.
@@ -196,8 +201,11 @@ func (l *Lease) As(target any) bool {
 	if l.work().Err() != nil || !l.held.Handle().Sandbox.As(target) {
 		return false
 	}
-	if dialer, ok := target.(*providers.PortDialer); ok {
-		*dialer = leaseDialer{l}
+	switch ability := target.(type) {
+	case *providers.PortDialer:
+		*ability = leaseDialer{l}
+	case *providers.Detacher:
+		*ability = leaseDetacher{l, *ability}
 	}
 	return true
 }

@@ -517,12 +517,12 @@ func TestAHandOverMeetsAnotherAtEveryWrite(t *testing.T) {
 	for name, meanwhile := range map[string]func(w *world, taker, n *node){
 		"a second taker":   func(_ *world, _, n *node) { n.turn(other) },
 		"the same session": func(w *world, _, n *node) { w.background(func() error { return n.tryAcquire(chat) }) },
-		"a freeze past its two minutes": func(w *world, taker, n *node) {
+		"a freeze past its two minutes": func(_ *world, taker, n *node) {
 			taker.freeze()
 			n.sweepFor(3 * time.Minute)
 			taker.thaw()
 		},
-		"a slow write, past its two minutes": func(w *world, _, n *node) { n.sweepFor(3 * time.Minute) },
+		"a slow write, past its two minutes": func(_ *world, _, n *node) { n.sweepFor(3 * time.Minute) },
 		"a retirement": func(w *world, _, n *node) {
 			w.background(func() error { return Err(n.Retire(w.ctx, "main", lifecycle.Consent())) })
 		},

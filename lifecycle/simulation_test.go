@@ -411,6 +411,8 @@ func (s *simulation) turn(ctx context.Context, n *node, key binding.Key, environ
 	}
 	if fails {
 		_ = lease.Fail(ctx)
+	} else if length == "5s" {
+		_ = lease.KeepAwake(ctx, 4*time.Minute)
 	}
 }
 

@@ -30,6 +30,8 @@ type SandboxStatus struct {
 	binding.Entry
 	// Outdated is as [Lease.Outdated].
 	Outdated bool
+	// AwakeUntil is set while [Lease.KeepAwake] keeps it running.
+	AwakeUntil time.Time
 	// Next is what a sweep will do to it, unless it is used before NextAt. It is empty while the sandbox
 	// is in use or being made, and if it is kept for ever.
 	Next   Step
@@ -87,6 +89,9 @@ func (m *Manager) status(ctx context.Context, b binding.Binding, failedLookups m
 	for _, e := range b.Entries {
 		next, at := rules.NextStep(&b, &e, now)
 		sandbox := SandboxStatus{Entry: e, Next: Step(next), NextAt: at}
+		if until := rules.AwakeUntil(&e); now.Before(until) {
+			sandbox.AwakeUntil = until
+		}
 		if !failedLookups[e.Environment] {
 			if env, err := m.envs.Get(ctx, e.Environment); err == nil {
 				sandbox.Outdated = env.Outdated(&e)

@@ -22,16 +22,17 @@ type Step string
 
 // The steps. A sweep takes all but the first two.
 const (
-	StepCreate  Step = "create"
-	StepConnect Step = "connect" // reach an existing sandbox, and wake or replace it
-	StepSuspend Step = "suspend" // save an idle sandbox, and stop it
-	StepExpire  Step = "expire"  // save a sandbox that has reached its end, and delete it
-	StepRecheck Step = "recheck" // look again at a sandbox that was taken for lost
-	StepMeter   Step = "meter"   // see whether the provider's own timer has ended a run
-	StepUsage   Step = "usage"   // run the Usage hook
-	StepDelete  Step = "delete"  // finish a delete that is on record
-	StepDiscard Step = "discard" // run the Discard hook
-	StepTidy    Step = "tidy"    // read a record, and clear what has lapsed
+	StepCreate    Step = "create"
+	StepConnect   Step = "connect"    // reach an existing sandbox, and wake or replace it
+	StepSuspend   Step = "suspend"    // save an idle sandbox, and stop it
+	StepExpire    Step = "expire"     // save a sandbox that has reached its end, and delete it
+	StepRecheck   Step = "recheck"    // look again at a sandbox that was taken for lost
+	StepMeter     Step = "meter"      // see whether the provider's own timer has ended a run
+	StepKeepAlive Step = "keep-alive" // restart the provider's timer, for [Lease.KeepAwake]
+	StepUsage     Step = "usage"      // run the Usage hook
+	StepDelete    Step = "delete"     // finish a delete that is on record
+	StepDiscard   Step = "discard"    // run the Discard hook
+	StepTidy      Step = "tidy"       // read a record, and clear what has lapsed
 )
 
 // SweepOptions adjusts [Manager.Sweep]. A nil *SweepOptions is the zero value.

@@ -132,6 +132,9 @@ func (h *Hold) observeLocked(b *binding.Binding, e *binding.Entry) {
 	}
 	if left := deadline.Sub(h.t.cfg.Records.Now()); left > 0 {
 		h.drain = time.AfterFunc(left, func() { h.revoke(cause) })
+		for _, l := range h.leases {
+			l.beginDrainLocked()
+		}
 		h.closeIfUnusedLocked()
 	} else {
 		h.revokeLocked(cause)

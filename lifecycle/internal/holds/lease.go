@@ -43,6 +43,9 @@ type Lease struct {
 	// the work that follows. The table's lock guards the changing of that.
 	interrupts int
 	overtime   atomic.Pointer[overtime]
+	// draining is made when it is first asked for. The table's lock guards it.
+	draining     context.Context
+	noteDraining func()
 	// dropped is set if the lease was the last of a turn. The table's lock guards it.
 	dropped <-chan struct{}
 }
@@ -93,6 +96,25 @@ func (l *Lease) WorkContext() context.Context {
 		return after.ctx
 	}
 	return l.ctx
+}
+
+// Draining returns a channel that is closed once a drain or a shutdown waits for the lease, or it has ended.
+func (l *Lease) Draining() <-chan struct{} {
+	h := l.hold
+	h.t.mu.Lock()
+	defer h.t.mu.Unlock()
+	if l.draining == nil {
+		if l.draining, l.noteDraining = context.WithCancel(h.t.cfg.Tasks.Admitting()); h.drain != nil || !slices.Contains(h.leases, l) {
+			l.noteDraining()
+		}
+	}
+	return l.draining.Done()
+}
+
+func (l *Lease) beginDrainLocked() {
+	if l.draining != nil {
+		l.noteDraining()
+	}
 }
 
 // interruptLocked interrupts the leases that began before the entry's latest interrupt.
@@ -168,6 +190,7 @@ func (l *Lease) end(cause error) (dropped <-chan struct{}) {
 func (l *Lease) stop(cause error) {
 	l.expiry.Stop()
 	l.cancel(cause)
+	l.beginDrainLocked()
 	if after := l.overtime.Load(); after != nil {
 		after.cancel(cause)
 	}

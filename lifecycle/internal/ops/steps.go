@@ -162,6 +162,8 @@ func (o *Ops) takeEntryStep(ctx context.Context, b binding.Binding, e binding.En
 		return overtaken, nil
 	case step == rules.StepMeter:
 		return o.check(ctx, env, b.Key, *reserved.Record.Entry(e.Token))
+	case step == rules.StepKeepAlive:
+		return o.restartTimer(ctx, env, reserved.Record, *reserved.Record.Entry(e.Token))
 	case step == rules.StepDelete:
 		return o.deleteSandbox(ctx, env, b.Key, *reserved.Record.Entry(e.Token))
 	}

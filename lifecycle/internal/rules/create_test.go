@@ -22,7 +22,7 @@ func TestCreateRules(t *testing.T) {
 	hold := Term{ID: "hold", Token: "a"}
 	finish := FinishCreate(ours, Prepared{Hooks: Hooks{BeforeReplace: true}, Restored: Restored{At: in(-day)}}, hold, Term{}, true)
 	finished := edits{
-		becomes("a", binding.Ready, binding.ReasonRequested), unclaimed, used, perTurn, held(TermLength, hold),
+		becomes("a", binding.Ready, binding.ReasonRequested), unclaimed, used, turned, perTurn, held(TermLength, hold),
 		on("a", func(e *binding.Entry) { e.GuardReplace, e.RestoredAt = true, in(-day) }),
 	}
 	made := record(inCreate).Entries[0]

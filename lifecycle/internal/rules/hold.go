@@ -129,6 +129,9 @@ func putHold(b *binding.Binding, e *binding.Entry, hold Term, now time.Time) err
 		e.Holds = append(e.Holds, binding.Hold{ID: hold.ID, Owner: hold.Owner, Kind: holdKinds[hold.Mode]})
 	}
 	e.Holds[i].ExpiresAt = now.Add(TermLength)
+	if hold.Mode.IsTurn() {
+		e.TurnAt = now
+	}
 	if noteHolds(e); !inUse(e) {
 		return nil
 	}

@@ -59,6 +59,7 @@ func BeginDrain(claim Term, timeout time.Duration) Rule {
 		case e.State == binding.Suspended && len(e.Holds) == 0 && (e.Parked || e.WakeUntil.IsZero() && !hasSlot(e)):
 			return Unneeded, nil
 		}
+		dropAwake(b.Entry(claim.Token))
 		takeClaim(b, claim, purposeDrain, now)
 		b.Claim.DrainUntil = now.Add(max(timeout, RenewEvery)) // every holder must have had time to hear of it
 		return Done, nil

@@ -16,6 +16,7 @@ type Policy struct {
 	RetainFailed   time.Duration
 	FailOnLoss     bool
 	RefuseOutdated bool
+	MaxKeepAwake   time.Duration
 }
 
 const forever time.Duration = 1<<63 - 1
@@ -26,6 +27,9 @@ func (p Policy) Validate() error {
 		if err := CheckDuration("Policy."+field, d); err != nil && d != forever {
 			return err
 		}
+	}
+	if err := CheckDuration("Policy.MaxKeepAwake", p.MaxKeepAwake); err != nil {
+		return err
 	}
 	if p = p.withDefaults(); p.SuspendAfter != forever && p.DeleteAfter < p.SuspendAfter {
 		return fmt.Errorf("Policy.DeleteAfter (%v) is before Policy.SuspendAfter (%v)", p.DeleteAfter, p.SuspendAfter)

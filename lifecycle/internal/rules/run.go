@@ -192,7 +192,7 @@ func tidyRun(b *binding.Binding, e *binding.Entry, now time.Time) {
 // noteHolds takes each hold's last renewal for a sign that the sandbox was running.
 func noteHolds(e *binding.Entry) {
 	for _, h := range e.Holds {
-		if renewed := h.ExpiresAt.Add(-TermLength); seen(e.Run) && renewed.After(e.Run.SeenAt) {
+		if renewed := h.ExpiresAt.Add(-TermLength); seen(e.Run) && renewed.After(e.Run.SeenAt) && !isAwake(h) {
 			e.Run.Estimated, e.Run.SeenAt = e.Run.Estimated || mayHaveStopped(e, renewed), renewed
 		}
 	}

@@ -14,16 +14,17 @@ type Step string
 
 // The steps.
 const (
-	StepCreate  Step = "create"
-	StepConnect Step = "connect"
-	StepSuspend Step = "suspend"
-	StepExpire  Step = "expire"
-	StepRecheck Step = "recheck"
-	StepMeter   Step = "meter"
-	StepUsage   Step = "usage"
-	StepDelete  Step = "delete"
-	StepDiscard Step = "discard"
-	StepTidy    Step = "tidy"
+	StepCreate    Step = "create"
+	StepConnect   Step = "connect"
+	StepSuspend   Step = "suspend"
+	StepExpire    Step = "expire"
+	StepRecheck   Step = "recheck"
+	StepMeter     Step = "meter"
+	StepKeepAlive Step = "keep-alive"
+	StepUsage     Step = "usage"
+	StepDelete    Step = "delete"
+	StepDiscard   Step = "discard"
+	StepTidy      Step = "tidy"
 )
 
 // longestUnseen is the most that a record waits to be looked at, whatever it holds.
@@ -62,6 +63,8 @@ func plannedStep(e *binding.Entry, now time.Time) (Step, time.Time) {
 		return StepDelete, e.DrainUntil.Add(MaxSkew)
 	case e.State == binding.Deleting:
 		return StepDelete, e.ChangedAt
+	case held && !e.KeptAliveAt.IsZero() && e.IdleTimeout > 0 && e.KeptAliveAt.Add(e.IdleTimeout/4).Before(AwakeUntil(e)):
+		return StepKeepAlive, e.KeptAliveAt.Add(e.IdleTimeout / 4)
 	case held || e.State == binding.Creating:
 		return "", time.Time{}
 	case TurnOver(e):

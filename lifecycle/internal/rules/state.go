@@ -12,6 +12,7 @@ func enter(e *binding.Entry, state binding.State, reason binding.Reason, now tim
 	e.State, e.Reason, e.ChangedAt = state, reason, now
 	e.Parked, e.RetainUntil = state == binding.Suspended, time.Time{}
 	clearFailure(e)
+	dropAwake(e)
 }
 
 // retain keeps an entry for the given time, where zero is for ever.

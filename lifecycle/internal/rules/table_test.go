@@ -52,6 +52,7 @@ var (
 	failedOnce = on("a", func(e *binding.Entry) { e.Attempts, e.RetryAt, e.LastError = 1, in(30*time.Second), "boom" })
 	noFailure  = on("a", clearFailure)
 	newEpoch   = on("a", func(e *binding.Entry) { e.Epoch++ })
+	turned     = on("a", func(e *binding.Entry) { e.TurnAt = now })
 	used       = on("a", func(e *binding.Entry) { e.UsedAt, e.Unsaved = now, true })
 )
 

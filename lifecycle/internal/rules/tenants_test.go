@@ -87,7 +87,7 @@ func TestExclusiveRules(t *testing.T) {
 	turn, hold := Term{ID: "turn", Owner: "me", Token: "a"}, Term{ID: "ours", Owner: "me", Token: "a", Mode: Exclusive}
 	kind := func(kind string) edit { return on("a", func(e *binding.Entry) { e.Holds[len(e.Holds)-1].Kind = kind }) }
 	take := AddHold(hold, Use{Request: Request{Mode: Exclusive, Turn: turn}})
-	inTurn := edits{held(TermLength, ours), kind(kindTurn), claimed(turn, purposeTurn), used}
+	inTurn := edits{held(TermLength, ours), kind(kindTurn), claimed(turn, purposeTurn), used, turned}
 	draining := edits{claimed(ours, purposeDrain), func(b *binding.Binding) { b.Claim.DrainUntil = in(time.Minute) }}
 	check(t, []transition{
 		{"take", take, edits{ready}, Done, inTurn},

@@ -71,7 +71,7 @@ func TestWatch(t *testing.T) {
 }
 
 func TestHoldRules(t *testing.T) {
-	holding := edits{held(TermLength, ours), used}
+	holding := edits{held(TermLength, ours), used, turned}
 	var crowd []Term
 	for i := range binding.MaxHolds {
 		crowd = append(crowd, Term{ID: fmt.Sprint(i)})
@@ -108,7 +108,7 @@ func TestHoldRules(t *testing.T) {
 
 func TestTurnRules(t *testing.T) {
 	check(t, []transition{
-		{"start", StartTurn(ours), edits{ready}, Done, edits{held(TermLength, ours), used, perTurn}},
+		{"start", StartTurn(ours), edits{ready}, Done, edits{held(TermLength, ours), used, turned, perTurn}},
 		{"start on a retained one", StartTurn(ours), edits{lost}, Stale, nil},
 		{"claim", ClaimFinishedTurn(ours, Hooks{}), edits{ready, perTurn, failedOnce}, Done, edits{claimed(ours, purposeSave)}},
 		{"claim while held", ClaimFinishedTurn(ours, Hooks{}), edits{ready, perTurn, held(time.Second, theirs)}, Stale, nil},

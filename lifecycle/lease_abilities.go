@@ -9,6 +9,22 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
+// leaseDetacher starts commands with their lease's variables. They do not end with it.
+type leaseDetacher struct {
+	lease *Lease
+	providers.Detacher
+}
+
+func (d leaseDetacher) Detach(ctx context.Context, cmd providers.Command) error {
+	return d.lease.do(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) error {
+		var detacher providers.Detacher
+		if !s.As(&detacher) {
+			return errors.ErrUnsupported
+		}
+		return detacher.Detach(ctx, d.lease.withVariables(cmd))
+	})
+}
+
 // leaseDialer makes connections that end with their lease.
 type leaseDialer struct{ lease *Lease }
 
