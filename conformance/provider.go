@@ -25,7 +25,7 @@ type ProviderHarness struct {
 	// New returns a provider for one case. Its account need not be empty: the suite touches only the
 	// sandboxes that it makes.
 	New func(t *testing.T) ProviderFixture
-	// Abilities may hold [Suspend], [Shell], [Strict], [OtherAccount], [Unauthorized], [Unreachable],
+	// Abilities may hold [Suspend], [Shell], [Strict], [Lasting], [ServesPorts], [OtherAccount], [Unauthorized], [Unreachable],
 	// [OverCapacity] and [LoseReply].
 	Abilities Ability
 	// Timeout is the limit for each case, and again for its clean-up. The default is three minutes.
@@ -72,7 +72,7 @@ func TestSandbox(t *testing.T, h ProviderHarness) {
 
 var (
 	sandboxCases  = slices.Concat(execCases, fileCases, strictExecCases, strictFileCases)
-	providerCases = slices.Concat(controlCases, []testCase[*providerCheck]{specEnvCase}, sandboxCases)
+	providerCases = slices.Concat(controlCases, []testCase[*providerCheck]{specEnvCase}, lastingCases, sandboxCases)
 )
 
 const runLabel = "sandbind-conformance"

@@ -23,7 +23,7 @@ import (
 // run only if it is declared, and then fail if it is missing, so that none is lost unnoticed.
 type Ability uint
 
-// The abilities. Each but Suspend, Shell and Strict goes with the fixture's field of the same name.
+// The abilities. Each from Reopen to LoseReply, but Suspend and Shell, goes with the fixture's field of the same name.
 const (
 	Reopen Ability = 1 << iota
 	Plant
@@ -39,6 +39,12 @@ const (
 	// Strict adds the cases for all else that [providers.Sandbox] says: of streams, children, grace periods, links,
 	// permissions, and the caller's own failures. With Shell they need setsid, timeout and mkfifo in the sandbox.
 	Strict
+	// Lasting means that a process can outlast its command, as toolkit/process needs: through [providers.Detacher], or
+	// else with setsid and a /var/tmp of the sandbox's own.
+	Lasting
+	// ServesPorts means that the sandbox has [providers.PortDialer] or [providers.Ports]. Its case needs Lasting, and
+	// python3 in the sandbox.
+	ServesPorts
 )
 
 // supplied is an ability that needs a field of the fixture.

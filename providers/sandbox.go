@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"net"
+	"net/http"
 	"time"
 )
 
@@ -83,6 +84,8 @@ type Endpoint struct {
 	Header map[string]string
 	// ExpiresAt is when it stops working, or zero if no time is set for that.
 	ExpiresAt time.Time
+	// Transport, if set, is what to send requests to URL through. It has the provider's own settings, such as a gateway.
+	Transport http.RoundTripper
 }
 
 // PortDialer is the ability to connect to a server in a sandbox that has no address of its own. Get it through
@@ -91,6 +94,17 @@ type PortDialer interface {
 	// DialPort connects to a TCP port on the sandbox's loopback. ctx bounds the connecting alone. If nothing
 	// listens there, the error is [ErrPortClosed]. The connection cannot be closed in one direction only.
 	DialPort(ctx context.Context, port int) (net.Conn, error)
+}
+
+// Detacher is the ability to start lasting processes, for a provider whose Exec ends a command's children with it.
+// Get it through [Sandbox.As]. Package toolkit/process uses it, and without it relies on setsid and /var/tmp.
+type Detacher interface {
+	// Detach starts a command that has no streams, and returns once it runs. It outlasts ctx and the calling process,
+	// and ends with its descendants when the sandbox is suspended or deleted. Other commands may be unable to see it.
+	Detach(ctx context.Context, cmd Command) error
+	// StateDir returns the absolute path of a folder outside the workspace that all of the sandbox's commands
+	// share, and no other's. It lasts for as long as the sandbox does. File calls need not reach it.
+	StateDir() string
 }
 
 // Reserved is the ability of a sandbox whose provider keeps files of its own where the user's may be. Get it

@@ -31,6 +31,9 @@ type launch struct {
 	tag             shell.Tag
 	oneStream       bool
 	patience, grace time.Duration
+	// guard, if set, runs bubblewrap in a detached command's stead, and gets the file as descriptor 7.
+	guard   []string
+	guarded *os.File
 }
 
 func (l launch) args() []string {
@@ -88,11 +91,14 @@ func (j Jail) start(c Command, how launch) (_ *Process, err error) {
 			return nil, err
 		}
 	}
-	cmd := j.command(launcher.Argv, env)
+	cmd := j.command(how.guard, launcher.Argv, env)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = readers[0], writers[1], writers[2]
 	cmd.ExtraFiles = []*os.File{writers[3], readers[4]}
 	if j.Group != nil {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, j.Group.user, j.Group.pid)
+	}
+	if how.guard != nil {
+		cmd.ExtraFiles = append(cmd.ExtraFiles, nil, nil, how.guarded)
 	}
 	p := &Process{Stdin: writers[0], Stdout: readers[1], Stderr: readers[2], cmd: cmd}
 	if p.exited, err = startProcess(cmd); err != nil {
@@ -117,13 +123,14 @@ func (j Jail) start(c Command, how launch) (_ *Process, err error) {
 	return nil, fmt.Errorf("the command could not be started: %q", strings.TrimSpace(string(complaint)))
 }
 
-func (j Jail) command(argv []string, variables map[string]string) *exec.Cmd {
+func (j Jail) command(guard, argv []string, variables map[string]string) *exec.Cmd {
 	env := []string{}
 	if j.Bubblewrap != "" {
 		argv = slices.Concat(j.bubblewrap(), []string{"--args", "4", "--"}, argv)
 	} else {
 		env = appendEnv(env, variables)
 	}
+	argv = slices.Concat(guard, argv)
 	return &exec.Cmd{Path: argv[0], Args: argv, Env: env, SysProcAttr: newSession()}
 }
 

@@ -71,3 +71,20 @@ type InMemory interface {
 	// SetAttributes sets a file's permission bits, and its time unless that is zero.
 	SetAttributes(path string, mode fs.FileMode, modTime time.Time) error
 }
+
+// As implements Sandbox.As for one ability.
+func As[Ability any](target any, ability Ability) bool {
+	pointer, _ := target.(*Ability)
+	if pointer != nil {
+		*pointer = ability
+	}
+	return pointer != nil
+}
+
+// CheckPort refuses a number that is no TCP port.
+func CheckPort(port int) error {
+	if port < 1 || port > 65535 {
+		return Refuse(providers.ErrInvalid, "%d is not a port", port)
+	}
+	return nil
+}

@@ -19,7 +19,8 @@ var (
 	Enter string
 	//go:embed stop.sh
 	stopSource string
-	stopScript = Script(stopSource)
+	// StopScript is the text of [Tag.Stop], for a script that has to run it. Its comments say how.
+	StopScript = Script(stopSource)
 )
 
 // Script joins parts into one program, without their comments and indentation, since it travels with each call.
@@ -86,5 +87,5 @@ func (t Tag) Launcher() string { return "sandbind-launcher-" + string(t) }
 // With useSudo it tries sudo on those that it may not signal.
 func (t Tag) Stop(grace time.Duration, useSudo bool) Program {
 	const tick = 10 * time.Millisecond // of /proc/uptime
-	return Run("sh", stopScript, string(t), strconv.Itoa(int((grace+tick-1)/tick)), strconv.FormatBool(useSudo))
+	return Run("sh", StopScript, string(t), strconv.Itoa(int((grace+tick-1)/tick)), strconv.FormatBool(useSudo))
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
+	"net/url"
 	"path"
 	"strings"
 	"time"
@@ -73,7 +74,7 @@ func (s *sandbox) ID() string      { return s.id }
 func (s *sandbox) Workdir() string { return s.workdir }
 
 func (s *sandbox) As(target any) bool {
-	return hosted.As[providers.Ports](target, s) || hosted.As[providers.Reserved](target, s)
+	return providerkit.As[providers.Ports](target, s) || providerkit.As[providers.Reserved](target, s)
 }
 
 func (s *sandbox) ReservedPaths() []string { return []string{path.Join(s.home, ".daytona")} }
@@ -83,7 +84,7 @@ const signedURLLife = 24 * time.Hour
 
 func (s *sandbox) PortURL(ctx context.Context, port int) (endpoint providers.Endpoint, err error) {
 	defer providerkit.Describe(ctx, &err, "daytona: port", s.id)
-	if err := hosted.CheckPort(port); err != nil {
+	if err := providerkit.CheckPort(port); err != nil {
 		return providers.Endpoint{}, err
 	}
 	var preview wire.Preview
@@ -99,7 +100,13 @@ func (s *sandbox) PortURL(ctx context.Context, port int) (endpoint providers.End
 	if err != nil {
 		return providers.Endpoint{}, hosted.Harmless(err)
 	}
-	endpoint.URL, endpoint.Header = preview.URL, map[string]string{}
+	endpoint.URL, endpoint.Transport = preview.URL, s.provider.client.Transport()
+	endpoint.Header = map[string]string{"X-Daytona-Skip-Preview-Warning": "true"} // or a lower tier's browsers get a page of Daytona's
+	// A self-hosted server's previews are under localhost, which browsers resolve and many systems do not.
+	if address, err := url.Parse(preview.URL); err == nil && strings.HasSuffix(address.Hostname(), ".localhost") {
+		address.Host = "localhost" + strings.TrimPrefix(address.Host, address.Hostname())
+		endpoint.Transport = s.provider.client.Through(address, nil)
+	}
 	return endpoint, nil
 }
 

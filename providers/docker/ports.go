@@ -25,7 +25,7 @@ var relayScript = shell.Script(relaySource)
 // DialPort implements [providers.PortDialer] through an exec, so it needs no network and publishes nothing.
 func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error) {
 	defer providerkit.Describe(ctx, &err, "docker: dial port", s.id)
-	if err := hosted.CheckPort(port); err != nil {
+	if err := providerkit.CheckPort(port); err != nil {
 		return nil, err
 	}
 	t := s.ownTask(shell.Program{Argv: []string{"bash", "--norc", "-c", relayScript, "sandbind-relay", strconv.Itoa(port)}})

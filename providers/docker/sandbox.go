@@ -52,7 +52,7 @@ func newSandbox(p *Provider, c container.InspectResponse) (*sandbox, error) {
 
 func (s *sandbox) ID() string         { return s.id }
 func (s *sandbox) Workdir() string    { return workdir }
-func (s *sandbox) As(target any) bool { return hosted.As[providers.PortDialer](target, s) }
+func (s *sandbox) As(target any) bool { return providerkit.As[providers.PortDialer](target, s) }
 
 func (s *sandbox) KeepAlive(ctx context.Context) (err error) {
 	defer providerkit.Describe(ctx, &err, "docker: keep alive", s.id)

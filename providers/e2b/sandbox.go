@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"path"
 	"slices"
+	"strconv"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/providers"
@@ -70,17 +71,21 @@ func (p *Provider) open(ctx context.Context, connected wire.Sandbox, idleSeconds
 
 func (s *sandbox) ID() string         { return s.envd.SandboxID }
 func (s *sandbox) Workdir() string    { return s.workdir }
-func (s *sandbox) As(target any) bool { return hosted.As[providers.Ports](target, s) }
+func (s *sandbox) As(target any) bool { return providerkit.As[providers.Ports](target, s) }
 
 func (s *sandbox) PortURL(ctx context.Context, port int) (providers.Endpoint, error) {
-	if err := cmp.Or(providerkit.Live(ctx), hosted.CheckPort(port)); err != nil {
+	if err := cmp.Or(providerkit.Live(ctx), providerkit.CheckPort(port)); err != nil {
 		return providers.Endpoint{}, providerkit.BlameCaller(ctx, err)
 	}
 	address := url.URL{Scheme: "https", Host: fmt.Sprintf("%d-%s.%s", port, s.ID(), s.domain)}
-	if gateway, err := url.Parse(s.provider.cfg.GatewayURL); err == nil && gateway.Scheme != "" {
-		address.Scheme = gateway.Scheme
+	endpoint := providers.Endpoint{Transport: s.provider.client.Transport()}
+	if gateway, err := url.Parse(cmp.Or(s.provider.cfg.GatewayURL, s.provider.cfg.SandboxURL)); err == nil && gateway.Host != "" {
+		if s.provider.cfg.GatewayURL != "" {
+			address.Scheme = gateway.Scheme
+		}
+		endpoint.Transport = s.provider.client.Through(gateway, http.Header{"E2b-Sandbox-Id": {s.ID()}, "E2b-Sandbox-Port": {strconv.Itoa(port)}})
 	}
-	endpoint := providers.Endpoint{URL: address.String()}
+	endpoint.URL = address.String()
 	if s.trafficToken != "" {
 		endpoint.Header = map[string]string{"E2b-Traffic-Access-Token": s.trafficToken}
 	}

@@ -1,6 +1,8 @@
 package local_test
 
 import (
+	"os"
+	"runtime"
 	"testing"
 
 	"github.com/sandbind/sandbind/conformance"
@@ -14,8 +16,15 @@ func TestConformance(t *testing.T) {
 			if t.Parallel(); !unconfined {
 				NeedBubblewrap(t)
 			}
+			abilities := conformance.Suspend | conformance.Shell | conformance.Strict | conformance.OtherAccount
+			if runtime.GOOS == "linux" {
+				abilities |= conformance.Lasting
+			}
+			if _, err := os.Stat("/usr/bin/python3"); err == nil {
+				abilities |= conformance.ServesPorts
+			}
 			conformance.TestProvider(t, conformance.ProviderHarness{
-				Abilities: conformance.Suspend | conformance.Shell | conformance.Strict | conformance.OtherAccount,
+				Abilities: abilities,
 				New: func(t *testing.T) conformance.ProviderFixture {
 					in := func(dir string) *local.Provider {
 						return Must(local.New(t.Context(), local.Config{Dir: dir, Unconfined: unconfined}))(t)

@@ -19,10 +19,11 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
-// A sandbox's folder holds these. Commands see only the workspace.
+// A sandbox's folder holds these. Commands see only the two folders.
 const (
 	metadataFile  = "sandbox.json" // also locked, shared, by each running command
 	workspaceDir  = "workspace"
+	stateDir      = "state" // made by Connect, since the first release made none
 	suspendedFile = "suspended"
 	deletingFile  = "deleting"
 )
@@ -131,11 +132,13 @@ func (p *Provider) makeFolder(id string, meta metadata) error {
 	return nil
 }
 
-// removeFolder takes the workspace first, so that after a crash the sandbox is still there to delete.
+// removeFolder takes the files first, so that after a crash the sandbox is still there to delete.
 func (p *Provider) removeFolder(id string) error {
 	return p.inDir(func(root *os.Root) error {
-		if err := hostfs.RemoveAll(root, filepath.Join(id, workspaceDir)); err != nil && exists(p.path(id)) {
-			return err
+		for _, dir := range []string{stateDir, workspaceDir} {
+			if err := hostfs.RemoveAll(root, filepath.Join(id, dir)); err != nil && exists(p.path(id)) {
+				return err
+			}
 		}
 		if err := root.Rename(id, scratchPrefix+id); err != nil && exists(p.path(id)) {
 			return err

@@ -2,10 +2,10 @@
 // Several processes may share one folder of sandboxes.
 //
 // Commands are confined with bubblewrap: they see the system's programs read-only, a private /tmp that
-// lasts for one command, and the workspace at /workspace, and they inherit no variable from the host.
+// lasts for one command, the workspace at /workspace and a lasting /var/tmp, and they inherit no variable from the host.
 // Unless the spec blocks the network they share the host's, its loopback included. Nothing limits
-// their CPU, memory or disk. A process ends with the command that started it, so an idle sandbox runs
-// nothing, and there is no idle timer.
+// their CPU, memory or disk. A process ends with the command that started it, unless it was started as a
+// [providers.Detacher] does, on Linux. There is no idle timer.
 package local
 
 import (
@@ -135,6 +135,9 @@ func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox,
 	}
 	if err := os.Remove(p.path(id, suspendedFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, hostFailure(err)
+	}
+	if err := os.Mkdir(p.path(id, stateDir), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, p.explain(ctx, id, err)
 	}
 	return newSandbox(p, id, meta), nil
 }

@@ -19,24 +19,25 @@ type sandbox struct {
 	id       string
 	hostDir  string // the workspace, as this process sees it
 	workdir  string // the same, as commands see it
+	stateDir string // as commands see it
 	env      map[string]string
+	ports    confine.Ports
 	jail     confine.Jail
 }
 
 func newSandbox(p *Provider, id string, meta metadata) *sandbox {
 	s := &sandbox{provider: p, id: id, hostDir: p.path(id, workspaceDir), env: meta.Env, jail: p.jail}
-	s.workdir = s.hostDir
+	s.workdir, s.stateDir = s.hostDir, p.path(id, stateDir)
 	if p.confined() {
-		s.workdir = "/workspace"
+		s.workdir, s.stateDir = "/workspace", "/var/tmp"
 	}
-	s.jail.Writable = []confine.Mount{{Host: s.hostDir, Inside: s.workdir}}
+	s.jail.Writable = []confine.Mount{{Host: s.hostDir, Inside: s.workdir}, {Host: p.path(id, stateDir), Inside: s.stateDir}}
 	s.jail.NoNetwork = meta.NoNetwork
 	return s
 }
 
 func (s *sandbox) ID() string      { return s.id }
 func (s *sandbox) Workdir() string { return s.workdir }
-func (s *sandbox) As(any) bool     { return false }
 
 func (s *sandbox) KeepAlive(ctx context.Context) (err error) {
 	defer providerkit.Describe(ctx, &err, "local: keep alive", s.id)
@@ -53,22 +54,11 @@ func (s *sandbox) checkRunning(ctx context.Context) error {
 
 func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
 	defer providerkit.Describe(ctx, &err, "local: exec", s.id)
-	dir, err := providerkit.Resolve(s.workdir, cmp.Or(cmd.Dir, "."))
-	if err := cmp.Or(cmd.Validate(), err); err != nil {
+	command, lock, err := s.admit(ctx, cmd)
+	if err != nil {
 		return providers.Result{}, err
 	}
-	if cmd.User != "" {
-		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "commands cannot run as another user")
-	}
-	// Lock, then check: a stop either sees the lock or is seen here.
-	lock, err := os.Open(s.provider.path(s.id, metadataFile))
-	if err == nil {
-		defer lock.Close()
-		err = lockShared(lock)
-	}
-	if err := cmp.Or(s.checkRunning(ctx), hostFailure(err)); err != nil {
-		return providers.Result{}, err
-	}
+	defer lock.Close()
 
 	var watching sync.WaitGroup
 	defer watching.Wait()
@@ -76,21 +66,44 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	defer kill(nil)
 	watching.Go(func() { s.killWhenStopped(running, kill) })
 
+	code, err := s.jail.Run(running, confine.Task{
+		Command: command, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, OneStream: providerkit.OneStream(cmd),
+		Interrupt: ctx.Done(), GracePeriod: cmd.GracePeriod, Dead: func() { _ = lock.Close() },
+	})
+	if err != nil {
+		return providers.Result{}, startFailure(ctx, command, err)
+	}
+	return providers.Result{ExitCode: code}, nil
+}
+
+// admit checks a command, and returns it with the lock that a stop waits for.
+func (s *sandbox) admit(ctx context.Context, cmd providers.Command) (c confine.Command, lock *os.File, _ error) {
+	dir, err := providerkit.Resolve(s.workdir, cmp.Or(cmd.Dir, "."))
+	if err := cmp.Or(cmd.Validate(), err); err != nil {
+		return c, nil, err
+	}
+	if cmd.User != "" {
+		return c, nil, providerkit.Refuse(providers.ErrInvalid, "commands cannot run as another user")
+	}
+	// Lock, then check: a stop either sees the lock or is seen here.
+	if lock, err = os.Open(s.provider.path(s.id, metadataFile)); err == nil {
+		err = lockShared(lock)
+	}
+	if err := cmp.Or(s.checkRunning(ctx), hostFailure(err)); err != nil {
+		_ = lock.Close() // harmless if it is nil
+		return c, nil, err
+	}
 	env := map[string]string{"PATH": confine.Path, "HOME": s.workdir, "LANG": "C.UTF-8"}
 	maps.Copy(env, s.env)
 	maps.Copy(env, cmd.Env)
-	code, err := s.jail.Run(running, confine.Task{
-		Command: confine.Command{Argv: cmd.Argv(), Env: env, Dir: dir},
-		Stdin:   cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, OneStream: providerkit.OneStream(cmd),
-		Interrupt: ctx.Done(), GracePeriod: cmd.GracePeriod, Dead: func() { _ = lock.Close() },
-	})
-	switch {
-	case errors.Is(err, confine.ErrNoDir):
-		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "the directory %q does not exist, or cannot be entered", dir)
-	case err != nil:
-		return providers.Result{}, cmp.Or(ctx.Err(), err)
+	return confine.Command{Argv: cmd.Argv(), Env: env, Dir: dir}, lock, nil
+}
+
+func startFailure(ctx context.Context, c confine.Command, err error) error {
+	if errors.Is(err, confine.ErrNoDir) {
+		return providerkit.Refuse(providers.ErrInvalid, "the directory %q does not exist, or cannot be entered", c.Dir)
 	}
-	return providers.Result{ExitCode: code}, nil
+	return cmp.Or(ctx.Err(), err)
 }
 
 func (s *sandbox) killWhenStopped(ctx context.Context, kill context.CancelCauseFunc) {

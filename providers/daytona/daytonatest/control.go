@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strconv"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/random"
@@ -81,25 +80,11 @@ func (s *Server) routeControlPlane(mux *http.ServeMux) {
 	onSandbox("GET /api/sandbox/{id}/toolbox-proxy-url", func(*http.Request, *sandbox) (int, any) {
 		return http.StatusOK, emulator.Object{"url": s.host.URL + "/toolbox"}
 	})
-	onSandbox("GET /api/sandbox/{id}/ports/{port}/preview-url", func(r *http.Request, box *sandbox) (int, any) {
-		url := fmt.Sprintf("https://%s-%s.proxy.daytona.test", r.PathValue("port"), box.id)
-		return http.StatusOK, emulator.Object{"sandboxId": box.id, "url": url, "token": "preview-" + box.id}
-	})
-	onSandbox("GET /api/sandbox/{id}/ports/{port}/signed-preview-url", signedPreview)
+	onSandbox("GET /api/sandbox/{id}/ports/{port}/preview-url", s.preview)
+	onSandbox("GET /api/sandbox/{id}/ports/{port}/signed-preview-url", s.signedPreview)
 	route("/api/", func(r *http.Request, _ string) (int, any) {
 		return refuse(http.StatusNotFound, "Cannot %s %s", r.Method, r.URL.Path)
 	})
-}
-
-// signedPreview gives an address whose secret is in its host name, and is for one port.
-func signedPreview(r *http.Request, box *sandbox) (int, any) {
-	port, portErr := strconv.Atoi(r.PathValue("port"))
-	life, lifeErr := strconv.Atoi(cmp.Or(r.URL.Query().Get("expiresInSeconds"), "60"))
-	if cmp.Or(portErr, lifeErr) != nil || life < 1 || life > 86_400 {
-		return refuse(http.StatusBadRequest, "expiresInSeconds must be between 1 second and 24 hours")
-	}
-	token := random.Hex(8)
-	return http.StatusOK, emulator.Object{"sandboxId": box.id, "port": port, "token": token, "url": fmt.Sprintf("https://%d-%s.proxy.daytona.test", port, token)}
 }
 
 // find tries the ID, and then the name.

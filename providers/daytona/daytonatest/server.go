@@ -2,8 +2,9 @@
 // uses it. It serves both the control plane and each sandbox's toolbox, and Daytona's own SDK can drive it.
 //
 // Commands run under bash, confined with bubblewrap, so it needs Linux. They can write to their home
-// directory and /tmp, and a signal reaches only the same sandbox's processes. Unlike on Daytona, images and
+// directory, /tmp and /var/tmp, and a signal reaches only the same sandbox's processes. Unlike on Daytona, images and
 // resources make no difference, nothing is archived on a timer, and an allow list blocks the whole network.
+// A port's URL reaches only its own sandbox's server, but sandboxes share the host's ports unless their network is blocked.
 package daytonatest
 
 import (
@@ -63,6 +64,7 @@ type Server struct {
 
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox // destroyed ones too
+	signed    map[string]signedURL
 	created   int
 }
 
@@ -83,12 +85,12 @@ type sandbox struct {
 
 // New starts an emulator. It fails, and says why, where bubblewrap does not work.
 func New(cfg Config) (_ *Server, err error) {
-	s := &Server{cfg: cfg, sandboxes: map[string]*sandbox{}}
+	s := &Server{cfg: cfg, sandboxes: map[string]*sandbox{}, signed: map[string]signedURL{}}
 	mux := http.NewServeMux()
 	s.routeControlPlane(mux)
 	mux.HandleFunc("/toolbox/{id}/", s.proxy)
 	system := emulator.System{Home: cmp.Or(cfg.Home, "/home/daytona"), Shell: cfg.Shell, DiskSize: cfg.DiskSize, Unprivileged: true}
-	if s.host, err = emulator.NewHost(system, s.Faults.Wrap(mux)); err != nil {
+	if s.host, err = emulator.NewHost(system, s.Faults.Wrap(s.withPorts(mux))); err != nil {
 		return nil, err
 	}
 	s.URL = s.host.URL + "/api"

@@ -162,7 +162,7 @@ func withToken(reply emulator.Object, box *sandbox) emulator.Object {
 
 func (s *Server) connection(box *sandbox) emulator.Object {
 	reply := withToken(s.summary(box), box)
-	if public := box.asked.Network.AllowPublicTraffic; public != nil && !*public {
+	if box.hasPrivatePorts() {
 		reply["trafficAccessToken"] = "traffic-" + box.token
 	}
 	return reply

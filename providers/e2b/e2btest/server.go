@@ -1,10 +1,11 @@
 // Package e2btest emulates E2B on loopback, with real processes and files, for testing code that uses it.
 // It serves both the control plane and each sandbox's daemon, and E2B's own SDK can drive it.
 //
-// Commands are confined with bubblewrap, so it needs Linux. They can write to their home directory and /tmp,
+// Commands are confined with bubblewrap, so it needs Linux. They can write to their home directory, /tmp and /var/tmp,
 // and a signal reaches only the same sandbox's processes. Unlike on E2B, a pause ends the processes, all users
 // have the same rights to files, and an allow list blocks the whole network. As on E2B, only root may open the
-// daemon's pipes by name.
+// daemon's pipes by name. A port's URL reaches only its own sandbox's server, through the endpoint's Transport, but
+// sandboxes share the host's ports unless their network is blocked.
 package e2btest
 
 import (
@@ -12,8 +13,9 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
-	"strings"
+	"strconv"
 	"sync"
 	"time"
 
@@ -80,14 +82,19 @@ type sandbox struct {
 	pausingUntil    time.Time
 }
 
+func (box *sandbox) hasPrivatePorts() bool {
+	public := box.asked.Network.AllowPublicTraffic
+	return public != nil && !*public
+}
+
 // New starts an emulator. It fails, and says why, where bubblewrap does not work.
 func New(cfg Config) (_ *Server, err error) {
 	s := &Server{cfg: cfg, sandboxes: map[string]*sandbox{}}
 	control := s.controlPlane()
 	system := emulator.System{Home: cmp.Or(cfg.Home, "/home/user"), Shell: cfg.Shell, DiskSize: cfg.DiskSize}
 	s.host, err = emulator.NewHost(system, s.Faults.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if id := routedTo(r); id != "" {
-			s.proxy(w, r, id)
+		if id, port := routedTo(r); id != "" {
+			s.proxy(w, r, id, port)
 		} else {
 			control.ServeHTTP(w, r)
 		}
@@ -161,16 +168,21 @@ func (s *Server) kill(box *sandbox) {
 	delete(s.sandboxes, box.id)
 }
 
-// routedTo returns the sandbox that a request is for, by its header or by a Host such as 49983-id.domain.
-func routedTo(r *http.Request) string {
-	if rest, ok := strings.CutPrefix(r.Host, "49983-"); ok {
-		id, _, _ := strings.Cut(rest, ".")
-		return id
+const daemonPort = 49983
+
+var portHost = regexp.MustCompile(`^(\d{1,5})-([^.]+)\.`)
+
+// routedTo returns the sandbox and the port that a request is for, by its headers or by a Host such as 49983-id.domain.
+func routedTo(r *http.Request) (id string, port int) {
+	id, number := r.Header.Get("E2b-Sandbox-Id"), r.Header.Get("E2b-Sandbox-Port")
+	if match := portHost.FindStringSubmatch(r.Host); match != nil {
+		number, id = match[1], match[2]
 	}
-	return r.Header.Get("E2b-Sandbox-Id")
+	port, _ = strconv.Atoi(number) // none is the daemon's
+	return id, cmp.Or(port, daemonPort)
 }
 
-func (s *Server) proxy(w http.ResponseWriter, r *http.Request, id string) {
+func (s *Server) proxy(w http.ResponseWriter, r *http.Request, id string, port int) {
 	unlock := s.lock()
 	var daemon *daemon
 	box := s.sandboxes[id]
@@ -181,6 +193,10 @@ func (s *Server) proxy(w http.ResponseWriter, r *http.Request, id string) {
 	switch {
 	case daemon == nil:
 		emulator.JSON(w, http.StatusBadGateway, emulator.Object{"sandboxId": id, "message": "The sandbox was not found", "code": http.StatusBadGateway})
+	case port != daemonPort && box.hasPrivatePorts() && r.Header.Get("E2b-Traffic-Access-Token") != "traffic-"+box.token:
+		fail(w, http.StatusForbidden, "the traffic access token is missing or invalid")
+	case port != daemonPort:
+		box.machine.ServePort(w, r, port, func() { fail(w, http.StatusBadGateway, "The sandbox is running but port is not open") })
 	case r.URL.Path == "/health":
 		w.WriteHeader(http.StatusNoContent)
 	case box.token != "" && r.Header.Get("X-Access-Token") == "" && r.URL.Path == "/files":

@@ -25,8 +25,12 @@ func TestConformance(t *testing.T) {
 	for name, start := range services {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			abilities := basics
+			if _, err := os.Stat("/usr/bin/python3"); err == nil && HaveBubblewrap() {
+				abilities |= conformance.Lasting | conformance.ServesPorts
+			}
 			conformance.TestProvider(t, conformance.ProviderHarness{
-				Abilities: basics | conformance.OtherAccount | conformance.Unauthorized | conformance.Unreachable | conformance.OverCapacity | conformance.LoseReply,
+				Abilities: abilities | conformance.OtherAccount | conformance.Unauthorized | conformance.Unreachable | conformance.OverCapacity | conformance.LoseReply,
 				New: func(t *testing.T) conformance.ProviderFixture {
 					s := start(t, habits{transition: 15 * time.Millisecond, listDelay: 30 * time.Millisecond})
 					gateway, full := start(t, habits{}), start(t, habits{maxRunning: 1})

@@ -28,6 +28,7 @@ var drift = map[string]string{
 	`^POST /(process\.Process|filesystem\.Filesystem)/`:    "envd's RPCs are described in protobuf",
 	`^POST /sandboxes (404|429)$|/connect 429$`:            "E2B's file omits statuses that its handlers send",
 	`^(GET|POST) /files 502$`:                              "the answer is the proxy's, not envd's",
+	`^GET /note `:                                          "the conformance suite's own server is behind a port",
 	`^POST /files 200$`:                                    "envd labels its JSON reply text/plain",
 	`^\w+ /api/.* [45]\d\d$`:                               "Daytona's file lists no error replies",
 	`^GET /toolbox/files/download (206|416)$`:              "Daytona's file omits ranges",

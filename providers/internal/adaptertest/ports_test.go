@@ -29,12 +29,13 @@ func TestE2BPorts(t *testing.T) {
 func TestDaytonaPortsNeverCarryTheSandboxsOwnToken(t *testing.T) {
 	s := startDaytona(t, habits{})
 	id, signed := s.endpoint(t, nil)
-	Contains(t, signed.URL, "https://8080-")
-	Equal(t, "the ID or its token is in it", strings.Contains(fmt.Sprint(signed), id), false)
+	Contains(t, signed.URL, "://8080-")
+	Equal(t, "the ID or its token is in it", strings.Contains(fmt.Sprint(signed.URL, signed.Header), id), false)
 	Equal(t, "its life", time.Until(signed.ExpiresAt).Round(time.Hour), 24*time.Hour)
 
 	id, public := s.endpoint(t, daytona.Options{PublicPorts: true})
-	Equal(t, "a public one", fmt.Sprint(public.URL, " ", len(public.Header), public.ExpiresAt.IsZero()), "https://8080-"+id+".proxy.daytona.test 0 true")
+	Contains(t, public.URL, "://8080-"+id+".")
+	Equal(t, "a public one's token and expiry", fmt.Sprint(strings.Contains(fmt.Sprint(public.Header), id), public.ExpiresAt.IsZero()), "false true")
 }
 
 func TestE2BTellsOfPublicPortsOnce(t *testing.T) {

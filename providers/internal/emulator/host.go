@@ -52,6 +52,8 @@ type System struct {
 	Unprivileged bool
 }
 
+var silent = log.New(io.Discard, "", 0)
+
 var homePattern = regexp.MustCompile(`^(/home/[a-z0-9-]+|/root)$`)
 
 // NewHost listens on loopback.
@@ -79,7 +81,7 @@ func NewHost(system System, handler http.Handler) (_ *Host, err error) {
 		return nil, errors.Join(err, listener.Close())
 	}
 	h.URL = "http://" + listener.Addr().String()
-	h.server = &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
+	h.server = &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, ErrorLog: silent}
 	h.listener = listener
 	return h, nil
 }

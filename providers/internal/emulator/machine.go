@@ -16,13 +16,14 @@ import (
 )
 
 // Machine is one emulated sandbox. Its commands share a process namespace, and can write only to its home
-// directory, its /tmp and its /dev/shm.
+// directory, its /tmp, its /var/tmp and its /dev/shm.
 type Machine struct {
 	Home, User   string
 	dir          string // on the host
 	root         *os.Root
 	unprivileged bool
 	env          map[string]string
+	ports        confine.Ports
 
 	mu      sync.Mutex
 	jail    confine.Jail
@@ -36,7 +37,9 @@ const (
 	sharedMemorySize = 64 << 20
 )
 
-func (m *Machine) writable() []string { return []string{m.Home, "/tmp", sharedMemory} }
+func (m *Machine) writable() []string {
+	return []string{m.Home, "/tmp", confine.StateDir, sharedMemory}
+}
 
 // format makes the machine's empty folders.
 func (m *Machine) format(diskSize int64) (err error) {

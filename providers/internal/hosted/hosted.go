@@ -195,20 +195,3 @@ func List(ctx context.Context, op string, labels map[string]string, page func(cu
 		}
 	}
 }
-
-// As implements Sandbox.As for one ability.
-func As[Ability any](target any, ability Ability) bool {
-	pointer, _ := target.(*Ability)
-	if pointer != nil {
-		*pointer = ability
-	}
-	return pointer != nil
-}
-
-// CheckPort refuses a number that is no TCP port.
-func CheckPort(port int) error {
-	if port < 1 || port > 65535 {
-		return providerkit.Refuse(providers.ErrInvalid, "%d is not a port", port)
-	}
-	return nil
-}

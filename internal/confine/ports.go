@@ -1,0 +1,136 @@
+package confine
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// StateDir is where a jail's lasting folder is mounted, by which its processes are known.
+const StateDir = "/var/tmp"
+
+// ErrPortClosed means that no process of the jail listens on the port, though one outside it may.
+var ErrPortClosed = errors.New("nothing listens on the port")
+
+// Ports connects to the servers of one jail, and to no others, though jails share the host's network. It needs
+// Linux's /proc. The zero Ports is ready to use.
+type Ports struct {
+	known sync.Map // from a port to its last listener
+}
+
+// listener is a process's listening socket.
+type listener struct {
+	process string // its folder in /proc
+	fd      string // the path of the descriptor
+	socket  string // what that links to
+	address netip.AddrPort
+}
+
+// Dial connects to a TCP port on which one of the jail's processes listens.
+func (p *Ports) Dial(ctx context.Context, j Jail, port int) (net.Conn, error) {
+	last, _ := p.known.Load(port)
+	l, found := last.(listener)
+	if !found || readLink(l.fd) != l.socket {
+		if l, found = j.findListener(port); !found {
+			return nil, ErrPortClosed
+		}
+		p.known.Store(port, l)
+	}
+	if j.NoNetwork {
+		return dialWithin(ctx, l)
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", l.address.String())
+	if l.address.Addr() == netip.IPv6Loopback() && errors.Is(err, syscall.EADDRNOTAVAIL) { // the host has IPv6 turned off
+		conn, err = new(net.Dialer).DialContext(ctx, "tcp", "127.0.0.1:"+strconv.Itoa(port))
+	}
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return nil, ErrPortClosed
+	}
+	return conn, err
+}
+
+func readLink(name string) string {
+	target, _ := os.Readlink(name) // a process may end at any moment
+	return target
+}
+
+func (j Jail) findListener(port int) (listener, bool) {
+	processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is valid
+	owns, byNetwork := j.ownership(), map[string]map[string]netip.AddrPort{}
+	for _, process := range processes {
+		if !owns(process) {
+			continue
+		}
+		network := readLink(process + "/ns/net")
+		if byNetwork[network] == nil {
+			byNetwork[network] = listeningOn(process, port)
+		}
+		fds, _ := os.ReadDir(process + "/fd")
+		for _, entry := range fds {
+			l := listener{process: process, fd: process + "/fd/" + entry.Name()}
+			l.socket = readLink(l.fd)
+			if l.address = byNetwork[network][l.socket]; l.address.IsValid() {
+				return l, true
+			}
+		}
+	}
+	return listener{}, false
+}
+
+// ownership returns a test of whether a process is the jail's. Without confinement it goes by where the process
+// works or has its home, which a command could forge.
+func (j Jail) ownership() func(process string) bool {
+	if j.Bubblewrap == "" {
+		home := j.Writable[0].Host
+		return func(process string) bool {
+			variables, _ := os.ReadFile(process + "/environ")
+			return bytes.Contains(variables, []byte("HOME="+home+"\x00")) || strings.HasPrefix(readLink(process+"/cwd")+"/", home+"/")
+		}
+	}
+	folder := j.Writable[slices.IndexFunc(j.Writable, func(m Mount) bool { return m.Inside == StateDir })].Host
+	if j.Disks != nil {
+		folder = j.Disks.Path(folder)
+	}
+	ours, _ := os.Stat(folder) // nil is the same as nothing
+	return func(process string) bool {
+		theirs, _ := os.Lstat(process + "/root" + StateDir)
+		return os.SameFile(ours, theirs)
+	}
+}
+
+// listeningOn returns the address at which to reach each socket that listens on a port in a process's network.
+func listeningOn(process string, port int) map[string]netip.AddrPort {
+	const listening, local, state, inode = "0A", 1, 3, 9
+	sockets, suffix := map[string]netip.AddrPort{}, fmt.Sprintf(":%04X", port)
+	for table, loopback := range map[string]netip.Addr{"tcp": netip.AddrFrom4([4]byte{127, 0, 0, 1}), "tcp6": netip.IPv6Loopback()} {
+		rows, _ := os.ReadFile(process + "/net/" + table)
+		for row := range strings.Lines(string(rows)) {
+			fields := strings.Fields(row)
+			if len(fields) <= inode || fields[state] != listening || !strings.HasSuffix(fields[local], suffix) {
+				continue
+			}
+			raw, _ := hex.DecodeString(strings.TrimSuffix(fields[local], suffix))
+			for word := range slices.Chunk(raw, 4) {
+				binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
+			}
+			address, _ := netip.AddrFromSlice(raw)
+			if address = address.Unmap(); address.IsUnspecified() {
+				address = loopback
+			}
+			sockets["socket:["+fields[inode]+"]"] = netip.AddrPortFrom(address, uint16(port))
+		}
+	}
+	return sockets
+}

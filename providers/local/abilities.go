@@ -1,0 +1,54 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"runtime"
+
+	"github.com/sandbind/sandbind/internal/confine"
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// As has both abilities only on Linux, since they find processes through /proc.
+func (s *sandbox) As(target any) bool {
+	return runtime.GOOS == "linux" && (providerkit.As[providers.Detacher](target, s) || providerkit.As[providers.PortDialer](target, s))
+}
+
+func (s *sandbox) StateDir() string { return s.stateDir }
+
+func (s *sandbox) Detach(ctx context.Context, cmd providers.Command) (err error) {
+	defer providerkit.Describe(ctx, &err, "local: detach", s.id)
+	if cmd.Stdin != nil || cmd.Stdout != nil || cmd.Stderr != nil {
+		return providerkit.Refuse(providers.ErrInvalid, "a detached command has no streams")
+	}
+	command, lock, err := s.admit(ctx, cmd)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	p := s.provider
+	life := confine.Lifetime{Present: s.hostDir, Absent: [2]string{p.path(s.id, suspendedFile), p.path(s.id, deletingFile)}, Lock: lock}
+	if err := s.jail.Detach(command, life); err != nil {
+		return startFailure(ctx, command, err)
+	}
+	return nil
+}
+
+// DialPort reaches only this sandbox's own servers, though its commands share the host's ports.
+func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error) {
+	defer providerkit.Describe(ctx, &err, "local: dial port", s.id)
+	if err := cmp.Or(providerkit.Live(ctx), providerkit.CheckPort(port)); err != nil {
+		return nil, err
+	}
+	conn, err := s.ports.Dial(ctx, s.jail, port)
+	switch {
+	case errors.Is(err, confine.ErrPortClosed):
+		return nil, cmp.Or(s.checkRunning(ctx), providerkit.Refuse(providers.ErrPortClosed, "port %d", port))
+	case err != nil:
+		return nil, &providers.Error{Err: err, NoEffect: true}
+	}
+	return conn, nil
+}
