@@ -32,6 +32,8 @@ var mayImport = map[string][]string{
 	"storecopy":                     {"binding", "golang.org/x/sync/errgroup", "golang.org/x/text/"},
 	"otelsandbind":                  {"binding", "providers", "lifecycle", "go.opentelemetry.io/"},
 	"lifecycle":                     {"binding", "providers"},
+	"toolkit/process":               {"providers"},
+	"toolkit/preview":               {"binding", "providers", "lifecycle", "toolkit/process", "golang.org/x/text/"},
 	"usage":                         {"lifecycle"},
 	"memstore":                      {"binding"},
 	"conformance":                   {"binding", "providers", "providers/fake", "lifecycle", "github.com/google/go-cmp/", "github.com/anishathalye/porcupine"},

@@ -32,7 +32,7 @@ func unpreparedFlag(cmd *cobra.Command, value *bool) *bool {
 }
 
 // acquire leases the session's sandbox, and tells the user if it is not the one they had.
-func (a *app) acquire(ctx context.Context, key binding.Key, c creation) (*lifecycle.Lease, error) {
+func (a *app) acquire(ctx context.Context, key binding.Key, c creation, opts ...lifecycle.AcquireOption) (*lifecycle.Lease, error) {
 	need := tending
 	if !c.never {
 		need = creating
@@ -54,7 +54,6 @@ func (a *app) acquire(ctx context.Context, key binding.Key, c creation) (*lifecy
 			return nil, err
 		}
 	}
-	var opts []lifecycle.AcquireOption
 	if c.never || objection != "" {
 		opts = append(opts, lifecycle.ExistingOnly())
 	}

@@ -34,6 +34,7 @@ type sandboxView struct {
 	UsedAt         time.Time      `json:"used_at,omitzero"`
 	RestoredAt     time.Time      `json:"restored_at,omitzero"`
 	Holds          []holdView     `json:"holds,omitempty"`
+	AwakeUntil     time.Time      `json:"awake_until,omitzero"`
 	Next           lifecycle.Step `json:"next,omitempty"`
 	NextAt         time.Time      `json:"next_at,omitzero"`
 	Attempts       int            `json:"attempts,omitempty"`
@@ -52,7 +53,7 @@ func (a *app) viewSandbox(key binding.Key, s lifecycle.SandboxStatus) sandboxVie
 		Environment: s.Environment, Provider: s.Kind, Account: s.Account, Template: s.Template,
 		Outdated:   s.Outdated && (described.Template != nil || s.Generation < described.Generation),
 		Generation: s.Generation,
-		CreatedAt:  s.CreatedAt, UsedAt: s.UsedAt, RestoredAt: s.RestoredAt,
+		CreatedAt:  s.CreatedAt, UsedAt: s.UsedAt, RestoredAt: s.RestoredAt, AwakeUntil: s.AwakeUntil,
 		Next: s.Next, NextAt: s.NextAt, Attempts: s.Attempts, LastError: s.LastError,
 	}
 	view.TenantCap, view.EnvironmentCap = s.Caps()
@@ -65,6 +66,8 @@ func (a *app) viewSandbox(key binding.Key, s lifecycle.SandboxStatus) sandboxVie
 // outlook says what happens to a sandbox next.
 func (v sandboxView) outlook() string {
 	switch {
+	case !v.AwakeUntil.IsZero() && v.Attempts == 0:
+		return "kept awake, ending " + relative(v.AwakeUntil)
 	case v.Next == "" && len(v.Holds) > 0:
 		return "in use"
 	case v.Next == "" && (v.State == binding.Creating || v.Reason == binding.ReasonMoving):

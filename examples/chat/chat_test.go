@@ -12,6 +12,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sandbind/sandbind/internal/test/testbrowser"
 	"github.com/sandbind/sandbind/internal/test/testdocker"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
@@ -37,47 +38,47 @@ func startOn(t *testing.T, addr, dir, kind, template string) (boundTo string, st
 func TestAConversationInTheBrowser(t *testing.T) {
 	dir, csv := t.TempDir(), filepath.Join(t.TempDir(), "sales <b>.csv")
 	addr, stop := start(t, "127.0.0.1:0", dir)
-	b := newBrowser(t)
+	b := testbrowser.New(t)
 	sandboxes := func() []string { return Must(filepath.Glob(dir + "/sandboxes/local-*"))(t) }
-	idle := func(condition string) { t.Helper(); b.waitFor("!$('run').disabled && " + condition) }
+	idle := func(condition string) { t.Helper(); b.WaitFor("!$('run').disabled && " + condition) }
 
-	b.send("POST", "/url", object{"url": "http://" + addr})
+	b.Open("http://" + addr)
 	idle("location.hash")
 	Equal(t, "sandboxes for a look", len(sandboxes()), 0)
 	OK(t, os.WriteFile(csv, []byte("item,amount\npears,3\nfigs,4\n"), 0o644))
-	b.do("#upload", "value", csv)
+	b.Do("#upload", "value", csv)
 	idle("$('files').textContent == 'sales <b>.csv'")
 
-	b.do("option[value=shell]", "click", "")
-	b.do("#code", "clear", "")
-	b.do("#code", "value", "echo '<img src=x> reading'\nuntil [ -e .go ]; do sleep 0.05; done\nawk -F, '{n += $2} END {print \"total\", n}' *.csv | tee total.txt")
-	b.do("#run", "click", "")
-	b.waitFor("$('output').textContent == '<img src=x> reading\\n' && !document.querySelector('img, b')")
+	b.Do("option[value=shell]", "click", "")
+	b.Do("#code", "clear", "")
+	b.Do("#code", "value", "echo '<img src=x> reading'\nuntil [ -e .go ]; do sleep 0.05; done\nawk -F, '{n += $2} END {print \"total\", n}' *.csv | tee total.txt")
+	b.Do("#run", "click", "")
+	b.WaitFor("$('output').textContent == '<img src=x> reading\\n' && !document.querySelector('img, b')")
 	OK(t, os.WriteFile(sandboxes()[0]+"/workspace/.go", nil, 0o644))
 	idle("$('output').textContent.endsWith('total 7\\n\\n[exit code 0]')")
 
 	stop()
 	start(t, addr, dir)
-	b.send("POST", "/refresh", object{})
+	b.Send("POST", "/refresh", testbrowser.Object{})
 	idle("$('files').children.length == 2 && !$('notice').textContent")
 
 	OK(t, os.RemoveAll(sandboxes()[0]))
-	b.do("#code", "clear", "")
-	b.do("option[value=shell]", "click", "")
-	b.do("#code", "value", "cat *.csv total.txt")
-	b.do("#run", "click", "")
+	b.Do("#code", "clear", "")
+	b.Do("option[value=shell]", "click", "")
+	b.Do("#code", "value", "cat *.csv total.txt")
+	b.Do("#run", "click", "")
 	idle("$('notice').textContent.includes('replaced') && $('output').textContent.includes('total 7')")
 	if name := os.Getenv("SANDBIND_TEST_SCREENSHOT"); name != "" {
-		OK(t, os.WriteFile(name, Must(base64.StdEncoding.DecodeString(b.send("GET", "/screenshot", nil).(string)))(t), 0o644))
+		OK(t, os.WriteFile(name, Must(base64.StdEncoding.DecodeString(b.Send("GET", "/screenshot", nil).(string)))(t), 0o644))
 	}
-	b.do("a[href$='total.txt']", "click", "")
+	b.Do("a[href$='total.txt']", "click", "")
 	Eventually(t, "the download", func() bool {
-		content, _ := os.ReadFile(b.downloads + "/total.txt")
+		content, _ := os.ReadFile(b.Downloads + "/total.txt")
 		return string(content) == "total 7\n"
 	})
 
-	b.do("#delete", "click", "")
-	b.send("POST", "/alert/accept", object{})
+	b.Do("#delete", "click", "")
+	b.Send("POST", "/alert/accept", testbrowser.Object{})
 	idle("!$('files').children.length")
 	Equal(t, "sandboxes and backups", len(sandboxes())+len(Must(filepath.Glob(dir+"/backups/*/*/*.gz"))(t)), 0)
 }

@@ -1,4 +1,5 @@
-package main
+// Package testbrowser drives headless Chromium for this module's tests.
+package testbrowser
 
 import (
 	"bufio"
@@ -15,16 +16,18 @@ import (
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
-// browser is headless Chromium, driven over WebDriver.
-type browser struct {
+// Browser is headless Chromium, driven over WebDriver.
+type Browser struct {
 	*testing.T
 	url       string
-	downloads string
+	Downloads string
 }
 
-type object = map[string]any
+// Object is a JSON object.
+type Object = map[string]any
 
-func newBrowser(t *testing.T) *browser {
+// New starts a browser that reaches only this machine, or skips the test.
+func New(t *testing.T) *Browser {
 	chromium, driver := NeedProgram(t, "chromium"), exec.Command(NeedProgram(t, "chromedriver"), "--port=0")
 	stdout := Must(driver.StdoutPipe())(t)
 	OK(t, driver.Start())
@@ -32,24 +35,34 @@ func newBrowser(t *testing.T) *browser {
 		_ = driver.Process.Kill()
 		_ = driver.Wait()
 	})
-	b := &browser{T: t, downloads: t.TempDir()}
+	b := &Browser{T: t, Downloads: t.TempDir()}
 	for lines := bufio.NewScanner(stdout); b.url == "" && lines.Scan(); {
 		if port := regexp.MustCompile(`successfully on port (\d+)`).FindStringSubmatch(lines.Text()); port != nil {
 			b.url = "http://127.0.0.1:" + port[1] + "/session"
 		}
 	}
 	args := strings.Fields("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --window-size=900,860")
-	args = append(args, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+	args = append(args, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost, EXCLUDE *.localhost")
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox")
 	}
-	options := object{"binary": chromium, "args": args, "prefs": object{"download.default_directory": b.downloads}}
-	b.url += "/" + b.send("POST", "", object{"capabilities": object{"alwaysMatch": object{"goog:chromeOptions": options}}}).(object)["sessionId"].(string)
-	t.Cleanup(func() { b.send("DELETE", "", nil) })
+	options := Object{"binary": chromium, "args": args, "prefs": Object{"download.default_directory": b.Downloads}}
+	b.url += "/" + b.Send("POST", "", Object{"capabilities": Object{"alwaysMatch": Object{"goog:chromeOptions": options}}}).(Object)["sessionId"].(string)
+	t.Cleanup(func() { b.Send("DELETE", "", nil) })
 	return b
 }
 
-func (b *browser) send(method, path string, body object) any {
+// Send makes a WebDriver request of the session, and returns its value.
+func (b *Browser) Send(method, path string, body Object) any {
+	b.Helper()
+	value, ok := b.try(method, path, body)
+	if !ok {
+		b.Fatalf("%s %s: %.300v", method, path, value)
+	}
+	return value
+}
+
+func (b *Browser) try(method, path string, body Object) (value any, ok bool) {
 	b.Helper()
 	var content io.Reader
 	if body != nil {
@@ -58,23 +71,35 @@ func (b *browser) send(method, path string, body object) any {
 	resp := Must(http.DefaultClient.Do(Must(http.NewRequest(method, b.url+path, content))(b)))(b) //nolint:bodyclose // just below
 	defer resp.Body.Close()
 	var reply struct{ Value any }
-	if OK(b, json.NewDecoder(resp.Body).Decode(&reply)); resp.StatusCode != http.StatusOK {
-		b.Fatalf("%s %s: %.300v", method, path, reply.Value)
-	}
-	return reply.Value
+	OK(b, json.NewDecoder(resp.Body).Decode(&reply))
+	return reply.Value, resp.StatusCode == http.StatusOK
 }
 
-// do acts on an element as a user would: "click", "clear", or "value" to type.
-func (b *browser) do(selector, action, text string) {
+// Do acts on an element as a user would: "click", "clear", or "value" to type.
+func (b *Browser) Do(selector, action, text string) {
 	b.Helper()
-	for _, id := range b.send("POST", "/element", object{"using": "css selector", "value": selector}).(object) {
-		b.send("POST", "/element/"+id.(string)+"/"+action, object{"text": text})
+	for _, id := range b.Send("POST", "/element", Object{"using": "css selector", "value": selector}).(Object) {
+		b.Send("POST", "/element/"+id.(string)+"/"+action, Object{"text": text})
 	}
 }
 
-func (b *browser) waitFor(condition string) {
+// Open loads a page.
+func (b *Browser) Open(url string) {
+	b.Helper()
+	b.Send("POST", "/url", Object{"url": url})
+}
+
+// Eval returns the value of an expression in the current page or frame.
+func (b *Browser) Eval(expression string) any {
+	b.Helper()
+	return b.Send("POST", "/execute/sync", Object{"script": "return " + expression, "args": []any{}})
+}
+
+// WaitFor returns once an expression is true. The page may load again meanwhile.
+func (b *Browser) WaitFor(condition string) {
 	b.Helper()
 	Eventually(b, condition, func() bool {
-		return b.send("POST", "/execute/sync", object{"script": "return Boolean(" + condition + ")", "args": []any{}}).(bool)
+		value, _ := b.try("POST", "/execute/sync", Object{"script": "return Boolean(" + condition + ")", "args": []any{}})
+		return value == true
 	})
 }

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/runes"
+	"golang.org/x/text/transform"
+
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/toolkit/process"
+)
+
+func (a *app) processLogsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "logs --tenant T --session S --name NAME [-f]",
+		Short: "Print a process's output",
+		Long: `Print a process's output, which has its stdout and stderr in order. Stderr tells what was dropped,
+and with -f how the process ended. On a terminal, control characters are replaced.`,
+		Example: "  sandbind process logs -f --tenant acme --session chat-42 --name web",
+	}
+	key, name := keyFlags(cmd), nameFlag(cmd)
+	follow := cmd.Flags().BoolP("follow", "f", false, "go on until the process ends, and keep the sandbox running meanwhile")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
+			out := io.Writer(a.stdout)
+			if isTerminal(out) {
+				harmless := transform.NewWriter(out, runes.Map(replaceControl))
+				defer harmless.Close()
+				out = harmless
+			}
+			return a.printLogs(cmd.Context(), lease, *name, *follow, out)
+		})
+	}
+	return cmd
+}
+
+func replaceControl(r rune) rune {
+	if unicode.IsControl(r) && r != '\n' && r != '\t' && r != '\r' {
+		return unicode.ReplacementChar
+	}
+	return r
+}
+
+func (a *app) printLogs(ctx context.Context, lease *lifecycle.Lease, name string, follow bool, w io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		<-lease.Draining()
+		cancel(errors.New("the sandbox is being suspended, moved or deleted"))
+	}()
+	status, err := process.Get(ctx, lease, name)
+	if err != nil || !follow && status.OutputSize == 0 {
+		return err
+	}
+	for out, err := range process.Follow(ctx, lease, name, 0) {
+		if err != nil && ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err != nil {
+			return err
+		}
+		if out.Dropped > 0 {
+			fmt.Fprintf(a.stderr, "\nsandbind: %d bytes of output were dropped here\n", out.Dropped)
+		}
+		if _, err := w.Write(out.Data); err != nil || !follow && out.Next >= status.OutputSize {
+			return err
+		}
+		status.State, status.ExitCode = out.Status.State, out.Status.ExitCode
+	}
+	fmt.Fprintf(a.stderr, "sandbind: %s: %s\n", name, printable(viewProcess(status).stateText()))
+	return nil
+}

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/toolkit/preview"
+)
+
+const previewKeyVariable = "SANDBIND_PREVIEW_KEY"
+
+func (a *app) previewCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "preview --tenant T --session S --port N",
+		Short: "Print a link to a port of a session's sandbox, and serve it until interrupted",
+		Long: `Print a link to a port of a session's sandbox, and serve it on loopback until interrupted. A request
+wakes the sandbox and starts its services. The link is the first line of the output.
+
+For a link that also works in a later run, give both runs the same --listen-port, and the same
+32 or more random characters in ` + previewKeyVariable + `.`,
+		Example: "  sandbind preview --tenant acme --session chat-42 --port 8000",
+		Args:    noArgs,
+	}
+	key := keyFlags(cmd)
+	port := cmd.Flags().Int("port", 0, "the port in the sandbox (required)")
+	_ = cmd.MarkFlagRequired("port")
+	listenPort := cmd.Flags().Uint16("listen-port", 0, "the port to serve on (default: a free one)")
+	validFor := cmd.Flags().Duration("valid-for", 24*time.Hour, "how long the link works")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint("127.0.0.1:", *listenPort))
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		handler, err := a.previewHandler(ctx, *key, listener.Addr())
+		if err != nil {
+			return err
+		}
+		link, err := handler.Link(*key, *port, *validFor)
+		if err != nil {
+			return usageError("%w", err)
+		}
+		fmt.Fprintln(a.stdout, link)
+		server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
+		defer context.AfterFunc(ctx, func() { _ = server.Close() })() // Serve reports it
+		return server.Serve(listener)
+	}
+	return cmd
+}
+
+// previewHandler replaces a lost sandbox only where exec would.
+func (a *app) previewHandler(ctx context.Context, key binding.Key, address net.Addr) (*preview.Handler, error) {
+	store, err := a.openStore(ctx, tending)
+	if err != nil {
+		return nil, err
+	}
+	m, err := a.manage(ctx, store, tending)
+	if err != nil {
+		return nil, err
+	}
+	if status, err := m.Status(ctx, key); err != nil {
+		return nil, err
+	} else if len(status.Sandboxes) == 0 && status.LastLoss == nil {
+		return nil, fmt.Errorf("session %v: %w", key, lifecycle.ErrNoSandbox)
+	}
+	_, port, _ := net.SplitHostPort(address.String())
+	cfg := preview.Config{URL: "http://localhost:" + port, Logger: slog.New(slog.NewTextHandler(a.stderr, nil))}
+	if secret := os.Getenv(previewKeyVariable); secret != "" {
+		cfg.Keys = [][]byte{[]byte(secret)}
+	}
+	if objection, err := a.objectionToCreating(ctx, store); err != nil {
+		return nil, err
+	} else if objection != "" {
+		cfg.Options = func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) {
+			return []lifecycle.AcquireOption{lifecycle.ExistingOnly()}, nil
+		}
+	}
+	handler, err := preview.New(m, cfg)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s needs 32 characters or more", previewKeyVariable), err)
+	}
+	return handler, nil
+}

@@ -1,0 +1,150 @@
+// Package process runs named processes that outlive the turn which started them.
+//
+// The sandbox itself is the process table, so any replica can come back to a process by its name: for its status,
+// its output from an offset, its input, or to stop it. Each function takes a sandbox, which is usually a lease, and
+// most cost one command there. A process goes on after the lease is released, until the sandbox is suspended;
+// see lifecycle.Lease.KeepAwake.
+//
+// The sandbox needs Linux with a POSIX shell, flock, setsid and the basic file tools, and a writable /var/tmp unless
+// it is a [providers.Detacher]. Its own code can forge or remove the table, so trust a status no more than output.
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sandbind/sandbind/providers"
+)
+
+var (
+	// ErrNotFound means that the sandbox has no such process: it was never started there, or its result was cleared.
+	ErrNotFound = errors.New("no such process")
+	// ErrNameTaken means that the name is another command's. [Remove] that one first.
+	ErrNameTaken = errors.New("the name is taken by another command")
+	// ErrRunning means that the process has not ended.
+	ErrRunning = errors.New("the process is running")
+	// ErrInputClosed means that the process takes no input: it was started without any, has ended, or was told its end.
+	ErrInputClosed = errors.New("the process takes no input")
+)
+
+// State is where a process stands. Later releases may add states.
+type State string
+
+// The states.
+const (
+	Running    State = "running"
+	Restarting State = "restarting" // a service has ended, and waits to be started again
+	Exited     State = "exited"     // it ended by itself
+	Stopped    State = "stopped"    // [Stop] ended it
+	// Lost means that it ended unseen: its sandbox was suspended or replaced, or something there killed its
+	// supervisor. A service in this state is one for [StartServices] to start.
+	Lost State = "lost"
+)
+
+// Ended reports whether a process in this state will do nothing more.
+func (s State) Ended() bool { return s != Running && s != Restarting }
+
+// Status describes a process.
+type Status struct {
+	Name string
+	// Ref names this run in this sandbox, and every function takes it in place of the name. By its Ref, a process of
+	// a sandbox that the session no longer has is [Lost], where by its name it would be [ErrNotFound].
+	Ref   string
+	State State
+	// ExitCode is as in [providers.Result], or -1 if there is none. A service that has crashed has its last.
+	ExitCode int
+	// Command is the start of its command line, for people to read.
+	Command            string
+	StartedAt, EndedAt time.Time
+	// OutputSize is how many bytes it has written, those that were dropped included.
+	OutputSize int64
+
+	Service bool
+	Port    int
+	// Crashes is how many times in a row a service has ended soon after it began, and LastOutput its last 2 KiB if it has.
+	Crashes    int
+	LastOutput string
+	// Problem says why a service's declaration cannot be used, if it cannot.
+	Problem string
+
+	// StartedNow is true only in the result of the call that started it.
+	StartedNow bool
+
+	digest string
+}
+
+// Succeeded reports whether the process ended by itself with the exit code 0.
+func (s Status) Succeeded() bool { return s.State == Exited && s.ExitCode == 0 }
+
+// Get returns a process's status.
+func Get(ctx context.Context, s providers.Sandbox, name string) (Status, error) {
+	a, err := ask(ctx, s, name, call{function: "get"})
+	return a.status(err)
+}
+
+// List returns the sandbox's processes and services, by name. Each start clears the results that are over a day old,
+// or not among the latest 64.
+func List(ctx context.Context, s providers.Sandbox) ([]Status, error) {
+	a, err := askTable(ctx, s, call{function: "list"})
+	return a.statuses(), err
+}
+
+// Wait returns a process's status once it has ended. If ctx ends first the process goes on.
+func Wait(ctx context.Context, s providers.Sandbox, name string) (Status, error) {
+	const pastAnyOutput = 1 << 60
+	for {
+		a, err := ask(ctx, s, name, readCall(pastAnyOutput, 0, true))
+		status, err := a.status(err)
+		if err != nil || status.State.Ended() {
+			return status, err
+		}
+		name = status.Ref
+	}
+}
+
+// Stop ends a process and all its descendants: with SIGTERM, and after the grace period with SIGKILL. With none, it
+// sends SIGKILL at once. A service is no longer declared afterwards. Stopping one that has ended changes nothing.
+func Stop(ctx context.Context, s providers.Sandbox, name string, grace time.Duration) (Status, error) {
+	if grace < 0 || grace > providers.MaxGracePeriod {
+		return Status{}, invalid("the grace period is negative, or over %v", providers.MaxGracePeriod)
+	}
+	const hundredth = 10 * time.Millisecond
+	a, err := ask(ctx, s, name, call{function: "stop", args: []string{strconv.Itoa(int((grace + hundredth - 1) / hundredth))}})
+	if err == nil && a.verdict == "undeclared" {
+		return Status{Name: a.name, State: Stopped, ExitCode: -1, Service: true}, nil
+	}
+	status, err := a.status(err)
+	if err == nil && !status.State.Ended() {
+		err = fmt.Errorf("process %q: %w: some of it could not be killed", a.name, ErrRunning)
+	}
+	return status, err
+}
+
+// Remove clears a process that has ended, with its output and any declaration, so that its name can be used again.
+func Remove(ctx context.Context, s providers.Sandbox, name string) error {
+	_, err := ask(ctx, s, name, call{function: "remove"})
+	return err
+}
+
+func (a answer) statuses() []Status {
+	all := slices.Clone(a.processes)
+	for _, d := range a.services {
+		switch i := slices.IndexFunc(all, func(s Status) bool { return s.Name == d.name }); {
+		case i < 0:
+			all = append(all, d.status())
+		case d.problem != nil:
+			all[i].Problem = d.problem.Error()
+		}
+	}
+	slices.SortFunc(all, func(a, b Status) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", providers.ErrInvalid, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,290 @@
+package process_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testproviders"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/toolkit/process"
+)
+
+var (
+	everywhere = append([]string{"unconfined", "e2b zsh", "daytona bash"}, testproviders.Real...)
+	// bothWays has a provider that detaches, and one that leaves that to setsid.
+	bothWays = []string{"local", "e2b"}
+)
+
+// box is a sandbox under test.
+type box struct {
+	*testing.T
+	providers.Sandbox
+	provider providers.Provider
+	ctx      context.Context
+}
+
+func on(t *testing.T, names []string, test func(b box)) {
+	testproviders.On(t, names, func(t *testing.T, p providers.Provider) { test(newBox(t, p, providers.Spec{})) })
+}
+
+func newBox(t *testing.T, p providers.Provider, spec providers.Spec) box {
+	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+	t.Cleanup(cancel)
+	return box{t, Must(p.Connect(ctx, Must(p.Create(ctx, spec))(t).ID))(t), p, ctx}
+}
+
+// reconnect returns another handle, as another replica has.
+func (b box) reconnect() box {
+	b.Sandbox = Must(b.provider.Connect(b.ctx, b.ID()))(b.T)
+	return b
+}
+
+func (b box) start(name string, spec process.Spec) process.Status {
+	b.Helper()
+	return Must(process.Start(b.ctx, b.Sandbox, name, spec))(b.T)
+}
+
+func (b box) get(name string) process.Status {
+	b.Helper()
+	return Must(process.Get(b.ctx, b.Sandbox, name))(b.T)
+}
+
+func (b box) shell(line string) string {
+	b.Helper()
+	var out strings.Builder
+	Must(b.Exec(b.ctx, providers.Command{Shell: line, Stdout: &out, Stderr: &out}))(b.T)
+	return strings.TrimSpace(out.String())
+}
+
+// follow returns a process's output, with "[N]" for what was dropped, until it has ended or that holds until.
+func (b box) follow(name, until string) (text string, last process.Output) {
+	b.Helper()
+	for out, err := range process.Follow(b.ctx, b.Sandbox, name, 0) {
+		if OK(b.T, err); out.Dropped > 0 {
+			text += fmt.Sprintf("[%d]", out.Dropped)
+		}
+		if text, last = text+string(out.Data), out; until != "" && strings.Contains(text, until) {
+			break
+		}
+	}
+	return text, last
+}
+
+func (b box) wantEnd(name string, state process.State, code int, output string) {
+	b.Helper()
+	text, last := b.follow(name, "")
+	Equal(b.T, "the end of "+name, fmt.Sprint(last.Status.State, " ", last.Status.ExitCode, " ", text), fmt.Sprint(state, " ", code, " ", output))
+}
+
+// wantStill checks that nothing appends to the file "ticks" any more.
+func (b box) wantStill() {
+	b.Helper()
+	Equal(b.T, "whether something still ticks", b.shell(`: >ticks; sleep 0.4; wc -c <ticks`), "0")
+}
+
+const ticking = `while echo >>ticks; do sleep 0.05; done`
+
+func TestAProcessIsStartedFedAndFollowedFromAnywhere(t *testing.T) {
+	on(t, everywhere, func(b box) {
+		const awkward = "a b'\"$(x)`y`\\\n\t*é"
+		b.shell("mkdir 'my dir'")
+		spec := process.Spec{
+			Args: []string{"/bin/sh", "-c", `printf '%s|%s|%s|%s\n' "$0" "$name" "$PATH" "${PWD##*/}"; echo error >/dev/stderr; /bin/cat; exit 3`, awkward},
+			Env:  map[string]string{"name": awkward, "PATH": "/nowhere"}, Dir: "my dir", Input: true,
+		}
+		started := b.start("job", spec)
+		Equal(b.T, "at first", fmt.Sprint(started.State, started.StartedNow, started.ExitCode, started.Succeeded()), "runningtrue -1 false")
+		head := awkward + "|" + awkward + "|/nowhere|my dir\nerror\n"
+		text, _ := b.reconnect().follow("job", "error\n")
+		Equal(b.T, "while it runs", text, head)
+
+		OK(b.T, process.Write(b.ctx, b.reconnect(), "job", strings.NewReader("\x00\xff one\n")))
+		OK(b.T, process.Write(b.ctx, b, started.Ref, strings.NewReader("two")))
+		OK(b.T, process.CloseInput(b.ctx, b, "job"))
+		ended := Must(process.Wait(b.ctx, b, "job"))(b.T)
+		Equal(b.T, "its end is told", ended.EndedAt.IsZero(), false)
+		b.wantEnd("job", process.Exited, 3, head+"\x00\xff one\ntwo")
+		out := Must(process.Read(b.ctx, b, "job", ended.OutputSize-2))(b.T)
+		Equal(b.T, "from an offset", fmt.Sprint(string(out.Data), out.Done()), "wotrue")
+		Is(b.T, process.Write(b.ctx, b, "job", strings.NewReader("late")), process.ErrInputClosed)
+
+		Equal(b.T, "started again", b.start("job", spec).StartedNow, false)
+		Is(b.T, Err(process.Start(b.ctx, b, "job", process.Spec{Shell: "true"})), process.ErrNameTaken)
+		OK(b.T, process.Remove(b.ctx, b, "job"))
+		b.start("job", process.Spec{Args: []string{"no-such-program"}})
+		Equal(b.T, "a missing program", Must(process.Wait(b.ctx, b, "job"))(b.T).ExitCode, 127)
+		Is(b.T, Err(process.Get(b.ctx, b, started.Ref)), process.ErrNotFound)
+		Equal(b.T, "the workspace", b.shell("ls -A | grep -v daytona"), "my dir")
+	})
+}
+
+func TestRacingStartsRunItOnce(t *testing.T) {
+	on(t, testproviders.Real, func(b box) {
+		var racers sync.WaitGroup
+		won := make(chan string, 6)
+		for range cap(won) {
+			racers.Go(func() {
+				status, err := process.Start(b.ctx, b, "once", process.Spec{Shell: "echo ran >>runs"})
+				if err != nil {
+					b.Error(err)
+				} else if status.StartedNow {
+					won <- status.Ref
+				}
+			})
+		}
+		racers.Wait()
+		Equal(b.T, "it succeeded", Must(process.Wait(b.ctx, b, "once"))(b.T).Succeeded(), true)
+		Equal(b.T, "starts and runs", fmt.Sprint(len(won), b.shell("cat runs")), "1ran")
+	})
+}
+
+func TestStopIsGentleAndReachesTheWholeTree(t *testing.T) {
+	on(t, everywhere, func(b box) {
+		b.start("other", process.Spec{Shell: "sleep 300"})
+		b.start("tree", process.Spec{Shell: `
+			(setsid env -i /bin/sh -c 'trap "" TERM; ` + ticking + `' 2>/dev/null &)
+			sh -c 'trap "sleep 1; echo child; exit" TERM; echo ready; while :; do sleep 0.05; done 2>/dev/null' 2>/dev/null &
+			trap 'echo parent; exit 0' TERM; until [ -s ticks ]; do sleep 0.05; done; echo ticking; wait`})
+		b.follow("tree", "ticking")
+		Is(b.T, process.Remove(b.ctx, b, "tree"), process.ErrRunning)
+		stopped := Must(process.Stop(b.ctx, b.reconnect(), "tree", 4*time.Second))(b.T)
+		Equal(b.T, "it is told as a success", stopped.Succeeded(), false)
+		b.wantEnd("tree", process.Stopped, 0, "ready\nticking\nparent\nchild\n")
+		b.wantStill()
+		Equal(b.T, "its neighbour", b.get("other").State, process.Running)
+		Equal(b.T, "with no grace", Must(process.Stop(b.ctx, b, "other", 0))(b.T).ExitCode, 137)
+	})
+}
+
+func TestChildrenEndWithTheirCommand(t *testing.T) {
+	on(t, bothWays, func(b box) {
+		b.start("job", process.Spec{Shell: `(` + ticking + `) & trap - INT; sh -c 'kill -INT $$; echo SIGINT is ignored'; echo done`})
+		b.wantEnd("job", process.Exited, 0, "done\n")
+		b.wantStill()
+		Eventually(b.T, "its supervisor to go", func() bool { return b.shell("pgrep -f 'sandbind-[p]rocess$'") == "" })
+	})
+}
+
+func TestAProcessOutlivesCancelledCallsAndCommonKills(t *testing.T) {
+	on(t, testproviders.Real, func(b box) {
+		b.start("job", process.Spec{Args: []string{"cat"}, Input: true})
+		ctx, cancel := context.WithTimeout(b.ctx, 700*time.Millisecond)
+		defer cancel()
+		Is(b.T, Err(process.Wait(ctx, b, "job")), context.DeadlineExceeded)
+		b.shell("trap '' TERM; pkill -x sh; pkill -x dd; pkill sleep; rm -rf /tmp/*")
+		OK(b.T, process.Write(b.ctx, b, "job", strings.NewReader("alive")))
+		OK(b.T, process.CloseInput(b.ctx, b, "job"))
+		b.wantEnd("job", process.Exited, 0, "alive")
+	})
+}
+
+func TestAProcessThatASuspendOrALossEndedSaysSo(t *testing.T) {
+	on(t, append([]string{"unconfined"}, testproviders.Real...), func(b box) {
+		ref := b.start("job", process.Spec{Shell: `echo began; (setsid sh -c '` + ticking + `' &); sleep 300`}).Ref
+		b.start("done", process.Spec{Shell: "true"})
+		Eventually(b.T, "ticks", func() bool { return b.shell("ls ticks") == "ticks" && b.get("done").Succeeded() })
+		OK(b.T, b.provider.Suspend(b.ctx, b.ID()))
+		b = b.reconnect()
+		b.wantEnd("job", process.Lost, -1, "began\n")
+		b.wantStill()
+		Equal(b.T, "one that had finished", b.get("done").Succeeded(), true)
+		Equal(b.T, "stopped afterwards", Must(process.Stop(b.ctx, b, "job", time.Second))(b.T).State, process.Lost)
+
+		replacement := newBox(b.T, b.provider, providers.Spec{})
+		replacement.wantEnd(ref, process.Lost, -1, "")
+		Is(b.T, Err(process.Get(b.ctx, replacement, "job")), process.ErrNotFound)
+		Is(b.T, process.Write(b.ctx, replacement, ref, strings.NewReader("x")), process.ErrInputClosed)
+	})
+}
+
+func TestAProcessWhoseSupervisorIsKilledIsNoSuccess(t *testing.T) {
+	on(t, []string{"e2b"}, func(b box) {
+		b.start("job", process.Spec{Shell: ticking})
+		b.shell(`until [ -s ticks ]; do sleep 0.05; done; pkill -9 -f 'sandbind-[p]rocess$'; pkill -9 -x dd`)
+		Equal(b.T, "its state", Must(process.Wait(b.ctx, b, "job"))(b.T).State, process.Lost)
+		Must(process.Stop(b.ctx, b, "job", 0))(b.T)
+		b.wantStill()
+	})
+}
+
+func TestOutputIsBoundedAndWhatWasDroppedIsTold(t *testing.T) {
+	on(t, everywhere, func(b box) {
+		b.start("job", process.Spec{Shell: "echo first; yes 123456789 | head -c 2000000; echo last", MaxOutput: 256 << 10})
+		status := Must(process.Wait(b.ctx, b, "job"))(b.T)
+		text, last := b.follow("job", "")
+		head, rest, _ := strings.Cut(text, "[")
+		dropped, tail, _ := strings.Cut(rest, "]")
+		Equal(b.T, "dropped", dropped, fmt.Sprint(2000011-len(head)-len(tail)))
+		Equal(b.T, "its ends and its size", fmt.Sprint(head[:6], tail[len(tail)-5:], status.OutputSize, last.Next), "first\nlast\n2000011 2000011")
+		if len(head) < 64<<10 || len(tail) < 64<<10 || len(head)+len(tail) > 256<<10 {
+			b.Errorf("%d and %d bytes are kept", len(head), len(tail))
+		}
+	})
+}
+
+func TestOldResultsAreCleared(t *testing.T) {
+	on(t, []string{"local"}, func(b box) {
+		b.start("running", process.Spec{Shell: "sleep 300"})
+		b.start("old", process.Spec{Shell: "true"})
+		Must(process.Wait(b.ctx, b, "old"))(b.T)
+		b.shell(`cd /var/tmp/sandbind-processes; for i in $(seq 70); do mkdir copy$i; cp old/[eilo]* copy$i; touch -d "$i minutes ago" copy$i; done; touch -d '25 hours ago' old running`)
+		b.start("new", process.Spec{Shell: "true"})
+		Eventually(b.T, "the clearing", func() bool { return len(Must(process.List(b.ctx, b))(b.T)) == 64+1 })
+		Is(b.T, Err(process.Get(b.ctx, b, "old")), process.ErrNotFound)
+		Equal(b.T, "what is left", fmt.Sprint(b.get("running").State, b.get("copy63").State), "runningexited")
+	})
+}
+
+func TestBadRequestsAreRefused(t *testing.T) {
+	on(t, bothWays, func(b box) {
+		for cause, spec := range map[string]process.Spec{
+			"exactly one": {}, "put it in a file": {Shell: strings.Repeat("x", 20<<10)}, "MaxOutput": {Shell: "true", MaxOutput: 1},
+			"only a service": {Shell: "true", Port: 80}, "not a port": {Shell: "true", Service: true, Port: 1 << 16}, "NUL": {Shell: "\x00"},
+			"absent": {Shell: "true", Dir: "absent"},
+		} {
+			err := Err(process.Start(b.ctx, b, "job", spec))
+			Is(b.T, err, providers.ErrInvalid)
+			Mentions(b.T, err, cause)
+		}
+		for _, name := range []string{"", "..", "../x", "a/b", "-rf", ".gate", "a b", "*", strings.Repeat("x", 65), "../x@0123456789abcdef"} {
+			Is(b.T, Err(process.Start(b.ctx, b, name, process.Spec{Shell: "true"})), providers.ErrInvalid)
+			Is(b.T, process.Remove(b.ctx, b, name), providers.ErrInvalid)
+		}
+		Is(b.T, Err(process.Stop(b.ctx, b, "job", 0)), process.ErrNotFound)
+		Is(b.T, process.Remove(b.ctx, b, "job"), process.ErrNotFound)
+		Is(b.T, Err(process.Read(b.ctx, b, "job", -1)), providers.ErrInvalid)
+
+		// The longest command fits, however it has to be quoted.
+		b.start("quotes", process.Spec{Args: []string{"sleep", "300", strings.Repeat("'", 12<<10-10)}, Service: true})
+		b.start("deaf", process.Spec{Shell: "sleep 300"})
+		Is(b.T, process.Write(b.ctx, b, "deaf", strings.NewReader("x")), process.ErrInputClosed)
+		b.start("brief", process.Spec{Shell: "head -c 1", Input: true})
+		Is(b.T, process.Write(b.ctx, b, "brief", io.LimitReader(zeros{}, 1<<20)), process.ErrInputClosed)
+	})
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) { clear(p); return len(p), nil }
+
+func TestAForgedTableGivesNoNonsense(t *testing.T) {
+	on(t, []string{"local"}, func(b box) {
+		b.start("job", process.Spec{Shell: "echo out"})
+		Must(process.Wait(b.ctx, b, "job"))(b.T)
+		b.shell(`cd /var/tmp/sandbind-processes; for name in 'bad name' state size; do mkdir "$name"; cp job/[eilo]* "$name"; done
+			echo 'fine 0 0 0' >state/exit; echo 'exited 0 99999999999999999 1000000000000099' >size/exit; mkdir empty`)
+		Equal(b.T, "listed", len(Must(process.List(b.ctx, b))(b.T)), 2)
+		b.wantEnd("size", process.Exited, 0, "out\n[95]")
+		b.shell(`cd /var/tmp/sandbind-processes; { printf 'a b '; head -c 5000000 /dev/zero | tr '\0' x; echo; } >job/info`)
+		if err := Err(process.List(b.ctx, b)); err == nil || errors.Is(err, process.ErrNotFound) {
+			b.Errorf("a huge answer gave %v", err)
+		}
+	})
+}

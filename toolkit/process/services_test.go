@@ -1,0 +1,149 @@
+package process_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testproviders"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/memstore"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/e2b"
+	"github.com/sandbind/sandbind/providers/e2b/e2btest"
+	"github.com/sandbind/sandbind/toolkit/process"
+	"github.com/sandbind/sandbind/workspace"
+)
+
+func server(t *testing.T) process.Spec {
+	NeedProgram(t, "/usr/bin/python3")
+	port := testproviders.FreePort(t)
+	return process.Spec{Shell: fmt.Sprintf(`echo "up with $TOKEN"; exec python3 -m http.server -b 127.0.0.1 %d >/dev/null 2>&1`, port), Service: true, Port: port}
+}
+
+func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
+	testproviders.On(t, testproviders.Real, func(t *testing.T, p providers.Provider) {
+		NeedGNUTools(t)
+		ctx, key, spec := t.Context(), binding.Key{Tenant: "acme", Session: "chat"}, server(t)
+		cfg := lifecycle.Config{Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{{Name: "here", Provider: p}, {Name: "there", Provider: testproviders.New(t, "local")}}}
+		workspace.Backups{Storage: workspace.Memory()}.Attach(&cfg)
+		m := Must(lifecycle.New(ctx, memstore.New(), cfg))(t)
+		defer m.Close(context.Background())
+		turn := func(token string, do func(b box)) (id string) {
+			t.Helper()
+			lease := Must(m.Acquire(ctx, key, lifecycle.WithVariables(map[string]string{"TOKEN": "secret-" + token})))(t)
+			defer lease.Release()
+			do(box{t, lease, p, ctx})
+			return lease.ID()
+		}
+		comesBack := func(token, output string) string {
+			t.Helper()
+			return turn(token, func(b box) {
+				Equal(t, "before it is started "+token, b.get("web").State, process.Lost)
+				for _, startedNow := range []bool{true, false} {
+					services := Must(process.StartServices(ctx, b))(t)
+					Equal(t, "the services "+token, fmt.Sprint(len(services), services[0].State, services[0].StartedNow), fmt.Sprint(1, process.Running, startedNow))
+				}
+				OK(t, process.WaitForPort(ctx, b, spec.Port))
+				Equal(t, "its output "+token, string(Must(process.Read(ctx, b, "web", 0))(t).Data), output)
+			})
+		}
+		turn("first", func(b box) {
+			spec.Dir = b.Workdir() + "/site"
+			b.shell("mkdir site; git init -q .")
+			b.start("web", spec)
+			b.start("build", process.Spec{Shell: "echo ran >>runs; sleep 300"})
+			OK(t, process.WaitForPort(ctx, b, spec.Port))
+			Equal(t, "what git sees of it", b.shell("git status --short 2>/dev/null | grep sandbind"), "")
+			Equal(t, "files with the lease's secret", b.shell("grep -rlD skip secret-first . /var/tmp | grep -v '/out\\.'"), "")
+		})
+		OK(t, m.Suspend(ctx, key))
+		id := comesBack("woken", "up with secret-first\nup with secret-woken\n")
+
+		OK(t, p.Delete(ctx, id))
+		turn("", func(b box) { _, _ = b.Exec(ctx, providers.Command{Shell: "true"}) }) // which shows the loss
+		comesBack("restored", "up with secret-restored\n")
+
+		OK(t, m.Move(ctx, key, "there", workspace.Transfer))
+		comesBack("moved", "up with secret-moved\n")
+		turn("", func(b box) {
+			Equal(t, "runs of what is no service", b.shell("cat runs"), "ran")
+			Equal(t, "stopped", Must(process.Stop(ctx, b, "web", time.Second))(t).State, process.Stopped)
+			Equal(t, "services afterwards", len(Must(process.StartServices(ctx, b))(t)), 0)
+		})
+	})
+}
+
+func TestACrashingServiceBacksOffAndShowsItsLastOutput(t *testing.T) {
+	on(t, append([]string{"docker", "e2b zsh"}, bothWays...), func(b box) {
+		port := testproviders.FreePort(b.T)
+		b.start("web", process.Spec{Shell: "date +%s >>starts; echo no module named flask >&2; exit 7", Service: true, Port: port})
+		err := process.WaitForPort(b.ctx, b, port)
+		crash, _ := errors.AsType[*process.CrashError](err)
+		Mentions(b.T, err, "exit code 7", "no module named flask")
+		Equal(b.T, "its state", crash.Status.State, process.Restarting)
+		Eventually(b.T, "a third start", func() bool { return b.get("web").Crashes >= 3 })
+		var first, second, third int
+		if Must(fmt.Sscan(b.shell("cat starts"), &first, &second, &third))(b.T); second-first < 1 || third-second < 2 {
+			b.Errorf("it was started at %d, %d and %d", first, second, third)
+		}
+		Is(b.T, Err(process.Start(b.ctx, b, "web", process.Spec{Shell: "sleep 300", Service: true})), process.ErrNameTaken)
+		Equal(b.T, "stopped while it waits", Must(process.Stop(b.ctx, b, "web", time.Minute))(b.T).State, process.Stopped)
+		mended := b.start("web", process.Spec{Shell: "sleep 300", Service: true})
+		Equal(b.T, "declared anew", fmt.Sprint(mended.State, mended.Crashes, mended.OutputSize), "running0 0")
+	})
+}
+
+func TestADamagedDeclarationIsToldAndHoldsUpNoOther(t *testing.T) {
+	on(t, bothWays, func(b box) {
+		b.shell(`mkdir -p .sandbind/services; cd .sandbind/services; echo '{' >a.json; echo '{"shell":"true","dir":"gone"}' >b.json
+			printf '{\r\n "shell": "sleep 300"\r\n}\r\n' >c.json; mkfifo d.json; echo '{}' >'bad name.json'`)
+		services := Must(process.StartServices(b.ctx, b))(b.T)
+		Equal(b.T, "services", len(services), 3)
+		Contains(b.T, services[0].Problem, "a.json is not a service's declaration")
+		Contains(b.T, services[1].Problem, "gone")
+		Equal(b.T, "the sound one", services[2].State, process.Running)
+		Is(b.T, Err(process.Start(b.ctx, b, "b", process.Spec{Shell: "true"})), process.ErrNameTaken)
+		Equal(b.T, "stopping one that never ran", Must(process.Stop(b.ctx, b, "a", 0))(b.T).State, process.Stopped)
+		Equal(b.T, "services afterwards", len(Must(process.List(b.ctx, b))(b.T)), 2)
+	})
+}
+
+func TestWaitForPortWithNoNetwork(t *testing.T) {
+	testproviders.On(t, testproviders.Real, func(t *testing.T, p providers.Provider) {
+		b, spec := newBox(t, p, providers.Spec{Network: providers.Network{Block: true}}), server(t)
+		ctx, cancel := context.WithTimeout(b.ctx, 300*time.Millisecond)
+		defer cancel()
+		Is(t, process.WaitForPort(ctx, b, spec.Port), providers.ErrPortClosed, context.DeadlineExceeded)
+		b.start("web", spec)
+		OK(t, process.WaitForPort(b.ctx, b, spec.Port))
+		if conn, err := new(net.Dialer).DialContext(b.ctx, "tcp", fmt.Sprint("127.0.0.1:", spec.Port)); err == nil {
+			t.Error("the host has the port", conn.Close())
+		}
+	})
+}
+
+func TestAFullDiskDropsOutputAndEndsNoProcess(t *testing.T) {
+	t.Parallel()
+	NeedBubblewrap(t)
+	emulator := Must(e2btest.New(e2btest.Config{DiskSize: 1 << 20}))(t)
+	defer emulator.Close()
+	b := newBox(t, Must(e2b.New(emulator.ClientConfig()))(t), providers.Spec{})
+	b.start("job", process.Spec{Shell: "echo first; read -r _; head -c 20000 /dev/zero; read -r _; echo last", Input: true})
+	b.follow("job", "first")
+	b.shell("cat /dev/zero >fill")
+	Mentions(t, Err(process.Start(b.ctx, b, "next", process.Spec{Shell: "true"})), "full")
+	OK(t, process.Write(b.ctx, b, "job", strings.NewReader("\n")))
+	b.follow("job", "[")
+	b.shell("rm fill")
+	OK(t, process.Write(b.ctx, b, "job", strings.NewReader("\n")))
+	text, last := b.follow("job", "")
+	Equal(t, "its end", fmt.Sprint(strings.HasSuffix(text, "last\n"), last.Status.Succeeded()), "true true")
+}
