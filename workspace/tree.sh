@@ -18,6 +18,8 @@ case $folder/ in "${root%/}"/*) ;; *) exit 90 ;; esac
 # cannot be read, and "=" a folder that cannot be written to.
 survey() {
 	[ -e "$folder" ] || exit 91
+	# A program that is still writing what belongs to the last turn, such as Python's variables, holds this lock.
+	[ ! -d "$folder/.sandbind" ] || flock -w 60 "$folder/.sandbind" true 2>/dev/null
 	printf '%s %s %s %s\0' "$(id -u)" "$(stat -f -c %l -- "$folder")" "$(date +%s.%N)" "$folder"
 	if [ -d "$folder" ]; then cd "$folder" && folder=. || exit; fi
 	exec find "$folder" -maxdepth "$1" -ignore_readdir_race \

@@ -31,38 +31,56 @@ func unpreparedFlag(cmd *cobra.Command, value *bool) *bool {
 	return value
 }
 
-// acquire leases the session's sandbox, and tells the user if it is not the one they had.
-func (a *app) acquire(ctx context.Context, key binding.Key, c creation, opts ...lifecycle.AcquireOption) (*lifecycle.Lease, error) {
+// sessions is a manager, and the options that keep it from making a sandbox that it should not.
+type sessions struct {
+	*app
+	manager   *lifecycle.Manager
+	options   []lifecycle.AcquireOption
+	objection string
+}
+
+func (a *app) openSessions(ctx context.Context, c creation) (s sessions, _ error) {
 	need := tending
-	if !c.never {
+	if s.app = a; !c.never {
 		need = creating
 		if err := a.requireEnvironment(ctx); err != nil {
-			return nil, err
+			return s, err
 		}
 	}
 	store, err := a.openStore(ctx, need)
 	if err != nil {
-		return nil, err
+		return s, err
 	}
-	m, err := a.manage(ctx, store, need)
+	if s.manager, err = a.manage(ctx, store, need); err != nil {
+		return s, err
+	}
+	if !c.never && !c.unprepared {
+		if s.objection, err = a.objectionToCreating(ctx, store); err != nil {
+			return s, err
+		}
+	}
+	if c.never || s.objection != "" {
+		s.options = append(s.options, lifecycle.ExistingOnly())
+	}
+	return s, nil
+}
+
+// acquire leases the session's sandbox, and tells the user if it is not the one they had.
+func (s sessions) acquire(ctx context.Context, key binding.Key, opts ...lifecycle.AcquireOption) (*lifecycle.Lease, error) {
+	lease, err := s.manager.Acquire(ctx, key, append(opts, s.options...)...)
+	if s.objection != "" && (errors.Is(err, lifecycle.ErrNoSandbox) || errors.Is(err, lifecycle.ErrLost)) {
+		return nil, &exitError{exitNoConsent, fmt.Errorf("%w\nNone was made: %s. Check the names with 'sandbind ls', let the application make it, or pass --create-unprepared", err, s.objection)}
+	}
+	s.tellOfNewSandbox(lease)
+	return lease, err
+}
+
+func (a *app) acquire(ctx context.Context, key binding.Key, c creation, opts ...lifecycle.AcquireOption) (*lifecycle.Lease, error) {
+	s, err := a.openSessions(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	var objection string
-	if !c.never && !c.unprepared {
-		if objection, err = a.objectionToCreating(ctx, store); err != nil {
-			return nil, err
-		}
-	}
-	if c.never || objection != "" {
-		opts = append(opts, lifecycle.ExistingOnly())
-	}
-	lease, err := m.Acquire(ctx, key, opts...)
-	if objection != "" && (errors.Is(err, lifecycle.ErrNoSandbox) || errors.Is(err, lifecycle.ErrLost)) {
-		return nil, &exitError{exitNoConsent, fmt.Errorf("%w\nNone was made: %s. Check the names with 'sandbind ls', let the application make it, or pass --create-unprepared", err, objection)}
-	}
-	a.tellOfNewSandbox(lease)
-	return lease, err
+	return s.acquire(ctx, key, opts...)
 }
 
 func (a *app) tellOfNewSandbox(lease *lifecycle.Lease) {

@@ -27,7 +27,10 @@ and with -f how the process ended. On a terminal, control characters are replace
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on until the process ends, and keep the sandbox running meanwhile")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
-			out := io.Writer(a.stdout)
+			if err := a.startServices(cmd.Context(), lease); err != nil {
+				return err
+			}
+			out := a.stdout
 			if isTerminal(out) {
 				harmless := transform.NewWriter(out, runes.Map(replaceControl))
 				defer harmless.Close()

@@ -25,6 +25,7 @@ func (a *app) previewCommand() *cobra.Command {
 		Short: "Print a link to a port of a session's sandbox, and serve it until interrupted",
 		Long: `Print a link to a port of a session's sandbox, and serve it on loopback until interrupted. A request
 wakes the sandbox and starts its services. The link is the first line of the output.
+A lost sandbox is replaced as by exec, from --provider and --template or the config file.
 
 For a link that also works in a later run, give both runs the same --listen-port, and the same
 32 or more random characters in ` + previewKeyVariable + `.`,

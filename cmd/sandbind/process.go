@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,23 +79,21 @@ func nameFlag(cmd *cobra.Command) *string {
 	return name
 }
 
-// withProcesses runs do on a passive lease, which waits for no turn. It first starts the services of a sandbox that
-// was not running, unless they may need variables that only the application has.
+// withProcesses runs do on a passive lease, which waits for no turn.
 func (a *app) withProcesses(ctx context.Context, key binding.Key, c creation, do func(*lifecycle.Lease) error) error {
 	lease, err := a.acquire(ctx, key, c, lifecycle.Passive())
 	if err != nil {
 		return err
 	}
 	defer lease.Release()
-	if lease.Origin() != lifecycle.Reused {
-		if err := a.startServices(ctx, lease); err != nil {
-			return err
-		}
-	}
 	return do(lease)
 }
 
+// startServices starts those of a sandbox that was not running, unless they may need variables that only the application has.
 func (a *app) startServices(ctx context.Context, lease *lifecycle.Lease) error {
+	if lease.Origin() == lifecycle.Reused {
+		return nil
+	}
 	store, err := a.openStore(ctx, tending)
 	if err != nil {
 		return err
@@ -111,8 +110,11 @@ func (a *app) processStartCommand() *cobra.Command {
 		Use:   "start --tenant T --session S --name NAME [--service --port N] -- PROGRAM [ARG...]",
 		Short: "Start a process, unless one of that name has been started",
 		Long: `Start a process, unless one of that name has been started. Keep a server in the foreground.
-With --port, wait up to a minute for the service to listen.`,
-		Example: "  sandbind process start --tenant acme --session chat-42 --name web --service --port 8000 -- python3 -m http.server 8000",
+With --port, wait up to a minute for the service to listen.
+
+Docker, E2B and Daytona stop an unused sandbox by a timer of their own, by default after 30 minutes.
+--keep-awake outlasts that only while an application runs, or 'sandbind sweep' is run every few minutes.`,
+		Example: "  sandbind process start --provider local --tenant acme --session chat-42 --name web --service --port 8000 -- python3 -m http.server 8000",
 		Args:    cobra.MinimumNArgs(1),
 	}
 	flags := cmd.Flags()
@@ -130,19 +132,15 @@ With --port, wait up to a minute for the service to listen.`,
 		}
 		ctx := cmd.Context()
 		return a.withProcesses(ctx, *key, *creation, func(lease *lifecycle.Lease) error {
-			if *keepAwake != 0 {
-				if err := lease.KeepAwake(ctx, *keepAwake); err != nil {
-					return err
-				}
-			}
 			status, err := process.Start(ctx, lease, *name, spec)
 			if errors.Is(err, process.ErrNameTaken) {
 				return fmt.Errorf("%w\nFree the name with 'sandbind process stop', and then 'sandbind process rm'", err)
 			}
-			if err == nil && spec.Port != 0 {
-				waiting, cancel := context.WithTimeout(ctx, time.Minute)
-				defer cancel()
-				err = process.WaitForPort(waiting, lease, spec.Port)
+			if err == nil && *keepAwake != 0 {
+				err = lease.KeepAwake(ctx, *keepAwake)
+			}
+			if err == nil {
+				err = cmp.Or(a.startServices(ctx, lease), checkStarted(ctx, lease, status))
 			}
 			switch view := viewProcess(status); {
 			case err != nil:
@@ -157,6 +155,24 @@ With --port, wait up to a minute for the service to listen.`,
 	return cmd
 }
 
+// checkStarted waits for a service's port, and otherwise for a moment, in which a mistyped command fails.
+func checkStarted(ctx context.Context, lease *lifecycle.Lease, status process.Status) error {
+	if status.Port != 0 {
+		waiting, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+		return process.WaitForPort(waiting, lease, status.Port)
+	}
+	if !status.StartedNow {
+		return nil
+	}
+	time.Sleep(200 * time.Millisecond)
+	out, err := process.Read(ctx, lease, status.Ref, 0)
+	if err == nil && out.Status.ExitCode > 0 {
+		err = fmt.Errorf("%s ended at once with the exit code %d, after printing %.500q", status.Name, out.Status.ExitCode, out.Data)
+	}
+	return err
+}
+
 func (a *app) processLsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "ls --tenant T --session S", Short: "List a session's processes and services", Args: noArgs,
@@ -165,6 +181,9 @@ func (a *app) processLsCommand() *cobra.Command {
 	key, asJSON := keyFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
+			if err := a.startServices(cmd.Context(), lease); err != nil {
+				return err
+			}
 			all, err := process.List(cmd.Context(), lease)
 			if err != nil {
 				return err
@@ -195,7 +214,7 @@ func (a *app) processStopCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
 			status, err := process.Stop(cmd.Context(), lease, *name, *grace)
-			if err != nil {
+			if err = cmp.Or(err, a.startServices(cmd.Context(), lease)); err != nil {
 				return err
 			}
 			return a.report(*asJSON, viewProcess(status), "%s: %s.", *name, viewProcess(status).stateText())
@@ -212,7 +231,7 @@ func (a *app) processRmCommand() *cobra.Command {
 	key, name := keyFlags(cmd), nameFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
-			return process.Remove(cmd.Context(), lease, *name)
+			return cmp.Or(process.Remove(cmd.Context(), lease, *name), a.startServices(cmd.Context(), lease))
 		})
 	}
 	return cmd

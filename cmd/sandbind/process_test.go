@@ -26,7 +26,7 @@ func TestProcesses(t *testing.T) {
 	c := newProcessCLI(t)
 	c.fails(2, "process start"+inChat+"--name job --port 80 -- true", "--service")
 	c.fails(2, "process logs"+inChat, "--name")
-	c.fails(2, "process strat", "unknown command")
+	c.fails(2, "process frobnicate", "unknown command")
 	const script = "echo ran >>runs; echo \x1b[2J; until [ -e go ]; do sleep 0.05; done; echo bye; exit 3"
 	Equal(t, "a start", c.out("process start"+inChat+"--name job --keep-awake 30m -- sh -c", script), "Started job.\n")
 	Contains(t, c.out("process start"+inChat+"--name job -- sh -c", script), "started before: running")
@@ -48,6 +48,11 @@ func TestProcesses(t *testing.T) {
 	c.out("suspend" + inChat)
 	Contains(t, c.out("process ls --json"+inChat), `"name":"job","state":"lost"`, `"name":"worker","state":"running"`)
 	Contains(t, c.out("process stop"+inChat+"--name worker"), "worker: stopped")
+	c.out("process start"+inChat+"--name once --service -- sh -c", "echo ran >>service-runs; sleep 300")
+	Eventually(t, "the service to run", func() bool { return c.out("exec"+inChat+"-- sh -c", "cat service-runs; :") != "" })
+	c.out("suspend" + inChat)
+	c.out("process stop" + inChat + "once")
+	Equal(t, "runs of a service that is stopped asleep", c.out("exec"+inChat+"cat service-runs"), "ran\n")
 	c.fails(1, "process ls --tenant acme --session typo", "no such sandbox")
 }
 

@@ -78,7 +78,7 @@ exec has its own: see 'sandbind exec --help'.`,
 	root.AddCommand(a.execCommand(), a.cpCommand(), a.lsCommand(), a.showCommand(), a.destroyCommand(), a.endCommand(), a.forgetCommand(),
 		a.sweepCommand(), a.reconcileCommand(), a.retireCommand(), a.reopenCommand(), a.purgeCommand(), a.doctorCommand(), a.storeCommand(),
 		a.checkpointCommand(), a.rewindCommand(), a.forkCommand(), a.moveCommand(), a.suspendCommand(), a.interruptCommand(), a.usageCommand(),
-		a.processCommand(), a.previewCommand(),
+		a.processCommand(), a.previewCommand(), a.mcpCommand(),
 		&cobra.Command{Use: "config", Short: "The config file, for an application's store with several environments", Long: configHelp})
 	return root
 }

@@ -7,6 +7,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -58,7 +60,22 @@ func (p *Ports) Dial(ctx context.Context, j Jail, port int) (net.Conn, error) {
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, ErrPortClosed
 	}
+	if err == nil && j.sharesPort(l, port) {
+		return nil, errors.Join(fmt.Errorf("port %d is shared with a server outside the sandbox, through SO_REUSEPORT", port), conn.Close())
+	}
 	return conn, err
+}
+
+// sharesPort reports whether a connection to the listener may have reached a socket that is not the jail's.
+func (j Jail) sharesPort(l listener, port int) bool {
+	others := listeningOn(l.process, port)
+	maps.DeleteFunc(others, func(socket string, at netip.AddrPort) bool { return socket == l.socket || at != l.address })
+	if len(others) > 0 {
+		for own := range j.listeners(port) {
+			delete(others, own.socket)
+		}
+	}
+	return len(others) > 0
 }
 
 func readLink(name string) string {
@@ -67,26 +84,34 @@ func readLink(name string) string {
 }
 
 func (j Jail) findListener(port int) (listener, bool) {
-	processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is valid
-	owns, byNetwork := j.ownership(), map[string]map[string]netip.AddrPort{}
-	for _, process := range processes {
-		if !owns(process) {
-			continue
-		}
-		network := readLink(process + "/ns/net")
-		if byNetwork[network] == nil {
-			byNetwork[network] = listeningOn(process, port)
-		}
-		fds, _ := os.ReadDir(process + "/fd")
-		for _, entry := range fds {
-			l := listener{process: process, fd: process + "/fd/" + entry.Name()}
-			l.socket = readLink(l.fd)
-			if l.address = byNetwork[network][l.socket]; l.address.IsValid() {
-				return l, true
+	for l := range j.listeners(port) {
+		return l, true
+	}
+	return listener{}, false
+}
+
+func (j Jail) listeners(port int) iter.Seq[listener] {
+	return func(yield func(listener) bool) {
+		processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is valid
+		owns, byNetwork := j.ownership(), map[string]map[string]netip.AddrPort{}
+		for _, process := range processes {
+			if !owns(process) {
+				continue
+			}
+			network := readLink(process + "/ns/net")
+			if byNetwork[network] == nil {
+				byNetwork[network] = listeningOn(process, port)
+			}
+			fds, _ := os.ReadDir(process + "/fd")
+			for _, entry := range fds {
+				l := listener{process: process, fd: process + "/fd/" + entry.Name()}
+				l.socket = readLink(l.fd)
+				if l.address = byNetwork[network][l.socket]; l.address.IsValid() && !yield(l) {
+					return
+				}
 			}
 		}
 	}
-	return listener{}, false
 }
 
 // ownership returns a test of whether a process is the jail's. Without confinement it goes by where the process

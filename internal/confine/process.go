@@ -100,6 +100,7 @@ func (j Jail) start(c Command, how launch) (_ *Process, err error) {
 	if how.guard != nil {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, nil, nil, how.guarded)
 	}
+	cmd.ExtraFiles = closingInherited(cmd.ExtraFiles)
 	p := &Process{Stdin: writers[0], Stdout: readers[1], Stderr: readers[2], cmd: cmd}
 	if p.exited, err = startProcess(cmd); err != nil {
 		return nil, err

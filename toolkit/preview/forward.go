@@ -6,7 +6,9 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -54,6 +56,7 @@ func (h *Handler) forward(w http.ResponseWriter, r *http.Request, g grant) {
 			pageFor(err, g.Port).serve(w, r)
 		},
 	}
+	_ = http.NewResponseController(w).EnableFullDuplex() // a server may answer while it reads; HTTP/2 needs no asking
 	proxy.ServeHTTP(w, r.WithContext(ctx))
 }
 
@@ -67,6 +70,9 @@ func (h *Handler) logFailure(key binding.Key, err error) {
 
 // RoundTrip sends the request through the session's lease, and through a new one if that one's sandbox turns out gone.
 func (v *visit) RoundTrip(r *http.Request) (resp *http.Response, err error) {
+	if trace := httptrace.ContextClientTrace(r.Context()); trace != nil {
+		trace.Got1xxResponse = nil // or the proxy would pass on early hints uncleaned, and drop our cookie
+	}
 	body := &keptBody{Reader: r.Body}
 	if r.Body != nil {
 		r = r.WithContext(r.Context())
@@ -145,10 +151,15 @@ func isReservedCookie(cookie string) bool {
 	return strings.HasPrefix(cookie, strings.ToLower(cookieName)) || strings.HasPrefix(cookie, "daytona-sandbox-auth")
 }
 
+var frameAncestors = regexp.MustCompile(`(?i)(^|[;,])\s*frame-ancestors\b[^;,]*`)
+
 // cleanResponse keeps a sandbox from acting on other previews, and lets the application frame it.
 func cleanResponse(resp *http.Response) error {
 	for _, name := range []string{"Clear-Site-Data", "Alt-Svc", "X-Frame-Options"} {
 		resp.Header.Del(name)
+	}
+	for i, policy := range resp.Header["Content-Security-Policy"] {
+		resp.Header["Content-Security-Policy"][i] = frameAncestors.ReplaceAllString(policy, "$1")
 	}
 	cookies := slices.DeleteFunc(resp.Header["Set-Cookie"], isReservedCookie)
 	for i, cookie := range cookies {

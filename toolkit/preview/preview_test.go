@@ -252,3 +252,21 @@ func TestRequestsCostNoWritesAndDownloadsNoMemory(t *testing.T) {
 		t.Error("that is not flat")
 	}
 }
+
+func TestAServerThatAnswersEarly(t *testing.T) {
+	t.Parallel()
+	needPython(t)
+	s := newSite(t, testproviders.New(t, "local")).serve()
+	r := s.get(s.at("/cookies?hints"))
+	Equal(t, "after early hints", fmt.Sprint(r.Cookies()[0].Name, " ", r.Header.Get("Content-Security-Policy")), "__Host-sandbind-preview img-src *;")
+
+	body, upload := io.Pipe()
+	request := Must(http.NewRequestWithContext(t.Context(), http.MethodPost, s.at("/early"), body))(t)
+	request.ContentLength = 6000 + 4
+	go upload.Write(make([]byte, 6000)) //nolint:errcheck // the hash shows it
+	defer time.AfterFunc(time.Minute, func() { _ = upload.Close() }).Stop()
+	resp := Must(s.client.Do(request))(t) //nolint:bodyclose // read does
+	Must(io.WriteString(upload, "late"))(t)
+	OK(t, upload.Close())
+	s.want(s.read(resp), http.StatusOK, fmt.Sprintf("%x", sha256.Sum256(append(make([]byte, 6000), "late"...))))
+}

@@ -165,7 +165,7 @@ func (s *site) open(method, url string, body io.Reader, headers ...string) *http
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Add(headers[i], headers[i+1])
 	}
-	return Must(s.client.Do(request))(s) //nolint:bodyclose // the caller does
+	return Must(s.client.Do(request))(s)
 }
 
 func (s *site) read(resp *http.Response) reply {

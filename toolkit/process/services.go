@@ -70,6 +70,20 @@ func StartServices(ctx context.Context, s providers.Sandbox) ([]Status, error) {
 	return services, nil
 }
 
+// checkPortIsFree keeps a service from seeming to be up because another answers on its port.
+func checkPortIsFree(ctx context.Context, s providers.Sandbox, name string, port int) error {
+	if port == 0 {
+		return nil
+	}
+	a, err := askTable(ctx, s, call{function: "list"})
+	for _, d := range a.services {
+		if d.spec.Port == port && d.name != name {
+			return invalid("port %d is that of the service %q: stop that first", port, d.name)
+		}
+	}
+	return err
+}
+
 // CrashError means that the service which should listen on a port keeps ending instead.
 type CrashError struct{ Status Status }
 

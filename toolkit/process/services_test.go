@@ -147,3 +147,30 @@ func TestAFullDiskDropsOutputAndEndsNoProcess(t *testing.T) {
 	text, last := b.follow("job", "")
 	Equal(t, "its end", fmt.Sprint(strings.HasSuffix(text, "last\n"), last.Status.Succeeded()), "true true")
 }
+
+func TestAServiceRecoversInAFolderThatIsMadeAnewAndKeepsItsPort(t *testing.T) {
+	on(t, bothWays, func(b box) {
+		b.shell("mkdir site")
+		b.start("web", process.Spec{Shell: "sh run.sh", Dir: "site", Service: true, Port: 1})
+		b.shell("rm -r site; mkdir site; echo 'echo mended; sleep 300' >site/run.sh")
+		Eventually(b.T, "the new script to run", func() bool {
+			return strings.Contains(string(Must(process.Read(b.ctx, b, "web", 0))(b.T).Data), "mended")
+		})
+		Mentions(b.T, Err(process.Start(b.ctx, b, "second", process.Spec{Shell: "true", Service: true, Port: 1})), `service "web"`)
+	})
+}
+
+func TestALocalPortThatTwoSandboxesShareIsRefused(t *testing.T) {
+	on(t, []string{"local"}, func(b box) {
+		spec := server(b.T)
+		spec.Shell = fmt.Sprintf(`python3 -c 'import socket, time
+ours = [socket.create_server(("127.0.0.1", %d), reuse_port=True) for _ in range(2)]; print("up", flush=True); time.sleep(300)'`, spec.Port)
+		b.start("web", spec)
+		b.follow("web", "up")
+		OK(b.T, process.WaitForPort(b.ctx, b, spec.Port))
+		neighbour := newBox(b.T, b.provider, providers.Spec{})
+		neighbour.start("web", spec)
+		neighbour.follow("web", "up")
+		Mentions(b.T, process.WaitForPort(b.ctx, b, spec.Port), "SO_REUSEPORT")
+	})
+}

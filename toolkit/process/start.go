@@ -40,7 +40,7 @@ type Spec struct {
 	// Service declares it as one to keep running. It is started again whenever it ends, at pauses that double from a
 	// second to a minute, and by [StartServices] in any sandbox that has this workspace.
 	Service bool `json:"-"`
-	// Port is where a service listens, if it does.
+	// Port is where a service listens, if it does. Another service's is [providers.ErrInvalid].
 	Port int `json:"port,omitempty"`
 }
 
@@ -117,6 +117,9 @@ func Start(ctx context.Context, s providers.Sandbox, name string, spec Spec) (St
 	mode := "once"
 	if spec.Service {
 		mode = "declare"
+	}
+	if err := checkPortIsFree(ctx, s, name, spec.Port); err != nil {
+		return Status{}, fmt.Errorf("process %q: %w", name, err)
 	}
 	status, err := launch(ctx, s, name, spec, mode)
 	if err == nil && status.digest != spec.digest() {

@@ -129,12 +129,14 @@ sb_try() {
 }
 
 sb_keep_running() {
-	sb_crashes=0
+	sb_crashes=0 sb_home=$PWD
 	while sb_began=$(date +%s) && sb_try "$@" && [ ! -e "$sb_dir/stop" ]; do
 		[ $(($(date +%s) - sb_began)) -lt 30 ] || sb_crashes=0
-		echo "$((sb_crashes += 1)) $sb_code" >"$sb_dir/crashes"
+		sb_pause=$((sb_crashes > 5 ? 60 : 1 << sb_crashes))
+		echo "$((sb_crashes += 1)) $sb_code $(($(date +%s) + sb_pause + 30))" >"$sb_dir/crashes"
 		true >"$sb_dir/waiting"
-		sb_marked sleep $((sb_crashes > 6 ? 60 : 1 << (sb_crashes - 1)))
+		sb_marked sleep "$sb_pause"
+		cd "$sb_home" || true # it may have been made anew
 		rm -f "$sb_dir/waiting"
 		if [ -e "$sb_dir/stop" ] || [ ! -e "$sb_dir/lock" ]; then break; fi
 	done

@@ -19,6 +19,7 @@ import (
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/toolkit/internal/folders"
 )
 
 var (
@@ -33,18 +34,11 @@ var (
 	tendScript      = shell.Script(shell.Enter, tableSource, tendSource)
 )
 
-// These folders are part of the stored format. The second is in the workspace, so that it travels with a backup.
-const (
-	tableFolder    = "sandbind-processes"
-	servicesFolder = ".sandbind/services"
-)
+// servicesFolder is part of the stored format. It is in the workspace, so that it travels with a backup.
+const servicesFolder = ".sandbind/services"
 
 func tableArgs(s providers.Sandbox, name string) []string {
-	stateDir := "/var/tmp"
-	if detacher := providers.Detacher(nil); s.As(&detacher) {
-		stateDir = detacher.StateDir()
-	}
-	return []string{path.Join(stateDir, tableFolder), path.Join(s.Workdir(), servicesFolder), shell.StopScript, name}
+	return []string{folders.Processes(s), path.Join(s.Workdir(), servicesFolder), shell.StopScript, name}
 }
 
 var (

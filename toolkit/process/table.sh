@@ -7,7 +7,7 @@
 #   out.N    pieces of its output, each named for its offset plus $sb_zero, so that they sort
 #   control  a pipe to its supervisor; and input, if it has any
 #   stop     the grace period, once it has been told to stop
-#   crashes  how often a service has ended in a row, and its last exit code; and waiting, between two tries
+#   crashes  how often a service has ended in a row, its last exit code, and when it will count as recovered; and waiting, between two tries
 #   exit     how it ended, its exit code, when, and the end of its output
 # Changes to which processes exist are made under a lock on .gate.
 # Names start with sb_, since a command would inherit a change to a variable of its own.

@@ -35,8 +35,8 @@ is_live() { [ "$state" = running ] || [ "$state" = restarting ]; }
 describe() {
 	examine || return
 	last=- crashes=0
-	if is_live && read -r crashes crashed <"$sb_dir/crashes"; then
-		code=$crashed last=+$(cat "$sb_dir"/out.* | tail -c 2048 | base64 | tr -d '\n')
+	if is_live && read -r times crashed recovered <"$sb_dir/crashes" && [ "$(date +%s)" -lt "$recovered" ]; then
+		crashes=$times code=$crashed last=+$(cat "$sb_dir"/out.* | tail -c 2048 | base64 | tr -d '\n')
 	fi
 	echo "process $sb_name $run $digest $state $code $ended $((sb_end - sb_zero)) ${crashes:-0} $last $info"
 }

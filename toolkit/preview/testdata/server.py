@@ -35,7 +35,10 @@ class Site(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def do_POST(self) -> None:
-        self.reply(hashlib.sha256(self.rfile.read(int(self.headers["Content-Length"]))).hexdigest().encode())
+        early = b"reading\n" if self.path == "/early" else b""
+        self.begin(len(early) + 64, "text/plain")
+        self.wfile.write(early)
+        self.wfile.write(hashlib.sha256(self.rfile.read(int(self.headers["Content-Length"]))).hexdigest().encode())
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
@@ -46,7 +49,10 @@ class Site(BaseHTTPRequestHandler):
             self.reply(json.dumps(seen).encode(), ("Location", f"http://{self.headers['Host']}/next"))
         elif path == "/cookies":
             cookies = ["theme=dark; Domain=localhost; Path=/", "__Host-sandbind-preview=forged; Secure; Path=/"]
-            self.reply(b"", *[("Set-Cookie", cookie) for cookie in cookies], ("Clear-Site-Data", '"*"'))
+            policy = ("Content-Security-Policy", "img-src *; Frame-Ancestors 'self'")
+            if query == "hints":
+                self.wfile.write(b"HTTP/1.1 103 Early Hints\r\nSet-Cookie: early=1; Domain=localhost\r\n\r\n")
+            self.reply(b"", *[("Set-Cookie", cookie) for cookie in cookies], ("Clear-Site-Data", '"*"'), policy)
         elif path == "/slow":
             self.begin(12, "text/plain")
             self.wfile.write(b"first\n")

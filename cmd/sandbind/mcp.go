@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/toolkit"
+	"github.com/sandbind/sandbind/toolkit/mcp"
+)
+
+func (a *app) mcpCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "mcp --tenant T --session S",
+		Short: "Serve Python, a shell and file tools in a session's sandbox, over MCP on stdio",
+		Long: `Serve Python, a shell and file tools in a session's sandbox, over MCP on stdin and stdout.
+It first makes or wakes the sandbox, so that the tools' descriptions tell what that has.
+It does not sweep: see 'sandbind sweep'.
+
+A desktop client's config:
+  {"mcpServers": {"sandbox": {"command": "sandbind",
+    "args": ["mcp", "--provider", "docker", "--tenant", "me", "--session", "desktop"]}}}`,
+		Example: "  sandbind mcp --provider local --tenant acme --session chat-42",
+		Args:    noArgs,
+	}
+	key, creation := keyFlags(cmd), creationFlags(cmd)
+	var cfg toolkit.Config
+	cmd.Flags().StringSliceVar(&cfg.Tools, "tools", nil, "the tools to offer, such as python,read_file (default: all but preview)")
+	cmd.Flags().DurationVar(&cfg.PythonTimeout, "python-timeout", 0, "the time limit of a cell (default 5m)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		kit, err := toolkit.New(cfg)
+		if err != nil {
+			return usageError("%w", err)
+		}
+		ctx := cmd.Context()
+		access, err := a.openSessions(ctx, *creation)
+		if err != nil {
+			return err
+		}
+		lease, err := access.acquire(ctx, *key, lifecycle.Passive())
+		if err != nil {
+			return err
+		}
+		kit, err = kit.Examine(ctx, lease)
+		if lease.Release(); err != nil {
+			return err
+		}
+		return mcp.Serve(ctx, mcp.Config{
+			Manager: access.manager, Kit: kit, Logger: slog.New(slog.NewTextHandler(a.stderr, nil)),
+			Options: func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) { return access.options, nil },
+		}, *key, a.stdin, a.stdout)
+	}
+	return cmd
+}

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/mark3labs/mcp-go/client"
+	"github.com/mark3labs/mcp-go/client/transport"
+	protocol "github.com/mark3labs/mcp-go/mcp"
+
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+)
+
+func TestMCPOnStdio(t *testing.T) {
+	c := newProcessCLI(t)
+	NeedGNUTools(t)
+	c.fails(2, "mcp"+inChat+"--tools bash", "no tool", "read_file")
+	server := Child(t, "cli", "mcp", "--tenant", "acme", "--session", "chat", "--tools", "shell")
+	stdin := Must(server.StdinPipe())(t)
+	desktop := client.NewClient(transport.NewIO(Must(server.StdoutPipe())(t), stdin, Must(server.StderrPipe())(t)))
+	OK(t, server.Start())
+	OK(t, desktop.Start(t.Context()))
+	Must(desktop.Initialize(t.Context(), protocol.InitializeRequest{Params: protocol.InitializeParams{ProtocolVersion: "2025-06-18"}}))(t)
+	tools := Must(desktop.ListTools(t.Context(), protocol.ListToolsRequest{}))(t).Tools
+	Contains(t, tools[len(tools)-1].Description, "The programs include")
+	result := Must(desktop.CallTool(t.Context(), protocol.CallToolRequest{Params: protocol.CallToolParams{Name: "shell", Arguments: map[string]any{"command": "echo hi | tee note"}}}))(t)
+	Contains(t, result.Content[0].(protocol.TextContent).Text, "hi\n[Exit code 0.]")
+	OK(t, stdin.Close())
+	OK(t, server.Wait())
+	Equal(t, "the file", c.out("exec"+inChat+"cat note"), "hi\n")
+}

@@ -1,0 +1,33 @@
+// Package standin plays a model's API on loopback, for the examples' tests.
+package standin
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/sandbind/sandbind/internal/test/testkit"
+)
+
+// Cell is the arguments of a call that shows an image, and has the value 42.
+const Cell = `{"code": "open('dot.png', 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n')\nclass Dot:\n    def _repr_png_(self): return open('dot.png', 'rb').read()\ndisplay(Dot())\n6 * 7"}`
+
+// New returns the address of a server that gives the replies in turn, and a channel with the requests.
+func New(t *testing.T, replies ...string) (url string, requests <-chan string) {
+	testkit.NeedBubblewrap(t)
+	testkit.NeedProgram(t, "/usr/bin/python3")
+	received := make(chan string, len(replies))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if len(received) == len(replies) {
+			http.Error(w, "the script has ended", http.StatusBadRequest)
+			return
+		}
+		body, _ := io.ReadAll(r.Body) // the test sees a cut one
+		received <- string(body)
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, replies[len(received)-1])
+	}))
+	t.Cleanup(server.Close)
+	return server.URL, received
+}

@@ -1,0 +1,84 @@
+package mcp
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/random"
+)
+
+const clientHeader = "Mcp-Session-Id"
+
+type handler struct {
+	cfg        Config
+	sessionFor func(*http.Request) (binding.Key, error)
+	// calls has a pointer to the cancel function of each callID in flight.
+	calls sync.Map
+}
+
+type callID struct {
+	key             binding.Key
+	client, request string
+}
+
+// NewHandler returns a handler for streamable HTTP. sessionFor must authenticate each request, and return its session. If it
+// fails, the answer is 401, without the error's text. Requests that a browser makes for another site are refused.
+//
+// It keeps nothing between requests, so any replica can serve any. A client stops a call by closing its connection, or
+// by a cancellation that reaches the same replica. The host's own check is the only one: the Host header is not examined.
+func NewHandler(cfg Config, sessionFor func(*http.Request) (binding.Key, error)) (http.Handler, error) {
+	if sessionFor == nil {
+		return nil, errors.New("mcp: a function must map each request to its session")
+	}
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	return http.NewCrossOriginProtection().Handler(&handler{cfg: cfg, sessionFor: sessionFor}), nil
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	key, err := h.sessionFor(r)
+	if err != nil || key.Validate() != nil {
+		http.Error(w, "This request has no session.", http.StatusUnauthorized)
+		return
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, sdk.DefaultMaxRequestBodyBytes))
+	if err != nil {
+		http.Error(w, "The request is cut, or over 4 MiB long.", http.StatusRequestEntityTooLarge)
+		return
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+
+	// With no sessions the SDK cannot match a cancellation to its call, so that is done here.
+	var message struct {
+		ID     json.RawMessage
+		Method string
+		Params struct{ RequestID json.RawMessage }
+	}
+	_ = json.Unmarshal(body, &message) // the SDK refuses what is not a message
+	switch client := r.Header.Get(clientHeader); message.Method {
+	case "initialize":
+		w.Header().Set(clientHeader, random.Hex(16)) // it only tells two clients' request IDs apart
+	case "tools/call":
+		id := callID{key, client, string(message.ID)}
+		h.calls.Store(id, &cancel)
+		defer h.calls.CompareAndDelete(id, &cancel)
+	case "notifications/cancelled":
+		if stop, found := h.calls.Load(callID{key, client, string(message.Params.RequestID)}); found {
+			(*stop.(*context.CancelFunc))()
+		}
+	}
+	// The SDK's check of the Host would refuse all that comes through a proxy on the same machine.
+	options := &sdk.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true}
+	sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return h.cfg.server(ctx, key) }, options).ServeHTTP(w, r)
+}

@@ -1,0 +1,167 @@
+package mcp_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/mark3labs/mcp-go/client"
+	"github.com/mark3labs/mcp-go/client/transport"
+	protocol "github.com/mark3labs/mcp-go/mcp"
+
+	"github.com/sandbind/sandbind/binding"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testproviders"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/memstore"
+	"github.com/sandbind/sandbind/toolkit"
+	"github.com/sandbind/sandbind/toolkit/mcp"
+)
+
+func newConfig(t *testing.T) mcp.Config {
+	NeedProgram(t, "/usr/bin/python3")
+	quiet := slog.New(slog.DiscardHandler)
+	m := Must(lifecycle.New(t.Context(), memstore.New(), lifecycle.Config{
+		Namespace: "test", Logger: quiet, Environments: []lifecycle.Environment{{Name: "here", Provider: testproviders.New(t, "local"), MaxRunning: 2}},
+	}))(t)
+	t.Cleanup(func() { OK(t, m.Close(context.Background())) })
+	return mcp.Config{Manager: m, Kit: Must(toolkit.New(toolkit.Config{}))(t), Logger: quiet}
+}
+
+func listen(t *testing.T, cfg mcp.Config) string {
+	server := httptest.NewServer(Must(mcp.NewHandler(cfg, func(r *http.Request) (binding.Key, error) {
+		if session, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer key-of-"); ok {
+			return binding.Key{Tenant: "acme", Session: session}, nil
+		}
+		return binding.Key{}, errors.New("a private reason")
+	}))(t))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+// peer is a client from another library than the server's.
+type peer struct {
+	*testing.T
+	*client.Client
+	progress chan string
+}
+
+func connect(t *testing.T, way transport.Interface, version string) peer {
+	p := peer{t, client.NewClient(way), make(chan string, 100)}
+	OK(t, p.Start(t.Context()))
+	t.Cleanup(func() { _ = p.Close() })
+	p.OnNotification(func(n protocol.JSONRPCNotification) { p.progress <- fmt.Sprint(n.Params.AdditionalFields["message"]) })
+	Must(p.Initialize(t.Context(), protocol.InitializeRequest{Params: protocol.InitializeParams{ProtocolVersion: version, ClientInfo: protocol.Implementation{Name: "test", Version: "1"}}}))(t)
+	return p
+}
+
+func overHTTP(t *testing.T, url, session, version string) peer {
+	return connect(t, Must(transport.NewStreamableHTTP(url, transport.WithHTTPHeaders(map[string]string{"Authorization": "Bearer key-of-" + session})))(t), version)
+}
+
+func overPipes(t *testing.T, cfg mcp.Config, version string) peer {
+	requests, toServer := io.Pipe()
+	replies, toClient := io.Pipe()
+	go func() {
+		toClient.CloseWithError(mcp.Serve(t.Context(), cfg, binding.Key{Tenant: "acme", Session: "chat"}, requests, toClient))
+	}()
+	return connect(t, transport.NewIO(replies, toServer, io.NopCloser(strings.NewReader(""))), version)
+}
+
+func (p peer) try(ctx context.Context, code string) (*protocol.CallToolResult, error) {
+	return p.CallTool(ctx, protocol.CallToolRequest{Params: protocol.CallToolParams{Name: "python", Arguments: map[string]any{"code": code}, Meta: &protocol.Meta{ProgressToken: "t"}}})
+}
+
+func (p peer) python(code string) string {
+	p.Helper()
+	return Must(p.try(p.Context(), code))(p.T).Content[0].(protocol.TextContent).Text
+}
+
+const older, loop = "2025-06-18", "print('begun')\nwhile True: pass"
+
+func (p peer) awaitLoop() {
+	for !strings.Contains(<-p.progress, "begun") {
+		p.Log("no output yet")
+	}
+}
+
+func (p peer) hangUpOnALoop() {
+	ctx, hangUp := context.WithCancel(p.Context())
+	go func() {
+		p.awaitLoop()
+		hangUp()
+	}()
+	Is(p.T, Err(p.try(ctx, loop)), context.Canceled)
+}
+
+func (p peer) cancelALoop() {
+	params := map[string]any{"name": "python", "arguments": map[string]any{"code": loop}, "_meta": map[string]any{"progressToken": "t"}}
+	go p.GetTransport().SendRequest(p.Context(), transport.JSONRPCRequest{JSONRPC: "2.0", ID: protocol.NewRequestId("loop"), Method: "tools/call", Params: params}) //nolint:errcheck // it is cancelled
+	p.awaitLoop()
+	cancellation := protocol.Notification{Method: "notifications/cancelled", Params: protocol.NotificationParams{AdditionalFields: map[string]any{"requestId": "loop"}}}
+	OK(p.T, p.GetTransport().SendNotification(p.Context(), protocol.JSONRPCNotification{JSONRPC: "2.0", Notification: cancellation}))
+}
+
+func TestAnIndependentClient(t *testing.T) {
+	for _, version := range []string{older, protocol.LATEST_PROTOCOL_VERSION} {
+		for _, way := range []string{"stdio", "HTTP"} {
+			t.Run(way+" "+version, func(t *testing.T) {
+				t.Parallel()
+				cfg, after := newConfig(t), new(atomic.Int32)
+				cfg.AfterCall = func(context.Context, *lifecycle.Lease) error { after.Add(1); return errors.New("only logged") }
+				var p peer
+				if way == "HTTP" {
+					p = overHTTP(t, listen(t, cfg), "chat", version)
+				} else {
+					p = overPipes(t, cfg, version)
+				}
+				Equal(t, "tools", len(Must(p.ListTools(t.Context(), protocol.ListToolsRequest{}))(t).Tools), 7)
+				Equal(t, "a cell", p.python("x = 41\nx + 1"), "42")
+				r := Must(p.try(t.Context(), "class P:\n    def _repr_png_(self): return b'\\x89PNG\\r\\n\\x1a\\n'\ndisplay(P())\n1 / 0"))(t)
+				Equal(t, "an error and an image", fmt.Sprint(r.IsError, r.Content[1].(protocol.ImageContent).MIMEType, after.Load()), "trueimage/png2")
+
+				if way == "HTTP" && version != older { // where a cancellation is the end of the request
+					p.hangUpOnALoop()
+				} else {
+					p.cancelALoop()
+				}
+				Equal(t, "after a cancellation", p.python("x"), "41")
+			})
+		}
+	}
+}
+
+func TestEachRequestOverHTTPIsMappedToItsSession(t *testing.T) {
+	t.Parallel()
+	cfg := newConfig(t)
+	Mentions(t, Err(mcp.NewHandler(cfg, nil)), "session")
+	url, version := listen(t, cfg), older
+	for want, header := range map[int]http.Header{
+		http.StatusUnauthorized: {"Authorization": {"Bearer guess"}},
+		http.StatusForbidden:    {"Authorization": {"Bearer key-of-chat"}, "Sec-Fetch-Site": {"cross-site"}},
+	} {
+		request := Must(http.NewRequest(http.MethodPost, url, strings.NewReader("{}")))(t)
+		request.Header = header
+		resp := Must(http.DefaultClient.Do(request))(t) //nolint:bodyclose // just below
+		recorded := string(Must(io.ReadAll(resp.Body))(t))
+		OK(t, resp.Body.Close())
+		Equal(t, "the refusal", fmt.Sprint(resp.StatusCode, strings.Contains(recorded, "private")), fmt.Sprint(want, false))
+	}
+	first := overHTTP(t, url, "first", version)
+	first.python("secret = 1")
+	Contains(t, overHTTP(t, url, "second", version).python("secret"), "NameError")
+	Equal(t, "on another replica", overHTTP(t, listen(t, cfg), "first", version).python("secret"), "1")
+	_, err := overHTTP(t, url, "third", version).try(t.Context(), "1")
+	Mentions(t, err, "Too many sandboxes")
+	Equal(t, "whether it names another session", strings.Contains(err.Error(), "second"), false)
+
+	first.hangUpOnALoop()
+	Equal(t, "after a client has hung up", first.python("secret"), "1")
+}

@@ -1,0 +1,65 @@
+package mcp
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+const (
+	progressEvery = 200 * time.Millisecond
+	// quietTicks pass before a notification with no output, which keeps a client's timeout from running out.
+	quietTicks     = 25
+	longestMessage = 4 << 10
+)
+
+// progress sends the latest of a call's output to a client that has asked for it. A slow client delays no call.
+type progress struct {
+	stop   func()
+	mu     sync.Mutex
+	unsent []byte
+}
+
+func startProgress(ctx context.Context, request *sdk.CallToolRequest) *progress {
+	ctx, cancel := context.WithCancel(ctx)
+	var sending sync.WaitGroup
+	p := &progress{stop: func() { cancel(); sending.Wait() }}
+	token := request.Params.GetProgressToken()
+	if token == nil {
+		return p
+	}
+	sending.Go(func() {
+		ticker := time.NewTicker(progressEvery)
+		defer ticker.Stop()
+		for tick := 1; ; tick++ {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+			}
+			if message := p.take(); message != "" || tick%quietTicks == 0 {
+				_ = request.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: token, Progress: float64(tick), Message: message}) // the result fails too
+			}
+		}
+	})
+	return p
+}
+
+func (p *progress) Write(data []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unsent = append(p.unsent, data...)
+	p.unsent = p.unsent[max(0, len(p.unsent)-longestMessage):]
+	return len(data), nil
+}
+
+func (p *progress) take() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	message := strings.ToValidUTF8(string(p.unsent), "")
+	p.unsent = nil
+	return message
+}

@@ -1,0 +1,74 @@
+package toolkit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/toolkit/process"
+)
+
+var previewTool = tool{
+	name: Preview, run: runPreview, resumable: true,
+	parameters: []parameter{
+		{"port", integer, "The port that the server listens on.", true},
+		{"command", text, "The shell command that runs the server in the foreground. Leave it out if that was given before.", false},
+	},
+	describe: described("Start a web server, and get a link that shows it to the user. Give its command here, and not to the shell: " +
+		"it is then started again after a crash or a sleep, so the link keeps working. Another command for the same port replaces it."),
+}
+
+func runPreview(ctx context.Context, c *call) error {
+	port, command := c.args.number("port"), c.args.text("command")
+	link, err := c.cfg.Previews.Link(c.lease.Key(), port, c.cfg.LinkLifetime)
+	if err != nil {
+		return refuse("Port %d cannot be shown. Choose another, such as 8000.", port)
+	}
+	name, patience := fmt.Sprint("preview-", port), 3*time.Second
+	if command != "" {
+		spec := process.Spec{Args: []string{c.shell(), "-c", waitForJobs + command}, Service: true, Port: port}
+		if _, err = process.Start(ctx, c.lease, name, spec); errors.Is(err, process.ErrNameTaken) {
+			if _, err = process.Stop(ctx, c.lease, name, stopGrace); err == nil {
+				_, err = process.Start(ctx, c.lease, name, spec)
+			}
+		}
+	}
+	if command != "" || c.before.hasServices {
+		patience = 30 * time.Second
+	}
+	if err == nil {
+		waiting, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		err = process.WaitForPort(waiting, c.lease, port)
+	}
+	switch {
+	case err == nil:
+		c.result.Link = link
+		c.say("The server is listening. Give the user this link: %s", link)
+	case ctx.Err() == nil && errors.Is(err, providers.ErrInvalid):
+		return refuse("%v", err)
+	case ctx.Err() == nil && errors.Is(err, providers.ErrPortClosed):
+		return c.explainClosedPort(ctx, name, port)
+	}
+	return err
+}
+
+func (c *call) explainClosedPort(ctx context.Context, name string, port int) error {
+	status, err := process.Get(ctx, c.lease, name)
+	if errors.Is(err, process.ErrNotFound) || err == nil && status.State.Ended() {
+		return refuse("Nothing listens on port %d. Give the command that runs the server.", port)
+	} else if err != nil {
+		return err
+	}
+	out, err := process.Read(ctx, c.lease, name, max(0, status.OutputSize-int64(c.cfg.MaxOutput/4)))
+	if err != nil {
+		return err
+	}
+	state := "is running, and may need more time or use another port"
+	if status.Crashes > 0 {
+		state = fmt.Sprintf("keeps ending, last with the exit code %d", status.ExitCode)
+	}
+	return refuse("Nothing listens on port %d. The server %s. Its last output:\n%s", port, state, cut(string(out.Data), c.cfg.MaxOutput))
+}

@@ -1,0 +1,171 @@
+// Package python runs cells in a Python that lasts between turns, as in a notebook.
+//
+// The interpreter is a process in the sandbox, so any replica can use it. After each cell its variables are saved in
+// the workspace's .sandbind folder, and they come back after a crash, a sleep, a restore, a rewind or a move.
+//
+// The sandbox needs Python 3.9 or later, with no package, and what package process needs. A cell's code can forge its
+// own result, so trust one no more than output: in particular, show HTML and SVG only from another origin.
+package python
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// Cell is code to run. Only Code is needed.
+type Cell struct {
+	// Code may be up to 1 MiB long. It can use await at the top level, display(value), and lines such as "!pip install x".
+	Code string
+	// ID, if set, makes the cell run once: with the same ID and Code, [Run] returns the first result, or waits for
+	// it. A sandbox remembers its latest 128 cells.
+	ID string
+	// Output, if set, gets [Result.Output] as it is printed. Past half of MaxOutput, the rest comes at the end.
+	Output io.Writer
+	// Timeout is kept in the sandbox, so it holds with no replica there. It counts the wait for an earlier
+	// cell, and not the loading of variables. The default is 5 minutes.
+	Timeout time.Duration
+	// MaxOutput is how many bytes are kept, half from the start and half from the end: 1 KiB to 8 MiB, and by default 1 MiB.
+	MaxOutput int
+	// MaxSaved bounds the saved variables, in bytes. The default is 256 MiB.
+	MaxSaved int64
+	// Program is the Python to start, if none is running. The default is "python3".
+	Program string
+}
+
+// End is how a cell ended. Later releases may add more.
+type End string
+
+// The ends. After the last four, see [Result.VariablesLost].
+const (
+	Finished  End = "finished"
+	Raised    End = "raised"
+	TimedOut  End = "timed out"
+	Cancelled End = "cancelled"
+	Crashed   End = "crashed" // Python itself ended, as by os._exit, a fault in C or lack of memory
+	Lost      End = "lost"    // it ended unseen, as when the sandbox was suspended, and may have run in part
+)
+
+// Result is what a cell did. Its text is UTF-8, in which U+FFFD stands for bytes that were not.
+type Result struct {
+	End End
+	// Detail says more of an end that has no exception, such as the signal of a crash.
+	Detail string
+	// Output has stdout and stderr in order, children's too. A line such as "[1024 bytes dropped]" marks a cut.
+	Output string
+	// OutputSize counts all that was printed. OutputFile, unless it is empty, is a file that commands can read, with
+	// the first OutputFileSize bytes of that: all, up to 128 MiB. It is cleared when later cells need the room.
+	OutputSize, OutputFileSize int64
+	OutputFile                 string
+	// LateOutput is the last 16 KiB that threads and children printed between the previous cell and this.
+	LateOutput string
+	// Value is the repr of the last expression, unless that was None.
+	Value string
+	// Displays has what was passed to display(), the figures, and the last expression if it has a rich form.
+	// DisplaysDropped counts those past the limits of 32 and 16 MiB.
+	Displays        []Display
+	DisplaysDropped int
+	Exception       *Exception
+	// VariablesLost means that Python has ended, with what this cell did to the variables. The next cell starts it again.
+	VariablesLost bool
+	// Restart is set on the first result after Python has started again, if it had any variables.
+	Restart *Restart
+}
+
+// Display is one value in each form that it has. Text is always set.
+type Display struct {
+	Text     string `json:"text"`
+	HTML     string `json:"html,omitempty"`
+	Markdown string `json:"markdown,omitempty"`
+	LaTeX    string `json:"latex,omitempty"`
+	SVG      string `json:"svg,omitempty"`
+	PNG      []byte `json:"png,omitempty"`
+	JPEG     []byte `json:"jpeg,omitempty"`
+}
+
+// Exception is what a cell raised.
+type Exception struct {
+	Name, Message string
+	// Traceback is as Python prints it, with the cells' lines.
+	Traceback string
+}
+
+// Restart tells what became of the variables when Python started again.
+type Restart struct {
+	Restored []string
+	// Missing has the reason for each that did not come back. The name "*" stands for all.
+	Missing map[string]string
+	// Stale means that the last save did not finish, so those restored are as they were after an earlier cell.
+	Stale bool
+}
+
+const (
+	maxCode, mostOutput = 1 << 20, 8 << 20
+	// stopTime covers the server's three interrupts and its kill.
+	stopTime = 15 * time.Second
+)
+
+func (c Cell) request() (request, error) {
+	switch {
+	case len(c.Code) > maxCode:
+		return request{}, fmt.Errorf("%w: the code is %d bytes long, over the limit of %d", providers.ErrInvalid, len(c.Code), maxCode)
+	case c.MaxOutput != 0 && (c.MaxOutput < 1<<10 || c.MaxOutput > mostOutput):
+		return request{}, fmt.Errorf("%w: MaxOutput must be from 1 KiB to 8 MiB", providers.ErrInvalid)
+	case c.Timeout < 0 || c.MaxSaved < 0:
+		return request{}, fmt.Errorf("%w: Timeout or MaxSaved is negative", providers.ErrInvalid)
+	}
+	name := sha256.Sum256(fmt.Appendf(nil, "%q%s", cmp.Or(c.ID, random.Hex(16)), c.Code))
+	return request{
+		Verb: "run", Name: hex.EncodeToString(name[:12]), Code: c.Code, Timeout: cmp.Or(c.Timeout, 5*time.Minute).Seconds(),
+		MaxOutput: cmp.Or(c.MaxOutput, 1<<20), MaxSaved: cmp.Or(c.MaxSaved, 256<<20),
+	}, nil
+}
+
+// Run runs a cell, after any that came before it, with the variables that a command on s would have. It starts Python
+// if need be, and otherwise costs one command. Whatever the code does is a result, and no error.
+//
+// If ctx ends, or the lease is interrupted, the cell is interrupted too, and Python killed if that is ignored for 3 s. Run then
+// returns the result beside the error. After any other error, such as the end of the lease, the cell goes on, and its
+// ID finds it. A sandbox with no fit Python is [errors.ErrUnsupported].
+func Run(ctx context.Context, s providers.Sandbox, cell Cell) (Result, error) {
+	r, err := cell.request()
+	if err != nil {
+		return Result{}, fmt.Errorf("python: %w", err)
+	}
+	v := &visit{sandbox: s, request: r, stream: cell.Output}
+	if err = v.run(ctx, cmp.Or(cell.Program, "python3")); err == nil {
+		return v.result, nil
+	}
+	if ctx.Err() != nil || errors.Is(err, lifecycle.ErrInterrupted) {
+		stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTime)
+		defer cancel()
+		v.request.Verb = "stop"
+		_ = v.ask(stopping, 1) // it fails on a lease that has ended, which only detaches
+	}
+	return v.partial(), fmt.Errorf("python: %w", err)
+}
+
+// Stop interrupts the cell that is running, whoever started it, cancels those that wait, and returns once they have ended.
+func Stop(ctx context.Context, s providers.Sandbox) error {
+	v := &visit{sandbox: s, request: request{Verb: "stop all", Name: "none", MaxOutput: 1 << 10}}
+	if err := v.ask(ctx, 1); err != nil && !errors.Is(err, errAbsent) {
+		return fmt.Errorf("python: %w", err)
+	}
+	return nil
+}
+
+// Flush returns once the last cell's variables are saved, or after a minute. Package workspace waits so by itself. Call
+// it before you copy the workspace in another way, or suspend a sandbox straight after a cell with no backups attached.
+func Flush(ctx context.Context, s providers.Sandbox) error {
+	_, err := s.Exec(ctx, providers.Command{Shell: "[ ! -d .sandbind ] || flock -w 60 .sandbind true"})
+	return err
+}

@@ -1,0 +1,114 @@
+"""Rich results, by the _repr_*_ convention. It imports no library, and uses those that the cells have."""
+
+from __future__ import annotations
+
+import binascii
+import io
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+FORMS = {
+    "png": "image/png", "jpeg": "image/jpeg", "svg": "image/svg+xml",
+    "html": "text/html", "markdown": "text/markdown", "latex": "text/latex",
+}
+LARGEST_FORM = 3 << 20
+LONGEST_SIDE = 2000
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit // 2]}\n[{len(text) - limit} characters dropped]\n{text[-limit // 2:]}"
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    kind = getattr(sys.modules.get(module), name, None)
+    return isinstance(kind, type) and isinstance(value, kind)
+
+
+def render_figure(figure: Any) -> dict[str, Any]:
+    image = io.BytesIO()
+    dpi = min(figure.dpi, LONGEST_SIDE / max(figure.get_size_inches()))
+    try:
+        figure.savefig(image, format="png", dpi=dpi, bbox_inches="tight")
+    finally:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close(figure)
+    return {"png": image.getvalue()}
+
+
+def render_image(original: Any) -> dict[str, Any]:
+    small, image = original.copy(), io.BytesIO()
+    small.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    (small if small.mode in ("1", "L", "P", "RGB", "RGBA") else small.convert("RGB")).save(image, "PNG")
+    if image.tell() <= LARGEST_FORM:
+        return {"png": image.getvalue()}
+    image = io.BytesIO()
+    small.convert("RGB").save(image, "JPEG")
+    return {"jpeg": image.getvalue()}
+
+
+def render(value: Any) -> dict[str, Any]:
+    if is_a(value, "matplotlib.figure", "Figure"):
+        return render_figure(value)
+    if is_a(value, "PIL.Image", "Image"):
+        return render_image(value)
+    forms: dict[str, Any] = {}
+    for form in ("mimebundle", *FORMS):
+        # Asking the type keeps a class, and an object that has every attribute, from answering.
+        if form not in forms and hasattr(type(value), f"_repr_{form}_"):
+            with suppress(Exception):
+                arguments = {"include": None, "exclude": None} if form == "mimebundle" else {}
+                data = getattr(value, f"_repr_{form}_")(**arguments)
+                data = data[0] if isinstance(data, tuple) else data
+                forms.update({f: data[mime] for f, mime in FORMS.items() if mime in data} if arguments else {form: data})
+    return forms
+
+
+def describe(value: object) -> dict[str, str]:
+    display = {"text": shorten(repr(value), 64000)}
+    for form, data in render(value).items():
+        if isinstance(data, (str, bytes)) and len(data) > LARGEST_FORM:
+            display["text"] += f"\n[its {form} is left out: it is over {LARGEST_FORM >> 20} MiB]"
+        elif form in ("png", "jpeg") and isinstance(data, (str, bytes)):
+            with suppress(ValueError):
+                image = binascii.a2b_base64(data) if isinstance(data, str) else data
+                display[form] = binascii.b2a_base64(image, newline=False).decode()
+        elif isinstance(data, str):
+            display[form] = data
+    return display
+
+
+class Displays:
+    def __init__(self, send: Callable[[dict[str, str]], None]) -> None:
+        self.send = send
+        self.captured = False
+
+    def display(self, *values: object) -> None:
+        """Shows values: images, figures and tables as such, and anything else as text."""
+        for value in values:
+            self.send(describe(value))
+
+    def show_value(self, value: object) -> str:
+        display = describe(value)
+        if len(display) > 1:
+            self.send(display)
+        return display["text"]
+
+    def capture_show(self) -> None:
+        """Makes pyplot.show show the figures, once a cell has imported it."""
+        if not self.captured and (pyplot := sys.modules.get("matplotlib.pyplot")):
+            def show(*_: object, **__: object) -> None:
+                self.show_figures()
+            setattr(pyplot, "show", show)
+            self.captured = True
+
+    def show_figures(self) -> None:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            self.display(*[pyplot.figure(number) for number in pyplot.get_fignums()])
+
+    def close_figures(self) -> None:
+        with suppress(Exception):
+            sys.modules["matplotlib.pyplot"].close("all")

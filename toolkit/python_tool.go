@@ -1,0 +1,90 @@
+package toolkit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/toolkit/python"
+)
+
+var pythonTool = tool{
+	name: Python, run: runPython, resumable: true,
+	parameters: []parameter{{"code", text, "The code of one cell.", true}},
+	describe: func(k *Kit) string {
+		return fmt.Sprintf("Run Python in the workspace, as a notebook's cell. Variables, imports and functions last between calls. "+
+			"You get what it prints and the value of its last expression. Open matplotlib figures, and images or tables passed to display(), are shown. "+
+			"Top-level await and lines such as `!pip install x` work; input() does not. A cell is interrupted after %v.%s", k.cfg.PythonTimeout, k.found.aboutPython())
+	},
+}
+
+func runPython(ctx context.Context, c *call) error {
+	const streamed = 1 << 20
+	r, err := python.Run(ctx, c.lease, python.Cell{
+		ID: c.name, Code: c.args.text("code"), Output: c.stream, Timeout: c.cfg.PythonTimeout, MaxOutput: streamed, Program: c.cfg.PythonProgram,
+	})
+	if errors.Is(err, providers.ErrInvalid) {
+		return refuse("%v", err)
+	}
+	c.noticeVariables(r.Restart)
+	if r.LateOutput != "" {
+		c.say("[Printed since the last cell:]\n%s\n[This cell:]", cut(r.LateOutput, c.cfg.MaxOutput/4))
+	}
+	if half := c.cfg.MaxOutput / 2; r.OutputSize <= int64(c.cfg.MaxOutput) || len(r.Output) <= c.cfg.MaxOutput {
+		c.say("%s", cut(r.Output, 3*c.cfg.MaxOutput))
+	} else {
+		c.sayCut(r.Output[:half], r.Output[len(r.Output)-half:], r.OutputSize, r.OutputFile, r.OutputFileSize == r.OutputSize)
+	}
+	c.sayDisplays(r)
+	if r.Exception != nil {
+		c.fail("%s", cut(r.Exception.Traceback, c.cfg.MaxOutput/2))
+	}
+	if r.End != python.Finished && r.End != python.Raised && r.End != "" {
+		c.fail("[%s]", describeEnd(r, c.cfg))
+	}
+	return err
+}
+
+func (c *call) sayDisplays(r python.Result) {
+	room := c.cfg.MaxOutput
+	for _, d := range r.Displays {
+		if d.Text == r.Value {
+			r.Value = ""
+		}
+		if image := d.PNG; len(image) > 0 || len(d.JPEG) > 0 {
+			if len(image) == 0 {
+				image = d.JPEG
+			}
+			c.addImage(image, cut(d.Text, 200))
+			continue
+		}
+		if d.HTML+d.Markdown+d.LaTeX+d.SVG != "" {
+			c.result.Displays = append(c.result.Displays, d)
+		}
+		shown := cut(cmp.Or(d.Markdown, d.Text), max(room, 200))
+		c.say("%s", shown)
+		room -= len(shown)
+	}
+	c.say("%s", cut(r.Value, max(room, 200)))
+	if r.DisplaysDropped > 0 {
+		c.say("[%d more displays were dropped.]", r.DisplaysDropped)
+	}
+}
+
+func describeEnd(r python.Result, cfg Config) string {
+	told := map[python.End]string{
+		python.TimedOut:  fmt.Sprintf("The cell was stopped at its time limit of %v", cfg.PythonTimeout),
+		python.Cancelled: "The cell was stopped on request",
+		python.Crashed:   "The cell crashed",
+		python.Lost:      "Python was ended while the cell ran, so it may have run in part",
+	}[r.End]
+	if r.Detail != "" {
+		told += ": " + cut(r.Detail, 300)
+	}
+	if r.VariablesLost {
+		return told + ". The next cell gets those variables from before this one that could be saved."
+	}
+	return told + ". The variables are kept."
+}
