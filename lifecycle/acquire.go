@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 
 	"github.com/sandbind/sandbind/binding"
@@ -31,6 +32,12 @@ func ExistingOnly() AcquireOption {
 // it was destroyed or expired. A lost one is still replaced.
 func ExistingSession() AcquireOption {
 	return func(r *request) { r.ExistingSession = true }
+}
+
+// Checked makes Acquire ask the sandbox itself, which costs a round trip. One that was deleted from outside is then
+// replaced before the turn, where otherwise the turn's first call would fail with [providers.ErrNotFound].
+func Checked() AcquireOption {
+	return func(r *request) { r.checked = true }
 }
 
 // Exclusive makes the lease the session's only turn, across all processes. Acquire waits, for as long as its
@@ -82,6 +89,7 @@ type variables map[string]string
 type request struct {
 	rules.Request
 	awaitRoom bool
+	checked   bool
 	env       *variables
 	invalid   error
 }
@@ -129,11 +137,28 @@ func (m *Manager) acquire(ctx context.Context, req request) (lease *Lease, err e
 		return nil, operationError("acquire", req.Key, err)
 	}
 	defer m.tasks.End()
-	held, err := m.ops.Acquire(ctx, req.Request, req.awaitRoom)
+	if lease, err = m.tryLease(ctx, req); req.checked && errors.Is(err, providers.ErrNotFound) {
+		lease, err = m.tryLease(ctx, req)
+	}
 	if err != nil {
 		return nil, operationError("acquire", req.Key, err)
 	}
-	return &Lease{m: m, held: held, env: req.env}, nil
+	return lease, nil
+}
+
+func (m *Manager) tryLease(ctx context.Context, req request) (*Lease, error) {
+	held, err := m.ops.Acquire(ctx, req.Request, req.awaitRoom)
+	if err != nil {
+		return nil, err
+	}
+	lease := &Lease{m: m, held: held, env: req.env}
+	if req.checked {
+		if _, err := lease.Stat(ctx, "."); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			lease.Release()
+			return nil, err
+		}
+	}
+	return lease, nil
 }
 
 // Interrupt stops the session's present turn, from any process, and reports whether a manager held its sandbox for

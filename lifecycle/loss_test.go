@@ -255,3 +255,15 @@ func TestSandboxIsFoundOnlyOnce(t *testing.T) {
 		w.wantEvents("created/requested lost/lost replaced/replacement found/found")
 	})
 }
+
+func TestACheckedLeaseReplacesWhatWasDeletedFromOutside(t *testing.T) {
+	for _, mode := range [][]lifecycle.AcquireOption{nil, {exclusive}, {passive}} {
+		inWorld(t, func(w *world) {
+			n := w.start()
+			w.cloud.Remove(n.turn(chat).ID())
+			lease := n.acquire(chat, append(mode, lifecycle.Checked())...)
+			defer lease.Release()
+			Equal(w, "the origin", lease.Origin(), lifecycle.Replaced)
+		})
+	}
+}

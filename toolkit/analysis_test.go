@@ -108,6 +108,6 @@ func TestAnAnalysisOutlivesItsReplicaItsSandboxAndItsProvider(t *testing.T) {
 	h.lease = Must(m.Acquire(ctx, chat, lifecycle.InEnvironment("docker")))(t)
 	defer h.lease.Release()
 	r := h.python("sales")
-	Contains(t, h.lease.Environment()+r.Text, "docker", "was lost", "came back: pd, sales", "Nord, Est      4", "Süd      5")
+	Contains(t, h.lease.Environment()+r.Text, "docker", "was lost", "came back: os, pd, sales", "Nord, Est      4", "Süd      5")
 	Contains(t, r.Displays[0].HTML, "<table")
 }

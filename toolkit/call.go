@@ -28,8 +28,9 @@ type call struct {
 	// before is what the sandbox knew of calls when this one began, and after what it is to note at its end.
 	before opening
 	after  closing
-	parts  []string // of the result's text
-	result Result
+	// parts are those of the result's Text, and shown those of its Output.
+	parts, shown []string
+	result       Result
 }
 
 // Call runs a tool in the lease's sandbox. Whatever the model can mend is a result with IsError. An error is the host's: an
@@ -40,12 +41,12 @@ type call struct {
 func (k *Kit) Call(ctx context.Context, lease *lifecycle.Lease, request Call) (Result, error) {
 	i := slices.IndexFunc(k.tools, func(t tool) bool { return t.name == request.Name })
 	if i < 0 {
-		return Result{Text: fmt.Sprintf("There is no tool %.40q. The tools are: %s.", request.Name, namesOf(k.tools)), IsError: true}, nil
+		return refusedResult(refuse("There is no tool %.40q. The tools are: %s.", request.Name, namesOf(k.tools))), nil
 	}
 	t := k.tools[i]
 	args, problem := t.parse(request.Arguments)
 	if problem != nil {
-		return Result{Text: problem.Error(), IsError: true}, nil //nolint:nilerr // it is the model's
+		return refusedResult(problem), nil
 	}
 	canonical, _ := json.Marshal([]any{cmp.Or(request.ID, random.Hex(16)), t.name, args}) // it was JSON
 	name := sha256.Sum256(canonical)
@@ -59,9 +60,13 @@ func (k *Kit) Call(ctx context.Context, lease *lifecycle.Lease, request Call) (R
 		err = c.perform(ctx, t, request.ID != "" && !t.readOnly && t.name != Preview) // a link must not be kept in its sandbox
 	}
 	if err != nil {
-		return Result{Text: strings.Join(c.parts, "\n")}, fmt.Errorf("toolkit: %s: %w", t.name, err)
+		return Result{Text: strings.Join(c.parts, "\n"), Output: strings.Join(c.shown, "\n")}, fmt.Errorf("toolkit: %s: %w", t.name, err)
 	}
 	return c.result, nil
+}
+
+func refusedResult(err error) Result {
+	return Result{Text: err.Error(), Output: err.Error(), IsError: true}
 }
 
 func (c *call) perform(ctx context.Context, t tool, remember bool) (err error) {
@@ -98,8 +103,13 @@ func (c *call) perform(ctx context.Context, t tool, remember bool) (err error) {
 
 func (c *call) say(format string, args ...any) {
 	if part := strings.TrimSuffix(fmt.Sprintf(format, args...), "\n"); part != "" {
-		c.parts = append(c.parts, part)
+		c.parts, c.shown = append(c.parts, part), append(c.shown, part)
 	}
+}
+
+// repeat puts into Text what another field of the result has.
+func (c *call) repeat(format string, args ...any) {
+	c.parts = append(c.parts, fmt.Sprintf(format, args...))
 }
 
 func (c *call) fail(format string, args ...any) {
@@ -126,13 +136,13 @@ func (c *call) addImage(data []byte, about string) {
 		c.say("[An image is not shown: a result has up to %d, each a PNG, JPEG, GIF or WebP of up to %d MiB. %s]", mostImages, largestImage>>20, about)
 	} else {
 		c.result.Images = append(c.result.Images, Image{kind, data})
-		c.say("[Image %d: %s]", len(c.result.Images), about)
+		c.repeat("[Image %d: %s]", len(c.result.Images), about)
 	}
 }
 
 func (c *call) compose(moreFiles bool) {
 	if len(c.parts) == 0 {
-		c.say("[No output.]")
+		c.repeat("[No output.]")
 	}
 	const mostNamed = 20
 	var files []string
@@ -143,19 +153,19 @@ func (c *call) compose(moreFiles bool) {
 		files = append(files, "and more")
 	}
 	if len(files) > 0 {
-		c.say("[Files made or changed: %s]", strings.Join(files, ", "))
+		c.repeat("[Files made or changed: %s]", strings.Join(files, ", "))
 	}
 	for _, notice := range slices.Backward(c.result.Notices) {
 		c.parts = slices.Insert(c.parts, 0, "[Notice: "+notice+"]")
 	}
-	c.result.Text = strings.Join(c.parts, "\n")
+	c.result.Text, c.result.Output = strings.Join(c.parts, "\n"), strings.Join(c.shown, "\n")
 	c.bound()
 }
 
 // bound holds a result to its contract, since one that was remembered comes from the sandbox.
 func (c *call) bound() {
 	r := &c.result
-	r.Text = cut(r.Text, 3*c.cfg.MaxOutput+32<<10)
+	r.Text, r.Output = cut(r.Text, 4*c.cfg.MaxOutput+32<<10), cut(r.Output, 4*c.cfg.MaxOutput+32<<10)
 	r.Images = slices.DeleteFunc(r.Images, func(i Image) bool {
 		return i.MIMEType == "" || i.MIMEType != imageType(i.Data) || len(i.Data) > largestImage
 	})

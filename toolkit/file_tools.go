@@ -32,15 +32,6 @@ var writeTool = tool{
 	describe:   described("Make or overwrite a text file, and any missing folders."),
 }
 
-var editTool = tool{
-	name: EditFile, run: editFile,
-	parameters: []parameter{
-		pathParameter, {"old_text", text, "The exact text to replace, without line numbers.", true}, {"new_text", text, "What to put in its place.", true},
-		{"replace_all", boolean, "Replace every occurrence. Otherwise there must be just one.", false},
-	},
-	describe: described("Replace a piece of text in a file, and leave the rest as it is."),
-}
-
 var listTool = tool{
 	name: ListFiles, run: listFiles, readOnly: true,
 	parameters: []parameter{{"path", text, "The folder. The default is the workspace.", false}, {"depth", integer, "How many levels to list, from 1 to 10. The default is 2.", false}},
@@ -54,8 +45,10 @@ func aboutFile(name string, err error) error {
 		return refuse("%.200q does not exist.", name)
 	case errors.Is(err, fs.ErrPermission):
 		return refuse("%.200q may not be used so: permission denied.", name)
+	case errors.Is(err, providers.ErrInvalid) && (path.IsAbs(name) || strings.HasPrefix(name, "..")):
+		return refuse("%.200q cannot be used: this tool may be limited to the workspace. Give a relative path, or use code.", name)
 	case errors.Is(err, providers.ErrInvalid):
-		return refuse("%.200q cannot be used: it is a folder where a file is needed, or the other way round, or is not a path in the workspace.", name)
+		return refuse("%.200q cannot be used: it is a folder where a file is needed, or the other way round, or is no path.", name)
 	}
 	return err
 }
@@ -88,6 +81,9 @@ func readFile(ctx context.Context, c *call) error {
 	case err != nil && err != io.EOF:
 		return err
 	case imageType(start) != "" && bytes.ContainsFunc(start, func(r rune) bool { return r < '\t' }):
+		if info.Size > largestImage {
+			return refuse("%.200q is over %d MiB. Make a smaller copy, as display(PIL.Image.open(path)) does in Python.", name, largestImage>>20)
+		}
 		image, err := io.ReadAll(io.LimitReader(content, largestImage+1))
 		c.addImage(image, fmt.Sprintf("%.200q, %d bytes", name, info.Size))
 		return err
@@ -149,40 +145,6 @@ func (c *call) store(ctx context.Context, name, content string, mode fs.FileMode
 		c.say("%s", done)
 	}
 	return aboutFile(name, err)
-}
-
-func editFile(ctx context.Context, c *call) error {
-	const largest = 8 << 20
-	name, old, replacement := c.args.text("path"), c.args.text("old_text"), c.args.text("new_text")
-	info, err := c.statFile(ctx, name)
-	switch {
-	case err != nil:
-		return err
-	case old == "":
-		return refuse("old_text is empty.")
-	case info.Size > largest:
-		return refuse("%.200q is over %d MiB. Edit it with code.", name, largest>>20)
-	}
-	data, err := c.lease.ReadFile(ctx, name)
-	if err != nil {
-		return aboutFile(name, err)
-	}
-	content := string(data)
-	// read_file does not show carriage returns, so the model cannot repeat them.
-	if lines := strings.Count(content, "\r\n"); lines > 0 && lines == strings.Count(content, "\n") {
-		toCRLF := strings.NewReplacer("\r\n", "\r\n", "\n", "\r\n")
-		old, replacement = toCRLF.Replace(old), toCRLF.Replace(replacement)
-	}
-	switch count := strings.Count(content, old); {
-	case count == 0:
-		return refuse("old_text is not in the file. Read it again, and copy the text exactly, with its spaces and without line numbers.")
-	case !c.args.flag("replace_all") && strings.Index(content, old) != strings.LastIndex(content, old):
-		return refuse("old_text is in the file %d times. Add the lines around it, or set replace_all.", max(count, 2))
-	case len(content)+count*(len(replacement)-len(old)) > 2*largest:
-		return refuse("The file would be over %d MiB. Edit it with code.", 2*largest>>20)
-	default:
-		return c.store(ctx, name, strings.ReplaceAll(content, old, replacement), info.Mode.Perm(), fmt.Sprintf("Replacements made: %d.", count))
-	}
 }
 
 // listFiles goes level by level, so that a limit cuts what is deepest.

@@ -4,6 +4,7 @@
 # The tools' journal, a stored format. FOLDER has
 #   call.NAME/     a call that has been tried: began, as old as the first try; and result, once there is one
 #   yielded.NAME   a command whose end the model has yet to hear of: its handle, and how much output it has heard
+#   editing/       there while a file is being edited
 #   restarted      there while the model has yet to hear that the services were started again
 #   told           the workspace's token, once the model has heard where its files came from
 
@@ -56,6 +57,18 @@ close() {
 	# shellcheck disable=SC2012 # the names are plain
 	[ $# -le 144 ] || ls -td call.* | tail -n +129 | xargs rm -rf
 }
+
+# lock takes over one that has been held for 30 s, whose host has died.
+lock() {
+	tries=0
+	until mkdir "$folder/editing"; do
+		[ -d "$folder" ] && [ $((tries += 1)) -le 1000 ] || return
+		find "$folder/editing" -maxdepth 0 -mmin +0.5 -delete
+		sleep 0.05
+	done
+}
+
+unlock() { rmdir "$folder/editing"; }
 
 note_restart() { true >"$folder/restarted"; }
 

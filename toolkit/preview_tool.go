@@ -46,7 +46,7 @@ func runPreview(ctx context.Context, c *call) error {
 	switch {
 	case err == nil:
 		c.result.Link = link
-		c.say("The server is listening. Give the user this link: %s", link)
+		c.repeat("The server is listening. Give the user this link: %s", link)
 	case ctx.Err() == nil && errors.Is(err, providers.ErrInvalid):
 		return refuse("%v", err)
 	case ctx.Err() == nil && errors.Is(err, providers.ErrPortClosed):

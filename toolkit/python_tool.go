@@ -60,11 +60,13 @@ func (c *call) sayDisplays(r python.Result) {
 			c.addImage(image, cut(d.Text, 200))
 			continue
 		}
-		if d.HTML+d.Markdown+d.LaTeX+d.SVG != "" {
-			c.result.Displays = append(c.result.Displays, d)
-		}
 		shown := cut(cmp.Or(d.Markdown, d.Text), max(room, 200))
-		c.say("%s", shown)
+		if d.HTML+d.Markdown+d.LaTeX+d.SVG == "" {
+			c.say("%s", shown)
+		} else {
+			c.result.Displays = append(c.result.Displays, d)
+			c.repeat("%s", shown)
+		}
 		room -= len(shown)
 	}
 	c.say("%s", cut(r.Value, max(room, 200)))

@@ -83,6 +83,8 @@ type Call struct {
 type Result struct {
 	// Text is for the model, and stands alone: it has the notices, and names the images and the files.
 	Text string `json:"text"`
+	// Output is for the host's own page: it is Text without what the fields below have.
+	Output string `json:"output,omitempty"`
 	// IsError means that the call was wrong, or failed. A command's non-zero exit is no such error.
 	IsError bool    `json:"is_error,omitempty"`
 	Images  []Image `json:"images,omitempty"`

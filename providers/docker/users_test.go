@@ -140,14 +140,17 @@ while True: c.memset(l.shmat(l.shmget(0, 8 << 20, 0o600), None, 0), 1, 8 << 20)`
 	})
 	check("a fork bomb in the background", func(t *testing.T) {
 		shell(t, s, "("+bomb+") >log 2>&1 & sleep 600 & until [ -s log ]; do :; done")
-		Eventually(t, "the sandbox to be stopped", func() bool { // a command may slip in first, and get some of the way
+		started, refused := startedAt(t, e, s), false
+		Eventually(t, "the sandbox to be stopped and woken", func() bool { // a command may slip in first
 			_, _, err := try(t.Context(), s, "true")
 			if err != nil {
 				Is(t, err, providers.ErrCapacity)
 				Mentions(t, err, "process limit")
 			}
-			return err != nil && strings.Contains(err.Error(), "files are kept")
+			refused = refused || err != nil
+			return err == nil && startedAt(t, e, s) != started
 		})
+		Equal(t, "whether a command was told", refused, true)
 	})
 	check("the classic fork bomb", func(t *testing.T) {
 		_, _ = s.Run(t.Context(), "bash", "-c", ":(){ :|:& };:") // it may take the launcher's room or not

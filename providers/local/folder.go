@@ -93,10 +93,11 @@ func (p *Provider) clearScratch() {
 	}
 }
 
-// checkDir fails if the folder was unmounted or replaced, when a missing sandbox proves nothing.
+// checkDir fails if the folder was unmounted or replaced, when a missing sandbox proves nothing. The folder is
+// this provider's account, so that is as a key that no longer works.
 func (p *Provider) checkDir() error {
 	if account, err := os.ReadFile(p.path(accountFile)); err != nil || string(account) != p.account {
-		return providerkit.Refuse(providers.ErrUnavailable, "%s is no longer the folder that was opened", p.dir)
+		return providerkit.Refuse(providers.ErrUnauthorized, "%s is no longer the folder that was opened: mount it again, or start the program anew", p.dir)
 	}
 	return nil
 }

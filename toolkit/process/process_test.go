@@ -150,8 +150,8 @@ func TestStopIsGentleAndReachesTheWholeTree(t *testing.T) {
 		b.start("other", process.Spec{Shell: "sleep 300"})
 		b.start("tree", process.Spec{Shell: `
 			(setsid env -i /bin/sh -c 'trap "" TERM; ` + ticking + `' 2>/dev/null &)
-			sh -c 'trap "sleep 1; echo child; exit" TERM; echo ready; while :; do sleep 0.05; done 2>/dev/null' 2>/dev/null &
-			trap 'echo parent; exit 0' TERM; until [ -s ticks ]; do sleep 0.05; done; echo ticking; wait`})
+			sh -c 'trap "sleep 1; echo child; exit" TERM; echo ready | tee ready; while :; do sleep 0.05; done 2>/dev/null' 2>/dev/null &
+			trap 'echo parent; exit 0' TERM; until [ -s ticks ] && [ -s ready ]; do sleep 0.05; done; echo ticking; wait`})
 		b.follow("tree", "ticking")
 		Is(b.T, process.Remove(b.ctx, b, "tree"), process.ErrRunning)
 		stopped := Must(process.Stop(b.ctx, b.reconnect(), "tree", 4*time.Second))(b.T)

@@ -86,7 +86,7 @@ func TestCellsOnEveryProvider(t *testing.T) {
 		Equal(b.T, "an endless loop", fmt.Sprint(r.End, " ", r.VariablesLost), "timed out false")
 		r = b.run("print('bye'); os._exit(3)")
 		Equal(b.T, "an exit", fmt.Sprintln(r.End, r.VariablesLost, r.Output, r.Detail), "crashed true bye\n Python exited with the code 3\n")
-		Equal(b.T, "what came back", fmt.Sprint(b.want("x", "→41").Restart.Restored), "[os sys x time]")
+		Equal(b.T, "what came back", fmt.Sprint(b.want("x", "→41").Restart.Restored), "[os sys time x]")
 		Equal(b.T, "told again", b.want("x", "→41").Restart, nil)
 	})
 }
@@ -110,6 +110,7 @@ func TestTheLanguage(t *testing.T) {
 			{"if os.fork(): os.wait()\n'one'", "→'one'"},
 			{"import multiprocessing\ndef square(n): return n * n\nwith multiprocessing.Pool(2) as pool: print(pool.map(square, [2, 3]))", "[4, 9]\n→"},
 			{"%matplotlib inline\nfor i in range(2):\n    !echo \"it's\"\n'''\n!text'''", "it's\nit's\n→'\\n!text'"},
+			{"out = 'dir'\n!echo $out/a {out}/b ${out} '$out' \\\n x$unset_name | awk '{print $0}'", "dir/a dir/b dir $out x\n→"},
 			{"!exit 4", "[the command exited with the code 4]\n→"},
 			{"%%bash\necho $((1 + 1))", "2\n→"},
 			{"%timeit 1", "→UsageError: this is not IPython, and has no %timeit: use the timeit module"},
@@ -153,6 +154,10 @@ func TestWhatACellCanDoToItsInterpreter(t *testing.T) {
 			Contains(b.T, r.Detail, c.detail)
 			Equal(b.T, "a restart after "+c.code, b.want("x", "→1").Restart != nil, c.lost)
 		}
+
+		b.run("import subprocess; server = subprocess.Popen(['sleep', '300'])")
+		Equal(b.T, "variables lost with a child", b.runCell(python.Cell{Code: "os.system('sleep 300')", Timeout: 200 * time.Millisecond}).VariablesLost, false)
+		b.want("print(server.poll())", "None\n→")
 
 		b.want("def later():\n    while not os.path.exists('go'): time.sleep(.01)\n    print('late'); os.remove('go')\nthreading.Thread(target=later).start()", "→")
 		Must(b.Exec(b.Context(), providers.Command{Shell: "touch go; while [ -e go ]; do sleep 0.01; done"}))(b.T)

@@ -66,15 +66,46 @@ os.rename('helper.py', 'away.py')`, "→")
 		_, reasons = b.restart()
 		Contains(b.T, reasons["big"], "over the limit")
 
-		b.want("class EndsSaver:\n    def __reduce__(self): os._exit(1)\nsmall, fatal = 2, EndsSaver()", "→")
+		b.want("class EndsSaver:\n    def __reduce__(self): os._exit(1)\nfatal, small = EndsSaver(), 2", "→")
+		_, reasons = b.restart()
+		Contains(b.T, reasons["fatal"], "too much memory or time")
+		b.want("class EndsSavers:\n    def __reduce__(self): os.killpg(0, 9)\nsmall, fatal = 3, EndsSavers()", "→")
 		b.run("os._exit(0)")
-		r := b.want("small", "→1")
+		r := b.want("small", "→2")
 		Equal(b.T, "after a save that failed", fmt.Sprint(r.Restart.Stale, " ", r.Restart.Missing["fatal"]), "true it had not been saved yet")
 
 		OK(b.T, python.Flush(b.Context(), b))
 		OK(b.T, b.Write(b.Context(), ".sandbind/python/variables.json", strings.NewReader("{"), 0o644))
 		_, reasons = b.restart()
 		Contains(b.T, reasons["*"], "damaged")
+	})
+}
+
+func TestWhatComesBackBehavesAsBefore(t *testing.T) {
+	onEachPython(t, func(b box) {
+		const class = "@dataclass\nclass C:\n    x: int\n    _n = 0\n    def f(self): return 'old'\n"
+		b.want("from dataclasses import dataclass, fields\nfrom random import seed, random\nfrom os import environ\n"+class+"older = C(1)", "→")
+		b.want(class+`def patched(self): return 'patched'
+C._n, C.f, C.lock = 5, patched, (n for n in 'a')
+registered = []
+def register(f): registered.append(f.__name__); return f
+@register
+def h(): pass
+if C:
+    def which(): return """first
+line"""
+else:
+    def which(): return 'second'
+class Reads:
+    def __reduce__(self): return str, (file.read(),)
+open('text', 'w').write('whole')
+file, reads = open('text'), Reads()`, "→")
+		OK(b.T, python.Flush(b.Context(), b))
+		b.want("file.read()", "→'whole'")
+		names, _ := b.restart()
+		Equal(b.T, "missing", names, "C.lock file")
+		b.want("seed(1); first = random(); seed(1)\nfirst == random(), older, older.f(), C._n, fields(C)[0].type, registered, which(), environ is __import__('os').environ",
+			`→(True, C(x=1), 'patched', 5, <class 'int'>, ['h'], 'first\nline', True)`)
 	})
 }
 
@@ -88,7 +119,7 @@ func TestVariablesOfTheFirstFormatLoad(t *testing.T) {
 		} {
 			OK(b.T, b.Write(b.Context(), ".sandbind/python/"+name, strings.NewReader(content), 0o644))
 		}
-		Equal(b.T, "the restart", fmt.Sprint(*b.want("f()", "→7").Restart), "{[a b m f] map[g:why] false}")
+		Equal(b.T, "the restart", fmt.Sprint(*b.want("f()", "→7").Restart), "{[a b f m] map[g:why] false}")
 	})
 }
 

@@ -63,7 +63,8 @@ def render(value: Any) -> dict[str, Any]:
                 arguments = {"include": None, "exclude": None} if form == "mimebundle" else {}
                 data = getattr(value, f"_repr_{form}_")(**arguments)
                 data = data[0] if isinstance(data, tuple) else data
-                forms.update({f: data[mime] for f, mime in FORMS.items() if mime in data} if arguments else {form: data})
+                bundle = data if arguments else {FORMS[form]: data}
+                forms.update({name: bundle[mime] for name, mime in FORMS.items() if mime in bundle})
     return forms
 
 

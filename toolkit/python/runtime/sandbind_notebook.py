@@ -8,6 +8,7 @@ import os
 import re
 import site
 import sys
+import types
 from collections.abc import Callable
 
 HABIT = re.compile(r"(\s*)([!%].*|pip3? (?:install|uninstall|list|show)\b.*)")
@@ -39,11 +40,29 @@ def parse(lines: list[str], name: str) -> ast.Module:
             number = min(error.lineno or 1, len(lines)) - 1
             if not (habit := HABIT.fullmatch(lines[number])):
                 raise
+        if habit[2].endswith("\\") and number + 1 < len(lines):
+            lines[number + 1] = lines[number][:-1] + lines[number + 1]
+            lines[number] = ""
+            continue
         lines[number] = f"{habit[1]}__import__({__name__!r}).obey({habit[2]!r})"
+
+
+def expand(line: str, frame: types.FrameType) -> str:
+    """Fills in {expression} and $variable as IPython does, and leaves those that are not Python's to the shell."""
+    def fill(found: re.Match[str]) -> str:
+        quoted = line.count("'", 0, found.start()) % 2
+        if found[1] and (quoted or found[1] not in {**frame.f_globals, **frame.f_locals}):
+            return found[0]
+        try:
+            return str(eval(found[1] or found[2], frame.f_globals, frame.f_locals))
+        except Exception:
+            return found[0]
+    return re.sub(r"\$(\w+)|\$?\{([A-Za-z_][^{}]*)\}", fill, line)
 
 
 def obey(line: str) -> None:
     import shlex
+    line = expand(line, sys._getframe(1))
     word, _, rest = line.lstrip("%").partition(" ")
     if word in ("pip", "pip3", "!pip", "!pip3"):
         run(["/bin/sh", "-c", f"{shlex.quote(sys.executable)} -m pip {rest}"])
@@ -75,4 +94,6 @@ def advice(error: BaseException) -> str:
         return "This is not IPython. display() is built in, and shows images, figures and tables.\n"
     if isinstance(error, EOFError) and "reading a line" in str(error):
         return "A cell has no input. Put the value in the code.\n"
+    if isinstance(error, SyntaxError) and re.search(r"=\s*[!%]", error.text or ""):
+        return "This is not IPython. For a command's output, use subprocess.getoutput(command).\n"
     return ""

@@ -26,7 +26,7 @@ class Runner:
     def __init__(self, namespace: dict[str, Any], displays: Displays, variables: Variables) -> None:
         self.namespace, self.displays, self.variables = namespace, displays, variables
         self.count = 0
-        self.flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.flags: int = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self.loop: Any = None
         self.interruptible = False
 
@@ -59,7 +59,8 @@ class Runner:
         name = f"<cell {self.count}>"
         lines = code.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
         linecache.cache[name] = (len(code), None, [line + "\n" for line in lines], name)
-        statements, steps = sandbind_notebook.parse(lines, name).body, []
+        statements = sandbind_notebook.parse(lines, name).body
+        steps: list[tuple[ast.stmt, types.CodeType]] = []
         for node in statements:
             if isinstance(node, ast.ImportFrom) and node.module == "__future__" and node.names[0].name == "annotations":
                 self.flags |= futures.annotations.compiler_flag
@@ -67,7 +68,7 @@ class Runner:
                 steps.append((node, compile(ast.Expression(node.value), name, "eval", self.flags, True)))
             else:
                 steps.append((node, compile(ast.Module([node], []), name, "exec", self.flags, True)))
-        return lines, list(steps)
+        return lines, steps
 
     def drive(self, code: str, result: dict[str, Any]) -> None:
         """Starts an event loop only for a cell that awaits, so that others can call asyncio.run."""
@@ -97,7 +98,7 @@ class Runner:
                 value = eval(step, self.namespace)
                 if step.co_flags & CO_COROUTINE:
                     value = await value
-                self.variables.note(node, lines)
+                self.variables.origins.note(node, lines)
             if value is not None:
                 result["value"] = self.displays.show_value(value)
         except BaseException as error:

@@ -46,6 +46,7 @@ class Worker:
         self.unsent = b""
         self.received = bytearray()
         self.ready = False
+        self.earlier: set[str] = set()  # the processes from before the present cell
         self.loading = ""
         self.deadline = time.monotonic() + 2 * LONGEST_LOAD
 
@@ -55,9 +56,16 @@ class Worker:
         except BrokenPipeError:
             self.unsent = b""
 
-    def signal(self, number: int) -> None:
+    def interrupt(self) -> None:
+        """Spares what earlier cells have started."""
+        for pid in [self.pid, *map(int, filter(str.isdigit, set(os.listdir("/proc")) - self.earlier))]:
+            with suppress(OSError):
+                if os.getpgid(pid) == self.pid:
+                    os.kill(pid, signal.SIGINT)
+
+    def kill(self) -> None:
         with suppress(OSError):
-            os.killpg(self.pid, number)
+            os.killpg(self.pid, signal.SIGKILL)
 
 
 class Server:
@@ -162,7 +170,7 @@ class Server:
         if self.worker is None and self.waiting:
             self.worker = Worker(self.workers_output, self.unloadable)
         if self.worker and not self.worker.ready and now > self.worker.deadline:
-            self.worker.signal(signal.SIGKILL)
+            self.worker.kill()
         if self.worker and self.worker.ready:
             if self.running is None and self.waiting:
                 self.begin(self.worker, self.waiting.pop(0))
@@ -172,7 +180,7 @@ class Server:
                 self.stop(self.running, "timed out")
                 self.running.deadline = now + 1
                 self.running.interrupts += 1
-                self.worker.signal(signal.SIGINT if self.running.interrupts <= INTERRUPTS else signal.SIGKILL)
+                (self.worker.interrupt if self.running.interrupts <= INTERRUPTS else self.worker.kill)()
         for client in [client for client in self.clients if not client.is_behind()]:
             done = client.cell is not None and client.cell.done
             if done and client.wants_result and client.cell in self.told_in:
@@ -185,6 +193,7 @@ class Server:
         if self.late_output:
             cell.add("late_output", self.late_output.decode(errors="replace"))
             self.late_output.clear()
+        worker.earlier = set(os.listdir("/proc"))
         self.running, worker.unsent = cell, json.dumps(cell.request).encode() + b"\n"
 
     def finish(self, cell: Cell, result: dict[str, Any]) -> None:
@@ -241,7 +250,7 @@ class Server:
         pid, status = os.waitpid(worker.pid, os.WNOHANG) if worker else (0, 0)
         if worker is None or pid == 0:
             return
-        worker.signal(signal.SIGKILL)
+        worker.kill()
         with suppress(BlockingIOError):
             while worker.messages >= 0:
                 self.read_messages()

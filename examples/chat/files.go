@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"mime"
+	"net/http"
+	"path"
+	"slices"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/workspace"
+)
+
+const maxUpload, mostListed = 32 << 20, 2000
+
+type file struct {
+	Path string `json:"path"`
+	Size int64  `json:"size"`
+}
+
+// tree lists the files of the latest checkpoint, so looking at a conversation wakes no sandbox.
+func (c *chat) tree(w http.ResponseWriter, r *http.Request, key binding.Key) error {
+	saved, err := c.backups.List(r.Context(), key)
+	if err != nil {
+		return err
+	}
+	files, more := []file{}, false
+	if latest := slices.IndexFunc(saved, func(b workspace.Backup) bool { return !b.Retained && !b.Discarded }); latest >= 0 {
+		tree, err := c.backups.FS(r.Context(), key, saved[latest].ID)
+		if err == nil {
+			files, more, err = listFiles(tree)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return writeJSON(w, map[string]any{"files": files, "more": more})
+}
+
+// listFiles goes level by level, so that a huge folder hides none of the files beside it.
+func listFiles(tree fs.FS) (files []file, more bool, _ error) {
+	files = []file{}
+	for folders := []string{"."}; len(folders) > 0; folders = folders[1:] {
+		entries, err := fs.ReadDir(tree, folders[0])
+		if err != nil {
+			return nil, false, err
+		}
+		for _, entry := range entries {
+			name := path.Join(folders[0], entry.Name())
+			if info, err := entry.Info(); entry.IsDir() && name != ".sandbind" {
+				folders = append(folders, name)
+			} else if len(files) == mostListed {
+				return files, true, nil
+			} else if err == nil && !entry.IsDir() {
+				files = append(files, file{name, info.Size()})
+			}
+		}
+	}
+	return files, false, nil
+}
+
+// withFile takes a passive lease, which neither waits for a turn nor delays one.
+func (c *chat) withFile(r *http.Request, key binding.Key, do func(lease *lifecycle.Lease, name string) error) error {
+	name := r.PathValue("name")
+	if !fs.ValidPath(name) {
+		return errBadRequest
+	}
+	lease, err := c.acquire(r.Context(), key, lifecycle.Passive())
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
+	return do(lease, name)
+}
+
+func (c *chat) upload(w http.ResponseWriter, r *http.Request, key binding.Key) error {
+	if r.ContentLength > maxUpload {
+		return &http.MaxBytesError{Limit: maxUpload}
+	}
+	return c.withFile(r, key, func(lease *lifecycle.Lease, name string) error {
+		if err := lease.Write(r.Context(), name, http.MaxBytesReader(w, r.Body, maxUpload), 0o644); err != nil {
+			return err
+		}
+		if err := c.history.begin(r.Context(), key, ""); err != nil {
+			return err
+		}
+		c.save(r.Context(), lease, "")
+		return c.history.save(r.Context(), key, &entry{Kind: "notice", Text: fmt.Sprint("Uploaded ", name)})
+	})
+}
+
+// download holds its lease to the last byte, so a delete waits for it.
+func (c *chat) download(w http.ResponseWriter, r *http.Request, key binding.Key) error {
+	return c.withFile(r, key, func(lease *lifecycle.Lease, name string) error {
+		content, err := lease.Open(r.Context(), name)
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		// Untrusted code wrote it, so the browser must not render it.
+		w.Header().Set("Content-Type", "application/octet-stream")
+		w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
+		if _, err := io.Copy(w, content); err != nil {
+			panic(http.ErrAbortHandler) // so that a short file does not pass for a whole one
+		}
+		return nil
+	})
+}

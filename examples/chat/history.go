@@ -1,0 +1,170 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"net/url"
+	"time"
+
+	_ "modernc.org/sqlite"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/toolkit"
+)
+
+// entry is one item of a conversation.
+type entry struct {
+	ID   int64  `json:"id"`
+	Kind string `json:"kind"` // user, assistant, tool, notice or problem
+	Text string `json:"text,omitempty"`
+	// Checkpoint labels the files from before a user's message.
+	Checkpoint string `json:"checkpoint,omitempty"`
+	// A tool's entry, or that of code which the user typed, has a call. Text is its output until there is a result.
+	Tool      string          `json:"tool,omitempty"`
+	CallID    string          `json:"call_id,omitempty"`
+	Arguments string          `json:"arguments,omitempty"`
+	Result    *toolkit.Result `json:"result,omitempty"`
+	// Recoverable has the page offer a new sandbox.
+	Recoverable bool `json:"recoverable,omitempty"`
+}
+
+type conversation struct {
+	ID    string `json:"id"`
+	Title string `json:"title"`
+	Busy  bool   `json:"busy"`
+	// Revision grows with each change, so that a page asks only for what is new.
+	Revision int64 `json:"revision"`
+}
+
+// history is the application's own data. sandbind keeps none of it.
+type history struct{ db *sql.DB }
+
+func openHistory(ctx context.Context, path string) (history, error) {
+	db, err := sql.Open("sqlite", "file:"+(&url.URL{Path: path}).EscapedPath()+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)&_txlock=immediate")
+	if err != nil {
+		return history{}, err
+	}
+	_, err = db.ExecContext(ctx, `
+		CREATE TABLE IF NOT EXISTS conversations (tenant TEXT, id TEXT, title TEXT NOT NULL, used_at INTEGER NOT NULL,
+			busy_until INTEGER NOT NULL DEFAULT 0, revision INTEGER NOT NULL DEFAULT 0, deleted INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (tenant, id));
+		CREATE TABLE IF NOT EXISTS entries (id INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, conversation TEXT, revision INTEGER, data TEXT);
+		CREATE INDEX IF NOT EXISTS entries_of_conversation ON entries (tenant, conversation, revision)`)
+	return history{db}, err
+}
+
+// list returns a tenant's conversations, the latest first.
+func (h history) list(ctx context.Context, tenant string) ([]conversation, error) {
+	return query(ctx, h.db, func(rows *sql.Rows, c *conversation) error { return rows.Scan(&c.ID, &c.Title, &c.Busy) },
+		`SELECT id, title, busy_until > unixepoch() FROM conversations WHERE tenant = ? AND NOT deleted ORDER BY used_at DESC`, tenant)
+}
+
+// get returns an empty conversation for one that is yet to begin.
+func (h history) get(ctx context.Context, key binding.Key) (c conversation, err error) {
+	var deleted bool
+	err = h.db.QueryRowContext(ctx, `SELECT id, title, busy_until > unixepoch(), revision, deleted FROM conversations WHERE tenant = ? AND id = ?`,
+		key.Tenant, key.Session).Scan(&c.ID, &c.Title, &c.Busy, &c.Revision, &deleted)
+	if errors.Is(err, sql.ErrNoRows) {
+		return conversation{ID: key.Session}, nil
+	} else if deleted {
+		return c, errDeleted
+	}
+	return c, err
+}
+
+// begin makes the conversation if it is new, and names it if it has no title.
+func (h history) begin(ctx context.Context, key binding.Key, title string) error {
+	return h.change(ctx, errDeleted, `INSERT INTO conversations (tenant, id, title, used_at) VALUES (?1, ?2, substr(?3, 1, 80), ?4)
+		ON CONFLICT DO UPDATE SET used_at = ?4, title = iif(title = '', excluded.title, title) WHERE NOT deleted`, key.Tenant, key.Session, title, time.Now().UnixMilli())
+}
+
+// markBusy lasts 15 s unless it is renewed, so that a conversation outlives a server that dies.
+func (h history) markBusy(ctx context.Context, key binding.Key, renew bool) error {
+	return h.change(ctx, errBusy, `UPDATE conversations SET busy_until = unixepoch() + 15 WHERE tenant = ? AND id = ? AND (? OR busy_until <= unixepoch())`,
+		key.Tenant, key.Session, renew)
+}
+
+func (h history) markIdle(ctx context.Context, key binding.Key) error {
+	return h.change(ctx, nil, `UPDATE conversations SET busy_until = 0 WHERE tenant = ? AND id = ?`, key.Tenant, key.Session)
+}
+
+// entries returns those that have changed since a revision, in order.
+func (h history) entries(ctx context.Context, key binding.Key, since int64) ([]entry, error) {
+	return query(ctx, h.db, func(rows *sql.Rows, e *entry) error {
+		var id int64
+		var data []byte
+		err := errors.Join(rows.Scan(&id, &data), json.Unmarshal(data, e))
+		e.ID = id
+		return err
+	}, `SELECT id, data FROM entries WHERE tenant = ? AND conversation = ? AND revision > ? ORDER BY id`, key.Tenant, key.Session, since)
+}
+
+func (h history) entryIDs(ctx context.Context, key binding.Key) ([]int64, error) {
+	return query(ctx, h.db, func(rows *sql.Rows, id *int64) error { return rows.Scan(id) },
+		`SELECT id FROM entries WHERE tenant = ? AND conversation = ? ORDER BY id`, key.Tenant, key.Session)
+}
+
+// save adds an entry and sets its ID, or replaces the one with its ID.
+func (h history) save(ctx context.Context, key binding.Key, e *entry) error {
+	data, err := json.Marshal(e)
+	if err != nil {
+		return err
+	}
+	tx, err := h.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // it fails after the commit
+	var revision int64
+	err = tx.QueryRowContext(ctx, `UPDATE conversations SET revision = revision + 1 WHERE tenant = ? AND id = ? AND NOT deleted RETURNING revision`,
+		key.Tenant, key.Session).Scan(&revision)
+	if errors.Is(err, sql.ErrNoRows) {
+		return errDeleted
+	} else if err != nil {
+		return err
+	}
+	err = tx.QueryRowContext(ctx, `REPLACE INTO entries VALUES (nullif(?, 0), ?, ?, ?, ?) RETURNING id`, e.ID, key.Tenant, key.Session, revision, string(data)).Scan(&e.ID)
+	if err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+func (h history) removeFrom(ctx context.Context, key binding.Key, id int64) error {
+	return h.change(ctx, nil, `DELETE FROM entries WHERE tenant = ? AND conversation = ? AND id >= ?`, key.Tenant, key.Session, id)
+}
+
+// remove keeps only the ID, so that an old link says what has happened.
+func (h history) remove(ctx context.Context, key binding.Key) error {
+	err := h.change(ctx, nil, `REPLACE INTO conversations (tenant, id, title, used_at, deleted) VALUES (?, ?, '', 0, 1)`, key.Tenant, key.Session)
+	return errors.Join(err, h.removeFrom(ctx, key, 0))
+}
+
+// change returns ifNone if the statement changes no row.
+func (h history) change(ctx context.Context, ifNone error, statement string, args ...any) error {
+	result, err := h.db.ExecContext(ctx, statement, args...)
+	if err != nil {
+		return err
+	}
+	if changed, err := result.RowsAffected(); err != nil || changed > 0 {
+		return err
+	}
+	return ifNone
+}
+
+func query[T any](ctx context.Context, db *sql.DB, scan func(*sql.Rows, *T) error, statement string, args ...any) ([]T, error) {
+	rows, err := db.QueryContext(ctx, statement, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	all := []T{}
+	for rows.Next() {
+		all = append(all, *new(T))
+		if err := scan(rows, &all[len(all)-1]); err != nil {
+			return nil, err
+		}
+	}
+	return all, rows.Err()
+}

@@ -1,0 +1,46 @@
+import { $, element, getJSON, request, telling } from "./dom.js";
+
+const fileURL = (base, path) => `${base}/files/${path.split("/").map(encodeURIComponent).join("/")}`;
+
+function sizeOf(bytes) {
+  if (bytes < 1000) return `${bytes} B`;
+  return bytes < 1e6 ? `${Math.round(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
+}
+
+// It is fetched first, so that a failure is told in the page.
+async function download(base, path) {
+  const href = URL.createObjectURL(await (await request(fileURL(base, path))).blob());
+  element("a", { href, download: path.split("/").pop() }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+export async function upload(base, files) {
+  for (const file of files) await request(fileURL(base, file.name), { method: "PUT", body: file });
+}
+
+export function renderTree(base, { files, more }) {
+  const open = new Set([...$("files").querySelectorAll("details[open]")].map((folder) => folder.title));
+  const lists = new Map([["", $("files")]]);
+  $("files").replaceChildren();
+  function listFor(path) {
+    const parent = path.slice(0, Math.max(0, path.lastIndexOf("/")));
+    if (!lists.has(parent)) {
+      lists.set(parent, element("ul"));
+      const summary = element("summary", {}, parent.split("/").pop());
+      listFor(parent).append(element("li", {}, element("details", { title: parent, open: open.has(parent) }, summary, lists.get(parent))));
+    }
+    return lists.get(parent);
+  }
+  for (const { path, size } of files) {
+    const button = element("button", { title: path, onclick: telling(() => download(base, path)) }, path.split("/").pop());
+    listFor(path).append(element("li", { className: "file" }, button, element("span", { className: "hint" }, sizeOf(size))));
+  }
+  if (more) $("files").append(element("li", { className: "hint" }, `Only ${files.length} files are shown.`));
+}
+
+// showPreview with no port hides the pane.
+export async function showPreview(base, port) {
+  const link = port ? await getJSON(`${base}/preview/${port}`) : "about:blank";
+  $("preview").src = $("preview-tab").href = link;
+  $("preview-pane").hidden = !port;
+}
