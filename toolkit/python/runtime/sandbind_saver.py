@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import stat
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -79,6 +80,7 @@ class Saver:
         try:
             os.setpgid(0, 0)
             unshare_descriptors(lock)
+            time.sleep(0.02)  # so that the result is on its way first
             signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGKILL))
             signal.alarm(LONGEST_SAVE)
             fatal: list[str] = []
