@@ -28,10 +28,10 @@ func ExistingOnly() AcquireOption {
 	return func(r *request) { r.ExistingOnly = true }
 }
 
-// ExistingSession makes Acquire fail with [ErrNoSandbox] instead of making a session's first sandbox, or the first since
+// NoNewSession makes Acquire fail with [ErrNoSandbox] instead of making a session's first sandbox, or the first since
 // it was destroyed or expired. A lost one is still replaced.
-func ExistingSession() AcquireOption {
-	return func(r *request) { r.ExistingSession = true }
+func NoNewSession() AcquireOption {
+	return func(r *request) { r.NoNewSession = true }
 }
 
 // Checked makes Acquire ask the sandbox itself, which costs a round trip. One that was deleted from outside is then
@@ -73,9 +73,9 @@ func WaitForRoom() AcquireOption {
 	return func(r *request) { r.awaitRoom = true }
 }
 
-// WithVariables gives variables to this lease's commands, over the sandbox's own and under a command's. The library stores
+// WithEnvVars gives environment variables to this lease's commands, over the sandbox's own and under a command's. The library stores
 // them nowhere, so a rotated secret takes effect on the next turn. Code in the sandbox can read and keep them.
-func WithVariables(env map[string]string) AcquireOption {
+func WithEnvVars(env map[string]string) AcquireOption {
 	return func(r *request) {
 		r.env = cmp.Or(r.env, &variables{})
 		maps.Copy(*r.env, env)

@@ -105,9 +105,9 @@ func TestDrainingTellsOfWhatWaitsForALease(t *testing.T) {
 	}
 }
 
-func TestExistingSessionOnlyReplaces(t *testing.T) {
+func TestNoNewSessionOnlyReplaces(t *testing.T) {
 	inWorld(t, func(w *world) {
-		n, existing := w.start(), lifecycle.ExistingSession()
+		n, existing := w.start(), lifecycle.NoNewSession()
 		Is(w, n.tryAcquire(chat, existing), lifecycle.ErrNoSandbox)
 		w.cloud.Remove(n.turn(chat).ID())
 		w.pass(time.Hour)

@@ -229,7 +229,7 @@ func TestALeasesVariablesAreItsOwnAndNeverStored(t *testing.T) {
 			c.Environments[0].Spec.Env = map[string]string{"A": "spec", "B": "spec", "C": "spec"}
 		})
 		given := map[string]string{"A": "first-secret", "B": "first-secret"}
-		lease, plain := n.acquire(chat, lifecycle.WithVariables(given)), n.acquire(chat)
+		lease, plain := n.acquire(chat, lifecycle.WithEnvVars(given)), n.acquire(chat)
 		given["A"] = "changed"
 		var out strings.Builder
 		Must(lease.Exec(w.ctx, providers.Command{Shell: "env", Env: map[string]string{"B": "command"}, Stdout: &out}))(w)
@@ -239,7 +239,7 @@ func TestALeasesVariablesAreItsOwnAndNeverStored(t *testing.T) {
 		lease.Release()
 		plain.Release()
 
-		err := n.tryAcquire(other, lifecycle.WithVariables(map[string]string{"TOKEN": "second\x00secret"}))
+		err := n.tryAcquire(other, lifecycle.WithEnvVars(map[string]string{"TOKEN": "second\x00secret"}))
 		Is(w, err, providers.ErrInvalid)
 		Equal(w, "it is in the error", strings.Contains(err.Error(), "secret"), false)
 	})

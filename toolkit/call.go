@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/lifecycle"
@@ -51,6 +52,9 @@ func (k *Kit) Call(ctx context.Context, lease *lifecycle.Lease, request Call) (R
 	canonical, _ := json.Marshal([]any{cmp.Or(request.ID, random.Hex(16)), t.name, args}) // it was JSON
 	name := sha256.Sum256(canonical)
 	c := &call{cfg: k.cfg, lease: lease, name: hex.EncodeToString(name[:8]), args: args, stream: cmp.Or(request.Output, io.Discard)}
+	if request.NoYield {
+		c.cfg.YieldAfter = c.cfg.CommandTimeout + time.Minute
+	}
 	// An interrupted lease still takes new commands, which this call must not begin.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -69,7 +69,7 @@ func (c *call) noticeFiles() {
 		for _, omission := range restoration.Omitted {
 			paths = append(paths, omission.Path)
 		}
-		c.notice("%d paths could not be saved, and are missing. Among them: %q.", restoration.OmittedCount, paths)
+		c.notice("Some files could not be saved, and are missing: %d in all, among them %q.", restoration.OmittedCount, paths)
 	}
 }
 

@@ -57,7 +57,7 @@ func runPreview(ctx context.Context, c *call) error {
 
 func (c *call) explainClosedPort(ctx context.Context, name string, port int) error {
 	status, err := process.Get(ctx, c.lease, name)
-	if errors.Is(err, process.ErrNotFound) || err == nil && status.State.Ended() {
+	if errors.Is(err, process.ErrNoProcess) || err == nil && status.State.Ended() {
 		return refuse("Nothing listens on port %d. Give the command that runs the server.", port)
 	} else if err != nil {
 		return err

@@ -23,7 +23,8 @@ var pythonTool = tool{
 func runPython(ctx context.Context, c *call) error {
 	const streamed = 1 << 20
 	r, err := python.Run(ctx, c.lease, python.Cell{
-		ID: c.name, Code: c.args.text("code"), Output: c.stream, Timeout: c.cfg.PythonTimeout, MaxOutput: streamed, Program: c.cfg.PythonProgram,
+		ID: c.name, Code: c.args.text("code"), Output: c.stream, Timeout: c.cfg.PythonTimeout, MaxOutput: streamed,
+		Program: c.cfg.PythonProgram, MaxSaved: c.cfg.PythonMaxSaved,
 	})
 	if errors.Is(err, providers.ErrInvalid) {
 		return refuse("%v", err)

@@ -96,7 +96,7 @@ func runProcess(ctx context.Context, c *call) error {
 		_, err = process.Stop(ctx, c.lease, handle, stopGrace)
 	}
 	switch {
-	case errors.Is(err, process.ErrNotFound):
+	case errors.Is(err, process.ErrNoProcess):
 		return refuse("There is no such command, or its result has been cleared.")
 	case errors.Is(err, process.ErrInputClosed):
 		c.fail("[The input was not sent: the command has ended, or its stdin was closed.]")
@@ -147,7 +147,7 @@ func (c *call) follow(ctx context.Context, handle string, from int64) error {
 		}
 		c.sayCut(head, tail, last.Next-from, string(file), last.Status.OutputSize <= wholeOutput)
 	}
-	if errors.Is(err, process.ErrNotFound) {
+	if errors.Is(err, process.ErrNoProcess) {
 		return refuse("The command's result has been cleared.")
 	} else if err != nil {
 		return c.stopIfAsked(ctx, handle, err)
@@ -202,9 +202,9 @@ func (c *call) stopIfAsked(ctx context.Context, name string, err error) error {
 	return err
 }
 
-// StopAll stops the commands that have yielded, and any cell that a replica left running, as between two turns. It leaves
+// StopCalls stops the commands that have yielded, and any cell that a replica left running, as between two turns. It leaves
 // Python's variables, and the servers that the Preview tool started.
-func StopAll(ctx context.Context, lease *lifecycle.Lease) error {
+func StopCalls(ctx context.Context, lease *lifecycle.Lease) error {
 	all, err := process.List(ctx, lease)
 	for _, s := range all {
 		if handlePattern.MatchString(s.Ref) && !s.State.Ended() {

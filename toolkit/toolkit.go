@@ -39,6 +39,8 @@ type Config struct {
 	PythonTimeout time.Duration
 	// PythonProgram is the interpreter to start. The default is "python3".
 	PythonProgram string
+	// PythonMaxSaved bounds the saved variables, in bytes. The default is 256 MiB.
+	PythonMaxSaved int64
 	// YieldAfter is how long a call waits for a command before it returns a handle instead. The default is 10 s.
 	YieldAfter time.Duration
 	// CommandTimeout bounds a command, yielded or not. The default is an hour.
@@ -77,6 +79,8 @@ type Call struct {
 	Arguments json.RawMessage
 	// Output, if set, gets what a cell or a command prints, as it does. It may be cut within a character.
 	Output io.Writer
+	// NoYield follows a command to its end, as for one that a person typed.
+	NoYield bool
 }
 
 // Result is a tool's answer.
@@ -115,8 +119,8 @@ var allTools = []tool{pythonTool, shellTool, processTool, readTool, writeTool, e
 // New checks cfg, and returns its tools.
 func New(cfg Config) (*Kit, error) {
 	switch {
-	case min(cfg.PythonTimeout, cfg.YieldAfter, cfg.CommandTimeout, cfg.LinkLifetime) < 0:
-		return nil, errors.New("toolkit: a duration in the config is negative")
+	case min(cfg.PythonTimeout, cfg.YieldAfter, cfg.CommandTimeout, cfg.LinkLifetime) < 0 || cfg.PythonMaxSaved < 0:
+		return nil, errors.New("toolkit: a duration or a size in the config is negative")
 	case cfg.MaxOutput != 0 && (cfg.MaxOutput < 1<<10 || cfg.MaxOutput > 1<<20):
 		return nil, errors.New("toolkit: MaxOutput must be from 1 KiB to 1 MiB")
 	case cfg.Previews == nil && slices.Contains(cfg.Tools, Preview):

@@ -181,10 +181,14 @@ func TestASlowCommandYieldsAndIsFedStoppedOrLost(t *testing.T) {
 		Equal(h, "output told twice", strings.Contains(said, "name?"), false)
 		h.refused(h.call("process", args{"handle": h.handleIn(r), "input": "late"}), "not sent")
 
+		typed := request("", "shell", args{"command": "sleep 1"})
+		typed.NoYield = true
+		Equal(h, "with NoYield", Must(h.kit.Call(h.Context(), h.lease, typed))(h).Text, "[Exit code 0.]")
+
 		first, second := h.handleIn(h.shell("sleep 300 &")), h.handleIn(h.shell("sleep 301"))
 		Equal(h, "a stop", h.call("process", args{"handle": first, "stop": true}).Text, "[The command was stopped.]")
-		OK(h, toolkit.StopAll(h.Context(), h.lease))
-		Equal(h, "after StopAll", h.call("process", args{"handle": second}).Text, "[The command was stopped.]")
+		OK(h, toolkit.StopCalls(h.Context(), h.lease))
+		Equal(h, "after StopCalls", h.call("process", args{"handle": second}).Text, "[The command was stopped.]")
 
 		third := h.handleIn(h.shell("sleep 302"))
 		h.nextTurn(func() { OK(h, h.Suspend(h.Context(), chat)) })

@@ -93,12 +93,12 @@ func TestTimesHolesAndHardLinksComeBack(t *testing.T) {
 	inBothFormats(t, func(h *host, p providers.Provider) {
 		h.backups.Keep, h.hooks.Prepare = 10, running("echo x >source; mkdir d; echo apart >d/link1; ln d/link1 d/alone")
 		saved := h.work(`touch -d @1700000000.123456789 source; touch -d @-5.5 old; rm d/*; echo apart >d/alone
-			echo head >sparse; truncate -s 200M sparse; echo middle >>sparse; truncate -s 300M sparse; chmod 440 sparse; ln sparse d/sparse
+			echo head >sparse; truncate -s 20M sparse; echo middle >>sparse; truncate -s 30M sparse; chmod 440 sparse; ln sparse d/sparse
 			head -c 100000 /dev/urandom >file; for i in $(seq 20); do ln file d/link$i; done; touch -d @1600000000.5 sparse d`)
 		const line = `stat -c '%n %.9Y' source old sparse d; stat -c '%n %h %a %s' file d/link1 d/alone sparse
-			[ $(stat -c %b sparse) -lt 100 ] && head -c 5 sparse && tail -c +209715201 sparse | head -c 7`
+			[ $(stat -c %b sparse) -lt 100 ] && head -c 5 sparse && tail -c +20971521 sparse | head -c 7`
 		_, want := h.turn(line)
-		Contains(h, want, "source 1700000000.123456789", "d/link1 21", "d/alone 1", "sparse 2 440 314572800", "head\nmiddle")
+		Contains(h, want, "source 1700000000.123456789", "d/link1 21", "d/alone 1", "sparse 2 440 31457280", "head\nmiddle")
 		h.eachWay(p, saved, line, want)
 	})
 }
@@ -348,8 +348,8 @@ func TestWhatIsNotAskedForFailsNoTransfer(t *testing.T) {
 
 func TestLongNamesAreBounded(t *testing.T) {
 	listing, name := "", "."
-	for range 3000 {
-		name += "/" + strings.Repeat("n", 9)
+	for range 400 {
+		name += "/" + strings.Repeat("n", 250)
 		listing += "d 755 0 0 " + name + "||"
 	}
 	opts := &workspace.Options{Include: []string{"*.txt"}, Limits: workspace.Limits{Entries: 1000}}

@@ -48,8 +48,8 @@ A desktop client's config:
 		if lease.Release(); err != nil {
 			return err
 		}
-		return mcp.Serve(ctx, mcp.Config{
-			Manager: access.manager, Kit: kit, Logger: slog.New(slog.NewTextHandler(a.stderr, nil)),
+		return mcp.Serve(ctx, access.manager, mcp.Config{
+			Kit: kit, Logger: slog.New(slog.NewTextHandler(a.stderr, nil)),
 			Options: func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) { return access.options, nil },
 		}, *key, a.stdin, a.stdout)
 	}

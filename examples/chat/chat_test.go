@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/sandbind/sandbind/internal/test/testdocker"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
@@ -30,7 +31,7 @@ type server struct {
 func onLocal(t *testing.T) settings {
 	NeedBubblewrap(t)
 	NeedProgram(t, "/usr/bin/python3")
-	s := settings{dir: t.TempDir(), provider: "local", maxRunning: 3}
+	s := settings{dir: t.TempDir(), provider: "local", maxRunning: 3, patience: time.Minute}
 	t.Cleanup(func() { _ = os.RemoveAll(filepath.Join(s.dir, "sandboxes")) }) // which ends their processes
 	return s
 }
@@ -176,6 +177,8 @@ func TestTheRoutesForScriptsAndRefusals(t *testing.T) {
 	Equal(t, "a new conversation", s.ok("GET /conversations/a", ""), `{"files":null}`+"\n")
 	Equal(t, "a run", s.ok("POST /conversations/a/run", `{"language": "shell", "code": "echo 1 | tee out .hidden; echo 2 >&2; exit 3"}`), "1\n2\n\n[exit code 3]")
 	Equal(t, "its files", s.ok("GET /conversations/a", ""), `{"files":["out"]}`+"\n")
+	status, _ := s.send("GET /conversations/unknown/files/x", "")
+	Contains(t, fmt.Sprint(status, s.ok("GET /conversations", "")), `404{"conversations":[{"id":"a","title":"","busy":false,"revision":0}]`)
 	for _, c := range []struct {
 		request, header, body string
 		want                  int
@@ -226,7 +229,7 @@ func TestTheCapAFailedBackupAndAMissingFolder(t *testing.T) {
 	Contains(t, s.turn("a", message{Tool: "shell", Text: "echo $((6 * 7))"}), "could not be backed up", "42")
 }
 
-func TestAShutdownLetsATurnFinish(t *testing.T) {
+func TestAShutdownLetsATurnFinishOrSavesIt(t *testing.T) {
 	t.Parallel()
 	settings := onLocal(t)
 	s, other := start(t, "127.0.0.1:0", settings), start(t, "127.0.0.1:0", settings)
@@ -240,5 +243,18 @@ func TestAShutdownLetsATurnFinish(t *testing.T) {
 	other.ok("PUT /conversations/a/files/go", "")
 	s.stop()
 	_, all := other.await("a", "")
-	Contains(t, all, fmt.Sprintln("finished"))
+	Contains(t, all, "finished")
+
+	settings.patience = 0
+	hasty := start(t, "127.0.0.1:0", settings)
+	hasty.post("a", message{Tool: "shell", Text: "touch work secret; chmod 0 secret; echo wor''king; sleep 300"})
+	hasty.await("a", "working")
+	hasty.stop()
+	_, all = other.await("a", "")
+	Contains(t, all+other.ok("GET /conversations/a/tree", ""), "was shut down", `"work"`, `Not backed up: "secret"`)
+
+	other.post("a", message{Tool: "shell", Text: "sleep 300"})
+	other.ok("POST /conversations/a/stop", "") // before it has its lease
+	_, all = other.await("a", "")
+	Contains(t, all, "problem: Stopped.")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -25,6 +26,10 @@ func (c *chat) list(w http.ResponseWriter, r *http.Request, key binding.Key) err
 		}
 		if current, ok := status.Current(); ok && current.State != binding.Suspended {
 			running++
+		}
+		// One that only scripts have used has a sandbox, and no history.
+		if _, ok := status.Current(); ok && !slices.ContainsFunc(conversations, func(c conversation) bool { return c.ID == status.Key.Session }) {
+			conversations = append(conversations, conversation{ID: status.Key.Session})
 		}
 	}
 	totals, err := c.ledger.Totals(r.Context(), usage.Query{Tenant: key.Tenant, From: time.Now().Add(-24 * time.Hour)})
@@ -57,25 +62,20 @@ func (c *chat) showHistory(w http.ResponseWriter, r *http.Request, key binding.K
 	return writeJSON(w, map[string]any{"conversation": conversation, "changed": changed, "ids": ids})
 }
 
-// stop interrupts the turn, on whichever replica. If its sandbox is still starting, it waits for that.
+// stop ends the turn, on whichever replica. The mark is for one that is still waiting for its lease.
 func (c *chat) stop(_ http.ResponseWriter, r *http.Request, key binding.Key) error {
-	for {
-		conversation, err := c.history.get(r.Context(), key)
-		if err != nil {
-			return err
-		}
-		if interrupted, err := c.manager.Interrupt(r.Context(), key); err != nil || interrupted || !conversation.Busy {
-			return err
-		}
-		time.Sleep(200 * time.Millisecond)
+	if err := c.history.markStopping(r.Context(), key); err != nil {
+		return err
 	}
+	_, err := c.manager.Interrupt(r.Context(), key)
+	return err
 }
 
 // end deletes a conversation with its sandbox and backups, even if the user leaves. A pending delete is on record, and
 // the sweep will finish it.
-func (c *chat) end(_ http.ResponseWriter, r *http.Request, key binding.Key) error {
+func (c *chat) end(w http.ResponseWriter, r *http.Request, key binding.Key) error {
 	ctx := context.WithoutCancel(r.Context())
-	if _, err := c.manager.Interrupt(ctx, key); err != nil { // or End would wait for the turn
+	if err := c.stop(w, r, key); err != nil { // or End would wait for the turn
 		return err
 	}
 	if err := c.manager.End(ctx, key); err != nil && !errors.Is(err, lifecycle.ErrPending) {

@@ -54,7 +54,7 @@ func listFiles(tree fs.FS) (files []file, more bool, _ error) {
 				folders = append(folders, name)
 			} else if len(files) == mostListed {
 				return files, true, nil
-			} else if err == nil && !entry.IsDir() {
+			} else if err == nil && entry.Type().IsRegular() {
 				files = append(files, file{name, info.Size()})
 			}
 		}
@@ -64,11 +64,16 @@ func listFiles(tree fs.FS) (files []file, more bool, _ error) {
 
 // withFile takes a passive lease, which neither waits for a turn nor delays one.
 func (c *chat) withFile(r *http.Request, key binding.Key, do func(lease *lifecycle.Lease, name string) error) error {
-	name := r.PathValue("name")
+	name, opts := r.PathValue("name"), []lifecycle.AcquireOption{lifecycle.Passive()}
 	if !fs.ValidPath(name) {
 		return errBadRequest
 	}
-	lease, err := c.acquire(r.Context(), key, lifecycle.Passive())
+	if r.Method != http.MethodPut { // a download makes no sandbox for a conversation that has had none
+		if saved, err := c.backups.List(r.Context(), key); err == nil && len(saved) == 0 {
+			opts = append(opts, lifecycle.NoNewSession())
+		}
+	}
+	lease, err := c.acquire(r.Context(), key, opts...)
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,7 @@ type conversation struct {
 	Busy  bool   `json:"busy"`
 	// Revision grows with each change, so that a page asks only for what is new.
 	Revision int64 `json:"revision"`
+	stopping bool
 }
 
 // history is the application's own data. sandbind keeps none of it.
@@ -48,7 +49,8 @@ func openHistory(ctx context.Context, path string) (history, error) {
 	}
 	_, err = db.ExecContext(ctx, `
 		CREATE TABLE IF NOT EXISTS conversations (tenant TEXT, id TEXT, title TEXT NOT NULL, used_at INTEGER NOT NULL,
-			busy_until INTEGER NOT NULL DEFAULT 0, revision INTEGER NOT NULL DEFAULT 0, deleted INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (tenant, id));
+			busy_until INTEGER NOT NULL DEFAULT 0, stopping INTEGER NOT NULL DEFAULT 0,
+			revision INTEGER NOT NULL DEFAULT 0, deleted INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (tenant, id));
 		CREATE TABLE IF NOT EXISTS entries (id INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, conversation TEXT, revision INTEGER, data TEXT);
 		CREATE INDEX IF NOT EXISTS entries_of_conversation ON entries (tenant, conversation, revision)`)
 	return history{db}, err
@@ -63,8 +65,8 @@ func (h history) list(ctx context.Context, tenant string) ([]conversation, error
 // get returns an empty conversation for one that is yet to begin.
 func (h history) get(ctx context.Context, key binding.Key) (c conversation, err error) {
 	var deleted bool
-	err = h.db.QueryRowContext(ctx, `SELECT id, title, busy_until > unixepoch(), revision, deleted FROM conversations WHERE tenant = ? AND id = ?`,
-		key.Tenant, key.Session).Scan(&c.ID, &c.Title, &c.Busy, &c.Revision, &deleted)
+	err = h.db.QueryRowContext(ctx, `SELECT id, title, busy_until > unixepoch(), revision, stopping, deleted FROM conversations WHERE tenant = ? AND id = ?`,
+		key.Tenant, key.Session).Scan(&c.ID, &c.Title, &c.Busy, &c.Revision, &c.stopping, &deleted)
 	if errors.Is(err, sql.ErrNoRows) {
 		return conversation{ID: key.Session}, nil
 	} else if deleted {
@@ -81,8 +83,16 @@ func (h history) begin(ctx context.Context, key binding.Key, title string) error
 
 // markBusy lasts 15 s unless it is renewed, so that a conversation outlives a server that dies.
 func (h history) markBusy(ctx context.Context, key binding.Key, renew bool) error {
-	return h.change(ctx, errBusy, `UPDATE conversations SET busy_until = unixepoch() + 15 WHERE tenant = ? AND id = ? AND (? OR busy_until <= unixepoch())`,
-		key.Tenant, key.Session, renew)
+	return h.change(ctx, errBusy, `UPDATE conversations SET busy_until = unixepoch() + 15, stopping = stopping AND ?3
+		WHERE tenant = ?1 AND id = ?2 AND (?3 OR busy_until <= unixepoch())`, key.Tenant, key.Session, renew)
+}
+
+func (h history) markStopping(ctx context.Context, key binding.Key) error {
+	return h.change(ctx, nil, `UPDATE conversations SET stopping = 1 WHERE tenant = ? AND id = ?`, key.Tenant, key.Session)
+}
+
+func (h history) rename(ctx context.Context, key binding.Key, title string) error {
+	return h.change(ctx, nil, `UPDATE conversations SET title = substr(?, 1, 80) WHERE tenant = ? AND id = ?`, title, key.Tenant, key.Session)
 }
 
 func (h history) markIdle(ctx context.Context, key binding.Key) error {

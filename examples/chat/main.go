@@ -13,16 +13,19 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 )
 
 type settings struct {
 	dir, provider, template string
 	maxRunning              int
 	model                   model
+	// patience is how long a shutdown lets turns go on.
+	patience time.Duration
 }
 
 func main() {
-	s := settings{model: model{address: os.Getenv("OPENAI_BASE_URL"), key: os.Getenv("OPENAI_API_KEY")}}
+	s := settings{patience: 15 * time.Second, model: model{address: os.Getenv("OPENAI_BASE_URL"), key: os.Getenv("OPENAI_API_KEY")}}
 	port := flag.Int("port", 8080, "the port, on loopback")
 	flag.StringVar(&s.dir, "data", "chat-data", "the folder for the history, the store, the backups and local sandboxes")
 	flag.StringVar(&s.provider, "provider", "local", "local, docker, e2b or daytona")

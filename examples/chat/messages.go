@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -57,12 +59,16 @@ func (c *chat) send(w http.ResponseWriter, r *http.Request, key binding.Key) err
 		return err
 	}
 	title, _, _ := strings.Cut(strings.TrimSpace(m.Text), "\n")
-	done, err := c.occupy(ctx, key, strings.TrimLeft(title, "# "))
+	title = strings.TrimLeft(title, "# ")
+	working, done, err := c.occupy(key, title)
 	if err != nil {
 		return err
 	}
 	if m.Edits != 0 && !m.Branch {
 		err = c.rewind(ctx, key, checkpoint, m.Edits)
+	}
+	if err == nil && m.Edits != 0 && !slices.ContainsFunc(earlier, func(e entry) bool { return e.Kind == "user" }) {
+		err = c.history.rename(ctx, key, title)
 	}
 	if err == nil {
 		err = c.history.save(ctx, key, &asked)
@@ -73,25 +79,34 @@ func (c *chat) send(w http.ResponseWriter, r *http.Request, key binding.Key) err
 	}
 	c.turns.Go(func() {
 		defer done()
-		if err := c.turn(ctx, key, asked); err != nil {
-			p := explain(err)
+		if err := c.turn(working, key, asked); err != nil {
+			p := explain(cmp.Or(context.Cause(working), err))
 			c.tell(ctx, key, entry{Kind: "problem", Text: p.message, Recoverable: p == errUnreachable})
 		}
 	})
 	return writeJSON(w, key.Session)
 }
 
-// occupy marks a conversation as busy, for every page and replica, until done is called.
-func (c *chat) occupy(ctx context.Context, key binding.Key, title string) (done func(), _ error) {
+// occupy marks a conversation as busy, for every page and replica, until done is called. The context ends on Stop.
+func (c *chat) occupy(key binding.Key, title string) (_ context.Context, done func(), _ error) {
+	ctx := context.WithoutCancel(c.life)
 	if err := c.history.begin(ctx, key, title); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := c.history.markBusy(ctx, key, false); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	stop := every(5*time.Second, func() { _ = c.history.markBusy(ctx, key, true) }) // the next may work
-	return func() {
-		stop()
+	working, cancel := context.WithCancelCause(c.life)
+	stopRenewing := every(5*time.Second, func() { _ = c.history.markBusy(ctx, key, true) }) // the next may work
+	stopWatching := every(200*time.Millisecond, func() {
+		if conversation, err := c.history.get(ctx, key); conversation.stopping || errors.Is(err, errDeleted) {
+			cancel(errStopped)
+		}
+	})
+	return working, func() {
+		stopRenewing()
+		stopWatching()
+		cancel(nil)
 		_ = c.history.markIdle(ctx, key) // or it lapses
 	}, nil
 }

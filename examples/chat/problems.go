@@ -43,6 +43,8 @@ func explain(err error) problem {
 		return known
 	}
 	switch {
+	case errors.Is(err, lifecycle.ErrClosed):
+		return problem{http.StatusServiceUnavailable, "The server was shut down before this had finished."}
 	case errors.Is(err, lifecycle.ErrInterrupted), errors.Is(err, context.Canceled):
 		return errStopped
 	case errors.Is(err, lifecycle.ErrLost), errors.Is(err, lifecycle.ErrAccountChanged):
@@ -51,8 +53,6 @@ func explain(err error) problem {
 		return errDeleted
 	case errors.Is(err, providers.ErrUnauthorized):
 		return problem{http.StatusServiceUnavailable, "The provider's key, or its folder, no longer works. The server must be mended and started again."}
-	case errors.Is(err, lifecycle.ErrClosed):
-		return problem{http.StatusServiceUnavailable, "The server was shut down before this had finished."}
 	case errors.Is(err, workspace.ErrNoBackup):
 		return problem{http.StatusNotFound, "The files from before that message were not saved, so it cannot be edited."}
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, lifecycle.ErrNoSandbox):

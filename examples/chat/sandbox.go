@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log"
 	"slices"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/workspace"
 )
 
 // acquire leases a conversation's sandbox, unless the conversation has been deleted.
@@ -50,17 +52,29 @@ func (c *chat) suspendIdlest(ctx context.Context, sessions []binding.Key) (suspe
 // save takes a checkpoint, also of work that was stopped. Only the latest few with no label are kept. If it cannot, it tells the user.
 func (c *chat) save(ctx context.Context, lease *lifecycle.Lease, label string) (ok bool) {
 	ctx = context.WithoutCancel(ctx)
+	var saved workspace.Backup
 	var err error
 	if label == "" {
-		_, err = c.backups.Save(ctx, lease)
+		saved, err = c.backups.Save(ctx, lease)
 	} else {
-		_, err = c.backups.Checkpoint(ctx, lease, label)
+		saved, err = c.backups.Checkpoint(ctx, lease, label)
+	}
+	if omitted := saved.Omitted(); label == "" && len(omitted) > 0 {
+		text := fmt.Sprintf("Not backed up: %.200q (%s). Files left out: %d.", omitted[0].Path, omitted[0].Reason, len(omitted))
+		c.tell(ctx, lease.Key(), entry{Kind: "notice", Text: text})
 	}
 	if err != nil && !errors.Is(err, lifecycle.ErrInterrupted) {
 		log.Printf("%q", err.Error())
 		c.tell(ctx, lease.Key(), entry{Kind: "problem", Text: "The files could not be backed up. If the sandbox is lost, so are the latest changes."})
 	}
 	return err == nil
+}
+
+// prune frees the space that no checkpoint needs.
+func (c *chat) prune(ctx context.Context) {
+	if _, err := c.backups.PruneAll(ctx, c.manager); err != nil {
+		log.Printf("%q", err.Error())
+	}
 }
 
 // tell adds an entry that nothing else depends on.

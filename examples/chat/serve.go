@@ -32,9 +32,10 @@ type chat struct {
 	backups  workspace.Backups
 	ledger   *usage.Ledger
 	previews *preview.Handler
-	// A model's commands yield after some seconds, while one that the user typed is followed to its end.
-	modelTools, userTools *toolkit.Kit
-	turns                 sync.WaitGroup
+	tools    *toolkit.Kit
+	turns    sync.WaitGroup
+	// life ends when a shutdown can wait for turns no longer.
+	life context.Context
 }
 
 func serve(ctx context.Context, listener net.Listener, s settings) error {
@@ -43,7 +44,9 @@ func serve(ctx context.Context, listener net.Listener, s settings) error {
 		return err
 	}
 	defer store.Close()
-	c := &chat{settings: s}
+	life, endTurns := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer endTurns(nil)
+	c := &chat{settings: s, life: life}
 	if c.history, err = openHistory(ctx, filepath.Join(s.dir, "chat.db")); err != nil {
 		return err
 	}
@@ -55,11 +58,12 @@ func serve(ctx context.Context, listener net.Listener, s settings) error {
 	if c.manager, err = lifecycle.New(ctx, store, cfg); err != nil {
 		return err
 	}
-	go c.manager.Run(context.WithoutCancel(ctx)) // until the shutdown
+	go c.manager.Run(life)
+	defer every(24*time.Hour, func() { c.prune(ctx) })()
 
 	_, port, _ := net.SplitHostPort(listener.Addr().String())
 	if err = c.makeTools(port); err == nil {
-		err = c.listen(ctx, listener, port)
+		err = c.listen(ctx, listener, port, endTurns)
 	}
 	err = errors.Join(err, c.manager.Close(context.WithoutCancel(ctx))) // no sandbox is deleted
 	c.turns.Wait()
@@ -86,7 +90,7 @@ func (c *chat) configure(ctx context.Context) (cfg lifecycle.Config, err error) 
 	cfg.Limits = func(context.Context, string) (lifecycle.Limits, error) {
 		return lifecycle.Limits{MaxRunning: c.maxRunning}, nil
 	}
-	c.backups = workspace.Backups{Storage: workspace.Folder(filepath.Join(c.dir, "backups")), Incremental: true, EraseOnEnd: true}
+	c.backups = workspace.Backups{Storage: workspace.Folder(filepath.Join(c.dir, "backups")), Incremental: true, KeepLabelled: 200, EraseOnEnd: true}
 	c.backups.Attach(&cfg)
 	c.ledger = usage.New(c.history.db)
 	c.ledger.Attach(&cfg)
@@ -101,15 +105,12 @@ func (c *chat) makeTools(port string) (err error) {
 	if c.previews, err = preview.New(c.manager, preview.Config{URL: "http://localhost:" + port}); err != nil {
 		return err
 	}
-	if c.modelTools, err = toolkit.New(toolkit.Config{Previews: c.previews}); err != nil {
-		return err
-	}
-	c.userTools, err = toolkit.New(toolkit.Config{Previews: c.previews, CommandTimeout: 10 * time.Minute, YieldAfter: 11 * time.Minute})
+	c.tools, err = toolkit.New(toolkit.Config{Previews: c.previews})
 	return err
 }
 
-// listen serves until ctx ends, and then gives requests and turns 20 s to finish.
-func (c *chat) listen(ctx context.Context, listener net.Listener, port string) (err error) {
+// listen serves until ctx ends, and then gives requests and turns time to finish. A turn that does not is stopped, and its files saved.
+func (c *chat) listen(ctx context.Context, listener net.Listener, port string, endTurns func(error)) (err error) {
 	server := &http.Server{Handler: c.previews.Wrap(c.routes(port)), ReadHeaderTimeout: 10 * time.Second}
 	defer server.Close()
 	failed := make(chan error, 1)
@@ -119,9 +120,10 @@ func (c *chat) listen(ctx context.Context, listener net.Listener, port string) (
 	case err = <-failed:
 	case <-ctx.Done():
 	}
-	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), 20*time.Second)
+	defer time.AfterFunc(c.patience, func() { endTurns(lifecycle.ErrClosed) }).Stop()
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.patience+10*time.Second)
 	defer cancel()
 	_ = server.Shutdown(draining)
-	_ = c.manager.Shutdown(draining) // what it cuts short, the next start picks up
+	_ = c.manager.Shutdown(draining)
 	return err
 }

@@ -16,6 +16,9 @@ import (
 
 const mostSteps = 25
 
+// typedPrefix begins the ID of a call that the user typed.
+const typedPrefix = "typed-"
+
 // turn answers one message. This is the part to read first.
 func (c *chat) turn(ctx context.Context, key binding.Key, asked entry) error {
 	lease, err := c.acquire(ctx, key, lifecycle.Exclusive())
@@ -25,7 +28,8 @@ func (c *chat) turn(ctx context.Context, key binding.Key, asked entry) error {
 	defer lease.Release()
 	defer c.save(ctx, lease, "")
 	if lease.PreviousTurnCut() { // its server died, and its work may still be running
-		err = toolkit.StopAll(ctx, lease)
+		c.tell(ctx, key, entry{Kind: "notice", Text: "The last message was cut off by a failure of the server, and may be half done."})
+		err = toolkit.StopCalls(ctx, lease)
 	}
 	if label := fmt.Sprint("before-", asked.ID); err == nil && c.save(ctx, lease, label) {
 		asked.Checkpoint = label
@@ -35,21 +39,20 @@ func (c *chat) turn(ctx context.Context, key binding.Key, asked entry) error {
 		return err
 	}
 
-	// The lease's context ends on Stop.
 	if asked.Tool != "" {
-		err = c.callTool(lease.Context(), lease, c.userTools, entry{CallID: fmt.Sprint("typed-", asked.ID), Tool: asked.Tool, Arguments: asked.Arguments})
+		err = c.callTool(ctx, lease, entry{CallID: fmt.Sprint(typedPrefix, asked.ID), Tool: asked.Tool, Arguments: asked.Arguments})
 	} else {
-		err = c.converse(lease.Context(), lease)
+		err = c.converse(ctx, lease)
 	}
-	if errors.Is(context.Cause(lease.Context()), lifecycle.ErrInterrupted) {
-		return errors.Join(errStopped, toolkit.StopAll(ctx, lease))
+	if ctx.Err() != nil || errors.Is(err, lifecycle.ErrInterrupted) { // Stop also ends the commands that have yielded
+		err = errors.Join(err, toolkit.StopCalls(context.WithoutCancel(ctx), lease))
 	}
 	return err
 }
 
 // converse lets the model call tools until it has an answer.
 func (c *chat) converse(ctx context.Context, lease *lifecycle.Lease) error {
-	kit, err := c.modelTools.Examine(ctx, lease)
+	kit, err := c.tools.Examine(ctx, lease)
 	if err != nil {
 		return err
 	}
@@ -66,7 +69,7 @@ func (c *chat) converse(ctx context.Context, lease *lifecycle.Lease) error {
 			return err
 		}
 		for _, call := range calls {
-			if err := c.callTool(ctx, lease, kit, call); err != nil {
+			if err := c.callTool(ctx, lease, call); err != nil {
 				return err
 			}
 		}
@@ -75,21 +78,21 @@ func (c *chat) converse(ctx context.Context, lease *lifecycle.Lease) error {
 }
 
 // callTool keeps the call's entry up to date with its output, and then with its result.
-func (c *chat) callTool(ctx context.Context, lease *lifecycle.Lease, kit *toolkit.Kit, e entry) error {
+func (c *chat) callTool(ctx context.Context, lease *lifecycle.Lease, e entry) error {
 	e.Kind = "tool"
 	lasting, output := context.WithoutCancel(ctx), providers.NewOutputBuffer(4<<10, 12<<10)
 	if err := c.history.save(ctx, lease.Key(), &e); err != nil {
 		return err
 	}
 	// Some servers number their calls anew in each answer, so the entry's ID names the call.
-	call := toolkit.Call{ID: fmt.Sprint(e.ID), Name: e.Tool, Arguments: []byte(e.Arguments), Output: output}
+	call := toolkit.Call{ID: fmt.Sprint(e.ID), Name: e.Tool, Arguments: []byte(e.Arguments), Output: output, NoYield: strings.HasPrefix(e.CallID, typedPrefix)}
 	stop := every(150*time.Millisecond, func() {
 		if text := strings.ToValidUTF8(output.String(), ""); text != e.Text {
 			e.Text = text
 			_ = c.history.save(lasting, lease.Key(), &e) // the result follows
 		}
 	})
-	result, err := kit.Call(ctx, lease, call)
+	result, err := c.tools.Call(ctx, lease, call)
 	stop()
 	if e.Text, e.Result = "", &result; err != nil {
 		result.Text, result.IsError = result.Text+"\n[This call was stopped or cut off.]", true

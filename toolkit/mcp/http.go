@@ -13,12 +13,13 @@ import (
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/lifecycle"
 )
 
 const clientHeader = "Mcp-Session-Id"
 
 type handler struct {
-	cfg        Config
+	service
 	sessionFor func(*http.Request) (binding.Key, error)
 	// calls has a pointer to the cancel function of each callID in flight.
 	calls sync.Map
@@ -34,14 +35,15 @@ type callID struct {
 //
 // It keeps nothing between requests, so any replica can serve any. A client stops a call by closing its connection, or
 // by a cancellation that reaches the same replica. The host's own check is the only one: the Host header is not examined.
-func NewHandler(cfg Config, sessionFor func(*http.Request) (binding.Key, error)) (http.Handler, error) {
+func NewHandler(m *lifecycle.Manager, cfg Config, sessionFor func(*http.Request) (binding.Key, error)) (http.Handler, error) {
 	if sessionFor == nil {
 		return nil, errors.New("mcp: a function must map each request to its session")
 	}
-	if err := cfg.check(); err != nil {
+	s, err := newService(m, cfg)
+	if err != nil {
 		return nil, err
 	}
-	return http.NewCrossOriginProtection().Handler(&handler{cfg: cfg, sessionFor: sessionFor}), nil
+	return http.NewCrossOriginProtection().Handler(&handler{service: s, sessionFor: sessionFor}), nil
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -80,5 +82,5 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	// The SDK's check of the Host would refuse all that comes through a proxy on the same machine.
 	options := &sdk.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true}
-	sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return h.cfg.server(ctx, key) }, options).ServeHTTP(w, r)
+	sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return h.server(ctx, key) }, options).ServeHTTP(w, r)
 }

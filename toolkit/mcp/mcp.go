@@ -20,11 +20,10 @@ import (
 	"github.com/sandbind/sandbind/toolkit"
 )
 
-// Config says what to serve. Manager and Kit are needed.
+// Config says what to serve. Only Kit is needed.
 type Config struct {
-	Manager *lifecycle.Manager
-	Kit     *toolkit.Kit
-	// Options, if set, gives the options of each call's lease, such as [lifecycle.WithVariables].
+	Kit *toolkit.Kit
+	// Options, if set, gives the options of each call's lease, such as [lifecycle.WithEnvVars].
 	Options func(ctx context.Context, key binding.Key) ([]lifecycle.AcquireOption, error)
 	// AfterCall, if set, runs before the lease of a call that may have changed something is released, as for a
 	// checkpoint. Its error is logged, and the client still gets the result.
@@ -33,19 +32,26 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-func (cfg Config) check() error {
-	if cfg.Manager == nil || cfg.Kit == nil {
-		return errors.New("mcp: the config needs a Manager and a Kit")
+// service is a config with its manager.
+type service struct {
+	Config
+	manager *lifecycle.Manager
+}
+
+func newService(m *lifecycle.Manager, cfg Config) (service, error) {
+	if m == nil || cfg.Kit == nil {
+		return service{}, errors.New("mcp: the manager or the kit is nil")
 	}
-	return nil
+	return service{cfg, m}, nil
 }
 
 // Serve serves one session to one client, as on a program's stdin and stdout, until in or ctx ends.
-func Serve(ctx context.Context, cfg Config, key binding.Key, in io.Reader, out io.Writer) error {
-	if err := cmp.Or(cfg.check(), key.Validate()); err != nil {
+func Serve(ctx context.Context, m *lifecycle.Manager, cfg Config, key binding.Key, in io.Reader, out io.Writer) error {
+	s, err := newService(m, cfg)
+	if err = cmp.Or(err, key.Validate()); err != nil {
 		return err
 	}
-	return cfg.server(ctx, key).Run(ctx, &sdk.IOTransport{Reader: io.NopCloser(in), Writer: unclosed{out}})
+	return s.server(ctx, key).Run(ctx, &sdk.IOTransport{Reader: io.NopCloser(in), Writer: unclosed{out}})
 }
 
 type unclosed struct{ io.Writer }
@@ -53,17 +59,17 @@ type unclosed struct{ io.Writer }
 func (unclosed) Close() error { return nil }
 
 // server returns one whose calls also end with life.
-func (cfg Config) server(life context.Context, key binding.Key) *sdk.Server {
+func (s service) server(life context.Context, key binding.Key) *sdk.Server {
 	server := sdk.NewServer(&sdk.Implementation{Name: "sandbind", Version: "1"}, nil)
-	for _, tool := range cfg.Kit.Tools() {
+	for _, tool := range s.Kit.Tools() {
 		definition := &sdk.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Schema, Annotations: &sdk.ToolAnnotations{ReadOnlyHint: tool.ReadOnly}}
 		server.AddTool(definition, func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			defer context.AfterFunc(life, cancel)()
-			result, err := cfg.call(ctx, key, tool, request)
+			result, err := s.call(ctx, key, tool, request)
 			if err != nil {
-				return nil, cfg.report(ctx, key, err)
+				return nil, s.report(ctx, key, err)
 			}
 			content := []sdk.Content{&sdk.TextContent{Text: result.Text}}
 			for _, image := range result.Images {
@@ -75,36 +81,36 @@ func (cfg Config) server(life context.Context, key binding.Key) *sdk.Server {
 	return server
 }
 
-func (cfg Config) call(ctx context.Context, key binding.Key, tool toolkit.Tool, request *sdk.CallToolRequest) (result toolkit.Result, err error) {
+func (s service) call(ctx context.Context, key binding.Key, tool toolkit.Tool, request *sdk.CallToolRequest) (result toolkit.Result, err error) {
 	progress := startProgress(ctx, request)
 	defer progress.stop()
 	var opts []lifecycle.AcquireOption
-	if cfg.Options != nil {
-		if opts, err = cfg.Options(ctx, key); err != nil {
+	if s.Options != nil {
+		if opts, err = s.Options(ctx, key); err != nil {
 			return result, err
 		}
 	}
-	lease, err := cfg.Manager.Acquire(ctx, key, opts...)
+	lease, err := s.manager.Acquire(ctx, key, opts...)
 	if err != nil {
 		return result, err
 	}
 	defer lease.Release()
 	// A request's ID starts again on each connection, so it is no call's ID.
-	result, err = cfg.Kit.Call(ctx, lease, toolkit.Call{Name: tool.Name, Arguments: request.Params.Arguments, Output: progress})
-	if err == nil && cfg.AfterCall != nil && !tool.ReadOnly {
-		if failure := cfg.AfterCall(ctx, lease); failure != nil {
-			cfg.log("sandbind: AfterCall failed", key, failure)
+	result, err = s.Kit.Call(ctx, lease, toolkit.Call{Name: tool.Name, Arguments: request.Params.Arguments, Output: progress})
+	if err == nil && s.AfterCall != nil && !tool.ReadOnly {
+		if failure := s.AfterCall(ctx, lease); failure != nil {
+			s.log("sandbind: AfterCall failed", key, failure)
 		}
 	}
 	return result, err
 }
 
-func (cfg Config) log(message string, key binding.Key, err error) {
-	cmp.Or(cfg.Logger, slog.Default()).Warn(message, "tenant", key.Tenant, "session", key.Session, "error", redact.Text(err.Error()))
+func (s service) log(message string, key binding.Key, err error) {
+	cmp.Or(s.Logger, slog.Default()).Warn(message, "tenant", key.Tenant, "session", key.Session, "error", redact.Text(err.Error()))
 }
 
 // report keeps the error's text from the client, since it may name other sessions.
-func (cfg Config) report(ctx context.Context, key binding.Key, err error) error {
+func (s service) report(ctx context.Context, key binding.Key, err error) error {
 	message := "The sandbox could not be reached. The call may or may not have taken effect."
 	switch {
 	case ctx.Err() != nil, errors.Is(err, lifecycle.ErrInterrupted):
@@ -116,6 +122,6 @@ func (cfg Config) report(ctx context.Context, key binding.Key, err error) error 
 	case errors.Is(err, lifecycle.ErrLost), errors.Is(err, lifecycle.ErrNoSandbox):
 		message = "This session has no sandbox, and none could be made."
 	}
-	cfg.log("sandbind: a tool call failed", key, err)
+	s.log("sandbind: a tool call failed", key, err)
 	return &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: message}
 }

@@ -25,18 +25,24 @@ import (
 	"github.com/sandbind/sandbind/toolkit/mcp"
 )
 
-func newConfig(t *testing.T) mcp.Config {
+// config is what a host serves.
+type config struct {
+	mcp.Config
+	manager *lifecycle.Manager
+}
+
+func newConfig(t *testing.T) config {
 	NeedProgram(t, "/usr/bin/python3")
 	quiet := slog.New(slog.DiscardHandler)
 	m := Must(lifecycle.New(t.Context(), memstore.New(), lifecycle.Config{
 		Namespace: "test", Logger: quiet, Environments: []lifecycle.Environment{{Name: "here", Provider: testproviders.New(t, "local"), MaxRunning: 2}},
 	}))(t)
 	t.Cleanup(func() { OK(t, m.Close(context.Background())) })
-	return mcp.Config{Manager: m, Kit: Must(toolkit.New(toolkit.Config{}))(t), Logger: quiet}
+	return config{mcp.Config{Kit: Must(toolkit.New(toolkit.Config{}))(t), Logger: quiet}, m}
 }
 
-func listen(t *testing.T, cfg mcp.Config) string {
-	server := httptest.NewServer(Must(mcp.NewHandler(cfg, func(r *http.Request) (binding.Key, error) {
+func listen(t *testing.T, cfg config) string {
+	server := httptest.NewServer(Must(mcp.NewHandler(cfg.manager, cfg.Config, func(r *http.Request) (binding.Key, error) {
 		if session, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer key-of-"); ok {
 			return binding.Key{Tenant: "acme", Session: session}, nil
 		}
@@ -66,11 +72,11 @@ func overHTTP(t *testing.T, url, session, version string) peer {
 	return connect(t, Must(transport.NewStreamableHTTP(url, transport.WithHTTPHeaders(map[string]string{"Authorization": "Bearer key-of-" + session})))(t), version)
 }
 
-func overPipes(t *testing.T, cfg mcp.Config, version string) peer {
+func overPipes(t *testing.T, cfg config, version string) peer {
 	requests, toServer := io.Pipe()
 	replies, toClient := io.Pipe()
 	go func() {
-		toClient.CloseWithError(mcp.Serve(t.Context(), cfg, binding.Key{Tenant: "acme", Session: "chat"}, requests, toClient))
+		toClient.CloseWithError(mcp.Serve(t.Context(), cfg.manager, cfg.Config, binding.Key{Tenant: "acme", Session: "chat"}, requests, toClient))
 	}()
 	return connect(t, transport.NewIO(replies, toServer, io.NopCloser(strings.NewReader(""))), version)
 }
@@ -141,7 +147,7 @@ func TestAnIndependentClient(t *testing.T) {
 func TestEachRequestOverHTTPIsMappedToItsSession(t *testing.T) {
 	t.Parallel()
 	cfg := newConfig(t)
-	Mentions(t, Err(mcp.NewHandler(cfg, nil)), "session")
+	Mentions(t, Err(mcp.NewHandler(cfg.manager, cfg.Config, nil)), "session")
 	url, version := listen(t, cfg), older
 	for want, header := range map[int]http.Header{
 		http.StatusUnauthorized: {"Authorization": {"Bearer guess"}},

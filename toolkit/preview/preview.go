@@ -35,7 +35,7 @@ type Config struct {
 	// ActiveFor is how long a browser's requests wake and hold the sandbox, after the user last opened a link or
 	// navigated, or the session's last turn. The default is 30 minutes.
 	ActiveFor time.Duration
-	// Options, if set, adds to the options of each lease that the handler takes, such as [lifecycle.WithVariables] for
+	// Options, if set, adds to the options of each lease that the handler takes, such as [lifecycle.WithEnvVars] for
 	// the services that it starts. If it fails, the sandbox is left asleep.
 	Options func(ctx context.Context, key binding.Key) ([]lifecycle.AcquireOption, error)
 	// Logger hears of failures, of which a page tells only the kind. The default is slog.Default.

@@ -139,7 +139,7 @@ func (s *session) acquire() (*lifecycle.Lease, error) {
 			return nil, err
 		}
 	}
-	return s.h.m.Acquire(ctx, s.key, append(slices.Clone(opts), lifecycle.Passive(), lifecycle.ExistingSession())...)
+	return s.h.m.Acquire(ctx, s.key, append(slices.Clone(opts), lifecycle.Passive(), lifecycle.NoNewSession())...)
 }
 
 // isActive reports whether the user has navigated or taken a turn lately, or the sandbox is kept awake anyway. It reads

@@ -90,7 +90,7 @@ func (a answer) status(err error) (Status, error) {
 	case err != nil:
 		return Status{}, err
 	case i < 0:
-		return Status{}, fmt.Errorf("process %q: %w in this sandbox", a.name, ErrNotFound)
+		return Status{}, fmt.Errorf("process %q: %w in this sandbox", a.name, ErrNoProcess)
 	}
 	return all[i], nil
 }

@@ -22,8 +22,8 @@ import (
 )
 
 var (
-	// ErrNotFound means that the sandbox has no such process: it was never started there, or its result was cleared.
-	ErrNotFound = errors.New("no such process")
+	// ErrNoProcess means that the sandbox has no such process: it was never started there, or its result was cleared.
+	ErrNoProcess = errors.New("no such process")
 	// ErrNameTaken means that the name is another command's. [Remove] that one first.
 	ErrNameTaken = errors.New("the name is taken by another command")
 	// ErrRunning means that the process has not ended.
@@ -53,7 +53,7 @@ func (s State) Ended() bool { return s != Running && s != Restarting }
 type Status struct {
 	Name string
 	// Ref names this run in this sandbox, and every function takes it in place of the name. By its Ref, a process of
-	// a sandbox that the session no longer has is [Lost], where by its name it would be [ErrNotFound].
+	// a sandbox that the session no longer has is [Lost], where by its name it would be [ErrNoProcess].
 	Ref   string
 	State State
 	// ExitCode is as in [providers.Result], or -1 if there is none. A service that has crashed has its last.

@@ -120,7 +120,7 @@ func TestAProcessIsStartedFedAndFollowedFromAnywhere(t *testing.T) {
 		OK(b.T, process.Remove(b.ctx, b, "job"))
 		b.start("job", process.Spec{Args: []string{"no-such-program"}})
 		Equal(b.T, "a missing program", Must(process.Wait(b.ctx, b, "job"))(b.T).ExitCode, 127)
-		Is(b.T, Err(process.Get(b.ctx, b, started.Ref)), process.ErrNotFound)
+		Is(b.T, Err(process.Get(b.ctx, b, started.Ref)), process.ErrNoProcess)
 		Equal(b.T, "the workspace", b.shell("ls -A | grep -v daytona"), "my dir")
 	})
 }
@@ -199,7 +199,7 @@ func TestAProcessThatASuspendOrALossEndedSaysSo(t *testing.T) {
 
 		replacement := newBox(b.T, b.provider, providers.Spec{})
 		replacement.wantEnd(ref, process.Lost, -1, "")
-		Is(b.T, Err(process.Get(b.ctx, replacement, "job")), process.ErrNotFound)
+		Is(b.T, Err(process.Get(b.ctx, replacement, "job")), process.ErrNoProcess)
 		Is(b.T, process.Write(b.ctx, replacement, ref, strings.NewReader("x")), process.ErrInputClosed)
 	})
 }
@@ -237,7 +237,7 @@ func TestOldResultsAreCleared(t *testing.T) {
 		b.shell(`cd /var/tmp/sandbind-processes; for i in $(seq 70); do mkdir copy$i; cp old/[eilo]* copy$i; touch -d "$i minutes ago" copy$i; done; touch -d '25 hours ago' old running`)
 		b.start("new", process.Spec{Shell: "true"})
 		Eventually(b.T, "the clearing", func() bool { return len(Must(process.List(b.ctx, b))(b.T)) == 64+1 })
-		Is(b.T, Err(process.Get(b.ctx, b, "old")), process.ErrNotFound)
+		Is(b.T, Err(process.Get(b.ctx, b, "old")), process.ErrNoProcess)
 		Equal(b.T, "what is left", fmt.Sprint(b.get("running").State, b.get("copy63").State), "runningexited")
 	})
 }
@@ -257,8 +257,8 @@ func TestBadRequestsAreRefused(t *testing.T) {
 			Is(b.T, Err(process.Start(b.ctx, b, name, process.Spec{Shell: "true"})), providers.ErrInvalid)
 			Is(b.T, process.Remove(b.ctx, b, name), providers.ErrInvalid)
 		}
-		Is(b.T, Err(process.Stop(b.ctx, b, "job", 0)), process.ErrNotFound)
-		Is(b.T, process.Remove(b.ctx, b, "job"), process.ErrNotFound)
+		Is(b.T, Err(process.Stop(b.ctx, b, "job", 0)), process.ErrNoProcess)
+		Is(b.T, process.Remove(b.ctx, b, "job"), process.ErrNoProcess)
 		Is(b.T, Err(process.Read(b.ctx, b, "job", -1)), providers.ErrInvalid)
 
 		// The longest command fits, however it has to be quoted.
@@ -283,7 +283,7 @@ func TestAForgedTableGivesNoNonsense(t *testing.T) {
 		Equal(b.T, "listed", len(Must(process.List(b.ctx, b))(b.T)), 2)
 		b.wantEnd("size", process.Exited, 0, "out\n[95]")
 		b.shell(`cd /var/tmp/sandbind-processes; { printf 'a b '; head -c 5000000 /dev/zero | tr '\0' x; echo; } >job/info`)
-		if err := Err(process.List(b.ctx, b)); err == nil || errors.Is(err, process.ErrNotFound) {
+		if err := Err(process.List(b.ctx, b)); err == nil || errors.Is(err, process.ErrNoProcess) {
 			b.Errorf("a huge answer gave %v", err)
 		}
 	})

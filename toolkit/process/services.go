@@ -55,7 +55,7 @@ func StartServices(ctx context.Context, s providers.Sandbox) ([]Status, error) {
 		status := all[slices.IndexFunc(all, func(s Status) bool { return s.Name == d.name })]
 		if status.State.Ended() && d.problem == nil {
 			switch started, err := launch(ctx, s, d.name, d.spec, "restart"); {
-			case errors.Is(err, ErrNotFound):
+			case errors.Is(err, ErrNoProcess):
 				continue // it has just been stopped
 			case errors.Is(err, providers.ErrInvalid):
 				status.Problem = err.Error()

@@ -38,7 +38,7 @@ func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
 		defer m.Close(context.Background())
 		turn := func(token string, do func(b box)) (id string) {
 			t.Helper()
-			lease := Must(m.Acquire(ctx, key, lifecycle.WithVariables(map[string]string{"TOKEN": "secret-" + token})))(t)
+			lease := Must(m.Acquire(ctx, key, lifecycle.WithEnvVars(map[string]string{"TOKEN": "secret-" + token})))(t)
 			defer lease.Release()
 			do(box{t, lease, p, ctx})
 			return lease.ID()

@@ -36,7 +36,7 @@ type Spec struct {
 	Input bool `json:"input,omitempty"`
 	// MaxOutput bounds its output on disk, from 64 KiB to 1 GiB. The default is 8 MiB. Past that, at least the first and
 	// the last quarter of so many bytes are kept.
-	MaxOutput int64 `json:"max_output,omitempty"`
+	MaxOutput int `json:"max_output,omitempty"`
 	// Service declares it as one to keep running. It is started again whenever it ends, at pauses that double from a
 	// second to a minute, and by [StartServices] in any sandbox that has this workspace.
 	Service bool `json:"-"`
@@ -137,7 +137,7 @@ func launch(ctx context.Context, s providers.Sandbox, name string, spec Spec, mo
 	about := encode(info{Command: spec.summary(), StartedAt: time.Now().UTC().Truncate(time.Second), Service: spec.Service, Port: spec.Port})
 	supervisor := shell.Run("sandbind-process", superviseScript, slices.Concat(tableArgs(s, name), []string{
 		mode, run, spec.digest(), base64.StdEncoding.EncodeToString(about), declaration, string(shell.NewTag()),
-		strconv.FormatInt(cmp.Or(spec.MaxOutput, 8<<20)/4, 10), strconv.FormatBool(spec.Input),
+		strconv.Itoa(cmp.Or(spec.MaxOutput, 8<<20) / 4), strconv.FormatBool(spec.Input),
 	}, spec.command().Argv())...)
 	maps.Copy(supervisor.Env, spec.Env)
 

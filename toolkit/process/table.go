@@ -71,7 +71,7 @@ type call struct {
 
 // problems has the error for each word with which a script can refuse.
 var problems = map[string]error{
-	"absent": ErrNotFound, "closed": ErrInputClosed, "running": ErrRunning,
+	"absent": ErrNoProcess, "closed": ErrInputClosed, "running": ErrRunning,
 	"unwritable": errors.New("the sandbox's /var/tmp is missing, full or read-only"),
 	"undeclared": errors.New("the workspace's " + servicesFolder + " cannot be written to"),
 	"silent":     errors.New("its supervisor did not answer: the sandbox may be out of processes, memory or disk"),

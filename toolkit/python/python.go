@@ -130,7 +130,7 @@ func (c Cell) request() (request, error) {
 	}, nil
 }
 
-// Run runs a cell, after any that came before it, with the variables that a command on s would have. It starts Python
+// Run runs a cell, after any that came before it, with the environment variables of a command on s. It starts Python
 // if need be, and otherwise costs one command. Whatever the code does is a result, and no error.
 //
 // If ctx ends, or the lease is interrupted, the cell is interrupted too, and Python killed if that is ignored for 3 s. Run then

@@ -67,7 +67,7 @@ func start(ctx context.Context, s providers.Sandbox, program string, again bool)
 	spec := process.Spec{Args: []string{program, "-u", "-c", bootstrap, folder}, MaxOutput: 64 << 10}
 	status, err := process.Start(ctx, s, processName, spec)
 	if (err == nil || errors.Is(err, process.ErrNameTaken)) && status.State.Ended() && !status.StartedNow {
-		if err = process.Remove(ctx, s, processName); err == nil || errors.Is(err, process.ErrNotFound) {
+		if err = process.Remove(ctx, s, processName); err == nil || errors.Is(err, process.ErrNoProcess) {
 			_, err = process.Start(ctx, s, processName, spec)
 		}
 	}

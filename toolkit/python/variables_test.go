@@ -134,7 +134,7 @@ func TestVariablesFollowTheirFilesThroughASleepARewindAndAMove(t *testing.T) {
 		defer m.Close(context.Background())
 		turn := func(label, code, want string, variables map[string]string) python.Result {
 			t.Helper()
-			lease := Must(m.Acquire(ctx, key, lifecycle.WithVariables(variables)))(t)
+			lease := Must(m.Acquire(ctx, key, lifecycle.WithEnvVars(variables)))(t)
 			defer lease.Release()
 			r := box{t, lease, ""}.want(code, want)
 			Must(backups.Checkpoint(ctx, lease, label))(t)

@@ -40,8 +40,20 @@ async function update(c) {
   if (c.failed) $("alert").textContent = "";
   const log = $("entries");
   const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 80;
-  for (const [id, shown] of c.shown) if (!ids.includes(id)) c.shown.delete(id) && shown.remove();
+  for (const [id, shown] of c.shown) {
+    if (ids.includes(id)) continue;
+    c.shown.delete(id);
+    shown.remove();
+    await showPreview(c.base); // a rewind may have taken its server away
+  }
   for (const entry of changed) {
+    const streaming = !entry.result && c.shown.get(entry.id)?.querySelector(".output");
+    if (streaming) { // in place, so that it can be read meanwhile
+      const following = streaming.scrollHeight - streaming.scrollTop - streaming.clientHeight < 20;
+      streaming.textContent = entry.text;
+      if (following) streaming.scrollTop = streaming.scrollHeight;
+      continue;
+    }
     const article = renderEntry(entry, actions);
     c.shown.has(entry.id) ? c.shown.get(entry.id).replaceWith(article) : log.append(article);
     c.shown.set(entry.id, article);
@@ -87,14 +99,14 @@ async function updateList() {
   $("minutes").textContent = `${state.minutes_used} min in the last day`;
   Object.assign($("running"), { max: state.max_running, value: state.running });
   if (state.has_model && $("tool").options[0].value !== "") {
-    $("tool").prepend(element("option", { value: "", selected: true }, "Ask the model"));
+    $("tool").prepend(element("option", { value: "" }, "Ask the model"));
     $("tool").value = "";
-    showTool();
+    edit(editing);
   }
 }
 
 function showTool() {
-  $("port-label").hidden = $("tool").value !== "preview";
+  $("port-label").hidden = $("port").disabled = $("tool").value !== "preview";
   $("text").placeholder = placeholders[$("tool").value];
   $("text").classList.toggle("code", $("tool").value !== "");
 }
@@ -104,8 +116,9 @@ function edit(entry) {
   editing = entry;
   $("editing").hidden = $("cancel").hidden = $("branch").hidden = !entry;
   $("send").textContent = entry ? "Rewind" : "Send";
-  $("text").value = entry?.text ?? sessionStorage.getItem(open.id) ?? "";
-  if (entry) $("tool").value = entry.tool ?? "";
+  const draft = entry ?? JSON.parse(sessionStorage.getItem(open.id));
+  $("text").value = draft?.text ?? "";
+  if (draft) $("tool").value = draft.tool ?? "";
   if (entry?.tool === "preview") $("port").value = argumentsOf(entry).port;
   showTool();
   $("text").focus();
@@ -137,10 +150,10 @@ $("branch").onclick = () => send(true);
 $("cancel").onclick = () => edit();
 $("stop").onclick = telling(() => post(`${open.base}/stop`));
 $("tool").onchange = showTool;
+$("composer").oninput = () => editing || sessionStorage.setItem(open.id, JSON.stringify({ text: $("text").value, tool: $("tool").value }));
 $("new").onclick = () => (location.hash = crypto.randomUUID());
 $("choose").onclick = () => $("upload").click();
 $("upload").onchange = telling(() => upload(open.base, [...$("upload").files]).finally(() => ($("upload").value = "")).then(refresh));
-$("text").oninput = () => editing || sessionStorage.setItem(open.id, $("text").value);
 $("text").onkeydown = (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("composer").requestSubmit();
   if (event.key === "Escape" && editing) edit();

@@ -16,6 +16,7 @@ export function renderEntry(entry, actions) {
   const button = (textContent, onclick) => element("button", { textContent, onclick });
   if (entry.kind === "tool") {
     article.append(...renderCall(entry));
+    article.classList.toggle("unfinished", !entry.result);
     if (entry.result?.link) article.append(button("Show the preview", () => actions.preview(argumentsOf(entry).port)));
   } else if (entry.kind === "user") {
     article.append(

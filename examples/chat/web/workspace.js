@@ -15,7 +15,11 @@ async function download(base, path) {
 }
 
 export async function upload(base, files) {
-  for (const file of files) await request(fileURL(base, file.name), { method: "PUT", body: file });
+  const failures = [];
+  for (const file of files) {
+    await request(fileURL(base, file.name), { method: "PUT", body: file }).catch((error) => failures.push(`${file.name}: ${error.message}`));
+  }
+  if (failures.length) throw new Error(failures.join("\n"));
 }
 
 export function renderTree(base, { files, more }) {

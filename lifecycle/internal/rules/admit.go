@@ -13,10 +13,10 @@ type Request struct {
 	Token        binding.Token // if set, this sandbox and no other
 	Environment  string        // where to make one, if one must be made
 	ExistingOnly bool
-	// ExistingSession refuses to make a sandbox, unless in place of a lost one.
-	ExistingSession bool
-	Mode            Mode
-	Turn            Term // the claim of an exclusive request
+	// NoNewSession refuses to make a sandbox, unless in place of a lost one.
+	NoNewSession bool
+	Mode         Mode
+	Turn         Term // the claim of an exclusive request
 	// FailIfBusy refuses the request where it would wait for another turn.
 	FailIfBusy bool
 }
@@ -47,7 +47,7 @@ func Admit(b *binding.Binding, req Request, now time.Time) (Need, *binding.Entry
 	switch {
 	case e == nil && req.ExistingOnly && req.Token == "" && Unreplaced(b):
 		return NeedWait, nil, fmt.Errorf("%w: %w", ErrNoSandbox, ErrLost)
-	case e == nil && (req.ExistingOnly || req.ExistingSession && !Unreplaced(b)), e != nil && e.State == binding.Deleting:
+	case e == nil && (req.ExistingOnly || req.NoNewSession && !Unreplaced(b)), e != nil && e.State == binding.Deleting:
 		return NeedWait, nil, ErrNoSandbox
 	case otherTurn(b, req, now):
 		if req.FailIfBusy {
