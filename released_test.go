@@ -1,12 +1,14 @@
 package sandbind_test
 
 import (
+	"database/sql"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
@@ -16,11 +18,12 @@ import (
 	"github.com/sandbind/sandbind/providers/local"
 	"github.com/sandbind/sandbind/sqlitestore"
 	"github.com/sandbind/sandbind/storecopy"
+	"github.com/sandbind/sandbind/usage"
 	"github.com/sandbind/sandbind/workspace"
 )
 
-// The files under testdata/v1 were written by the first release, and those under testdata/checkpoints by the first
-// with checkpoints. Every later one must open them, unchanged.
+// The files under testdata/v1 were written by the first release, and the rest of testdata by the first with
+// checkpoints, caps and pools. Every later one must open them, unchanged.
 
 func TestReleasedStoreAndExportOpen(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
@@ -82,4 +85,27 @@ func TestStoredCheckpointsRestore(t *testing.T) {
 	var out strings.Builder
 	Must(s.Exec(ctx, providers.Command{Shell: `test -d empty && cat link caf* && stat -c '%h %.9Y' hard && wc -c <sparse && uniq -c <long`, Stdout: &out}))(t)
 	Equal(t, "the files", strings.Join(strings.Fields(out.String()), " "), "two latin1 2 1700000000.123456789 5000000 600000 line")
+}
+
+func TestAStoreWithCapsAPoolAndALedgerOpens(t *testing.T) {
+	ctx, dir := t.Context(), t.TempDir()
+	OK(t, os.CopyFS(dir, os.DirFS("testdata/tenants")))
+	store := Must(sqlitestore.Open(ctx, filepath.Join(dir, "store.db"), &sqlitestore.Options{MustExist: true}))(t)
+	defer store.Close()
+	var described []string
+	for b, err := range store.List(ctx, binding.Query{}) {
+		OK(t, err)
+		e := b.Entries[0]
+		tenantCap, environmentCap := e.Caps()
+		described = append(described, fmt.Sprintln(b.Key.Session, e.Reason, e.Generation, tenantCap, environmentCap, e.Run.ID != "", len(e.Holds), b.Unknown+e.Unknown))
+	}
+	slices.Sort(described)
+	Equal(t, "the records", strings.Join(described, ""), "0 pooled 2 0 5 true 0 \nasleep suspended 2 0 0 false 0 \nawake requested 2 2 5 true 1 \n")
+
+	m := Must(lifecycle.New(ctx, store, lifecycle.Config{Namespace: "fixture", Environments: []lifecycle.Environment{{Name: "main", Provider: fake.New(fake.Config{}).Provider("a")}}}))(t)
+	defer m.Close(ctx)
+	Is(t, Err(m.Acquire(ctx, binding.Key{Tenant: "closed", Session: "late"})), lifecycle.ErrTenantClosed)
+	db := Must(sql.Open("sqlite", filepath.Join(dir, "store.db")))(t)
+	defer db.Close()
+	Equal(t, "the time used", Must(usage.New(db).Totals(ctx, usage.Query{Session: "asleep"}))(t)[0].Measured, 2007*time.Millisecond)
 }

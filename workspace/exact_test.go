@@ -36,7 +36,11 @@ func running(line string) func(context.Context, *lifecycle.Preparation) error {
 // inBothFormats runs a test with full backups on the local provider, and with checkpoints on that and on Docker.
 func inBothFormats(t *testing.T, test func(*host, providers.Provider)) {
 	t.Parallel()
-	for name, backend := range map[string]string{"full": "local", "incremental": "local", "incremental on docker": "docker"} {
+	ways := map[string]string{"full": "local", "incremental": "local"}
+	if Scale(0, 1) == 1 { // TestRandomTreesComeThroughEveryPathExactly is the small version
+		ways["incremental on docker"] = "docker"
+	}
+	for name, backend := range ways {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := backends[backend](t)

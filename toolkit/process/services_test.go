@@ -174,3 +174,16 @@ ours = [socket.create_server(("127.0.0.1", %d), reuse_port=True) for _ in range(
 		Mentions(b.T, process.WaitForPort(b.ctx, b, spec.Port), "SO_REUSEPORT")
 	})
 }
+
+// Users' backups hold this format.
+func TestAServiceOfTheFirstFormat(t *testing.T) {
+	on(t, []string{"local"}, func(b box) {
+		const declaration = `{"args":["sh","-c","echo $A ${PWD##*/}; cat"],"env":{"A":"a"},"dir":"site","input":true,"max_output":65536,"port":8000}`
+		OK(b.T, b.Write(b.ctx, ".sandbind/services/web.json", strings.NewReader(declaration), 0o644))
+		OK(b.T, b.MkdirAll(b.ctx, "site"))
+		Equal(b.T, "its port", Must(process.StartServices(b.ctx, b))(b.T)[0].Port, 8000)
+		OK(b.T, process.Write(b.ctx, b, "web", strings.NewReader("fed")))
+		text, _ := b.follow("web", "fed")
+		Equal(b.T, "its output", text, "a site\nfed")
+	})
+}

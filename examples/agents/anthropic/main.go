@@ -34,7 +34,7 @@ const mostSteps = 30
 
 func answer(ctx context.Context, client anthropic.Client, model, question string, kit *toolkit.Kit, lease *lifecycle.Lease) (string, error) {
 	chat := anthropic.MessageNewParams{
-		Model: anthropic.Model(model), MaxTokens: 4096, Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(question))},
+		Model: model, MaxTokens: 4096, Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(question))},
 	}
 	for _, tool := range kit.Tools() {
 		required, _ := tool.Schema["required"].([]string)

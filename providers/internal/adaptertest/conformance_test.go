@@ -64,6 +64,9 @@ func TestConformanceOnAnOlderE2BBehindAGateway(t *testing.T) {
 func TestCommandsAndFilesOnOtherSystems(t *testing.T) {
 	for system, h := range map[string]habits{"root": {home: "/root"}, "dash": {shell: "dash"}, "bash": {shell: "bash"}, "zsh": {shell: "zsh"}} {
 		for name, start := range services {
+			if way := system + "/" + name; way == "dash/e2b" || way == "bash/daytona" { // TestConformance has these
+				continue
+			}
 			t.Run(system+"/"+name, func(t *testing.T) {
 				if t.Parallel(); h.shell != "" {
 					NeedProgram(t, h.shell)
