@@ -97,7 +97,7 @@ func TestAStoreWithCapsAPoolAndALedgerOpens(t *testing.T) {
 		OK(t, err)
 		e := b.Entries[0]
 		tenantCap, environmentCap := e.Caps()
-		described = append(described, fmt.Sprintln(b.Key.Session, e.Reason, e.Generation, tenantCap, environmentCap, e.Run.ID != "", len(e.Holds), b.Unknown+e.Unknown))
+		described = append(described, fmt.Sprintln(b.Key.Session, e.Reason, e.Generation, tenantCap, environmentCap, e.Run != nil, len(e.Holds), b.Unknown+e.Unknown))
 	}
 	slices.Sort(described)
 	Equal(t, "the records", strings.Join(described, ""), "0 pooled 2 0 5 true 0 \nasleep suspended 2 0 0 false 0 \nawake requested 2 2 5 true 1 \n")

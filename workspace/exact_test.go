@@ -240,7 +240,11 @@ func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 		Equal(t, "the sandbox", shell(t, s, "echo $(find * | LC_ALL=C sort)"), "a a/b a/b/keep a/b/keep/x a/dir a/dir/inner beside file note.txt\n")
 		Equal(t, "removed, and the mode of a folder that stayed", fmt.Sprint(result.Removed, shell(t, s, "stat -c ' %a' a/b")), "7 555\n")
 
-		for _, obstacle := range []string{"mkdir way; touch way/mine.txt", "mkdir way; touch way/f; chmod 644 way"} {
+		obstacles := []string{"mkdir way; touch way/mine.txt", "mkdir way; touch way/f; chmod 644 way"}
+		if shell(t, s, "touch probe; chmod 0 probe; [ -r probe ] && echo readable; rm -f probe") != "" { // as by root, unconfined
+			obstacles = obstacles[:1]
+		}
+		for _, obstacle := range obstacles {
 			shell(t, s, obstacle)
 			Mentions(t, Err(workspace.PushFS(ctx, s, fstest.MapFS{"way": {}}, ".", &workspace.Options{Mirror: true, Exclude: []string{"*.txt"}})), `"way" is in the way`)
 			shell(t, s, "chmod 755 way; rm -r way")
@@ -352,8 +356,8 @@ func TestWhatIsNotAskedForFailsNoTransfer(t *testing.T) {
 
 func TestLongNamesAreBounded(t *testing.T) {
 	listing, name := "", "."
-	for range 400 {
-		name += "/" + strings.Repeat("n", 250)
+	for range 1200 {
+		name += "/" + strings.Repeat("n", 24)
 		listing += "d 755 0 0 " + name + "||"
 	}
 	opts := &workspace.Options{Include: []string{"*.txt"}, Limits: workspace.Limits{Entries: 1000}}

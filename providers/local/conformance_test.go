@@ -1,7 +1,7 @@
 package local_test
 
 import (
-	"os"
+	"os/exec"
 	"runtime"
 	"testing"
 
@@ -20,7 +20,7 @@ func TestConformance(t *testing.T) {
 			if runtime.GOOS == "linux" {
 				abilities |= conformance.Lasting
 			}
-			if _, err := os.Stat("/usr/bin/python3"); err == nil {
+			if _, err := exec.LookPath("/usr/bin/python3"); err == nil {
 				abilities |= conformance.ServesPorts
 			}
 			conformance.TestProvider(t, conformance.ProviderHarness{

@@ -8,6 +8,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -26,7 +27,7 @@ func TestConformance(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			abilities := basics
-			if _, err := os.Stat("/usr/bin/python3"); err == nil && HaveBubblewrap() {
+			if _, err := exec.LookPath("/usr/bin/python3"); err == nil && HaveBubblewrap() {
 				abilities |= conformance.Lasting | conformance.ServesPorts
 			}
 			conformance.TestProvider(t, conformance.ProviderHarness{
