@@ -197,7 +197,10 @@ func (c *call) stopIfAsked(ctx context.Context, name string, err error) error {
 	if ctx.Err() != nil || errors.Is(err, lifecycle.ErrInterrupted) {
 		stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
 		defer cancel()
-		_, _ = process.Stop(stopping, c.lease, name, stopGrace) // it fails on a lease that has ended, which only detaches
+		// It fails on a lease that has ended, which only detaches. An interrupt that follows a cancel may cut it.
+		if _, err := process.Stop(stopping, c.lease, name, stopGrace); errors.Is(err, lifecycle.ErrInterrupted) {
+			_, _ = process.Stop(stopping, c.lease, name, stopGrace)
+		}
 	}
 	return err
 }

@@ -52,22 +52,26 @@ func (c *chat) suspendIdlest(ctx context.Context, sessions []binding.Key) (suspe
 // save takes a checkpoint, also of work that was stopped. Only the latest few with no label are kept. If it cannot, it tells the user.
 func (c *chat) save(ctx context.Context, lease *lifecycle.Lease, label string) (ok bool) {
 	ctx = context.WithoutCancel(ctx)
-	var saved workspace.Backup
-	var err error
-	if label == "" {
-		saved, err = c.backups.Save(ctx, lease)
-	} else {
-		saved, err = c.backups.Checkpoint(ctx, lease, label)
+	saved, err := c.checkpoint(ctx, lease, label)
+	if errors.Is(err, lifecycle.ErrInterrupted) { // Stop has cut this very save, and the lease takes new work for a while
+		saved, err = c.checkpoint(ctx, lease, label)
 	}
 	if omitted := saved.Omitted(); label == "" && len(omitted) > 0 {
 		text := fmt.Sprintf("Not backed up: %.200q (%s). Files left out: %d.", omitted[0].Path, omitted[0].Reason, len(omitted))
 		c.tell(ctx, lease.Key(), entry{Kind: "notice", Text: text})
 	}
-	if err != nil && !errors.Is(err, lifecycle.ErrInterrupted) {
+	if err != nil {
 		log.Printf("%q", err.Error())
 		c.tell(ctx, lease.Key(), entry{Kind: "problem", Text: "The files could not be backed up. If the sandbox is lost, so are the latest changes."})
 	}
 	return err == nil
+}
+
+func (c *chat) checkpoint(ctx context.Context, lease *lifecycle.Lease, label string) (workspace.Backup, error) {
+	if label == "" {
+		return c.backups.Save(ctx, lease)
+	}
+	return c.backups.Checkpoint(ctx, lease, label)
 }
 
 // prune frees the space that no checkpoint needs.

@@ -45,7 +45,9 @@ func (c *chat) turn(ctx context.Context, key binding.Key, asked entry) error {
 		err = c.converse(ctx, lease)
 	}
 	if ctx.Err() != nil || errors.Is(err, lifecycle.ErrInterrupted) { // Stop also ends the commands that have yielded
-		err = errors.Join(err, toolkit.StopCalls(context.WithoutCancel(ctx), lease))
+		if errors.Is(toolkit.StopCalls(context.WithoutCancel(ctx), lease), lifecycle.ErrInterrupted) {
+			err = errors.Join(err, toolkit.StopCalls(context.WithoutCancel(ctx), lease))
+		}
 	}
 	return err
 }

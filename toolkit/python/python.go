@@ -149,7 +149,10 @@ func Run(ctx context.Context, s providers.Sandbox, cell Cell) (Result, error) {
 		stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTime)
 		defer cancel()
 		v.request.Verb = "stop"
-		_ = v.ask(stopping, 1) // it fails on a lease that has ended, which only detaches
+		// It fails on a lease that has ended, which only detaches. An interrupt that follows a cancel may cut it.
+		if errors.Is(v.ask(stopping, 1), lifecycle.ErrInterrupted) {
+			_ = v.ask(stopping, 1)
+		}
 	}
 	return v.partial(), fmt.Errorf("python: %w", err)
 }
