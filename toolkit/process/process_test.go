@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	everywhere = append([]string{"unconfined", "e2b zsh", "daytona bash"}, testproviders.Real...)
+	everywhere = append([]string{"unconfined", "e2b zsh", "daytona dash"}[:Scale(1, 3)], testproviders.Real...)
 	// bothWays has a provider that detaches, and one that leaves that to setsid.
 	bothWays = []string{"local", "e2b"}
 )

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 	"time"
 
@@ -65,7 +66,8 @@ func TestConformanceOnAnOlderE2BBehindAGateway(t *testing.T) {
 func TestCommandsAndFilesOnOtherSystems(t *testing.T) {
 	for system, h := range map[string]habits{"root": {home: "/root"}, "dash": {shell: "dash"}, "bash": {shell: "bash"}, "zsh": {shell: "zsh"}} {
 		for name, start := range services {
-			if way := system + "/" + name; way == "dash/e2b" || way == "bash/daytona" { // TestConformance has these
+			// With TestConformance, the small run has each system once.
+			if Scale(0, 1) == 0 && !slices.Contains([]string{"root/e2b", "bash/e2b", "zsh/daytona"}, system+"/"+name) {
 				continue
 			}
 			t.Run(system+"/"+name, func(t *testing.T) {
@@ -102,6 +104,9 @@ func testDaemonAt(t *testing.T, name, address string) {
 // Another emulator's sandbox stands in for the real daemon, to show that the test above asks nothing of a
 // daemon that only a control plane can give it.
 func TestADaemonAloneCanPass(t *testing.T) {
+	if Scale(0, 1) == 0 {
+		t.Skip("set SANDBIND_TEST_LARGE: it repeats TestConformance")
+	}
 	t.Parallel()
 	s := startDaytona(t, habits{unchecked: true})
 	r := newReplayer(t, s, s.sandbox(t))

@@ -174,7 +174,7 @@ func sweepUnderALimit(t *testing.T, idle, count int, latency time.Duration, allo
 	defer plane.mu.Unlock()
 	t.Logf("%.2f times the least possible time; %d of %d acquires failed; %d calls refused, %d served", ratio, failures.Load(), acquires.Load(), plane.refused, plane.served)
 	// The small run has too few users to measure one in a hundred.
-	if ratio > 1.5 || failures.Load() > int64(Scale(2, int(acquires.Load()/100))) {
+	if ratio > 1.5 || failures.Load() > acquires.Load()/int64(Scale(10, 100)) {
 		t.Fail()
 	}
 }
