@@ -148,13 +148,16 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		h.call("edit_file", args{"path": "dos", "old_text": "a\nb", "new_text": "A\n\nB"})
 		Equal(h, "the edited file", fmt.Sprintf("%q %v", Must(h.lease.ReadFile(h.Context(), "dos"))(h), Must(h.lease.Stat(h.Context(), "dos"))(h).Mode), `"\ufeffA\r\n\r\nB\xe9\r\nb\r\n" -rwxr-xr-x`)
 		h.refused(h.call("edit_file", args{"path": "dos", "old_text": "A", "new_text": "é"}), "not UTF-8")
-		h.shell(`printf 'a\r\nb\nc\nd\n' >mixed`)
+		h.shell(`printf 'a\r\nb\ncdefghijklmn' >mixed`)
+		h.call("edit_file", args{"path": "mixed", "old_text": "a\nb", "new_text": "1\n2"})
 		var edits sync.WaitGroup
-		for old, replacement := range map[string]string{"a\nb": "1\n2", "c": "3", "d": "4"} {
-			edits.Go(func() { h.call("edit_file", args{"path": "mixed", "old_text": old, "new_text": replacement}) })
+		for _, letter := range strings.Split("cdefghijklmn", "") {
+			edits.Go(func() {
+				h.call("edit_file", args{"path": "mixed", "old_text": letter, "new_text": strings.ToUpper(letter)})
+			})
 		}
 		edits.Wait()
-		Equal(h, "after edits at once", string(Must(h.lease.ReadFile(h.Context(), "mixed"))(h)), "1\r\n2\n3\n4\n")
+		Equal(h, "after edits at once", string(Must(h.lease.ReadFile(h.Context(), "mixed"))(h)), "1\r\n2\nCDEFGHIJKLMN")
 		for path, says := range map[string]string{"long": "Read more with start_line 1", "wide": "left out.]\n[The file", "note": "1\tGIF89a", "empty": "has 0 lines", "binary": "not UTF-8", "pipe": "special", "picture": "[Image 1"} {
 			Contains(h, h.call("read_file", args{"path": path}).Text, says)
 		}
