@@ -237,3 +237,28 @@ func TestSandboxOnAnotherAccountIsNeverWokenUnchecked(t *testing.T) {
 		Equal(w, "connects", n.takeCalls()["provider.Connect"], 0)
 	})
 }
+
+func TestPassiveConnectThatLandsAfterASuspendIsOnRecord(t *testing.T) {
+	for name, usage := range map[string]option{"counted": newLedger().hook, "not counted": func(*lifecycle.Config) {}} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				failing := hooks(lifecycle.Hooks{Save: func(context.Context, lifecycle.Saving) error {
+					time.Sleep(2 * time.Second)
+					return boom
+				}})
+				n, far := w.start(perTurn, failing, usage), w.start(perTurn, failing, usage)
+				turn := n.acquire(chat)
+				open := w.gate(fake.OpConnect, false)
+				download := w.background(func() error { return far.tryAcquire(chat, passive) })
+				w.pass(time.Second)
+				turn.Release()
+				w.pass(3 * time.Second)
+				w.wantStates(chat, binding.Suspended)
+				open()
+				OK(w, download())
+				Equal(w, "state", w.stateOf(turn.ID()), providers.Running)
+				w.wantStates(chat, binding.Ready)
+			})
+		})
+	}
+}

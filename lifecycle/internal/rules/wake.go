@@ -22,6 +22,11 @@ func MustBeRunning(e *binding.Entry, now time.Time) bool {
 	return e.State == binding.Ready && now.Before(e.UsedAt.Add(e.IdleTimeout/2))
 }
 
+// HeldAgainstSuspend reports whether a sandbox has holds, and each of them would keep a sweep from suspending it.
+func HeldAgainstSuspend(e *binding.Entry) bool {
+	return len(e.Holds) > 0 && (!e.PerTurn || !slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return !isTurn(h) }))
+}
+
 // BeginWake marks a wake, and has the sweep stop the sandbox again whatever becomes of the waker. slots are the
 // confirmed ones that it relies on.
 func BeginWake(token binding.Token, id string, slots Slots) Rule {
