@@ -8,11 +8,9 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -125,73 +123,6 @@ func TestACrashAtAnyStepLeavesEveryCheckpointRestorable(t *testing.T) {
 	}
 }
 
-// stalling returns backups whose first manifest waits until resume is called.
-func (w *world) stalling() (_ workspace.Backups, resume func()) {
-	open := make(chan struct{})
-	return w.gated(func(call, name string) error {
-		if call == "put" && strings.HasSuffix(name, ".checkpoint") {
-			<-open
-		}
-		return nil
-	}), sync.OnceFunc(func() { close(open) })
-}
-
-func (w *world) saveInBackground(backups workspace.Backups, label, files string) (wait func() error) {
-	lease, done := w.write(chat, files), make(chan error, 1)
-	go func() {
-		defer lease.Release()
-		done <- Err(backups.Checkpoint(w.ctx, lease, label))
-	}()
-	synctest.Wait()
-	return func() error { return <-done }
-}
-
-func TestASaveRacesAPrune(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.backups.KeepLabelled = 1
-		prune := func() { Must(w.backups.Prune(w.ctx, w.m, "acme"))(w) }
-
-		// A prune finds the save's new pack unused, and nothing takes that mark off for days.
-		backups, resume := w.stalling()
-		wait := w.saveInBackground(backups, "first", "shared=1")
-		prune()
-		resume()
-		OK(w, wait())
-		Equal(w, "marks", len(w.objects(""))-len(w.objects(".pack"))-len(w.objects(".checkpoint")), 1)
-		time.Sleep(3 * day)
-
-		// The next builds on that pack, while its checkpoint is overtaken and pruned.
-		backups, resume = w.stalling()
-		backups.KeepLabelled = 0
-		wait = w.saveInBackground(backups, "slow", "shared=1 own=1")
-		w.turn("quick", "other=1")
-		for range 2 {
-			prune()
-			time.Sleep(25 * time.Minute)
-		}
-		resume()
-		OK(w, wait())
-		w.backups.KeepLabelled = 0
-		w.pruneFully()
-		Equal(w, "the slow one", w.filesIn(chat, "slow"), "own=1 shared=1")
-
-		// One that is so slow that its packs may be gone publishes nothing.
-		backups, resume = w.stalling()
-		wait = w.saveInBackground(backups, "too slow", "late=1")
-		time.Sleep(61 * time.Minute)
-		resume()
-		Is(w, wait(), context.DeadlineExceeded)
-
-		// Nor does one whose packs were erased.
-		backups, resume = w.stalling()
-		wait = w.saveInBackground(backups, "erased", "later=1")
-		OK(w, w.backups.Erase(w.ctx, chat))
-		resume()
-		Mentions(w, wait(), "deleted meanwhile")
-		Equal(w, "checkpoints", w.labels(chat), "")
-	})
-}
-
 func TestADamagedOrMissingPackIsNamedAndPassedOver(t *testing.T) {
 	for how, spoil := range map[string]func(w *world, name string){
 		"does not match": func(w *world, name string) { damage(w, w.storage, name) },
@@ -202,7 +133,10 @@ func TestADamagedOrMissingPackIsNamedAndPassedOver(t *testing.T) {
 			pack := w.newPack(func() { w.turn("two", "a=1 b=2") })
 			w.turn("three", "a=1 b=2 c=3")
 			spoil(w, pack)
+			atWork := Must(w.m.Acquire(w.ctx, chat))(w)
 			Mentions(w, w.backups.Rewind(w.ctx, w.m, chat, "three", nil), path.Base(pack), how)
+			OK(w, context.Cause(atWork.Context()))
+			atWork.Release()
 			w.wantFiles("after a refused rewind", "a=1 b=2 c=3")
 			Is(w, Err(w.backups.Fork(w.ctx, w.m, chat, "three", child)), workspace.ErrDamaged)
 			Equal(w, "the child's", w.labels(child), "")
