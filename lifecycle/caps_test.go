@@ -85,6 +85,14 @@ func TestOfTwentyRacingSessionsExactlyThreeRun(t *testing.T) {
 	}
 }
 
+func TestARecordThatCannotBeReadKeepsItsPlaceUnderACap(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.start(tenantCap(1)).turn(other)
+		Is(w, w.startOn(damagedStore{w.store, other}, tenantCap(1)).tryAcquire(chat), lifecycle.ErrQuota)
+		Equal(w, "running", w.running(), 1)
+	})
+}
+
 func TestAFullCapNamesItselfAndSuspendMakesRoom(t *testing.T) {
 	inWorld(t, func(w *world) {
 		n, far := w.start(tenantCap(2), environmentCap(3)), w.start(tenantCap(2), environmentCap(3))
