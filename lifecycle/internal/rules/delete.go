@@ -22,12 +22,17 @@ func RecordSighted(try binding.Entry, found []Sighted) Rule {
 			if findEntry(b, func(e binding.Entry) bool { return e.ID == sandbox.ID && e.Kind == try.Kind }) != nil {
 				continue
 			}
-			if own := b.Entry(try.Token); own != nil && own.ID == "" {
+			own := b.Entry(try.Token)
+			if own != nil && own.ID == "" {
 				own.ID = sandbox.ID
 				continue
 			}
 			twin := try
 			twin.Token, twin.ID, twin.Run = sandbox.Spare, sandbox.ID, nil
+			// A slot that the try has dropped since it was read may be another session's.
+			if SetSlots(&twin, Slots{}); own != nil {
+				SetSlots(&twin, SlotsOf(own))
+			}
 			b.Entries = append(b.Entries, twin)
 		}
 		return Done, nil

@@ -78,6 +78,8 @@ func TestDeleteRules(t *testing.T) {
 	check(t, []transition{
 		{"sighted", RecordSighted(try, []Sighted{{"one", "x"}, {"two", "y"}}), edits{deleting, noID}, Done,
 			edits{named("a", "one"), entry("y", binding.Deleting, binding.ReasonDestroyed), named("y", "two")}},
+		{"sighted once the try and its slot have gone", RecordSighted(record(deleting, noID, placed(slotOne)).Entries[0], []Sighted{{"one", "x"}}), nil, Done,
+			edits{entry("x", binding.Deleting, binding.ReasonDestroyed), named("x", "one")}},
 		{"remove", RemoveIfGone(seen, now, true), edits{deleting}, Done, edits{removed("a")}},
 		{"remove second", RemoveIfGone(seen, now, true), nil, Unneeded, nil},
 		{"remove during a wake", RemoveIfGone(seen, in(-time.Minute), true), edits{deleting, waking(-time.Second)}, Waking, edits{retryIn(WakeWindow)}},
