@@ -181,7 +181,7 @@ func AbandonCreate(claim Term, entry binding.Entry, progress Progress) Rule {
 		case e.State != binding.Creating && e.State != binding.Deleting:
 			return Unneeded, nil
 		}
-		if progress == NotSent {
+		if progress == NotSent && e.ID == "" { // a write that gave it a pooled sandbox may have landed after all
 			removeEntry(b, claim.Token)
 			return outcome, nil
 		}

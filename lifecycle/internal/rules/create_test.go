@@ -45,7 +45,8 @@ func TestCreateRules(t *testing.T) {
 		{"finish a replacement", finish, append(trying, lossOfA("")), Done, append(finished, lossOfA("a"))},
 		{"finish too late", finish, edits{deleting}, Stale, nil},
 
-		{"abandon unsent", AbandonCreate(ours, made, NotSent), trying, Done, edits{removed("a"), unclaimed}},
+		{"abandon unsent", AbandonCreate(ours, made, NotSent), append(trying, noID), Done, edits{removed("a"), unclaimed}},
+		{"abandon one that got a pooled sandbox unawares", AbandonCreate(ours, binding.Entry{}, NotSent), trying, Done, abandoned},
 		{"abandon", AbandonCreate(ours, made, Sent), append(trying, noID), Done, append(abandoned, gotID)},
 		{"abandon without an ID", AbandonCreate(ours, binding.Entry{}, Sent), append(trying, noID), Done,
 			append(abandoned, on("a", func(e *binding.Entry) { e.SeekUntil = in(seekFor) }))},
