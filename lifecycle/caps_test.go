@@ -348,3 +348,19 @@ func TestAPlaceInDoubtIsFreedWhenTheDoubtEnds(t *testing.T) {
 		n.turn(other)
 	})
 }
+
+func TestAManagerThatFrozeBeforeItsConnectWakesNothingPastACap(t *testing.T) {
+	inWorld(t, func(w *world) {
+		metered := newLedger().hook // so that the check comes before the connect
+		n, frozen := w.start(tenantCap(1), metered), w.start(tenantCap(1), metered)
+		n.turn(chat)
+		frozen.before("provider.Inspect", frozen.freeze)
+		late := w.background(func() error { return frozen.tryAcquire(chat) })
+		w.pass(time.Minute)
+		OK(w, n.Suspend(w.ctx, chat))
+		n.turn(other)
+		frozen.thaw()
+		Is(w, late(), lifecycle.ErrQuota)
+		Equal(w, "running", w.running(), 1)
+	})
+}

@@ -61,7 +61,7 @@ func (o *Ops) connect(ctx context.Context, env *envs.Env, b binding.Binding, e b
 func (o *Ops) connectExamined(ctx context.Context, env *envs.Env, b binding.Binding, e binding.Entry, seen remote.Sighting) (connection, error) {
 	w := &wake{o: o, env: env, record: b, entry: e, stopped: seen.NeedsWake()}
 	// If a suspend may come next, a Connect that lands after it is a wake too.
-	if w.stopped || !rules.HeldAgainstSuspend(&e) || rules.Unconfirmed(&e) {
+	if w.stopped || !rules.HeldAgainstSuspend(&e, o.records.Now()) || rules.Unconfirmed(&e) {
 		if conn, err := w.mark(ctx); err != nil || conn.state == beingDeleted {
 			return conn, err
 		}
@@ -81,7 +81,7 @@ func (o *Ops) connectAtOnce(ctx context.Context, env *envs.Env, b binding.Bindin
 	}
 	w := &wake{o: o, env: env, record: b, entry: e, stopped: e.State == binding.Suspended}
 	var headStart time.Duration
-	if !rules.MustBeRunning(&before, o.records.Now()) || !rules.HeldAgainstSuspend(&e) || rules.Unconfirmed(&e) {
+	if !rules.MustBeRunning(&before, o.records.Now()) || !rules.HeldAgainstSuspend(&e, o.records.Now()) || rules.Unconfirmed(&e) {
 		if !w.stopped {
 			headStart = time.Millisecond // so that the check sees whether it was stopped, before the wake hides that
 		}

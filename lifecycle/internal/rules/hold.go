@@ -106,7 +106,7 @@ func RenewHold(hold, turn Term) Rule {
 				claimTurn(b, turn, e.Token, now)
 			}
 			return Done, putHold(b, e, hold, now)
-		case e.State == binding.Suspended || claimedFor(b, purposeSuspend, e.Token),
+		case e.State == binding.Suspended || e.State == binding.Retained && e.Parked || claimedFor(b, purposeSuspend, e.Token),
 			hold.Mode == Exclusive || otherTurn(b, Request{Mode: hold.Mode, Token: e.Token}, now):
 			return Refused, ErrLeaseExpired
 		default:

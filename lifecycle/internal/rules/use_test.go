@@ -102,6 +102,7 @@ func TestHoldRules(t *testing.T) {
 		{"put back", RenewHold(ours, Term{}), edits{ready, graceFor(time.Second)}, Done, append(holding, noGrace)},
 		{"put back during a move", RenewHold(ours, Term{}), edits{moving, drainIn("a", time.Second)}, errMoving, nil},
 		{"put back once stopped", RenewHold(ours, Term{}), edits{suspended}, ErrLeaseExpired, nil},
+		{"put back once retained and stopped", RenewHold(ours, Term{}), edits{entry("a", binding.Retained, binding.ReasonTurnFailed), parked(true)}, ErrLeaseExpired, nil},
 		{"put back during a suspend", RenewHold(ours, Term{}), edits{ready, claimed(theirs, purposeSuspend)}, ErrLeaseExpired, nil},
 	})
 }

@@ -22,9 +22,11 @@ func MustBeRunning(e *binding.Entry, now time.Time) bool {
 	return e.State == binding.Ready && now.Before(e.UsedAt.Add(e.IdleTimeout/2))
 }
 
-// HeldAgainstSuspend reports whether a sandbox has holds, and each of them would keep a sweep from suspending it.
-func HeldAgainstSuspend(e *binding.Entry) bool {
-	return len(e.Holds) > 0 && (!e.PerTurn || !slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return !isTurn(h) }))
+// HeldAgainstSuspend reports whether a sandbox still has a hold, and each of its holds would keep a sweep from
+// suspending it. The entry may be from before its reader froze.
+func HeldAgainstSuspend(e *binding.Entry, now time.Time) bool {
+	return slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return now.Before(h.ExpiresAt) }) &&
+		(!e.PerTurn || !slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return !isTurn(h) }))
 }
 
 // BeginWake marks a wake, and has the sweep stop the sandbox again whatever becomes of the waker. slots are the
