@@ -350,17 +350,52 @@ func TestAPlaceInDoubtIsFreedWhenTheDoubtEnds(t *testing.T) {
 }
 
 func TestAManagerThatFrozeBeforeItsConnectWakesNothingPastACap(t *testing.T) {
+	metered := []option{tenantCap(1), newLedger().hook} // so that the check comes before the connect
+	for name, c := range map[string]struct {
+		options []option
+		given   func(w *world, n *node)
+	}{
+		"after its check":     {metered, func(*world, *node) {}},
+		"beside a keep-awake": {metered, func(_ *world, n *node) { n.keepAwake(30 * time.Minute) }},
+		"after a stray not-found": {[]option{tenantCap(1)}, func(w *world, _ *node) {
+			w.cloud.Inject(fake.Fault{Op: fake.OpConnect, Times: 1, Err: providers.ErrNotFound})
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				n, frozen := w.start(c.options...), w.start(c.options...)
+				n.turn(chat)
+				c.given(w, n)
+				frozen.before("provider.Inspect", func() {
+					time.Sleep(10 * time.Millisecond) // for a connect that is made beside it
+					frozen.freeze()
+				})
+				late := w.background(func() error { return frozen.tryAcquire(chat) })
+				w.pass(time.Minute)
+				OK(w, n.Suspend(w.ctx, chat))
+				n.turn(other)
+				frozen.thaw()
+				Is(w, late(), lifecycle.ErrQuota)
+				Equal(w, "running", w.running(), 1)
+			})
+		})
+	}
+}
+
+func TestALeaseWhoseHoldLapsedEndsIfItsSlotHasGone(t *testing.T) {
 	inWorld(t, func(w *world) {
-		metered := newLedger().hook // so that the check comes before the connect
-		n, frozen := w.start(tenantCap(1), metered), w.start(tenantCap(1), metered)
-		n.turn(chat)
-		frozen.before("provider.Inspect", frozen.freeze)
-		late := w.background(func() error { return frozen.tryAcquire(chat) })
-		w.pass(time.Minute)
+		n, frozen := w.start(tenantCap(1)), w.start(tenantCap(1))
+		first := n.turn(chat)
+		OK(w, n.Rewind(w.ctx, chat, "", writeWork("earlier")))
 		OK(w, n.Suspend(w.ctx, chat))
+		lease := Must(frozen.Open(w.ctx, chat, first.Token()))(w)
+		defer lease.Release()
+		frozen.freeze()
+		n.sweepFor(3 * time.Minute)
+		OK(w, n.Reinstate(w.ctx, chat, first.Token())) // which wakes it outside the cap
 		n.turn(other)
 		frozen.thaw()
-		Is(w, late(), lifecycle.ErrQuota)
-		Equal(w, "running", w.running(), 1)
+		w.pass(15 * time.Second)
+		Is(w, context.Cause(lease.Context()), lifecycle.ErrLeaseEnded)
 	})
 }

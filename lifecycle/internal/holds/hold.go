@@ -36,6 +36,8 @@ type Hold struct {
 	noticed           uint64
 	current, retained bool
 	perTurn           bool
+	// slots are those that the sandbox had when the hold was last written.
+	slots rules.Slots
 	// written is the record that the hold was put on, until it is renewed. It spares a short hold's end a read.
 	written *binding.Binding
 
@@ -88,7 +90,7 @@ func (h *Hold) Write(ctx context.Context, b binding.Binding, rule rules.Rule) (r
 	if h.written = nil; h.validUntil.IsZero() {
 		h.written = &result.Record
 	}
-	h.validUntil = rules.Later(h.validUntil, sent.Add(rules.TermLength))
+	h.slots, h.validUntil = rules.SlotsOf(e), rules.Later(h.validUntil, sent.Add(rules.TermLength))
 	setTimer(&h.renewal, rules.RenewEvery, h.startRenewal)
 	if h.Mode == rules.Exclusive {
 		h.watchTurnLocked()
@@ -169,7 +171,10 @@ func (h *Hold) renew() {
 	var result records.Result
 	b, err := h.t.cfg.Records.Read(ctx, h.key)
 	if err == nil {
-		result, err = h.Write(ctx, b, rules.RenewHold(h.Term, h.turn()))
+		h.t.mu.Lock()
+		slots := h.slots
+		h.t.mu.Unlock()
+		result, err = h.Write(ctx, b, rules.RenewHold(h.Term, h.turn(), slots))
 	}
 	switch {
 	case result.Outcome == rules.Refused:

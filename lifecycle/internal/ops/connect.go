@@ -95,9 +95,10 @@ func (o *Ops) connectAtOnce(ctx context.Context, env *envs.Env, b binding.Bindin
 		w.handle, w.err = o.remote.Connect(ctx, env, &e)
 	})
 	seen, err := o.remote.Examine(ctx, env, &e)
+	var marked connection
 	if err == nil && !seen.Missing() && seen.NeedsWake() {
 		if w.stopped = true; w.id == "" {
-			_, err = w.mark(ctx)
+			marked, err = w.mark(ctx)
 		}
 	}
 	connecting.Wait()
@@ -106,7 +107,14 @@ func (o *Ops) connectAtOnce(ctx context.Context, env *envs.Env, b binding.Bindin
 		return examined(seen), err
 	}
 	if errors.Is(w.err, providers.ErrNotFound) && providers.NoEffect(w.err) {
-		w.handle, w.err = o.remote.Connect(ctx, env, &e) // the check has just found it, so that was a stray answer
+		// The check has just found it, so that was a stray answer.
+		switch {
+		case marked.state == beingDeleted:
+			return marked, nil
+		case w.id == "":
+			return o.connectExamined(ctx, env, b, e, seen) // which marks the wake if the hold has run out
+		}
+		w.handle, w.err = o.remote.Connect(ctx, env, &e)
 	}
 	return w.finish(ctx)
 }

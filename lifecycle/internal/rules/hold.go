@@ -92,9 +92,9 @@ func reserve(b *binding.Binding, e *binding.Entry, hold Term, use Use, now time.
 }
 
 // RenewHold starts a hold's time again, and that of the turn's claim if it is exclusive. A hold that lapsed is put
-// back, unless its sandbox was stopped, began to be drained, or went to an exclusive turn meanwhile. A refusal is
-// the reason why the hold's leases must end.
-func RenewHold(hold, turn Term) Rule {
+// back, unless its sandbox was suspended, lost a slot that it had, began to be drained, or went to an exclusive turn
+// meanwhile. A refusal is the reason why the hold's leases must end.
+func RenewHold(hold, turn Term, had Slots) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(hold.Token)
 		switch deadline, cause := Drain(b, e); {
@@ -106,7 +106,7 @@ func RenewHold(hold, turn Term) Rule {
 				claimTurn(b, turn, e.Token, now)
 			}
 			return Done, putHold(b, e, hold, now)
-		case e.State == binding.Suspended || e.State == binding.Retained && e.Parked || claimedFor(b, purposeSuspend, e.Token),
+		case e.State == binding.Suspended || claimedFor(b, purposeSuspend, e.Token) || lostSlot(e, had),
 			hold.Mode == Exclusive || otherTurn(b, Request{Mode: hold.Mode, Token: e.Token}, now):
 			return Refused, ErrLeaseExpired
 		default:

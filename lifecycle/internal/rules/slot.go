@@ -75,6 +75,16 @@ func (s Slots) Pending() bool { return s[TenantCap].Pending || s[EnvironmentCap]
 
 func hasSlot(e *binding.Entry) bool { return e.TenantSlot != "" || e.EnvironmentSlot != "" }
 
+// lostSlot reports whether an entry is without a confirmed place under a cap for which it had one.
+func lostSlot(e *binding.Entry, had Slots) bool {
+	for c, slot := range SlotsOf(e) {
+		if had[c].Nonce != "" && !slot.Confirmed() {
+			return true
+		}
+	}
+	return false
+}
+
 // NamesSlot reports whether any entry of a record has the naming.
 func NamesSlot(b *binding.Binding, nonce string) bool {
 	return slices.ContainsFunc(b.Entries, func(e binding.Entry) bool {

@@ -95,15 +95,16 @@ func TestHoldRules(t *testing.T) {
 		{"add when ended", AddHold(ours, Use{}), edits{ready, ended}, ErrEnded, nil},
 		{"add to a crowd", AddHold(ours, Use{}), edits{ready, held(time.Second, crowd...)}, ErrBusy, nil},
 
-		{"renew", RenewHold(ours, Term{}), edits{ready, held(time.Second, ours), graceFor(time.Second)}, Done, holding},
-		{"renew while draining", RenewHold(ours, Term{}), edits{deleting, drainIn("a", time.Second), held(time.Second, ours)}, Done, holding},
-		{"renew once drained", RenewHold(ours, Term{}), edits{deleting, drainIn("a", 0), held(time.Second, ours)}, ErrDestroying, nil},
-		{"renew on nothing", RenewHold(ours, Term{}), nil, ErrDestroying, nil},
-		{"put back", RenewHold(ours, Term{}), edits{ready, graceFor(time.Second)}, Done, append(holding, noGrace)},
-		{"put back during a move", RenewHold(ours, Term{}), edits{moving, drainIn("a", time.Second)}, errMoving, nil},
-		{"put back once stopped", RenewHold(ours, Term{}), edits{suspended}, ErrLeaseExpired, nil},
-		{"put back once retained and stopped", RenewHold(ours, Term{}), edits{entry("a", binding.Retained, binding.ReasonTurnFailed), parked(true)}, ErrLeaseExpired, nil},
-		{"put back during a suspend", RenewHold(ours, Term{}), edits{ready, claimed(theirs, purposeSuspend)}, ErrLeaseExpired, nil},
+		{"renew", RenewHold(ours, Term{}, Slots{}), edits{ready, held(time.Second, ours), graceFor(time.Second)}, Done, holding},
+		{"renew while draining", RenewHold(ours, Term{}, Slots{}), edits{deleting, drainIn("a", time.Second), held(time.Second, ours)}, Done, holding},
+		{"renew once drained", RenewHold(ours, Term{}, Slots{}), edits{deleting, drainIn("a", 0), held(time.Second, ours)}, ErrDestroying, nil},
+		{"renew on nothing", RenewHold(ours, Term{}, Slots{}), nil, ErrDestroying, nil},
+		{"put back", RenewHold(ours, Term{}, Slots{}), edits{ready, graceFor(time.Second)}, Done, append(holding, noGrace)},
+		{"put back during a move", RenewHold(ours, Term{}, Slots{}), edits{moving, drainIn("a", time.Second)}, errMoving, nil},
+		{"put back once stopped", RenewHold(ours, Term{}, Slots{}), edits{suspended}, ErrLeaseExpired, nil},
+		{"put back once its slot has gone", RenewHold(ours, Term{}, Slots{slotOne}), edits{ready}, ErrLeaseExpired, nil},
+		{"put back on another slot", RenewHold(ours, Term{}, Slots{slotOne}), edits{ready, placed(slotTwo)}, Done, holding},
+		{"put back during a suspend", RenewHold(ours, Term{}, Slots{}), edits{ready, claimed(theirs, purposeSuspend)}, ErrLeaseExpired, nil},
 	})
 }
 

@@ -22,10 +22,10 @@ func MustBeRunning(e *binding.Entry, now time.Time) bool {
 	return e.State == binding.Ready && now.Before(e.UsedAt.Add(e.IdleTimeout/2))
 }
 
-// HeldAgainstSuspend reports whether a sandbox still has a hold, and each of its holds would keep a sweep from
-// suspending it. The entry may be from before its reader froze.
+// HeldAgainstSuspend reports whether a sandbox still has a manager's hold, and each of its holds would keep a sweep
+// from suspending it. The entry may be from before its reader froze.
 func HeldAgainstSuspend(e *binding.Entry, now time.Time) bool {
-	return slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return now.Before(h.ExpiresAt) }) &&
+	return slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return !isAwake(h) && now.Before(h.ExpiresAt) }) &&
 		(!e.PerTurn || !slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return !isTurn(h) }))
 }
 
