@@ -120,7 +120,7 @@ func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int)
 
 		var archive bytes.Buffer
 		OK(t, h.backups.Export(ctx, chat, label, &archive))
-		unpack := exec.Command("tar", "-xzpf", "-")
+		unpack := exec.Command("tar", "--warning=no-timestamp", "-xzpf", "-")
 		unpack.Dir, unpack.Stdin = writableTempDir(t), &archive
 		Equal(t, "what tar says", string(Must(unpack.CombinedOutput())(t)), "")
 		same("export", walkHere(t, unpack.Dir+"/files"), apart)
