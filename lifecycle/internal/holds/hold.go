@@ -79,6 +79,7 @@ func (h *Hold) Write(ctx context.Context, b binding.Binding, rule rules.Rule) (r
 		result.Outcome = rules.Stale
 		return result, nil
 	}
+	slots := rules.SlotsOf(e)
 	h.t.mu.Lock()
 	defer h.t.mu.Unlock()
 	if h.closed {
@@ -90,7 +91,7 @@ func (h *Hold) Write(ctx context.Context, b binding.Binding, rule rules.Rule) (r
 	if h.written = nil; h.validUntil.IsZero() {
 		h.written = &result.Record
 	}
-	h.slots, h.validUntil = rules.SlotsOf(e), rules.Later(h.validUntil, sent.Add(rules.TermLength))
+	h.slots, h.validUntil = slots, rules.Later(h.validUntil, sent.Add(rules.TermLength))
 	setTimer(&h.renewal, rules.RenewEvery, h.startRenewal)
 	if h.Mode == rules.Exclusive {
 		h.watchTurnLocked()
@@ -171,10 +172,7 @@ func (h *Hold) renew() {
 	var result records.Result
 	b, err := h.t.cfg.Records.Read(ctx, h.key)
 	if err == nil {
-		h.t.mu.Lock()
-		slots := h.slots
-		h.t.mu.Unlock()
-		result, err = h.Write(ctx, b, rules.RenewHold(h.Term, h.turn(), slots))
+		result, err = h.Write(ctx, b, h.renewalRule())
 	}
 	switch {
 	case result.Outcome == rules.Refused:
@@ -182,6 +180,17 @@ func (h *Hold) renew() {
 	case err != nil && open.Err() == nil:
 		h.t.cfg.Log.Warn("sandbind: a hold could not be renewed", "token", h.Token, "error", redact.Text(err.Error()))
 	}
+}
+
+// renewalRule renews the hold, and with an exclusive one its turn's claim.
+func (h *Hold) renewalRule() rules.Rule {
+	h.t.mu.Lock()
+	defer h.t.mu.Unlock()
+	var turn rules.Term
+	if h.Mode == rules.Exclusive {
+		turn = h.t.turnLocked(h.key)
+	}
+	return rules.RenewHold(h.Term, turn, h.slots)
 }
 
 func (h *Hold) unusedLocked() bool { return !h.closed && len(h.leases) == 0 && h.pins == 0 }

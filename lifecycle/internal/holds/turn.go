@@ -85,16 +85,6 @@ func (t *Table) turnLocked(key binding.Key) rules.Term {
 	return rules.Term{}
 }
 
-// turn returns the claim that is renewed with the hold, or the zero Term.
-func (h *Hold) turn() rules.Term {
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
-	if h.Mode != rules.Exclusive {
-		return rules.Term{}
-	}
-	return h.t.turnLocked(h.key)
-}
-
 // watchTurnLocked has an exclusive hold listen for interrupts, and end its lease before it can lapse on any clock.
 func (h *Hold) watchTurnLocked() {
 	setTimer(&h.surrender, time.Until(h.validUntil)-rules.MaxSkew, func() { h.revoke(errNotRenewed) })
