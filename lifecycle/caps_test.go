@@ -351,15 +351,18 @@ func TestAPlaceInDoubtIsFreedWhenTheDoubtEnds(t *testing.T) {
 
 func TestAManagerThatFrozeBeforeItsConnectWakesNothingPastACap(t *testing.T) {
 	metered := []option{tenantCap(1), newLedger().hook} // so that the check comes before the connect
+	strayNotFound := func(w *world, _ *node) {
+		w.cloud.Inject(fake.Fault{Op: fake.OpConnect, Times: 1, Err: providers.ErrNotFound})
+	}
 	for name, c := range map[string]struct {
-		options []option
-		given   func(w *world, n *node)
+		options    []option
+		given      func(w *world, n *node)
+		checkTakes time.Duration
 	}{
-		"after its check":     {metered, func(*world, *node) {}},
-		"beside a keep-awake": {metered, func(_ *world, n *node) { n.keepAwake(30 * time.Minute) }},
-		"after a stray not-found": {[]option{tenantCap(1)}, func(w *world, _ *node) {
-			w.cloud.Inject(fake.Fault{Op: fake.OpConnect, Times: 1, Err: providers.ErrNotFound})
-		}},
+		"after its check":                   {metered, func(*world, *node) {}, 0},
+		"beside a keep-awake":               {metered, func(_ *world, n *node) { n.keepAwake(30 * time.Minute) }, 0},
+		"after a stray not-found":           {[]option{tenantCap(1)}, strayNotFound, 0},
+		"and a check that finds it stopped": {[]option{tenantCap(1)}, strayNotFound, 45 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
@@ -369,11 +372,13 @@ func TestAManagerThatFrozeBeforeItsConnectWakesNothingPastACap(t *testing.T) {
 				frozen.before("provider.Inspect", func() {
 					time.Sleep(10 * time.Millisecond) // for a connect that is made beside it
 					frozen.freeze()
+					time.Sleep(c.checkTakes)
 				})
 				late := w.background(func() error { return frozen.tryAcquire(chat) })
-				w.pass(time.Minute)
+				w.pass(40 * time.Second)
 				OK(w, n.Suspend(w.ctx, chat))
 				n.turn(other)
+				w.pass(20 * time.Second)
 				frozen.thaw()
 				Is(w, late(), lifecycle.ErrQuota)
 				Equal(w, "running", w.running(), 1)

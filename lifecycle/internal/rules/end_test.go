@@ -78,6 +78,8 @@ func TestDeleteRules(t *testing.T) {
 	check(t, []transition{
 		{"sighted", RecordSighted(try, []Sighted{{"one", "x"}, {"two", "y"}}), edits{deleting, noID}, Done,
 			edits{named("a", "one"), entry("y", binding.Deleting, binding.ReasonDestroyed), named("y", "two")}},
+		{"sighted twice, on the try's slot", RecordSighted(try, []Sighted{{"two", "y"}}), edits{deleting, placed(slotOne)}, Done,
+			edits{entry("y", binding.Deleting, binding.ReasonDestroyed), named("y", "two"), on("y", func(e *binding.Entry) { e.TenantSlot = slotOne.String() })}},
 		{"sighted once the try and its slot have gone", RecordSighted(record(deleting, noID, placed(slotOne)).Entries[0], []Sighted{{"one", "x"}}), nil, Done,
 			edits{entry("x", binding.Deleting, binding.ReasonDestroyed), named("x", "one")}},
 		{"remove", RemoveIfGone(seen, now, true), edits{deleting}, Done, edits{removed("a")}},

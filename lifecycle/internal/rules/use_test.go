@@ -103,6 +103,7 @@ func TestHoldRules(t *testing.T) {
 		{"put back during a move", RenewHold(ours, Term{}, Slots{}), edits{moving, drainIn("a", time.Second)}, errMoving, nil},
 		{"put back once stopped", RenewHold(ours, Term{}, Slots{}), edits{suspended}, ErrLeaseExpired, nil},
 		{"put back once its slot has gone", RenewHold(ours, Term{}, Slots{slotOne}), edits{ready}, ErrLeaseExpired, nil},
+		{"put back on a slot that is pending", RenewHold(ours, Term{}, Slots{slotOne}), edits{ready, held(time.Second, theirs), placed(pending(slotTwo))}, ErrLeaseExpired, nil},
 		{"put back on another slot", RenewHold(ours, Term{}, Slots{slotOne}), edits{ready, placed(slotTwo)}, Done, holding},
 		{"put back during a suspend", RenewHold(ours, Term{}, Slots{}), edits{ready, claimed(theirs, purposeSuspend)}, ErrLeaseExpired, nil},
 	})
