@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -102,31 +101,4 @@ func (s *session) storeVerified(ctx context.Context, backup Backup, writeAndVeri
 		_ = s.storage.Delete(ctx, backup.Name) // if it stays, a restore verifies it first
 	}
 	return err
-}
-
-// pruneAfter removes backups of the same sort that are older than a verified one. If the session was destroyed
-// while that one was being made, it goes itself.
-func (b Backups) pruneAfter(ctx context.Context, before *session, verified Backup, written []packs.Pack, collect bool) error {
-	s, err := before.listAgain(ctx)
-	if err != nil {
-		return err
-	}
-	at := slices.IndexFunc(s.backups, func(backup Backup) bool { return backup.Name == verified.Name })
-	if at < 0 {
-		return nil
-	}
-	if s.backups[at].Discarded {
-		if err = s.storage.Delete(ctx, verified.Name); err == nil && b.EraseOnEnd {
-			s.deletePacks(ctx, written)
-		}
-		return err
-	}
-	doomed := slices.DeleteFunc(b.expired(s.backups[at:]), func(old Backup) bool {
-		return old.Name == verified.Name || old.Retained != verified.Retained
-	})
-	if err := s.deleteBackups(ctx, doomed); err != nil || !collect {
-		return err
-	}
-	_, _ = s.collectPacks(ctx) // a damaged manifest stops this, and must not fail every save; Prune tells of it
-	return nil
 }
