@@ -107,6 +107,16 @@ type Detacher interface {
 	StateDir() string
 }
 
+// NetworkCloser is the ability to take the direct network from a sandbox that was made with one. Get it through
+// [Sandbox.As]. A provider has it if its zero [Network] gives no direct network.
+type NetworkCloser interface {
+	// CloseNetwork leaves a running sandbox with the network that the zero [Network] gives, for good: a suspend does
+	// not undo it. All files are kept. Connections to the outside end, and so may the sandbox's processes.
+	// If there is nothing to close, it succeeds, changes nothing, and costs little. It leaves alone a network
+	// that the provider's own options chose, such as a named Docker network.
+	CloseNetwork(ctx context.Context) error
+}
+
 // Reserved is the ability of a sandbox whose provider keeps files of its own where the user's may be. Get it
 // through [Sandbox.As]. Package workspace neither copies nor overwrites them.
 type Reserved interface {

@@ -33,12 +33,17 @@ type Spec struct {
 	Options any
 }
 
-// Network limits a sandbox's outbound traffic. The zero Network sets no limit.
+// Network says what a sandbox may connect to. Set at most one field.
+//
+// With the zero Network a sandbox reaches nothing private: not the application's host, its networks or its cloud's
+// metadata. A provider that runs sandboxes next to the application, such as Docker, gives them no direct network.
+// A hosted service keeps the public internet.
 type Network struct {
+	// Open sets no limit. Where sandboxes run next to the application, their code can reach all that its host can.
+	Open bool
 	// Block refuses all traffic.
 	Block bool
 	// Allow, if not empty, refuses all traffic except to these domains and CIDR ranges.
-	// It cannot be combined with Block.
 	Allow []string
 }
 
@@ -58,6 +63,10 @@ func (s Spec) Validate() error {
 		return invalid("IdleTimeout is negative")
 	case s.Network.Block && len(s.Network.Allow) > 0:
 		return invalid("Network has both Block and Allow")
+	case s.Network.Open && s.Network.Block:
+		return invalid("Network has both Open and Block")
+	case s.Network.Open && len(s.Network.Allow) > 0:
+		return invalid("Network has both Open and Allow")
 	}
 	for _, destination := range s.Network.Allow {
 		if destination == "" || strings.ContainsAny(destination, ", \t\r\n") || !isText(destination) {

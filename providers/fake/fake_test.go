@@ -81,3 +81,25 @@ func TestFaults(t *testing.T) {
 		OK(t, p.Delete(ctx, id))
 	})
 }
+
+func TestNetwork(t *testing.T) {
+	ctx, cloud := t.Context(), fake.New(fake.Config{})
+	p := cloud.Provider("a")
+	closed := Must(p.Create(ctx, providers.Spec{}))(t).ID
+	Equal(t, "open by default", cloud.NetworkOpen(closed), false)
+	cloud.OpenNetwork(closed)
+	Equal(t, "open after OpenNetwork", cloud.NetworkOpen(closed), true)
+
+	id := Must(p.Create(ctx, providers.Spec{Network: providers.Network{Open: true}}))(t).ID
+	Equal(t, "open when asked", cloud.NetworkOpen(id), true)
+	var closer providers.NetworkCloser
+	Equal(t, "has the ability", Must(p.Connect(ctx, id))(t).As(&closer), true)
+	OK(t, closer.CloseNetwork(ctx))
+	OK(t, p.Suspend(ctx, id))
+	Is(t, closer.CloseNetwork(ctx), providers.ErrNotRunning)
+	Equal(t, "open after a close", cloud.NetworkOpen(id), false)
+
+	for _, mixed := range []providers.Network{{Open: true, Block: true}, {Open: true, Allow: []string{"example.com"}}} {
+		Is(t, Err(p.Create(ctx, providers.Spec{Network: mixed})), providers.ErrInvalid)
+	}
+}

@@ -32,6 +32,8 @@ const (
 	OpReadDir   Op = "read-dir"
 	OpMkdirAll  Op = "mkdir-all"
 	OpRemoveAll Op = "remove-all"
+
+	OpCloseNetwork Op = "close-network"
 )
 
 var limitedOps = []Op{OpIdentity, OpCreate, OpInspect, OpConnect, OpSuspend, OpDelete, OpList, OpKeepAlive}

@@ -23,11 +23,24 @@ func (s *sandbox) ID() string      { return s.id }
 func (s *sandbox) Workdir() string { return workdir }
 
 func (s *sandbox) As(target any) bool {
-	ability, ok := target.(*providerkit.InMemory)
-	if ok {
+	switch ability := target.(type) {
+	case *providerkit.InMemory:
 		*ability = s
+	case *providers.NetworkCloser:
+		*ability = s
+	default:
+		return false
 	}
-	return ok
+	return true
+}
+
+func (s *sandbox) CloseNetwork(ctx context.Context) error {
+	return s.provider.call(ctx, OpCloseNetwork, s.id, func(Config) error {
+		return s.running(func(m *machine) error {
+			m.spec.Network.Open = false
+			return nil
+		})
+	})
 }
 
 // running runs do under the lock, if the sandbox is running.
