@@ -11,6 +11,8 @@ import (
 	"io/fs"
 	"strings"
 	"time"
+
+	"github.com/klauspost/compress/gzip"
 )
 
 // archive is a destination that is a plain tar stream.
@@ -106,7 +108,11 @@ const endOfFiles = "/dev/null"
 // readFiles visits items, and takes their contents from a tar stream that must hold only those, in order. Nothing
 // else in the stream is believed, least of all its names. It returns the files that the stream lacks.
 func readFiles(stream io.Reader, items tree, visit visitor) (missed pathSet, err error) {
-	r, missed := tar.NewReader(bufio.NewReaderSize(stream, bufferSize)), pathSet{}
+	plain, err := decompressed(stream)
+	if err != nil {
+		return nil, fmt.Errorf("%w: the stream broke off at its start: %w", ErrDamaged, err)
+	}
+	r, missed := tar.NewReader(plain), pathSet{}
 	var header *tar.Header
 	peek := func() (err error) {
 		if header == nil {
@@ -123,7 +129,7 @@ func readFiles(stream io.Reader, items tree, visit visitor) (missed pathSet, err
 				missed.add(it.name)
 				continue
 			}
-			if header.Typeflag != tar.TypeReg && header.Typeflag != tar.TypeGNUSparse {
+			if header.Typeflag != tar.TypeReg {
 				missed.add(it.name)
 			}
 			it.size, header = header.Size, nil
@@ -139,5 +145,19 @@ func readFiles(stream io.Reader, items tree, visit visitor) (missed pathSet, err
 	if err := peek(); err != nil || header.Name != endOfFiles {
 		return nil, fmt.Errorf("%w: the stream does not end after the files asked for", ErrDamaged)
 	}
+	// gzip's checksum comes at the very end.
+	if _, err := io.Copy(io.Discard, io.LimitReader(plain, 1<<20)); err != nil {
+		return nil, fmt.Errorf("%w: the stream does not end well: %w", ErrDamaged, err)
+	}
 	return missed, nil
+}
+
+// decompressed undoes gzip, if a tar stream has been through it. A plain one starts with a name.
+func decompressed(stream io.Reader) (io.Reader, error) {
+	buffered := bufio.NewReaderSize(stream, bufferSize)
+	start, _ := buffered.Peek(2) // the next read meets the error again
+	if string(start) != "\x1f\x8b" {
+		return buffered, nil
+	}
+	return gzip.NewReader(buffered)
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -236,7 +235,7 @@ func testMove(t *testing.T, from, to providers.Provider) {
 	// The copy is checked, so one that goes wrong keeps the old sandbox.
 	Is(t, m.Move(ctx, chat, "second", func(ctx context.Context, from, to providers.Sandbox) error {
 		return workspace.Transfer(ctx, from, meddler{to, func(cmd *providers.Command) {
-			cmd.Args[2] = strings.Replace(cmd.Args[2], "mv -f -t . {}", "true {}", 1)
+			editScript(cmd, "mv -f -t . {}", "true {}")
 		}})
 	}), workspace.ErrDamaged)
 	OK(t, m.Move(ctx, chat, "second", workspace.Transfer))

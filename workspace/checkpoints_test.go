@@ -267,7 +267,7 @@ func TestAFileWrittenAsItWasListedIsFetchedAgain(t *testing.T) {
 			content, key := "a", binding.Key{Tenant: "acme", Session: listedAt}
 			w.cloud.Configure(func(c *fake.Config) {
 				c.Exec = func(_ context.Context, _ providers.Sandbox, cmd providers.Command) int {
-					if cmd.Args[6] == "survey" {
+					if operationOf(&cmd) == "survey" {
 						fmt.Fprintf(cmd.Stdout, "0 255 %s /workspace\x00d 755 0 0 1 0 1 1 1.0 1.0 .\x00\x00f 644 1 8 1 0 1 2 100.5 100.5 ./f\x00\x00", listedAt)
 						return 0
 					}

@@ -157,7 +157,7 @@ func TestAMoveLeavesNothingOutUnasked(t *testing.T) {
 // before runs a line in the sandbox just before an operation of the transfer.
 func before(t *testing.T, s providers.Sandbox, operation, line string) providers.Sandbox {
 	return meddler{s, func(cmd *providers.Command) {
-		if cmd.Args[6] == operation {
+		if operationOf(cmd) == operation {
 			shell(t, s, line)
 		}
 	}}
@@ -177,7 +177,7 @@ func (m meddling) Connect(ctx context.Context, id string) (providers.Sandbox, er
 // during runs a line when the first of the files' contents arrive.
 func during(t *testing.T, s providers.Sandbox, line string) providers.Sandbox {
 	return meddler{s, func(cmd *providers.Command) {
-		if out, once := cmd.Stdout, sync.OnceFunc(func() { shell(t, s, line) }); len(cmd.Args) > 6 && cmd.Args[6] == "send" {
+		if out, once := cmd.Stdout, sync.OnceFunc(func() { shell(t, s, line) }); operationOf(cmd) == "send" {
 			cmd.Stdout = providerkit.WriterFunc(func(p []byte) (int, error) {
 				once()
 				return out.Write(p)
@@ -209,7 +209,7 @@ func TestACopyIsCheckedBothWays(t *testing.T) {
 	shell(t, from, "echo 1 >f")
 	shell(t, to, "touch extra")
 	err := workspace.Transfer(ctx, from, meddler{to, func(cmd *providers.Command) {
-		cmd.Args[2] = strings.Replace(cmd.Args[2], "|| remove ||", "||  true ||", 1)
+		editScript(cmd, "|| remove ||", "||  true ||")
 	}})
 	Is(t, err, workspace.ErrDamaged)
 	Mentions(t, err, `"extra" is there`)
@@ -347,7 +347,8 @@ func TestWhatIsNotAskedForFailsNoTransfer(t *testing.T) {
 	Is(t, Err(workspace.Pull(ctx, s, ".", t.TempDir(), shallow)), workspace.ErrLimit)
 
 	churning := meddler{s, func(cmd *providers.Command) {
-		cmd.Args[2] = `(while :; do mkdir "$1/a.tmp"; rmdir "$1/a.tmp"; done) >/dev/null 2>&1 & (` + cmd.Args[2] + "); code=$?; kill $!; exit $code"
+		script := &cmd.Args[scriptAt(cmd)]
+		*script = `(while :; do mkdir "$1/a.tmp"; rmdir "$1/a.tmp"; done) >/dev/null 2>&1 & (` + *script + "); code=$?; kill $!; exit $code"
 	}}
 	for range 5 {
 		Must(workspace.Pull(ctx, churning, "big", t.TempDir()+"/", nil))(t)
@@ -369,7 +370,7 @@ func TestACheckpointThatIsSavedIsWithinItsLimitsAndKnowsItsRoot(t *testing.T) {
 	grow := "true"
 	p := meddling{backends["local"](t), func(s providers.Sandbox) providers.Sandbox {
 		return meddler{s, func(cmd *providers.Command) {
-			if len(cmd.Args) > 6 && cmd.Args[6] == "send" {
+			if operationOf(cmd) == "send" {
 				shell(t, s, grow)
 			}
 		}}

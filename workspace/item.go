@@ -18,14 +18,14 @@ type item struct {
 	target string
 	mode   fs.FileMode // the type and the permission bits
 
-	sparse     bool // it has holes
-	fragmented bool // and may have more than a tar header can list
-	locked     bool // it cannot be read
-	foreign    bool // it belongs to another user
-	sealed     bool // and is a folder that cannot be written to
-	mounted    bool // it is a folder on another file system than the top
+	sparse  bool // it seems to have holes, so a copy leaves its blocks of zeros unwritten
+	locked  bool // it cannot be read
+	foreign bool // it belongs to another user
+	sealed  bool // and is a folder that cannot be written to
+	mounted bool // it is a folder on another file system than the top
 
 	size    int64
+	holes   int64 // how much of the size seems to be holes, in a sandbox
 	modTime time.Time
 	stamp   stamp
 	chunks  []packs.Chunk // its content, in a checkpoint

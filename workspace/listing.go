@@ -72,9 +72,6 @@ func (w *words) time() time.Time {
 	return time.Unix(seconds, int64(w.parse(fraction[:9], 10, 30)))
 }
 
-// mostInSparseHeader is the most data whose extents, at 4 KiB each, surely fit the 1 MiB that package tar reads.
-const mostInSparseHeader = 128 << 20
-
 // eachItem reads entries. The names of one file get the same target, for [tree.relink]. user is who ran the listing.
 func (r records) eachItem(user string, take func(item) error) error {
 	var topDevice string
@@ -93,7 +90,8 @@ func (r records) eachItem(user string, take func(item) error) error {
 		switch kind {
 		case "f":
 			it.size, it.stamp, it.sparse = size, stamp{inode, changedAt}, hasHoles(size, allocated)
-			if it.fragmented = size > allocated && allocated > mostInSparseHeader; links > 1 {
+			it.holes = size - min(size, max(allocated, 0))
+			if links > 1 {
 				it.target = fmt.Sprint("/", device, inode, changedAt, size) // no name starts with a slash
 			}
 		case "d":

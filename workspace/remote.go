@@ -24,6 +24,10 @@ var treeSource string
 
 var treeScript = shell.Script(treeSource)
 
+// cleanShell runs a script with only the system's own programs, and none of the sandbox's variables: its user may
+// have put anything on PATH or in TAR_OPTIONS. Installers write to /usr/local, so that comes last.
+var cleanShell = []string{"/usr/bin/env", "-i", "PATH=/usr/bin:/bin:/usr/local/bin", "LC_ALL=C", "/bin/sh", "-c"}
+
 // The exit codes of tree.sh.
 const (
 	exitChanged, exitUnreadable = 1, 2
@@ -46,7 +50,12 @@ func (e *exitError) Error() string {
 func (r *remote) run(ctx context.Context, stdin io.Reader, stdout io.Writer, args ...string) error {
 	complaint := providers.NewOutputBuffer(500, 0)
 	result, err := r.sandbox.Exec(ctx, providers.Command{
-		Args: append([]string{"/bin/sh", "-c", treeScript, "sh", r.root, r.dir}, args...), Stdin: stdin, Stdout: stdout, Stderr: complaint,
+		Args: slices.Concat(cleanShell, []string{treeScript, "sh", r.root, r.dir}, args),
+		// The loader reads these before env can drop them.
+		Env:    map[string]string{"LD_PRELOAD": "", "LD_LIBRARY_PATH": "", "LD_AUDIT": ""},
+		Stdin:  stdin,
+		Stdout: stdout,
+		Stderr: complaint,
 	})
 	switch {
 	case err != nil || result.ExitCode == 0:
@@ -162,7 +171,7 @@ func (r *remote) checksums(ctx context.Context, files tree) (map[string]checksum
 }
 
 func (r *remote) read(ctx context.Context, items tree, visit visitor) ([]Omission, error) {
-	names, option := nameList(items, item.hasContent), "--sparse"
+	names := nameList(items, item.hasContent)
 	if names.Len() == 0 {
 		for _, it := range items {
 			if err := visit(it, nil); err != nil {
@@ -171,8 +180,9 @@ func (r *remote) read(ctx context.Context, items tree, visit visitor) ([]Omissio
 		}
 		return nil, nil
 	}
-	if slices.ContainsFunc(items, func(it item) bool { return it.fragmented }) {
-		option = ""
+	option := ""
+	if mostlyHoles(items) {
+		option = "gzip"
 	}
 	var missed pathSet
 	var trouble error
@@ -195,6 +205,18 @@ func (r *remote) read(ctx context.Context, items tree, visit visitor) ([]Omissio
 		return r.explainTrouble(ctx, items, missed, trouble)
 	}
 	return nil, nil
+}
+
+// mostlyHoles reports whether the files seem to be so sparse that they should travel compressed.
+func mostlyHoles(items tree) bool {
+	var size, holes int64
+	for _, it := range items {
+		if it.hasContent() {
+			size += it.size
+			holes += it.holes
+		}
+	}
+	return holes >= 1<<20 && holes > size/2
 }
 
 // explainTrouble looks at the files again, to tell which of them tar missed or may have read in two states, and why.

@@ -247,6 +247,23 @@ func (m meddler) Exec(ctx context.Context, cmd providers.Command) (providers.Res
 	return m.Sandbox.Exec(ctx, cmd)
 }
 
+// scriptAt returns where a command of a transfer has its script, or -1 for any other command.
+func scriptAt(cmd *providers.Command) int {
+	return slices.IndexFunc(cmd.Args, func(arg string) bool { return strings.Contains(arg, "survey() {") })
+}
+
+// operationOf returns what a command of a transfer does, or "" for any other command.
+func operationOf(cmd *providers.Command) string {
+	if at := scriptAt(cmd); at >= 0 {
+		return cmd.Args[at+4]
+	}
+	return ""
+}
+
+func editScript(cmd *providers.Command, old, with string) {
+	cmd.Args[scriptAt(cmd)] = strings.Replace(cmd.Args[scriptAt(cmd)], old, with, 1)
+}
+
 func TestCutPushLeavesNoShortFile(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, p providers.Provider) {
 		s := newSandbox(t, p)
@@ -281,7 +298,7 @@ func (liar) As(any) bool     { return false }
 
 func (l liar) Exec(_ context.Context, cmd providers.Command) (providers.Result, error) {
 	_, entries, _ := bytes.Cut(l.listing, []byte(" .\x00\x00"))
-	return providers.Result{}, Err(cmd.Stdout.Write(map[string][]byte{"send": l.stream, "survey": l.listing, "existing": entries}[cmd.Args[6]]))
+	return providers.Result{}, Err(cmd.Stdout.Write(map[string][]byte{"send": l.stream, "survey": l.listing, "existing": entries}[operationOf(&cmd)]))
 }
 
 // listingOf fills in entries that have only a kind, a mode, a size, a 0 and a name.

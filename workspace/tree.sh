@@ -3,9 +3,9 @@
 # Usage: tree.sh ROOT PATH OPERATION [ARGUMENT]
 # Works on the folder PATH, which must be under ROOT once its links are followed. Names come on stdin, each
 # ending in NUL. It exits 90 if the path is outside, and 91 if it is missing.
+# It starts with no variables but those of cleanShell, in remote.go.
 
-export LC_ALL=C
-unset TAR_OPTIONS CDPATH
+umask 022
 entry='%y %m %s %b %n %U %D %i %T@ %C@ %p\0%l\0'
 
 case $2 in /*) folder=$2 ;; *) folder=$1/$2 ;; esac
@@ -36,10 +36,16 @@ checksums() {
 	cd "$folder" && exec xargs -0r sh -c 'sha256sum -z "$@" 2>/dev/null; [ $? -le 1 ]' sh
 }
 
-# send [--sparse] exits 1 if a file changed, and 2 if one could not be read.
+# send [gzip] exits 1 if a file changed, and 2 if one could not be read. It reads holes like any other bytes, since
+# "tar --sparse" believes a file's count of blocks, and on some file systems an open file reports none.
 send() {
-	cd "$folder" && exec tar -c -P -b 128 -f - --format=gnu --numeric-owner --no-recursion --hard-dereference ${1:+"$1"} --null -T -
+	cd "$folder" || exit
+	if [ -z "$1" ] || ! command -v gzip >/dev/null; then pack; exit; fi
+	{ code=$({ { pack; echo $? >&3; } | gzip -1 >&4; } 3>&1) || exit 3; } 4>&1
+	exit "$code"
 }
+
+pack() { tar -c -P -b 128 -f - --format=gnu --numeric-owner --no-recursion --hard-dereference --null -T -; }
 
 # receive STAGE unpacks what stage.go writes into a hidden folder, and only then changes the tree.
 receive() {
@@ -69,10 +75,17 @@ remove() {
 	xargs -0 sh -c 'find "$@" -type d ! -perm -700 -exec chmod u+rwx {} \; 2>/dev/null; rm -rf "$@"' sh <"$stage/remove"
 }
 
-# A link takes a file's place at one stroke, and one cp makes them all. Another mount can only be copied to.
+# A link takes a file's place at one stroke, and one cp makes them all. Another mount can only be copied to. There
+# tar finds the holes by reading, which it does not do for a file that reports no blocks.
 merge() {
-	cp -RPlf "$stage/merge/." . 2>/dev/null ||
-		(cd "$stage/merge" && find . ! -type d -print0 | tar -c -f - --format=posix --sparse --null -T -) |
+	cp -RPlf "$stage/merge/." . 2>/dev/null && return
+	find "$stage/merge" ! -type d -printf '%b ./%P\0' >"$stage/blocks" || exit
+	grep -z '^0 ' "$stage/blocks" | copy_across || exit
+	grep -zv '^0 ' "$stage/blocks" | copy_across --sparse --hole-detection=raw
+}
+
+copy_across() {
+	cut -z -d ' ' -f 2- | tar -c -f - --format=posix "$@" -C "$stage/merge" --null -T - |
 		tar -x -p -f - --no-same-owner --warning=no-timestamp
 }
 
