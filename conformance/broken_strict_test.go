@@ -13,7 +13,7 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
-// strictMistakes maps each mistake that the first release's suite allows to the case that is meant to catch it.
+// strictMistakes maps each mistake that only Strict catches to the case that is meant to catch it.
 var strictMistakes = map[mistake]string{
 	"output through a file": "StreamsByName", "one writer, two pipes": "OneStream", "waits for the pipes": "BackgroundChild",
 	"launcher in the command's group": "OwnProcessGroup", "launcher on the command's PATH": "OwnVariables",

@@ -25,8 +25,8 @@ type ProviderHarness struct {
 	// New returns a provider for one case. Its account need not be empty: the suite touches only the
 	// sandboxes that it makes.
 	New func(t *testing.T) ProviderFixture
-	// Abilities may hold [Suspend], [Shell], [Strict], [Lasting], [ServesPorts], [OtherAccount], [Unauthorized], [Unreachable],
-	// [OverCapacity] and [LoseReply].
+	// Abilities may hold [Suspend], [Shell], [Strict], [Lasting], [ServesPorts], [ClosesNetwork], [OtherAccount],
+	// [Unauthorized], [Unreachable], [OverCapacity] and [LoseReply].
 	Abilities Ability
 	// Timeout is the limit for each case, and again for its clean-up. The default is three minutes.
 	Timeout time.Duration
@@ -72,7 +72,9 @@ func TestSandbox(t *testing.T, h ProviderHarness) {
 
 var (
 	sandboxCases  = slices.Concat(execCases, fileCases, strictExecCases, strictFileCases)
-	providerCases = slices.Concat(controlCases, []testCase[*providerCheck]{specEnvCase}, lastingCases, sandboxCases)
+	providerCases = slices.Concat(
+		controlCases, []testCase[*providerCheck]{specEnvCase}, lastingCases, networkCases, sandboxCases,
+	)
 )
 
 const runLabel = "sandbind-conformance"

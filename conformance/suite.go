@@ -45,6 +45,9 @@ const (
 	// ServesPorts means that the sandbox has [providers.PortDialer] or [providers.Ports]. Its case needs Lasting, and
 	// python3 in the sandbox.
 	ServesPorts
+	// ClosesNetwork means that the zero [providers.Network] gives no direct network, and that the sandbox has
+	// [providers.NetworkCloser]. Its cases need Shell, and Linux in the sandbox.
+	ClosesNetwork
 )
 
 // supplied is an ability that needs a field of the fixture.

@@ -102,17 +102,10 @@ func (a *app) tellOfNewSandbox(lease *lifecycle.Lease) {
 }
 
 // objectionToCreating tells why the application would not want a sandbox that this program makes, or is empty.
-func (a *app) objectionToCreating(ctx context.Context, store binding.Store) (string, error) {
+func (*app) objectionToCreating(ctx context.Context, store binding.Store) (string, error) {
 	needs, err := store.Setting(ctx, settings.CreationName)
-	switch {
-	case err != nil || needs == settings.NothingNeeded:
+	if err != nil || needs == "" || needs == settings.NothingNeeded {
 		return "", err
-	case needs != "":
-		return "the application would go on to use it, and it would lack the application's " + needs, nil
 	}
-	deployment, err := settings.ReadDeployment(ctx, store)
-	if _, named, _ := a.storeLocation(); err != nil || !named || a.namespaceFlag != "" || deployment.Namespace == defaultNamespace {
-		return "", err // the store is this program's own
-	}
-	return "the application on this store is of a release that does not record whether it has network rules or hooks", nil
+	return "the application would go on to use it, and it would lack the application's " + needs, nil
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sandbind/sandbind/internal/settings"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
@@ -50,13 +49,6 @@ func TestNoSandboxIsMadeWithoutWhatTheApplicationGivesIt(t *testing.T) {
 		OK(t, os.RemoveAll(filepath.Join(c.home, "sandboxes", c.list("")[0].ID)))
 		c.fails(125, "exec"+inChat+"-- true", need, "lost")
 	}
-}
-
-func TestStoreOfAnEarlierRelease(t *testing.T) {
-	c := newCLI(t)
-	c.application(settings.AsTool(t.Context()), func(*lifecycle.Config) {})
-	c.fails(125, "exec"+inChat+"-- true", "does not record", "--create-unprepared")
-	c.out("exec --namespace myapp" + inChat + "-- true") // as a script with a store of its own does
 }
 
 func TestScriptWithAStoreOfItsOwn(t *testing.T) {

@@ -38,12 +38,15 @@ type environmentConfig struct {
 	Generation int     `toml:"generation"`
 	KeyEnv     string  `toml:"key_env"`
 	APIURL     string  `toml:"api_url"`
+
+	NetworkAccess networkAccess `toml:"network_access"`
 	// E2B
 	Domain       string `toml:"domain"`
 	SandboxURL   string `toml:"sandbox_url"`
 	GatewayURL   string `toml:"gateway_url"`
 	TeamID       string `toml:"team_id"`
-	PrivatePorts bool   `toml:"private_ports"`
+	PrivatePorts bool   `toml:"private_ports"` // the default
+	PublicPorts  bool   `toml:"public_ports"`
 	// Daytona
 	Target string `toml:"target"`
 	// local
@@ -138,8 +141,12 @@ func (e environmentConfig) validate() error {
 		return errors.New("generation is negative")
 	case !variablePattern.MatchString(e.KeyEnv):
 		return errors.New("key_env must be the name of a variable, in capitals, and not the key itself")
-	case e.Provider != "e2b" && (e.Domain+e.SandboxURL+e.GatewayURL+e.TeamID != "" || e.PrivatePorts), e.Provider != "daytona" && e.Target != "",
-		e.Provider != "local" && e.Dir != "", e.Provider != "docker" && !reflect.ValueOf(e.dockerConfig).IsZero(),
+	case e.PrivatePorts && e.PublicPorts:
+		return errors.New("both private_ports and public_ports are set")
+	case e.Provider != "e2b" && (e.Domain+e.SandboxURL+e.GatewayURL+e.TeamID != "" || e.PrivatePorts || e.PublicPorts),
+		e.Provider != "daytona" && e.Target != "",
+		e.Provider != "local" && e.Dir != "",
+		e.Provider != "docker" && !reflect.ValueOf(e.dockerConfig).IsZero(),
 		(e.Provider == "local" || e.Provider == "docker") && e.KeyEnv+e.APIURL != "":
 		return fmt.Errorf("it has a setting that %s does not take: see 'sandbind help config'", e.Provider)
 	}
@@ -175,8 +182,13 @@ It is read from --config, SANDBIND_CONFIG, or config.toml in SANDBIND_HOME. Path
   key_env = "DAYTONA_KEY_EU"    # default: the maker's own variable
   template = "python"           # lets ls show what is outdated
   generation = 2                # likewise, and is stamped on the sandboxes that this program makes
+  network_access = "open"       # as --network-access
 
-Other settings: api_url; for e2b private_ports = true, domain, sandbox_url, gateway_url and team_id;
+With network_access "closed" a sandbox reaches nothing private: local and docker give it no network, and e2b and
+daytona the public internet. "open" sets no limit, so on local and docker its code reaches all that this machine
+does. "blocked" is no network anywhere. If it is not set, new sandboxes are closed and others stay as they are.
+
+Other settings: api_url; for e2b public_ports = true, domain, sandbox_url, gateway_url and team_id;
 for daytona target; for local dir. For docker, where template is the image:
 
   host = "tcp://10.0.0.5:2376"  # default: DOCKER_HOST, or this machine's engine
@@ -185,7 +197,7 @@ for daytona target; for local dir. For docker, where template is the image:
   processes = 1024              # default 512
   mounts = { "/data" = "/srv/datasets" }  # read-only: a path inside, and its full path on the engine's host
 
-and disk, allow_swap, runtime, user, network and shared_network.
+and disk, allow_swap, runtime, user, network (one of your own to join) and shared_network.
 
 For checkpoint, rewind and fork, as in the application's workspace.Backups:
 

@@ -64,11 +64,14 @@ func (a *app) settingsOf(name string) (environmentConfig, error) {
 	default:
 		return env, fmt.Errorf("%w: describe it in the config file", lifecycle.ErrUnknownEnvironment)
 	}
-	if name == cmp.Or(a.templateFor, a.defaultEnvironment()) && a.templateFlag != "" {
+	if name != cmp.Or(a.templateFor, a.defaultEnvironment()) {
+		return env, nil
+	}
+	if a.templateFlag != "" {
 		env.Template = &a.templateFlag
 	}
-	if name == a.defaultEnvironment() && a.privatePortsFlag && env.Provider == "e2b" {
-		env.PrivatePorts = true
+	if a.networkAccessFlag.specified() {
+		env.NetworkAccess = a.networkAccessFlag
 	}
 	return env, nil
 }
@@ -78,9 +81,13 @@ func (a *app) environment(ctx context.Context, name string, need access) (lifecy
 	if err != nil {
 		return lifecycle.Environment{}, err
 	}
-	env := lifecycle.Environment{Provider: offline{}, Generation: settings.Generation, Spec: providers.Spec{Template: *cmp.Or(settings.Template, new(""))}}
-	if settings.PrivatePorts {
-		env.Spec.Options = e2b.Options{PrivatePorts: true}
+	env := lifecycle.Environment{
+		Provider:   offline{},
+		Generation: settings.Generation,
+		Spec:       providers.Spec{Template: *cmp.Or(settings.Template, new("")), Network: settings.NetworkAccess.network()},
+	}
+	if settings.PublicPorts {
+		env.Spec.Options = e2b.Options{PublicPorts: true}
 	}
 	if settings.Provider == "docker" {
 		env.Spec.Options = settings.dockerOptions()

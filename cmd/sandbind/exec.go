@@ -24,7 +24,9 @@ func (a *app) execCommand() *cobra.Command {
 
 Stdin, stdout, stderr and the exit code are passed through. A timeout exits 124, and a failure of
 sandbind's own 125. Ctrl-C kills the command and exits 130. On E2B and Daytona, stdin is not passed
-on if it is a terminal.`,
+on if it is a terminal.
+
+On local and docker a new sandbox has no network, unless you pass --network-access open.`,
 		Example: `  sandbind exec --provider local --tenant acme --session chat-42 -- sh -c 'echo hi > note.txt'
   sandbind exec --provider local --tenant acme --session chat-42 --timeout 30s -- cat note.txt`,
 		Args: cobra.MinimumNArgs(1),

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	. "github.com/sandbind/sandbind/internal/test/testkit"
@@ -48,10 +50,14 @@ func TestDoctorWarnsOfPublicPorts(t *testing.T) {
 	c.emulators()
 	t.Setenv("E2B_API_KEY", e2btest.APIKey)
 	t.Setenv("SANDBIND_PROVIDER", "e2b")
-	Contains(t, c.out("doctor"), "public by default", "code-interpreter-v1")
-	c.out("exec --private-ports" + inChat + "-- true")
-	Contains(t, c.out("doctor"), "private on the 1 newest")
-	_, stderr := c.want(0, "exec --tenant acme --session second -- true")
-	Equal(t, "stderr", stderr, "")
-	Contains(t, c.out("doctor"), "public on 1 of the 2 newest")
+	Contains(t, c.out("doctor"), "private on new sandboxes")
+	c.out("exec" + inChat + "-- true")
+	c.out("exec --private-ports --tenant acme --session second -- true")
+	Contains(t, c.out("doctor"), "private on the 2 newest")
+
+	t.Setenv("SANDBIND_CONFIG", filepath.Join(t.TempDir(), "sandbind.toml"))
+	const config = "[environments.e2b]\nprovider = 'e2b'\npublic_ports = true"
+	OK(t, os.WriteFile(os.Getenv("SANDBIND_CONFIG"), []byte(config), 0o600))
+	c.out("exec --tenant acme --session third -- true")
+	Contains(t, c.out("doctor"), "public on 1 of the 3 newest", "code-interpreter-v1")
 }

@@ -18,6 +18,7 @@ func (a *app) mcpCommand() *cobra.Command {
 		Short: "Serve Python, a shell and file tools in a session's sandbox, over MCP on stdio",
 		Long: `Serve Python, a shell and file tools in a session's sandbox, over MCP on stdin and stdout.
 It first makes or wakes the sandbox, so that the tools' descriptions tell what that has.
+On local and docker a new sandbox has no network, unless you pass --network-access open.
 It does not sweep: see 'sandbind sweep'.
 
 A desktop client's config:

@@ -12,8 +12,8 @@ import (
 // portSample is how many of an environment's newest sandboxes are asked about their ports.
 const portSample = 5
 
-const publicPortsRisk = "anybody who knows a sandbox's ID can reach its ports, and on the template code-interpreter-v1 can run code as root. " +
-	"Set e2b.Options.PrivatePorts, or --private-ports for this program"
+const publicPortsRisk = "anybody who knows a sandbox's ID can reach its ports, and on the template " +
+	"code-interpreter-v1 can run code as root. E2B cannot change that in place: see 'sandbind move'"
 
 // examinePorts goes by sandboxes where there are any, since the application's options are not in the config file.
 func (a *app) examinePorts(ctx context.Context, name string, newest []binding.Entry) []checkView {
@@ -33,14 +33,16 @@ func (a *app) examinePorts(ctx context.Context, name string, newest []binding.En
 			}
 		}
 	}
-	check := checkView{"ports of " + name, "warning", "public by default: " + publicPortsRisk}
-	switch described, _ := a.settingsOf(name); {
+	check := checkView{"ports of " + name, "ok", "private on new sandboxes"}
+	described, _ := a.settingsOf(name) // its provider was made from them
+	switch {
 	case public > 0:
+		check.Status = "warning"
 		check.Detail = fmt.Sprintf("public on %d of the %d newest sandboxes: %s", public, asked, publicPortsRisk)
+	case described.PublicPorts:
+		check.Status, check.Detail = "warning", "public on new sandboxes: "+publicPortsRisk
 	case asked > 0:
-		check.Status, check.Detail = "ok", fmt.Sprintf("private on the %d newest sandboxes", asked)
-	case described.PrivatePorts:
-		check.Status, check.Detail = "ok", "private on sandboxes that this program makes"
+		check.Detail = fmt.Sprintf("private on the %d newest sandboxes", asked)
 	}
 	return []checkView{check}
 }

@@ -20,9 +20,10 @@ type app struct {
 	stdout, stderr io.Writer
 
 	configFlag, storeFlag, providerFlag, templateFlag, environmentFlag, namespaceFlag string
-	privatePortsFlag                                                                  bool
 
-	templateFor string // the environment that --template is for, if not the default one
+	networkAccessFlag networkAccess
+
+	templateFor string // the environment that --template and --network-access are for, if not the default one
 
 	config    config
 	mu        sync.Mutex
@@ -71,10 +72,15 @@ exec has its own: see 'sandbind exec --help'.`,
 	flags.StringVar(&a.storeFlag, "store", "", "the store: a SQLite path, postgres://... or redis://...")
 	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local, docker, e2b or daytona")
 	flags.StringVar(&a.templateFlag, "template", "", "the Docker image, E2B template or Daytona snapshot for new sandboxes")
-	flags.BoolVar(&a.privatePortsFlag, "private-ports", false, "make a new E2B sandbox's ports private, as the others' are")
+	flags.Var(&a.networkAccessFlag, "network-access",
+		"what sandboxes may reach: closed (nothing private; the default for new ones), open or blocked")
+	flags.Bool("private-ports", true, "has no effect: ports are private")
+	_ = flags.MarkHidden("private-ports")
 	flags.StringVar(&a.environmentFlag, "environment", "", "the environment's name (default: the provider's)")
 	flags.StringVar(&a.namespaceFlag, "namespace", "", "the namespace of a store that has none yet (default \""+defaultNamespace+"\")")
 	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(providerKinds, cobra.ShellCompDirectiveNoFileComp))
+	_ = root.RegisterFlagCompletionFunc("network-access",
+		cobra.FixedCompletions(networkAccesses, cobra.ShellCompDirectiveNoFileComp))
 	root.AddCommand(a.execCommand(), a.cpCommand(), a.lsCommand(), a.showCommand(), a.destroyCommand(), a.endCommand(), a.forgetCommand(),
 		a.sweepCommand(), a.reconcileCommand(), a.retireCommand(), a.reopenCommand(), a.purgeCommand(), a.doctorCommand(), a.storeCommand(),
 		a.checkpointCommand(), a.rewindCommand(), a.forkCommand(), a.moveCommand(), a.suspendCommand(), a.interruptCommand(), a.usageCommand(),

@@ -71,7 +71,7 @@ func serve(ctx context.Context, listener net.Listener, s settings) error {
 }
 
 func (c *chat) configure(ctx context.Context) (cfg lifecycle.Config, err error) {
-	// With the network open, local code could call this very server.
+	// The model is told that there is no network, so the hosted services get none either.
 	env := lifecycle.Environment{Name: c.provider, Spec: providers.Spec{Template: c.template, Network: providers.Network{Block: true}}}
 	switch c.provider {
 	case "local": // it never falls back to running code unconfined
@@ -80,7 +80,6 @@ func (c *chat) configure(ctx context.Context) (cfg lifecycle.Config, err error) 
 		env.Provider, err = docker.New(docker.Config{})
 	case "e2b":
 		env.Provider, err = e2b.New(e2b.Config{})
-		env.Spec.Options = e2b.Options{PrivatePorts: true} // they are public by default
 	case "daytona":
 		env.Provider, err = daytona.New(daytona.Config{})
 	default:

@@ -60,9 +60,6 @@ func run(ctx context.Context, out io.Writer, kind, image string) error {
 		return err
 	}
 
-	// Where the network can be blocked, do so unless the code needs it.
-	spec := providers.Spec{Network: providers.Network{Block: kind == "docker"}}
-
 	// Each call stands for one run of your server.
 	serve := func(turn func(context.Context, *lifecycle.Manager, io.Writer) error) error {
 		store, err := sqlitestore.Open(ctx, filepath.Join(dir, "sandbind.db"), nil)
@@ -72,7 +69,7 @@ func run(ctx context.Context, out io.Writer, kind, image string) error {
 		defer store.Close()
 		m, err := lifecycle.New(ctx, store, lifecycle.Config{
 			Namespace:    "quickstart",
-			Environments: []lifecycle.Environment{{Name: "default", Provider: provider, Spec: spec}},
+			Environments: []lifecycle.Environment{{Name: "default", Provider: provider}},
 		})
 		if err != nil {
 			return err

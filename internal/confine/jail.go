@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 )
@@ -32,8 +33,12 @@ type Jail struct {
 	Bubblewrap string
 	Writable   []Mount
 	// Hidden lists host folders to cover up, should they lie among the system's programs.
-	Hidden    []string
+	Hidden []string
+	// NoNetwork gives each command a loopback of its own, and nothing else.
 	NoNetwork bool
+	// StartLock, with NoNetwork and no Group, makes the jail's commands share one loopback, whichever process starts
+	// them. It is a path that they cannot reach, and is locked while each starts. The jail must have a [StateDir].
+	StartLock string
 	// Group, if set, lets commands see each other and leave children behind. Without it every process
 	// ends with its command.
 	Group *Group
@@ -60,7 +65,8 @@ func Find(ctx context.Context) (string, error) {
 	return program, nil
 }
 
-func (j Jail) options(env map[string]string) []string {
+// options returns bubblewrap's. With joined it starts in the network of the jail's other commands.
+func (j Jail) options(env map[string]string, joined bool) []string {
 	args := []string{"--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"}
 	if j.Group != nil {
 		// The command dies with its group. It must not die with its parent, which bubblewrap makes only to
@@ -69,7 +75,10 @@ func (j Jail) options(env map[string]string) []string {
 	} else {
 		args = append(args, "--unshare-user", "--unshare-pid", "--die-with-parent", "--as-pid-1")
 	}
-	if j.NoNetwork {
+	if joined {
+		// The owner of that network may know this user as root.
+		args = append(args, "--uid", strconv.Itoa(os.Getuid()), "--gid", strconv.Itoa(os.Getgid()))
+	} else if j.NoNetwork {
 		args = append(args, "--unshare-net")
 	}
 	args = append(args, systemMounts()...)

@@ -34,6 +34,8 @@ type launch struct {
 	// guard, if set, runs bubblewrap in a detached command's stead, and gets the file as descriptor 7.
 	guard   []string
 	guarded *os.File
+	// network, if set, is the one to join.
+	network *network
 }
 
 func (l launch) args() []string {
@@ -63,7 +65,21 @@ type Process struct {
 // Start starts a command, and returns once it is running.
 func (j Jail) Start(c Command) (*Process, error) { return j.start(c, launch{}) }
 
-func (j Jail) start(c Command, how launch) (_ *Process, err error) {
+func (j Jail) start(c Command, how launch) (*Process, error) {
+	if j.NoNetwork && j.StartLock != "" {
+		// Without the lock, two commands that start together would each make a network.
+		lock, err := j.lockStarts()
+		if err != nil {
+			return nil, err
+		}
+		defer lock.Close()
+		how.network = j.runningNetwork()
+		defer how.network.close()
+	}
+	return j.spawn(c, how)
+}
+
+func (j Jail) spawn(c Command, how launch) (_ *Process, err error) {
 	launcher := shell.Run("sh", launchScript, slices.Concat([]string{c.Dir}, how.args(), c.Argv)...)
 	env := map[string]string{}
 	maps.Copy(env, c.Env)
@@ -91,16 +107,18 @@ func (j Jail) start(c Command, how launch) (_ *Process, err error) {
 			return nil, err
 		}
 	}
-	cmd := j.command(how.guard, launcher.Argv, env)
+	cmd, err := j.command(how, launcher.Argv, env)
+	if err != nil {
+		return nil, err
+	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = readers[0], writers[1], writers[2]
-	cmd.ExtraFiles = []*os.File{writers[3], readers[4]}
+	namespaces := []*os.File{nil, nil} // descriptors 5 and 6
 	if j.Group != nil {
-		cmd.ExtraFiles = append(cmd.ExtraFiles, j.Group.user, j.Group.pid)
+		namespaces = []*os.File{j.Group.user, j.Group.pid}
+	} else if how.network != nil {
+		namespaces = how.network.files()
 	}
-	if how.guard != nil {
-		cmd.ExtraFiles = append(cmd.ExtraFiles, nil, nil, how.guarded)
-	}
-	cmd.ExtraFiles = closingInherited(cmd.ExtraFiles)
+	cmd.ExtraFiles = closingInherited([]*os.File{writers[3], readers[4], namespaces[0], namespaces[1], how.guarded})
 	p := &Process{Stdin: writers[0], Stdout: readers[1], Stderr: readers[2], cmd: cmd}
 	if p.exited, err = startProcess(cmd); err != nil {
 		return nil, err
@@ -108,7 +126,7 @@ func (j Jail) start(c Command, how launch) (_ *Process, err error) {
 	closeAll(readers[0], writers[1], writers[2], writers[3], readers[4])
 	if j.Bubblewrap != "" {
 		// Through a pipe, the variables' values neither show in ps nor act on bubblewrap itself.
-		_, _ = io.WriteString(writers[4], strings.Join(j.options(env), "\x00")+"\x00")
+		_, _ = io.WriteString(writers[4], strings.Join(j.options(env, how.network != nil), "\x00")+"\x00")
 		closeAll(writers[4])
 	}
 	report, _ := bufio.NewReader(readers[3]).ReadString('\n')
@@ -124,15 +142,22 @@ func (j Jail) start(c Command, how launch) (_ *Process, err error) {
 	return nil, fmt.Errorf("the command could not be started: %q", strings.TrimSpace(string(complaint)))
 }
 
-func (j Jail) command(guard, argv []string, variables map[string]string) *exec.Cmd {
+func (j Jail) command(how launch, argv []string, variables map[string]string) (*exec.Cmd, error) {
 	env := []string{}
 	if j.Bubblewrap != "" {
 		argv = slices.Concat(j.bubblewrap(), []string{"--args", "4", "--"}, argv)
 	} else {
 		env = appendEnv(env, variables)
 	}
-	argv = slices.Concat(guard, argv)
-	return &exec.Cmd{Path: argv[0], Args: argv, Env: env, SysProcAttr: newSession()}
+	if how.network != nil {
+		nsenter, err := exec.LookPath("nsenter")
+		if err != nil {
+			return nil, fmt.Errorf("running two commands at once needs nsenter, from util-linux: %w", err)
+		}
+		argv = slices.Concat([]string{nsenter}, how.network.enter(5), argv)
+	}
+	argv = slices.Concat(how.guard, argv)
+	return &exec.Cmd{Path: argv[0], Args: argv, Env: env, SysProcAttr: newSession()}, nil
 }
 
 func appendEnv(env []string, variables map[string]string) []string {

@@ -3,7 +3,9 @@ package confine
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
@@ -17,31 +19,27 @@ var relayScript string
 
 // dialWithin connects to a listener that has a network of its own, through a relay that has entered that.
 func dialWithin(ctx context.Context, l listener) (net.Conn, error) {
-	network, err := os.Open(l.process + "/ns/net")
-	if err != nil {
+	n, err := openNetwork(l.process)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, ErrPortClosed // it has just ended
 	}
-	defer network.Close()
-	// Only the user namespace that owns the network may enter it, and that need not be the listener's.
-	const getOwner = 0xb701 // NS_GET_USERNS
-	fd, _, errno := syscall.Syscall(syscall.SYS_IOCTL, network.Fd(), getOwner, 0)
-	if errno != 0 {
-		return nil, fmt.Errorf("finding the owner of a blocked network: %w", errno)
+	if err != nil {
+		return nil, err
 	}
-	owner := os.NewFile(fd, "owner")
-	defer owner.Close()
+	defer n.close()
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
 	ours, theirs := os.NewFile(uintptr(pair[0]), "ours"), os.NewFile(uintptr(pair[1]), "theirs")
 	defer closeAll(ours, theirs)
-	relay := exec.CommandContext(context.WithoutCancel(ctx), "nsenter", "--user=/proc/self/fd/3", "--net=/proc/self/fd/4", "--preserve-credentials",
-		"bash", "--norc", "-c", relayScript, "sandbind-relay", l.address.Addr().String(), strconv.Itoa(int(l.address.Port())))
+	args := append(n.enter(3), "bash", "--norc", "-c", relayScript, "sandbind-relay")
+	args = append(args, l.address.Addr().String(), strconv.Itoa(int(l.address.Port())))
+	relay := exec.CommandContext(context.WithoutCancel(ctx), "nsenter", args...)
 	relay.Env, relay.SysProcAttr = []string{"PATH=" + Path}, newSession()
-	relay.Stdin, relay.Stdout, relay.ExtraFiles = theirs, theirs, []*os.File{owner, network}
+	relay.Stdin, relay.Stdout, relay.ExtraFiles = theirs, theirs, n.files()
 	if err := relay.Start(); err != nil {
-		return nil, fmt.Errorf("reaching a port of a blocked network needs nsenter and bash: %w", err)
+		return nil, fmt.Errorf("reaching a port of a sandbox that has no network needs nsenter and bash: %w", err)
 	}
 	go relay.Wait() //nolint:errcheck // it ends with the connection
 	closeAll(theirs)

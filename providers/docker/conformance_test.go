@@ -24,7 +24,8 @@ func TestConformance(t *testing.T) {
 	e := testdocker.Need(t)
 	forbidding := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusForbidden, "authorization denied") })
 	conformance.TestProvider(t, conformance.ProviderHarness{
-		Abilities:     abilities | conformance.Lasting | conformance.ServesPorts | conformance.OtherAccount | conformance.Unauthorized | conformance.Unreachable | conformance.LoseReply,
+		Abilities: abilities | conformance.Lasting | conformance.ServesPorts | conformance.ClosesNetwork |
+			conformance.OtherAccount | conformance.Unauthorized | conformance.Unreachable | conformance.LoseReply,
 		MaxNameLength: maxNameLength(t, e),
 		New: func(t *testing.T) conformance.ProviderFixture {
 			lossy := &lossyClient{APIClient: e}

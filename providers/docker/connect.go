@@ -70,7 +70,7 @@ func (p *Provider) renewTimer(ctx context.Context, id string) error {
 
 func (p *Provider) start(ctx context.Context, c container.InspectResponse) error {
 	_, err := p.client.ContainerStart(ctx, c.ID, client.ContainerStartOptions{})
-	if errdefs.IsNotFound(err) && mentions(err, "network") {
+	if errdefs.IsNotFound(err) && mentions(err, "network") && !wasClosed(c) {
 		if err := p.rejoinNetwork(ctx, c); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
@@ -57,7 +58,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers
 func (p *Provider) Check(ctx context.Context, spec providers.Spec) (hasImage bool, err error) {
 	defer providerkit.Describe(ctx, &err, "docker: check", "")
 	options, err := p.accept(ctx, spec)
-	if err == nil && !spec.Network.Block {
+	if err == nil && hasNetwork(spec, options) {
 		_, err = p.checkNetwork(ctx, cmp.Or(options.Network, p.sharedNetwork), options.Network == "")
 	}
 	if err != nil {
@@ -114,8 +115,8 @@ func (p *Provider) plan(ctx context.Context, spec providers.Spec) (request clien
 		HostConfig: options.hostConfig(),
 	}
 	request.Config.Labels[userLabel] = options.User
-	if spec.Network.Block {
-		request.HostConfig.NetworkMode = "none"
+	if !hasNetwork(spec, options) {
+		request.HostConfig.NetworkMode = network.NetworkNone
 		return request, nil
 	}
 	return request, p.joinNetwork(ctx, &request, options.Network)

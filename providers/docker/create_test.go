@@ -20,8 +20,6 @@ import (
 	"github.com/sandbind/sandbind/providers/docker"
 )
 
-var offline = providers.Network{Block: true}
-
 func refused(t *testing.T, err error, mention string) {
 	t.Helper()
 	Mentions(t, err, mention)
@@ -57,7 +55,7 @@ func TestOptionsTakeEffect(t *testing.T) {
 	} {
 		refused(t, Err(e.Provider().Create(ctx, providers.Spec{Options: options})), mention)
 	}
-	refused(t, Err(Must(docker.New(docker.Config{Client: e, Image: testdocker.Image, SharedNetwork: own}))(t).Create(ctx, providers.Spec{})), "reach each other")
+	refused(t, Err(Must(docker.New(docker.Config{Client: e, Image: testdocker.Image, SharedNetwork: own}))(t).Create(ctx, online)), "reach each other")
 }
 
 func TestSandboxesThatRaceShareOneNetwork(t *testing.T) {
@@ -67,7 +65,7 @@ func TestSandboxesThatRaceShareOneNetwork(t *testing.T) {
 	var racing sync.WaitGroup
 	for i := range errs {
 		racing.Go(func() {
-			info, err := p.Create(t.Context(), providers.Spec{})
+			info, err := p.Create(t.Context(), online)
 			if errs[i] = err; err == nil {
 				errs[i] = Err(p.Connect(t.Context(), info.ID))
 			}
@@ -83,7 +81,7 @@ func TestSandboxesThatRaceShareOneNetwork(t *testing.T) {
 
 	// Where the engine allows it, another process has made one of the same name.
 	_, _ = e.NetworkCreate(t.Context(), e.Network, client.NetworkCreateOptions{Options: map[string]string{"com.docker.network.bridge.enable_icc": "false"}})
-	shell(t, open(t, e.Provider(), providers.Spec{}), "true")
+	shell(t, open(t, e.Provider(), online), "true")
 }
 
 func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
@@ -125,7 +123,7 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 	} {
 		engine := newStandIn()
 		weaken(engine)
-		refused(t, create(engine, providers.Spec{Network: offline, Options: docker.Options{Disk: 1 << 30}}), mention)
+		refused(t, create(engine, providers.Spec{Options: docker.Options{Disk: 1 << 30}}), mention)
 	}
 }
 
@@ -161,7 +159,7 @@ func TestAMissingImageIsPulled(t *testing.T) {
 				}
 				reply(w, http.StatusCreated, map[string]string{"Id": id})
 			}
-			info, err := newAddress(t, engine).provider(t).Create(t.Context(), providers.Spec{Network: offline})
+			info, err := newAddress(t, engine).provider(t).Create(t.Context(), providers.Spec{})
 			Is(t, err, tc.want)
 			Contains(t, <-pulled, "library/"+docker.DefaultImage)
 			Equal(t, "an ID, or no effect", info.ID == id, !providers.NoEffect(err))

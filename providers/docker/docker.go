@@ -1,7 +1,8 @@
 // Package docker runs each sandbox as a container on a Docker engine, from API version 1.41 up. With no options
 // it is meant for untrusted code: commands run as an ordinary user with no capabilities, within limits on CPU,
 // memory and processes, and cannot reach another sandbox. They share the host's kernel, unless [Options.Runtime]
-// names a runtime such as gVisor. Unless the spec blocks the network they can reach the host, and all that it can.
+// names a runtime such as gVisor. They have no network, unless [Options.Network] names one. With
+// [providers.Network.Open] they can reach the host, and all that it can.
 //
 // The workspace is /workspace, in the container's own layer. Suspend stops the container, so files last and
 // processes do not. An image needs /bin/sh, grep, sed and the core utilities, and for DialPort also bash.
@@ -33,7 +34,7 @@ type Config struct {
 	Client client.APIClient
 	// Image is for a spec with no Template.
 	Image string
-	// SharedNetwork names the network that sandboxes join by default, on which they cannot reach each other.
+	// SharedNetwork names the network that open sandboxes join, on which they cannot reach each other.
 	// It is made when it is first needed, and never removed. The default is "sandbind".
 	SharedNetwork string
 }

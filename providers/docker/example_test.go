@@ -16,7 +16,6 @@ func ExampleNew() {
 	}
 	environment := lifecycle.Environment{Name: "default", Provider: provider, Spec: providers.Spec{
 		Template: "sandbind", // the image
-		Network:  providers.Network{Block: true},
 		Options:  docker.Options{CPUs: 2, Memory: 2 << 30},
 	}}
 	fmt.Println(environment.Name)

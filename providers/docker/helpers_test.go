@@ -55,10 +55,11 @@ func shell(t testing.TB, s providers.Sandbox, line string) string {
 	return out
 }
 
+// manage makes open sandboxes, which depend on more of the engine than others do.
 func manage(t *testing.T, store binding.Store, p providers.Provider) *lifecycle.Manager {
 	m := Must(lifecycle.New(t.Context(), store, lifecycle.Config{
 		Namespace: "test", Logger: slog.New(slog.DiscardHandler),
-		Environments: []lifecycle.Environment{{Name: "default", Provider: p}},
+		Environments: []lifecycle.Environment{{Name: "default", Provider: p, Spec: online}},
 	}))(t)
 	t.Cleanup(func() { OK(t, m.Close(context.Background())) })
 	return m

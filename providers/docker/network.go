@@ -3,6 +3,7 @@ package docker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,12 +11,91 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
 
 const (
 	trafficOption = "com.docker.network.bridge.enable_icc" // between containers
 	mtuOption     = "com.docker.network.driver.mtu"
 )
+
+// hasNetwork reports whether a sandbox was given a network, by its spec or by name.
+func hasNetwork(spec providers.Spec, options Options) bool {
+	return spec.Network.Open || options.Network != "" && !spec.Network.Block
+}
+
+// isOpen reports whether a container is on the shared network.
+func isOpen(c container.InspectResponse) bool {
+	if c.Config.Labels[sharedLabel] == "" || c.HostConfig.NetworkMode.IsNone() || c.NetworkSettings == nil {
+		return false
+	}
+	// Some engines take a container that is on no network for one that has yet to join its first.
+	joined := c.NetworkSettings.Networks
+	return len(joined) == 0 || joined[string(c.HostConfig.NetworkMode)] != nil
+}
+
+// wasClosed reports whether a container has been taken off the shared network.
+func wasClosed(c container.InspectResponse) bool {
+	return c.Config.Labels[sharedLabel] != "" && !isOpen(c)
+}
+
+// CloseNetwork implements [providers.NetworkCloser]. It restarts the container, since a running one would keep the
+// engine's name server, which passes questions on from the host's own network.
+func (s *sandbox) CloseNetwork(ctx context.Context) (err error) {
+	defer providerkit.Describe(ctx, &err, "docker: close network", s.id)
+	if !s.mayBeOpen.Load() {
+		return nil
+	}
+	c, err := s.provider.inspect(ctx, s.id)
+	switch {
+	case err != nil:
+		return err
+	case !isOpen(c):
+	case c.State.Status != container.StateRunning:
+		return providerkit.Refuse(providers.ErrNotRunning, "the container is %s", c.State.Status)
+	default:
+		if err := s.provider.restartClosed(ctx, s.id); err != nil {
+			return hosted.Unsure(err)
+		}
+	}
+	s.mayBeOpen.Store(false)
+	return nil
+}
+
+// restartClosed takes a container off the shared network. If it fails, the container may be left stopped.
+func (p *Provider) restartClosed(ctx context.Context, id string) error {
+	if err := p.stop(ctx, id); err != nil {
+		return err
+	}
+	// Another process may be doing the same, so the outcome counts and not the answers.
+	leaving := p.leaveSharedNetwork(ctx, id)
+	c, err := p.inspect(ctx, id)
+	switch {
+	case err != nil:
+		return err
+	case isOpen(c):
+		return cmp.Or(leaving, errors.New("the engine has left the container on its network"))
+	}
+	return p.start(ctx, c)
+}
+
+func (p *Provider) leaveSharedNetwork(ctx context.Context, id string) error {
+	c, err := p.inspect(ctx, id)
+	if err != nil || !isOpen(c) {
+		return err
+	}
+	name := string(c.HostConfig.NetworkMode)
+	_, leaving := p.client.NetworkDisconnect(ctx, name, client.NetworkDisconnectOptions{Container: id, Force: true})
+	delete(c.NetworkSettings.Networks, name)
+	if len(c.NetworkSettings.Networks) > 0 { // an operator has connected it to another
+		return classify(ctx, leaving)
+	}
+	_, joining := p.client.NetworkConnect(ctx, network.NetworkNone, client.NetworkConnectOptions{Container: id})
+	return classify(ctx, cmp.Or(leaving, joining))
+}
 
 // joinNetwork adds a network to a request: the named one, or else the shared one.
 func (p *Provider) joinNetwork(ctx context.Context, request *client.ContainerCreateOptions, name string) error {

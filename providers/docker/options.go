@@ -37,8 +37,8 @@ type Options struct {
 	Runtime string
 	// User runs commands and owns the workspace: "UID" or "UID:GID", in numbers, and not root. The default is "1000:1000".
 	User string
-	// Network names an existing network to join in place of [Config.SharedNetwork]. It is used as it is, so
-	// sandboxes on it may reach each other. A spec that blocks the network joins none.
+	// Network names an existing network to join, whether or not the spec's is open. It is used as it is, so
+	// sandboxes reach what it leads to, and may reach each other. A spec that blocks the network joins none.
 	Network string
 	// Mounts are read-only.
 	Mounts []Mount

@@ -20,7 +20,7 @@ import (
 func TestDialPortNeedsNoNetwork(t *testing.T) {
 	t.Parallel()
 	p, ctx := testdocker.Need(t).Provider(), t.Context()
-	s := open(t, p, providers.Spec{Network: providers.Network{Block: true}})
+	s := open(t, p, providers.Spec{})
 	var dialer providers.PortDialer
 	Equal(t, "the ability", s.As(&dialer), true)
 	Is(t, Err(dialer.DialPort(ctx, 8000)), providers.ErrPortClosed)

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
@@ -28,11 +29,14 @@ type sandbox struct {
 	env      map[string]string // the spec's
 	// systemPath is the image's PATH without the folders of the workspace.
 	systemPath string
+	// mayBeOpen is false once the container is known not to be on the shared network, which it never joins later.
+	mayBeOpen atomic.Bool
 }
 
 func newSandbox(p *Provider, c container.InspectResponse) (*sandbox, error) {
 	user, err := parseOwner(c.Config.Labels[userLabel])
 	s := &sandbox{provider: p, id: c.ID, user: user}
+	s.mayBeOpen.Store(isOpen(c))
 	for _, variable := range c.Config.Env {
 		if encoded, ok := strings.CutPrefix(variable, specVariable+"="); ok {
 			err = cmp.Or(err, json.Unmarshal([]byte(encoded), &s.env))
@@ -50,9 +54,12 @@ func newSandbox(p *Provider, c container.InspectResponse) (*sandbox, error) {
 	return s, nil
 }
 
-func (s *sandbox) ID() string         { return s.id }
-func (s *sandbox) Workdir() string    { return workdir }
-func (s *sandbox) As(target any) bool { return providerkit.As[providers.PortDialer](target, s) }
+func (s *sandbox) ID() string      { return s.id }
+func (s *sandbox) Workdir() string { return workdir }
+
+func (s *sandbox) As(target any) bool {
+	return providerkit.As[providers.PortDialer](target, s) || providerkit.As[providers.NetworkCloser](target, s)
+}
 
 func (s *sandbox) KeepAlive(ctx context.Context) (err error) {
 	defer providerkit.Describe(ctx, &err, "docker: keep alive", s.id)

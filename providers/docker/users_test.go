@@ -26,7 +26,7 @@ const cgroup = `cgroup() { for f; do cat "/sys/fs/cgroup/$f" 2>/dev/null && retu
 func TestZeroOptionsAreSafe(t *testing.T) {
 	t.Parallel()
 	e := testdocker.Need(t)
-	s, neighbour := open(t, e.Provider(), providers.Spec{}), open(t, e.Provider(), providers.Spec{})
+	s, neighbour := open(t, e.Provider(), online), open(t, e.Provider(), online)
 	Equal(t, "the user", shell(t, s, `echo $(id -u) $(id -g) $HOME; stat -c %u .`), "1000 1000 /workspace\n1000")
 	Equal(t, "privileges", shell(t, s, `echo $(grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status) $(ulimit -H -c)`),
 		"CapBnd: 0000000000000000 NoNewPrivs: 1 Seccomp: 2 0")
@@ -38,7 +38,6 @@ func TestZeroOptionsAreSafe(t *testing.T) {
 	knock := fmt.Sprintf(`timeout 2 bash -c ': </dev/tcp/%s/8000' 2>/dev/null && echo reached || echo no`, shell(t, neighbour, "hostname -i"))
 	Equal(t, "the server, from its own sandbox", shell(t, neighbour, knock), "reached")
 	Equal(t, "the server, from another", shell(t, s, knock), "no")
-	Equal(t, "interfaces when blocked", shell(t, open(t, e.Provider(), providers.Spec{Network: providers.Network{Block: true}}), "echo $(ls /sys/class/net | grep -c eth)"), "0")
 }
 
 // startServer serves the workspace on port 8000, and logs each request to a stream that nobody reads.

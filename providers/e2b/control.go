@@ -61,7 +61,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers
 	if !idPattern.MatchString(created.ID) {
 		return providers.Info{}, hosted.Mismatch("")
 	}
-	if !options.PrivatePorts && !options.PublicPorts {
+	if !options.PublicPorts && created.TrafficToken == "" {
 		p.warnOfPublicPorts()
 	}
 	return hosted.Info(created.ID, providers.Running, body.Metadata), nil
@@ -81,7 +81,7 @@ func newSandbox(spec providers.Spec, options Options) wire.NewSandbox {
 	if len(spec.Network.Allow) > 0 {
 		body.Network.DenyOut = append(slices.Clone(options.DenyOut), "0.0.0.0/0")
 	}
-	if options.PrivatePorts {
+	if !options.PublicPorts {
 		body.Network.AllowPublicTraffic = new(false)
 	}
 	if options.DiskOnly {

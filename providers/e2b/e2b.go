@@ -47,7 +47,7 @@ type Config struct {
 	HTTPClient *http.Client
 	// StallTimeout is how long a request may go without progress: at least 2 s, and by default 90 s.
 	StallTimeout time.Duration
-	// Logger gets one warning about public ports; see [Options.PrivatePorts]. The default is slog.Default.
+	// Logger gets one warning if the server leaves ports public that should be private. The default is slog.Default.
 	Logger *slog.Logger
 }
 
@@ -56,11 +56,10 @@ type Options struct {
 	// DenyOut lists IP addresses and CIDR ranges that the sandbox cannot reach. What Network.Allow lists wins
 	// over it, so it is refused beside a range that it overlaps, and beside any domain. A /0 range is exempt.
 	DenyOut []string
-	// PrivatePorts makes the sandbox's ports need the header that [providers.Ports] returns.
-	// Without it, anybody who knows the sandbox's ID can reach them, and on the template
-	// code-interpreter-v1 can run code as root.
+	// PrivatePorts has no effect: ports need the header that [providers.Ports] returns, unless PublicPorts is set.
 	PrivatePorts bool
-	// PublicPorts says that ports are meant to be public, as they are by default, and so drops the warning.
+	// PublicPorts lets anybody who knows the sandbox's ID reach its ports, and so, on the template
+	// code-interpreter-v1, run code as root.
 	PublicPorts bool
 	// DiskOnly keeps no memory across a suspend, so processes end, and Spec.Env may be lost.
 	DiskOnly bool

@@ -35,8 +35,8 @@ func parseRange(text string) (_ netip.Prefix, ok bool) {
 
 func (p *Provider) warnOfPublicPorts() {
 	p.warnOnce.Do(func() {
-		p.cfg.Logger.Warn("e2b: anybody who knows a sandbox's ID can reach its ports, and on the template code-interpreter-v1 " +
-			"can run code as root: set Options.PrivatePorts, or Options.PublicPorts if that is meant")
+		p.cfg.Logger.Warn("e2b: the server gave no token for a sandbox's private ports, " +
+			"so anybody who knows the sandbox's ID may be able to reach them")
 	})
 }
 

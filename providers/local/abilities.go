@@ -12,9 +12,14 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
-// As has both abilities only on Linux, since they find processes through /proc.
 func (s *sandbox) As(target any) bool {
-	return runtime.GOOS == "linux" && (providerkit.As[providers.Detacher](target, s) || providerkit.As[providers.PortDialer](target, s))
+	if s.provider.confined() && providerkit.As[providers.NetworkCloser](target, s) {
+		return true
+	}
+	if runtime.GOOS != "linux" { // the others find processes through /proc
+		return false
+	}
+	return providerkit.As[providers.Detacher](target, s) || providerkit.As[providers.PortDialer](target, s)
 }
 
 func (s *sandbox) StateDir() string { return s.stateDir }
@@ -31,19 +36,19 @@ func (s *sandbox) Detach(ctx context.Context, cmd providers.Command) (err error)
 	defer lock.Close()
 	p := s.provider
 	life := confine.Lifetime{Present: s.hostDir, Absent: [2]string{p.path(s.id, suspendedFile), p.path(s.id, deletingFile)}, Lock: lock}
-	if err := s.jail.Detach(command, life); err != nil {
+	if err := s.currentJail().Detach(command, life); err != nil {
 		return startFailure(ctx, command, err)
 	}
 	return nil
 }
 
-// DialPort reaches only this sandbox's own servers, though its commands share the host's ports.
+// DialPort reaches only this sandbox's own servers, even if it shares the host's ports.
 func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error) {
 	defer providerkit.Describe(ctx, &err, "local: dial port", s.id)
 	if err := cmp.Or(providerkit.Live(ctx), providerkit.CheckPort(port)); err != nil {
 		return nil, err
 	}
-	conn, err := s.ports.Dial(ctx, s.jail, port)
+	conn, err := s.ports.Dial(ctx, s.currentJail(), port)
 	switch {
 	case errors.Is(err, confine.ErrPortClosed):
 		return nil, cmp.Or(s.checkRunning(ctx), providerkit.Refuse(providers.ErrPortClosed, "port %d", port))

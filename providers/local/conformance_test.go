@@ -17,6 +17,9 @@ func TestConformance(t *testing.T) {
 				NeedBubblewrap(t)
 			}
 			abilities := conformance.Suspend | conformance.Shell | conformance.Strict | conformance.OtherAccount
+			if !unconfined {
+				abilities |= conformance.ClosesNetwork
+			}
 			if runtime.GOOS == "linux" {
 				abilities |= conformance.Lasting
 			}

@@ -23,7 +23,8 @@ import (
 const (
 	metadataFile  = "sandbox.json" // also locked, shared, by each running command
 	workspaceDir  = "workspace"
-	stateDir      = "state" // made by Connect, since the first release made none
+	stateDir      = "state"          // made by Connect
+	closedFile    = "network-closed" // confined commands get no network
 	suspendedFile = "suspended"
 	deletingFile  = "deleting"
 )
@@ -39,7 +40,7 @@ type metadata struct {
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
-	NoNetwork   bool              `json:"no_network,omitempty"`
+	NoNetwork   bool              `json:"no_network,omitempty"` // it must never run unconfined
 }
 
 func (p *Provider) openDir(dir string) (err error) {
@@ -111,7 +112,7 @@ func (p *Provider) inDir(do func(*os.Root) error) error {
 	return do(root)
 }
 
-func (p *Provider) makeFolder(id string, meta metadata) error {
+func (p *Provider) makeFolder(id string, meta metadata, closed bool) error {
 	data, err := json.Marshal(meta)
 	if err != nil {
 		return err
@@ -119,6 +120,9 @@ func (p *Provider) makeFolder(id string, meta metadata) error {
 	scratch := scratchPrefix + id
 	err = p.inDir(func(root *os.Root) error {
 		err := root.MkdirAll(filepath.Join(scratch, workspaceDir), 0o700)
+		if err == nil && closed {
+			err = root.WriteFile(filepath.Join(scratch, closedFile), nil, 0o600)
+		}
 		if err == nil {
 			err = hostfs.WriteAtomic(root, filepath.Join(scratch, metadataFile), 0o600, hostfs.From(bytes.NewReader(data)))
 		}

@@ -3,9 +3,9 @@
 //
 // Commands are confined with bubblewrap: they see the system's programs read-only, a private /tmp that
 // lasts for one command, the workspace at /workspace and a lasting /var/tmp, and they inherit no variable from the host.
-// Unless the spec blocks the network they share the host's, its loopback included. Nothing limits
-// their CPU, memory or disk. A process ends with the command that started it, unless it was started as a
-// [providers.Detacher] does, on Linux. There is no idle timer.
+// A sandbox's commands share a loopback, and have no other network. With [providers.Network.Open] they have the
+// host's instead, its loopback included. Nothing limits their CPU, memory or disk. A process ends with the command
+// that started it, unless it was started as a [providers.Detacher] does, on Linux. There is no idle timer.
 package local
 
 import (
@@ -32,8 +32,8 @@ var ErrNoConfinement = errors.New("commands cannot be confined")
 type Config struct {
 	// Dir holds one folder for each sandbox, named for its ID. It is required, and is made if missing.
 	Dir string
-	// Unconfined runs commands without bubblewrap, with all the rights of this process. Use it only
-	// for commands that you trust.
+	// Unconfined runs commands without bubblewrap, with all the rights of this process and its network.
+	// Use it only for commands that you trust.
 	Unconfined bool
 	// Hide lists folders to keep from commands even if they lie under /usr, such as the store's.
 	// Dir and the user's home are always hidden, and so is everything outside the system's folders.
@@ -89,7 +89,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers
 	}
 	id := "local-" + random.Hex(10)
 	meta := metadata{Labels: spec.Labels, Annotations: spec.Annotations, Env: spec.Env, NoNetwork: spec.Network.Block}
-	if err := p.makeFolder(id, meta); err != nil {
+	if err := p.makeFolder(id, meta, !spec.Network.Open); err != nil {
 		return providers.Info{}, err
 	}
 	return p.Inspect(context.WithoutCancel(ctx), id)

@@ -2,10 +2,8 @@ package local_test
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -61,26 +59,6 @@ func TestFoldersAmongTheSystemsCanBeHidden(t *testing.T) {
 	p := Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Hide: []string{"/usr/share"}}))(t)
 	out, _ := shell(t, newSandbox(t, p, providers.Spec{}), "ls -A /usr/share")
 	Equal(t, "listing", out, "")
-}
-
-func TestNetworkRulesAreHonouredOrRefused(t *testing.T) {
-	NeedBubblewrap(t)
-	NeedProgram(t, "bash")
-	listener := Must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	defer listener.Close()
-	dial := fmt.Sprintf("bash -c ': </dev/tcp/127.0.0.1/%d'", listener.Addr().(*net.TCPAddr).Port)
-	dir := t.TempDir()
-	p := newProvider(t, dir)
-	blocked := newSandbox(t, p, providers.Spec{Network: providers.Network{Block: true}})
-	_, code := shell(t, blocked, dial)
-	Equal(t, "blocked", code, 1)
-	_, code = shell(t, newSandbox(t, p, providers.Spec{}), dial)
-	Equal(t, "open", code, 0)
-
-	Is(t, Err(p.Create(t.Context(), providers.Spec{Network: providers.Network{Allow: []string{"example.com"}}})), providers.ErrInvalid)
-	unconfined := Must(local.New(t.Context(), local.Config{Dir: dir, Unconfined: true}))(t)
-	Is(t, Err(unconfined.Create(t.Context(), providers.Spec{Network: providers.Network{Block: true}})), providers.ErrInvalid)
-	Is(t, Err(unconfined.Connect(t.Context(), blocked.ID())), providers.ErrInvalid)
 }
 
 func TestFileCallsCannotLeaveTheWorkspace(t *testing.T) {

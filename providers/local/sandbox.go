@@ -22,7 +22,8 @@ type sandbox struct {
 	stateDir string // as commands see it
 	env      map[string]string
 	ports    confine.Ports
-	jail     confine.Jail
+	blocked  bool         // by its spec
+	jail     confine.Jail // without its network: see currentJail
 }
 
 func newSandbox(p *Provider, id string, meta metadata) *sandbox {
@@ -32,7 +33,8 @@ func newSandbox(p *Provider, id string, meta metadata) *sandbox {
 		s.workdir, s.stateDir = "/workspace", "/var/tmp"
 	}
 	s.jail.Writable = []confine.Mount{{Host: s.hostDir, Inside: s.workdir}, {Host: p.path(id, stateDir), Inside: s.stateDir}}
-	s.jail.NoNetwork = meta.NoNetwork
+	s.jail.StartLock = p.path(id)
+	s.blocked = meta.NoNetwork
 	return s
 }
 
@@ -66,7 +68,7 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	defer kill(nil)
 	watching.Go(func() { s.killWhenStopped(running, kill) })
 
-	code, err := s.jail.Run(running, confine.Task{
+	code, err := s.currentJail().Run(running, confine.Task{
 		Command: command, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, OneStream: providerkit.OneStream(cmd),
 		Interrupt: ctx.Done(), GracePeriod: cmd.GracePeriod, Dead: func() { _ = lock.Close() },
 	})

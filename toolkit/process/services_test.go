@@ -161,14 +161,15 @@ func TestAServiceRecoversInAFolderThatIsMadeAnewAndKeepsItsPort(t *testing.T) {
 }
 
 func TestALocalPortThatTwoSandboxesShareIsRefused(t *testing.T) {
-	on(t, []string{"local"}, func(b box) {
-		spec := server(b.T)
+	testproviders.On(t, []string{"local"}, func(t *testing.T, p providers.Provider) {
+		open := providers.Spec{Network: providers.Network{Open: true}}
+		b, spec := newBox(t, p, open), server(t)
 		spec.Shell = fmt.Sprintf(`python3 -c 'import socket, time
 ours = [socket.create_server(("127.0.0.1", %d), reuse_port=True) for _ in range(2)]; print("up", flush=True); time.sleep(300)'`, spec.Port)
 		b.start("web", spec)
 		b.follow("web", "up")
 		OK(b.T, process.WaitForPort(b.ctx, b, spec.Port))
-		neighbour := newBox(b.T, b.provider, providers.Spec{})
+		neighbour := newBox(t, p, open)
 		neighbour.start("web", spec)
 		neighbour.follow("web", "up")
 		Mentions(b.T, process.WaitForPort(b.ctx, b, spec.Port), "SO_REUSEPORT")

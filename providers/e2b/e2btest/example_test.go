@@ -20,7 +20,7 @@ func ExampleNew() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	_, err = provider.Create(context.Background(), providers.Spec{Options: e2b.Options{PrivatePorts: true}})
+	_, err = provider.Create(context.Background(), providers.Spec{})
 	fmt.Println(len(srv.Sandboxes()), err)
 }
 

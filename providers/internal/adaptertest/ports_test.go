@@ -22,7 +22,7 @@ func (s *service) endpoint(t *testing.T, options any) (id string, _ providers.En
 }
 
 func TestE2BPorts(t *testing.T) {
-	id, endpoint := startE2B(t, habits{}).endpoint(t, e2b.Options{PrivatePorts: true})
+	id, endpoint := startE2B(t, habits{}).endpoint(t, nil)
 	Contains(t, fmt.Sprint(endpoint.URL, endpoint.Header), "https://8080-"+id+".", "E2b-Traffic-Access-Token")
 }
 
@@ -38,15 +38,19 @@ func TestDaytonaPortsNeverCarryTheSandboxsOwnToken(t *testing.T) {
 	Equal(t, "a public one's token and expiry", fmt.Sprint(strings.Contains(fmt.Sprint(public.Header), id), public.ExpiresAt.IsZero()), "false true")
 }
 
-func TestE2BTellsOfPublicPortsOnce(t *testing.T) {
+func TestE2BPortsArePrivateUnlessAskedFor(t *testing.T) {
 	s := startE2B(t, habits{})
 	var log strings.Builder
 	p := Must(e2b.New(e2b.Config{APIKey: s.key, APIURL: s.url, Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
-	for _, c := range []struct {
-		options e2b.Options
-		want    string
-	}{{e2b.Options{PrivatePorts: true}, "false 0"}, {e2b.Options{PublicPorts: true}, "true 0"}, {e2b.Options{}, "true 1"}, {e2b.Options{}, "true 1"}} {
-		id := Must(p.Create(t.Context(), providers.Spec{Options: c.options}))(t).ID
-		Equal(t, "public, and warnings", fmt.Sprint(Must(p.HasPublicPorts(t.Context(), id))(t), strings.Count(log.String(), "PrivatePorts")), c.want)
+	for _, options := range []e2b.Options{{}, {PrivatePorts: true}, {PublicPorts: true}} {
+		id := Must(p.Create(t.Context(), providers.Spec{Options: options}))(t).ID
+		Equal(t, fmt.Sprintf("public with %+v", options), Must(p.HasPublicPorts(t.Context(), id))(t), options.PublicPorts)
 	}
+	Equal(t, "the log", log.String(), "")
+
+	s.faults.Inject(reply(s.createPath, 201, `{"sandboxID":"tokenless"}`))
+	for range 2 {
+		Must(p.Create(t.Context(), providers.Spec{}))(t)
+	}
+	Equal(t, "warnings of a server that ignores the setting", strings.Count(log.String(), "no token"), 1)
 }
