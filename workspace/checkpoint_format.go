@@ -19,7 +19,7 @@ import (
 
 // This file and docs/checkpoint-format.md describe the same thing.
 const (
-	checkpointFormat = 2
+	checkpointFormat = 3
 	maxManifest      = 256 << 20
 )
 
@@ -30,6 +30,10 @@ type manifest struct {
 	// ListedIn is the sandbox that the stamps hold for, and ListedAt the time there, in nanoseconds.
 	ListedIn binding.Token `json:"listed_in,omitempty"`
 	ListedAt int64         `json:"listed_at,omitempty"`
+	// Fingerprint is absent if the next save has work to do even on the same tree.
+	Fingerprint *fingerprint `json:"fingerprint,omitempty"`
+	// EncryptedTo names the keys that all its packs are encrypted to, if any.
+	EncryptedTo string `json:"encrypted_to,omitempty"`
 	gaps
 	Packs []string `json:"packs"`
 	// Index is the chunks of the list of the listing's chunks.
@@ -37,8 +41,10 @@ type manifest struct {
 }
 
 func (m manifest) encode() []byte {
-	text, _ := json.Marshal(m)                                                                                                                  // it has only text and numbers
-	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithLowerEncoderMem(true)) // the options are valid
+	// Neither can fail: it has only text and numbers, and the options are valid.
+	text, _ := json.Marshal(m)
+	encoder, _ := zstd.NewWriter(nil,
+		zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithLowerEncoderMem(true))
 	return encoder.EncodeAll(text, nil)
 }
 
@@ -104,17 +110,26 @@ func appendItem(data []byte, it item) []byte {
 	if !it.mode.IsRegular() {
 		return data
 	}
-	return appendChunks(binary.AppendVarint(binary.AppendUvarint(data, it.stamp.inode), it.stamp.changedAt), it.chunks)
+	if it.mapped {
+		it.stamp = stamp{}
+	}
+	data = binary.AppendVarint(binary.AppendUvarint(data, it.stamp.inode), it.stamp.changedAt)
+	data = appendChunks(data, it.chunks)
+	if it.needsSum() {
+		data = append(data, it.sum[:]...)
+	}
+	return data
 }
 
 // listingReader reads what the append functions write. After its first error it returns zeros.
 type listingReader struct {
 	*bufio.Reader
-	err error
+	format int
+	err    error
 }
 
-func newListingReader(r io.Reader) *listingReader {
-	return &listingReader{Reader: bufio.NewReaderSize(r, 64<<10)}
+func newListingReader(r io.Reader, format int) *listingReader {
+	return &listingReader{Reader: bufio.NewReaderSize(r, 64<<10), format: format}
 }
 
 var errBadListing = fmt.Errorf("%w: its listing cannot be read", ErrDamaged)
@@ -184,6 +199,9 @@ func (r *listingReader) item() (it item) {
 		it.chunks = r.chunks()
 		for _, c := range it.chunks {
 			it.size += int64(c.Size)
+		}
+		if r.format >= 3 && it.needsSum() {
+			it.sum = new(checksum(r.take(len(checksum{}))))
 		}
 	default:
 		r.fail(errBadListing)

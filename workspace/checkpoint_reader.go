@@ -2,8 +2,10 @@ package workspace
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -24,7 +26,7 @@ type checkpointReader struct {
 	manifest
 	packs  map[packs.ID]packs.Pack
 	chunks *packs.Reader
-	// index holds the list of the listing's chunks.
+	// index holds the list of the listing's chunks. eachItem reads that into listing.
 	index, listing []packs.Chunk
 }
 
@@ -46,11 +48,8 @@ func (s *session) openCheckpoint(ctx context.Context, backup Backup) (_ *checkpo
 		return nil, err
 	}
 	r.chunks = packs.NewReader(packObjects{s}, r.packs)
-	list := newListingReader(bytes.NewReader(r.Index))
-	if r.index = list.chunks(); list.err == nil {
-		list = newListingReader(r.open(ctx, r.index, 0))
-		r.listing = list.chunks()
-	}
+	list := newListingReader(bytes.NewReader(r.Index), r.Format)
+	r.index = list.chunks()
 	return r, list.err
 }
 
@@ -63,11 +62,20 @@ func (s *session) loadCheckpoint(ctx context.Context, backup Backup, p *plan) (c
 }
 
 func (r *checkpointReader) eachItem(ctx context.Context, take func(item) error) error {
-	return newListingReader(r.open(ctx, r.listing, 0)).eachItem(take)
+	list := newListingReader(r.open(ctx, r.index, 0), r.Format)
+	chunks := list.chunks()
+	if list.err != nil {
+		return list.err
+	}
+	r.listing = chunks
+	return newListingReader(r.open(ctx, r.listing, 0), r.Format).eachItem(take)
 }
 
 func (r *checkpointReader) open(ctx context.Context, chunks []packs.Chunk, offset int64) io.Reader {
-	content := r.chunks.Open(ctx, chunks, offset)
+	return r.notingDamage(ctx, r.chunks.Open(ctx, chunks, offset))
+}
+
+func (r *checkpointReader) notingDamage(ctx context.Context, content io.Reader) io.Reader {
 	return providerkit.ReaderFunc(func(p []byte) (int, error) {
 		n, err := content.Read(p)
 		if err != nil {
@@ -111,23 +119,73 @@ func (s *session) tryPacks(ctx context.Context, list []packs.Pack) map[packs.ID]
 	return failures
 }
 
-func (r *checkpointReader) checksums(ctx context.Context, files tree) (_ map[string]checksum, err error) {
+func (r *checkpointReader) checksums(ctx context.Context, files tree) (map[string]checksum, error) {
 	sums, buf := map[string]checksum{}, make([]byte, bufferSize)
 	for _, it := range files {
-		if len(it.chunks) == 1 && it.chunks[0].Pack != 0 {
-			sums[it.name] = it.chunks[0].Sum
-		} else if sums[it.name], err = sumOf(r.open(ctx, it.chunks, 0), buf); err != nil {
-			return nil, err
+		sum, known := it.checksum()
+		if !known {
+			var err error
+			if sum, err = sumOf(r.open(ctx, it.chunks, 0), buf); err != nil {
+				return nil, err
+			}
 		}
+		sums[it.name] = sum
 	}
 	return sums, nil
 }
 
+// read fetches least if the items are in the order of [inPackOrder].
 func (r *checkpointReader) read(ctx context.Context, items tree, visit visitor) ([]Omission, error) {
+	var chunks []packs.Chunk
 	for _, it := range items {
-		if err := visit(it, r.open(ctx, it.chunks, 0)); err != nil {
+		if it.hasContent() {
+			chunks = append(chunks, it.chunks...)
+		}
+	}
+	all := r.notingDamage(ctx, r.chunks.Sequence(ctx, chunks))
+	for _, it := range items {
+		content := &io.LimitedReader{R: all}
+		if it.hasContent() {
+			content.N = it.size
+		}
+		if err := visit(it, content); err != nil {
 			return nil, err
+		}
+		if content.N > 0 {
+			return nil, fmt.Errorf("%q was not read to its end", it.name)
 		}
 	}
 	return nil, nil
+}
+
+// inPackOrder returns a checkpoint's items with the files that start in one pack together. Folders still come before
+// what they hold, and files before their hard links. It returns any other items as they are.
+func inPackOrder(items tree) []item {
+	ranks := map[packs.ID]int{} // in the order of first use, so that a file's next pack is near
+	for _, it := range items {
+		for _, c := range it.chunks {
+			if ranks[c.Pack] == 0 {
+				ranks[c.Pack] = len(ranks) + 1
+			}
+		}
+	}
+	if len(ranks) < 2 {
+		return items
+	}
+	type place struct{ rank, index int }
+	places := make([]place, len(items))
+	for i, it := range items {
+		places[i].index = i
+		if it.isHardLink() {
+			places[i].rank = len(ranks) + 1
+		} else if len(it.chunks) > 0 {
+			places[i].rank = ranks[it.chunks[0].Pack]
+		}
+	}
+	slices.SortFunc(places, func(a, b place) int { return cmp.Or(a.rank-b.rank, a.index-b.index) })
+	ordered := make([]item, len(items))
+	for i, at := range places {
+		ordered[i] = items[at.index]
+	}
+	return ordered
 }

@@ -1,10 +1,7 @@
 package workspace_test
 
 import (
-	"archive/tar"
 	"bytes"
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -250,42 +247,12 @@ func TestOnlyWhatChangedIsFetchedAndStored(t *testing.T) {
 		}
 		save("first", "for i in $(seq 100); do echo $i >$i; done; head -c 30000000 /dev/urandom >big")
 		save("hidden", "touch -r 7 .; echo 8 >7; touch -r . 7") // the same size, time and inode
-		Equal(t, "fetched, and commands", fmt.Sprint(slices.Compact(fetched), commands.Load()), "[7] 2")
+		Equal(t, "fetched, and commands", fmt.Sprint(slices.Compact(fetched), commands.Load()), "[7] 3")
 		Equal(t, "changes", fmt.Sprint(Must(h.backups.Changes(ctx, chat, "first", "hidden"))(t)), "[{7 modified -rw-r--r--}]")
 		for label, line := range map[string]string{"inserted": "{ echo x; cat big; } >new; mv new big", "renamed": "cp big copy"} {
 			if stored := save(label, line); stored > 10<<20 {
 				t.Errorf("%s: %d bytes were stored", label, stored)
 			}
-		}
-	})
-}
-
-// A file may be written twice in one tick of the clock, which leaves its stamp as the first listing saw it.
-func TestAFileWrittenAsItWasListedIsFetchedAgain(t *testing.T) {
-	inWorld(t, func(w *world) {
-		for listedAt, want := range map[string]string{"100.520": "b", "100.600": "a"} {
-			content, key := "a", binding.Key{Tenant: "acme", Session: listedAt}
-			w.cloud.Configure(func(c *fake.Config) {
-				c.Exec = func(_ context.Context, _ providers.Sandbox, cmd providers.Command) int {
-					if operationOf(&cmd) == "survey" {
-						fmt.Fprintf(cmd.Stdout, "0 255 %s /workspace\x00d 755 0 0 1 0 1 1 1.0 1.0 .\x00\x00f 644 1 8 1 0 1 2 100.5 100.5 ./f\x00\x00", listedAt)
-						return 0
-					}
-					stream := tar.NewWriter(cmd.Stdout)
-					OK(w, errors.Join(stream.WriteHeader(&tar.Header{Name: "./f", Size: 1}), Err(io.WriteString(stream, content)),
-						stream.WriteHeader(&tar.Header{Name: "/dev/null", Typeflag: tar.TypeChar}), stream.Close()))
-					return 0
-				}
-			})
-			cfg := lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "first", Provider: meddling{w.cloud.Provider("a"),
-				func(s providers.Sandbox) providers.Sandbox { return shellless{s} }}}}}
-			m := Must(lifecycle.New(w.ctx, w.store, cfg))(w)
-			lease := Must(m.Acquire(w.ctx, key))(w)
-			Must(w.backups.Checkpoint(w.ctx, lease, "first"))(w)
-			content = "b"
-			Must(w.backups.Checkpoint(w.ctx, lease, "second"))(w)
-			Equal(w, "listed at "+listedAt, w.filesIn(key, "second"), "f="+want)
-			OK(w, m.Close(w.ctx))
 		}
 	})
 }

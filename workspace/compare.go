@@ -160,7 +160,7 @@ func look(ctx context.Context, p *plan, dst destination, o Options) (d differenc
 func surplus(inventory, p *plan, o Options) (pathSet, error) {
 	spared := pathsOf(p.omitted).add(p.skipped...).add(p.reserved...).add(inventory.reserved...)
 	covered := func(name string) bool {
-		return !spared.covers(name) && p.scope.covers(name) && scope{o.Include, o.Exclude}.covers(name)
+		return !spared.covers(name) && p.scope.covers(name) && o.scope().covers(name)
 	}
 	gone, holding, fixed := pathSet{}, pathSet{}, pathSet{}
 	for _, name := range inventory.reserved {

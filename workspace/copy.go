@@ -72,11 +72,18 @@ func Transfer(ctx context.Context, from, to providers.Sandbox) error {
 }
 
 // TransferWith is [Transfer] with options, of which Mirror is always set. The move deletes the old sandbox, and
-// with it whatever they do not cover and whatever [Options.LeaveOut] agrees to.
+// with it whatever they do not cover and whatever [Options.LeaveOut] agrees to. The workspace's .sandbind folder
+// goes along, as it does in a backup.
 func TransferWith(opts Options) lifecycle.Transfer {
-	opts.Mirror, opts.newSandbox = true, true
+	opts.Mirror, opts.newSandbox, opts.withState = true, true, true
 	return func(ctx context.Context, from, to providers.Sandbox) error {
 		_, err := Copy(ctx, from, to, &opts)
+		if err != nil || rootIsWorkdir(from, opts) {
+			return err
+		}
+		_, err = perform("copy", &opts, func(o Options) (Result, error) {
+			return Result{}, transferState(ctx, from, to, o)
+		})
 		return err
 	}
 }

@@ -160,7 +160,7 @@ func TestLargeWorkspacesAreCheckedWholeBeforeTheirSandboxGoes(t *testing.T) {
 		var files string
 		var packs []string
 		for i := range 100 {
-			files += fmt.Sprintf(" %03d=%d", i, i)
+			files += fmt.Sprintf(" %03d=%d%s", i, i, strings.Repeat("x", 10_000)) // enough to keep its pack in use
 			packs = append(packs, w.newPack(func() { w.turn("", files) }))
 		}
 		var opened atomic.Int32

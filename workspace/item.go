@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"io/fs"
 	"slices"
 	"sort"
@@ -19,6 +20,7 @@ type item struct {
 	mode   fs.FileMode // the type and the permission bits
 
 	sparse  bool // it seems to have holes, so a copy leaves its blocks of zeros unwritten
+	mapped  bool // it may be written through memory, which its stamp would not show
 	locked  bool // it cannot be read
 	foreign bool // it belongs to another user
 	sealed  bool // and is a folder that cannot be written to
@@ -28,7 +30,31 @@ type item struct {
 	holes   int64 // how much of the size seems to be holes, in a sandbox
 	modTime time.Time
 	stamp   stamp
-	chunks  []packs.Chunk // its content, in a checkpoint
+	stored
+}
+
+// stored is a file's content in a checkpoint.
+type stored struct {
+	chunks []packs.Chunk
+	// sum is of all the chunks, unless [stored.needsSum] is false or the checkpoint has format 2.
+	sum *checksum
+}
+
+// needsSum reports whether the chunks do not tell the content's checksum.
+func (s stored) needsSum() bool {
+	return len(s.chunks) > 1 || len(s.chunks) == 1 && s.chunks[0].Pack == 0
+}
+
+func (s stored) checksum() (_ checksum, known bool) {
+	switch {
+	case s.sum != nil:
+		return *s.sum, true
+	case s.needsSum():
+		return checksum{}, false
+	case len(s.chunks) == 0:
+		return sha256.Sum256(nil), true
+	}
+	return s.chunks[0].Sum, true
 }
 
 // stamp changes whenever a file in a sandbox does. It is zero where there is no telling.

@@ -18,10 +18,7 @@ import (
 func (s *session) open(ctx context.Context, name string) (io.ReadCloser, error) {
 	object, err := s.storage.Open(ctx, name)
 	if err != nil {
-		if now, listing := s.listAgain(ctx); listing == nil && !now.has(name) {
-			return nil, errMissing
-		}
-		return nil, err
+		return nil, s.explainOpen(ctx, name, err)
 	}
 	// This is no damage, which would have an older backup restored.
 	buffered := bufio.NewReaderSize(providerkit.Reader(ctx, object), 64)
@@ -33,6 +30,27 @@ func (s *session) open(ctx context.Context, name string) (io.ReadCloser, error) 
 		io.Reader
 		io.Closer
 	}{buffered, object}, nil
+}
+
+// recipients names the keys that the storage encrypts to now, or is empty if it does not. It asks an object that
+// the storage opens, since a wrapper would hide a method of the storage itself.
+func (s *session) recipients(ctx context.Context, name string) (string, error) {
+	object, err := s.storage.Open(ctx, name)
+	if err != nil {
+		return "", s.explainOpen(ctx, name, err)
+	}
+	defer object.Close()
+	if encrypting, ok := object.(interface{ EncryptsTo() string }); ok {
+		return encrypting.EncryptsTo(), nil
+	}
+	return "", nil
+}
+
+func (s *session) explainOpen(ctx context.Context, name string, err error) error {
+	if now, listing := s.listAgain(ctx); listing == nil && !now.has(name) {
+		return errMissing
+	}
+	return err
 }
 
 const encryptedStart = "age-encryption.org/"

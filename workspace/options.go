@@ -31,6 +31,8 @@ type Options struct {
 
 	// newSandbox means that the destination has nothing of a user's, and must be filled whatever it holds.
 	newSandbox bool
+	// withState means that the state folder goes along, whatever Include and Exclude say of other files.
+	withState bool
 }
 
 // Limits bound one transfer. They are checked before any content is sent, and again as it arrives.

@@ -47,7 +47,7 @@ type standing struct {
 
 func newPlan(o Options) *plan {
 	root := &standing{item: item{mode: fs.ModeDir}, included: len(o.Include) == 0, taken: true}
-	return &plan{scope: scope{o.Include, o.Exclude}, root: o.Root, limits: o.Limits, folders: map[string]*standing{".": root}}
+	return &plan{scope: o.scope(), root: o.Root, limits: o.Limits, folders: map[string]*standing{".": root}}
 }
 
 // newInventory returns a plan for all that a destination holds, what the options leave out included.
@@ -61,7 +61,7 @@ func newInventory(limits Limits) *plan {
 // fresh returns an empty plan with the same settings.
 func (p *plan) fresh() *plan {
 	empty := newPlan(Options{Root: p.root, Include: p.scope.Include, Exclude: p.scope.Exclude, Limits: p.limits})
-	empty.inventory = p.inventory
+	empty.inventory, empty.scope = p.inventory, p.scope
 	return empty
 }
 
@@ -94,7 +94,7 @@ func (p *plan) add(it item) error {
 		it.isLink() && strings.ContainsRune(it.target, 0) || parent == nil || p.folders[it.name] != nil {
 		return notNew(it.name)
 	}
-	s := standing{item: it, included: parent.included || matches(p.scope.Include, it.name)}
+	s := standing{item: it, included: parent.included || p.scope.includes(it.name)}
 	if s.included || it.mode.IsDir() {
 		if p.nameBytes += len(it.name) + len(it.target); p.nameBytes > 16<<20 && p.nameBytes/meanName > p.limits.Entries {
 			return fmt.Errorf("%w: the names take over %d bytes", ErrLimit, p.nameBytes)
@@ -118,7 +118,7 @@ const meanName = 300
 func (p *plan) place(s, parent *standing) (enter bool, _ error) {
 	reason := p.obstacle(s.item)
 	switch {
-	case slices.Contains(p.reserved, s.name) || matches(p.scope.Exclude, s.name) || hostfs.IsTemporary(path.Base(s.name)):
+	case slices.Contains(p.reserved, s.name) || p.scope.excludes(s.name) || hostfs.IsTemporary(path.Base(s.name)):
 		return false, nil
 	case p.inventory:
 		return reason == "", p.take(s)

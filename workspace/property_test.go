@@ -32,7 +32,7 @@ func randomEdits(r *rand.Rand, count int) string {
 		return `"$(printf './` + strings.Join(parts, "/") + `')"`
 	}
 	var script strings.Builder
-	script.WriteString("exec 2>/dev/null; chmod -R u+w .\n")
+	script.WriteString("PATH=/usr/bin:/bin; exec 2>/dev/null; chmod -R u+w .\n")
 	for range count {
 		fmt.Fprintf(&script, "f=%s g=%s; mkdir -p \"${f%%/*}\"; ", name(), name())
 		seed := r.IntN(1000)
@@ -46,6 +46,38 @@ func randomEdits(r *rand.Rand, count int) string {
 		}[r.IntN(15)] + "\n")
 	}
 	return script.String() + "true"
+}
+
+// randomHolding returns Python that leaves files open, mapped, locked and half written, and writes again to those
+// that it holds already, wherever they have been moved since.
+func randomHolding(r *rand.Rand, count int) string {
+	var code strings.Builder
+	code.WriteString(`
+held = globals().setdefault("held", [])
+for write in held: write()
+def hold(name, size, how):
+    if os.path.lexists(name): return
+    file = open(name, "w+b")
+    file.write(os.urandom(size)); file.flush()
+    if how == "locked": fcntl.flock(file, fcntl.LOCK_EX); fcntl.lockf(file, fcntl.LOCK_EX)
+    if how == "sparse": file.truncate(size + (2 << 20))
+    if how in ("mapped", "sparse"):
+        m = mmap.mmap(file.fileno(), 0)
+        if how == "mapped": file.close()
+        def write():
+            if m.size() >= len(m): m[-1] = (m[-1] + 1) % 256
+    elif how == "buffered":
+        def write(): file.write(os.urandom(5000))
+    else:
+        def write(): file.write(os.urandom(100)); file.flush()
+    held.append(write); write()
+`)
+	ways := []string{"open", "mapped", "locked", "buffered", "sparse"}
+	for i := range count {
+		name := fmt.Sprint([]string{"a", "held "}[r.IntN(2)], r.IntN(1000)) // the edits make links to "a*"
+		fmt.Fprintf(&code, "hold(%q, %d, %q)\n", name, []int{1, 14_000, 700_000}[r.IntN(3)], ways[i%len(ways)])
+	}
+	return code.String()
 }
 
 // walk prints a tree with the system's own tools. Only sandboxes and backups keep hard links.
@@ -73,13 +105,16 @@ func TestRandomTreesComeThroughEveryPathExactly(t *testing.T) {
 		for seed := range uint64(seeds) {
 			t.Run(fmt.Sprint(backend, " ", seed), func(t *testing.T) {
 				t.Parallel()
-				testEveryPath(t, backends[backend](t), rand.New(rand.NewPCG(seed, uint64(len(backend)))), Scale(2, 4))
+				r := rand.New(rand.NewPCG(seed, uint64(len(backend))))
+				alive := backend == "local" || backend == "docker" // a resident needs Exec to stream both ways
+				testEveryPath(t, backends[backend](t), r, Scale(2, 4), alive)
 			})
 		}
 	}
 }
 
-func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int) {
+func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int, alive bool) {
+	plain, p := p, meddling{p, usersSettings}
 	ctx, h := t.Context(), newHost(t, lifecycle.Policy{}, p)
 	h.backups.Incremental, h.hooks.Prepare = true, running(randomEdits(r, 30))
 	full := workspace.Backups{Storage: workspace.Memory(), Options: workspace.Options{Mirror: true}}
@@ -97,9 +132,16 @@ func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int)
 	}
 
 	var trees []string
+	var python *resident
 	for round := range rounds {
 		lease, label := Must(m.Acquire(ctx, chat))(t), fmt.Sprint("turn ", round)
-		shell(t, lease, randomEdits(r, 40))
+		shell(t, lease, usersPrograms(r.IntN(2))+randomEdits(r, 40))
+		if alive {
+			if python == nil {
+				python = startResident(t, plain, lease.ID())
+			}
+			python.run(randomHolding(r, 5))
+		}
 		want, apart := shell(t, lease, walk(true)), shell(t, lease, walk(false))
 		trees = append(trees, want)
 		Must(h.backups.Checkpoint(ctx, lease, label))(t)
@@ -127,6 +169,9 @@ func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int)
 		sameFiles(t, Must(h.backups.FS(ctx, chat, label))(t), pulled)
 	}
 
+	if alive {
+		python.stop()
+	}
 	h.lose(p)
 	m = h.manager()
 	same("a loss", inSession(chat), trees[rounds-1])

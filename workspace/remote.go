@@ -103,12 +103,18 @@ func (r *remote) surveyOnce(ctx context.Context, p *plan) (file *item, err error
 		line, err := listing.next()
 		head := words{rest: line}
 		user := head.text()
-		p.nameMax, _ = strconv.Atoi(head.text()) // it may be unknown
+		nameMax, fileSystem, _ := strings.Cut(head.text(), ",")
+		p.nameMax, _ = strconv.Atoi(nameMax) // it may be unknown
 		if p.listedAt, real = head.time(), head.rest; cmp.Or(err, head.err) != nil {
 			return fmt.Errorf("%w: the sandbox gave no listing: it needs /bin/sh and the GNU tools", ErrDamaged)
 		}
 		p.reserved = slices.Concat(r.reserved(r.dir), r.reserved(real))
+		mapped, err := listing.readMappings(real, fileSystem)
+		if err != nil {
+			return err
+		}
 		return listing.eachItem(user, func(it item) error {
+			it.mapped = mapped.has(it)
 			if top == nil {
 				top = &it
 				return nil

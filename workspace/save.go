@@ -29,10 +29,11 @@ func (b Backups) save(ctx context.Context, saving lifecycle.Saving, label string
 		ctx, cancel = withinDeadline(ctx)
 		defer cancel()
 	}
-	err = b.inSession(ctx, "save", saving.Key, func(s *session, o Options) error {
+	err = b.inSession(ctx, "save", saving.Key, func(s *session, o Options) (err error) {
 		if o.LeaveOut == nil {
 			o.LeaveOut = agree
 		}
+		o.withState = true
 		src := inSandbox(saving.Sandbox, o, ".")
 		d := draft{Backup: s.next(saving.Token), key: saving.Key, plan: newPlan(o), src: src, listedIn: saving.Token}
 		d.Retained, d.Label, d.Incremental = saving.Retained, label, b.Incremental
@@ -54,17 +55,23 @@ func (b Backups) save(ctx context.Context, saving lifecycle.Saving, label string
 		if err := both.Wait(); err != nil {
 			return err
 		}
+		if !rootIsWorkdir(saving.Sandbox, o) {
+			if d.src, err = graftState(ctx, saving.Sandbox, d.plan, src); err != nil {
+				return err
+			}
+		}
 		if err := admit(d.plan, o); err != nil {
 			return err
 		}
 		d.omitted = append(d.omitted, omissions(OmitSpecial, d.skipped)...)
 
-		stored, written, err := s.store(ctx, d, o)
-		if err != nil {
+		var written []packs.Pack
+		if backup, written, err = s.store(ctx, d, o); err != nil {
 			return err
 		}
-		backup = stored
-		return b.pruneAfter(ctx, s, stored, written, thorough || stored.sequence%collectEvery == 0)
+		// The backup is safe whether or not this works. The next save tries again, and Prune reports the error.
+		_ = b.pruneAfter(ctx, s, backup, written, thorough || backup.sequence%collectEvery == 0)
+		return nil
 	})
 	if err != nil {
 		return Backup{}, err

@@ -100,15 +100,30 @@ func checking(ctx context.Context) func(saved) error {
 	return func(v saved) error { return v.check(ctx) }
 }
 
-// restore copies the tree into a sandbox. A mirror is then listed again, and must have that and no more.
+// restore copies the tree into a sandbox.
 func (v saved) restore(ctx context.Context, to providers.Sandbox, o Options) (Backup, error) {
-	dst := inSandbox(to, o, ".")
 	o.LeaveOut = agree // it was left out long ago
-	_, err := synchronise(ctx, v.plan, v.contents, dst, o)
-	if err == nil && o.Mirror {
-		err = verify(ctx, v.plan, nil, dst, o, pathsOf(v.omitted))
+	o.withState = true
+	files, state, stateSource := v.splitState()
+	omitted, err := restoreTree(ctx, files, v.contents, inSandbox(to, o, "."), o)
+	if err == nil && state != nil {
+		// What the options leave out of the state folder is not in the backup, and must not be removed.
+		o.Mirror = o.Mirror && !slices.ContainsFunc(slices.Concat(o.Exclude, v.scope.Exclude), namesState)
+		o.Include, o.Exclude = nil, nil
+		var more []Omission
+		more, err = restoreTree(ctx, state, stateSource, inSandbox(to, Options{}, stateFolder), o)
+		omitted = append(omitted, move{from: ".", to: graftedState}.omissions(more)...)
 	}
-	return v.withReport(slices.Concat(v.omitted, omissions(OmitRefused, v.skipped)), v.Damaged()), err
+	return v.withReport(omitted, v.Damaged()), err
+}
+
+// restoreTree returns what the copy lacks. A mirror is listed again, and must have the plan's entries and no more.
+func restoreTree(ctx context.Context, p *plan, src source, dst destination, o Options) ([]Omission, error) {
+	_, err := synchronise(ctx, p, src, dst, o)
+	if err == nil && o.Mirror {
+		err = verify(ctx, p, nil, dst, o, pathsOf(p.omitted))
+	}
+	return slices.Concat(p.omitted, omissions(OmitRefused, p.skipped)), err
 }
 
 func agree([]Omission) error { return nil }

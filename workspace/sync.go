@@ -61,7 +61,7 @@ func synchronise(ctx context.Context, p *plan, src source, dst destination, o Op
 	var result Result
 	if len(d.items)+len(d.removals) > 0 || len(p.items) == 0 {
 		err = dst.write(ctx, d, func(store visitor) (err error) {
-			result, err = fetch(ctx, p, d.items, src, o, store)
+			result, err = fetch(ctx, p, inPackOrder(d.items), src, o, store)
 			return err
 		})
 	}

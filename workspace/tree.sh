@@ -14,13 +14,16 @@ root=$(realpath -m -- "$1" && echo .) && folder=$(realpath -m -- "$folder" && ec
 root=${root%??} folder=${folder%??}
 case $folder/ in "${root%/}"/*) ;; *) exit 90 ;; esac
 
-# survey DEPTH prints the user, the longest name, the time and the real path, and then the tree. "!" marks what
-# cannot be read, and "=" a folder that cannot be written to.
+# survey DEPTH prints the user, the longest name and the file system's type, the time and the real path; then the
+# mappings that can be written through; and then the tree. "!" marks what cannot be read, and "=" a folder that cannot
+# be written to.
 survey() {
 	[ -e "$folder" ] || exit 91
 	# A program that is still writing what belongs to the last turn, such as Python's variables, holds this lock.
-	[ ! -d "$folder/.sandbind" ] || flock -w 60 "$folder/.sandbind" true 2>/dev/null
-	printf '%s %s %s %s\0' "$(id -u)" "$(stat -f -c %l -- "$folder")" "$(date +%s.%N)" "$folder"
+	state=${folder%/.sandbind}/.sandbind
+	[ ! -d "$state" ] || flock -w 60 "$state" true 2>/dev/null
+	printf '%s %s %s %s\0' "$(id -u)" "$(stat -f -c %l,%T -- "$folder" | tr ' ' _)" "$(date +%s.%N)" "$folder"
+	grep -aHs '^[^ ]* .w.s ' /proc/[0-9]*/maps | cut -b -8192 | tr '\n' '\0'
 	if [ -d "$folder" ]; then cd "$folder" && folder=. || exit; fi
 	exec find "$folder" -maxdepth "$1" -ignore_readdir_race \
 		\( -type d ! \( -readable -executable \) -o -type f ! -perm -444 ! -readable \) -printf "!$entry" -prune \

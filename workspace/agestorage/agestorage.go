@@ -6,9 +6,12 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	"filippo.io/age"
 
@@ -20,14 +23,31 @@ import (
 // one of theirs. To change keys, put the new one in both and keep the old identity.
 //
 // An object from before encryption was turned on is read as it is. A missing key is an error, and never damage.
+// A new checkpoint shares nothing with one that is not encrypted to the same recipients.
 func New(inner workspace.Storage, recipients []age.Recipient, identities []age.Identity) workspace.Storage {
-	return storage{inner, recipients, identities}
+	return storage{inner, recipients, identities, digestOf(recipients)}
+}
+
+// digestOf names a set of recipients. One with no public form, such as a passphrase, counts by its type.
+func digestOf(recipients []age.Recipient) string {
+	var names []string
+	for _, recipient := range recipients {
+		name := fmt.Sprintf("%T", recipient)
+		if public, ok := recipient.(fmt.Stringer); ok {
+			name = public.String()
+		}
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	sum := sha256.Sum256([]byte(strings.Join(names, "\n")))
+	return fmt.Sprintf("age-%x", sum[:8])
 }
 
 type storage struct {
 	workspace.Storage
 	recipients []age.Recipient
 	identities []age.Identity
+	digest     string
 }
 
 func (s storage) Put(ctx context.Context, name string, r io.Reader) error {
@@ -45,7 +65,7 @@ func (s storage) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &object{stored: stored}
+	o := &object{stored: stored, digest: s.digest}
 	buffered := bufio.NewReader(providerkit.ReaderFunc(o.readStored))
 	if first, _ := buffered.Peek(len(start)); o.failure == nil && string(first) != start {
 		o.content = buffered
@@ -66,7 +86,11 @@ type object struct {
 	stored  io.ReadCloser
 	content io.Reader
 	failure error
+	digest  string
 }
+
+// EncryptsTo tells package workspace whom the storage encrypts new objects to.
+func (o *object) EncryptsTo() string { return o.digest }
 
 func (o *object) readStored(p []byte) (int, error) {
 	n, err := o.stored.Read(p)

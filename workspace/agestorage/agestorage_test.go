@@ -85,3 +85,35 @@ func TestEncryptedBackups(t *testing.T) {
 		OK(t, m.Close(ctx))
 	}
 }
+
+// wrapped hides all but the methods of [workspace.Storage].
+type wrapped struct{ workspace.Storage }
+
+func TestACheckpointRestsOnlyOnPacksThatAreEncryptedAsItIs(t *testing.T) {
+	ctx, key, inner := t.Context(), binding.Key{Tenant: "acme", Session: "chat"}, workspace.Memory()
+	environments := []lifecycle.Environment{{Name: "fake", Provider: fake.New(fake.Config{}).Provider("a")}}
+	m := Must(lifecycle.New(ctx, memstore.New(), lifecycle.Config{Namespace: "test", Environments: environments}))(t)
+	defer m.Close(ctx)
+	lease := Must(m.Acquire(ctx, key))(t)
+	OK(t, lease.WriteFile(ctx, "f", []byte("secret"), 0o644))
+	Must(workspace.Backups{Incremental: true, Storage: inner}.Save(ctx, lease))(t)
+
+	var identities []age.Identity
+	for _, step := range []string{"once encryption is on", "after a change of key"} {
+		identity := Must(age.GenerateX25519Identity())(t)
+		identities = append(identities, identity)
+		storage := wrapped{agestorage.New(inner, []age.Recipient{identity.Recipient()}, identities)}
+		backups := workspace.Backups{Incremental: true, Storage: storage}
+		older := Must(inner.List(ctx, ""))(t)
+		saved := Must(backups.Save(ctx, lease))(t)
+		for _, name := range older {
+			OK(t, inner.Delete(ctx, name))
+		}
+		fsys := Must(backups.FS(ctx, key, saved.ID))(t)
+		Equal(t, "the file "+step, string(Must(fs.ReadFile(fsys, "f"))(t)), "secret")
+
+		objects := len(Must(inner.List(ctx, ""))(t))
+		Must(backups.Save(ctx, lease))(t)
+		Equal(t, "objects that the next save adds", len(Must(inner.List(ctx, ""))(t))-objects, 1)
+	}
+}

@@ -12,7 +12,9 @@ import (
 )
 
 // cacheSize bounds the uncompressed packs that a reader keeps.
-const cacheSize = 48 << 20
+const cacheSize = 32 << 20
+
+var errOversized = fmt.Errorf("%w: a chunk is larger than any pack", ErrDamaged)
 
 // Reader reads chunks, and checks each against its hash. It is safe for concurrent use.
 type Reader struct {

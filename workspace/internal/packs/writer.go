@@ -19,12 +19,14 @@ import (
 type Cut struct {
 	Least, Most uint
 	Bits        int
+	// apart keeps contents that are over Least out of the small ones' packs, since they die at other times.
+	apart bool
 }
 
 // Changing these, or the polynomial, breaks no checkpoint, but the next shares no chunk with it.
 var (
 	// Files is the cut for files' contents.
-	Files = Cut{Least: 512 << 10, Bits: 18, Most: 2 << 20}
+	Files = Cut{Least: 512 << 10, Bits: 18, Most: 2 << 20, apart: true}
 	// Listings is a fine cut, so that one changed entry costs little.
 	Listings = Cut{Least: 1 << 10, Bits: 11, Most: 16 << 10}
 )
@@ -46,13 +48,18 @@ type Writer struct {
 	chunker *chunker.Chunker
 	buf     []byte
 
-	known map[[32]byte]place
-	id    ID
-	data  []byte
-	spare chan []byte
+	known        map[[32]byte]place
+	small, large openPack
+	spare        chan []byte
 
 	mu      sync.Mutex
 	written []Pack
+}
+
+// openPack is a pack that is being filled.
+type openPack struct {
+	id   ID
+	data []byte
 }
 
 type place struct {
@@ -83,7 +90,11 @@ func (w *Writer) Add(content io.Reader, size int64, cut Cut) (chunks []Chunk, er
 		if _, err := io.ReadFull(content, w.buf); err != nil || size == 0 {
 			return nil, err
 		}
-		return []Chunk{w.add(w.buf)}, context.Cause(w.ctx)
+		return []Chunk{w.add(&w.small, w.buf)}, context.Cause(w.ctx)
+	}
+	into := &w.small
+	if cut.apart {
+		into = &w.large
 	}
 	// The chunker takes a stream that was cut short for whole.
 	rest := &io.LimitedReader{R: content, N: size}
@@ -99,7 +110,7 @@ func (w *Writer) Add(content io.Reader, size int64, cut Cut) (chunks []Chunk, er
 		case err != nil:
 			return nil, err
 		case !AllZeros(next.Data):
-			chunks = append(chunks, w.add(next.Data))
+			chunks = append(chunks, w.add(into, next.Data))
 		case last >= 0 && chunks[last].Pack == 0 && chunks[last].Size < 1<<30:
 			chunks[last].Size += uint32(next.Length)
 		default:
@@ -110,30 +121,45 @@ func (w *Writer) Add(content io.Reader, size int64, cut Cut) (chunks []Chunk, er
 	return nil, context.Cause(w.ctx)
 }
 
-func (w *Writer) add(data []byte) Chunk {
+func (w *Writer) add(into *openPack, data []byte) Chunk {
 	c := Chunk{Sum: sha256.Sum256(data), Size: uint32(len(data))}
 	if at, ok := w.known[c.Sum]; ok {
+		w.skip(into)
 		c.Pack, c.Offset = at.pack, at.offset
 		return c
 	}
-	for w.id == 0 {
-		w.id = ID(rand.Uint64())
+	for into.id == 0 {
+		into.id = ID(rand.Uint64())
 	}
-	c.Pack, c.Offset, w.data = w.id, uint32(len(w.data)), append(w.data, data...)
+	c.Pack, c.Offset = into.id, uint32(len(into.data))
+	into.data = append(into.data, data...)
 	w.Reuse(c)
-	w.EndPackOver(fullAt)
+	w.endOver(into, fullAt)
 	return c
 }
 
-// EndPackOver has what follows go into another pack, if the present one has over so many bytes.
-func (w *Writer) EndPackOver(size int) {
-	if len(w.data) <= size {
+// skip passes over a chunk that is stored elsewhere. A pack of large files holds only chunks that follow one another,
+// so that reading a file from start to end fetches it once.
+func (w *Writer) skip(pack *openPack) {
+	if pack == &w.large {
+		w.endOver(pack, 0)
+	}
+}
+
+// EndPackOver has the small contents that follow go into another pack, if the present one has over so many bytes.
+func (w *Writer) EndPackOver(size int) { w.endOver(&w.small, size) }
+
+func (w *Writer) endOver(open *openPack, size int) {
+	if len(open.data) <= size {
 		return
 	}
-	id, data := w.id, w.data
+	id, data := open.id, open.data
 	w.storing.Go(func() error {
 		compressed := w.encoder.EncodeAll(data, make([]byte, 0, len(data)+1024))
-		w.spare <- data[:0]
+		select {
+		case w.spare <- data[:0]:
+		default:
+		}
 		pack := Pack{id, int64(len(compressed)), crc32.Checksum(compressed, castagnoli)}
 		w.mu.Lock()
 		w.written = append(w.written, pack)
@@ -144,19 +170,19 @@ func (w *Writer) EndPackOver(size int) {
 		_, err := pack.Fetch(w.ctx, w.to)
 		return err
 	})
+	*open = openPack{}
 	select {
-	case w.data = <-w.spare:
+	case open.data = <-w.spare:
 	default:
-		w.data = nil
 	}
-	w.id = 0
 }
 
 // Close waits for the packs to be stored and verified. With an error too, it returns all that may have been stored.
-// If abandon is set, the last one is not.
+// If abandon is set, the last ones are not.
 func (w *Writer) Close(abandon bool) ([]Pack, error) {
 	if !abandon {
-		w.EndPackOver(0)
+		w.endOver(&w.large, 0)
+		w.endOver(&w.small, 0)
 	}
 	err := w.storing.Wait()
 	return w.written, err
