@@ -26,7 +26,8 @@ const (
 type Output struct {
 	ExitCode       int
 	Stdout, Stderr string
-	// Truncated means that a stream went past [MaxOutput], and the rest of it was dropped.
+	// Truncated means that a stream went past [MaxOutput], and the rest of it was dropped. The cut is
+	// between UTF-8 characters.
 	Truncated bool
 	// OutOfMemory is as in [providers.Result].
 	OutOfMemory bool
@@ -35,24 +36,18 @@ type Output struct {
 // Run runs a program with arguments that no shell interprets, and waits for it. A non-zero exit is not
 // an error. With an error, the Output holds what had arrived.
 func (l *Lease) Run(ctx context.Context, program string, args ...string) (Output, error) {
-	var stdout, stderr cappedBuffer
-	result, err := l.Exec(ctx, providers.Command{Args: append([]string{program}, args...), Stdout: &stdout, Stderr: &stderr})
+	stdout, stderr := providers.NewOutputBuffer(MaxOutput, 0), providers.NewOutputBuffer(MaxOutput, 0)
+	cmd := providers.Command{Args: append([]string{program}, args...), Stdout: stdout, Stderr: stderr}
+	result, err := l.Exec(ctx, cmd)
+	keptStdout, _, droppedStdout := stdout.Parts()
+	keptStderr, _, droppedStderr := stderr.Parts()
 	return Output{
-		ExitCode: result.ExitCode, Stdout: string(stdout.data), Stderr: string(stderr.data),
-		Truncated: stdout.truncated || stderr.truncated, OutOfMemory: result.OutOfMemory,
+		ExitCode:    result.ExitCode,
+		Stdout:      keptStdout,
+		Stderr:      keptStderr,
+		Truncated:   droppedStdout > 0 || droppedStderr > 0,
+		OutOfMemory: result.OutOfMemory,
 	}, err
-}
-
-type cappedBuffer struct {
-	data      []byte
-	truncated bool
-}
-
-func (b *cappedBuffer) Write(p []byte) (int, error) {
-	room := min(len(p), MaxOutput-len(b.data))
-	b.data = append(b.data, p[:room]...)
-	b.truncated = b.truncated || room < len(p)
-	return len(p), nil
 }
 
 // ReadFile returns a file of up to [MaxReadFile] bytes.
