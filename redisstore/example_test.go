@@ -28,5 +28,5 @@ func ExampleNew_replicaReads() {
 	defer client.Close()
 	_, err := redisstore.New(context.Background(), client, nil)
 	fmt.Println(err)
-	// Output: redisstore: the client is a Ring, or reads from replicas
+	// Output: redisstore: the client reads from replicas, so it could miss the latest writes
 }

@@ -40,9 +40,9 @@ type Store struct {
 
 const layoutVersion = 1
 
-// New returns the store under a prefix. The client stays the caller's to close. One that reads from
-// replicas, or a Ring, is refused, since it could miss an acknowledged write. Set ContextTimeoutEnabled on it,
-// or a call that is under way outlasts its context's deadline.
+// New returns the store under a prefix. The client stays the caller's to close. One that reads from replicas,
+// has client-side caching, or is a Ring, is refused, since it could miss an acknowledged write. Set
+// ContextTimeoutEnabled on it, or a call that is under way outlasts its context's deadline.
 func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Store, error) {
 	opts = cmp.Or(opts, &Options{})
 	s := &Store{client: client, prefix: cmp.Or(opts.Prefix, "sandbind:"), codec: new(storekit.Codec)}
@@ -57,12 +57,11 @@ func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Sto
 }
 
 func (s *Store) open(ctx context.Context, mustExist bool) error {
-	cluster, _ := s.client.(*redis.ClusterClient)
-	switch _, ring := s.client.(*redis.Ring); {
-	case s.client == nil || strings.ContainsAny(s.prefix, "{}"):
+	if s.client == nil || strings.ContainsAny(s.prefix, "{}") {
 		return errors.New("the client is nil, or the Prefix has a brace")
-	case ring || cluster != nil && cluster.Options().ReadOnly:
-		return errors.New("the client is a Ring, or reads from replicas")
+	}
+	if err := checkClient(ctx, s.client); err != nil {
+		return err
 	}
 	name := s.prefix + "{meta}:version"
 	version, err := s.client.Get(ctx, name).Int()

@@ -96,3 +96,28 @@ func TestServerThatHidesItsSettingsOrIsFull(t *testing.T) {
 	store := Must(redisstore.New(t.Context(), client, nil))(t)
 	Mentions(t, store.Put(t.Context(), Record(binding.Key{Tenant: "a", Session: "b"}), ""), "OOM")
 }
+
+func TestAClientThatCouldReadStaleRecordsIsRefused(t *testing.T) {
+	ctx, primary := t.Context(), testservers.Redis(t)
+	open := func(client redis.UniversalClient) error {
+		defer client.Close()
+		return Err(redisstore.New(ctx, client, nil))
+	}
+	OK(t, open(redis.NewClient(Must(redis.ParseURL(primary.URL))(t))))
+
+	for _, cache := range []func(*redis.Options){
+		func(o *redis.Options) { o.ClientSideCacheConfig = &redis.ClientSideCacheConfig{} },
+		func(o *redis.Options) { o.ClientSideCache = redis.NewLocalCache(redis.CacheConfig{}) },
+	} {
+		options := Must(redis.ParseURL(primary.URL))(t)
+		cache(options)
+		Mentions(t, open(redis.NewClient(options)), "client-side caching")
+	}
+	cluster := &redis.ClusterOptions{Addrs: []string{primary.Addr()}, ClientSideCacheConfig: &redis.ClientSideCacheConfig{}}
+	Mentions(t, open(redis.NewClusterClient(cluster)), "client-side caching")
+
+	// A Sentinel client with ReplicaOnly differs from others only in the server that it dials.
+	host, port, _ := strings.Cut(primary.Addr(), ":")
+	replica := testservers.Redis(t, "--replicaof", host, port, "--masterauth", testservers.Password)
+	Mentions(t, open(redis.NewClient(Must(redis.ParseURL(replica.URL))(t))), "replicas")
+}
