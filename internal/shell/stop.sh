@@ -57,10 +57,11 @@ send() {
 } 2>/dev/null
 
 # kill_all [launcher] repeats, because a process can fork between being found and being killed. A signal to a
-# whole group leaves no such gap.
+# whole group leaves no such gap. All are stopped first, or a shell might see its child die, say so, and go on.
 kill_all() {
 	rounds=0
 	while search "$@" && [ $((rounds += 1)) -le 50 ]; do
+		send STOP
 		for session in $sessions; do kill -s KILL -- "-$session" 2>/dev/null; done
 		send KILL
 	done
