@@ -13,6 +13,7 @@ import (
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/internal/test/testproviders"
 	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/e2b"
 	"github.com/sandbind/sandbind/toolkit/process"
 )
 
@@ -38,6 +39,14 @@ func newBox(t *testing.T, p providers.Provider, spec providers.Spec) box {
 	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
 	t.Cleanup(cancel)
 	return box{t, Must(p.Connect(ctx, Must(p.Create(ctx, spec))(t).ID))(t), p, ctx}
+}
+
+// endingAtSuspend returns the spec of a sandbox whose processes do not outlast a suspend.
+func endingAtSuspend(p providers.Provider) providers.Spec {
+	if _, keepsMemory := p.(*e2b.Provider); keepsMemory {
+		return providers.Spec{Options: e2b.Options{DiskOnly: true}}
+	}
+	return providers.Spec{}
 }
 
 // reconnect returns another handle, as another replica has.
@@ -94,7 +103,7 @@ const ticking = `while echo >>ticks; do sleep 0.05; done`
 func TestAProcessIsStartedFedAndFollowedFromAnywhere(t *testing.T) {
 	on(t, everywhere, func(b box) {
 		const awkward = "a b'\"$(x)`y`\\\n\t*é"
-		b.shell("mkdir 'my dir'")
+		files := b.shell("mkdir 'my dir'; ls -A")
 		spec := process.Spec{
 			Args: []string{"/bin/sh", "-c", `printf '%s|%s|%s|%s\n' "$0" "$name" "$PATH" "${PWD##*/}"; echo error >/dev/stderr; /bin/cat; exit 3`, awkward},
 			Env:  map[string]string{"name": awkward, "PATH": "/nowhere"}, Dir: "my dir", Input: true,
@@ -121,7 +130,7 @@ func TestAProcessIsStartedFedAndFollowedFromAnywhere(t *testing.T) {
 		b.start("job", process.Spec{Args: []string{"no-such-program"}})
 		Equal(b.T, "a missing program", Must(process.Wait(b.ctx, b, "job"))(b.T).ExitCode, 127)
 		Is(b.T, Err(process.Get(b.ctx, b, started.Ref)), process.ErrNoProcess)
-		Equal(b.T, "the workspace", b.shell("ls -A | grep -v daytona"), "my dir")
+		Equal(b.T, "the workspace", b.shell("ls -A"), files)
 	})
 }
 
@@ -186,7 +195,8 @@ func TestAProcessOutlivesCancelledCallsAndCommonKills(t *testing.T) {
 }
 
 func TestAProcessThatASuspendOrALossEndedSaysSo(t *testing.T) {
-	on(t, append([]string{"unconfined"}, testproviders.Real...), func(b box) {
+	testproviders.On(t, append([]string{"unconfined"}, testproviders.Real...), func(t *testing.T, p providers.Provider) {
+		b := newBox(t, p, endingAtSuspend(p))
 		ref := b.start("job", process.Spec{Shell: `echo began; (setsid sh -c '` + ticking + `' &); sleep 300`}).Ref
 		b.start("done", process.Spec{Shell: "true"})
 		Eventually(b.T, "ticks", func() bool { return b.shell("ls ticks") == "ticks" && b.get("done").Succeeded() })
@@ -201,6 +211,24 @@ func TestAProcessThatASuspendOrALossEndedSaysSo(t *testing.T) {
 		replacement.wantEnd(ref, process.Lost, -1, "")
 		Is(b.T, Err(process.Get(b.ctx, replacement, "job")), process.ErrNoProcess)
 		Is(b.T, process.Write(b.ctx, replacement, ref, strings.NewReader("x")), process.ErrInputClosed)
+	})
+}
+
+func TestProcessesGoOnAfterAPauseThatKeepsMemory(t *testing.T) {
+	on(t, []string{"e2b"}, func(b box) {
+		b.start("job", process.Spec{Shell: "echo began; cat", Input: true})
+		service := b.start("web", process.Spec{Shell: "sleep 300", Service: true})
+		b.follow("job", "began\n")
+		OK(b.T, b.provider.Suspend(b.ctx, b.ID()))
+		b = b.reconnect()
+
+		services := Must(process.StartServices(b.ctx, b))(b.T)
+		Equal(b.T, "the service", services[0].Ref, service.Ref)
+		Equal(b.T, "its state", services[0].State, process.Running)
+		Equal(b.T, "started again", services[0].StartedNow, false)
+		OK(b.T, process.Write(b.ctx, b, "job", strings.NewReader("woken")))
+		OK(b.T, process.CloseInput(b.ctx, b, "job"))
+		b.wantEnd("job", process.Exited, 0, "began\nwoken")
 	})
 }
 

@@ -32,7 +32,10 @@ func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
 	testproviders.On(t, testproviders.Real, func(t *testing.T, p providers.Provider) {
 		NeedGNUTools(t)
 		ctx, key, spec := t.Context(), binding.Key{Tenant: "acme", Session: "chat"}, server(t)
-		cfg := lifecycle.Config{Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{{Name: "here", Provider: p}, {Name: "there", Provider: testproviders.New(t, "local")}}}
+		cfg := lifecycle.Config{Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{
+			{Name: "here", Provider: p, Spec: endingAtSuspend(p)},
+			{Name: "there", Provider: testproviders.New(t, "local")},
+		}}
 		workspace.Backups{Storage: workspace.Memory()}.Attach(&cfg)
 		m := Must(lifecycle.New(ctx, memstore.New(), cfg))(t)
 		defer m.Close(context.Background())

@@ -153,6 +153,16 @@ func TestVariablesFollowTheirFilesThroughASleepARewindAndAMove(t *testing.T) {
 	})
 }
 
+func TestTheInterpreterGoesOnAfterAPauseThatKeepsMemory(t *testing.T) {
+	testproviders.On(t, []string{"e2b"}, func(t *testing.T, p providers.Provider) {
+		b := newBox(t, p, providers.Spec{})
+		b.want("unsavable = (n for n in range(3))\nnext(unsavable)", "→0")
+		OK(t, p.Suspend(t.Context(), b.ID()))
+		b.Sandbox = Must(p.Connect(t.Context(), b.ID()))(t)
+		Equal(t, "told of a restart", b.want("next(unsavable)", "→1").Restart != nil, false)
+	})
+}
+
 func TestFiguresTablesAndMemoryOnDocker(t *testing.T) {
 	t.Parallel()
 	b := newBox(t, testproviders.New(t, "docker"), providers.Spec{Options: docker.Options{Memory: 400 << 20}})

@@ -32,7 +32,7 @@ func newToolbox(machine *emulator.Machine, shell string) *toolbox {
 	if shell = cmp.Or(shell, "/bin/bash"); path.Base(shell) != "bash" && path.Base(shell) != "zsh" {
 		shell = "/bin/sh"
 	}
-	t.shell = "setsid " + shell
+	t.shell = "/usr/bin/setsid " + shell
 	_, _ = machine.Save(sessionsFolder+"/entrypoint/output.log", strings.NewReader("started\n")) // the disk may be full
 	for route, reply := range map[string]emulator.Object{
 		"work-dir": {"dir": machine.Home}, "user-home-dir": {"dir": machine.Home}, "version": {"version": "0.190.0"},

@@ -18,14 +18,15 @@ import (
 const maxTimeout = 24 * 3600
 
 type newSandbox struct {
-	TemplateID    string
-	Timeout       int
-	AutoPause     bool
-	Secure        bool
-	Metadata      map[string]string
-	EnvVars       map[string]string
-	AllowInternet *bool `json:"allow_internet_access"`
-	Network       struct {
+	TemplateID      string
+	Timeout         int
+	AutoPause       bool
+	AutoPauseMemory bool
+	Secure          bool
+	Metadata        map[string]string
+	EnvVars         map[string]string
+	AllowInternet   *bool `json:"allow_internet_access"`
+	Network         struct {
 		AllowOut, DenyOut  []string
 		AllowPublicTraffic *bool
 	}
@@ -102,7 +103,7 @@ func (s *Server) teamMetric(w http.ResponseWriter, r *http.Request, team string)
 
 func (s *Server) running(team string) (n int) {
 	for _, box := range s.sandboxes {
-		if box.team == team && box.daemon != nil {
+		if box.team == team && box.running != nil {
 			n++
 		}
 	}
@@ -119,7 +120,7 @@ func (s *Server) overQuota(w http.ResponseWriter, team string) bool {
 
 func (s *Server) create(w http.ResponseWriter, r *http.Request, team string) {
 	v2 := strings.HasPrefix(r.URL.Path, "/v2/")
-	asked := newSandbox{Timeout: map[bool]int{false: 15, true: 300}[v2]}
+	asked := newSandbox{Timeout: map[bool]int{false: 15, true: 300}[v2], AutoPauseMemory: true}
 	err := emulator.ReadJSON(r, &asked)
 	denyAll := slices.Contains(asked.Network.DenyOut, "0.0.0.0/0")
 	switch {
@@ -169,7 +170,7 @@ func (s *Server) connection(box *sandbox) emulator.Object {
 }
 
 func (box *sandbox) state() string {
-	if box.daemon == nil {
+	if box.running == nil {
 		return "paused"
 	}
 	return "running"
@@ -216,11 +217,11 @@ func (s *Server) connect(w http.ResponseWriter, r *http.Request, box *sandbox) {
 		fail(w, http.StatusBadRequest, "Timeout must be positive, and at most 24 hours")
 		return
 	}
-	if !s.waitOut(w, box) || box.daemon == nil && s.overQuota(w, box.team) {
+	if !s.waitOut(w, box) || box.running == nil && s.overQuota(w, box.team) {
 		return
 	}
 	status := http.StatusOK
-	if box.daemon == nil {
+	if box.running == nil {
 		s.resume(box)
 		status = http.StatusCreated
 	}
@@ -234,14 +235,18 @@ func (box *sandbox) extend(now time.Time, seconds int) {
 	}
 }
 
-func (s *Server) requestPause(w http.ResponseWriter, _ *http.Request, box *sandbox) {
+func (s *Server) requestPause(w http.ResponseWriter, r *http.Request, box *sandbox) {
+	asked := struct{ Memory bool }{Memory: true}
+	err := emulator.ReadJSON(r, &asked)
 	switch {
+	case err != nil:
+		fail(w, http.StatusBadRequest, "validation error: the body is not valid")
 	case s.host.Now().Before(box.pausingUntil):
 		fail(w, http.StatusConflict, "Sandbox '%s' is being paused", box.id)
-	case box.daemon == nil:
+	case box.running == nil:
 		fail(w, http.StatusConflict, "Sandbox '%s' is already paused", box.id)
 	default:
-		s.pause(box)
+		s.pause(box, asked.Memory)
 		if box.pausingUntil = s.host.Now().Add(s.cfg.PauseTime); s.waitOut(w, box) {
 			w.WriteHeader(http.StatusNoContent)
 		}
@@ -255,7 +260,7 @@ func (s *Server) moveDeadline(w http.ResponseWriter, r *http.Request, box *sandb
 		fail(w, http.StatusBadRequest, "validation error: the body is not valid")
 	case now.Before(box.pausingUntil):
 		fail(w, http.StatusConflict, "Sandbox '%s' is being paused", box.id)
-	case box.daemon == nil:
+	case box.running == nil:
 		failMissing(w, box.id)
 	case strings.HasSuffix(r.URL.Path, "/timeout"):
 		box.endAt = now.Add(time.Duration(min(asked.Timeout, maxTimeout)) * time.Second)

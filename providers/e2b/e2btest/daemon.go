@@ -1,7 +1,6 @@
 package e2btest
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"sync"
@@ -9,11 +8,10 @@ import (
 	"github.com/sandbind/sandbind/providers/internal/emulator"
 )
 
-// daemon is envd, for as long as its sandbox runs.
+// daemon is envd, for as long as its sandbox keeps its memory.
 type daemon struct {
 	*http.ServeMux
 	machine *emulator.Machine
-	running context.Context
 
 	mu        sync.Mutex
 	processes []*process
@@ -52,7 +50,7 @@ type message struct {
 }
 
 func newDaemon(machine *emulator.Machine, legacy bool) *daemon {
-	d := &daemon{ServeMux: http.NewServeMux(), machine: machine, running: machine.Boot()}
+	d := &daemon{ServeMux: http.NewServeMux(), machine: machine}
 	unary := map[string]func(message) (emulator.Object, *rpcError){
 		"filesystem.Filesystem/Stat": d.stat, "filesystem.Filesystem/ListDir": d.listDir, "filesystem.Filesystem/MakeDir": d.makeDir,
 		"filesystem.Filesystem/Move": d.move, "filesystem.Filesystem/Remove": d.remove,

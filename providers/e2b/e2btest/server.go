@@ -2,14 +2,15 @@
 // It serves both the control plane and each sandbox's daemon, and E2B's own SDK can drive it.
 //
 // Commands are confined with bubblewrap, so it needs Linux. They can write to their home directory, /tmp and /var/tmp,
-// and a signal reaches only the same sandbox's processes. Unlike on E2B, a pause ends the processes, all users
-// have the same rights to files, and an allow list blocks the whole network. As on E2B, only root may open the
-// daemon's pipes by name. A port's URL reaches only its own sandbox's server, through the endpoint's Transport, but
-// sandboxes share the host's ports unless their network is blocked.
+// and a signal reaches only the same sandbox's processes. Unlike on E2B, all users have the same rights to files,
+// and an allow list blocks the whole network. As on E2B, a pause keeps processes unless it is of the disk only, and
+// only root may open the daemon's pipes by name. A port's URL reaches only its own sandbox's server, through the
+// endpoint's Transport, but sandboxes share the host's ports unless their network is blocked.
 package e2btest
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -75,7 +76,8 @@ type sandbox struct {
 	id, team, token string
 	asked           newSandbox
 	machine         *emulator.Machine
-	daemon          *daemon // nil while paused
+	daemon          *daemon         // nil after a pause that kept no memory
+	running         context.Context // nil while paused
 	createdAt       time.Time
 	startedAt       time.Time
 	endAt           time.Time
@@ -144,9 +146,9 @@ func (s *Server) lock() (unlock func()) {
 	s.mu.Lock()
 	for _, box := range s.sandboxes {
 		switch {
-		case box.daemon == nil || s.host.Now().Before(box.endAt):
+		case box.running == nil || s.host.Now().Before(box.endAt):
 		case box.asked.AutoPause:
-			s.pause(box)
+			s.pause(box, box.asked.AutoPauseMemory)
 		default:
 			s.kill(box)
 		}
@@ -155,12 +157,20 @@ func (s *Server) lock() (unlock func()) {
 }
 
 func (s *Server) resume(box *sandbox) {
-	box.daemon, box.startedAt = newDaemon(box.machine, s.cfg.Legacy), s.host.Now()
+	if box.daemon == nil {
+		box.daemon = newDaemon(box.machine, s.cfg.Legacy)
+	}
+	box.running, box.startedAt = box.machine.Boot(), s.host.Now()
 }
 
-func (s *Server) pause(box *sandbox) {
-	box.machine.Stop()
-	box.daemon, box.endAt = nil, s.host.Now()
+func (s *Server) pause(box *sandbox, keepMemory bool) {
+	if keepMemory {
+		box.machine.Freeze()
+	} else {
+		box.machine.Stop()
+		box.daemon = nil
+	}
+	box.running, box.endAt = nil, s.host.Now()
 }
 
 func (s *Server) kill(box *sandbox) {
@@ -185,13 +195,14 @@ func routedTo(r *http.Request) (id string, port int) {
 func (s *Server) proxy(w http.ResponseWriter, r *http.Request, id string, port int) {
 	unlock := s.lock()
 	var daemon *daemon
+	var running context.Context
 	box := s.sandboxes[id]
 	if box != nil {
-		daemon = box.daemon
+		daemon, running = box.daemon, box.running
 	}
 	unlock()
 	switch {
-	case daemon == nil:
+	case running == nil:
 		emulator.JSON(w, http.StatusBadGateway, emulator.Object{"sandboxId": id, "message": "The sandbox was not found", "code": http.StatusBadGateway})
 	case port != daemonPort && box.hasPrivatePorts() && r.Header.Get("E2b-Traffic-Access-Token") != "traffic-"+box.token:
 		fail(w, http.StatusForbidden, "the traffic access token is missing or invalid")
@@ -204,6 +215,6 @@ func (s *Server) proxy(w http.ResponseWriter, r *http.Request, id string, port i
 	case box.token != "" && r.Header.Get("X-Access-Token") != box.token:
 		fail(w, http.StatusUnauthorized, "unauthorized access, please provide a valid access token or method signing if supported")
 	default:
-		emulator.ServeUntil(daemon.running, w, r, daemon)
+		emulator.ServeUntil(running, w, r, daemon)
 	}
 }

@@ -154,12 +154,15 @@ func (h *Host) NewMachine(id string, env map[string]string, noNetwork bool) (*Ma
 
 // ServeUntil serves a request to a daemon, and breaks the connection if its machine stops meanwhile.
 func ServeUntil(running context.Context, w http.ResponseWriter, r *http.Request, daemon http.Handler) {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
 	broken := make(chan struct{})
 	stop := context.AfterFunc(running, func() {
 		defer close(broken)
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now())
+		cancel()
 	})
-	daemon.ServeHTTP(cutWriter{w, running}, r)
+	daemon.ServeHTTP(cutWriter{w, running}, r.WithContext(ctx))
 	if !stop() {
 		<-broken
 		panic(http.ErrAbortHandler)

@@ -95,8 +95,38 @@ func (m *Machine) Boot() context.Context {
 	defer m.mu.Unlock()
 	if m.running == nil {
 		m.running, m.stop = context.WithCancel(context.Background())
+		m.signalAll("CONT")
 	}
 	return m.running
+}
+
+// Freeze stops the machine, and keeps its processes and its memory for the next Boot.
+func (m *Machine) Freeze() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.running != nil {
+		m.stop()
+		m.running = nil
+		m.signalAll("STOP")
+	}
+}
+
+// signalAll needs the lock. The signal comes from inside the machine, so it can reach no other process.
+func (m *Machine) signalAll(signal string) {
+	if m.jail.Group == nil {
+		return
+	}
+	p, err := m.jail.Start(killCommand(signal, -1))
+	if err != nil {
+		return // the group has ended, with all its processes
+	}
+	defer p.Close()
+	_, _ = io.Copy(io.Discard, p.Stderr) // until it has exited
+	p.Wait()
+}
+
+func killCommand(signal string, pid int) confine.Command {
+	return confine.Command{Argv: []string{"/bin/sh", "-c", `kill -s "$0" -- "$1"`, signal, strconv.Itoa(pid)}, Dir: "/"}
 }
 
 // Stop kills every process.
@@ -143,7 +173,7 @@ func (m *Machine) Start(c confine.Command) (_ *confine.Process, err error) {
 
 // Kill sends a signal from inside the machine, so it can reach no other process. A negative pid is a group.
 func (m *Machine) Kill(signal string, pid int) error {
-	p, err := m.Start(confine.Command{Argv: []string{"/bin/sh", "-c", `kill -s "$0" -- "$1"`, signal, strconv.Itoa(pid)}, Dir: "/"})
+	p, err := m.Start(killCommand(signal, pid))
 	if err != nil {
 		return err
 	}
