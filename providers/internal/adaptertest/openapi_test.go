@@ -43,7 +43,7 @@ var (
 
 // checkedClient validates every request and reply, where the makers' files are at hand.
 func checkedClient(t testing.TB, h habits) *http.Client {
-	if h.unchecked || h.legacy || os.Getenv("SANDBIND_TEST_MATERIAL") == "" {
+	if h.unchecked || h.legacy || !haveMaterial() {
 		return nil
 	}
 	return validating(t, func(problem string) { t.Error(problem) })

@@ -146,12 +146,16 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// material returns the path of one of the makers' files, which this project does not ship.
+// material returns the path of one of the makers' files, which this project does not ship, or skips the test.
 func material(t testing.TB, name string) string {
 	t.Helper()
-	dir := os.Getenv("SANDBIND_TEST_MATERIAL")
-	if dir == "" {
-		Missing(t, "SANDBIND_TEST_MATERIAL does not name a folder with the makers' OpenAPI files and recordings")
+	if !haveMaterial() {
+		t.Skip("SANDBIND_TEST_MATERIAL does not name a folder with the makers' OpenAPI files and recordings")
 	}
-	return filepath.Join(dir, name)
+	return filepath.Join(os.Getenv("SANDBIND_TEST_MATERIAL"), name)
+}
+
+func haveMaterial() bool {
+	info, err := os.Stat(os.Getenv("SANDBIND_TEST_MATERIAL"))
+	return err == nil && info.IsDir()
 }
