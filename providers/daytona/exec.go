@@ -81,7 +81,7 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 
 // stop is called with no grace period only once follow has returned.
 func (x *execution) stop(ctx context.Context, grace time.Duration) {
-	_, _, err := x.toolbox.Execute(ctx, wire.Script{Text: x.job.stop(grace, !x.answered.Load()), Long: true, Repeatable: true})
+	_, err := x.toolbox.Execute(ctx, wire.Script{Text: x.job.stop(grace, !x.answered.Load()), Long: true, Repeatable: true})
 	if err != nil || grace > 0 {
 		return // the sandbox may be gone
 	}
@@ -94,7 +94,7 @@ func (x *execution) stop(ctx context.Context, grace time.Duration) {
 func (x *execution) removeSpool(ctx context.Context) {
 	ctx, cancel := hosted.Afterwards(ctx)
 	defer cancel()
-	_, _, _ = x.toolbox.Execute(ctx, wire.Script{Text: x.job.tend("remove"), Repeatable: true}) // the sandbox may be gone
+	_, _ = x.toolbox.Execute(ctx, wire.Script{Text: x.job.tend("remove"), Repeatable: true}) // the sandbox may be gone
 }
 
 // follow starts the command, once, and passes its input and output on until it has ended.
@@ -105,7 +105,7 @@ func (x *execution) follow(ctx context.Context) error {
 	defer abort(nil)
 	replied := make(chan reply, 1)
 	go func() {
-		_, output, err := x.toolbox.Execute(ctx, x.start)
+		output, err := x.toolbox.Execute(ctx, x.start)
 		x.answered.Store(err == nil)
 		replied <- reply{output, err}
 	}()
@@ -151,6 +151,8 @@ func (x *execution) await(ctx context.Context, replied <-chan reply) error {
 		case x.Ended(): // its children have a moment to end their output
 			endedAt, pause = cmp.Or(endedAt, time.Now()), shell.ChildPatience/4
 			continue
+		case state == "killed":
+			return hosted.ErrOutputCut
 		case state == "full":
 			return &providers.Error{Kind: providers.ErrCapacity, Err: errNoRoom}
 		case state == "running" || x.offsets != before:

@@ -41,6 +41,20 @@ func text(p shell.Program) string {
 	return exports + "; exec " + shell.Quote(p.Argv...) + " </dev/null"
 }
 
+// withEndMark returns the text that runs a program, and then prints the tag and the program's exit code.
+func (j job) withEndMark(p shell.Program) string {
+	return "(" + text(p) + ")\necho " + string(j.tag) + " $?"
+}
+
+// cutEndMark splits what withEndMark's text printed into the program's exit code and its output.
+func (j job) cutEndMark(printed string) (code int, output string, _ error) {
+	output, rest, _ := strings.Cut(printed, string(j.tag)+" ")
+	if _, err := fmt.Sscan(rest, &code); err != nil {
+		return 0, "", errNoReport
+	}
+	return code, output, nil
+}
+
 // start returns the text that runs the command.
 func (j job) start(launch *hosted.Launch, dir string, firstInput []byte, moreInput bool) string {
 	p := launch.Program(startScript, dir, strconv.FormatBool(moreInput))
@@ -70,7 +84,7 @@ func (j job) stop(grace time.Duration, mayYetStart bool) string {
 type report struct {
 	state  string
 	inline [][]byte // the streams, if the state is inline
-	spool  string   // how its files' paths start, if the state is running, exited, full or cut
+	spool  string   // how its files' paths start, if the state is running, exited, full, killed or cut
 	pieces []piece  // likewise, in order
 }
 
@@ -101,7 +115,7 @@ func (j job) parseReport(output string) (r report, err error) {
 			data, decoding := base64.StdEncoding.DecodeString(field)
 			r.inline, err = append(r.inline, data), cmp.Or(err, decoding)
 		}
-	case "running", "exited", "full", "cut":
+	case "running", "exited", "full", "killed", "cut":
 		err = r.parsePieces(j.tag, fields)
 	default:
 		return report{}, errNoReport

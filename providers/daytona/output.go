@@ -89,7 +89,7 @@ func (x *execution) pass(stream int, data []byte) error {
 // ask runs a script that reports on the job. It tries again if the command's own pkill may have hit the script.
 func (x *execution) ask(ctx context.Context, script wire.Script) (report, error) {
 	for tries := 1; ; tries++ {
-		_, output, err := x.toolbox.Execute(ctx, script)
+		output, err := x.toolbox.Execute(ctx, script)
 		if err != nil {
 			return report{}, x.classify(ctx, err)
 		}

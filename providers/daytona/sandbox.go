@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,6 +30,9 @@ type sandbox struct {
 }
 
 func (p *Provider) open(ctx context.Context, started wire.Sandbox) (_ *sandbox, err error) {
+	if err := checkDaemonVersion(started.DaemonVersion); err != nil {
+		return nil, err
+	}
 	proxy := started.ToolboxProxyURL
 	if proxy == "" {
 		if proxy, err = p.api.ToolboxURL(ctx, started.ID); err != nil {
@@ -86,6 +90,9 @@ func (s *sandbox) PortURL(ctx context.Context, port int) (endpoint providers.End
 	defer providerkit.Describe(ctx, &err, "daytona: port", s.id)
 	if err := providerkit.CheckPort(port); err != nil {
 		return providers.Endpoint{}, err
+	}
+	if slices.Contains(daemonPorts, port) {
+		return providers.Endpoint{}, providerkit.Refuse(providers.ErrInvalid, "port %d is the daemon's own", port)
 	}
 	var preview wire.Preview
 	if s.public {
@@ -158,6 +165,10 @@ func turnedAway(e *rest.Error) bool {
 
 // run is a [hosted.Runner].
 func (s *sandbox) run(ctx context.Context, p shell.Program) (int, string, error) {
-	code, output, err := s.toolbox.Execute(ctx, wire.Script{Text: text(p)})
-	return code, output, s.classify(ctx, err)
+	j := job{shell.NewTag()}
+	printed, err := s.toolbox.Execute(ctx, wire.Script{Text: j.withEndMark(p)})
+	if err != nil {
+		return 0, "", s.classify(ctx, err)
+	}
+	return j.cutEndMark(printed)
 }

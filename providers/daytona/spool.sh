@@ -7,6 +7,7 @@
 #   .in.N       a piece of the input; an empty one ends it
 #   .watched    the adapter is reading the pieces, so they must stay
 #   .full       a piece could not be written
+#   .killed     the process that wrote a piece was killed
 #   .cut        the input could not be passed on
 #   .unread     the command takes no more input
 # It is in memory if the sandbox has room there, so that it needs no disk and outlasts a clearing of /tmp.

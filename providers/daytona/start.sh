@@ -39,7 +39,12 @@ sandbind_read_count() {
 sandbind_relay() {
 	umask 077
 	count=$sandbind_spool.count.$1 stream=$sandbind_spool.$1 start=0 size=0 older=none
-	while [ -e "$sandbind_spool.pid" ] && dd bs=16k count=64 2>"$count" >>"$stream.$start" && sandbind_read_count "$count"; do
+	failure=full
+	while [ -e "$sandbind_spool.pid" ]; do
+		dd bs=16k count=64 2>"$count" >>"$stream.$start"
+		code=$?
+		[ $code -le 128 ] || failure=killed
+		if [ $code != 0 ] || ! sandbind_read_count "$count"; then break; fi
 		size=$((size + bytes))
 		if [ "$reads" -lt 64 ]; then
 			[ -e "$sandbind_spool.pid" ] || break
@@ -51,7 +56,7 @@ sandbind_relay() {
 			older=$start start=$((start + size)) size=0
 		fi
 	done
-	if [ -e "$sandbind_spool.pid" ]; then true >"$sandbind_spool.full"; else rm -f "$sandbind_spool".*; fi
+	if [ -e "$sandbind_spool.pid" ]; then true >"$sandbind_spool.$failure"; else rm -f "$sandbind_spool".*; fi
 	exec cat >/dev/null
 }
 
@@ -68,7 +73,8 @@ sandbind_is_short() { read -r size <"$sandbind_spool.count.$1" && [ "$size" -le 
 
 # sandbind_report STREAMS sends a short command's output back in the reply that ran it.
 sandbind_report() {
-	if [ -e "$sandbind_spool.watched" ] || [ -e "$sandbind_spool.full" ] || ! sandbind_is_short 1 || ! sandbind_is_short "$1"; then
+	if [ -e "$sandbind_spool.watched" ] || [ -e "$sandbind_spool.full" ] || [ -e "$sandbind_spool.killed" ] ||
+		! sandbind_is_short 1 || ! sandbind_is_short "$1"; then
 		echo "$sandbind_tag ended"
 		return
 	fi

@@ -20,6 +20,7 @@ status() {
 	state=exited
 	! kill -s 0 "$launcher" || state=running
 	[ ! -e "$sandbind_spool.full" ] || state=full
+	[ ! -e "$sandbind_spool.killed" ] || state=killed
 	[ ! -e "$sandbind_spool.cut" ] || state='cut'
 	# shellcheck disable=SC2046 # the pieces are joined into one line
 	echo "$tag" $state "$sandbind_spool" $(stat -c %n=%s "$sandbind_spool".[12].*)

@@ -75,6 +75,7 @@ type Sandbox struct {
 	Public          bool              `json:"public"`
 	Recoverable     *bool             `json:"recoverable"`
 	ToolboxProxyURL string            `json:"toolboxProxyUrl"`
+	DaemonVersion   string            `json:"daemonVersion"`
 	AutoDelete      *float64          `json:"autoDeleteInterval"`
 }
 

@@ -57,20 +57,38 @@ type Script struct {
 	Secrets          []string
 }
 
-// readInOneGo spares bash and zsh a system call for each byte of the text that follows it on their stdin.
-const readInOneGo = `[ -z "$BASH_VERSION$ZSH_VERSION" ] || eval "$(</dev/stdin)"` + "\n"
+// noStartupFiles keeps the daemon's shell from reading the user's files, which could change or end a script: zsh
+// looks for .zshenv in ZDOTDIR, and bash ignores BASH_ENV in POSIX mode. Daemons before 0.167 drop these variables.
+var noStartupFiles = map[string]string{"ZDOTDIR": "/dev/null", "POSIX_PEDANTIC": "1"}
 
-// Execute runs a script, and returns its exit code and its merged output, which must be UTF-8.
-// Dropping the connection does not stop it.
-func (t *Toolbox) Execute(ctx context.Context, script Script) (code int, output string, err error) {
+const (
+	// resetOptions undoes the commonest options of a startup file that was read all the same.
+	resetOptions = "set +eu\n"
+	// restoreVariables undoes noStartupFiles. A ZDOTDIR of the sandbox's own is in the daemon's environment.
+	restoreVariables = `unset POSIX_PEDANTIC; [ "$ZDOTDIR" != /dev/null ] || unset ZDOTDIR
+[ -z "$ZSH_VERSION" ] || [ ! -r /proc/$PPID/environ ] ||
+eval 'for sandbind_v in ${(M)${(0)"$(</proc/$PPID/environ)"}:#ZDOTDIR=*}; do export "$sandbind_v"; done'
+`
+	// readInOneGo spares bash and zsh a system call for each byte of the text that follows it on their stdin.
+	readInOneGo = `[ -z "$BASH_VERSION$ZSH_VERSION" ] || eval "$(</dev/stdin)"` + "\n"
+)
+
+type executeRequest struct {
+	Command string            `json:"command"`
+	Envs    map[string]string `json:"envs"`
+	// Timeout is always 0, for none. The specification gives a request without it ten seconds.
+	Timeout int `json:"timeout"`
+}
+
+// Execute runs a script, and returns its merged output, which must be UTF-8. Only that output can tell whether the
+// script ran: the exit code is the shell's. Dropping the connection does not stop it.
+func (t *Toolbox) Execute(ctx context.Context, script Script) (output string, err error) {
 	req := t.request(http.MethodPost, "/process/execute", nil)
-	req.JSON, req.Patient, req.Repeatable, req.Secrets = map[string]string{"command": readInOneGo + script.Text}, script.Long, script.Repeatable, script.Secrets
-	var reply struct {
-		ExitCode int
-		Result   string
-	}
+	req.JSON = executeRequest{Command: resetOptions + readInOneGo + restoreVariables + script.Text, Envs: noStartupFiles}
+	req.Patient, req.Repeatable, req.Secrets = script.Long, script.Repeatable, script.Secrets
+	var reply struct{ Result string }
 	_, err = t.api.client.Call(ctx, req, &reply)
-	return reply.ExitCode, reply.Result, err
+	return reply.Result, err
 }
 
 // FileInfo describes a file, or the target of a link.
