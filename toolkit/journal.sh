@@ -8,7 +8,8 @@
 #   restarted      there while the model has yet to hear that the services were started again
 #   told           the workspace's token, once the model has heard where its files came from
 
-PATH=/usr/bin:/bin:$PATH
+export PATH="/usr/bin:/bin:$PATH" LC_ALL=C QUOTING_STYLE=literal
+unset LD_LIBRARY_PATH LD_PRELOAD
 folder=$1 workspace=$2 call=$1/call.$3
 shift 3
 

@@ -3,6 +3,7 @@
 # Ends a command's processes, and fails if some may be left. GRACE is in hundredths of a second, and USE_SUDO is true or false.
 
 export PATH="/usr/bin:/bin:$PATH" LC_ALL=C
+unset LD_LIBRARY_PATH LD_PRELOAD
 tag=$1 grace=$2 use_sudo=$3
 sessions=' '
 

@@ -63,7 +63,7 @@ sandbind_relay() {
 sandbind_make_spool() {
 	for sandbind_spool in "/dev/shm/.sandbind-$1" "/tmp/.sandbind-$1"; do
 		echo $$ >"$sandbind_spool.pid" && return
-		PATH=/usr/bin:/bin:$PATH rm -f "$sandbind_spool.pid"
+		(sandbind_helper rm -f "$sandbind_spool.pid")
 	done
 	return 1
 }

@@ -4,6 +4,7 @@
 # What the adapter asks about a command that start.sh runs. Each function may be repeated.
 
 export PATH="/usr/bin:/bin:$PATH" LC_ALL=C
+unset LD_LIBRARY_PATH LD_PRELOAD
 trap '' HUP INT TERM
 umask 077
 function=$1 tag=$2

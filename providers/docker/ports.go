@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -28,7 +29,11 @@ func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error
 	if err := providerkit.CheckPort(port); err != nil {
 		return nil, err
 	}
-	t := s.ownTask(shell.Program{Argv: []string{"bash", "--norc", "-c", relayScript, "sandbind-relay", strconv.Itoa(port)}})
+	t := s.ownTask(shell.Program{
+		// With -p, bash ignores BASH_ENV. The image's own PATH may start in the workspace.
+		Argv: []string{"bash", "--norc", "-p", "-c", relayScript, "sandbind-relay", strconv.Itoa(port)},
+		Env:  map[string]string{"PATH": "/usr/bin:/bin:" + cmp.Or(s.systemPath, "/usr/local/bin")},
+	})
 	t.unmarked = true
 	p, err := s.tryStart(ctx, t) // a visitor is no reason to stop a full sandbox
 	if err != nil {

@@ -53,7 +53,7 @@ sb_enter_table() {
 sb_prune() {
 	sb_enter_gate && cd "$sb_table" || return
 	# shellcheck disable=SC2012 # the names are plain
-	for sb_old in $(find . -maxdepth 1 -mmin +1440 ! -name . ! -name .gate) $(ls -t | tail -n +65); do
+	for sb_old in $(find . -maxdepth 1 -mmin +1440 ! -name . ! -name .gate) $(QUOTING_STYLE=literal ls -t | tail -n +65); do
 		sb_select "${sb_old#./}"
 		[ -e "$sb_declaration" ] || sb_is_supervised || rm -rf "$sb_dir"
 	done
@@ -119,10 +119,10 @@ sb_try() {
 	rm -f "$sb_dir/code"
 	{
 		trap : HUP INT TERM
-		sb_helper_path=$PATH PATH=$sb_path
+		sb_restore_paths
 		sb_marked "$@"
 		echo $? >"$sb_dir/code"
-		PATH=$sb_helper_path
+		sb_use_system
 		sb_end_children >/dev/null
 	} | sb_relay
 	read -r sb_code <"$sb_dir/code" || sb_code=-1

@@ -14,7 +14,12 @@
 # Usage: TABLE SERVICES STOP_SCRIPT NAME ARGS_OF_THE_INCLUDING_SCRIPT...
 
 sb_table=$1 sb_services=$2 sb_stop_script=$3 sb_zero=1000000000000000
-sb_path=$PATH PATH=/usr/bin:/bin:$PATH
+
+# The scripts run the system's own programs and libraries. sb_restore_paths undoes that, for a command.
+sb_path=$PATH sb_libraries=$LD_LIBRARY_PATH sb_preload=$LD_PRELOAD
+sb_use_system() { PATH=/usr/bin:/bin:$sb_path LD_LIBRARY_PATH='' LD_PRELOAD=''; }
+sb_restore_paths() { PATH=$sb_path LD_LIBRARY_PATH=$sb_libraries LD_PRELOAD=$sb_preload; }
+sb_use_system
 
 sb_select() { sb_name=$1 sb_dir=$sb_table/$1 sb_declaration=$sb_services/$1.json; }
 sb_select "$4"

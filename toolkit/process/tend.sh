@@ -72,7 +72,8 @@ start() {
 	true >>"$sb_table/.gate" || fail unwritable
 	sb_run=$1
 	[ $# -eq 1 ] || (
-		sb_setsid=$(command -v setsid) PATH=$sb_path
+		sb_setsid=$(command -v setsid)
+		sb_restore_paths
 		sandbind_mark "$2"
 		shift 2
 		exec "$sb_setsid" "$sb_setsid" "$@" </dev/null >/dev/null 2>&1
@@ -169,7 +170,7 @@ remove() {
 # listening HEX_PORT looks in each network that a process is in.
 listening() {
 	# shellcheck disable=SC2012 # the names are plain
-	for process in $(ls -iL /proc/[0-9]*/ns/net | sort -un | sed 's|.*\(/proc/[0-9]*\)/.*|\1|') /proc; do
+	for process in $(QUOTING_STYLE=literal ls -iL /proc/[0-9]*/ns/net | sort -un | sed 's|.*\(/proc/[0-9]*\)/.*|\1|') /proc; do
 		grep -qs ":$1 [0-9A-F]*:0000 0A" "$process/net/tcp" "$process/net/tcp6" && echo listening && return
 	done
 	list

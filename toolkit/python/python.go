@@ -169,6 +169,6 @@ func Stop(ctx context.Context, s providers.Sandbox) error {
 // Flush returns once the last cell's variables are saved, or after a minute. Package workspace waits so by itself. Call
 // it before you copy the workspace in another way, or suspend a sandbox straight after a cell with no backups attached.
 func Flush(ctx context.Context, s providers.Sandbox) error {
-	_, err := s.Exec(ctx, providers.Command{Shell: "[ ! -d .sandbind ] || flock -w 60 .sandbind true"})
+	_, err := s.Exec(ctx, providers.Command{Shell: useSystem + "[ ! -d .sandbind ] || flock -w 60 .sandbind true"})
 	return err
 }

@@ -38,7 +38,9 @@ var archive = sync.OnceValue(func() []byte {
 })
 
 const (
-	install = `mkdir -p -m 700 "$0" && cat >"$0/$1" && mv "$0/$1" "$0/runtime.zip"`
+	// useSystem makes a script run the system's own programs and libraries, whatever the user has installed.
+	useSystem = "PATH=/usr/bin:/bin:$PATH; unset LD_LIBRARY_PATH LD_PRELOAD; "
+	install   = useSystem + `mkdir -p -m 700 "$0" && cat >"$0/$1" && mv "$0/$1" "$0/runtime.zip"`
 	// bootstrap takes the workspace off the path before it imports anything.
 	bootstrap = `import sys
 if sys.version_info < (3, 9): sys.exit("it is Python %d.%d, and cells need 3.9 or later" % sys.version_info[:2])

@@ -3,6 +3,7 @@
 # The file calls that a daemon lacks or gets wrong. Paths are absolute.
 
 export PATH="/usr/bin:/bin:$PATH" LC_ALL=C
+unset LD_LIBRARY_PATH LD_PRELOAD
 
 fail() {
 	echo "$1" >&2

@@ -27,10 +27,11 @@ sandbind_launch() {
 	fi
 }
 
-# sandbind_helper runs a part of the launcher where the command's PATH and its pkill do not reach.
+# sandbind_helper runs a part of the launcher where the command's PATH, its libraries and its pkill do not reach.
 sandbind_helper() {
 	trap '' HUP INT TERM
 	export PATH="/usr/bin:/bin:$PATH" LC_ALL=C
+	unset LD_LIBRARY_PATH LD_PRELOAD
 	"$@"
 }
 
