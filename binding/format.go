@@ -1,7 +1,6 @@
 package binding
 
-// formatVersion changes only when an older release could not safely rewrite a record.
-// A new field needs no new version, since unknown fields survive.
+// formatVersion changes when a stored field changes its meaning. A new field needs no new version.
 const formatVersion = 1
 
 // object is a struct that is encoded as a JSON object. Its one list of fields drives both

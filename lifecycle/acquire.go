@@ -77,7 +77,9 @@ func WaitForRoom() AcquireOption {
 // them nowhere, so a rotated secret takes effect on the next turn. Code in the sandbox can read and keep them.
 func WithEnvVars(env map[string]string) AcquireOption {
 	return func(r *request) {
-		r.env = cmp.Or(r.env, &variables{})
+		if r.env == nil {
+			r.env = &variables{}
+		}
 		maps.Copy(*r.env, env)
 		r.invalid = cmp.Or(r.invalid, providers.Command{Shell: "true", Env: env}.Validate())
 	}
@@ -85,7 +87,7 @@ func WithEnvVars(env map[string]string) AcquireOption {
 
 type variables map[string]string
 
-// request is part of the released API, in which it is comparable.
+// request is what the options of one call ask for.
 type request struct {
 	rules.Request
 	awaitRoom bool

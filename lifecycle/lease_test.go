@@ -236,7 +236,7 @@ func TestStatusNeverCreatesOrWakes(t *testing.T) {
 	})
 }
 
-// carelessProvider's commands report a cancellation as the first release's providers did.
+// carelessProvider's commands report a cancellation as an outage, as an outsider's provider may.
 type carelessProvider struct{ providers.Provider }
 
 type carelessSandbox struct{ providers.Sandbox }

@@ -55,11 +55,7 @@ func (o *Ops) suspendNow(ctx context.Context, b binding.Binding, e binding.Entry
 
 // drain returns once no hold is on the sandbox. A live manager's leases end at the deadline, and a dead one's hold lapses.
 func (s *idleStep) drain(ctx context.Context) error {
-	giveUpAt := s.record.Claim.DrainUntil.Add(rules.TermLength + 2*rules.MaxSkew)
 	for tries := 1; len(s.entry.Holds) > 0; tries++ {
-		if s.o.records.Now().After(giveUpAt) {
-			return fmt.Errorf("%w: a manager of an older release still holds its sandbox", rules.ErrBusy)
-		}
 		if err := wait.Sleep(ctx, wait.BackOff(2*time.Millisecond, longestPoll, tries)); err != nil {
 			return err
 		}

@@ -20,8 +20,7 @@ const (
 	labelStore     = "sandbind-store"
 	labelToken     = "sandbind-token"
 	labelKey       = "sandbind-key"
-	// labelPool is in place of the key. Labels cannot change, and the first release would take a session's sandbox
-	// that had a pool record's key for a stray.
+	// labelPool is in place of the key, since labels cannot change when a session takes the sandbox.
 	labelPool = "sandbind-pool"
 
 	annotationTenant      = "sandbind-tenant"

@@ -9,7 +9,7 @@ import (
 	"github.com/sandbind/sandbind/binding"
 )
 
-// A pool of N is N records, each with at most one sandbox on offer. To every release that is an ordinary sandbox
+// A pool of N is N records, each with at most one sandbox on offer. That is an ordinary sandbox
 // which is never suspended, and which expires soon unless a manager that still wants it renews it.
 
 // Pool is lifecycle.Pool.
@@ -150,7 +150,7 @@ func BeginPooled(claim Term, entry binding.Entry, p WantedPool, index int) Rule 
 	}
 }
 
-// FinishPooled puts a warm sandbox on offer. It has no work to save, so no release runs a hook on it.
+// FinishPooled puts a warm sandbox on offer. It has no work to save, so no hook runs on it.
 func FinishPooled(claim Term, p WantedPool, keptAliveAt time.Time) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := creating(b, claim)

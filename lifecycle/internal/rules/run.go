@@ -171,20 +171,13 @@ func checkRunsWaiting(b *binding.Binding, most int) error {
 	return nil
 }
 
-// tidyRun accounts for holds and for what an older release has done, and drops what a failed wake left.
+// tidyRun drops the slots and the run that a failed wake left.
 func tidyRun(b *binding.Binding, e *binding.Entry, now time.Time) {
-	if e.Run == nil && e.GuardUsage && e.Reason == binding.ReasonWoken && !e.Parked && !e.RunEndedAt.IsZero() && e.ChangedAt.After(e.RunEndedAt) {
-		openRun(e, ForUser, e.ChangedAt)
-		e.Run.SeenAt, e.Run.Estimated = e.ChangedAt, true
-	}
 	if len(e.Holds) > 0 || e.State == binding.Creating || e.HandedTo != "" {
 		return
 	}
 	dropPendingSlots(e)
 	if e.Parked && !wakeInFlight(e, now) && (e.Run == nil || !e.Run.Unstoppable) {
-		if e.State == binding.Suspended && seen(e.Run) {
-			now = earlier(now, Later(e.ChangedAt, e.Run.SeenAt))
-		}
 		endRun(b, e, now, false)
 	}
 }

@@ -71,11 +71,6 @@ func TestRunRules(t *testing.T) {
 		{"check finds it stopped", RecordCheck(before, false), idle, Done, edits{closed(-10*time.Minute, true), newEpoch}},
 		{"check finds it running", RecordCheck(before, true), idle, Done, edits{running(0)}},
 		{"check after a user's return", RecordCheck(before, false), append(idle, used), Unneeded, nil},
-		{"an older release suspended it", tidy, edits{suspended, metered, placed(slotOne), running(40 * time.Minute)}, Done, edits{closed(-40*time.Minute, true)}},
-		{"an older release woke it", tidy, edits{entry("a", binding.Ready, binding.ReasonWoken), metered, on("a", func(e *binding.Entry) { e.RunEndedAt = in(-day) })}, Done,
-			edits{on("a", func(e *binding.Entry) {
-				e.Run = &binding.Run{ID: runID(e, in(-time.Hour)), Start: in(-time.Hour), SeenAt: in(-time.Hour), Estimated: true}
-			})}},
 		{"a waker died before it had its slot", tidy, edits{suspended, placed(pending(slotOne))}, Done, edits{placed(Slot{})}},
 		{"reports that were taken", RecordReports([]Report{{Run: binding.Run{ID: "r"}}}, nil), edits{closed(0, false)}, Done, edits{func(b *binding.Binding) { b.Runs = nil }}},
 		{"a report that failed", RecordReports(nil, &Report{Run: binding.Run{End: in(-5 * time.Minute)}}), edits{closed(0, false)}, Done,

@@ -142,7 +142,6 @@ func TestWakeRules(t *testing.T) {
 	check(t, []transition{
 		{"begin", BeginWake("a", "x", Slots{}), edits{suspended, waking(-time.Second, "old")}, Done, edits{waking(WakeWindow, "x"), parked(false)}},
 		{"begin beside another", BeginWake("a", "x", Slots{}), edits{ready, waking(time.Second, "y")}, Done, edits{waking(WakeWindow, "y", "x")}},
-		{"begin beside an older release's", BeginWake("a", "x", Slots{}), edits{ready, waking(time.Second)}, Done, edits{waking(WakeWindow, unnamedWake, "x")}},
 		{"begin beside too many", BeginWake("a", "x", Slots{}), edits{ready, waking(time.Second, crowd...)}, Done, edits{waking(WakeWindow, unnamedWake, "x")}},
 		{"begin too late", BeginWake("a", "x", Slots{}), edits{deleting}, Stale, nil},
 

@@ -53,7 +53,7 @@ func markWake(e *binding.Entry, id string, now time.Time) {
 	switch {
 	case !wakeInFlight(e, now):
 		e.Wakes = nil
-	case len(e.Wakes) == 0 || len(e.Wakes) >= maxNamedWakes:
+	case len(e.Wakes) >= maxNamedWakes:
 		e.Wakes = []string{unnamedWake}
 	}
 	if !slices.Contains(e.Wakes, id) {
