@@ -32,7 +32,7 @@ var mayImport = map[string][]string{
 	"storecopy":                     {"binding", "golang.org/x/sync/errgroup", "golang.org/x/text/"},
 	"otelsandbind":                  {"binding", "providers", "lifecycle", "go.opentelemetry.io/"},
 	"lifecycle":                     {"binding", "providers"},
-	"toolkit":                       {"providers", "lifecycle", "toolkit/process", "toolkit/python", "toolkit/preview"},
+	"toolkit":                       {"binding", "providers", "lifecycle", "toolkit/process", "toolkit/python", "toolkit/preview"},
 	"toolkit/python":                {"providers", "lifecycle", "toolkit/process"},
 	"toolkit/mcp":                   {"binding", "lifecycle", "toolkit", "github.com/modelcontextprotocol/go-sdk/"},
 	"toolkit/process":               {"providers"},

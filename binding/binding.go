@@ -63,6 +63,8 @@ const (
 	ReasonFound       Reason = "found"       // was taken for lost, and turned out alive
 	ReasonMoving      Reason = "moving"      // the source of a move that has not finished
 	ReasonMoved       Reason = "moved"       // either end of a move or rebuild
+	ReasonRebuilt     Reason = "rebuilt"     // of a predecessor: a clean sandbox took its place
+	ReasonTurnEnded   Reason = "turn-ended"  // of a predecessor: it was for one turn
 	ReasonSuperseded  Reason = "superseded"  // another sandbox became current in its place
 	ReasonRewound     Reason = "rewound"     // a rewind replaced it, and can be undone
 	ReasonUndone      Reason = "undone"      // a rewind made it, and was undone
@@ -95,6 +97,12 @@ type Binding struct {
 	LastLoss *Loss
 	// Discard, if set, is a destroy that the host's Discard hook has yet to hear of.
 	Discard *Discard
+	// Erasure, if set, is a destroy whose remains the host's Erase hook has yet to erase.
+	Erasure *Erasure
+	// Predecessor, if set, is the sandbox that last stopped being the session's current one.
+	Predecessor *Predecessor
+	// Identity, if set, tells the session from any that had its key before it was destroyed.
+	Identity *Identity
 	// EndedUntil, if set, is the time until which the session refuses to be acquired.
 	EndedUntil time.Time
 	// Runs are closed runs that the host's Usage hook has yet to take. After a failure it is tried again at UsageRetryAt.
@@ -142,6 +150,8 @@ type Entry struct {
 	SeekUntil   time.Time // without an ID: how long it is looked for by its token
 	WakeUntil   time.Time // until when a wake may still be in flight
 	GraceUntil  time.Time // until when the owner of a lapsed hold may still be at work
+	// ReprievedUntil puts off its expiry, because its record may be an old copy. It is set once for each idle time.
+	ReprievedUntil time.Time
 
 	Parked       bool // since its last use, the sweep has stopped it or found nothing to stop
 	Unsaved      bool // it was used since the Save hook last succeeded
@@ -177,6 +187,8 @@ type Entry struct {
 	// Pool is set on a pool's record, to a digest of what the sandbox was made from. HandedTo names the try that takes it.
 	Pool     string
 	HandedTo Token
+	// Seal is the secret that a pooled sandbox holds until a session takes it.
+	Seal string
 	// UntoldOrigin is the origin, such as "created", that the next turn is to be told.
 	UntoldOrigin string
 
@@ -254,6 +266,30 @@ type Discard struct {
 	Unknown Unknown
 }
 
+// Erasure records that what was kept of a session is to be erased.
+type Erasure struct {
+	At      time.Time // when the host last destroyed the session
+	Tokens  []Token   // the sandboxes destroyed
+	DueAt   time.Time // when the Erase hook is next to run
+	Unknown Unknown
+}
+
+// Predecessor is a sandbox that stopped being its session's current one, other than by a destroy.
+type Predecessor struct {
+	Token Token
+	// Reason is one of expired, turn-ended, turn-failed, lost, moved, rebuilt, rewound, undone, superseded and retired.
+	Reason  Reason
+	At      time.Time
+	Unknown Unknown
+}
+
+// Identity is a random name that a session keeps until it is destroyed.
+type Identity struct {
+	ID      string
+	AskedAt time.Time // when it was last asked for, to within a day
+	Unknown Unknown
+}
+
 // Current returns the session's current entry, or nil. The pointer is into b.Entries.
 func (b Binding) Current() *Entry {
 	for i := range b.Entries {
@@ -297,6 +333,16 @@ func (b Binding) Clone() Binding {
 	if b.Discard != nil {
 		b.Discard = new(*b.Discard)
 		b.Discard.Tokens = slices.Clone(b.Discard.Tokens)
+	}
+	if b.Erasure != nil {
+		b.Erasure = new(*b.Erasure)
+		b.Erasure.Tokens = slices.Clone(b.Erasure.Tokens)
+	}
+	if b.Predecessor != nil {
+		b.Predecessor = new(*b.Predecessor)
+	}
+	if b.Identity != nil {
+		b.Identity = new(*b.Identity)
 	}
 	return b
 }

@@ -17,6 +17,7 @@ func parseCanonical(data []byte) (b Binding, ok bool) {
 	b = Binding{
 		Key: Key{doc.Tenant, doc.Session}, Revision: doc.Revision, DueAt: doc.DueAt, EndedUntil: doc.EndedUntil, UsageRetryAt: doc.UsageRetryAt,
 		Claim: (*Claim)(doc.Claim), LastLoss: (*Loss)(doc.LastLoss), Discard: (*Discard)(doc.Discard),
+		Erasure: (*Erasure)(doc.Erasure), Predecessor: (*Predecessor)(doc.Predecessor), Identity: (*Identity)(doc.Identity),
 	}
 	for _, tagged := range doc.Entries {
 		e := Entry(tagged.taggedEntry)
@@ -46,12 +47,15 @@ type taggedDocument struct {
 		Run   *taggedRun   `json:"run"`
 		Holds []taggedHold `json:"holds"`
 	} `json:"entries"`
-	Claim        *taggedClaim   `json:"claim"`
-	LastLoss     *taggedLoss    `json:"last_loss"`
-	Discard      *taggedDiscard `json:"discard"`
-	EndedUntil   time.Time      `json:"ended_until"`
-	Runs         []taggedRun    `json:"runs"`
-	UsageRetryAt time.Time      `json:"usage_retry_at"`
+	Claim        *taggedClaim       `json:"claim"`
+	LastLoss     *taggedLoss        `json:"last_loss"`
+	Discard      *taggedDiscard     `json:"discard"`
+	Erasure      *taggedErasure     `json:"erasure"`
+	Predecessor  *taggedPredecessor `json:"predecessor"`
+	Identity     *taggedIdentity    `json:"identity"`
+	EndedUntil   time.Time          `json:"ended_until"`
+	Runs         []taggedRun        `json:"runs"`
+	UsageRetryAt time.Time          `json:"usage_retry_at"`
 }
 
 type taggedEntry struct {
@@ -81,6 +85,7 @@ type taggedEntry struct {
 	SeekUntil       time.Time         `json:"seek_until"`
 	WakeUntil       time.Time         `json:"wake_until"`
 	GraceUntil      time.Time         `json:"grace_until"`
+	ReprievedUntil  time.Time         `json:"reprieved_until"`
 	Parked          bool              `json:"parked"`
 	Unsaved         bool              `json:"unsaved"`
 	GuardSave       bool              `json:"guard_save"`
@@ -104,6 +109,7 @@ type taggedEntry struct {
 	TurnCut         bool              `json:"turn_cut"`
 	Pool            string            `json:"pool"`
 	HandedTo        Token             `json:"handed_to"`
+	Seal            string            `json:"seal"`
 	UntoldOrigin    string            `json:"untold_origin"`
 	TurnAt          time.Time         `json:"turn_at"`
 	KeptAliveAt     time.Time         `json:"kept_alive_at"`
@@ -158,5 +164,25 @@ type taggedDiscard struct {
 	At      time.Time `json:"at"`
 	Tokens  []Token   `json:"tokens"`
 	Final   bool      `json:"final"`
+	Unknown Unknown   `json:"-"`
+}
+
+type taggedErasure struct {
+	At      time.Time `json:"at"`
+	Tokens  []Token   `json:"tokens"`
+	DueAt   time.Time `json:"due_at"`
+	Unknown Unknown   `json:"-"`
+}
+
+type taggedPredecessor struct {
+	Token   Token     `json:"token"`
+	Reason  Reason    `json:"reason"`
+	At      time.Time `json:"at"`
+	Unknown Unknown   `json:"-"`
+}
+
+type taggedIdentity struct {
+	ID      string    `json:"id"`
+	AskedAt time.Time `json:"asked_at"`
 	Unknown Unknown   `json:"-"`
 }

@@ -91,6 +91,15 @@ func decodeField(raw []byte, value any) error {
 	case **Discard:
 		*v = new(Discard)
 		return decodeObject(raw, *v)
+	case **Erasure:
+		*v = new(Erasure)
+		return decodeObject(raw, *v)
+	case **Predecessor:
+		*v = new(Predecessor)
+		return decodeObject(raw, *v)
+	case **Identity:
+		*v = new(Identity)
+		return decodeObject(raw, *v)
 	case *time.Time:
 		if v.UnmarshalJSON(raw) != nil {
 			return errors.New("is not an RFC 3339 time")

@@ -98,6 +98,12 @@ func (w *encoder) field(name string, value any) {
 		w.optional(name, *v != nil, *v)
 	case **Discard:
 		w.optional(name, *v != nil, *v)
+	case **Erasure:
+		w.optional(name, *v != nil, *v)
+	case **Predecessor:
+		w.optional(name, *v != nil, *v)
+	case **Identity:
+		w.optional(name, *v != nil, *v)
 	default:
 		w.check(name, errors.New("has a type with no encoding"))
 	}

@@ -27,6 +27,9 @@ func (d *document) fields(visit func(string, any)) {
 	visit("claim", &d.Claim)
 	visit("last_loss", &d.LastLoss)
 	visit("discard", &d.Discard)
+	visit("erasure", &d.Erasure)
+	visit("predecessor", &d.Predecessor)
+	visit("identity", &d.Identity)
 	visit("ended_until", &d.EndedUntil)
 	visit("runs", &d.Runs)
 	visit("usage_retry_at", &d.UsageRetryAt)
@@ -59,6 +62,7 @@ func (e *Entry) fields(visit func(string, any)) {
 	visit("seek_until", &e.SeekUntil)
 	visit("wake_until", &e.WakeUntil)
 	visit("grace_until", &e.GraceUntil)
+	visit("reprieved_until", &e.ReprievedUntil)
 	visit("parked", &e.Parked)
 	visit("unsaved", &e.Unsaved)
 	visit("guard_save", &e.GuardSave)
@@ -82,6 +86,7 @@ func (e *Entry) fields(visit func(string, any)) {
 	visit("turn_cut", &e.TurnCut)
 	visit("pool", &e.Pool)
 	visit("handed_to", (*string)(&e.HandedTo))
+	visit("seal", &e.Seal)
 	visit("untold_origin", &e.UntoldOrigin)
 	visit("turn_at", &e.TurnAt)
 	visit("kept_alive_at", &e.KeptAliveAt)
@@ -133,10 +138,30 @@ func (d *Discard) fields(visit func(string, any)) {
 	visit("final", &d.Final)
 }
 
-func (d *document) unknown() *Unknown { return &d.Unknown }
-func (e *Entry) unknown() *Unknown    { return &e.Unknown }
-func (h *Hold) unknown() *Unknown     { return &h.Unknown }
-func (c *Claim) unknown() *Unknown    { return &c.Unknown }
-func (l *Loss) unknown() *Unknown     { return &l.Unknown }
-func (d *Discard) unknown() *Unknown  { return &d.Unknown }
-func (r *Run) unknown() *Unknown      { return &r.Unknown }
+func (e *Erasure) fields(visit func(string, any)) {
+	visit("at", &e.At)
+	visit("tokens", &e.Tokens)
+	visit("due_at", &e.DueAt)
+}
+
+func (p *Predecessor) fields(visit func(string, any)) {
+	visit("token", (*string)(&p.Token))
+	visit("reason", (*string)(&p.Reason))
+	visit("at", &p.At)
+}
+
+func (i *Identity) fields(visit func(string, any)) {
+	visit("id", &i.ID)
+	visit("asked_at", &i.AskedAt)
+}
+
+func (d *document) unknown() *Unknown    { return &d.Unknown }
+func (e *Entry) unknown() *Unknown       { return &e.Unknown }
+func (h *Hold) unknown() *Unknown        { return &h.Unknown }
+func (c *Claim) unknown() *Unknown       { return &c.Unknown }
+func (l *Loss) unknown() *Unknown        { return &l.Unknown }
+func (d *Discard) unknown() *Unknown     { return &d.Unknown }
+func (r *Run) unknown() *Unknown         { return &r.Unknown }
+func (e *Erasure) unknown() *Unknown     { return &e.Unknown }
+func (p *Predecessor) unknown() *Unknown { return &p.Unknown }
+func (i *Identity) unknown() *Unknown    { return &i.Unknown }

@@ -62,6 +62,20 @@ type Store interface {
 	Settings(ctx context.Context) (map[string]string, error)
 }
 
+// MaxBatch is the most keys or names that one call of a [BatchReader] is given.
+const MaxBatch = 256
+
+// BatchReader is the ability of a [Store] to read many things in one round trip. It makes a large cap quick to
+// count. A store may do without, and is then read one thing at a time. The caller has validated each key and name.
+type BatchReader interface {
+	// GetBatch yields those of the records that exist, in any order, each as Get would return it. Errors and the
+	// loop body are as for List.
+	GetBatch(ctx context.Context, keys []Key) iter.Seq2[Binding, error]
+
+	// SettingBatch returns those of the settings that are present, each as Setting would.
+	SettingBatch(ctx context.Context, names []string) (map[string]string, error)
+}
+
 // SessionSandboxBindingStore is the long name of [Store].
 type SessionSandboxBindingStore = Store
 

@@ -66,10 +66,21 @@ func (b Binding) Validate(key Key) error {
 	}
 	if discard := b.Discard; discard != nil {
 		c.requireTime("discard.at", discard.At)
-		c.check("discard.tokens", checkCount(len(discard.Tokens), MaxEntries))
-		for _, token := range discard.Tokens {
-			c.check("discard.tokens", checkHex(string(token)))
-		}
+		c.tokens("discard.tokens", discard.Tokens)
+	}
+	if erasure := b.Erasure; erasure != nil {
+		c.requireTime("erasure.at", erasure.At)
+		c.tokens("erasure.tokens", erasure.Tokens)
+		c.requireTime("erasure.due_at", erasure.DueAt)
+	}
+	if predecessor := b.Predecessor; predecessor != nil {
+		c.check("predecessor.token", checkHex(string(predecessor.Token)))
+		c.check("predecessor.reason", checkName(string(predecessor.Reason), MaxText))
+		c.requireTime("predecessor.at", predecessor.At)
+	}
+	if identity := b.Identity; identity != nil {
+		c.check("identity.id", checkName(identity.ID, MaxText))
+		c.requireTime("identity.asked_at", identity.AskedAt)
 	}
 	return c.err
 }
@@ -120,6 +131,7 @@ func (e *Entry) validate(earlier []Entry) error {
 	c.check("environment_slot", checkText(e.EnvironmentSlot, MaxText))
 	c.check("pool", checkText(e.Pool, MaxText))
 	c.optionalToken("handed_to", e.HandedTo)
+	c.check("seal", checkText(e.Seal, MaxText))
 	c.check("untold_origin", checkText(e.UntoldOrigin, MaxText))
 	if e.Run != nil {
 		c.run("run", e.Run)
@@ -195,6 +207,13 @@ func (c *checker) requireTime(field string, t time.Time) {
 func (c *checker) optionalToken(field string, t Token) {
 	if t != "" {
 		c.check(field, checkHex(string(t)))
+	}
+}
+
+func (c *checker) tokens(field string, tokens []Token) {
+	c.check(field, checkCount(len(tokens), MaxEntries))
+	for _, token := range tokens {
+		c.check(field, checkHex(string(token)))
 	}
 }
 

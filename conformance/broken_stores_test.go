@@ -34,7 +34,8 @@ var brokenStores = map[mistake]string{
 	"settings map shared": "ExactSettings", "check-then-insert": "RacingCreates", "check-then-update": "RacingUpdates",
 	"check-then-delete": "RacingUpdates", "lock per handle": "RacingCreates", "check-then-swap": "RacingSettings",
 	"read from a lagging replica": "Linearizable", "conflict read as success": "ManagerOneSandbox",
-	"update ignores the revision": "ManagerDestroyDetectsChange",
+	"update ignores the revision": "ManagerDestroyDetectsChange", "batch cut at 100": "GetBatch",
+	"batch skips corruption": "CorruptInBatch", "batch of every setting": "SettingBatch",
 }
 
 func TestEachBrokenStoreIsCaught(t *testing.T) {
@@ -307,4 +308,29 @@ func (s *tableStore) Settings(ctx context.Context) (map[string]string, error) {
 		return s.settings, ctx.Err()
 	}
 	return maps.Clone(s.settings), ctx.Err()
+}
+
+func (s *tableStore) GetBatch(ctx context.Context, keys []binding.Key) iter.Seq2[binding.Binding, error] {
+	if s.mistake == "batch cut at 100" {
+		keys = keys[:min(len(keys), 100)]
+	}
+	return func(yield func(binding.Binding, error) bool) {
+		for _, key := range keys {
+			b, err := s.Get(ctx, key)
+			if errors.Is(err, binding.ErrNotFound) || err != nil && s.mistake == "batch skips corruption" {
+				continue
+			}
+			if !yield(b, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s *tableStore) SettingBatch(ctx context.Context, names []string) (map[string]string, error) {
+	found, err := s.Settings(ctx)
+	if s.mistake != "batch of every setting" {
+		maps.DeleteFunc(found, func(name, _ string) bool { return !slices.Contains(names, name) })
+	}
+	return found, err
 }

@@ -39,7 +39,7 @@ func TestStore(t *testing.T, h StoreHarness) {
 	runAll(t, h.Abilities, storeCases, h.try)
 }
 
-var storeCases = slices.Concat(recordCases, listCases, settingCases, concurrentCases)
+var storeCases = slices.Concat(recordCases, listCases, settingCases, batchCases, concurrentCases)
 
 func (h StoreHarness) try(t *testing.T, tc testCase[*storeCheck]) []string {
 	if h.New == nil {

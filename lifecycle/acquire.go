@@ -9,6 +9,7 @@ import (
 	"maps"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/ops"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
@@ -70,7 +71,14 @@ func FailIfBusy() AcquireOption {
 
 // WaitForRoom makes Acquire wait while a cap is full, for as long as its context lasts. Waiters are served in no order.
 func WaitForRoom() AcquireOption {
-	return func(r *request) { r.awaitRoom = true }
+	return func(r *request) { r.atCap.Wait = true }
+}
+
+// MakeRoom makes Acquire, when a cap is full, save and suspend the sandbox under it that has been idle for longest.
+// It never touches one that has a lease or is kept awake. If none is idle within 2 s the error is [ErrQuota], or with
+// [WaitForRoom] it waits until one is.
+func MakeRoom() AcquireOption {
+	return func(r *request) { r.atCap.MakeRoom = true }
 }
 
 // WithEnvVars gives environment variables to this lease's commands, over the sandbox's own and under a command's. The library stores
@@ -90,10 +98,10 @@ type variables map[string]string
 // request is what the options of one call ask for.
 type request struct {
 	rules.Request
-	awaitRoom bool
-	checked   bool
-	env       *variables
-	invalid   error
+	atCap   ops.AtCap
+	checked bool
+	env     *variables
+	invalid error
 }
 
 // Acquire returns a lease on the session's sandbox, which it creates, wakes or replaces if need be.
@@ -149,7 +157,7 @@ func (m *Manager) acquire(ctx context.Context, req request) (lease *Lease, err e
 }
 
 func (m *Manager) tryLease(ctx context.Context, req request) (*Lease, error) {
-	held, err := m.ops.Acquire(ctx, req.Request, req.awaitRoom)
+	held, err := m.ops.Acquire(ctx, req.Request, req.atCap)
 	if err != nil {
 		return nil, err
 	}

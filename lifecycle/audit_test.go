@@ -126,7 +126,7 @@ func (a *auditor) checkStep(was *binding.Entry, e binding.Entry) {
 		return
 	}
 	a.transitions[fmt.Sprintf("%s > %s (%s)", was.State, e.State, e.Reason)]++
-	if was.State == binding.Deleting {
+	if was.State == binding.Deleting && (e.State != binding.Deleting || was.Reason != binding.ReasonAbandoned) {
 		a.t.Errorf("P5: %s came back from deleting as %s", e.ID, e.State)
 	}
 	if e.State == binding.Retained && e.Reason == binding.ReasonLost && slices.ContainsFunc(a.cloud.Sandboxes(), func(info providers.Info) bool {

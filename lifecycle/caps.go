@@ -22,15 +22,18 @@ type Limits struct {
 	MaxRunning int
 }
 
+// NoCap, as an [Environment.MaxRunning], lifts the cap that the store remembers.
+const NoCap = envs.NoCap
+
 // ErrQuota means that a cap is full. The error is a [*QuotaError].
 var ErrQuota = errors.New("over the cap on running sandboxes")
 
-// QuotaError tells which cap is full. An environment's names other tenants' sessions, so do not show it to users.
+// QuotaError tells which cap is full. Its text names no other tenant's session, though an environment's Sessions do.
 type QuotaError struct {
 	// One of these is set: whose cap it is.
 	Tenant, Environment string
 	Limit               int
-	// Sessions are those that fill it. [Manager.Suspend] one to make room.
+	// Sessions are those that fill it. [MakeRoom] suspends one that is idle.
 	Sessions []binding.Key
 }
 
@@ -41,6 +44,9 @@ func (e *QuotaError) Error() string {
 	}
 	if len(e.Sessions) == 0 {
 		return fmt.Sprintf("%v: %s may run %d, and is full of pooled sandboxes that could not be deleted", ErrQuota, scope, e.Limit)
+	}
+	if e.Tenant == "" {
+		return fmt.Sprintf("%v: %s may run %d, and is full", ErrQuota, scope, e.Limit)
 	}
 	named, more := e.Sessions[:min(len(e.Sessions), 5)], ""
 	if len(named) < len(e.Sessions) {

@@ -44,7 +44,9 @@ func (w *world) running() (count int) {
 
 func (w *world) slotSettings() string {
 	settings := Must(w.store.Settings(w.ctx))(w)
-	maps.DeleteFunc(settings, func(name, _ string) bool { return !strings.HasPrefix(name, "slots/") })
+	maps.DeleteFunc(settings, func(name, _ string) bool {
+		return !strings.HasPrefix(name, "slots/") || strings.HasSuffix(name, "/limit")
+	})
 	return fmt.Sprint(settings)
 }
 
@@ -75,7 +77,8 @@ func TestOfTwentyRacingSessionsExactlyThreeRun(t *testing.T) {
 				Equal(w, "created", w.race(capped), 3)
 				Equal(w, "sandboxes", len(w.cloud.Sandboxes()), 3)
 
-				Equal(w, "with no cap", w.race(), 20)
+				Equal(w, "by managers that were given no cap", w.race(), 3)
+				Equal(w, "with the caps lifted", w.race(tenantCap(0), environmentCap(lifecycle.NoCap)), 20)
 				w.start().sweepFor(time.Hour)
 				Equal(w, "settings once all are suspended", w.slotSettings(), "map[]")
 				Equal(w, "woken", w.race(capped), 3)
@@ -307,6 +310,7 @@ func TestAPurgedTenantCanBeKeptClosed(t *testing.T) {
 		Is(w, full.tryAcquire(other, lifecycle.WaitForRoom()), lifecycle.ErrTenantClosed)
 		Mentions(w, n.Destroy(w.ctx, chat, lifecycle.KeepClosed()), "Purge alone")
 		OK(w, n.ReopenTenant(w.ctx, "acme"))
+		OK(w, full.Suspend(w.ctx, binding.Key{Tenant: "second", Session: "a"}))
 		far.turn(other)
 	})
 }

@@ -33,6 +33,7 @@ type Config struct {
 
 	// Limits returns a tenant's limits. It is called before a sandbox that has no place under the tenant's cap is
 	// created, woken or newly held, so it should be quick, and is abandoned after 30 s. If it fails, so does that call.
+	// What it returns is written to the store, and a manager without Limits keeps each tenant to that.
 	Limits func(ctx context.Context, tenant string) (Limits, error)
 
 	Hooks Hooks
@@ -61,6 +62,23 @@ type Config struct {
 	// SweepSaves is the most Save hooks that Run, or one Sweep, runs at once, and no more than half of them in
 	// one environment. The default is 256.
 	SweepSaves int
+
+	extensions []func(*Config)
+}
+
+// Extend has [New] call edit on its copy of the config, once the host has set every field. It is how a package
+// adds its hooks to the host's own, whichever are set first. Edits run in the order in which they were added, and
+// one that an edit adds runs after the rest.
+func (c *Config) Extend(edit func(*Config)) {
+	c.extensions = append(slices.Clip(c.extensions), edit)
+}
+
+func (c Config) extended() Config {
+	for i := 0; i < len(c.extensions); i++ {
+		c.extensions[i](&c)
+	}
+	c.extensions = nil
+	return c
 }
 
 // Environment is a place to make sandboxes. A sandbox stays with the environment that made it.
@@ -77,8 +95,12 @@ type Environment struct {
 	// Generation is stamped on new sandboxes. Raise it to make the older ones outdated. A manager with a lower one, as
 	// in a rolling deploy, takes the newer ones for up to date, and will not move them back.
 	Generation int
-	// MaxRunning caps the sandboxes that run here at once, as for the provider's own quota. Zero is no cap.
+	// MaxRunning caps the sandboxes that run here at once, as for the provider's own quota.
+	// Zero keeps the cap that any manager of the store last had here, if one did. [NoCap] lifts that.
 	MaxRunning int
+	// KeepNetworks leaves every existing sandbox's network as it is, for a tool that does not know the application's
+	// Spec. Otherwise one that was made open is closed at its next acquire, unless Spec.Network is Open.
+	KeepNetworks bool
 	// Pool has sandboxes made ahead of need. Give every process that calls [Manager.Run] the same one.
 	Pool Pool
 }
@@ -156,7 +178,7 @@ func (c Config) withDefaults() Config {
 
 func (e Environment) internal() envs.Config {
 	return envs.Config{Name: e.Name, Provider: e.Provider, Spec: e.Spec, Policy: rules.Policy(e.Policy), Version: e.Version,
-		Generation: e.Generation, MaxRunning: e.MaxRunning, Pool: rules.Pool(e.Pool)}
+		Generation: e.Generation, MaxRunning: e.MaxRunning, KeepNetworks: e.KeepNetworks, Pool: rules.Pool(e.Pool)}
 }
 
 // creationNeeds names what this manager gives a new sandbox besides a template, which the CLI cannot.
@@ -165,7 +187,7 @@ func (c Config) creationNeeds() (needs []string) {
 		return slices.ContainsFunc(c.Environments, func(env Environment) bool { return has(env.Spec) })
 	}
 	for need, has := range map[string]bool{
-		"network rules":      anySpec(func(s providers.Spec) bool { return s.Network.Block || len(s.Network.Allow) > 0 }),
+		"network rules":      anySpec(func(s providers.Spec) bool { return s.Network.Open || s.Network.Block || len(s.Network.Allow) > 0 }),
 		"provider options":   anySpec(func(s providers.Spec) bool { return s.Options != nil }),
 		"variables":          anySpec(func(s providers.Spec) bool { return len(s.Env) > 0 }),
 		"caps":               c.Limits != nil || slices.ContainsFunc(c.Environments, func(env Environment) bool { return env.MaxRunning > 0 }),

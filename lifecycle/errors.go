@@ -41,7 +41,7 @@ var (
 	ErrOtherTurn = rules.ErrOtherTurn
 
 	// ErrLost means that the sandbox is confirmed lost, and was not replaced. The binding stays until
-	// it is destroyed or rebuilt.
+	// [Manager.Rebuild] gives the session a clean one, which erases no backup.
 	ErrLost = rules.ErrLost
 	// ErrGuarded means that a step needs a hook which this manager lacks, and is left to one that has it.
 	ErrGuarded = rules.ErrGuarded

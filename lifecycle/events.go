@@ -20,10 +20,10 @@ const (
 	EventSuspended   EventKind = "suspended"
 	EventRetained    EventKind = "retained"
 	EventLost        EventKind = "lost"
-	EventFound       EventKind = "found"   // a sandbox that was taken for lost is alive
-	EventAdopted     EventKind = "adopted" // an existing sandbox was adopted, imported or reinstated
-	EventDeleted     EventKind = "deleted" // confirmed gone
-	EventForgotten   EventKind = "forgotten"
+	EventFound       EventKind = "found"       // a sandbox that was taken for lost is alive
+	EventAdopted     EventKind = "adopted"     // an existing sandbox was adopted, imported or reinstated
+	EventDeleted     EventKind = "deleted"     // confirmed gone
+	EventForgotten   EventKind = "forgotten"   // by Forget, or as a stray that a pool took for its own
 	EventInterrupted EventKind = "interrupted" // this manager interrupted a turn
 	EventFailed      EventKind = "failed"
 	// EventPooled means that a sandbox has joined a [Pool]. Events about a pool's sandboxes have no Key.
@@ -65,7 +65,7 @@ func (m *Manager) publish(e ops.Event) {
 func (m *Manager) logEvent(event Event) {
 	level := slog.LevelDebug
 	switch event.Kind {
-	case EventFailed, EventLost, EventFound:
+	case EventFailed, EventLost, EventFound, EventForgotten:
 		level = slog.LevelWarn
 	case EventStalled:
 		m.cfg.Logger.Warn("sandbind: the sweep of an environment is stalled", "environment", event.Environment, "error", m.envs.Redact(event.Environment, event.Err))

@@ -3,6 +3,7 @@ package lifecycle_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -88,6 +89,17 @@ var operations = []operation{
 	}},
 	{name: "displace a pool", pooled: true, full: true, capped: true, crowded: true, run: acquireAndRun,
 		setUp: func(w *world, _ *lifecycle.Lease) { OK(w, w.start(withAllHooks).Suspend(w.ctx, chat)) }},
+	{name: "discard a pooled sandbox", pooled: true, full: true, run: func(ctx context.Context, n *node) error {
+		n.w.pass(20 * time.Minute)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Minute)
+		defer cancel()
+		return sweepOnce(ctx, n)
+	}},
+	{name: "make room", capped: true, setUp: func(w *world, _ *lifecycle.Lease) {
+		n := w.start(withAllHooks)
+		OK(w, n.Suspend(w.ctx, chat))
+		n.turn(other)
+	}, run: func(ctx context.Context, n *node) error { return runWith(ctx, n, lifecycle.MakeRoom()) }},
 	{name: "prewarm", run: func(ctx context.Context, n *node) error {
 		defer n.w.pass(time.Second)
 		return n.Prewarm(ctx, chat)
@@ -121,6 +133,7 @@ func withAllHooks(c *lifecycle.Config) {
 		},
 		Save:          func(ctx context.Context, s lifecycle.Saving) error { return Err(s.Sandbox.Stat(ctx, ".")) },
 		Discard:       func(context.Context, lifecycle.Discarding) error { return nil },
+		Erase:         func(context.Context, lifecycle.Erasing) (time.Duration, error) { return 0, nil },
 		BeforeReplace: func(context.Context, binding.Key, binding.Loss) error { return nil },
 	}
 }
@@ -262,7 +275,12 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 	}
 	if op.capped {
 		_ = n.tryAcquire(other) // the auditor objects if this makes two
-		OK(w, n.Destroy(w.ctx, other))
+		// Making room may have left a wake for its save unanswered.
+		if err := n.Destroy(w.ctx, other); op.name == "make room" && errors.Is(err, lifecycle.ErrPending) {
+			sweepUntil(w, time.Now().Add(time.Hour), n)
+		} else {
+			OK(w, err)
+		}
 	}
 	if acquireAndCheck(w, op, first, n); op.capped {
 		w.tenancy.checkRecovered(w.start(withAllHooks))

@@ -74,7 +74,7 @@ func (f *fleet) start(opts ...option) *lifecycle.Manager {
 	for _, opt := range opts {
 		opt(&cfg)
 	}
-	f.managers = append(f.managers, Must(lifecycle.New(f.ctx, f, cfg))(f))
+	f.managers = append(f.managers, Must(lifecycle.New(f.ctx, SweptAllAlong(f), cfg))(f))
 	return f.managers[len(f.managers)-1]
 }
 

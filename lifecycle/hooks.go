@@ -29,7 +29,8 @@ type Hooks struct {
 	// the sandbox is deleted.
 	AfterFill func(ctx context.Context, p *Preparation) error
 	// Save runs before the library itself suspends or deletes a sandbox that was used since the last
-	// save. If it fails, the sandbox is suspended with its files and not deleted, and is woken for another
+	// save, and before it deletes any that has been idle for over an hour, in case the record is an old copy.
+	// If it fails, the sandbox is suspended with its files and not deleted, and is woken for another
 	// try after a pause that grows to a day. A returning user ends its context. It does not run for Destroy or End.
 	Save func(ctx context.Context, s Saving) error
 	// BeforeReplace runs once a loss is confirmed. If it fails, the binding stays and Acquire returns [ErrLost].
@@ -38,6 +39,11 @@ type Hooks struct {
 	// restored. The request stays on record until the hook succeeds, and until then a manager with this
 	// hook makes no new sandbox for the session.
 	Discard func(ctx context.Context, d Discarding) error
+	// Erase runs in a sweep a day after a session was destroyed or ended, or a tenant purged, to erase what was kept of
+	// it. The session may be in use again by then. The request stays on record, and is tried every ten minutes,
+	// until the hook succeeds. If some of the work must wait, it returns how long, and is then called again.
+	Erase func(ctx context.Context, e Erasing) (again time.Duration, err error)
+
 	// Purge runs at the end of this manager's [Manager.Purge], for what Save kept of sessions that have expired
 	// and so have no record. If it fails, so does the purge.
 	Purge func(ctx context.Context, tenant string) error
@@ -103,6 +109,8 @@ type Preparation struct {
 	Restoration *Restoration
 	// Replaces is the sandbox that was lost, if Origin is Replaced.
 	Replaces binding.Token
+	// Predecessor is what [Lease.Predecessor] will return, or nil.
+	Predecessor *binding.Predecessor
 }
 
 // Restoration tells what a new sandbox's files were restored from, and what they lack.
@@ -148,4 +156,15 @@ type Discarding struct {
 	Keep []binding.Token
 	// Final means that the session was ended, or its tenant purged.
 	Final bool
+}
+
+// Erasing is a session, or a tenant, of which nothing from before a time is to be kept.
+type Erasing struct {
+	// Key has no Session if it stands for the whole of a purged tenant. If the manager that purged it had no Purge
+	// hook, the hook is called at once as well as after a day.
+	Key binding.Key
+	// At is when the host last asked.
+	At time.Time
+	// Destroyed lists sandboxes of which nothing is to be kept, even if it is from later.
+	Destroyed []binding.Token
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
+	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/wait"
@@ -54,6 +55,19 @@ func (m *Manager) hooks() (wrapped ops.Hooks) {
 			return m.callHook(ctx, "Discard", func(ctx context.Context) error { return h.Discard(ctx, Discarding(d)) })
 		}
 	}
+	if h.Erase != nil {
+		wrapped.Erase = func(ctx context.Context, e ops.Erasing) (time.Duration, error) {
+			var again time.Duration
+			err := m.callHook(ctx, "Erase", func(ctx context.Context) (err error) {
+				again, err = h.Erase(ctx, Erasing(e))
+				return err
+			})
+			if err != nil {
+				return 0, err
+			}
+			return again, nil
+		}
+	}
 	if h.Purge != nil {
 		wrapped.Purge = func(ctx context.Context, tenant string) error {
 			return m.callHook(ctx, "Purge", func(ctx context.Context) error { return h.Purge(ctx, tenant) })
@@ -82,6 +96,9 @@ func (m *Manager) setUpStep(name string, hook func(context.Context, *Preparation
 		p := &Preparation{
 			Key: made.Key, Token: made.Token, Environment: made.Environment, Origin: Origin(made.Origin), Replaces: made.Replaces,
 			Sandbox: made.Sandbox, RestoredAt: made.Restoration.At, Restoration: publicRestoration(made.Restoration),
+		}
+		if made.Predecessor != nil {
+			p.Predecessor = new(*made.Predecessor)
 		}
 		if err := m.callHook(ctx, name, func(ctx context.Context) error { return hook(ctx, p) }); err != nil {
 			return ops.Restoration{}, err

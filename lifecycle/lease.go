@@ -118,6 +118,24 @@ func (l *Lease) LastLoss() (loss binding.Loss, ok bool) {
 	return loss, false
 }
 
+// Predecessor returns the sandbox that was the session's before this one, and why and when it stopped being so: as
+// when it expired. Its files are gone, unless they were moved or [Lease.RestoredAt] is set. An expiry is remembered
+// for a year, and a destroy leaves none. Every lease tells it, so remember its At to tell the user only once.
+func (l *Lease) Predecessor() (predecessor binding.Predecessor, ok bool) {
+	if p := l.facts().Predecessor; p != nil {
+		return *p, true
+	}
+	return predecessor, false
+}
+
+// Identity returns what [Manager.Identify] gave the session before this lease, or "" if it has not been asked.
+func (l *Lease) Identity() string {
+	if identity := l.facts().Identity; identity != nil {
+		return identity.ID
+	}
+	return ""
+}
+
 // RestoredAt returns when the files that the sandbox began with were saved, or zero if it began clean.
 func (l *Lease) RestoredAt() time.Time { return l.facts().Restoration.At }
 
@@ -144,6 +162,16 @@ func (l *Lease) PreviousTurnCut() bool { return l.facts().AfterCutTurn }
 // Retained reports whether the sandbox has been set aside, and so is not the session's current one.
 // A change that another manager makes shows within 10 s.
 func (l *Lease) Retained() bool { return l.acquired() && l.held.Retained() }
+
+// IsCurrent asks the store whether the sandbox is still the session's current one, which [Lease.Retained] may be late
+// to show. The source of an unfinished move is.
+func (l *Lease) IsCurrent(ctx context.Context) (current bool, err error) {
+	if err := context.Cause(l.work()); err != nil {
+		return false, err
+	}
+	current, err = l.held.IsCurrent(ctx)
+	return current, operationError("status", l.Key(), err)
+}
 
 // KeepAwake keeps the sandbox running for d from now, with no lease, as for a process that goes on after the turn. It
 // is on record, so it outlasts this process, and whichever calls [Manager.Run] keeps the provider's timer from running out.

@@ -43,6 +43,7 @@ func New(ctx context.Context, store binding.Store, cfg Config) (*Manager, error)
 	if store == nil {
 		return nil, errors.New("lifecycle: the store is nil")
 	}
+	cfg = cfg.extended()
 	if err := cfg.validate(); err != nil {
 		return nil, fmt.Errorf("lifecycle: invalid Config: %w", err)
 	}
@@ -50,7 +51,8 @@ func New(ctx context.Context, store binding.Store, cfg Config) (*Manager, error)
 	host, _ := os.Hostname()
 	owner := redact.Text(fmt.Sprintf("%.64s:%d:%s", host, os.Getpid(), random.Hex(4)))
 	m := &Manager{cfg: cfg, tasks: tasks.New(), records: records.New(store, owner)}
-	deployment, err := m.records.Join(ctx, cfg.Namespace, cfg.Hooks.Discard != nil)
+	hooks := m.hooks()
+	deployment, err := m.records.Join(ctx, cfg.Namespace, hooks.Present())
 	if err != nil {
 		return nil, fmt.Errorf("lifecycle: %w", err)
 	}
@@ -63,7 +65,7 @@ func New(ctx context.Context, store binding.Store, cfg Config) (*Manager, error)
 	m.ops = ops.New(
 		ops.Parts{Records: m.records, Envs: m.envs, Remote: remote.New(deployment, m.records, cfg.OperationTimeout), Tasks: m.tasks},
 		ops.Config{
-			Hooks: m.hooks(), Report: m.publish, Log: cfg.Logger, QuotaError: newQuotaError, DefaultEnvironment: cfg.DefaultEnvironment,
+			Hooks: hooks, Report: m.publish, Log: cfg.Logger, QuotaError: newQuotaError, DefaultEnvironment: cfg.DefaultEnvironment,
 			DrainTimeout: cfg.DrainTimeout, MaxLeaseAge: cfg.MaxLeaseAge, OperationTimeout: cfg.OperationTimeout,
 		})
 	return m, nil

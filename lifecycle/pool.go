@@ -13,7 +13,7 @@ import (
 
 // Pool is a stock of running sandboxes that have had the Warm hook, so that a session's first message waits for
 // neither that nor a create. [Manager.Run] keeps it full, in any number of processes together. Each sandbox goes to
-// one session, ever, and only if the Configure hook leaves the spec as it is.
+// one session, ever, even if the store is restored from a backup, and only if the Configure hook leaves the spec as it is.
 //
 // They count against [Environment.MaxRunning], and are deleted when sessions need the room. A change to the
 // environment's Spec, Version, Generation, MaxRunning or account replaces them. The zero Pool is none.

@@ -154,6 +154,7 @@ func simulate(w *world, seed uint64) {
 		world: w, random: rand.New(rand.NewPCG(seed, 1)), ran: map[string]bool{}, doubted: map[string]bool{}, unsound: map[*node]bool{},
 		lies: map[string]int{}, liedAbout: map[string]bool{}, requested: map[binding.Key]bool{}, ended: map[binding.Key]bool{},
 	}
+	w.gaps = seed%5 == 4
 	s.deleteAfter = pick(s, 10*time.Minute, 10*time.Minute, day)
 	s.accounts = []string{"account", "account", "account", "rotated", pick(s, "account", "stranger")}
 	s.badHook = pick(s, "", "", "", "", "Save", "Save", "Prepare", "Discard", "BeforeReplace")
@@ -387,6 +388,9 @@ func (s *simulation) failSomeCalls(n *node) {
 
 func (s *simulation) turn(ctx context.Context, n *node, key binding.Key, environment, mode, length string, fails bool) {
 	opts := map[string][]lifecycle.AcquireOption{"exclusive": {exclusive}, "passive": {passive}}[mode]
+	if s.tenancy != nil && length == "25s" {
+		opts = append(opts, lifecycle.MakeRoom())
+	}
 	lease, err := n.Acquire(ctx, key, append(opts, lifecycle.InEnvironment(environment))...)
 	if err != nil {
 		return

@@ -19,6 +19,12 @@ type Status struct {
 	LastLoss *binding.Loss
 	// Discard is a destroy that the Discard hook has yet to hear of, if any.
 	Discard *binding.Discard
+	// Erasure is a destroy whose remains the Erase hook has yet to erase, if any.
+	Erasure *binding.Erasure
+	// Predecessor is as [Lease.Predecessor]. Without a current sandbox, it tells what became of the last.
+	Predecessor *binding.Predecessor
+	// Identity is as [Lease.Identity].
+	Identity string
 	// EndedUntil is set while the session is ended.
 	EndedUntil time.Time
 	// DueAt is when a sweep next looks at the session. It is zero if there is no record.
@@ -64,12 +70,16 @@ func (m *Manager) Status(ctx context.Context, key binding.Key) (status Status, e
 
 // List yields the status of each session that matches q, once, in no order. An unreadable record is
 // yielded as an error for which [binding.Unreadable] is true, and the listing goes on. A pool's records
-// are yielded only if q names their tenant; see [binding.PoolPrefix].
+// are yielded only if q names their tenant; see [binding.PoolPrefix]. A session that has expired or been
+// destroyed is not yielded, though [Manager.Status] may still tell of it.
 func (m *Manager) List(ctx context.Context, q binding.Query) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
 		failedLookups := map[string]bool{}
 		for b, err := range m.records.List(ctx, q) {
 			if _, pool := b.Key.Pool(); pool && q.Tenant == "" && err == nil {
+				continue
+			}
+			if err == nil && rules.Dormant(&b) {
 				continue
 			}
 			if !yield(m.status(ctx, b, failedLookups), err) {
@@ -83,6 +93,10 @@ func (m *Manager) List(ctx context.Context, q binding.Query) iter.Seq2[Status, e
 func (m *Manager) status(ctx context.Context, b binding.Binding, failedLookups map[string]bool) Status {
 	now := m.records.Now()
 	status := Status{Key: b.Key, Claim: rules.LiveClaim(&b, now), LastLoss: b.LastLoss, Discard: b.Discard, DueAt: b.DueAt}
+	status.Erasure, status.Predecessor = b.Erasure, b.Predecessor
+	if b.Identity != nil {
+		status.Identity = b.Identity.ID
+	}
 	if now.Before(b.EndedUntil) {
 		status.EndedUntil = b.EndedUntil
 	}

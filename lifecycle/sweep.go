@@ -32,6 +32,7 @@ const (
 	StepUsage     Step = "usage"      // run the Usage hook
 	StepDelete    Step = "delete"     // finish a delete that is on record
 	StepDiscard   Step = "discard"    // run the Discard hook
+	StepErase     Step = "erase"      // run the Erase hook
 	StepTidy      Step = "tidy"       // read a record, and clear what has lapsed
 )
 
@@ -74,7 +75,7 @@ type Result string
 const (
 	ResultDone    Result = "done"
 	ResultPlanned Result = "planned" // it is due, and this was a dry run
-	ResultWaiting Result = "waiting" // for a rate limit, a save's back-off, or a delete that cannot be confirmed yet
+	ResultWaiting Result = "waiting" // for a rate limit, a back-off, a delete's confirmation, or a gap in sweeping to pass
 	ResultFailed  Result = "failed"  // it will be tried again after a back-off
 	ResultSkipped Result = "skipped" // this manager cannot take it, or its environment is stalled, and it is as it was
 )

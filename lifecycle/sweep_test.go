@@ -54,9 +54,9 @@ func TestIdleSandboxIsSuspendedWokenAndExpired(t *testing.T) {
 		w.wantStates(chat, binding.Suspended)
 		w.pass(2 * time.Minute)
 		w.wantLive()
-		Is(w, Err(w.store.Get(w.ctx, chat)), binding.ErrNotFound)
-		Equal(w, "saves", saves, 2)
-		w.wantEvents("created/requested suspended/idle woken/woken suspended/idle deleted/expired")
+		w.wantStates(chat)
+		Equal(w, "saves", saves, 3)
+		w.wantEvents("created/requested suspended/idle woken/woken suspended/idle woken/woken deleted/expired")
 	})
 }
 

@@ -36,6 +36,7 @@ type world struct {
 	store   binding.Store // what the managers share; using it directly meets no fault
 	audit   *auditor
 	tenancy *tenancy // if set, it applies to every manager
+	gaps    bool     // managers notice the time for which nobody has swept
 
 	mu     sync.Mutex
 	nodes  []*node
@@ -128,6 +129,9 @@ func (w *world) startOn(store binding.Store, opts ...option) *node {
 	}
 	for i := range cfg.Environments {
 		cfg.Environments[i].Provider = &linkedProvider{cfg.Environments[i].Provider, n}
+	}
+	if !w.gaps {
+		store = SweptAllAlong(store)
 	}
 	n.Manager = Must(lifecycle.New(w.ctx, &linkedStore{store, n}, cfg))(w)
 	w.mu.Lock()

@@ -63,8 +63,8 @@ type instruments struct {
 	due, stalled                   metric.Int64Gauge
 }
 
-// Attach instruments a manager that is yet to be made, and keeps any Trace, OnEvent and OnSweep that cfg has.
-// Call it once the environments and any Usage hook are set, and call stop before closing the store.
+// Attach instruments a manager that is yet to be made, beside any Trace, OnEvent and OnSweep that cfg has or
+// is given later. Call stop before closing the store.
 func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error) {
 	opts = cmp.Or(opts, &Options{})
 	meter := cmp.Or(opts.MeterProvider, otel.GetMeterProvider()).Meter(scope)
@@ -88,6 +88,12 @@ func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error)
 		return nil, err
 	}
 
+	// The second Extend puts it after every other edit, which may add the Usage hook.
+	cfg.Extend(func(cfg *lifecycle.Config) { cfg.Extend(in.instrument) })
+	return stop, nil
+}
+
+func (in *instruments) instrument(cfg *lifecycle.Config) {
 	own := *cfg
 	cfg.Trace = in.trace(own.Trace)
 	cfg.OnEvent = func(e lifecycle.Event) {
@@ -113,7 +119,6 @@ func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error)
 			return in.wrap(env), err
 		}
 	}
-	return stop, nil
 }
 
 type traceFunc = func(context.Context, string, binding.Key) (context.Context, func(lifecycle.Origin, error))

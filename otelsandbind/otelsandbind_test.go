@@ -102,9 +102,13 @@ func TestCapsAndUsage(t *testing.T) {
 		cfg := lifecycle.Config{
 			Namespace: "app", Environments: []lifecycle.Environment{{Name: "private", MaxRunning: 5, Provider: fake.New(fake.Config{}).Provider("a")}},
 			Limits: func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: 1}, nil },
-			Hooks:  lifecycle.Hooks{Usage: func(context.Context, lifecycle.Run) error { return nil }},
 		}
 		stop := Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}))(t)
+		// What is set or attached afterwards is instrumented too.
+		cfg.OnEvent = func(lifecycle.Event) {}
+		cfg.Extend(func(cfg *lifecycle.Config) {
+			cfg.Hooks.Usage = func(context.Context, lifecycle.Run) error { return nil }
+		})
 		m := Must(lifecycle.New(ctx, store, cfg))(t)
 		lease := Must(m.Acquire(ctx, first))(t)
 		Is(t, Err(m.Acquire(ctx, second)), lifecycle.ErrQuota)

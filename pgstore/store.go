@@ -76,10 +76,15 @@ func (s *Store) Due(ctx context.Context, by time.Time) iter.Seq2[binding.Binding
 	})
 }
 
-// rows returns one page. The page's size is $1.
+// rows returns one page.
 func (s *Store) rows(ctx context.Context, where string, args ...any) ([]storekit.Row, error) {
+	return s.rowsUpTo(ctx, storekit.PageSize, where, args...)
+}
+
+// rowsUpTo gives the limit as $1.
+func (s *Store) rowsUpTo(ctx context.Context, limit int, where string, args ...any) ([]storekit.Row, error) {
 	query := s.tables.Replace(`SELECT tenant, session, revision, due_at, data FROM {bindings} WHERE ` + where + ` LIMIT $1`)
-	rows, _ := s.pool.Query(ctx, query, append([]any{unprepared, storekit.PageSize}, args...)...) // CollectRows has its error
+	rows, _ := s.pool.Query(ctx, query, append([]any{unprepared, limit}, args...)...) // CollectRows has its error
 	page, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r storekit.Row, err error) {
 		var tenant, session []byte
 		err = row.Scan(&tenant, &session, &r.Revision, &r.DueAt, &r.Data)

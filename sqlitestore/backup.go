@@ -10,14 +10,10 @@ import (
 	"slices"
 
 	"github.com/jmoiron/sqlx"
-
-	"github.com/sandbind/sandbind/binding"
 )
 
 // Backup writes a consistent copy of the whole database to a new file of mode 0600, while the store stays in
 // use. If the application shares the file, its tables are copied too. It never overwrites a file.
-//
-// It leaves out the records of warm pools, which after a restore would offer sandboxes that sessions have since taken.
 func (s *Store) Backup(ctx context.Context, path string) error {
 	if err := s.backUp(ctx, path); err != nil {
 		return s.wrap(fmt.Errorf("backing up to %q: %w", path, err))
@@ -45,22 +41,10 @@ func (s *Store) backUp(ctx context.Context, path string) error {
 	if _, err := db.ExecContext(ctx, `VACUUM INTO ?`, temp.Name()); err != nil {
 		return err
 	}
-	if err := dropPools(ctx, temp.Name()); err != nil {
-		return err
-	}
 	if err := temp.Sync(); err != nil {
 		return err
 	}
 	return os.Link(temp.Name(), path)
-}
-
-func dropPools(ctx context.Context, path string) error {
-	db, err := sqlx.Open("sqlite", dsn(path, "busy_timeout(5000)"))
-	if err != nil {
-		return err
-	}
-	_, err = db.ExecContext(ctx, `DELETE FROM sandbind_bindings WHERE substr(tenant, 1, ?) = ?`, len(binding.PoolPrefix), binding.PoolPrefix)
-	return errors.Join(err, db.Close())
 }
 
 // Check runs SQLite's integrity check on the whole file, and returns the problems that it finds.

@@ -17,10 +17,12 @@ type readStatement int
 
 const (
 	getBinding readStatement = iota
+	getBindings
 	listAll
 	listTenant
 	listDue
 	getSetting
+	getSettings
 	listSettings
 	readCount
 )
@@ -29,10 +31,12 @@ const selectRows = `SELECT tenant, session, revision, due_at, data FROM sandbind
 
 var readSQL = [readCount]string{
 	getBinding:   `SELECT revision, data FROM sandbind_bindings WHERE tenant = ? AND session = ?`,
+	getBindings:  selectRows + `WHERE (tenant, session) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))`,
 	listAll:      selectRows + `WHERE (tenant, session) > (?, ?) ORDER BY tenant, session LIMIT ?`,
 	listTenant:   selectRows + `WHERE tenant = ? AND session > ? ORDER BY session LIMIT ?`,
 	listDue:      selectRows + `WHERE (due_at, tenant, session) > (?, ?, ?) AND due_at <= ? ORDER BY due_at, tenant, session LIMIT ?`,
 	getSetting:   `SELECT value FROM sandbind_settings WHERE name = ?`,
+	getSettings:  `SELECT name, value FROM sandbind_settings WHERE name IN (SELECT value FROM json_each(?))`,
 	listSettings: `SELECT name, value FROM sandbind_settings`,
 }
 

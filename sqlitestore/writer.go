@@ -49,7 +49,7 @@ type write struct {
 func openWriter(ctx context.Context, path string, mustExist bool) (*writer, error) {
 	// SQLite's own busy handler backs off for so long that it starves a process, so it is off.
 	// Writes go to sessions at random, so the page cache and the log between checkpoints get up to 32 MiB each.
-	db, err := sqlx.Open("sqlite", dsn(path, "busy_timeout(0)", "cache_size(-32768)", "wal_autocheckpoint(8192)"))
+	db, err := sqlx.Open("sqlite", dsn(path, "busy_timeout(0)", "cache_size(-32768)", "wal_autocheckpoint(8192)", "secure_delete(1)"))
 	if err != nil {
 		return nil, err
 	}

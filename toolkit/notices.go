@@ -8,13 +8,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/toolkit/process"
 	"github.com/sandbind/sandbind/toolkit/python"
 )
 
 // gatherNotices also starts the services that are down. The journal notes what was told only once there is a result.
 func (c *call) gatherNotices(ctx context.Context) error {
-	if c.before.told != string(c.lease.Token()) {
+	if !c.hasBeenTold() {
 		c.noticeFiles()
 	}
 	if c.before.hasServices {
@@ -52,17 +53,71 @@ func (c *call) restartServices(ctx context.Context) error {
 	return err
 }
 
+// workspaceMark is what the journal notes once the model has heard where its files came from. It changes when a
+// sandbox becomes current again.
+func (c *call) workspaceMark() string {
+	if predecessor, ok := c.lease.Predecessor(); ok {
+		return fmt.Sprint(c.lease.Token(), ".", predecessor.At.UnixMilli())
+	}
+	return string(c.lease.Token())
+}
+
+func (c *call) hasBeenTold() bool {
+	if _, ok := c.lease.Predecessor(); ok {
+		return c.before.told == c.workspaceMark()
+	}
+	return strings.HasPrefix(c.before.told, c.workspaceMark())
+}
+
+// describePredecessor says how the session came to have its sandbox.
+func describePredecessor(predecessor binding.Predecessor) string {
+	at := formatTime(predecessor.At)
+	switch predecessor.Reason {
+	case "":
+		return "This is a new sandbox."
+	case binding.ReasonLost:
+		return "The sandbox was lost and has been replaced."
+	case binding.ReasonExpired:
+		return "The earlier sandbox expired at " + at + ", after going unused, and this is a new one."
+	case binding.ReasonTurnEnded:
+		return "The earlier sandbox ended with its turn, and this is a new one."
+	case binding.ReasonTurnFailed:
+		return "The earlier sandbox was set aside after its turn failed, and this is a new one."
+	case binding.ReasonRebuilt:
+		return "The sandbox was rebuilt at " + at + "."
+	case binding.ReasonMoved:
+		return "The workspace was moved to a new sandbox at " + at + ", with its files."
+	case binding.ReasonRewound:
+		return "The workspace was rewound at " + at + "."
+	case binding.ReasonUndone, binding.ReasonSuperseded:
+		return "The session went back to an earlier sandbox at " + at + "."
+	}
+	return "The earlier sandbox was removed at " + at + ", and this is a new one."
+}
+
+func formatTime(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
+
 func (c *call) noticeFiles() {
-	loss, lost := c.lease.LastLoss()
-	lost = lost && loss.ReplacedBy == c.lease.Token()
-	saved := c.lease.RestoredAt().UTC().Format(time.DateTime) + " UTC"
+	predecessor, ok := c.lease.Predecessor()
+	if loss, lost := c.lease.LastLoss(); !ok && lost && loss.ReplacedBy == c.lease.Token() { // as release 0.2 recorded it
+		predecessor.Reason = binding.ReasonLost
+	}
+	happened, reason := describePredecessor(predecessor), predecessor.Reason
+	saved := formatTime(c.lease.RestoredAt())
 	switch restored := !c.lease.RestoredAt().IsZero(); {
-	case lost && restored:
-		c.notice("The sandbox was lost and has been replaced. The workspace's files are as they were saved at %s, and later changes are gone. %s", saved, elseIsGone)
-	case lost:
-		c.notice("The sandbox was lost and has been replaced. All earlier files, variables and running commands are gone.")
+	case reason == binding.ReasonUndone || reason == binding.ReasonSuperseded:
+		c.notice("%s Its files are as it left them, and what was done since in another sandbox is not here.", happened)
+		return
+	case reason == binding.ReasonMoved:
+		c.notice("%s %s", happened, elseIsGone)
+	case reason == binding.ReasonLost && restored:
+		c.notice("%s The workspace's files are as they were saved at %s, and later changes are gone. %s", happened, saved, elseIsGone)
 	case restored:
-		c.notice("This is a new sandbox, with the workspace's files as they were at %s. %s", saved, elseIsGone)
+		c.notice("%s The workspace's files are as they were at %s. %s", happened, saved, elseIsGone)
+	case reason == binding.ReasonRewound:
+		c.notice("%s Later changes to its files are gone. %s", happened, elseIsGone)
+	case reason != "":
+		c.notice("%s All earlier files, variables and running commands are gone.", happened)
 	}
 	if restoration, _ := c.lease.Restoration(); restoration.OmittedCount > 0 {
 		var paths []string

@@ -23,8 +23,11 @@ var previewTool = tool{
 func runPreview(ctx context.Context, c *call) error {
 	port, command := c.args.number("port"), c.args.text("command")
 	link, err := c.cfg.Previews.Link(c.lease.Key(), port, c.cfg.LinkLifetime)
-	if err != nil {
+	if errors.Is(err, providers.ErrInvalid) {
 		return refuse("Port %d cannot be shown. Choose another, such as 8000.", port)
+	}
+	if err != nil {
+		return err
 	}
 	name, patience := fmt.Sprint("preview-", port), 3*time.Second
 	if command != "" {

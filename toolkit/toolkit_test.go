@@ -32,6 +32,7 @@ type host struct {
 	testing.TB
 	*lifecycle.Manager
 	kit      *toolkit.Kit
+	backups  workspace.Backups
 	provider providers.Provider
 	lease    *lifecycle.Lease
 }
@@ -40,8 +41,9 @@ func newHost(t testing.TB, p providers.Provider, cfg toolkit.Config) *host {
 	NeedProgram(t, "/usr/bin/python3")
 	NeedGNUTools(t)
 	managed := lifecycle.Config{Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{{Name: "here", Provider: p}}}
-	workspace.Backups{Storage: workspace.Memory()}.Attach(&managed)
-	h := &host{TB: t, Manager: Must(lifecycle.New(t.Context(), memstore.New(), managed))(t), provider: p}
+	backups := workspace.Backups{Storage: workspace.Memory()}
+	backups.Attach(&managed)
+	h := &host{TB: t, Manager: Must(lifecycle.New(t.Context(), memstore.New(), managed))(t), backups: backups, provider: p}
 	t.Cleanup(func() { OK(t, h.Close(context.Background())) })
 	cfg.Previews = Must(preview.New(h.Manager, preview.Config{URL: "http://localhost"}))(t)
 	h.kit = Must(toolkit.New(cfg))(t)

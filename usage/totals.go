@@ -20,7 +20,7 @@ type Query struct {
 	From, To time.Time
 	// These, if set, take only that one's runs.
 	Tenant, Environment, Session string
-	// Totals are always by tenant. These divide them further.
+	// Totals are always by tenant. These divide them further. Destroyed sessions share one with no Session.
 	ByEnvironment, BySession bool
 }
 

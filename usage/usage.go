@@ -12,7 +12,9 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
+	"github.com/sandbind/sandbind/internal/erasehook"
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
@@ -26,8 +28,12 @@ type Ledger struct {
 // is there. With SQLite, give db a busy timeout.
 func New(db *sql.DB) *Ledger { return &Ledger{db: db} }
 
-// Attach makes the ledger the Usage hook of a manager that is yet to be made. A hook that cfg has runs first.
-func (l *Ledger) Attach(cfg *lifecycle.Config) {
+// Attach has a manager that is yet to be made record its runs in the ledger, and take a session's name off them a day
+// after it is destroyed. The host's own hooks, whether they are set before or after this, run first.
+func (l *Ledger) Attach(cfg *lifecycle.Config) { cfg.Extend(l.addHooks) }
+
+func (l *Ledger) addHooks(cfg *lifecycle.Config) {
+	cfg.Hooks.Erase = erasehook.Join(cfg.Hooks.Erase, l.erase)
 	own := cfg.Hooks.Usage
 	cfg.Hooks.Usage = func(ctx context.Context, run lifecycle.Run) error {
 		if own != nil {
@@ -92,4 +98,28 @@ func (l *Ledger) Record(ctx context.Context, run lifecycle.Run) error {
 		return fmt.Errorf("usage: recording a run: %w", err)
 	}
 	return nil
+}
+
+// erase is the Erase hook. The runs keep their tenant and their times, which a bill needs.
+func (l *Ledger) erase(ctx context.Context, e lifecycle.Erasing) (time.Duration, error) {
+	args := []any{e.Key.Tenant, e.At.UnixMilli()}
+	earlier := "start_ms <= $2"
+	for _, token := range e.Destroyed {
+		args = append(args, string(token))
+		earlier += fmt.Sprintf(" OR token = $%d", len(args))
+	}
+	named := "session <> ''"
+	if e.Key.Session != "" {
+		args = append(args, e.Key.Session)
+		named = fmt.Sprintf("session = $%d", len(args))
+	}
+	err := l.prepare(ctx)
+	if err == nil {
+		statement := fmt.Sprintf("UPDATE sandbind_usage SET session = '' WHERE tenant = $1 AND (%s) AND %s", earlier, named)
+		_, err = l.db.ExecContext(ctx, statement, args...)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("usage: erasing a session's name: %w", err)
+	}
+	return 0, nil
 }

@@ -17,6 +17,7 @@ import (
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/internal/test/testservers"
 	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/memstore"
 	"github.com/sandbind/sandbind/providers/fake"
 	"github.com/sandbind/sandbind/sqlitestore"
 	"github.com/sandbind/sandbind/usage"
@@ -119,5 +120,61 @@ func TestAPausedSandboxIsNotBilled(t *testing.T) {
 		OK(t, m.Close(ctx))
 		Equal(t, "totals", fmt.Sprint(Must(ledger.Totals(ctx, usage.Query{}))(t), cloud.RunningTime(lease.ID()), heard), "[{acme   10m0s 0s 0s 1 0}] 10m0s 1")
 		Equal(t, "the store's problems", len(Must(store.Check(ctx))(t)), 0)
+	})
+}
+
+func TestADeletedSessionKeepsItsTotalsAndLosesItsName(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, db *sql.DB) {
+		ctx, ledger := t.Context(), usage.New(db)
+		late := run("c", "acme", "one", 5*time.Hour, 6*time.Hour)
+		late.Token = binding.NewToken()
+		for _, r := range []lifecycle.Run{
+			run("a", "acme", "one", 0, time.Hour),
+			run("b", "acme", "two", 0, time.Hour),
+			late,
+			run("d", "acme", "one", 7*time.Hour, 8*time.Hour), // its ID was used again
+			run("e", "other", "one", 0, time.Hour),
+		} {
+			OK(t, ledger.Record(ctx, r))
+		}
+		sessions := func() (text string) {
+			for _, total := range Must(ledger.Totals(ctx, usage.Query{BySession: true}))(t) {
+				text += fmt.Sprintf("%s/%s=%v ", total.Tenant, total.Session, total.Measured.Hours())
+			}
+			return text
+		}
+
+		erasing := lifecycle.Erasing{Key: late.Key, At: midnight.Add(2 * time.Hour), Destroyed: []binding.Token{late.Token}}
+		Must(ledger.Erase(ctx, erasing))(t)
+		Equal(t, "after a destroy", sessions(), "acme/=2 acme/one=1 acme/two=1 other/one=1 ")
+
+		Must(ledger.Erase(ctx, lifecycle.Erasing{Key: binding.Key{Tenant: "acme"}, At: midnight.Add(9 * time.Hour)}))(t)
+		Equal(t, "after a purge", sessions(), "acme/=4 other/one=1 ")
+	})
+}
+
+func TestTheSweepErasesNamesWhicheverHooksAreSetAfterAttach(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, key := t.Context(), binding.Key{Tenant: "acme", Session: "chat"}
+		ledger := usage.New(open(t, "sqlite", filepath.Join(t.TempDir(), "usage.db")+"?_pragma=busy_timeout(30000)"))
+		cfg := lifecycle.Config{
+			Namespace:    "test",
+			Environments: []lifecycle.Environment{{Name: "eu", Provider: fake.New(fake.Config{}).Provider("a")}},
+		}
+		ledger.Attach(&cfg)
+		cfg.Hooks.Usage = func(context.Context, lifecycle.Run) error { return nil }
+		cfg.Hooks.Erase = func(context.Context, lifecycle.Erasing) (time.Duration, error) { return 0, nil }
+		m := Must(lifecycle.New(ctx, memstore.New(), cfg))(t)
+		defer m.Close(ctx)
+		go m.Run(ctx)
+		totals := func() string { return fmt.Sprint(Must(ledger.Totals(ctx, usage.Query{BySession: true}))(t)) }
+
+		Must(m.Acquire(ctx, key))(t).Release()
+		time.Sleep(10 * time.Minute)
+		OK(t, m.End(ctx, key))
+		time.Sleep(time.Hour)
+		Equal(t, "an hour later", totals(), "[{acme  chat 10m0s 0s 0s 1 0}]")
+		time.Sleep(24 * time.Hour)
+		Equal(t, "a day later", totals(), "[{acme   10m0s 0s 0s 1 0}]")
 	})
 }

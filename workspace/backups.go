@@ -20,12 +20,11 @@ type Backups struct {
 	Storage Storage
 	// Keep is how many backups of a session are kept, besides those with a label. The default is 3.
 	Keep int
-	// EraseOnEnd deletes a session's backups when it is ended, or its tenant purged.
+	// EraseOnEnd erases a session's backups at once when it is ended, or its tenant purged, and not a day later.
 	EraseOnEnd bool
 	// Options says what is backed up, and within what limits. Mirror applies to [Backups.Restore] alone.
 	Options Options
-	// Incremental makes each backup a checkpoint, which stores only what has changed. Both kinds are always
-	// read. Set it once no process on this storage has a release without it.
+	// Incremental makes each backup a checkpoint, which stores only what has changed. Both kinds are always read.
 	Incremental bool
 	// KeepLabelled is how many labelled checkpoints of a session are kept. By default all are.
 	KeepLabelled int
@@ -50,7 +49,7 @@ type Backup struct {
 	OmittedCount int
 
 	sequence int
-	// rewinding marks the tree of a sandbox that a rewind has filled, and may never have made current.
+	// rewinding marks the first tree of a sandbox that a rewind, a rebuild or a move may never have made current.
 	rewinding bool
 	size      int64 // of a checkpoint's manifest
 	report    *report

@@ -57,10 +57,11 @@ func (s *session) unmark(ctx context.Context, marks map[packs.ID][]unusedMark, u
 	return nil
 }
 
-// usedPacks reads every manifest. One that is damaged is an error, since it may be readable another day.
-func (s *session) usedPacks(ctx context.Context) (map[packs.ID]packs.Pack, error) {
+// usedPacks reads every manifest, and returns the packs that they list, apart from those that only discarded ones do.
+// One that is damaged is an error, since it may be readable another day.
+func (s *session) usedPacks(ctx context.Context) (used, discarded map[packs.ID]packs.Pack, _ error) {
 	var mu sync.Mutex
-	used := map[packs.ID]packs.Pack{}
+	used, discarded = map[packs.ID]packs.Pack{}, map[packs.ID]packs.Pack{}
 	reading, ctx := errgroup.WithContext(ctx)
 	reading.SetLimit(storageCalls)
 	for _, backup := range s.backups {
@@ -74,20 +75,25 @@ func (s *session) usedPacks(ctx context.Context) (map[packs.ID]packs.Pack, error
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			maps.Copy(used, listed)
+			if backup.Discarded {
+				maps.Copy(discarded, listed)
+			} else {
+				maps.Copy(used, listed)
+			}
 			return nil
 		})
 	}
-	return used, reading.Wait()
+	return used, discarded, reading.Wait()
 }
 
 // collectPacks lists the session afresh. It marks the packs that no checkpoint lists, and deletes those whose mark is
-// so old that whoever might have been about to list them has passed its deadline.
+// so old that whoever might have been about to list them has passed its deadline. Nothing builds on a discarded
+// checkpoint, so its packs are marked too, and only their deletion waits for it.
 func (s *session) collectPacks(ctx context.Context) (deleted int, err error) {
 	if s, err = s.listAgain(ctx); err != nil {
 		return 0, err
 	}
-	used, err := s.usedPacks(ctx)
+	used, discarded, err := s.usedPacks(ctx)
 	if errors.Is(err, errMissing) {
 		return 0, nil // another prune is at work
 	}
@@ -99,18 +105,22 @@ func (s *session) collectPacks(ctx context.Context) (deleted int, err error) {
 		return 0, err
 	}
 	due := map[packs.Pack]unusedMark{}
+	var marking errgroup.Group
+	marking.SetLimit(storageCalls)
 	for pack, suffix := range s.eachInPacks {
 		_, inUse := used[pack.ID]
-		ripe := slices.IndexFunc(marks[pack.ID], func(m unusedMark) bool { return time.Since(m.at) >= 2*publishDeadline })
+		_, awaitsErasure := discarded[pack.ID]
+		ripe := slices.IndexFunc(marks[pack.ID], func(m unusedMark) bool { return time.Since(m.at) >= unusedFor })
 		switch {
 		case inUse:
-		case ripe >= 0:
+		case ripe >= 0 && !awaitsErasure:
 			due[pack] = marks[pack.ID][ripe]
 		case len(marks[pack.ID]) == 0 && suffix != damagedSuffix:
-			if err := s.mark(ctx, fmt.Sprint(s.packName(pack), unusedSuffix, time.Now().UnixMilli())); err != nil {
-				return 0, err
-			}
+			marking.Go(func() error { return s.mark(ctx, fmt.Sprint(s.packName(pack), unusedSuffix, time.Now().UnixMilli())) })
 		}
+	}
+	if err := marking.Wait(); err != nil {
+		return 0, err
 	}
 	return s.deleteDue(ctx, due)
 }

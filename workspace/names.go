@@ -18,6 +18,7 @@ var backupName = regexp.MustCompile(`^(\d{10})-(\d+)-([0-9a-f]{32})(\.retained|\
 
 const (
 	// An empty object beside a backup, or named for a token, marks that backup, or all from that sandbox.
+	// Its name goes on with a dash and the time, in milliseconds.
 	discardedSuffix = ".discarded"
 	// packsFolder is in a session's folder. An empty object beside a pack marks it as damaged, or as unused since a time.
 	packsFolder   = "packs/"

@@ -26,7 +26,8 @@ type Pruned struct {
 }
 
 // Prune applies Keep, KeepLabelled and MaxAge to all of a tenant's sessions, those that have expired too, and
-// frees the space that no checkpoint needs. Run it daily. It is safe beside saves, in any process. It asks m
+// frees the space that no checkpoint needs. It also erases what was discarded a day ago or more, if no sweep has.
+// Run it daily. It is safe beside saves, in any process. It asks m
 // which sessions still have a sandbox, and goes on after a session that fails.
 func (b Backups) Prune(ctx context.Context, m *lifecycle.Manager, tenant string) (Pruned, error) {
 	if err := checkTenant(tenant); err != nil {
@@ -75,14 +76,14 @@ func (b Backups) pruneUnder(ctx context.Context, m *lifecycle.Manager, tenant, p
 func sessionFolders(names []string) []string {
 	folders, length := map[string]bool{}, len(sessionPrefix(binding.Key{}))
 	for _, name := range names {
-		if len(name) > length && name[length-1] == '/' && strings.Count(name[:length], "/") == 2 && !strings.HasSuffix(name, discardedSuffix) {
+		if len(name) > length && name[length-1] == '/' && strings.Count(name[:length], "/") == 2 {
 			folders[name[:length]] = true
 		}
 	}
 	return slices.Sorted(maps.Keys(folders))
 }
 
-// liveSessions returns, by their folders, the sessions that have a record. Those that cannot be read count.
+// liveSessions returns, by their folders, the sessions that have a sandbox, or have just had one. Those that cannot be read count.
 func liveSessions(ctx context.Context, m *lifecycle.Manager, tenant string) (map[string]*lifecycle.Status, error) {
 	if m == nil {
 		return nil, errNoManager
@@ -106,6 +107,13 @@ func (b Backups) pruneSession(ctx context.Context, folder string, live *lifecycl
 	if err != nil {
 		return 0, 0, err
 	}
+	erased, _, err := s.eraseDiscarded(ctx)
+	if err == nil && erased > 0 {
+		s, err = s.listAgain(ctx)
+	}
+	if err != nil {
+		return 0, 0, err
+	}
 	doomed := b.expired(s.backups)
 	if len(doomed) > 0 && (live != nil || !b.tooOld(s.backups[0])) {
 		// Newer ones may be damaged, or not yet verified.
@@ -119,7 +127,7 @@ func (b Backups) pruneSession(ctx context.Context, folder string, live *lifecycl
 		return 0, 0, err
 	}
 	packs, err = s.collectPacks(ctx)
-	return len(doomed), packs, err
+	return erased + len(doomed), packs, err
 }
 
 // pruneAfter removes backups of the same sort that are older than a verified one. If the session was destroyed
@@ -140,7 +148,8 @@ func (b Backups) pruneAfter(ctx context.Context, before *session, verified Backu
 		return err
 	}
 	doomed := slices.DeleteFunc(b.expired(s.backups[at:]), func(old Backup) bool {
-		return old.Name == verified.Name || old.Retained != verified.Retained
+		// One that was stored meanwhile may only seem older, by another replica's clock.
+		return !before.has(old.Name) || old.Retained != verified.Retained
 	})
 	if err := s.deleteBackups(ctx, doomed); err != nil || !collect {
 		return err
@@ -192,7 +201,7 @@ func (b Backups) expired(backups []Backup) (doomed []Backup) {
 func (s *session) deleteBackups(ctx context.Context, doomed []Backup) error {
 	marks := s.unusedMarks()
 	for _, backup := range slices.Backward(doomed) {
-		if backup.Incremental && len(marks) > 0 {
+		if backup.Incremental && !backup.Discarded && len(marks) > 0 {
 			_, listed, err := s.readManifest(ctx, backup)
 			if err := cmp.Or(unlessDamaged(err), s.unmark(ctx, marks, listed)); err != nil {
 				return err
@@ -201,9 +210,7 @@ func (s *session) deleteBackups(ctx context.Context, doomed []Backup) error {
 		if err := s.storage.Delete(ctx, backup.Name); err != nil {
 			return err
 		}
-		if backup.Discarded {
-			_ = s.storage.Delete(ctx, backup.Name+discardedSuffix) // it marks nothing now
-		}
+		_ = s.deleteMarks(ctx, backup.Name) // they mark nothing now, and a later prune finds any that stay
 	}
 	return nil
 }

@@ -143,8 +143,8 @@ func (b Backups) UndoRewind(ctx context.Context, m *lifecycle.Manager, key bindi
 
 // Fork copies one session's checkpoint to a new session as its first backup, and starts no sandbox. The new
 // session's first Acquire, in any environment, restores it. Nothing that happens to either session later changes
-// the other. If the new one has a sandbox or a backup already, the error is [fs.ErrExist]. Do not use it until
-// Fork has returned.
+// the other. If the new one has a sandbox or a backup already, the error is [fs.ErrExist], and if its tenant
+// is closed, [lifecycle.ErrTenantClosed]. Do not use it until Fork has returned.
 func (b Backups) Fork(ctx context.Context, m *lifecycle.Manager, from binding.Key, checkpoint string, to binding.Key) (first Backup, err error) {
 	ctx, cancel := withinDeadline(ctx)
 	defer cancel()
@@ -162,10 +162,20 @@ func (b Backups) Fork(ctx context.Context, m *lifecycle.Manager, from binding.Ke
 		}
 		d := draft{Backup: child.next(binding.NewToken()), key: to, plan: v.plan, src: v.contents}
 		d.Label, d.Incremental = v.Label, b.Incremental || v.Incremental
-		if first, _, err = child.store(ctx, d, o); err != nil {
-			first = Backup{}
+		stored, written, err := child.store(ctx, d, o)
+		if err != nil {
+			return v.describe(err)
 		}
-		return v.describe(err)
+		// A purge closes the tenant before it lists, so it has either seen this backup, or is seen here.
+		if err := m.CheckTenant(ctx, to.Tenant); err != nil {
+			ctx, cancel := afterwards(ctx)
+			defer cancel()
+			removing := b.Storage.Delete(ctx, stored.Name)
+			child.deletePacks(ctx, written)
+			return errors.Join(err, removing)
+		}
+		first = stored
+		return nil
 	})
 	return first, err
 }
@@ -176,6 +186,9 @@ func (b Backups) freshSession(ctx context.Context, m *lifecycle.Manager, key bin
 		return nil, err
 	}
 	status, err := statusUnlessDestroyed(ctx, m, key)
+	if err == nil {
+		err = m.CheckTenant(ctx, key.Tenant)
+	}
 	_, hasBackup := s.newest(func(Backup) bool { return true })
 	switch {
 	case err != nil:

@@ -19,11 +19,35 @@ func (b Backups) saveLease(ctx context.Context, lease *lifecycle.Lease, label st
 	if err := context.Cause(lease.Context()); err != nil && !errors.Is(err, lifecycle.ErrInterrupted) {
 		return Backup{}, err
 	}
-	return b.save(ctx, lifecycle.Saving{Key: lease.Key(), Token: lease.Token(), Sandbox: lease, Retained: lease.Retained()}, label, false)
+	saving := lifecycle.Saving{Key: lease.Key(), Token: lease.Token(), Sandbox: lease}
+	return b.save(ctx, saving, saveKind{lease: lease, label: label})
 }
 
-// save is thorough when no user waits, and the sandbox may be about to go.
-func (b Backups) save(ctx context.Context, saving lifecycle.Saving, label string, thorough bool) (backup Backup, err error) {
+// saveKind is how one save differs from another.
+type saveKind struct {
+	// lease, if set, is asked whether its sandbox is still current.
+	lease *lifecycle.Lease
+	label string
+	// thorough means that no user waits, and the sandbox may be about to go.
+	thorough bool
+	// baseline means that the sandbox is yet to be made current, and may never be.
+	baseline bool
+}
+
+// describe returns the backup that a save makes. The store is asked after the listing, so a save that has missed a
+// rewind or its undoing is no newer than the one that follows that.
+func (k saveKind) describe(ctx context.Context, s *session, saving lifecycle.Saving) (Backup, error) {
+	backup := s.next(saving.Token)
+	backup.Retained, backup.Label, backup.rewinding = saving.Retained, k.label, k.baseline
+	if k.lease == nil {
+		return backup, nil
+	}
+	current, err := k.lease.IsCurrent(ctx)
+	backup.Retained = !current
+	return backup, err
+}
+
+func (b Backups) save(ctx context.Context, saving lifecycle.Saving, kind saveKind) (backup Backup, err error) {
 	if b.Incremental {
 		var cancel context.CancelFunc
 		ctx, cancel = withinDeadline(ctx)
@@ -35,13 +59,17 @@ func (b Backups) save(ctx context.Context, saving lifecycle.Saving, label string
 		}
 		o.withState = true
 		src := inSandbox(saving.Sandbox, o, ".")
-		d := draft{Backup: s.next(saving.Token), key: saving.Key, plan: newPlan(o), src: src, listedIn: saving.Token}
-		d.Retained, d.Label, d.Incremental = saving.Retained, label, b.Incremental
+		next, err := kind.describe(ctx, s, saving)
+		if err != nil {
+			return err
+		}
+		d := draft{Backup: next, key: saving.Key, plan: newPlan(o), src: src, listedIn: saving.Token}
+		d.Incremental = b.Incremental
 
 		both, surveying := errgroup.WithContext(ctx)
 		if b.Incremental {
 			both.Go(func() (err error) {
-				d.base, err = s.findBase(surveying, saving.Token, thorough)
+				d.base, err = s.findBase(surveying, saving.Token, kind.thorough)
 				return err
 			})
 		}
@@ -70,7 +98,7 @@ func (b Backups) save(ctx context.Context, saving lifecycle.Saving, label string
 			return err
 		}
 		// The backup is safe whether or not this works. The next save tries again, and Prune reports the error.
-		_ = b.pruneAfter(ctx, s, backup, written, thorough || backup.sequence%collectEvery == 0)
+		_ = b.pruneAfter(ctx, s, backup, written, kind.thorough || backup.sequence%collectEvery == 0)
 		return nil
 	})
 	if err != nil {

@@ -15,7 +15,10 @@ import (
 
 // publishDeadline bounds whatever makes a checkpoint from packs that another holds, and each prune.
 // A pack is deleted only once it has been unused for twice as long.
-const publishDeadline = time.Hour
+const (
+	publishDeadline = time.Hour
+	unusedFor       = 2 * publishDeadline
+)
 
 func withinDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, publishDeadline, fmt.Errorf("it took over %v: %w", publishDeadline, context.DeadlineExceeded))
@@ -32,6 +35,10 @@ type session struct {
 	prefix  string
 	names   []string // sorted
 	backups []Backup // newest first, with the unfinished rewinds
+	// discards has the marks of what was given up, by a backup's name, or by the prefix and a token.
+	discards map[string][]discardMark
+	// sequence is the newest backup's, even if that has been left out.
+	sequence int
 }
 
 func (b Backups) check() error {
@@ -63,14 +70,46 @@ func listSession(ctx context.Context, storage Storage, prefix string) (*session,
 		return nil, fmt.Errorf("workspace: listing backups: %w", err)
 	}
 	slices.Sort(names)
-	s := &session{storage: storage, prefix: prefix, names: names}
+	s := &session{storage: storage, prefix: prefix, names: names, discards: map[string][]discardMark{}}
+	for _, name := range names {
+		if subject, mark, ok := parseDiscardMark(name); ok {
+			s.discards[subject] = append(s.discards[subject], mark)
+		}
+	}
 	for _, name := range slices.Backward(names) {
 		if backup, ok := parseBackup(name); ok && path.Dir(name)+"/" == prefix {
-			backup.Discarded = s.has(name+discardedSuffix) || s.has(prefix+string(backup.Token)+discardedSuffix)
+			backup.Discarded = len(s.marksOn(backup)) > 0
 			s.backups = append(s.backups, backup)
+			s.sequence = max(s.sequence, backup.sequence)
 		}
 	}
 	return s, nil
+}
+
+// eachSession lists each session's folder under a prefix, and goes on after one that fails.
+func (b Backups) eachSession(ctx context.Context, prefix string, do func(*session) error) error {
+	if err := b.check(); err != nil {
+		return err
+	}
+	names, failure := b.Storage.List(ctx, prefix)
+	for _, folder := range sessionFolders(names) {
+		s, err := listSession(ctx, b.Storage, folder)
+		if err == nil {
+			err = do(s)
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		failure = cmp.Or(failure, err)
+	}
+	return failure
+}
+
+// without returns the listing with some of its backups left out.
+func (s *session) without(leftOut func(Backup) bool) *session {
+	rest := *s
+	rest.backups = slices.DeleteFunc(slices.Clone(s.backups), leftOut)
+	return &rest
 }
 
 func (s *session) listAgain(ctx context.Context) (*session, error) {
@@ -114,11 +153,7 @@ func (s *session) find(checkpoint string) (Backup, error) {
 
 // next describes a backup that is yet to be named, and is newer than all.
 func (s *session) next(token binding.Token) Backup {
-	backup := Backup{Token: token, SavedAt: time.Now().UTC().Truncate(time.Millisecond), sequence: 1}
-	if len(s.backups) > 0 {
-		backup.sequence = s.backups[0].sequence + 1
-	}
-	return backup
+	return Backup{Token: token, SavedAt: time.Now().UTC().Truncate(time.Millisecond), sequence: s.sequence + 1}
 }
 
 func (s *session) name(backup Backup) Backup { return backup.named(s.prefix, random.Hex(4)) }

@@ -53,7 +53,18 @@ func (f folderStorage) inRoot(do func(*os.Root) error) error {
 
 func (f folderStorage) Put(ctx context.Context, name string, r io.Reader) error {
 	return f.inRoot(func(root *os.Root) error {
-		return hostfs.WriteAtomic(root, filepath.FromSlash(name), 0o600, hostfs.From(providerkit.Reader(ctx, r)))
+		began := false
+		write := func(w io.Writer) error {
+			began = true
+			return hostfs.From(providerkit.Reader(ctx, r))(w)
+		}
+		// A Delete may remove the folder between its making and its use.
+		for tries := 1; ; tries++ {
+			err := hostfs.WriteAtomic(root, filepath.FromSlash(name), 0o600, write)
+			if began || !errors.Is(err, fs.ErrNotExist) || tries == 100 {
+				return err
+			}
+		}
 	})
 }
 
@@ -81,7 +92,18 @@ func (f folderStorage) List(_ context.Context, prefix string) (names []string, e
 }
 
 func (f folderStorage) Delete(_ context.Context, name string) error {
-	return f.inRoot(func(root *os.Root) error { return ignoreMissing(root.Remove(name)) })
+	return f.inRoot(func(root *os.Root) error {
+		if err := root.Remove(name); ignoreMissing(err) != nil {
+			return err
+		}
+		// An empty folder would still tell that its session existed.
+		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+			if root.Remove(dir) != nil {
+				break
+			}
+		}
+		return nil
+	})
 }
 
 // Memory returns an empty [Storage] in memory, for tests. It works under testing/synctest.

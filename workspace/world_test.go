@@ -54,7 +54,7 @@ func (w *world) start(store binding.Store, backups workspace.Backups) *lifecycle
 		{Name: "first", Provider: w.cloud.Provider("a")}, {Name: "second", Provider: w.cloud.Provider("b")},
 	}}
 	backups.Attach(&cfg)
-	m := Must(lifecycle.New(w.ctx, store, cfg))(w)
+	m := Must(lifecycle.New(w.ctx, SweptAllAlong(store), cfg))(w)
 	w.Cleanup(func() { _ = m.Close(context.Background()) })
 	return m
 }

@@ -85,15 +85,20 @@ func (a *app) acquire(ctx context.Context, key binding.Key, c creation, opts ...
 
 func (a *app) tellOfNewSandbox(lease *lifecycle.Lease) {
 	restoration, restored := lease.Restoration()
-	if loss, _ := lease.LastLoss(); lease.Origin() == lifecycle.Replaced {
-		files := "its files are gone"
-		if restored {
-			files = "its files are as they were saved " + relative(lease.RestoredAt())
-		}
+	files := "its files are gone"
+	if restored {
+		files = "its files are as they were saved " + relative(lease.RestoredAt())
+	}
+	loss, _ := lease.LastLoss()
+	predecessor, _ := lease.Predecessor()
+	switch {
+	case lease.Origin() == lifecycle.Replaced:
 		fmt.Fprintf(a.stderr, "sandbind: sandbox %s was lost (%s) and has been replaced by %s; %s\n",
 			printable(loss.ID), printable(loss.Detail), printable(lease.ID()), files)
-	} else if lease.Origin() != lifecycle.Created {
+	case lease.Origin() != lifecycle.Created:
 		return
+	case predecessor.Reason == binding.ReasonExpired:
+		fmt.Fprintf(a.stderr, "sandbind: the session's sandbox expired %s, and this is a new one; %s\n", relative(predecessor.At), files)
 	}
 	for _, damage := range restoration.Damaged {
 		fmt.Fprintf(a.stderr, "sandbind: passed over %s\n", printable(damage))

@@ -67,7 +67,7 @@ func TestBulkDeletesSayOnlyWhatIsTrue(t *testing.T) {
 	c.out("exec" + inChat + "-- true")
 	c.fails(1, "retire lcoal --yes", "lcoal", "sandbind ls")
 	_, stderr := c.want(0, "purge acme --yes")
-	Contains(t, stderr, "1 sessions wait for the application's Discard hook")
+	Contains(t, stderr, "sweep runs its Discard hook", "no Erase hook")
 	Equal(t, "it says Done", strings.Contains(stderr, "Done"), false)
 	c.fails(0, "retire unused --environment unused --yes", "no sandbox on record")
 	c.fails(0, "retire unused --yes", "no sandbox on record")

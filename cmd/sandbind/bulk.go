@@ -155,24 +155,16 @@ func (a *app) checkEnvironment(ctx context.Context, store binding.Store, name st
 }
 
 // unerasedBackups tells of what only the application's hooks can erase.
-func unerasedBackups(ctx context.Context, store binding.Store, tenant string) (string, error) {
-	if hook, err := store.Setting(ctx, settings.DiscardHookName); hook == "" || err != nil {
-		return "", err
+func unerasedBackups(ctx context.Context, store binding.Store, _ string) (string, error) {
+	erases, err := store.Setting(ctx, settings.EraseHookName)
+	if erases != "" || err != nil {
+		return "The application's sweep discards the tenant's backups, and erases them a day from now.", err
 	}
-	waiting := 0
-	for b, err := range store.List(ctx, binding.Query{Tenant: tenant}) {
-		if err != nil {
-			return "", err
-		}
-		if b.Discard != nil {
-			waiting++
-		}
+	discards, err := store.Setting(ctx, settings.DiscardHookName)
+	if discards != "" {
+		return "The application's sweep runs its Discard hook. It has no Erase hook, so what it kept of expired sessions stays.", err
 	}
-	expired := "Backups of sessions that had already expired stay until the application itself calls Purge."
-	if waiting == 0 {
-		return expired, nil
-	}
-	return fmt.Sprintf("The backups of %d sessions wait for the application's Discard hook, which its sweep runs. %s", waiting, expired), nil
+	return "", err
 }
 
 func (a *app) retireCommand() *cobra.Command {

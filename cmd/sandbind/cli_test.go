@@ -160,7 +160,12 @@ func (c *cli) age(by time.Duration) {
 	defer store.Close()
 	b := Must(store.Get(c.Context(), binding.Key{Tenant: "acme", Session: "chat"}))(c)
 	prev := b.Revision
-	b.Revision, b.DueAt, b.Current().UsedAt = binding.NewRevision(), b.DueAt.Add(-by), b.Current().UsedAt.Add(-by)
+	b.Revision, b.DueAt = binding.NewRevision(), b.DueAt.Add(-by)
+	e := b.Current()
+	e.UsedAt = e.UsedAt.Add(-by)
+	if !e.ReprievedUntil.IsZero() {
+		e.ReprievedUntil = e.ReprievedUntil.Add(-by)
+	}
 	OK(c, store.Put(c.Context(), b, prev))
 }
 
@@ -174,8 +179,12 @@ func TestSweep(t *testing.T) {
 	Equal(t, "state", c.list("")[0].State, binding.Suspended)
 	c.out("exec" + inChat + "-- test -e kept")
 	c.age(8 * 24 * time.Hour)
+	Contains(t, c.out("sweep"), "expire", "waiting", "may be an old copy")
+	c.age(8 * 24 * time.Hour)
 	Contains(t, c.out("sweep"), "expire", "done")
 	Equal(t, "sandboxes", len(c.list("")), 0)
+	Contains(t, c.out("show"+inChat), "expired")
+	c.fails(0, "exec"+inChat+"-- true", "expired", "its files are gone")
 }
 
 func TestExecTellsOfAReplacement(t *testing.T) {

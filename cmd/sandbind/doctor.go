@@ -79,7 +79,7 @@ func (a *app) examineStore(ctx context.Context) (checks []checkView, newest map[
 	}
 	location, _, _ := a.storeLocation()
 	checks = append(checks, checkView{"store", "ok", fmt.Sprintf("%s, namespace %q: %d sessions, %d sandboxes",
-		storeurl.Redacted(location), deployment.Namespace, health.Records-health.poolRecords, health.Sandboxes)})
+		storeurl.Redacted(location), deployment.Namespace, health.sessions, health.Sandboxes)})
 	for _, problem := range health.Problems {
 		checks = append(checks, checkView{"store", "problem", problem})
 	}

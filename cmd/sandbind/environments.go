@@ -106,6 +106,14 @@ func (a *app) environment(ctx context.Context, name string, need access) (lifecy
 	return env, nil
 }
 
+// knowsNetwork reports whether the flags or the config file say what network an environment's sandboxes should
+// have. On an application's store only a setting that names one does, since the application may want it open.
+func (a *app) knowsNetwork(name string, ownStore bool) bool {
+	settings, _ := a.settingsOf(name)
+	_, configured := a.config.Environments[name]
+	return settings.NetworkAccess.specified() || configured && ownStore
+}
+
 // offline stands in for the provider in commands that only read the store, and so never call it.
 type offline struct{ providers.Provider }
 

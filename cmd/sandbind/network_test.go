@@ -23,6 +23,8 @@ func TestTheNetworkIsClosedUnlessASwitchOpensIt(t *testing.T) {
 	Equal(t, "reaches the host by default", reaches("a", ""), false)
 	Equal(t, "reaches the host with the flag", reaches("b", "--network-access open"), true)
 	Equal(t, "still reaches it when nothing is said", reaches("b", ""), true)
+	Equal(t, "reaches it once closed", reaches("b", "--network-access closed"), false)
+	Equal(t, "reaches it afterwards", reaches("b", ""), false)
 	c.fails(125, "exec --network-access yes"+inChat+"-- true", "closed, open or blocked")
 
 	t.Setenv("SANDBIND_CONFIG", filepath.Join(t.TempDir(), "sandbind.toml"))

@@ -110,10 +110,13 @@ func (a *app) manage(ctx context.Context, store binding.Store, need access) (*li
 	if deployment.Namespace == "" && need != creating {
 		return nil, fmt.Errorf("%w: no manager has used this one", errNoStore)
 	}
+	namespace := cmp.Or(a.namespaceFlag, deployment.Namespace, defaultNamespace)
 	cfg := lifecycle.Config{
-		Namespace: cmp.Or(a.namespaceFlag, deployment.Namespace, defaultNamespace),
+		Namespace: namespace,
 		Lookup: func(ctx context.Context, name string) (lifecycle.Environment, error) {
-			return a.environment(ctx, name, need)
+			env, err := a.environment(ctx, name, need)
+			env.KeepNetworks = !a.knowsNetwork(name, namespace == defaultNamespace)
+			return env, err
 		},
 		DefaultEnvironment: a.defaultEnvironment(),
 		MaxLeaseAge:        365 * 24 * time.Hour, // --timeout is the limit here

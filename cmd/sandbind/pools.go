@@ -102,9 +102,9 @@ func listWithPools(ctx context.Context, m *lifecycle.Manager, tenant string, vie
 func (a *app) forgetPoolsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "forget-pools",
-		Short: "Remove the records of warm pools from a store that was restored",
-		Long: `Remove the records of warm pools from a store that was restored, before any manager starts on it.
-They may offer sandboxes that sessions have since taken. No sandbox is deleted: 'sandbind reconcile' lists them.`,
+		Short: "Remove the records of warm pools, and leave their sandboxes",
+		Long: `Remove the records of warm pools, as when their provider's account is gone. No sandbox is deleted:
+'sandbind reconcile' lists them. A store that was restored does not need this.`,
 		Example: "  sandbind store forget-pools --yes",
 		Args:    noArgs,
 	}

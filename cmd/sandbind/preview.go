@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit/preview"
 )
 
@@ -27,8 +28,8 @@ func (a *app) previewCommand() *cobra.Command {
 wakes the sandbox and starts its services. The link is the first line of the output.
 A lost sandbox is replaced as by exec, from --provider and --template or the config file.
 
-For a link that also works in a later run, give both runs the same --listen-port, and the same
-32 or more random characters in ` + previewKeyVariable + `.`,
+For a link that also works in a later run, give both runs the same --listen-port. Links are signed with
+a key that the store keeps, or else with the 32 or more random characters in ` + previewKeyVariable + `.`,
 		Example: "  sandbind preview --tenant acme --session chat-42 --port 8000",
 		Args:    noArgs,
 	}
@@ -49,8 +50,11 @@ For a link that also works in a later run, give both runs the same --listen-port
 			return err
 		}
 		link, err := handler.Link(*key, *port, *validFor)
-		if err != nil {
+		if errors.Is(err, providers.ErrInvalid) {
 			return usageError("%w", err)
+		}
+		if err != nil {
+			return err
 		}
 		fmt.Fprintln(a.stdout, link)
 		server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
@@ -88,8 +92,8 @@ func (a *app) previewHandler(ctx context.Context, key binding.Key, address net.A
 		}
 	}
 	handler, err := preview.New(m, cfg)
-	if err != nil {
+	if err != nil && len(cfg.Keys) > 0 {
 		return nil, errors.Join(fmt.Errorf("%s needs 32 characters or more", previewKeyVariable), err)
 	}
-	return handler, nil
+	return handler, err
 }

@@ -12,14 +12,16 @@ import (
 )
 
 type sessionView struct {
-	Tenant         string        `json:"tenant"`
-	Session        string        `json:"session"`
-	Sandboxes      []sandboxView `json:"sandboxes"`
-	Claim          *claimView    `json:"claim,omitempty"`
-	LastLoss       *lossView     `json:"last_loss,omitempty"`
-	DiscardPending bool          `json:"discard_pending,omitempty"`
-	EndedUntil     time.Time     `json:"ended_until,omitzero"`
-	DueAt          time.Time     `json:"due_at"`
+	Tenant         string           `json:"tenant"`
+	Session        string           `json:"session"`
+	Sandboxes      []sandboxView    `json:"sandboxes"`
+	Claim          *claimView       `json:"claim,omitempty"`
+	LastLoss       *lossView        `json:"last_loss,omitempty"`
+	Predecessor    *predecessorView `json:"predecessor,omitempty"`
+	EraseAt        time.Time        `json:"erase_at,omitzero"`
+	DiscardPending bool             `json:"discard_pending,omitempty"`
+	EndedUntil     time.Time        `json:"ended_until,omitzero"`
+	DueAt          time.Time        `json:"due_at"`
 }
 
 type claimView struct {
@@ -32,6 +34,12 @@ type lossView struct {
 	At         time.Time     `json:"at"`
 	Detail     string        `json:"detail"`
 	ReplacedBy binding.Token `json:"replaced_by,omitempty"`
+}
+
+type predecessorView struct {
+	Token  binding.Token  `json:"token"`
+	Reason binding.Reason `json:"reason"`
+	At     time.Time      `json:"at"`
 }
 
 var reasonTexts = map[binding.Reason]string{
@@ -89,6 +97,12 @@ func (a *app) viewSession(s lifecycle.Status) sessionView {
 	if loss := s.LastLoss; loss != nil {
 		view.LastLoss = &lossView{loss.ID, loss.At, loss.Detail, loss.ReplacedBy}
 	}
+	if p := s.Predecessor; p != nil {
+		view.Predecessor = &predecessorView{p.Token, p.Reason, p.At}
+	}
+	if s.Erasure != nil {
+		view.EraseAt = s.Erasure.DueAt
+	}
 	return view
 }
 
@@ -109,6 +123,10 @@ func (a *app) printSession(v sessionView) error {
 	if v.LastLoss != nil {
 		line("Last loss", fmt.Sprintf("%s (%s), %s", v.LastLoss.ID, v.LastLoss.Detail, moment(v.LastLoss.At)))
 	}
+	if v.Predecessor != nil {
+		line("Earlier sandbox", fmt.Sprintf("%s, %s", v.Predecessor.Reason, moment(v.Predecessor.At)))
+	}
+	line("Erasure due", moment(v.EraseAt))
 	if v.DiscardPending {
 		line("Pending", "the application's Discard hook has yet to hear of a destroy")
 	}

@@ -20,7 +20,7 @@ type storeHealth struct {
 	Problems  []string `json:"problems"`
 	Warnings  []string `json:"warnings"`
 
-	poolRecords  int
+	sessions     int // those that have a sandbox
 	oldestDelete *binding.Entry
 	sweep        sweepHealth
 	// newest has, for each environment on record, a sample of the sandboxes made last.
@@ -44,8 +44,8 @@ func checkStore(ctx context.Context, store storeurl.Store) (storeHealth, error) 
 			return health, err
 		}
 		health.Records++
-		if _, pool := b.Key.Pool(); pool {
-			health.poolRecords++
+		if _, pool := b.Key.Pool(); !pool && (len(b.Entries) > 0 || err != nil) {
+			health.sessions++
 		}
 		health.Sandboxes += len(b.Entries)
 		if err == nil {

@@ -9,12 +9,15 @@ import (
 	"github.com/sandbind/sandbind/binding"
 )
 
-const overdueAfter = 10 * time.Minute
+const (
+	overdueAfter = 10 * time.Minute
+	lateErasure  = 48 * time.Hour
+)
 
 // sweepHealth is what the records show of the sweep, in whichever process that runs.
 type sweepHealth struct {
-	overdue, discards int
-	environments      map[string]*environmentHealth
+	overdue, discards, erasures int
+	environments                map[string]*environmentHealth
 }
 
 type environmentHealth struct {
@@ -30,6 +33,9 @@ func (h *sweepHealth) add(b binding.Binding) {
 	}
 	if b.Discard != nil && time.Since(b.Discard.At) > overdueAfter {
 		h.discards++
+	}
+	if b.Erasure != nil && time.Since(b.Erasure.At) > lateErasure {
+		h.erasures++
 	}
 	if h.environments == nil {
 		h.environments = map[string]*environmentHealth{}
@@ -61,6 +67,7 @@ func (h *sweepHealth) checks() (checks []checkView) {
 	}
 	warn("sweep", h.overdue, "%d sessions are over 10 minutes overdue: is anything sweeping?")
 	warn("sweep", h.discards, "%d destroyed sessions have waited over 10 minutes for the application's Discard hook")
+	warn("sweep", h.erasures, "%d sessions were destroyed over two days ago, and the application's Erase hook has yet to finish")
 	for _, name := range slices.Sorted(maps.Keys(h.environments)) {
 		env, check := h.environments[name], "sweep of "+name
 		warn(check, env.overdue, "stalled or behind: %d sessions are overdue, and the first was due %s. The application's log says why", relative(env.dueSince))

@@ -125,11 +125,30 @@ func TestPools(t *testing.T) {
 	Contains(t, c.out("reconcile --delete --yes "+lease.ID()), lease.ID())
 	Equal(t, "findings afterwards", c.out("reconcile --json"), "")
 
-	// A restored store must offer nothing that was on offer when it was saved.
-	c.out("store backup " + dir + "/saved.db")
-	Contains(t, c.out("ls --pools --store "+dir+"/saved.db"), "0 of 2")
-	Equal(t, "the backup's sessions", len(c.list(" --store "+dir+"/saved.db")), 1)
 	c.fails(5, "store forget-pools", "nothing was changed")
 	Contains(t, c.out("store forget-pools --yes"), "Forgot 2")
 	Equal(t, "strays, which are not deleted", strings.Count(c.out("reconcile"), "stray"), 2)
+}
+
+func TestTheApplicationsCapHolds(t *testing.T) {
+	c, ctx := newCLI(t), t.Context()
+	dir := c.configure("store = 'app.db'\n[environments.eu]\nprovider = 'local'\ndir = 'sandboxes'")
+	store := Must(sqlitestore.Open(ctx, dir+"/app.db", nil))(t)
+	defer store.Close()
+	provider := Must(local.New(ctx, local.Config{Dir: dir + "/sandboxes", Unconfined: true}))(t)
+	m := Must(lifecycle.New(ctx, store, lifecycle.Config{
+		Namespace:    "app",
+		Environments: []lifecycle.Environment{{Name: "eu", Provider: provider}},
+		Limits:       func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: 1}, nil },
+	}))(t)
+	defer m.Close(ctx)
+	asleep := binding.Key{Tenant: "acme", Session: "chat"}
+	running := binding.Key{Tenant: "acme", Session: "running"}
+	Must(m.Acquire(ctx, asleep))(t).Release()
+	OK(t, m.Suspend(ctx, asleep))
+	Must(m.Acquire(ctx, running))(t).Release()
+
+	c.fails(125, "exec"+inChat+"-- true", "may run 1")
+	OK(t, m.Suspend(ctx, running))
+	c.out("exec" + inChat + "-- true")
 }

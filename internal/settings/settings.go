@@ -19,6 +19,10 @@ const (
 	// DiscardHookName is present once any manager of the store has had a Discard hook. It tells those without
 	// one to leave word of a destroy, even of a session that has no record left.
 	DiscardHookName = "discard-hook"
+	// SecretName holds 32 random bytes in hex, from which keys that all replicas must agree on are derived.
+	SecretName = "secret"
+	// EraseHookName is as DiscardHookName, for an Erase hook.
+	EraseHookName = "erase-hook"
 )
 
 // RetiredName is present while an environment is retired.

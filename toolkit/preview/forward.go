@@ -102,7 +102,9 @@ func isGone(err error) bool {
 	return errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrNotRunning) || errors.Is(err, lifecycle.ErrLeaseEnded)
 }
 
-func (v *visit) join() { v.session = v.h.join(v.g.key(), time.UnixMilli(v.g.Active)) }
+func (v *visit) join() {
+	v.session = v.h.join(sessionID{v.g.key(), v.g.Identity}, time.UnixMilli(v.g.Active))
+}
 
 func (v *visit) leave() {
 	if v.unwatch != nil {

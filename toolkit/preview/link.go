@@ -1,6 +1,7 @@
 package preview
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
@@ -34,6 +35,8 @@ type grant struct {
 	Session string `json:"s"`
 	Port    int    `json:"p"`
 	Expires int64  `json:"e"`
+	// Identity is the session's. A link of release 0.2 has none.
+	Identity string `json:"i,omitempty"`
 	// Active, in a cookie, is when the user last navigated, in milliseconds. So every replica knows it, with no write to the store.
 	Active int64 `json:"a,omitempty"`
 }
@@ -43,9 +46,9 @@ func (g grant) key() binding.Key { return binding.Key{Tenant: g.Tenant, Session:
 // label is the first part of the preview's host name.
 func (g grant) label() string { return fmt.Sprint(g.Port, "-", g.key().Hash()) }
 
-// Link returns the address of a session's port, which works until validFor has passed, whatever becomes of the
-// sandbox meanwhile. Whoever has it can use that port, and can read the session's key in it. Any path may be put before
-// its query. It calls neither the store nor the provider.
+// Link returns the address of a session's port, which works until validFor has passed or the session is
+// destroyed, whatever becomes of the sandbox meanwhile. Whoever has it can use that port, and can read the session's key in it. Any path may be put before
+// its query. It calls the store, and never the provider.
 func (h *Handler) Link(key binding.Key, port int, validFor time.Duration) (string, error) {
 	switch err := key.Validate(); {
 	case err != nil:
@@ -55,7 +58,11 @@ func (h *Handler) Link(key binding.Key, port int, validFor time.Duration) (strin
 	case validFor <= 0:
 		return "", fmt.Errorf("preview: %w: a link must be valid for some time", providers.ErrInvalid)
 	}
-	g := grant{Tenant: key.Tenant, Session: key.Session, Port: port, Expires: time.Now().Add(validFor).Unix() + 1}
+	identity, err := h.m.Identify(context.Background(), key) // the manager gives it a deadline
+	if err != nil {
+		return "", fmt.Errorf("preview: %w", err)
+	}
+	g := grant{Tenant: key.Tenant, Session: key.Session, Identity: identity, Port: port, Expires: time.Now().Add(validFor).Unix() + 1}
 	return fmt.Sprintf("%s://%s.%s/?%s=%s", h.base.Scheme, g.label(), h.base.Host, tokenParameter, h.sign(tokenParameter, g)), nil
 }
 

@@ -20,7 +20,6 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
@@ -30,7 +29,7 @@ type Config struct {
 	// preview has a name one level below that host. Only localhost may be plain HTTP.
 	URL string
 	// Keys sign links and cookies, and each has 32 random bytes or more. The first signs, and all are accepted. Every
-	// replica needs them. On localhost there may be none, and links then last only as long as the handler.
+	// replica needs the same. The default is one key that the manager's store keeps.
 	Keys [][]byte
 	// ActiveFor is how long a browser's requests wake and hold the sandbox, after the user last opened a link or
 	// navigated, or the session's last turn. The default is 30 minutes.
@@ -50,12 +49,12 @@ type Handler struct {
 	base *url.URL
 
 	mu       sync.Mutex
-	sessions map[binding.Key]*session
+	sessions map[sessionID]*session
 }
 
 const shortestKey = 32
 
-// New checks cfg, and returns a handler for the manager's sessions.
+// New checks cfg, and returns a handler for the manager's sessions. Without Keys, it reads one from the store.
 func New(m *lifecycle.Manager, cfg Config) (*Handler, error) {
 	base, err := url.Parse(strings.ToLower(strings.TrimSuffix(cfg.URL, "/")))
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Hostname() == "" || base.String() != base.Scheme+"://"+base.Host {
@@ -69,16 +68,21 @@ func New(m *lifecycle.Manager, cfg Config) (*Handler, error) {
 		return nil, errors.New("preview: URL needs a plain host name, such as localhost, since each preview has a name below it")
 	case base.Scheme == "http" && !local:
 		return nil, errors.New("preview: URL must be https, except on localhost, or browsers refuse the cookie")
-	case len(cfg.Keys) == 0 && !local, slices.ContainsFunc(cfg.Keys, func(key []byte) bool { return len(key) < shortestKey }):
-		return nil, fmt.Errorf("preview: Keys needs one or more, each of %d bytes or more", shortestKey)
+	case slices.ContainsFunc(cfg.Keys, func(key []byte) bool { return len(key) < shortestKey }):
+		return nil, fmt.Errorf("preview: each of the Keys needs %d bytes or more", shortestKey)
 	case cfg.ActiveFor < 0:
 		return nil, errors.New("preview: ActiveFor is negative")
 	}
-	if cfg.Keys = slices.Clone(cfg.Keys); len(cfg.Keys) == 0 {
-		cfg.Keys = [][]byte{[]byte(random.Hex(shortestKey))}
+	cfg.Keys = slices.Clone(cfg.Keys)
+	if len(cfg.Keys) == 0 {
+		key, err := m.SigningKey(context.Background(), "preview") // the manager gives it a deadline
+		if err != nil {
+			return nil, fmt.Errorf("preview: %w", err)
+		}
+		cfg.Keys = [][]byte{key}
 	}
 	cfg.ActiveFor, cfg.Logger = cmp.Or(cfg.ActiveFor, 30*time.Minute), cmp.Or(cfg.Logger, slog.Default())
-	return &Handler{m: m, cfg: cfg, base: base, sessions: map[binding.Key]*session{}}, nil
+	return &Handler{m: m, cfg: cfg, base: base, sessions: map[sessionID]*session{}}, nil
 }
 
 // Wrap returns a handler that serves previews, and leaves the requests for any other host to next. It is for

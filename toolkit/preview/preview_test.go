@@ -175,7 +175,6 @@ func TestBadSettingsAndLinksAreRefused(t *testing.T) {
 		"plain host name":     {URL: "https://*.example.test", Keys: keys},
 		"such as localhost":   {URL: "http://127.0.0.1:8080"},
 		"must be https":       {URL: "http://example.test", Keys: keys},
-		"one or more":         {URL: "https://example.test"},
 		"32 bytes":            {URL: "http://localhost", Keys: [][]byte{[]byte("short")}},
 		"negative":            {URL: "http://localhost", ActiveFor: -1},
 	} {

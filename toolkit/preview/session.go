@@ -20,11 +20,22 @@ const (
 	longestWake        = 15 * time.Minute
 )
 
+// sessionID tells a session from an earlier one that had its key.
+type sessionID struct {
+	key      binding.Key
+	identity string
+}
+
+// matches reports whether the session is the one that has an identity now.
+func (id sessionID) matches(identity string) bool {
+	return id.identity == "" || id.identity == identity
+}
+
 // session is one passive lease, which all requests for a session's previews share. It lasts from the first of them
 // until they have stopped, the user is no longer active, or something else needs the sandbox.
 type session struct {
-	h   *Handler
-	key binding.Key
+	h *Handler
+	sessionID
 	// ready is closed once there is a lease or an error.
 	ready chan struct{}
 	lease *lifecycle.Lease
@@ -43,15 +54,15 @@ type session struct {
 }
 
 // join returns the session for a request, which must leave it afterwards. activeAt is when its user last navigated.
-func (h *Handler) join(key binding.Key, activeAt time.Time) *session {
+func (h *Handler) join(id sessionID, activeAt time.Time) *session {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	s := h.sessions[key]
+	s := h.sessions[id]
 	if s == nil || !s.enter(activeAt) {
-		s = &session{h: h, key: key, ready: make(chan struct{}), drained: make(chan struct{}), upstreams: map[int]*upstream{}}
+		s = &session{h: h, sessionID: id, ready: make(chan struct{}), drained: make(chan struct{}), upstreams: map[int]*upstream{}}
 		s.streams, s.endStreams = context.WithCancel(context.Background())
 		s.enter(activeAt)
-		h.sessions[key] = s
+		h.sessions[id] = s
 		go s.run()
 	}
 	return s
@@ -116,8 +127,8 @@ func (s *session) run() {
 	}
 	s.end()
 	s.h.mu.Lock()
-	if s.h.sessions[s.key] == s {
-		delete(s.h.sessions, s.key)
+	if s.h.sessions[s.sessionID] == s {
+		delete(s.h.sessions, s.sessionID)
 	}
 	s.h.mu.Unlock()
 	<-s.drained
@@ -127,19 +138,27 @@ func (s *session) run() {
 func (s *session) acquire() (*lifecycle.Lease, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), longestWake)
 	defer cancel()
-	if active, err := s.isActive(ctx); err != nil {
+	status, err := s.h.m.Status(ctx, s.key)
+	switch {
+	case err != nil:
 		return nil, err
-	} else if !active {
+	case !s.matches(status.Identity):
+		return nil, pageEnded
+	case !s.activeBy(status):
 		return nil, pageAsleep
 	}
 	var opts []lifecycle.AcquireOption
 	if s.h.cfg.Options != nil {
-		var err error
 		if opts, err = s.h.cfg.Options(ctx, s.key); err != nil {
 			return nil, err
 		}
 	}
-	return s.h.m.Acquire(ctx, s.key, append(slices.Clone(opts), lifecycle.Passive(), lifecycle.NoNewSession())...)
+	lease, err := s.h.m.Acquire(ctx, s.key, append(slices.Clone(opts), lifecycle.Passive(), lifecycle.NoNewSession())...)
+	if err == nil && !s.matches(lease.Identity()) { // it was destroyed and made again meanwhile
+		lease.Release()
+		return nil, pageEnded
+	}
+	return lease, err
 }
 
 // isActive reports whether the user has navigated or taken a turn lately, or the sandbox is kept awake anyway. It reads
@@ -149,8 +168,12 @@ func (s *session) isActive(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	status, err := s.h.m.Status(ctx, s.key)
+	return s.activeBy(status), err
+}
+
+func (s *session) activeBy(status lifecycle.Status) bool {
 	current, _ := status.Current()
-	return s.noteActive(current.TurnAt) || !current.AwakeUntil.IsZero(), err
+	return s.noteActive(current.TurnAt) || !current.AwakeUntil.IsZero()
 }
 
 func (s *session) noteActive(at time.Time) (still bool) {

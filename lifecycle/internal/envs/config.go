@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +23,7 @@ type Config struct {
 	Policy                 rules.Policy
 	Version                string
 	Generation, MaxRunning int
+	KeepNetworks           bool
 	Pool                   rules.Pool
 }
 
@@ -51,9 +53,12 @@ func (c Config) Validate() error {
 // maxCap bounds the reads that finding a cap full takes.
 const maxCap = 100_000
 
+// NoCap is lifecycle.NoCap.
+const NoCap = math.MaxInt
+
 // CheckCap refuses a MaxRunning that cannot be kept.
 func CheckCap(limit int) error {
-	if limit < 0 || limit > maxCap {
+	if limit < 0 || limit > maxCap && limit != NoCap {
 		return fmt.Errorf("MaxRunning is %d: it must be from 1 to %d, or zero for no cap", limit, maxCap)
 	}
 	return nil

@@ -74,18 +74,38 @@ func (env *Env) Outdated(e *binding.Entry) bool {
 	if e.Generation != env.Generation {
 		return e.Generation < env.Generation
 	}
-	// One that an older release made has no digest, and a manager without the rules, such as the CLI, cannot judge.
-	return e.Template != env.Spec.Template || e.Network != "" && env.network != openNetwork && e.Network != env.network
+	// Release 0.1 recorded no digest, and a manager without the rules, such as the CLI, cannot judge.
+	return e.Template != env.Spec.Template || e.Network != "" && env.network != defaultNetwork && e.Network != env.network
 }
 
-const openNetwork = "open"
+// The digests of the networks that have no rules. They are part of the stored format.
+const (
+	defaultNetwork = "default"
+	openNetwork    = "open"
+)
+
+// MustClose reports whether a sandbox may have an open network that the environment does not ask for.
+func (env *Env) MustClose(e *binding.Entry) bool {
+	return !env.KeepNetworks && env.network != openNetwork && (e.Network == openNetwork || e.Network == "")
+}
+
+// ClosedDigest is what a record says of a sandbox's network once that has been closed.
+func (env *Env) ClosedDigest() string {
+	if len(env.Spec.Network.Allow) > 0 {
+		return defaultNetwork
+	}
+	return env.network
+}
 
 // NetworkDigest stands for the environment's network rules on a record.
 func (env *Env) NetworkDigest() string { return env.network }
 
 func networkDigest(n providers.Network) string {
-	if !n.Block && len(n.Allow) == 0 {
+	switch {
+	case n.Open:
 		return openNetwork
+	case !n.Block && len(n.Allow) == 0:
+		return defaultNetwork
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%t %q", n.Block, slices.Compact(slices.Sorted(slices.Values(n.Allow)))))
 	return hex.EncodeToString(sum[:8])

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -26,6 +25,8 @@ type obtained struct {
 	origin Origin
 	// interrupts is the sandbox's count when its hold was written. It is for the caller who started the attempt alone.
 	interrupts *int
+	// filledBy has the sessions that fill the cap, if it is overCap.
+	filledBy []binding.Key
 }
 
 type obtainedState int
@@ -45,10 +46,10 @@ func notHeld(outcome rules.Outcome) obtained {
 	return obtained{state: notYet}
 }
 
-// Acquire returns a lease for a request. With awaitRoom it waits while a cap is full.
-func (o *Ops) Acquire(ctx context.Context, req rules.Request, awaitRoom bool) (lease *Lease, err error) {
+// Acquire returns a lease for a request.
+func (o *Ops) Acquire(ctx context.Context, req rules.Request, atCap AtCap) (lease *Lease, err error) {
 	if req.Mode != rules.Exclusive {
-		return o.acquireWhenRoom(ctx, req, awaitRoom)
+		return o.acquireWhenRoom(ctx, req, atCap)
 	}
 	ctx, stop := wait.EndingWith(ctx, o.tasks.Context())
 	defer stop()
@@ -57,7 +58,7 @@ func (o *Ops) Acquire(ctx context.Context, req rules.Request, awaitRoom bool) (l
 		return nil, wait.WithCause(ctx, err)
 	}
 	req.Turn = turn.Term
-	if lease, err = o.acquireWhenRoom(ctx, req, awaitRoom); err != nil {
+	if lease, err = o.acquireWhenRoom(ctx, req, atCap); err != nil {
 		turn.Abandon()
 		return nil, wait.WithCause(ctx, err)
 	}
@@ -67,47 +68,26 @@ func (o *Ops) Acquire(ctx context.Context, req rules.Request, awaitRoom bool) (l
 	return lease, nil
 }
 
-func (o *Ops) acquireWhenRoom(ctx context.Context, req rules.Request, awaitRoom bool) (*Lease, error) {
-	if err := o.awaitPrewarm(ctx, req); err != nil {
-		return nil, err
-	}
-	for tries := 1; ; tries++ {
-		lease, last, err := o.acquire(ctx, req)
-		if err == nil {
-			o.settleOrigin(ctx, req.Mode, lease)
-		}
-		if last != overCap || !awaitRoom {
-			return lease, err
-		}
-		// A shutdown does not wait for room that may never come.
-		waiting, stop := wait.EndingWith(ctx, o.tasks.Admitting())
-		slept := wait.WithCause(waiting, wait.Sleep(waiting, wait.Jitter(wait.BackOff(100*time.Millisecond, 2*time.Second, tries))))
-		if stop(); slept != nil {
-			return nil, fmt.Errorf("%w while it waited: %w", slept, err)
-		}
-	}
-}
-
 // acquire takes one read if this manager holds the sandbox. Otherwise the caller shares an attempt to get a hold with
 // any others who want the same, and then asks again. It also returns how the last attempt ended.
-func (o *Ops) acquire(ctx context.Context, req rules.Request) (*Lease, obtainedState, error) {
+func (o *Ops) acquire(ctx context.Context, req rules.Request) (*Lease, obtained, error) {
 	var got obtained
 	for o.tasks.Context().Err() == nil {
 		readAt := o.attempts.position()
 		b, err := o.records.Read(ctx, req.Key)
 		if err != nil {
-			return nil, notYet, err
+			return nil, obtained{}, err
 		}
 		if lease, err := o.tryLease(ctx, req, &b, got); lease != nil || err != nil {
-			return lease, notYet, err
+			return lease, obtained{}, err
 		}
 		if rules.DestroyedSince(&got.record, &b, o.records.Now()) {
-			return nil, notYet, rules.ErrDestroying
+			return nil, obtained{}, rules.ErrDestroying
 		}
 
 		var started bool
 		if got, started, err = o.attempts.share(ctx, req, b, readAt, o.obtain); err != nil {
-			return nil, got.state, err
+			return nil, got, err
 		}
 		if !started {
 			got.interrupts = nil
@@ -115,11 +95,11 @@ func (o *Ops) acquire(ctx context.Context, req rules.Request) (*Lease, obtainedS
 		// An attempt that this caller started ends with a record that is new enough to spare another read.
 		if started && got.state == held {
 			if lease, err := o.tryLease(ctx, req, &got.record, got); lease != nil || err != nil {
-				return lease, notYet, err
+				return lease, obtained{}, err
 			}
 		}
 	}
-	return nil, notYet, tasks.ErrClosed
+	return nil, obtained{}, tasks.ErrClosed
 }
 
 // tryLease returns a lease if this manager has a hold fit to back one. got is what the caller last waited for.
@@ -226,6 +206,7 @@ func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b bin
 	room := &admission{o: o, key: b.Key, env: env}
 	if use.Request.Mode != rules.Upkeep {
 		room.slots = rules.SlotsOf(b.Entry(token))
+		room.running = rules.MustBeRunning(b.Entry(token), o.records.Now())
 		if err := room.choose(ctx, rules.TenantCap, rules.EnvironmentCap); err != nil {
 			return room.refusal(), err
 		}
@@ -268,7 +249,10 @@ func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b bin
 }
 
 // attachHandle lets the hold back leases. Under a per-turn policy, this is where the turn starts.
-func (o *Ops) attachHandle(ctx context.Context, hold *holds.Hold, got obtained) (obtained, error) {
+func (o *Ops) attachHandle(ctx context.Context, hold *holds.Hold, got obtained) (_ obtained, err error) {
+	if got.record, err = o.closeNetwork(ctx, got.record, hold.Token, got.handle); err != nil {
+		return obtained{}, err
+	}
 	if e := got.record.Entry(hold.Token); got.handle.Env.Policy.PerTurn && hold.Mode.IsTurn() && e != nil && e.State.Current() && !e.PerTurn {
 		started, err := hold.Write(ctx, got.record, rules.StartTurn(hold.Term))
 		if started.Outcome != rules.Done {

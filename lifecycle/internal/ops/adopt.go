@@ -61,6 +61,7 @@ func (o *Ops) describeStray(ctx context.Context, environment, id string) (env *e
 	x, err = o.describeExisting(ctx, env, labelled.Ref.Token, id)
 	// Labels cannot be changed, so the entry expects those that it was found with.
 	x.Entry.Labels = labelled.Labels
+	x.Entry.Network = "" // it may have been made open
 	return env, key, x, err
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+	"github.com/sandbind/sandbind/lifecycle/internal/slots"
 )
 
 // Scope is the sandboxes of one environment, or of one tenant.
@@ -35,6 +36,7 @@ type Impact struct {
 	InProgress        []Activity
 	Unreadable        []binding.Key
 	pools             []binding.Key // the pool's records that have sandboxes
+	dormant           []binding.Key // a tenant's records that have none, and tell of their sessions' past
 }
 
 // Activity is lifecycle.Activity.
@@ -84,6 +86,8 @@ func (o *Ops) Survey(ctx context.Context, s Scope) (Impact, error) {
 			impact.Pooled, impact.pools = impact.Pooled+impact.Sandboxes-before, append(impact.pools, b.Key)
 		} else if impact.Sandboxes > before || s.Tenant != "" && o.has.MustDiscard(&b) {
 			impact.Sessions = append(impact.Sessions, b.Key)
+		} else if s.Tenant != "" && rules.HasNotes(&b) {
+			impact.dormant = append(impact.dormant, b.Key)
 		}
 	}
 	return impact, nil
@@ -106,10 +110,13 @@ func (o *Ops) Clear(ctx context.Context, s Scope, force, keepClosed bool) (Impac
 		}
 	}
 	impact, err := o.Survey(ctx, s)
+	if err == nil && s.Tenant != "" {
+		err = o.eraseTenant(ctx, s.Tenant, o.records.Now())
+	}
 	if err != nil {
 		return impact, err
 	}
-	marked, failure := o.destroyAll(ctx, slices.Concat(impact.Sessions, impact.pools), request)
+	marked, failure := o.destroyAll(ctx, slices.Concat(impact.Sessions, impact.pools, impact.dormant), request)
 	switch left, err := o.Survey(ctx, s); {
 	case err != nil && marked:
 		return impact, pending(err)
@@ -119,10 +126,23 @@ func (o *Ops) Clear(ctx context.Context, s Scope, force, keepClosed bool) (Impac
 		return impact, fmt.Errorf("%d records cannot be read and may hold more sandboxes, %v among them", len(left.Unreadable), left.Unreadable[0])
 	case len(left.Sessions)+left.Pooled > 0:
 		return impact, errors.Join(fmt.Errorf("%w: %d sandboxes remain, in %d sessions", ErrPending, left.Sandboxes, len(left.Sessions)), failure)
-	case s.Tenant != "" && o.cfg.Hooks.Purge != nil:
-		return impact, o.cfg.Hooks.Purge(ctx, s.Tenant)
+	case !marked:
+		return impact, failure
+	case s.Tenant != "":
+		return impact, o.finishPurge(ctx, s.Tenant)
 	}
 	return impact, nil
+}
+
+// finishPurge removes what is kept of a tenant that has no sandbox left.
+func (o *Ops) finishPurge(ctx context.Context, tenant string) error {
+	if err := o.slots.ForgetLimit(ctx, slots.Scope{Cap: rules.TenantCap, Name: tenant}); err != nil {
+		return err
+	}
+	if o.cfg.Hooks.Purge == nil {
+		return nil
+	}
+	return o.cfg.Hooks.Purge(ctx, tenant)
 }
 
 // bulkWorkers is how many sessions a bulk delete works on at once.

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -18,30 +19,55 @@ type admission struct {
 	key   binding.Key
 	env   *envs.Env
 	slots rules.Slots
-	// full means that the last error was a cap's.
-	full bool
+	// running means that the sandbox is surely running, so that holding it starts nothing.
+	running bool
+	// full means that the last error was a cap's, and filledBy has the sessions that fill it.
+	full     bool
+	filledBy []binding.Key
 }
 
 // choose finds a free slot under each of the caps for which it has none. It writes nothing, unless a pool must give way.
-func (a *admission) choose(ctx context.Context, caps ...rules.Cap) (err error) {
+func (a *admission) choose(ctx context.Context, caps ...rules.Cap) error {
 	for _, c := range caps {
 		if a.slots[c].Nonce != "" {
 			continue
 		}
-		limit := a.env.MaxRunning
-		if c == rules.TenantCap {
-			if limit = 0; a.o.cfg.Hooks.MaxRunning != nil {
-				limit, err = a.o.cfg.Hooks.MaxRunning(ctx, a.key.Tenant)
-			}
-		}
+		limit, remembered, err := a.limit(ctx, c)
 		if err == nil && limit > 0 {
 			a.slots[c], err = a.chooseUnder(ctx, c, limit)
+		}
+		if a.full && remembered {
+			return fmt.Errorf("%w; the store remembers this cap from a manager that had it", err)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// limit returns a cap as this manager is given it, or else as the store remembers it. Zero is no cap.
+func (a *admission) limit(ctx context.Context, c rules.Cap) (limit int, remembered bool, err error) {
+	scope := slots.ScopeOf(c, a.key, a.env.Name)
+	switch {
+	case c == rules.TenantCap && a.o.cfg.Hooks.MaxRunning != nil:
+		limit, err = a.o.cfg.Hooks.MaxRunning(ctx, a.key.Tenant)
+	case c == rules.EnvironmentCap && a.env.MaxRunning != 0:
+		limit = a.env.MaxRunning
+	case a.running:
+		return 0, false, nil
+	default:
+		limit, err = a.o.slots.LastLimit(ctx, scope)
+		return limit, true, err
+	}
+	if err != nil {
+		return 0, false, err
+	}
+	if limit == envs.NoCap {
+		limit = 0
+	}
+	a.o.slots.NoteLimit(ctx, scope, limit)
+	return limit, false, nil
 }
 
 func (a *admission) chooseUnder(ctx context.Context, c rules.Cap, limit int) (rules.Slot, error) {
@@ -60,7 +86,8 @@ func (a *admission) chooseUnder(ctx context.Context, c rules.Cap, limit int) (ru
 			}
 		}
 		a.full = true
-		return slot, a.o.cfg.QuotaError(scope, limit, slices.DeleteFunc(slices.Clone(filledBy), isPool))
+		a.filledBy = slices.DeleteFunc(slices.Clone(filledBy), isPool)
+		return slot, a.o.cfg.QuotaError(scope, limit, a.filledBy)
 	}
 }
 
@@ -100,7 +127,7 @@ func (a *admission) take(ctx context.Context, b binding.Binding, token binding.T
 // refusal returns how a step ended that failed with the admission's error.
 func (a *admission) refusal() obtained {
 	if a.full {
-		return obtained{state: overCap}
+		return obtained{state: overCap, filledBy: a.filledBy}
 	}
 	return obtained{}
 }

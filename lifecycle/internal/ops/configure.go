@@ -21,8 +21,10 @@ type creation struct {
 	spec     providers.Spec
 	origin   Origin
 	replaces binding.Token
-	room     admission
-	closed   bool // its tenant is
+	// predecessor is the sandbox that this one follows, if any.
+	predecessor *binding.Predecessor
+	room        admission
+	closed      bool // its tenant is
 	// displaced means that it was for a pool, and that something else took it away.
 	displaced bool
 	// failures, if set, hears of a hook that fails.

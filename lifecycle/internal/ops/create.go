@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/sandbind/sandbind/binding"
@@ -13,6 +14,8 @@ import (
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
+
+var errClearedAway = fmt.Errorf("%w, or a sweep cleared it away while this process was frozen or cut off", rules.ErrDestroying)
 
 // create makes a sandbox for a session that has none, and holds it.
 func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtained, error) {
@@ -40,7 +43,8 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	if err != nil {
 		return c.room.refusal(), err
 	}
-	if c.replaces, c.failures = replaces, failures; !a.req.Mode.IsTurn() {
+	c.replaces, c.failures = replaces, failures
+	if !a.req.Mode.IsTurn() {
 		c.prepared.UntoldOrigin = string(origin)
 	}
 
@@ -55,6 +59,7 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	}
 	_ = a.observe(&begun.Record, o.records.Now()) // if the try is destroyed already, its claim says so
 
+	c.predecessor = begun.Record.Predecessor
 	var got obtained
 	err = c.underClaim(ctx, begun.Record, func(claimed context.Context) error {
 		handle, stop, err := c.build(ctx, claimed, nil)
@@ -162,7 +167,10 @@ func (c *creation) createAndConnect(ctx, claimed context.Context) (*remote.Handl
 
 // setUp runs those of the steps that are not nil.
 func (c *creation) setUp(ctx context.Context, sandbox providers.Sandbox, steps ...Step) (err error) {
-	p := Preparation{Ref: c.Ref, Environment: c.env.Name, Origin: c.origin, Replaces: c.replaces, Sandbox: sandbox}
+	p := Preparation{
+		Ref: c.Ref, Environment: c.env.Name, Origin: c.origin,
+		Replaces: c.replaces, Predecessor: c.predecessor, Sandbox: sandbox,
+	}
 	for _, step := range steps {
 		if step == nil {
 			continue
@@ -214,11 +222,15 @@ func (c *creation) abandon(ctx context.Context, cause error) error {
 	}
 	destroyed := recorded.Outcome == rules.TornDown
 	if recorded.Outcome == rules.Vanished && c.progress != rules.NotSent {
-		// Only a destroy removes a try whose claim has not lapsed.
+		// Only a destroy removes a try whose claim has not lapsed. After a lapse it may have been a sweep, but a
+		// destroy leaves no trace, so the session is not given a sandbox that it would otherwise be without.
 		_ = c.claim.MarkLost()
-		destroyed = c.claim.Overridden()
+		destroyed = c.claim.Overridden() || recorded.Record.Current() == nil
 	}
-	if destroyed {
+	switch {
+	case destroyed && recorded.Outcome == rules.Vanished && !c.claim.Overridden():
+		cause = errClearedAway
+	case destroyed:
 		cause = rules.ErrDestroying // and not whatever that cut short
 	}
 	if c.progress != rules.NotSent || !overtaken && !c.room.full && !c.closed {

@@ -64,6 +64,15 @@ func (o *Ops) deleteAndRemove(ctx context.Context, env *envs.Env, key binding.Ke
 			return 0, err
 		}
 	}
+	if e.ID != "" && rules.NeedsSealCheck(e) {
+		taken, err := o.isSomebodys(ctx, env, key, e)
+		if err != nil {
+			return 0, err
+		}
+		if taken {
+			return rules.Unneeded, o.disown(ctx, key, *e)
+		}
+	}
 	var wasRunning bool
 	if e.ID != "" {
 		var err error

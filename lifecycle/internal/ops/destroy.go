@@ -42,19 +42,15 @@ func (o *Ops) markTeardown(ctx context.Context, key binding.Key, request rules.T
 	if err != nil {
 		return nil, err
 	}
-	// A Discard hook must hear of it, in this process or another.
-	discards := request.GivesUpFiles(&first)
-	if discards && !o.has.Discard {
-		if discards, err = o.records.AnyDiscardHook(ctx); err != nil {
+	var tell rules.Listeners
+	if request.GivesUpFiles(&first) {
+		if tell, err = o.records.Listeners(ctx, o.has); err != nil {
 			return nil, err
 		}
-	}
-	var discardAt time.Time
-	if discards {
-		discardAt = began
+		tell.At = began
 	}
 	claim := o.records.NewClaim(rules.Ref{Key: key})
-	marked, err := o.records.ApplyTo(ctx, first, rules.MarkTeardown(claim.Term, request, first, discardAt))
+	marked, err := o.records.ApplyTo(ctx, first, rules.MarkTeardown(claim.Term, request, first, tell))
 	if err != nil {
 		_, _ = claim.Release(ctx) // in case the write landed
 		return nil, err

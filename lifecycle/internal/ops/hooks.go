@@ -17,10 +17,22 @@ type Hooks struct {
 	Save                     func(ctx context.Context, s Saving) error
 	BeforeReplace            func(ctx context.Context, key binding.Key, loss binding.Loss) error
 	Discard                  func(ctx context.Context, d Discarding) error
+	Erase                    func(ctx context.Context, e Erasing) (again time.Duration, err error)
 	Purge                    func(ctx context.Context, tenant string) error
 	Usage                    func(ctx context.Context, key binding.Key, run rules.Report) error
 	// MaxRunning is a tenant's cap, from Config.Limits.
 	MaxRunning func(ctx context.Context, tenant string) (int, error)
+}
+
+// Present says which of the hooks that rules depend on there are.
+func (h Hooks) Present() rules.Hooks {
+	return rules.Hooks{
+		Save:          h.Save != nil,
+		BeforeReplace: h.BeforeReplace != nil,
+		Discard:       h.Discard != nil,
+		Erase:         h.Erase != nil,
+		Usage:         h.Usage != nil,
+	}
 }
 
 // Step is a hook that works on a new sandbox. It returns p.Restoration, or a better account of the files.
@@ -32,6 +44,7 @@ type Preparation struct {
 	Environment string
 	Origin      Origin
 	Replaces    binding.Token
+	Predecessor *binding.Predecessor
 	Sandbox     providers.Sandbox
 	Restoration Restoration
 }
@@ -51,6 +64,13 @@ type Discarding struct {
 	Destroyed []binding.Token
 	Keep      []binding.Token
 	Final     bool
+}
+
+// Erasing is lifecycle.Erasing.
+type Erasing struct {
+	Key       binding.Key
+	At        time.Time
+	Destroyed []binding.Token
 }
 
 // Transfer is lifecycle.Transfer, with the manners of a hook.

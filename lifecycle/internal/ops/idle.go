@@ -181,7 +181,7 @@ func (s *idleStep) apply(ctx context.Context, rule rules.Rule) error {
 // saveOrExamine saves the sandbox if that is called for, and otherwise checks it if it is to be suspended.
 // A failed save after which the sandbox may be running is no error here, and is in s.save.
 func (s *idleStep) saveOrExamine(claimed context.Context) (*loss, error) {
-	switch unsaved := s.o.has.Save && s.entry.Unsaved; {
+	switch unsaved := s.o.has.Save && rules.NeedsSave(&s.entry, s.step, s.o.records.Now()); {
 	case unsaved && (s.forNextTurn || rules.SaveDue(&s.entry, s.o.records.Now())):
 		return s.connectAndSave(claimed)
 	case unsaved:
@@ -243,6 +243,9 @@ func (s *idleStep) recordLoss(ctx context.Context, lost *loss) error {
 			s.o.reportFailure(s.step, s.key, &s.entry, lost.err())
 		}
 		return err
+	}
+	if !s.entry.Unsaved {
+		return s.apply(ctx, rules.Expire(s.claim.Term, s.save))
 	}
 	if rules.OutlivesExpiry(&s.entry, s.o.records.Now()) {
 		if err := s.o.askToReplace(ctx, s.key, &s.entry, lost); err != nil {

@@ -39,6 +39,8 @@ type Facts struct {
 	ID, Workdir, Environment string
 	Origin                   Origin
 	LastLoss                 *binding.Loss
+	Predecessor              *binding.Predecessor
+	Identity                 *binding.Identity
 	Restoration              Restoration
 	Generation               int
 	Outdated, AfterCutTurn   bool
@@ -47,11 +49,15 @@ type Facts struct {
 
 func (o *Ops) newLease(share *holds.Lease, handle *remote.Handle, b *binding.Binding, origin Origin) *Lease {
 	e := b.Entry(share.Ref().Token)
-	return &Lease{Lease: share, o: o, policy: handle.Env.Policy, Facts: Facts{
+	lease := &Lease{Lease: share, o: o, policy: handle.Env.Policy, Facts: Facts{
 		Ref: share.Ref(), ID: e.ID, Workdir: handle.Workdir, Environment: handle.Env.Name, Origin: origin,
 		LastLoss: b.LastLoss, Restoration: restorationOf(e), Generation: e.Generation, Outdated: handle.Env.Outdated(e),
-		untold: Origin(e.UntoldOrigin),
+		untold: Origin(e.UntoldOrigin), Identity: b.Identity,
 	}}
+	if e.State.Current() {
+		lease.Facts.Predecessor = b.Predecessor
+	}
+	return lease
 }
 
 // Call is one call on a sandbox. It reads input, if that is not nil, in place of the caller's own.
@@ -80,7 +86,7 @@ func (l *Lease) Do(ctx context.Context, r io.Reader, call Call) error {
 }
 
 func (l *Lease) wakeAndDo(ctx context.Context, r io.Reader, call Call) error {
-	woken, err := l.o.Acquire(ctx, rules.Request{Key: l.Ref().Key, Token: l.Ref().Token, ExistingOnly: true, Mode: rules.Passive}, false)
+	woken, err := l.o.Acquire(ctx, rules.Request{Key: l.Ref().Key, Token: l.Ref().Token, ExistingOnly: true, Mode: rules.Passive}, AtCap{})
 	if err != nil {
 		return wait.WithCause(l.WorkContext(), &providers.Error{Kind: providers.ErrNotRunning, NoEffect: true, Err: err})
 	}
@@ -89,6 +95,13 @@ func (l *Lease) wakeAndDo(ctx context.Context, r io.Reader, call Call) error {
 	err = call(ctx, handle.Sandbox, r)
 	handle.Notice(err)
 	return wait.WithCause(l.WorkContext(), err)
+}
+
+// IsCurrent reads whether the lease's sandbox is the session's current one, or is being moved from.
+func (l *Lease) IsCurrent(ctx context.Context) (bool, error) {
+	b, err := l.o.records.Read(ctx, l.Ref().Key)
+	e := b.Entry(l.Ref().Token)
+	return e != nil && (e.State.Current() || e == rules.MoveSource(&b)), err
 }
 
 // RetainsFailed reports whether [Lease.Fail] has anything to do under the policy.

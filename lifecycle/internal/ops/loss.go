@@ -90,7 +90,7 @@ func (o *Ops) recheck(ctx context.Context, env *envs.Env, key binding.Key, e bin
 // Reinstate makes a retained sandbox the session's current one again.
 func (o *Ops) Reinstate(ctx context.Context, ref rules.Ref) error {
 	// The lease proves it alive, and keeps the sweep off it meanwhile.
-	lease, err := o.Acquire(ctx, rules.Request{Key: ref.Key, Token: cmp.Or(ref.Token, "none"), ExistingOnly: true, Mode: rules.Upkeep}, false)
+	lease, err := o.Acquire(ctx, rules.Request{Key: ref.Key, Token: cmp.Or(ref.Token, "none"), ExistingOnly: true, Mode: rules.Upkeep}, AtCap{})
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,9 @@ func (o *Ops) Move(ctx context.Context, key binding.Key, environment string, tra
 	r := replacement{source: source, environment: cmp.Or(environment, current.Environment), finish: func(claim rules.Term, p rules.Prepared) rules.Rule {
 		return rules.FinishMove(claim, p, transfer != nil)
 	}}
+	r.reason = binding.ReasonRebuilt
 	if transfer != nil {
+		r.reason = binding.ReasonMoved
 		r.fill = func(ctx context.Context, p Preparation) (Restoration, error) {
 			return p.Restoration, o.copyFrom(ctx, source, p.Sandbox, transfer)
 		}
@@ -53,7 +55,7 @@ func (o *Ops) Rewind(ctx context.Context, key binding.Key, environment string, f
 			return err
 		}
 	}
-	r := replacement{source: rules.Ref{Key: key}, fill: fill, finish: rules.FinishRewind}
+	r := replacement{source: rules.Ref{Key: key}, reason: binding.ReasonRewound, fill: fill, finish: rules.FinishRewind}
 	if current != nil {
 		r.source.Token, environment = current.Token, cmp.Or(environment, current.Environment)
 	} else if rules.Unreplaced(&b) && b.Entry(b.LastLoss.Token) != nil {
@@ -80,6 +82,7 @@ func (o *Ops) settleRetained(ctx context.Context, b binding.Binding) {
 type replacement struct {
 	source      rules.Ref // with no token if the session has no sandbox
 	environment string
+	reason      binding.Reason
 	fill        Step // may be nil
 	finish      func(rules.Term, rules.Prepared) rules.Rule
 }
@@ -108,6 +111,9 @@ func (o *Ops) replace(ctx context.Context, b binding.Binding, r replacement) (bi
 		return b, cmp.Or(c.abandon(ctx, err), rules.ErrChanged)
 	}
 
+	if r.source.Token != "" {
+		c.predecessor = &binding.Predecessor{Token: r.source.Token, Reason: r.reason, At: o.records.Now()}
+	}
 	finished := false
 	err = c.underClaim(ctx, begun.Record, func(claimed context.Context) error {
 		if err := o.drainSource(claimed, r.source); err != nil {

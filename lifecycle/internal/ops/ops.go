@@ -65,7 +65,7 @@ type Ops struct {
 func New(p Parts, cfg Config) *Ops {
 	o := &Ops{records: p.Records, envs: p.Envs, remote: p.Remote, tasks: p.Tasks, attempts: newAttempts(p.Tasks), keptAwake: newKeptAwake(), cfg: cfg}
 	o.failedSetUps, o.failedPrewarms, o.poolUse = newFailedSetUps(), newFailedSetUps(), newPoolUse()
-	o.has = rules.Hooks{Save: cfg.Hooks.Save != nil, BeforeReplace: cfg.Hooks.BeforeReplace != nil, Discard: cfg.Hooks.Discard != nil, Usage: cfg.Hooks.Usage != nil}
+	o.has = cfg.Hooks.Present()
 	o.slots = slots.New(p.Records)
 	p.Records.SetAfterWrite(o.afterWrite)
 	o.holds = holds.New(holds.Config{

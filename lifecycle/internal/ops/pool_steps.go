@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/remote"
@@ -72,6 +73,7 @@ func (s poolStep) fill(ctx context.Context, b binding.Binding) (_ Result, err er
 	}
 	if err == nil {
 		c.describe()
+		c.entry.Seal = random.Hex(16)
 		err = s.create(ctx, c, b)
 	}
 	switch {
@@ -104,6 +106,9 @@ func (s poolStep) create(ctx context.Context, c *creation, b binding.Binding) er
 		stop := handle.KeepAwake(claimed)
 		defer stop()
 		if err := c.setUp(claimed, handle.Sandbox, s.o.cfg.Hooks.Warm); err != nil {
+			return err
+		}
+		if err := handle.WriteSeal(claimed, c.entry.Seal); err != nil {
 			return err
 		}
 		s.o.holds.KeepHandle(c.Ref, handle)

@@ -125,22 +125,41 @@ func (c *creation) takeOffered(ctx context.Context) (*remote.Handle, error) {
 			break // if it landed, it expires
 		}
 		pooled := *handed.Record.Entry(from.Token)
-		connecting, cancel := context.WithTimeout(ctx, rules.TermLength)
-		handle, seen, isDead, err := c.o.remote.ConnectPooled(connecting, c.env, &pooled)
-		if cancel(); err == nil {
+		handle, seen, isDead, err := c.openPooled(ctx, &pooled)
+		if err == nil {
 			if err = c.receive(ctx, handed.Record, pooled, seen); err != nil {
-				c.discardTaken(from)
+				c.discardTaken(from, rules.DiscardPooled(from.Token, c.Token, binding.ReasonUnfit))
 				return nil, err
 			}
 			return handle, nil
 		}
 		c.o.reportFailure(rules.StepConnect, from.Key, &pooled, err)
-		if c.discardTaken(from); !isDead {
+		c.discardTaken(from, rules.DiscardUnopened(from.Token, c.Token))
+		if !isDead {
 			break // the provider's trouble would use up the whole pool
 		}
 		dead++
 	}
 	return nil, context.Cause(ctx)
+}
+
+// openPooled connects to a sandbox that was handed over, and takes its seal. dead means that the error is this
+// sandbox's, and not the provider's.
+func (c *creation) openPooled(ctx context.Context, pooled *binding.Entry) (_ *remote.Handle, _ remote.Sighting, dead bool, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, rules.TermLength)
+	defer cancel()
+	handle, seen, dead, err := c.o.remote.ConnectPooled(ctx, c.env, pooled)
+	if err != nil {
+		return nil, seen, dead, err
+	}
+	// A destroy does not cut this short, since a seal that may have been taken makes the sandbox a stray.
+	taking, cancel := c.o.detached(ctx, rules.TermLength)
+	defer cancel()
+	sealed, err := handle.TakeSeal(taking, pooled.Seal)
+	if err == nil && !sealed {
+		return nil, seen, true, errUnsealed
+	}
+	return handle, seen, false, err
 }
 
 // receive moves a sandbox that was handed over from the pool's record to the session's. If the pool's record has it no
@@ -164,11 +183,11 @@ func (c *creation) receive(ctx context.Context, pool binding.Binding, pooled bin
 }
 
 // discardTaken deletes, in the background, a sandbox that the try has won and cannot use. Otherwise it expires.
-func (c *creation) discardTaken(from rules.Ref) {
+func (c *creation) discardTaken(from rules.Ref, discard rules.Rule) {
 	_ = c.o.tasks.GoWork(func() {
 		ctx := c.o.tasks.Context()
 		if b, err := c.o.records.Read(ctx, from.Key); err == nil {
-			_, _ = c.o.discardPooled(ctx, c.env, b, rules.DiscardPooled(from.Token, c.Token, binding.ReasonUnfit), from.Token)
+			_, _ = c.o.discardPooled(ctx, c.env, b, discard, from.Token)
 		}
 		c.o.poolUse.tell(c.env.Name)
 	})

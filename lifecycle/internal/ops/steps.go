@@ -67,12 +67,15 @@ func (o *Ops) plan(b binding.Binding, now time.Time) (jobs []job, skipped []Outc
 	if view.Discard != nil {
 		add(sweep.Lane{}, Outcome{Ref: whole, Step: rules.StepDiscard}, o.has.CheckDiscard())
 	}
+	if rules.EraseDue(&view, now) {
+		add(sweep.Lane{}, Outcome{Ref: whole, Step: rules.StepErase}, o.has.CheckErase())
+	}
 	if len(rules.DueReports(&view, now)) > 0 {
 		add(sweep.Lane{}, Outcome{Ref: whole, Step: rules.StepUsage}, o.has.CheckUsage())
 	}
 	for _, e := range view.Entries {
 		step, lane := rules.DueStep(&view, &e, now), sweep.Lane{Environment: e.Environment}
-		if (step == rules.StepSuspend || step == rules.StepExpire) && o.has.Save && e.Unsaved {
+		if (step == rules.StepSuspend || step == rules.StepExpire) && o.has.Save && rules.NeedsSave(&e, step, now) {
 			lane.Kind = sweep.Save
 		}
 		if step != "" {
@@ -112,10 +115,14 @@ func (o *Ops) runJob(ctx context.Context, key binding.Key, lane sweep.Lane, dryR
 		return nil, err
 	}
 	steps := jobs[i].steps
-	for i := 0; i < len(steps) && !dryRun; i++ {
-		if step := &steps[i]; step.Token == "" {
+	for i := range steps {
+		switch step := &steps[i]; {
+		case dryRun && step.Step == rules.StepExpire:
+			step.Result, step.Err = o.planExpiry(ctx, b.Entry(step.Token))
+		case dryRun:
+		case step.Token == "":
 			step.Result, step.Err = o.takeRecordStep(ctx, b, step.Step)
-		} else {
+		default:
 			step.Result, step.Err = o.takeEntryStep(ctx, b, *b.Entry(step.Token), step.Step)
 		}
 	}
@@ -133,6 +140,8 @@ func (o *Ops) takeRecordStep(ctx context.Context, b binding.Binding, step rules.
 		if err = o.discard(ctx, b); err == nil {
 			return Done, nil
 		}
+	case rules.StepErase:
+		return o.erase(ctx, b)
 	case rules.StepUsage:
 		if _, err = o.reportUsage(ctx, b); err != nil {
 			return Failed, err
@@ -151,8 +160,11 @@ func (o *Ops) takeEntryStep(ctx context.Context, b binding.Binding, e binding.En
 	if err != nil {
 		return Skipped, err
 	}
-	if step == rules.StepSuspend || step == rules.StepExpire {
+	switch step {
+	case rules.StepSuspend:
 		return o.suspendOrExpire(ctx, env, b, e.Token, step)
+	case rules.StepExpire:
+		return o.expire(ctx, env, b, e)
 	}
 	reserved, err := o.records.ApplyTo(ctx, b, rules.ReserveStep(e.Token, step))
 	switch {

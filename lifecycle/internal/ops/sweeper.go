@@ -43,6 +43,9 @@ func (s Sweeper) Stalled(environment string, why error) {
 // Due implements [sweep.Source].
 func (s Sweeper) Due(ctx context.Context) iter.Seq2[sweep.Task, error] {
 	return func(yield func(sweep.Task, error) bool) {
+		if !s.DryRun {
+			s.records.NoteSweep(ctx)
+		}
 		for hint, err := range s.records.Due(ctx) {
 			if err == nil && hint.Validate(hint.Key) != nil {
 				hint, err = s.readInstead(ctx, hint.Key)

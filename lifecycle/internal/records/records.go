@@ -34,10 +34,11 @@ type Write struct {
 
 // Store is one manager's access to the records.
 type Store struct {
-	store  binding.Store
-	owner  string
-	skew   time.Duration
-	holder Holder
+	store   binding.Store
+	batches binding.BatchReader
+	owner   string
+	skew    time.Duration
+	holder  Holder
 	// afterWrite hears of each write that has landed, and must not block.
 	afterWrite func(before, after binding.Binding)
 	order      atomic.Uint64
@@ -48,7 +49,7 @@ type Store struct {
 
 // New returns the access of the manager with the given name.
 func New(store binding.Store, owner string) *Store {
-	return &Store{store: timedStore{store}, owner: owner, claims: map[binding.Key][]*Claim{}}
+	return &Store{store: timedStore{store}, batches: batchReader(store), owner: owner, claims: map[binding.Key][]*Claim{}}
 }
 
 // SetHolder names the holder. Call it before any record is written.

@@ -41,7 +41,7 @@ func digest(kind, name string) string {
 }
 
 // Join makes the manager one of the store's deployment, which the first to come founds.
-func (s *Store) Join(ctx context.Context, namespace string, hasDiscardHook bool) (d settings.Deployment, err error) {
+func (s *Store) Join(ctx context.Context, namespace string, has rules.Hooks) (d settings.Deployment, err error) {
 	if copying, err := s.store.Setting(ctx, settings.CopyName); err != nil || copying != "" {
 		return d, cmp.Or(err, errors.New("a copy into this store has not finished: run it again"))
 	}
@@ -59,8 +59,11 @@ func (s *Store) Join(ctx context.Context, namespace string, hasDiscardHook bool)
 	if d.Namespace != namespace {
 		return d, fmt.Errorf("%w: %q, not %q", ErrNamespace, d.Namespace, namespace)
 	}
-	if hasDiscardHook {
+	if has.Discard {
 		err = settings.Set(ctx, s.store, settings.DiscardHookName, "yes")
+	}
+	if has.Erase && err == nil {
+		err = settings.Set(ctx, s.store, settings.EraseHookName, "yes")
 	}
 	return d, err
 }
@@ -70,10 +73,25 @@ func (s *Store) NoteCreationNeeds(ctx context.Context, needs []string) error {
 	return settings.NoteCreationNeeds(ctx, s.store, needs)
 }
 
-// AnyDiscardHook reports whether any manager of the store has had a Discard hook.
-func (s *Store) AnyDiscardHook(ctx context.Context) (bool, error) {
-	value, err := s.store.Setting(ctx, settings.DiscardHookName)
-	return value != "", err
+// Listeners returns the hooks that must hear of a destroy: those that this manager has, or any other has had.
+func (s *Store) Listeners(ctx context.Context, has rules.Hooks) (tell rules.Listeners, err error) {
+	anyHas := func(here bool, setting string) (bool, error) {
+		if here {
+			return true, nil
+		}
+		value, err := s.store.Setting(ctx, setting)
+		return value != "", err
+	}
+	if tell.Discard, err = anyHas(has.Discard, settings.DiscardHookName); err != nil {
+		return tell, err
+	}
+	tell.Erase, err = anyHas(has.Erase, settings.EraseHookName)
+	return tell, err
+}
+
+// Secret returns the store's random secret, and makes it if there is none.
+func (s *Store) Secret(ctx context.Context) (string, error) {
+	return settings.SetIfAbsent(ctx, s.store, settings.SecretName, random.Hex(32))
 }
 
 // Setting is [binding.Store.Setting].
@@ -84,6 +102,11 @@ func (s *Store) Setting(ctx context.Context, name string) (string, error) {
 // SwapSetting is [binding.Store.SwapSetting].
 func (s *Store) SwapSetting(ctx context.Context, name, prev, next string) error {
 	return s.store.SwapSetting(ctx, name, prev, next)
+}
+
+// SetSetting is [settings.Set].
+func (s *Store) SetSetting(ctx context.Context, name, value string) error {
+	return settings.Set(ctx, s.store, name, value)
 }
 
 // NotePool is [pools.Update].

@@ -33,6 +33,9 @@ func (s Sighting) NeedsWake() bool {
 	return s.state != providers.Running && s.state != providers.Broken
 }
 
+// Broken reports whether the provider says that the sandbox cannot be used.
+func (s Sighting) Broken() bool { return s.state == providers.Broken }
+
 // Running reports whether the sandbox was running, and not broken.
 func (s Sighting) Running() bool { return s.state == providers.Running }
 

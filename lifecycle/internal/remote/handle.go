@@ -122,6 +122,17 @@ func (h *Handle) KeepAlive(ctx context.Context) error {
 	return err
 }
 
+// CloseNetwork takes the sandbox's direct network. It reports false if the provider's zero network has one too.
+func (h *Handle) CloseNetwork(ctx context.Context) (closed bool, err error) {
+	var closer providers.NetworkCloser
+	if !h.Sandbox.As(&closer) {
+		return false, nil
+	}
+	err = send(ctx, h.pace, connectTimeout, closer.CloseNetwork)
+	h.Notice(err)
+	return err == nil, err
+}
+
 // KeepAwake keeps the provider's idle timer from running out until stop is called, for work that has no hold.
 func (h *Handle) KeepAwake(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)

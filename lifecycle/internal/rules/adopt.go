@@ -64,6 +64,7 @@ func takeIntoUse(b *binding.Binding, e *binding.Entry, reason binding.Reason, ho
 	}
 	makeCurrent(e, reason, now)
 	noteReplacement(b, e.Token)
+	noteSuccessor(b, e.Token, binding.ReasonSuperseded, now)
 	return nil
 }
 

@@ -186,6 +186,7 @@ func AbandonCreate(claim Term, entry binding.Entry, progress Progress) Rule {
 			return outcome, nil
 		}
 		e.ID = cmp.Or(e.ID, entry.ID)
+		e.Seal = "" // its creator knows that it was never on offer
 		markDeleting(e, binding.ReasonAbandoned, now, now)
 		if e.ID == "" {
 			e.SeekUntil = now.Add(seekFor)

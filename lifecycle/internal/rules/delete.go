@@ -68,8 +68,13 @@ func RemoveIfGone(seen binding.Entry, began time.Time, wasRunning bool) Rule {
 func Forget(tokens []binding.Token, whole bool) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		for _, token := range tokens {
-			if e := b.Entry(token); e != nil {
-				closeRun(b, e, now, false)
+			e := b.Entry(token)
+			if e == nil {
+				continue
+			}
+			closeRun(b, e, now, false)
+			if hasFiles(e) {
+				notePredecessor(b, e, binding.ReasonLost, now)
 			}
 		}
 		b.Entries = slices.DeleteFunc(b.Entries, func(e binding.Entry) bool { return slices.Contains(tokens, e.Token) })
@@ -77,7 +82,7 @@ func Forget(tokens []binding.Token, whole bool) Rule {
 			dropClaimOn(b, token)
 		}
 		if whole && len(b.Entries) == 0 {
-			*b = binding.Binding{Key: b.Key, Runs: b.Runs}
+			*b = binding.Binding{Key: b.Key, Runs: b.Runs, Erasure: b.Erasure}
 		}
 		return Done, nil
 	}

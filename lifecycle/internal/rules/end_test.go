@@ -21,9 +21,13 @@ func TestIdleRules(t *testing.T) {
 		{"claim second", ClaimIdle(ours, StepSuspend, Hooks{}), edits{ready, claimed(theirs, purposeSave)}, Stale, nil},
 		{"claim without the hook", ClaimIdle(ours, StepSuspend, Hooks{}), edits{ready, guarded, unsaved}, ErrGuarded, nil},
 
-		{"expire", Expire(ours, Saved), saving, Done, edits{becomes("a", binding.Deleting, binding.ReasonExpired), drainIn("a", 0), retryIn(TermLength), saved, unclaimed}},
+		{"expire", Expire(ours, Saved), saving, Done, edits{
+			becomes("a", binding.Deleting, binding.ReasonExpired), drainIn("a", 0), retryIn(TermLength), saved, unclaimed,
+			followsA(binding.ReasonExpired),
+		}},
 		{"expire a turn that may be at work", Expire(ours, Saved), append(saving, perTurn, graceFor(0)), Done, edits{
 			becomes("a", binding.Retained, binding.ReasonSuperseded), keptFor("a", 15*time.Minute), saved, unclaimed,
+			followsA(binding.ReasonTurnEnded),
 		}},
 		{"expire after a user's return", Expire(ours, Saved), edits{ready, unsaved}, Stale, nil},
 
@@ -53,9 +57,9 @@ func TestLossRules(t *testing.T) {
 	lostNow := edits{becomes("a", binding.Retained, binding.ReasonLost), keptFor("a", day), newEpoch, unclaimed}
 	reinstated := edits{becomes("a", binding.Ready, binding.ReasonReinstated), newEpoch, on("a", func(e *binding.Entry) { e.UsedAt = now })}
 	check(t, []transition{
-		{"lose", LoseCurrent("a", "gone", false), edits{ready, claimed(theirs, purposeSave)}, Done, append(lostNow, lossOfA(""))},
+		{"lose", LoseCurrent("a", "gone", false), edits{ready, claimed(theirs, purposeSave)}, Done, append(lostNow, lossOfA(""), followsA(binding.ReasonLost))},
 		{"lose a destroyed one", LoseCurrent("a", "gone", false), edits{deleting}, Unneeded, nil},
-		{"lose at its end", LoseExpiring(ours, "gone"), edits{ready, claimed(ours, purposeSave)}, Done, append(lostNow, lossOfA(""))},
+		{"lose at its end", LoseExpiring(ours, "gone"), edits{ready, claimed(ours, purposeSave)}, Done, append(lostNow, lossOfA(""), followsA(binding.ReasonLost))},
 		{"lose a retained one", LoseExpiring(ours, "gone"), edits{entry("a", binding.Retained, "x"), claimed(ours, purposeSave)}, Done, lostNow},
 
 		{"recheck", RecordRecheck("a", false), edits{lost, keptFor("a", time.Hour), failedOnce}, Done, edits{parked(true), noFailure}},
@@ -64,7 +68,8 @@ func TestLossRules(t *testing.T) {
 		{"recheck finds it second", RecordRecheck("a", true), edits{entry("a", binding.Retained, binding.ReasonFound)}, Unneeded, nil},
 
 		{"reinstate", Reinstate("a"), edits{lost, entry("b", binding.Ready, "x"), lossOfA("b")}, Done,
-			append(reinstated, noLoss, becomes("b", binding.Retained, binding.ReasonSuperseded), keptFor("b", 7*day))},
+			append(reinstated, noLoss, becomes("b", binding.Retained, binding.ReasonSuperseded), keptFor("b", 7*day),
+				func(b *binding.Binding) { notePredecessor(b, b.Entry("b"), binding.ReasonSuperseded, now) })},
 		{"reinstate the current one", Reinstate("a"), edits{ready}, Unneeded, nil},
 		{"reinstate a deleting one", Reinstate("a"), edits{deleting}, ErrNoSandbox, nil},
 		{"reinstate during a create", Reinstate("a"), edits{lost, claimed(oursB, purposeCreate)}, ErrBusy, nil},
@@ -88,7 +93,8 @@ func TestDeleteRules(t *testing.T) {
 		{"remove a try early", RemoveIfGone(try, now, true), edits{deleting, noID, seeking(time.Minute)}, Seeking, edits{retryIn(time.Minute + MaxSkew)}},
 		{"remove a try that got its ID", RemoveIfGone(try, now, true), edits{deleting}, Seeking, nil},
 		{"remove a try", RemoveIfGone(try, now, true), edits{deleting, noID, seeking(-time.Minute)}, Done, edits{removed("a")}},
-		{"forget one", Forget([]binding.Token{"a"}, false), edits{ready, claimed(theirs, purposeSave), ended}, Done, edits{removed("a"), unclaimed}},
+		{"forget one", Forget([]binding.Token{"a"}, false), edits{ready, claimed(theirs, purposeSave), ended}, Done,
+			edits{removed("a"), unclaimed, followsA(binding.ReasonLost)}},
 		{"forget all", Forget([]binding.Token{"a"}, true), edits{ready, ended}, Done, edits{func(b *binding.Binding) { *b = binding.Binding{} }}},
 	})
 }
@@ -99,7 +105,7 @@ func TestTeardownRules(t *testing.T) {
 		if t.DrainTimeout = time.Minute; t.Reason == "" {
 			t.Reason = binding.ReasonDestroyed
 		}
-		return MarkTeardown(destroyer, t, record(first...), discardAt)
+		return MarkTeardown(destroyer, t, record(first...), Listeners{Discard: !discardAt.IsZero(), At: discardAt})
 	}
 	var never time.Time
 	marked := func(reason binding.Reason) edits {
@@ -112,7 +118,8 @@ func TestTeardownRules(t *testing.T) {
 		{"interrupt", mark(Teardown{}, never, inCreate), edits{inCreate, claimed(theirs, purposeCreate)}, Interrupted, destroyed},
 		{"spare a newer one", mark(Teardown{}, never, ready), edits{newer}, Done, nil},
 		{"only a retained one", mark(Teardown{Only: "a"}, never, lost, newer), edits{lost, newer}, Done, append(destroyed, unclaimed)},
-		{"retire keeps the notice", mark(Teardown{Environment: "main"}, never, ready), edits{ready, lossOfA("a")}, Done, destroyed},
+		{"retire keeps the notice", mark(Teardown{Environment: "main"}, never, ready), edits{ready, lossOfA("a")}, Done,
+			append(destroyed, followsA(binding.ReasonRetired))},
 		{"retire elsewhere", mark(Teardown{Environment: "spare"}, never, ready), edits{ready}, Done, nil},
 		{"end", mark(Teardown{Reason: binding.ReasonEnded, Everything: true, End: true}, now), edits{ready, discarding(false, "x")}, Done,
 			append(marked(binding.ReasonEnded), ended, discarding(true, "x", "a"))},

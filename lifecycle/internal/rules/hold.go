@@ -136,6 +136,7 @@ func putHold(b *binding.Binding, e *binding.Entry, hold Term, now time.Time) err
 		return nil
 	}
 	e.UsedAt, e.Unsaved = now, e.Unsaved || hold.Mode != Prewarm
+	e.ReprievedUntil = time.Time{}
 	e.Parked = e.Parked && e.State == binding.Suspended
 	if claimedFor(b, purposeSave, e.Token) {
 		b.Claim = nil
@@ -179,4 +180,14 @@ func Drain(b *binding.Binding, e *binding.Entry) (deadline time.Time, cause erro
 func Drained(e *binding.Entry, now time.Time) bool {
 	return !now.Before(e.DrainUntil.Add(MaxSkew)) ||
 		!slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return !HoldLapsed(h, now) })
+}
+
+// RecordNetwork records the digest of the network that a sandbox has been given.
+func RecordNetwork(token binding.Token, digest string) Rule {
+	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
+		if e := b.Entry(token); e != nil {
+			e.Network = digest
+		}
+		return Done, nil
+	}
 }

@@ -105,6 +105,7 @@ func recordSave(e *binding.Entry, save SaveResult, f Failure, now time.Time) {
 // Expire marks a sandbox as Deleting. If its turn may still be at work it is retained until then instead.
 func Expire(claim Term, save SaveResult) Rule {
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
+		noteExpiry(b, e, now)
 		recordSave(e, save, Failure{}, now)
 		b.Claim = nil
 		if end := lapsedTurnEnd(e); TurnOver(e) && now.Before(end) {

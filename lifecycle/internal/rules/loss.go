@@ -36,10 +36,12 @@ func LoseCurrent(token binding.Token, detail string, untouched bool) Rule {
 		if e == nil || !e.State.Current() {
 			return Unneeded, nil
 		}
-		earlier := b.LastLoss
-		if recordLoss(b, e, detail, now); untouched {
-			if b.LastLoss = earlier; earlier != nil && earlier.ReplacedBy == token {
-				earlier.ReplacedBy = ""
+		lastLoss, predecessor := b.LastLoss, b.Predecessor
+		recordLoss(b, e, detail, now)
+		if untouched {
+			b.LastLoss, b.Predecessor = lastLoss, predecessor
+			if lastLoss != nil && lastLoss.ReplacedBy == token {
+				lastLoss.ReplacedBy = ""
 			}
 		}
 		return Done, nil
@@ -56,6 +58,7 @@ func LoseExpiring(claim Term, detail string) Rule {
 func recordLoss(b *binding.Binding, e *binding.Entry, detail string, now time.Time) {
 	if e.State.Current() {
 		b.LastLoss = &binding.Loss{Token: e.Token, ID: e.ID, At: now, Detail: detail}
+		notePredecessor(b, e, binding.ReasonLost, now)
 	}
 	endRun(b, e, now, false)
 	retain(e, binding.ReasonLost, keepLostFor, now)
@@ -105,6 +108,11 @@ func Reinstate(token binding.Token) Rule {
 			retain(current, binding.ReasonUndone, current.DeleteAfter, now)
 		case current != nil:
 			retain(current, binding.ReasonSuperseded, current.DeleteAfter, now)
+		}
+		if current != nil {
+			notePredecessor(b, current, current.Reason, now)
+		} else {
+			noteSuccessor(b, token, binding.ReasonSuperseded, now)
 		}
 		if current != nil && e.TenantSlot == "" && SlotsOf(current)[TenantCap].Confirmed() {
 			e.TenantSlot = current.TenantSlot

@@ -68,8 +68,10 @@ func FinishMove(claim Term, p Prepared, copied bool) Rule {
 		case e == nil || source == nil:
 		case copied:
 			e.UntoldOrigin = source.UntoldOrigin
+			notePredecessor(b, source, binding.ReasonMoved, now)
 			markDeleting(source, binding.ReasonMoved, now, now)
 		default:
+			notePredecessor(b, source, binding.ReasonRebuilt, now)
 			retain(source, binding.ReasonSuperseded, source.DeleteAfter, now)
 			source.DrainUntil = time.Time{}
 		}
@@ -93,8 +95,11 @@ func FinishRewind(claim Term, p Prepared) Rule {
 			}
 		}
 		if source := MoveSource(b); source != nil {
+			notePredecessor(b, source, binding.ReasonRewound, now)
 			retain(source, binding.ReasonRewound, source.DeleteAfter, now)
 			source.DrainUntil = time.Time{}
+		} else {
+			noteSuccessor(b, e.Token, binding.ReasonRewound, now)
 		}
 		return outcome, nil
 	}

@@ -75,7 +75,7 @@ func zeroIfForever(d time.Duration) time.Duration {
 }
 
 // Hooks says which of the hooks that rules depend on a manager has.
-type Hooks struct{ Save, BeforeReplace, Discard, Usage bool }
+type Hooks struct{ Save, BeforeReplace, Discard, Erase, Usage bool }
 
 // stamp notes which hooks watch over an entry. A manager without them takes no guard away.
 func (h Hooks) stamp(e *binding.Entry) {
@@ -104,6 +104,14 @@ func (h Hooks) CheckReplace(e *binding.Entry, lost error) error {
 func (h Hooks) CheckDiscard() error {
 	if !h.Discard {
 		return ErrGuarded
+	}
+	return nil
+}
+
+// CheckErase refuses an erasure unless this manager has the Erase hook.
+func (h Hooks) CheckErase() error {
+	if !h.Erase {
+		return fmt.Errorf("%w: Erase", ErrGuarded)
 	}
 	return nil
 }

@@ -31,10 +31,13 @@ func (p Pool) Validate() error {
 	return CheckDuration("Pool.MaxAge", p.MaxAge)
 }
 
-// CheckSession refuses a key that is invalid, or is a pool's.
+// CheckSession refuses a key that is invalid, or is reserved.
 func CheckSession(key binding.Key) error {
 	if _, pool := key.Pool(); pool {
 		return fmt.Errorf("%w: tenants that start with %q are reserved for warm pools", binding.ErrInvalidKey, binding.PoolPrefix)
+	}
+	if key.Session == wholeTenant {
+		return fmt.Errorf("%w: the session %q is reserved", binding.ErrInvalidKey, wholeTenant)
 	}
 	return key.Validate()
 }
@@ -75,7 +78,10 @@ func Pooled(b *binding.Binding, now time.Time) *binding.Entry {
 // Offered returns the sandbox that a pool record has for a session now, if any.
 func (p WantedPool) Offered(b *binding.Binding, now time.Time) *binding.Entry {
 	e := Pooled(b, now)
-	if e == nil || e.Pool != p.Digest || !now.Before(p.endOf(e)) || wakeInFlight(e, now) || len(e.Holds) > 0 || LiveClaim(b, now) != nil {
+	if e == nil || e.Seal == "" {
+		return nil
+	}
+	if e.Pool != p.Digest || !now.Before(p.endOf(e)) || wakeInFlight(e, now) || len(e.Holds) > 0 || LiveClaim(b, now) != nil {
 		return nil
 	}
 	return e

@@ -13,6 +13,7 @@ var (
 		entry("a", binding.Ready, binding.ReasonPooled)(b)
 		e := b.Entry("a")
 		e.Pool, e.Generation, e.CreatedAt, e.UsedAt, e.IdleTimeout, e.SuspendAfter, e.DeleteAfter = "d", 1, in(-time.Hour), now, 8*time.Minute, 0, 6*time.Minute
+		e.Seal = "seal"
 	}
 	handedOver = func(b *binding.Binding) {
 		becomes("a", binding.Retained, binding.ReasonHandedOver)(b)
@@ -45,6 +46,7 @@ func TestWhatAPoolRecordNeeds(t *testing.T) {
 		"due":                        {edits{pooled, keptAlive(2 * time.Minute)}, 0, PoolNeedsRenewing},
 		"being renewed":              {edits{pooled, keptAlive(2 * time.Minute), retryIn(time.Second), waking(time.Minute, "x")}, 0, PoolNeedsNothing},
 		"a connect may yet land":     {edits{pooled, waking(time.Minute, "x")}, 0, PoolNeedsDiscarding},
+		"it has no seal":             {edits{pooled, on("a", func(e *binding.Entry) { e.Seal = "" })}, 0, PoolNeedsDiscarding},
 		"neglected":                  {edits{pooled, keptAlive(6 * time.Minute)}, 0, PoolNeedsDiscarding},
 		"past the size":              {edits{pooled}, 2, PoolNeedsDiscarding},
 		"of earlier settings":        {edits{pooled, madeOtherwise(1, time.Hour)}, 0, PoolNeedsDiscarding},

@@ -24,6 +24,7 @@ const (
 	StepUsage     Step = "usage"
 	StepDelete    Step = "delete"
 	StepDiscard   Step = "discard"
+	StepErase     Step = "erase"
 	StepTidy      Step = "tidy"
 )
 
@@ -86,6 +87,9 @@ func plannedStep(e *binding.Entry, now time.Time) (Step, time.Time) {
 // suspendThenExpire orders an entry's two deadlines, either of which may be zero for never. Once the end
 // has come it goes first, so that a suspend which keeps failing cannot put it off.
 func suspendThenExpire(e *binding.Entry, stopAt, endAt, now time.Time) (Step, time.Time) {
+	if !endAt.IsZero() {
+		endAt = Later(endAt, e.ReprievedUntil)
+	}
 	switch {
 	case awaitsSuspend(e) && !stopAt.IsZero() && (endAt.IsZero() || stopAt.Before(endAt) && now.Before(endAt)):
 		return StepSuspend, stopAt
@@ -104,6 +108,12 @@ func rechecked(e *binding.Entry) bool     { return e.Parked }
 // dueAt returns when a sweep should next look at a record.
 func dueAt(b *binding.Binding, now time.Time) time.Time {
 	due := earlier(now.Add(longestUnseen), b.EndedUntil)
+	if end := notesEnd(b); Dormant(b) && end.After(now) {
+		due = end
+	}
+	if b.Erasure != nil && b.Discard == nil {
+		due = earlier(due, b.Erasure.DueAt)
+	}
 	if b.Claim != nil {
 		due = earlier(due, b.Claim.ExpiresAt)
 	}

@@ -11,6 +11,7 @@ import (
 func enter(e *binding.Entry, state binding.State, reason binding.Reason, now time.Time) {
 	e.State, e.Reason, e.ChangedAt = state, reason, now
 	e.Parked, e.RetainUntil = state == binding.Suspended, time.Time{}
+	e.ReprievedUntil = time.Time{}
 	clearFailure(e)
 	dropAwake(e)
 }
@@ -36,6 +37,7 @@ func markDeleting(e *binding.Entry, reason binding.Reason, drainUntil, now time.
 	if e.State == binding.Deleting {
 		return
 	}
+	dropUnwrittenSeal(e, now)
 	enter(e, binding.Deleting, reason, now)
 	if e.ID == "" {
 		e.SeekUntil = now.Add(seekFor)
@@ -52,6 +54,9 @@ func findEntry(b *binding.Binding, match func(binding.Entry) bool) *binding.Entr
 	}
 	return nil
 }
+
+// hasFiles reports whether an entry is its session's current sandbox, and has been handed out.
+func hasFiles(e *binding.Entry) bool { return e.State == binding.Ready || e.State == binding.Suspended }
 
 // destroyedByHost reports whether an entry is being deleted because the host gave up the session's files.
 func destroyedByHost(e *binding.Entry) bool {

@@ -107,6 +107,10 @@ func lossOfA(replacedBy binding.Token) edit {
 	}
 }
 
+func followsA(reason binding.Reason) edit {
+	return func(b *binding.Binding) { b.Predecessor = &binding.Predecessor{Token: "a", Reason: reason, At: now} }
+}
+
 func discarding(final bool, tokens ...binding.Token) edit {
 	return func(b *binding.Binding) { b.Discard = &binding.Discard{At: now, Tokens: tokens, Final: final} }
 }

@@ -56,20 +56,21 @@ func (t Teardown) GivesUpFiles(first *binding.Binding) bool {
 	return t.Environment == "" && t.concernsSession(first)
 }
 
-// MarkTeardown is the one write that puts a teardown on record. first is the first read, and discardAt, if
-// set, the time of the request, for the Discard hook. The outcome is Interrupted if it overrode another
-// operation, which callers may be waiting for.
-func MarkTeardown(claim Term, t Teardown, first binding.Binding, discardAt time.Time) Rule {
+// Listeners says which hooks, in this manager or another, must hear of a teardown.
+type Listeners struct {
+	Discard, Erase bool
+	// At is when the host asked.
+	At time.Time
+}
+
+// MarkTeardown is the one write that puts a teardown on record. first is the first read. The outcome is
+// Interrupted if it overrode another operation, which callers may be waiting for.
+func MarkTeardown(claim Term, t Teardown, first binding.Binding, tell Listeners) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		targets, outcome := t.Marked(&first, b), Done
-		for i := range b.Entries {
-			switch e := &b.Entries[i]; {
-			case !slices.Contains(targets, e.Token):
-			case t.Force:
-				markDeleting(e, t.Reason, now, now)
-				e.Holds = nil
-			default:
-				markDeleting(e, t.Reason, now.Add(t.DrainTimeout), now)
+		for _, token := range targets {
+			if e := b.Entry(token); e != nil {
+				t.mark(b, e, now)
 			}
 		}
 		restoreMoveSource(b, now)
@@ -79,21 +80,48 @@ func MarkTeardown(claim Term, t Teardown, first binding.Binding, discardAt time.
 			}
 			takeClaim(b, claim, purposeDestroy, now)
 			if t.Environment == "" {
-				b.LastLoss = nil
+				b.LastLoss, b.Predecessor = nil, nil
 			}
+		}
+		if t.GivesUpFiles(&first) {
+			b.Identity = nil
 		}
 		if t.End {
 			b.EndedUntil = now.Add(endedFor)
 		}
-		if !discardAt.IsZero() {
+		if tell.Discard {
 			b.Discard = cmp.Or(b.Discard, &binding.Discard{})
-			tokens := union(b.Discard.Tokens, targets)
-			b.Discard.Tokens = tokens[max(0, len(tokens)-binding.MaxEntries):]
-			b.Discard.At = Later(b.Discard.At, discardAt)
+			b.Discard.Tokens = latestTokens(b.Discard.Tokens, targets)
+			b.Discard.At = Later(b.Discard.At, tell.At)
 			b.Discard.Final = b.Discard.Final || t.Reason == binding.ReasonEnded
+		}
+		if tell.Erase {
+			addErasure(b, targets, tell.At, erasureDue(tell.At))
 		}
 		return outcome, nil
 	}
+}
+
+func (t Teardown) mark(b *binding.Binding, e *binding.Entry, now time.Time) {
+	if t.Environment != "" && hasFiles(e) {
+		notePredecessor(b, e, binding.ReasonRetired, now)
+	}
+	// A creator that only froze must find that the host destroyed its try.
+	if t.Environment == "" && e.State == binding.Deleting && e.Reason == binding.ReasonAbandoned {
+		e.Reason = t.Reason
+	}
+	if t.Force {
+		markDeleting(e, t.Reason, now, now)
+		e.Holds = nil
+		return
+	}
+	markDeleting(e, t.Reason, now.Add(t.DrainTimeout), now)
+}
+
+// latestTokens joins two lists, and keeps as many of the newest as a record holds.
+func latestTokens(older, newer []binding.Token) []binding.Token {
+	tokens := union(older, newer)
+	return tokens[max(0, len(tokens)-binding.MaxEntries):]
 }
 
 // SparedNewer reports whether b has a sandbox newer than those that the caller meant to destroy.

@@ -60,9 +60,11 @@ func Settle(b *binding.Binding, now time.Time) (keep bool) {
 	if !now.Before(b.EndedUntil) {
 		b.EndedUntil = time.Time{}
 	}
+	if len(b.Entries) == 0 && b.LastLoss != nil && !now.Before(b.LastLoss.At.Add(keepNoticeFor)) {
+		b.LastLoss = nil
+	}
 	b.DueAt = dueAt(b, now)
-	return len(b.Entries) > 0 || b.Discard != nil || len(b.Runs) > 0 || !b.EndedUntil.IsZero() ||
-		Unreplaced(b) && now.Before(b.LastLoss.At.Add(keepNoticeFor))
+	return !Dormant(b) || b.Erasure != nil || now.Before(notesEnd(b))
 }
 
 // Equal reports whether a record is the same as another, which it is a clone of.

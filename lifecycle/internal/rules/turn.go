@@ -55,6 +55,7 @@ func FailTurn(token binding.Token, p Policy) Rule {
 		if e == nil || !e.State.Current() {
 			return Unneeded, nil
 		}
+		notePredecessor(b, e, binding.ReasonTurnFailed, now)
 		retain(e, binding.ReasonTurnFailed, zeroIfForever(p.RetainFailed), now)
 		return Done, nil
 	}

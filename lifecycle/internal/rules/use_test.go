@@ -116,8 +116,10 @@ func TestTurnRules(t *testing.T) {
 		{"claim", ClaimFinishedTurn(ours, Hooks{}), edits{ready, perTurn, failedOnce}, Done, edits{claimed(ours, purposeSave)}},
 		{"claim while held", ClaimFinishedTurn(ours, Hooks{}), edits{ready, perTurn, held(time.Second, theirs)}, Stale, nil},
 		{"claim just after a lapse", ClaimFinishedTurn(ours, Hooks{}), edits{ready, perTurn, graceFor(time.Second)}, Stale, nil},
-		{"fail", FailTurn("a", Policy{RetainFailed: day}), edits{ready}, Done, edits{becomes("a", binding.Retained, binding.ReasonTurnFailed), keptFor("a", day)}},
-		{"fail for ever", FailTurn("a", Policy{RetainFailed: forever}), edits{ready}, Done, edits{becomes("a", binding.Retained, binding.ReasonTurnFailed)}},
+		{"fail", FailTurn("a", Policy{RetainFailed: day}), edits{ready}, Done,
+			edits{followsA(binding.ReasonTurnFailed), becomes("a", binding.Retained, binding.ReasonTurnFailed), keptFor("a", day)}},
+		{"fail for ever", FailTurn("a", Policy{RetainFailed: forever}), edits{ready}, Done,
+			edits{followsA(binding.ReasonTurnFailed), becomes("a", binding.Retained, binding.ReasonTurnFailed)}},
 		{"fail too late", FailTurn("a", Policy{RetainFailed: day}), edits{deleting}, Unneeded, nil},
 	})
 }

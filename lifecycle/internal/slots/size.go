@@ -72,7 +72,7 @@ func (t *Table) shrink(ctx context.Context, scope Scope, to int) {
 // clearStale empties a range of slots, and reports false at the first that is taken.
 func (t *Table) clearStale(ctx context.Context, scope Scope, from, to int) bool {
 	for index := from; index < to; index++ {
-		value, _, taken, err := t.look(ctx, scope, index)
+		value, taken, err := t.look(ctx, scope, index)
 		if taken || err != nil || value != "" && t.records.SwapSetting(ctx, scope.slot(index), value, "") != nil {
 			return false
 		}

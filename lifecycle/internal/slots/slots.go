@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,6 +49,8 @@ type pointer struct {
 	Nonce   string `json:"nonce"`
 }
 
+func (p pointer) key() binding.Key { return binding.Key{Tenant: p.Tenant, Session: p.Session} }
+
 func pointerTo(key binding.Key, slot rules.Slot) string {
 	value, _ := json.Marshal(pointer{key.Tenant, key.Session, slot.Nonce}) // it has only text
 	return string(value)
@@ -57,11 +60,12 @@ func pointerTo(key binding.Key, slot rules.Slot) string {
 type Table struct {
 	records *records.Store
 
-	mu   sync.Mutex
-	full cache.Cache[Scope, fullness]
+	mu    sync.Mutex
+	full  cache.Cache[Scope, fullness]
+	noted cache.Cache[Scope, notedLimit]
 }
 
-// fullness remembers that a large cap was full, since finding that out takes two reads for each slot.
+// fullness remembers that a large cap was full, since finding that out reads each slot and its record.
 type fullness struct {
 	limit    int
 	sessions []binding.Key
@@ -76,7 +80,11 @@ const (
 
 // New returns a table on the records' store.
 func New(records *records.Store) *Table {
-	return &Table{records: records, full: cache.Cache[Scope, fullness]{Limit: 1024}}
+	return &Table{
+		records: records,
+		full:    cache.Cache[Scope, fullness]{Limit: 1024},
+		noted:   cache.Cache[Scope, notedLimit]{Limit: 16384},
+	}
 }
 
 // Choose returns a pending slot that was free just now, or else none and the sessions that fill the cap.
@@ -109,7 +117,7 @@ func (t *Table) Choose(ctx context.Context, scope Scope, limit int) (slot rules.
 
 // chooseAny looks for an empty slot first, which takes one read each, and then for one whose run is over. It keeps to
 // the lowest slots until those are crowded, so that the size follows use and not the cap.
-func (t *Table) chooseAny(ctx context.Context, scope Scope, limit, size int) (_ int, filledBy []binding.Key, _ error) {
+func (t *Table) chooseAny(ctx context.Context, scope Scope, limit, size int) (int, []binding.Key, error) {
 	const probes = 4
 	for window := max(size, leastSize); window < limit; window *= 2 {
 		for range probes {
@@ -121,19 +129,22 @@ func (t *Table) chooseAny(ctx context.Context, scope Scope, limit, size int) (_ 
 	}
 	order := rand.Perm(limit)
 	var values []string
-	for _, index := range order {
-		value, err := t.records.Setting(ctx, scope.slot(index))
-		if value == "" {
-			return index, nil, err
+	for batch := 1; len(values) < limit; batch *= 8 {
+		more, err := t.values(ctx, scope, order[len(values):min(len(values)+batch, limit)])
+		if err != nil {
+			return 0, nil, err
 		}
-		values = append(values, value)
+		values = append(values, more...)
+		if empty := slices.Index(values, ""); empty >= 0 {
+			return order[empty], nil, nil
+		}
 	}
-	for i, value := range values {
-		key, taken, err := t.holder(ctx, value)
-		if !taken {
-			return order[i], nil, err
-		}
-		filledBy = append(filledBy, key)
+	filledBy, err := t.holders(ctx, values)
+	if err != nil {
+		return 0, nil, err
+	}
+	if free := slices.Index(filledBy, binding.Key{}); free >= 0 {
+		return order[free], nil, nil
 	}
 	return 0, filledBy, nil
 }
@@ -141,18 +152,28 @@ func (t *Table) chooseAny(ctx context.Context, scope Scope, limit, size int) (_ 
 // chooseUnderLoweredCap counts the slots above the limit too, and gives only the lowest free one. However such
 // takers race, the highest has left room for all that were taken above it.
 func (t *Table) chooseUnderLoweredCap(ctx context.Context, scope Scope, limit, size int) (lowest int, filledBy []binding.Key, _ error) {
+	// From the top down, as they are to be read.
+	indexes := make([]int, size)
+	for i := range indexes {
+		indexes[i] = size - 1 - i
+	}
+	values, err := t.values(ctx, scope, indexes)
+	if err != nil {
+		return 0, nil, err
+	}
+	holders, err := t.holders(ctx, values)
+	if err != nil {
+		return 0, nil, err
+	}
 	above := 0
-	for index := size - 1; index >= 0; index-- {
-		switch _, key, taken, err := t.look(ctx, scope, index); {
-		case err != nil:
-			return 0, nil, err
-		case !taken:
-			lowest = index
-		case index >= limit:
+	for i, key := range holders {
+		if key == (binding.Key{}) {
+			lowest = indexes[i]
+			continue
+		}
+		filledBy = append(filledBy, key)
+		if indexes[i] >= limit {
 			above++
-			fallthrough
-		default:
-			filledBy = append(filledBy, key)
 		}
 	}
 	if above == 0 {
@@ -164,26 +185,50 @@ func (t *Table) chooseUnderLoweredCap(ctx context.Context, scope Scope, limit, s
 	return 0, filledBy, nil
 }
 
-func (t *Table) look(ctx context.Context, scope Scope, index int) (value string, key binding.Key, taken bool, err error) {
-	if value, err = t.records.Setting(ctx, scope.slot(index)); value != "" {
-		key, taken, err = t.holder(ctx, value)
+// look reads one slot's setting, and whether it is taken.
+func (t *Table) look(ctx context.Context, scope Scope, index int) (value string, taken bool, err error) {
+	if value, err = t.records.Setting(ctx, scope.slot(index)); value == "" {
+		return "", false, err
 	}
-	return value, key, taken, err
+	holders, err := t.holders(ctx, []string{value})
+	return value, err == nil && holders[0] != binding.Key{}, err
 }
 
-// holder tells whether a pointer is still good. A record that cannot be read may be running.
-func (t *Table) holder(ctx context.Context, value string) (_ binding.Key, taken bool, _ error) {
-	var p pointer
-	err := json.Unmarshal([]byte(value), &p)
-	key := binding.Key{Tenant: p.Tenant, Session: p.Session}
-	if err != nil || key.Validate() != nil {
-		return key, false, nil //nolint:nilerr // it points to nothing
+// values reads the settings of some slots.
+func (t *Table) values(ctx context.Context, scope Scope, indexes []int) ([]string, error) {
+	names := make([]string, len(indexes))
+	for i, index := range indexes {
+		names[i] = scope.slot(index)
 	}
-	b, err := t.records.Read(ctx, key)
-	if _, unreadable := binding.Unreadable(err); unreadable {
-		return key, true, nil
+	found, err := t.records.SettingsNamed(ctx, names)
+	values := make([]string, len(names))
+	for i, name := range names {
+		values[i] = found[name]
 	}
-	return key, err == nil && rules.NamesSlot(&b, p.Nonce), err
+	return values, err
+}
+
+// holders returns, for each setting, the record that has its slot, or the zero key if it points to nothing.
+// A record that cannot be read may be running.
+func (t *Table) holders(ctx context.Context, values []string) ([]binding.Key, error) {
+	pointers := make([]pointer, len(values))
+	var keys []binding.Key
+	for i, value := range values {
+		if json.Unmarshal([]byte(value), &pointers[i]) == nil && pointers[i].key().Validate() == nil {
+			keys = append(keys, pointers[i].key())
+		}
+	}
+	found, err := t.records.ReadAll(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
+	holders := make([]binding.Key, len(values))
+	for i, p := range pointers {
+		if b, exists := found[p.key()]; exists && (b == nil || rules.NamesSlot(b, p.Nonce)) {
+			holders[i] = p.key()
+		}
+	}
+	return holders, nil
 }
 
 // Take makes a setting point to a slot that the session's record names. It reports false if another session has it.
@@ -194,7 +239,7 @@ func (t *Table) Take(ctx context.Context, scope Scope, key binding.Key, slot rul
 			return false, err
 		}
 		var taken bool
-		if value, _, taken, err = t.look(ctx, scope, slot.Index); value == ours {
+		if value, taken, err = t.look(ctx, scope, slot.Index); value == ours {
 			break
 		} else if taken || err != nil {
 			return false, err

@@ -1,0 +1,27 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/remote"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
+)
+
+// closeNetwork takes the direct network from a sandbox that was made open, unless its environment asks for that.
+// It returns the record afterwards.
+func (o *Ops) closeNetwork(ctx context.Context, b binding.Binding, token binding.Token, handle *remote.Handle) (binding.Binding, error) {
+	if e := b.Entry(token); e == nil || !handle.Env.MustClose(e) {
+		return b, nil
+	}
+	closed, err := handle.CloseNetwork(ctx)
+	if err != nil {
+		return b, fmt.Errorf("closing the network that the sandbox was made with: %w", err)
+	}
+	if !closed {
+		return b, nil
+	}
+	recorded, err := o.records.ApplyTo(ctx, b, rules.RecordNetwork(token, handle.Env.ClosedDigest()))
+	return recorded.Record, err
+}

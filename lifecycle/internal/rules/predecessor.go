@@ -1,0 +1,79 @@
+package rules
+
+import (
+	"time"
+
+	"github.com/sandbind/sandbind/binding"
+)
+
+// keepNotesFor is how long a record with no sandbox is kept for its predecessor or its identity.
+const keepNotesFor = 365 * day
+
+// notePredecessor records why an entry is about to stop being the session's current sandbox, or just has.
+func notePredecessor(b *binding.Binding, e *binding.Entry, reason binding.Reason, now time.Time) {
+	if e.Pool == "" {
+		b.Predecessor = &binding.Predecessor{Token: e.Token, Reason: reason, At: now}
+	}
+}
+
+// noteSuccessor records that a session with no current sandbox has been given one that is not simply new.
+func noteSuccessor(b *binding.Binding, successor binding.Token, reason binding.Reason, now time.Time) {
+	switch {
+	case b.Predecessor == nil:
+	case b.Predecessor.Token == successor:
+		b.Predecessor = nil
+	default:
+		b.Predecessor.Reason = reason
+		b.Predecessor.At = now
+	}
+}
+
+// noteExpiry records the end of a current sandbox. One that nothing has used takes nothing with it.
+func noteExpiry(b *binding.Binding, e *binding.Entry, now time.Time) {
+	switch {
+	case !e.State.Current() || Untouched(e):
+	case TurnOver(e):
+		notePredecessor(b, e, binding.ReasonTurnEnded, now)
+	default:
+		notePredecessor(b, e, binding.ReasonExpired, now)
+	}
+}
+
+// notesEnd returns until when a record is kept for what it has to tell, or zero if that is nothing.
+func notesEnd(b *binding.Binding) time.Time {
+	var end time.Time
+	if b.Predecessor != nil {
+		end = b.Predecessor.At.Add(keepNotesFor)
+	}
+	if b.Identity != nil {
+		end = Later(end, b.Identity.AskedAt.Add(keepNotesFor))
+	}
+	return end
+}
+
+// HasNotes reports whether a record says anything of the session's past that a destroy would remove.
+func HasNotes(b *binding.Binding) bool {
+	return b.Predecessor != nil || b.Identity != nil || b.LastLoss != nil
+}
+
+// Dormant reports whether a record is kept only for its predecessor, its identity or its erasure.
+func Dormant(b *binding.Binding) bool {
+	busy := len(b.Entries) > 0 || len(b.Runs) > 0 || b.Discard != nil
+	return !busy && b.EndedUntil.IsZero() && !Unreplaced(b)
+}
+
+// Identify gives the session the identity id, unless it has one.
+func Identify(id string) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		if err := checkOpen(b, now); err != nil {
+			return Refused, err
+		}
+		if b.Identity == nil {
+			b.Identity = &binding.Identity{ID: id}
+		}
+		if now.Sub(b.Identity.AskedAt) > day {
+			b.Identity.AskedAt = now
+		}
+		return Done, nil
+	}
+}
