@@ -12,9 +12,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"slices"
 	"strings"
-	"sync"
 
 	"github.com/redis/go-redis/v9"
 
@@ -27,6 +25,9 @@ type Options struct {
 	Prefix string
 	// MustExist makes New write nothing. It fails with [fs.ErrNotExist] if there is no store under the prefix.
 	MustExist bool
+	// AllowLoss accepts a server that has no append-only file, or may evict the store's keys, as for a test. Such a
+	// server forgets sandboxes at a restart, or when it is full.
+	AllowLoss bool
 	// Logger gets the warnings of [Store.Check] at the start. The default is slog.Default.
 	Logger *slog.Logger
 }
@@ -46,23 +47,33 @@ const layoutVersion = 1
 func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Store, error) {
 	opts = cmp.Or(opts, &Options{})
 	s := &Store{client: client, prefix: cmp.Or(opts.Prefix, "sandbind:"), codec: new(storekit.Codec)}
-	if err := s.open(ctx, opts.MustExist); err != nil {
+	if err := s.checkServer(ctx, opts); err != nil {
 		return nil, wrap(err)
 	}
-	warnings, _ := s.Check(ctx) // hosted servers often hide their settings
-	for _, warning := range warnings {
-		cmp.Or(opts.Logger, slog.Default()).Warn("redisstore: " + warning)
+	if err := s.open(ctx, opts.MustExist); err != nil {
+		return nil, wrap(err)
 	}
 	return s, nil
 }
 
-func (s *Store) open(ctx context.Context, mustExist bool) error {
+func (s *Store) checkServer(ctx context.Context, opts *Options) error {
 	if s.client == nil || strings.ContainsAny(s.prefix, "{}") {
 		return errors.New("the client is nil, or the Prefix has a brace")
 	}
 	if err := checkClient(ctx, s.client); err != nil {
 		return err
 	}
+	found, _ := s.findRisks(ctx) // hosted servers often hide their settings
+	if len(found.grave) > 0 && !opts.AllowLoss {
+		return fmt.Errorf("%w: %s; mend that, or set Options.AllowLoss", ErrNotDurable, strings.Join(found.grave, "; "))
+	}
+	for _, warning := range found.all() {
+		cmp.Or(opts.Logger, slog.Default()).Warn("redisstore: " + warning)
+	}
+	return nil
+}
+
+func (s *Store) open(ctx context.Context, mustExist bool) error {
 	name := s.prefix + "{meta}:version"
 	version, err := s.client.Get(ctx, name).Int()
 	if errors.Is(err, redis.Nil) && !mustExist { // and only then, since a full server refuses any write
@@ -74,52 +85,6 @@ func (s *Store) open(ctx context.Context, mustExist bool) error {
 		return fmt.Errorf("there is no sandbind store under the prefix %q: %w", s.prefix, fs.ErrNotExist)
 	}
 	return cmp.Or(err, storekit.CheckSchema(version, layoutVersion))
-}
-
-// Check returns a warning for each setting, on any primary, under which an acknowledged write can be lost.
-// Where the server hides CONFIG GET it returns that error, beside the warnings that INFO gives grounds for.
-func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
-	var mu sync.Mutex
-	check := func(ctx context.Context, node redis.Cmdable) error {
-		found, err := checkNode(ctx, node)
-		mu.Lock()
-		defer mu.Unlock()
-		warnings = append(warnings, found...)
-		return err
-	}
-	if cluster, ok := s.client.(*redis.ClusterClient); ok {
-		err = cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return check(ctx, node) })
-	} else {
-		err = check(ctx, s.client)
-	}
-	slices.Sort(warnings)
-	return slices.Compact(warnings), wrap(err)
-}
-
-func checkNode(ctx context.Context, node redis.Cmdable) (warnings []string, hidden error) {
-	setting := func(name, section, field string) string {
-		config, err := node.ConfigGet(ctx, name).Result()
-		if hidden = cmp.Or(hidden, err); err == nil || section == "" {
-			return config[name]
-		}
-		for line := range strings.Lines(node.Info(ctx, section).Val()) {
-			if value, ok := strings.CutPrefix(line, field+":"); ok {
-				return strings.TrimSpace(value)
-			}
-		}
-		return ""
-	}
-	if got := setting("appendonly", "persistence", "aof_enabled"); got == "no" || got == "0" {
-		warnings = append(warnings, "appendonly is no, not yes, so a restart can lose records")
-	}
-	if got := setting("appendfsync", "", ""); got != "" && got != "always" {
-		warnings = append(warnings, "appendfsync is "+got+", not always, so a power cut can lose the last writes")
-	}
-	// The volatile policies take only keys that expire, and none of ours does.
-	if got := setting("maxmemory-policy", "memory", "maxmemory_policy"); got != "" && got != "noeviction" && !strings.HasPrefix(got, "volatile-") {
-		warnings = append(warnings, "maxmemory-policy is "+got+", not noeviction, so records may be evicted")
-	}
-	return warnings, hidden
 }
 
 func wrap(err error) error {

@@ -66,17 +66,20 @@ func TestOpening(t *testing.T) {
 	defer client.Close()
 	defer stranger.Close()
 	Mentions(t, Err(redisstore.New(ctx, stranger, nil)), "WRONGPASS")
-	Is(t, Err(redisstore.New(ctx, client, &redisstore.Options{MustExist: true})), fs.ErrNotExist)
+	refused := Err(redisstore.New(ctx, client, nil))
+	Is(t, refused, redisstore.ErrNotDurable)
+	Mentions(t, refused, "appendonly is no", "allkeys-lru", "AllowLoss")
+	Is(t, Err(redisstore.New(ctx, client, &redisstore.Options{MustExist: true, AllowLoss: true})), fs.ErrNotExist)
 	Mentions(t, Err(redisstore.New(ctx, client, &redisstore.Options{Prefix: "{app}"})), "brace")
 
 	var log strings.Builder
-	store := Must(redisstore.New(ctx, client, &redisstore.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
+	store := Must(redisstore.New(ctx, client, &redisstore.Options{AllowLoss: true, Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
 	Contains(t, log.String(), "appendonly is no", "allkeys-lru")
 	OK(t, store.Put(ctx, Record(binding.Key{Tenant: "a", Session: "b"}), ""))
 	Contains(t, client.Info(ctx, "keyspace").Val(), "keys=4,expires=0")
 
 	OK(t, client.Set(ctx, "sandbind:{meta}:version", 99, 0).Err())
-	Mentions(t, Err(redisstore.New(ctx, client, nil)), "version 99", "upgrade")
+	Mentions(t, Err(redisstore.New(ctx, client, &redisstore.Options{AllowLoss: true})), "version 99", "upgrade")
 }
 
 func TestServerThatHidesItsSettingsOrIsFull(t *testing.T) {
@@ -84,11 +87,12 @@ func TestServerThatHidesItsSettingsOrIsFull(t *testing.T) {
 		client := redis.NewClient(Must(redis.ParseURL(testservers.Redis(t, settings...).URL))(t))
 		t.Cleanup(func() { _ = client.Close() })
 		var log strings.Builder
-		Must(redisstore.New(t.Context(), client, &redisstore.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
+		Must(redisstore.New(t.Context(), client, &redisstore.Options{AllowLoss: true, Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
 		return client, log.String()
 	}
-	_, log := open("--rename-command", "CONFIG", "HIDDEN", "--appendonly", "no", "--maxmemory-policy", "allkeys-lru")
+	hiding, log := open("--rename-command", "CONFIG", "HIDDEN", "--appendonly", "no", "--maxmemory-policy", "allkeys-lru")
 	Contains(t, log, "appendonly is no", "allkeys-lru")
+	Is(t, Err(redisstore.New(t.Context(), hiding, nil)), redisstore.ErrNotDurable)
 
 	client, log := open("--maxmemory-policy", "volatile-lru")
 	Equal(t, "warnings", log, "")

@@ -50,6 +50,8 @@ func TestServerStoresAndTheirPasswords(t *testing.T) {
 	c.out("exec" + inChat + "-- touch kept")
 	c.fails(1, "ls --store "+postgres.URL, "no sandbind store")
 	c.out("store copy " + postgres.URL)
+	c.fails(1, "store copy "+postgres.URL+" "+redis.URL, "appendonly is no", "allow_loss=true")
+	redis.URL += "?allow_loss=true"
 	c.out("store copy " + postgres.URL + " " + redis.URL)
 	c.out("exec --existing --store " + redis.URL + inChat + "-- test -e kept")
 	c.fails(1, "store copy "+postgres.URL+" "+redis.URL, "--overwrite")

@@ -38,7 +38,7 @@ var serverLike = regexp.MustCompile(`://|^(?i)(postgres(ql)?|rediss?):|(^|\s)pas
 func IsPath(location string) bool { return !serverLike.MatchString(location) }
 
 // Open opens a SQLite path, a postgres:// URL, which may have a parameter schema, or a redis:// URL, which
-// may have prefix, and cluster=true. No error holds the URL's password.
+// may have prefix, cluster=true and allow_loss=true. No error holds the URL's password.
 func Open(ctx context.Context, location string, mustExist bool) (_ Store, closeStore func() error, _ error) {
 	if IsPath(location) {
 		store, err := sqlitestore.Open(ctx, location, &sqlitestore.Options{MustExist: mustExist})
@@ -117,6 +117,8 @@ func init() { logging.Disable() } // the client would log each failed dial to st
 
 func openRedis(ctx context.Context, u *url.URL, mustExist bool) (Store, func() error, error) {
 	opts := &redisstore.Options{Prefix: take(u, "prefix"), MustExist: mustExist, Logger: slog.New(slog.DiscardHandler)}
+	// A store that is there already must stay within reach, if only to be copied elsewhere.
+	opts.AllowLoss = take(u, "allow_loss") == "true" || mustExist
 	var client redis.UniversalClient
 	if take(u, "cluster") == "true" {
 		cfg, err := redis.ParseClusterURL(u.String())
@@ -134,5 +136,8 @@ func openRedis(ctx context.Context, u *url.URL, mustExist bool) (Store, func() e
 		client = redis.NewClient(cfg)
 	}
 	store, err := redisstore.New(ctx, client, opts)
+	if errors.Is(err, redisstore.ErrNotDurable) {
+		err = fmt.Errorf("%w (allow_loss=true in the URL)", err)
+	}
 	return store, client.Close, err
 }
