@@ -11,10 +11,12 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/sandbind/sandbind/internal/providerkit"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
@@ -50,6 +52,45 @@ maps = [mapping("small", 4), mapping("large", 3 << 20)]`)
 				Equal(t, name, savedFile(t, backups, digit, name)[:4], strings.Repeat(digit, 4))
 			}
 		}
+	})
+}
+
+// The pages are dirty already, so the writes change no time, and tar sees nothing. Under bubblewrap a command cannot
+// see another's mappings.
+func TestAFileThatIsWrittenThroughAMappingAsItIsReadIsNamed(t *testing.T) {
+	t.Parallel()
+	test := func(t *testing.T, p providers.Provider) {
+		from, to := newSandbox(t, p), newSandbox(t, p)
+		python := startResident(t, p, from.ID())
+		python.run(`
+def mapping(name):
+    with open(name, "w+b") as file:
+        file.write(os.urandom(4 << 20)); file.flush()
+        return mmap.mmap(file.fileno(), 0)
+def write(m): m[0] = m[-1] = (m[0] + 1) % 256
+busy, quiet = mapping("busy"), mapping("quiet")
+os.link("busy", "link")
+write(busy); write(quiet)`)
+		writing := meddler{from, func(cmd *providers.Command) {
+			if operationOf(cmd) != "send" {
+				return
+			}
+			out, write := cmd.Stdout, sync.OnceFunc(func() { python.run("write(busy)") })
+			cmd.Stdout = providerkit.WriterFunc(func(p []byte) (int, error) {
+				write()
+				return out.Write(p)
+			})
+		}}
+		agreeing := &workspace.Options{LeaveOut: func([]workspace.Omission) error { return nil }}
+		pulled := Must(workspace.Pull(t.Context(), writing, ".", t.TempDir(), agreeing))(t)
+		Equal(t, "named by a pull", fmt.Sprint(pulled.Omitted), "[{busy changing}]") // it reads the link afterwards
+		copied := Must(workspace.Copy(t.Context(), writing, to, agreeing))(t)
+		Equal(t, "named by a copy", fmt.Sprint(copied.Omitted), "[{busy changing} {link changing}]")
+	}
+	onBackends(t, test, "docker")
+	t.Run("unconfined", func(t *testing.T) {
+		NeedGNUTools(t)
+		test(t, Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: true}))(t))
 	})
 }
 

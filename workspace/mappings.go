@@ -1,7 +1,11 @@
 package workspace
 
 import (
+	"cmp"
+	"context"
+	"crypto/sha256"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 )
@@ -51,4 +55,49 @@ func (r records) readMappings(folder, fileSystem string) (mappings, error) {
 
 func (m mappings) has(it item) bool {
 	return it.mode.IsRegular() && (m.all || m.inodes[it.stamp.inode] || m.names[it.name])
+}
+
+// mappedReads has the checksums of what was read of mapped files. Only those show a write during the reading.
+type mappedReads map[string]checksum
+
+// record returns a visitor that notes each mapped file's checksum as visit reads it.
+func (m mappedReads) record(visit visitor) visitor {
+	return func(it item, content io.Reader) error {
+		if !it.mapped || !it.hasContent() {
+			return visit(it, content)
+		}
+		hash := sha256.New()
+		if err := visit(it, io.TeeReader(content, hash)); err != nil {
+			return err
+		}
+		_, err := io.Copy(hash, content)
+		m[it.name] = checksum(hash.Sum(nil))
+		return err
+	}
+}
+
+// changedSince names the items whose content now differs from what was read, apart from those that are named already.
+func (m mappedReads) changedSince(ctx context.Context, src summer, items tree, named pathSet) ([]Omission, error) {
+	var files tree
+	for _, it := range items {
+		if _, read := m[it.name]; read && !named[it.name] {
+			files = append(files, it)
+		}
+	}
+	if len(files) == 0 {
+		return nil, nil
+	}
+	now, err := src.checksums(ctx, files)
+	if err != nil {
+		return nil, err
+	}
+	var changed []string
+	for _, it := range items {
+		file := cmp.Or(it.target, it.name)
+		sum, there := now[file]
+		if it.mode.IsRegular() && there && sum != m[file] && !named[it.name] {
+			changed = append(changed, it.name)
+		}
+	}
+	return omissions(OmitChanging, changed), nil
 }

@@ -177,6 +177,17 @@ func (r *remote) checksums(ctx context.Context, files tree) (map[string]checksum
 }
 
 func (r *remote) read(ctx context.Context, items tree, visit visitor) ([]Omission, error) {
+	mapped := mappedReads{}
+	omitted, err := r.readStream(ctx, items, mapped.record(visit))
+	if err != nil {
+		return nil, err
+	}
+	changed, err := mapped.changedSince(ctx, r, items, pathsOf(omitted))
+	return append(omitted, changed...), err
+}
+
+// readStream reports the files whose change tar or their stamps show.
+func (r *remote) readStream(ctx context.Context, items tree, visit visitor) ([]Omission, error) {
 	names := nameList(items, item.hasContent)
 	if names.Len() == 0 {
 		for _, it := range items {
