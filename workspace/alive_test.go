@@ -175,6 +175,17 @@ func TestAUsersProgramsAndSettingsChangeNoTransfer(t *testing.T) {
 	})
 }
 
+const commitRows = `
+for db in databases:
+    db.executemany("insert into rows (text) values (?)", [("x" * 100,)] * 1000)
+    db.commit()`
+
+// leaveUncommitted outgrows the cache, so that half a transaction is in the files.
+const leaveUncommitted = `
+for db in databases:
+    db.execute("pragma cache_size=5")
+    db.execute("update rows set text = text || text")`
+
 func TestAnOpenDatabaseComesBackWholeAfterALoss(t *testing.T) {
 	t.Parallel()
 	for _, incremental := range []bool{false, true} {
@@ -194,11 +205,10 @@ for mode in ("wal", "delete"):
         db.execute("pragma journal_mode=" + mode)
         db.execute("create table rows (n integer primary key, text)")
         databases.append(db)`)
-			python.run(`
-for db in databases * 2:
-    db.executemany("insert into rows (text) values (?)", [("x" * 100,)] * 1000)
-    db.commit()`)
-			Equal(t, "left out", len(h.work("true").Omitted()), 0)
+			for _, code := range []string{commitRows, commitRows + leaveUncommitted} {
+				python.run(code)
+				Equal(t, "left out", len(h.work("true").Omitted()), 0)
+			}
 			h.lose(p)
 			lease, report := h.turn(`python3 -c '
 import glob, sqlite3

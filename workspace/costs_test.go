@@ -269,12 +269,12 @@ func TestDamageThatASaveMeetsIsNotBuiltOn(t *testing.T) {
 	}
 }
 
-// The tree is larger than what a reader keeps in memory.
+// In the order of paths, more packs are in use at once than a reader keeps in memory.
 func TestFilesThatAreScatteredOverPacksAreReadByPack(t *testing.T) {
 	s := newMetered(t, onFake())
 	var saved workspace.Backup
-	for range Scale(4, 12) {
-		s.write(100_000, s.hashedNames(160)...)
+	for range 12 {
+		s.write(100_000, s.hashedNames(Scale(40, 160))...)
 		saved = s.save()
 	}
 	_, restoring := s.restoreCost()
