@@ -32,7 +32,8 @@ func randomEdits(r *rand.Rand, count int) string {
 		return `"$(printf './` + strings.Join(parts, "/") + `')"`
 	}
 	var script strings.Builder
-	script.WriteString("PATH=/usr/bin:/bin; exec 2>/dev/null; chmod -R u+w .\n")
+	// chmod sets the ctime even where the mode stays, which would make every file seem changed.
+	script.WriteString("PATH=/usr/bin:/bin; exec 2>/dev/null; find . ! -perm -200 -exec chmod u+w {} +\n")
 	for range count {
 		fmt.Fprintf(&script, "f=%s g=%s; mkdir -p \"${f%%/*}\"; ", name(), name())
 		seed := r.IntN(1000)
@@ -141,11 +142,16 @@ func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int,
 				python = startResident(t, plain, lease.ID())
 			}
 			python.run(randomHolding(r, 5))
+			shell(t, lease, "sleep 0.1") // past the tick of the file system's clock
+			Must(h.backups.Save(ctx, lease))(t)
+			// The mapped pages are still dirty, so these writes set no time. The new files have never been read.
+			python.run(randomHolding(r, 5))
 		}
-		want, apart := shell(t, lease, walk(true)), shell(t, lease, walk(false))
-		trees = append(trees, want)
 		Must(h.backups.Checkpoint(ctx, lease, label))(t)
 		Must(full.Save(ctx, lease))(t)
+		// The walk comes second, since reading an open file can correct what the file system says of it.
+		want, apart := shell(t, lease, walk(true)), shell(t, lease, walk(false))
+		trees = append(trees, want)
 
 		Must(workspace.Pull(ctx, lease, ".", pulled, mirror))(t)
 		same("pull", walkHere(t, pulled), apart)
