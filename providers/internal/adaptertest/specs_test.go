@@ -57,7 +57,7 @@ func TestE2BTemplateChoosesTheUser(t *testing.T) {
 	Mentions(t, err, "error starting process", "permission denied")
 }
 
-func TestE2BSandboxOfTheFirstReleaseKeepsItsUser(t *testing.T) {
+func TestE2BSandboxWithoutTheTemplateUserMarkKeepsItsUser(t *testing.T) {
 	s := startE2B(t, habits{home: "/home/app", unchecked: true})
 	Equal(t, "a new sandbox's user", shell(t, s.sandbox(t), "echo $USER"), "app\n")
 	created := newReplayer(t, s, s.sandbox(t))
