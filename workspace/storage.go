@@ -96,14 +96,17 @@ func (f folderStorage) Delete(_ context.Context, name string) error {
 		if err := root.Remove(name); ignoreMissing(err) != nil {
 			return err
 		}
-		// An empty folder would still tell that its session existed.
-		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-			if root.Remove(dir) != nil {
-				break
-			}
-		}
+		removeEmptyParents(root, name) // an empty folder would still tell that its session existed
 		return nil
 	})
+}
+
+func removeEmptyParents(root *os.Root, name string) {
+	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+		if root.Remove(dir) != nil {
+			return
+		}
+	}
 }
 
 // Memory returns an empty [Storage] in memory, for tests. It works under testing/synctest.
