@@ -225,10 +225,14 @@ func TestSessionMovesBetweenProviders(t *testing.T) {
 	}
 }
 
+// emptyHome removes what a hosted service's template puts in a new workspace.
+const emptyHome = "rm -f .bash_logout .bashrc .profile"
+
 func testMove(t *testing.T, from, to providers.Provider) {
 	ctx, h := t.Context(), newHost(t, lifecycle.Policy{}, from, to)
 	m, tree, out := h.manager(), randomTree(9), t.TempDir()
 	old := Must(m.Acquire(ctx, chat))(t)
+	shell(t, old, emptyHome)
 	Must(workspace.PushFS(ctx, old, tree, ".", nil))(t)
 	old.Release()
 
@@ -252,7 +256,7 @@ func TestDownloadRacesADestroy(t *testing.T) {
 			ctx, h, out := t.Context(), newHost(t, lifecycle.Policy{}, p), t.TempDir()
 			m, destroyed := h.manager(), make(chan error, 1)
 			lease := Must(m.Acquire(ctx, chat))(t)
-			shell(t, lease, "head -c 3000000 /dev/urandom > big")
+			shell(t, lease, emptyHome+"; head -c 3000000 /dev/urandom > big")
 			destroy := sync.OnceFunc(func() {
 				opts := map[bool][]lifecycle.DestroyOption{true: {lifecycle.Force()}}[force]
 				go func() { destroyed <- m.Destroy(ctx, chat, opts...) }()

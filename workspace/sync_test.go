@@ -267,7 +267,7 @@ func editScript(cmd *providers.Command, old, with string) {
 func TestCutPushLeavesNoShortFile(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, p providers.Provider) {
 		s := newSandbox(t, p)
-		shell(t, s, "echo old > a")
+		before := shell(t, s, "echo old > a; ls -A; cat a")
 		tree := fstest.MapFS{"a": {Data: make([]byte, 512)}, "b": {Data: make([]byte, 5000)}}
 		for _, cut := range []func(io.Reader) io.Reader{
 			func(r io.Reader) io.Reader { return io.LimitReader(r, 1024) }, // between two entries
@@ -282,7 +282,7 @@ func TestCutPushLeavesNoShortFile(t *testing.T) {
 				}
 			}}
 			Mentions(t, Err(workspace.PushFS(t.Context(), cutting, tree, ".", nil)), "push")
-			Equal(t, "what is there", shell(t, s, "ls -A -I .daytona; cat a"), "a\nold\n")
+			Equal(t, "what is there", shell(t, s, "ls -A; cat a"), before)
 		}
 	})
 }

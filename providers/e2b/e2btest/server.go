@@ -3,9 +3,10 @@
 //
 // Commands are confined with bubblewrap, so it needs Linux. They can write to their home directory, /tmp and /var/tmp,
 // and a signal reaches only the same sandbox's processes. Unlike on E2B, all users have the same rights to files,
-// and an allow list blocks the whole network. As on E2B, a pause keeps processes unless it is of the disk only, and
-// only root may open the daemon's pipes by name. A port's URL reaches only its own sandbox's server, through the
-// endpoint's Transport, but sandboxes share the host's ports unless their network is blocked.
+// and an allow list blocks the whole network. As on E2B, a pause keeps processes unless it is of the disk only, a new
+// home has a few dot files, and only root may open the daemon's pipes by name. A port's URL reaches only its own
+// sandbox's server, through the endpoint's Transport, but sandboxes share the host's ports unless their network is
+// blocked.
 package e2btest
 
 import (

@@ -95,10 +95,11 @@ func TestDaytonasOwnFolderIsNeitherTakenNorOverwritten(t *testing.T) {
 	const files = "find . -type f | sort | xargs"
 	shell(t, daytona, "mkdir -p project/.daytona; : >project/.daytona/mine")
 	OK(t, workspace.Transfer(t.Context(), daytona, other))
-	Equal(t, "what was taken", shell(t, other, files), "./project/.daytona/mine\n")
+	Equal(t, "what was taken", shell(t, other, files), "./.bash_logout ./.bashrc ./.profile ./project/.daytona/mine\n")
 
 	shell(t, other, "mkdir .daytona; : >.daytona/stale")
 	Equal(t, "what was skipped", fmt.Sprint(Must(workspace.Copy(t.Context(), other, daytona, nil))(t).Skipped), "[.daytona]")
-	Equal(t, "what is there", shell(t, daytona, files), "./.daytona/sessions/entrypoint/output.log ./project/.daytona/mine\n")
+	Equal(t, "what is there", shell(t, daytona, files),
+		"./.bash_logout ./.bashrc ./.daytona/sessions/entrypoint/output.log ./.profile ./project/.daytona/mine\n")
 	Equal(t, "files, when it is asked for by name", Must(workspace.Pull(t.Context(), daytona, ".daytona", t.TempDir(), nil))(t).Files, 1)
 }

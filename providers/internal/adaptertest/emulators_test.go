@@ -12,6 +12,12 @@ import (
 	"github.com/sandbind/sandbind/providers/e2b"
 )
 
+func TestAnEmulatedHomeIsNotEmpty(t *testing.T) {
+	onBoth(t, habits{}, func(t *testing.T, s *service) {
+		Contains(t, shell(t, s.sandbox(t), "ls -A"), ".bash_logout", ".bashrc", ".profile")
+	})
+}
+
 func TestE2BsPauseKeepsProcessesUnlessItIsDiskOnly(t *testing.T) {
 	s := startE2B(t, habits{})
 	pauses := map[string]func(id string){

@@ -134,7 +134,7 @@ func (h *Host) Now() time.Time { return time.Now().Add(time.Duration(h.ahead.Loa
 // Advance moves the clock ahead.
 func (h *Host) Advance(d time.Duration) { h.ahead.Add(int64(d)) }
 
-// NewMachine makes a stopped machine with an empty home directory.
+// NewMachine makes a stopped machine.
 func (h *Host) NewMachine(id string, env map[string]string, noNetwork bool) (*Machine, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -41,7 +41,10 @@ func (m *Machine) writable() []string {
 	return []string{m.Home, "/tmp", confine.StateDir, sharedMemory}
 }
 
-// format makes the machine's empty folders.
+// homeFiles are in a new home directory, as in the services' templates.
+var homeFiles = []string{".bash_logout", ".bashrc", ".profile"}
+
+// format makes the machine's folders, and the files of a new home.
 func (m *Machine) format(diskSize int64) (err error) {
 	if err := os.Mkdir(m.dir, 0o755); err != nil {
 		return err
@@ -59,6 +62,11 @@ func (m *Machine) format(diskSize int64) (err error) {
 			err = m.root.MkdirAll(inside[1:], 0o755)
 		}
 		m.jail.Writable = append(m.jail.Writable, confine.Mount{Host: m.dir + inside, Inside: inside})
+	}
+	for _, name := range homeFiles {
+		if err == nil {
+			err = m.root.WriteFile(path.Join(m.Home[1:], name), []byte("# ~/"+name+"\n"), 0o644)
+		}
 	}
 	if err != nil && m.jail.Disks != nil {
 		m.jail.Disks.Close()
