@@ -11,7 +11,9 @@ import (
 	"github.com/sandbind/sandbind/internal/providerkit"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/internal/test/testproviders"
+	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/toolkit"
 	"github.com/sandbind/sandbind/toolkit/internal/folders"
 	"github.com/sandbind/sandbind/toolkit/process"
 	"github.com/sandbind/sandbind/toolkit/python"
@@ -102,4 +104,13 @@ func TestOldProcessesAreClearedWhateverTheUsersQuotingStyle(t *testing.T) {
 		look := providers.Command{Args: []string{"test", "-e", folders.Processes(s) + "/70"}}
 		return Must(s.Exec(ctx, look))(t).ExitCode == 1
 	})
+}
+
+func TestAUsersOwnTimeoutDoesNotReplaceShellCommands(t *testing.T) {
+	h := newHost(t, testproviders.New(t, "local"), toolkit.Config{})
+	h.lease.Release()
+	path := map[string]string{"PATH": "/workspace/bin:/usr/bin:/bin"}
+	h.lease = Must(h.Acquire(t.Context(), chat, lifecycle.WithEnvVars(path)))(t)
+	OK(t, h.lease.Write(t.Context(), "bin/timeout", strings.NewReader("#!/bin/sh\n"), 0o755))
+	Contains(t, h.shell("echo $((6 * 7))").Text, "42")
 }

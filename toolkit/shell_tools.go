@@ -70,7 +70,7 @@ func runShell(ctx context.Context, c *call) error {
 	}
 	name := commandPrefix + c.name
 	status, err := process.Start(ctx, c.lease, name, process.Spec{ // timeout keeps the limit with no replica there
-		Args: []string{"timeout", "-k", "2", fmt.Sprint(c.cfg.CommandTimeout.Seconds()), c.shell(), "-c", waitForJobs + command}, Input: true,
+		Args: []string{"/usr/bin/timeout", "-k", "2", fmt.Sprint(c.cfg.CommandTimeout.Seconds()), c.shell(), "-c", waitForJobs + command}, Input: true,
 	})
 	if err != nil && !errors.Is(err, process.ErrNameTaken) { // which a replica with other limits has done
 		return c.stopIfAsked(ctx, name, err)
