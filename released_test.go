@@ -22,8 +22,8 @@ import (
 	"github.com/sandbind/sandbind/workspace"
 )
 
-// The files under testdata/v1 were written by the first release, and the rest of testdata by the first with
-// checkpoints, caps and pools. Every later one must open them, unchanged.
+// The files under testdata/v1 were written by release 0.1, and the rest of testdata by 0.2.
+// Every later one must open them, unchanged.
 
 func TestReleasedStoreAndExportOpen(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()

@@ -112,7 +112,7 @@ var recordCases = []testCase[*storeCheck]{{
 }, {
 	name: "UnknownFields",
 	rule: "Fields that this release does not know survive, exactly, at every level of a record.",
-	why:  "During a rolling deploy an older manager would erase what a newer one wrote.",
+	why:  "A store that rewrites the bytes would lose what a later release adds to a record.",
 	run: func(c *storeCheck) {
 		const unknown = `{"big":12345678901234567890123,"nested":{"z":1.0,"a":[null,"\u0000"]}}`
 		b := fullRecord()

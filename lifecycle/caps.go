@@ -22,7 +22,7 @@ type Limits struct {
 	MaxRunning int
 }
 
-// NoCap, as an [Environment.MaxRunning], lifts the cap that the store remembers.
+// NoCap is an [Environment.MaxRunning] that lifts the cap which the store remembers.
 const NoCap = envs.NoCap
 
 // ErrQuota means that a cap is full. The error is a [*QuotaError].

@@ -99,7 +99,8 @@ func TestSigningKeysLastAndDifferByPurposeAndStore(t *testing.T) {
 	for range 2 {
 		inWorld(t, func(w *world) {
 			key := func(purpose string) string { return string(Must(w.start().SigningKey(w.ctx, purpose))(w)) }
-			Equal(w, "two managers agree", key("links") == key("links"), true)
+			first := key("links")
+			Equal(w, "another manager's", key("links"), first)
 			Equal(w, "two purposes share a key", key("links") == key("other"), false)
 			keys = append(keys, key("links"))
 		})

@@ -25,9 +25,9 @@ const (
 	cookieName     = "__Host-sandbind-preview"
 )
 
-// providersPorts are E2B's daemon and its interpreter, and Daytona's toolbox and its terminal. Each gives a shell. A link
+// providersPorts are E2B's daemon and its interpreter, and those of Daytona's daemon. Most give a shell. A link
 // outlives a move, so none is served on any provider.
-var providersPorts = []int{49983, 49999, 2280, 22222}
+var providersPorts = []int{49983, 49999, 2280, 22220, 22222, 33333}
 
 // grant is what a link or a cookie allows.
 type grant struct {

@@ -180,7 +180,7 @@ func TestBadSettingsAndLinksAreRefused(t *testing.T) {
 	} {
 		Mentions(t, Err(preview.New(s.Manager, cfg)), says)
 	}
-	for _, port := range []int{0, 65536, 49983, 2280} {
+	for _, port := range []int{0, 65536, 49983, 2280, 33333} {
 		Is(t, Err(s.handler.Link(chat, port, time.Hour)), providers.ErrInvalid)
 	}
 	Is(t, Err(s.handler.Link(chat, 80, 0)), providers.ErrInvalid)
