@@ -278,9 +278,13 @@ type Erasure struct {
 type Predecessor struct {
 	Token Token
 	// Reason is one of expired, turn-ended, turn-failed, lost, moved, rebuilt, rewound, undone, superseded and retired.
-	Reason  Reason
-	At      time.Time
-	Unknown Unknown
+	Reason Reason
+	// Since and At are when it last became the current one, and stopped being so.
+	Since, At time.Time
+	// EarlierReason and EarlierAt, after one or more moves, are those of the predecessor before them, if there was one.
+	EarlierReason Reason
+	EarlierAt     time.Time
+	Unknown       Unknown
 }
 
 // Identity is a random name that a session keeps until it is destroyed.

@@ -175,10 +175,13 @@ type taggedErasure struct {
 }
 
 type taggedPredecessor struct {
-	Token   Token     `json:"token"`
-	Reason  Reason    `json:"reason"`
-	At      time.Time `json:"at"`
-	Unknown Unknown   `json:"-"`
+	Token         Token     `json:"token"`
+	Reason        Reason    `json:"reason"`
+	Since         time.Time `json:"since"`
+	At            time.Time `json:"at"`
+	EarlierReason Reason    `json:"earlier_reason"`
+	EarlierAt     time.Time `json:"earlier_at"`
+	Unknown       Unknown   `json:"-"`
 }
 
 type taggedIdentity struct {

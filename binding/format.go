@@ -147,7 +147,10 @@ func (e *Erasure) fields(visit func(string, any)) {
 func (p *Predecessor) fields(visit func(string, any)) {
 	visit("token", (*string)(&p.Token))
 	visit("reason", (*string)(&p.Reason))
+	visit("since", &p.Since)
 	visit("at", &p.At)
+	visit("earlier_reason", (*string)(&p.EarlierReason))
+	visit("earlier_at", &p.EarlierAt)
 }
 
 func (i *Identity) fields(visit func(string, any)) {

@@ -77,6 +77,7 @@ func (b Binding) Validate(key Key) error {
 		c.check("predecessor.token", checkHex(string(predecessor.Token)))
 		c.check("predecessor.reason", checkName(string(predecessor.Reason), MaxText))
 		c.requireTime("predecessor.at", predecessor.At)
+		c.check("predecessor.earlier_reason", checkText(string(predecessor.EarlierReason), MaxText))
 	}
 	if identity := b.Identity; identity != nil {
 		c.check("identity.id", checkName(identity.ID, MaxText))

@@ -14,18 +14,19 @@ type EventKind string
 
 // The kinds of event.
 const (
-	EventCreated     EventKind = "created"  // a new sandbox is ready
-	EventReplaced    EventKind = "replaced" // a new sandbox is ready in place of a lost one
-	EventWoken       EventKind = "woken"
-	EventSuspended   EventKind = "suspended"
-	EventRetained    EventKind = "retained"
-	EventLost        EventKind = "lost"
-	EventFound       EventKind = "found"       // a sandbox that was taken for lost is alive
-	EventAdopted     EventKind = "adopted"     // an existing sandbox was adopted, imported or reinstated
-	EventDeleted     EventKind = "deleted"     // confirmed gone
-	EventForgotten   EventKind = "forgotten"   // by Forget, or as a stray that a pool took for its own
-	EventInterrupted EventKind = "interrupted" // this manager interrupted a turn
-	EventFailed      EventKind = "failed"
+	EventCreated       EventKind = "created"  // a new sandbox is ready
+	EventReplaced      EventKind = "replaced" // a new sandbox is ready in place of a lost one
+	EventWoken         EventKind = "woken"
+	EventSuspended     EventKind = "suspended"
+	EventRetained      EventKind = "retained"
+	EventLost          EventKind = "lost"
+	EventNetworkClosed EventKind = "network-closed" // it was open, and its environment does not ask for that
+	EventFound         EventKind = "found"          // a sandbox that was taken for lost is alive
+	EventAdopted       EventKind = "adopted"        // an existing sandbox was adopted, imported or reinstated
+	EventDeleted       EventKind = "deleted"        // confirmed gone
+	EventForgotten     EventKind = "forgotten"      // by Forget, or as a stray that a pool took for its own
+	EventInterrupted   EventKind = "interrupted"    // this manager interrupted a turn
+	EventFailed        EventKind = "failed"
 	// EventPooled means that a sandbox has joined a [Pool]. Events about a pool's sandboxes have no Key.
 	EventPooled EventKind = "pooled"
 	// EventPoolHit means that a session's new sandbox comes from its environment's pool, and EventPoolMiss that it does not.
@@ -65,7 +66,7 @@ func (m *Manager) publish(e ops.Event) {
 func (m *Manager) logEvent(event Event) {
 	level := slog.LevelDebug
 	switch event.Kind {
-	case EventFailed, EventLost, EventFound, EventForgotten:
+	case EventFailed, EventLost, EventFound, EventForgotten, EventNetworkClosed:
 		level = slog.LevelWarn
 	case EventStalled:
 		m.cfg.Logger.Warn("sandbind: the sweep of an environment is stalled", "environment", event.Environment, "error", m.envs.Redact(event.Environment, event.Err))

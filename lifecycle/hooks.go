@@ -143,6 +143,11 @@ type Saving struct {
 	Sandbox providers.Sandbox
 	// Retained means that it is not the session's current sandbox.
 	Retained bool
+	// UsedAt is when the record says that it was last used. A later backup of another sandbox shows that the store
+	// is an old copy.
+	UsedAt time.Time
+	// Precaution means that the record says that its work is saved already, and may be wrong only if it is an old copy.
+	Precaution bool
 }
 
 // Discarding is a session whose files the host has given up.

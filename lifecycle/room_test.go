@@ -129,3 +129,17 @@ func TestARefusalUnderALargeCapTakesFewReadsAndNamesNoOtherTenant(t *testing.T) 
 		t.Logf("%d reads", store.reads.Load())
 	})
 }
+
+func TestMakeRoomPassesOverASandboxThatItCannotSuspend(t *testing.T) {
+	inWorld(t, func(w *world) {
+		all := w.start(tenantCap(3))
+		unknown := all.turn(numbered(0), lifecycle.InEnvironment("spare"))
+		stuck := all.turn(numbered(1))
+		next := all.turn(numbered(2))
+
+		n := w.start(tenantCap(3), func(c *lifecycle.Config) { c.Environments = c.Environments[:1] })
+		w.cloud.Inject(fake.Fault{Op: fake.OpSuspend, Times: 1, Err: boom})
+		n.acquire(chat, lifecycle.MakeRoom())
+		Equal(w, "states", fmt.Sprintln(w.stateOf(unknown.ID()), w.stateOf(stuck.ID()), w.stateOf(next.ID())), "running running suspended\n")
+	})
+}

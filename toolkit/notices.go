@@ -106,8 +106,13 @@ func (c *call) noticeFiles() {
 	saved := formatTime(c.lease.RestoredAt())
 	switch restored := !c.lease.RestoredAt().IsZero(); {
 	case reason == binding.ReasonUndone || reason == binding.ReasonSuperseded:
-		c.notice("%s Its files are as it left them, and what was done since in another sandbox is not here.", happened)
+		c.notice("%s Its files are as it left them. What was done since in another sandbox is not here, and its running commands have ended.", happened)
 		return
+	case reason == binding.ReasonMoved && predecessor.EarlierReason != "":
+		// This sandbox's journal does not know whether the model heard of that.
+		earlier := binding.Predecessor{Reason: predecessor.EarlierReason, At: predecessor.EarlierAt}
+		c.notice("%s After that, the workspace was moved at %s, with the files that it then had: check before you rely on older ones. %s",
+			describePredecessor(earlier), formatTime(predecessor.At), elseIsGone)
 	case reason == binding.ReasonMoved:
 		c.notice("%s %s", happened, elseIsGone)
 	case reason == binding.ReasonLost && restored:

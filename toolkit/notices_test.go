@@ -39,6 +39,13 @@ func TestTheModelHearsOfEachChangeOfWorkspace(t *testing.T) {
 
 		h.nextTurn(func() { OK(h, h.Rebuild(ctx, chat)) })
 		h.toldOnce("was rebuilt", "All earlier files, variables and running commands are gone")
+
+		h.nextTurn(func() {
+			OK(h, h.Rebuild(ctx, chat))
+			OK(h, h.Move(ctx, chat, "", workspace.Transfer))
+			OK(h, h.Move(ctx, chat, "", workspace.Transfer))
+		})
+		h.toldOnce("was rebuilt", "After that, the workspace was moved")
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
-// eraseAfter is how long discarded backups are kept, in case the destroy was a mistake.
+// eraseAfter is how long discarded backups are kept, to be copied if the destroy was a mistake.
 const eraseAfter = 24 * time.Hour
 
 // Erase deletes all that the storage has of a session, now.
@@ -71,9 +71,16 @@ func (b Backups) erase(ctx context.Context, e lifecycle.Erasing) (again time.Dur
 	givenUp := func(backup Backup) bool { return !backup.Discarded && slices.Contains(e.Destroyed, backup.Token) }
 	if e.Key.Session == "" {
 		prefix = tenantPrefix(e.Key.Tenant)
-		givenUp = func(backup Backup) bool { return !backup.Discarded && backup.SavedAt.Before(e.At.Add(-maxSkew)) }
+		givenUp = func(backup Backup) bool { return !backup.Discarded && !backup.SavedAt.After(e.At.Add(maxSkew)) }
 	}
 	err := b.eachSession(ctx, prefix, func(s *session) error {
+		inUse := slices.ContainsFunc(s.backups, func(backup Backup) bool { return !backup.Discarded && !givenUp(backup) })
+		if e.Key.Session == "" && b.EraseOnEnd && !inUse {
+			if err := b.eraseUnder(ctx, s.prefix, keepMarks); err != nil {
+				return err
+			}
+			s = s.without(func(Backup) bool { return true })
+		}
 		if err := s.giveUp(ctx, e.At, givenUp); err != nil {
 			return err
 		}

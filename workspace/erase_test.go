@@ -165,3 +165,19 @@ func TestAForkIntoAClosedTenantIsRefused(t *testing.T) {
 		Is(w, Err(unwritten.Fork(w.ctx, w.m, chat, "one", to)), lifecycle.ErrTenantClosed)
 	})
 }
+
+func TestAToolsPurgeReachesAForkThatWasJustMade(t *testing.T) {
+	for _, atOnce := range []bool{false, true} {
+		inWorld(t, func(w *world) {
+			w.backups.EraseOnEnd = atOnce
+			w.restart()
+			w.turn("first", "f=secret")
+			Must(w.backups.Fork(w.ctx, w.m, chat, "first", child))(w)
+			Must(w.tool().Purge(w.ctx, "acme", lifecycle.Consent()))(w)
+			w.sweepAfter(time.Minute)
+			Equal(w, "packs are gone at once", len(w.objects(".pack")) == 0, atOnce)
+			w.sweepAfter(day)
+			w.wantNothingKept()
+		})
+	}
+}

@@ -78,6 +78,9 @@ func (b Backups) prepare(ctx context.Context, p *lifecycle.Preparation) error {
 		last := p.Replaces
 		if p.Predecessor != nil {
 			last = p.Predecessor.Token
+			if s.wentOnSince(last, p.Predecessor.Since) {
+				last = ""
+			}
 			if p.Predecessor.Reason == binding.ReasonTurnFailed { // what it saved afterwards is set apart
 				s = s.without(func(b Backup) bool { return b.Retained })
 			}

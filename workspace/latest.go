@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/workspace/internal/packs"
@@ -43,4 +44,11 @@ func (s *session) latest(ctx context.Context, lost binding.Token, limits Limits,
 		return Backup{}, damaged[0]
 	}
 	return Backup{}, fmt.Errorf("%w, and the %d before it are damaged too", damaged[0], len(damaged)-1)
+}
+
+// wentOnSince reports whether the session's latest backup is another sandbox's, and from after a time at which the
+// store says that token was current. The store is then an old copy.
+func (s *session) wentOnSince(token binding.Token, at time.Time) bool {
+	newest, found := s.newest(Backup.current)
+	return found && !at.IsZero() && newest.Token != token && newest.SavedAt.After(at.Add(maxSkew))
 }

@@ -40,6 +40,7 @@ func (k saveKind) describe(ctx context.Context, s *session, saving lifecycle.Sav
 	backup := s.next(saving.Token)
 	backup.Retained, backup.Label, backup.rewinding = saving.Retained, k.label, k.baseline
 	if k.lease == nil {
+		backup.Retained = backup.Retained || s.wentOnSince(saving.Token, saving.UsedAt)
 		return backup, nil
 	}
 	current, err := k.lease.IsCurrent(ctx)
@@ -56,6 +57,9 @@ func (b Backups) save(ctx context.Context, saving lifecycle.Saving, kind saveKin
 	err = b.inSession(ctx, "save", saving.Key, func(s *session, o Options) (err error) {
 		if o.LeaveOut == nil {
 			o.LeaveOut = agree
+		}
+		if _, hasBackup := s.newest(func(Backup) bool { return true }); saving.Precaution && !hasBackup {
+			return nil // they were erased, and stay so
 		}
 		o.withState = true
 		src := inSandbox(saving.Sandbox, o, ".")
@@ -87,6 +91,9 @@ func (b Backups) save(ctx context.Context, saving lifecycle.Saving, kind saveKin
 			if d.src, err = graftState(ctx, saving.Sandbox, d.plan, src); err != nil {
 				return err
 			}
+		}
+		if saving.Precaution && len(d.items) == 0 {
+			return nil // it is likelier that the sandbox has lost its files, and then this would replace them
 		}
 		if err := admit(d.plan, o); err != nil {
 			return err

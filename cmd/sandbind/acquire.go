@@ -72,6 +72,9 @@ func (s sessions) acquire(ctx context.Context, key binding.Key, opts ...lifecycl
 		return nil, &exitError{exitNoConsent, fmt.Errorf("%w\nNone was made: %s. Check the names with 'sandbind ls', let the application make it, or pass --create-unprepared", err, s.objection)}
 	}
 	s.tellOfNewSandbox(lease)
+	if err == nil {
+		s.tellIfNotOpen(ctx, s.manager, lease)
+	}
 	return lease, err
 }
 

@@ -186,7 +186,8 @@ It is read from --config, SANDBIND_CONFIG, or config.toml in SANDBIND_HOME. Path
 
 With network_access "closed" a sandbox reaches nothing private: local and docker give it no network, and e2b and
 daytona the public internet. "open" sets no limit, so on local and docker its code reaches all that this machine
-does. "blocked" is no network anywhere. If it is not set, new sandboxes are closed and others stay as they are.
+does. "blocked" is no network anywhere. If it is not set it is "closed", except that on an application's store
+existing sandboxes stay as they are.
 
 Other settings: api_url; for e2b public_ports = true, domain, sandbox_url, gateway_url and team_id;
 for daytona target; for local dir. For docker, where template is the image:

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"slices"
 
+	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -31,3 +34,21 @@ func (n *networkAccess) Set(text string) error {
 
 func (n *networkAccess) String() string { return string(*n) }
 func (n *networkAccess) Type() string   { return "string" }
+
+func (a *app) tellOfClosedNetwork(e lifecycle.Event) {
+	if e.Kind == lifecycle.EventNetworkClosed {
+		fmt.Fprintf(a.stderr, "sandbind: the network of sandbox %s was open and is now closed, since network_access is not \"open\"\n", printable(e.ID))
+	}
+}
+
+// tellIfNotOpen speaks up when an open network was asked for, and the sandbox was not made with one.
+func (a *app) tellIfNotOpen(ctx context.Context, m *lifecycle.Manager, lease *lifecycle.Lease) {
+	if settings, _ := a.settingsOf(lease.Environment()); !settings.NetworkAccess.network().Open {
+		return
+	}
+	status, _ := m.Status(ctx, lease.Key()) // this is only advice
+	if current, _ := status.Current(); current.Network != "" && current.Network != "open" {
+		fmt.Fprintf(a.stderr, "sandbind: this sandbox keeps the network that it has; to open it: sandbind move --to %s --network-access open\n",
+			printable(lease.Environment()))
+	}
+}

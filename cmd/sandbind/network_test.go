@@ -12,6 +12,7 @@ import (
 
 func TestTheNetworkIsClosedUnlessASwitchOpensIt(t *testing.T) {
 	NeedBubblewrap(t)
+	NeedGNUTools(t)
 	NeedProgram(t, "bash")
 	c := newCLI(t)
 	listener := Must(net.Listen("tcp", "127.0.0.1:0"))(t)
@@ -23,8 +24,11 @@ func TestTheNetworkIsClosedUnlessASwitchOpensIt(t *testing.T) {
 	Equal(t, "reaches the host by default", reaches("a", ""), false)
 	Equal(t, "reaches the host with the flag", reaches("b", "--network-access open"), true)
 	Equal(t, "still reaches it when nothing is said", reaches("b", ""), true)
-	Equal(t, "reaches it once closed", reaches("b", "--network-access closed"), false)
-	Equal(t, "reaches it afterwards", reaches("b", ""), false)
+	c.fails(0, "exec --tenant acme --session b --network-access closed -- true", "is now closed")
+	Equal(t, "reaches it once closed", reaches("b", ""), false)
+	c.fails(0, "exec --tenant acme --session b --network-access open -- true", "sandbind move --to local")
+	c.out("move --tenant acme --session b --to local --network-access open")
+	Equal(t, "reaches it after a move", reaches("b", ""), true)
 	c.fails(125, "exec --network-access yes"+inChat+"-- true", "closed, open or blocked")
 
 	t.Setenv("SANDBIND_CONFIG", filepath.Join(t.TempDir(), "sandbind.toml"))

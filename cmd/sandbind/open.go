@@ -121,6 +121,7 @@ func (a *app) manage(ctx context.Context, store binding.Store, need access) (*li
 		DefaultEnvironment: a.defaultEnvironment(),
 		MaxLeaseAge:        365 * 24 * time.Hour, // --timeout is the limit here
 		Logger:             slog.New(slog.DiscardHandler),
+		OnEvent:            a.tellOfClosedNetwork,
 	}
 	if a.config.Backups != nil && cfg.Namespace == defaultNamespace && need != reading {
 		backups, err := a.backups()

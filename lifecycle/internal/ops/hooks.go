@@ -51,10 +51,12 @@ type Preparation struct {
 
 // Saving is lifecycle.Saving.
 type Saving struct {
-	Key      binding.Key
-	Token    binding.Token
-	Sandbox  providers.Sandbox
-	Retained bool
+	Key        binding.Key
+	Token      binding.Token
+	Sandbox    providers.Sandbox
+	Retained   bool
+	UsedAt     time.Time
+	Precaution bool
 }
 
 // Discarding is lifecycle.Discarding.

@@ -230,7 +230,12 @@ func (s *idleStep) connectAndSave(claimed context.Context) (*loss, error) {
 func (s *idleStep) callSaveHook(ctx context.Context, handle *remote.Handle) error {
 	defer handle.KeepAwake(ctx)()
 	return s.o.cfg.Hooks.Save(ctx, Saving{
-		Key: s.key, Token: s.entry.Token, Retained: s.entry.State == binding.Retained, Sandbox: checkedSandbox{handle.Sandbox, s.claim.Check},
+		Key:        s.key,
+		Token:      s.entry.Token,
+		Sandbox:    checkedSandbox{handle.Sandbox, s.claim.Check},
+		Retained:   s.entry.State == binding.Retained,
+		UsedAt:     s.entry.UsedAt,
+		Precaution: !s.entry.Unsaved && !rules.Untouched(&s.entry),
 	})
 }
 

@@ -12,7 +12,8 @@ import (
 // closeNetwork takes the direct network from a sandbox that was made open, unless its environment asks for that.
 // It returns the record afterwards.
 func (o *Ops) closeNetwork(ctx context.Context, b binding.Binding, token binding.Token, handle *remote.Handle) (binding.Binding, error) {
-	if e := b.Entry(token); e == nil || !handle.Env.MustClose(e) {
+	e := b.Entry(token)
+	if e == nil || !handle.Env.MustClose(e) {
 		return b, nil
 	}
 	closed, err := handle.CloseNetwork(ctx)
@@ -21,6 +22,9 @@ func (o *Ops) closeNetwork(ctx context.Context, b binding.Binding, token binding
 	}
 	if !closed {
 		return b, nil
+	}
+	if e.Network != "" { // or it is not known to have been open
+		o.report(eventNetworkClosed, b.Key, e)
 	}
 	recorded, err := o.records.ApplyTo(ctx, b, rules.RecordNetwork(token, handle.Env.ClosedDigest()))
 	return recorded.Record, err

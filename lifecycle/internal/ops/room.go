@@ -2,11 +2,14 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
@@ -64,15 +67,17 @@ func (o *Ops) pauseForRoom(ctx context.Context, pauses int) error {
 	return wait.WithCause(ctx, wait.Sleep(ctx, pause))
 }
 
-// suspendLongestIdle saves and stops the sandbox that has been idle for longest among some sessions'. tried means that
-// there was one, and stopping that another is being stopped already.
+// mostFailedSuspends is how many sandboxes may fail to give way before an Acquire does.
+const mostFailedSuspends = 3
+
+// suspendLongestIdle saves and stops the sandbox that has been idle for longest among some sessions', or if that
+// fails the next. tried means that there was one, and stopping that another is being stopped already.
 func (o *Ops) suspendLongestIdle(ctx context.Context, sessions []binding.Key) (tried, stopping bool, _ error) {
 	found, err := o.records.ReadAll(ctx, sessions)
 	if err != nil {
 		return false, false, err
 	}
-	var record *binding.Binding
-	var idlest *binding.Entry
+	var idle []*binding.Binding
 	now := o.records.Now()
 	for _, b := range found {
 		if b == nil {
@@ -80,23 +85,42 @@ func (o *Ops) suspendLongestIdle(ctx context.Context, sessions []binding.Key) (t
 		}
 		view := o.records.Tidied(*b, now)
 		stopping = stopping || rules.BeingStopped(&view)
-		if e := view.Current(); rules.MayGiveWay(&view, e, o.has, now) && (idlest == nil || e.UsedAt.Before(idlest.UsedAt)) {
-			record, idlest = b, e
+		if rules.MayGiveWay(&view, view.Current(), o.has, now) {
+			idle = append(idle, b)
 		}
 	}
-	if idlest == nil {
-		return false, stopping, nil
+	slices.SortFunc(idle, func(a, b *binding.Binding) int { return a.Current().UsedAt.Compare(b.Current().UsedAt) })
+
+	var failure error
+	failures := 0
+	for _, b := range idle {
+		err := o.suspendForRoom(ctx, *b)
+		if err == nil {
+			return true, stopping, nil
+		}
+		failure = err
+		if !errors.Is(err, envs.ErrUnknown) {
+			failures++
+		}
+		if failures == mostFailedSuspends || ctx.Err() != nil {
+			break
+		}
 	}
-	env, err := o.envs.Get(ctx, idlest.Environment)
+	return false, stopping, failure
+}
+
+func (o *Ops) suspendForRoom(ctx context.Context, b binding.Binding) error {
+	e := b.Current()
+	env, err := o.envs.Get(ctx, e.Environment)
 	if err != nil {
-		return false, stopping, err
+		return err
 	}
-	s := o.newIdleStep(env, rules.Ref{Key: record.Key, Token: idlest.Token}, rules.StepSuspend)
-	if _, err := s.run(ctx, *record, rules.ClaimForRoom(s.claim.Term, o.has)); err != nil {
-		return false, stopping, err
+	s := o.newIdleStep(env, rules.Ref{Key: b.Key, Token: e.Token}, rules.StepSuspend)
+	if _, err := s.run(ctx, b, rules.ClaimForRoom(s.claim.Term, o.has)); err != nil {
+		return err
 	}
 	if s.saveErr != nil && s.save != rules.SavePostponed {
-		o.reportFailure(rules.StepSuspend, record.Key, &s.entry, s.saveErr)
+		o.reportFailure(rules.StepSuspend, b.Key, &s.entry, s.saveErr)
 	}
-	return true, stopping, nil
+	return nil
 }

@@ -11,9 +11,25 @@ const keepNotesFor = 365 * day
 
 // notePredecessor records why an entry is about to stop being the session's current sandbox, or just has.
 func notePredecessor(b *binding.Binding, e *binding.Entry, reason binding.Reason, now time.Time) {
-	if e.Pool == "" {
-		b.Predecessor = &binding.Predecessor{Token: e.Token, Reason: reason, At: now}
+	if e.Pool != "" {
+		return
 	}
+	noted := &binding.Predecessor{Token: e.Token, Reason: reason, Since: e.CreatedAt, At: now}
+	if before := b.Predecessor; before != nil {
+		noted.Since = Later(noted.Since, before.At)
+		if reason == binding.ReasonMoved {
+			noted.EarlierReason, noted.EarlierAt = lastBreak(before)
+		}
+	}
+	b.Predecessor = noted
+}
+
+// lastBreak returns the latest change of sandbox that a predecessor knows of, other than a move.
+func lastBreak(p *binding.Predecessor) (binding.Reason, time.Time) {
+	if p.Reason == binding.ReasonMoved {
+		return p.EarlierReason, p.EarlierAt
+	}
+	return p.Reason, p.At
 }
 
 // noteSuccessor records that a session with no current sandbox has been given one that is not simply new.
