@@ -126,6 +126,7 @@ type Entry struct {
 	Template    string            // the environment's template at the time
 	Generation  int               // and its generation
 	Network     string            // and a digest of its network rules
+	Options     string            // and one of its provider's options
 	Labels      map[string]string // what the sandbox must be labelled with; none if it was imported
 
 	State  State
@@ -191,6 +192,16 @@ type Entry struct {
 	Seal string
 	// UntoldOrigin is the origin, such as "created", that the next turn is to be told.
 	UntoldOrigin string
+
+	// System is the provider's name for its files outside the workspace, and ResetAt is when that last changed.
+	System  string
+	ResetAt time.Time
+	// Unwarmed means that the Warm hook has not run since. WarmingHold is the hold under which it is running.
+	Unwarmed    bool
+	WarmingHold string
+	// HaltCause and HaltedAt tell of the last time that the provider stopped it for what it did.
+	HaltCause string
+	HaltedAt  time.Time
 
 	TurnAt      time.Time // when a turn last held it, to within 10 s
 	KeptAliveAt time.Time // while it is kept awake: when the provider's timer was last restarted

@@ -67,6 +67,7 @@ type taggedEntry struct {
 	Template        string            `json:"template"`
 	Generation      int               `json:"generation"`
 	Network         string            `json:"network"`
+	Options         string            `json:"options"`
 	Labels          map[string]string `json:"labels"`
 	State           State             `json:"state"`
 	Reason          Reason            `json:"reason"`
@@ -111,6 +112,12 @@ type taggedEntry struct {
 	HandedTo        Token             `json:"handed_to"`
 	Seal            string            `json:"seal"`
 	UntoldOrigin    string            `json:"untold_origin"`
+	System          string            `json:"system"`
+	ResetAt         time.Time         `json:"reset_at"`
+	Unwarmed        bool              `json:"unwarmed"`
+	WarmingHold     string            `json:"warming_hold"`
+	HaltCause       string            `json:"halt_cause"`
+	HaltedAt        time.Time         `json:"halted_at"`
 	TurnAt          time.Time         `json:"turn_at"`
 	KeptAliveAt     time.Time         `json:"kept_alive_at"`
 	Holds           []Hold            `json:"-"`

@@ -132,6 +132,10 @@ func (e *Entry) validate(earlier []Entry) error {
 	c.check("environment_slot", checkText(e.EnvironmentSlot, MaxText))
 	c.check("pool", checkText(e.Pool, MaxText))
 	c.optionalToken("handed_to", e.HandedTo)
+	c.check("options", checkText(e.Options, MaxText))
+	c.check("system", checkText(e.System, MaxText))
+	c.check("warming_hold", checkText(e.WarmingHold, MaxText))
+	c.check("halt_cause", checkText(e.HaltCause, MaxText))
 	c.check("seal", checkText(e.Seal, MaxText))
 	c.check("untold_origin", checkText(e.UntoldOrigin, MaxText))
 	if e.Run != nil {

@@ -98,9 +98,10 @@ type Environment struct {
 	// MaxRunning caps the sandboxes that run here at once, as for the provider's own quota.
 	// Zero keeps the cap that any manager of the store last had here, if one did. [NoCap] lifts that.
 	MaxRunning int
-	// KeepNetworks leaves every existing sandbox's network as it is, for a tool that does not know the application's
-	// Spec. Otherwise one that was made open is closed at its next acquire, unless Spec.Network is Open.
-	KeepNetworks bool
+	// PartialSpec is for a tool that does not know the application's Spec. It leaves every existing sandbox's network
+	// as it is, and with zero Options takes none for outdated by its options. Without it, one that was made open is
+	// closed at its next acquire, unless Spec.Network is Open.
+	PartialSpec bool
 	// Pool has sandboxes made ahead of need. Give every process that calls [Manager.Run] the same one.
 	Pool Pool
 }
@@ -178,7 +179,7 @@ func (c Config) withDefaults() Config {
 
 func (e Environment) internal() envs.Config {
 	return envs.Config{Name: e.Name, Provider: e.Provider, Spec: e.Spec, Policy: rules.Policy(e.Policy), Version: e.Version,
-		Generation: e.Generation, MaxRunning: e.MaxRunning, KeepNetworks: e.KeepNetworks, Pool: rules.Pool(e.Pool)}
+		Generation: e.Generation, MaxRunning: e.MaxRunning, PartialSpec: e.PartialSpec, Pool: rules.Pool(e.Pool)}
 }
 
 // creationNeeds names what this manager gives a new sandbox besides a template, which the CLI cannot.

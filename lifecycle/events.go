@@ -19,6 +19,8 @@ const (
 	EventWoken         EventKind = "woken"
 	EventSuspended     EventKind = "suspended"
 	EventRetained      EventKind = "retained"
+	EventHalted        EventKind = "halted" // the provider stopped it for what it did, and Err is a *providers.Halt
+	EventReset         EventKind = "reset"  // it woke with its workspace, and without its other files
 	EventLost          EventKind = "lost"
 	EventNetworkClosed EventKind = "network-closed" // it was open, and its environment does not ask for that
 	EventFound         EventKind = "found"          // a sandbox that was taken for lost is alive
@@ -49,7 +51,7 @@ type Event struct {
 	Token       binding.Token
 	ID          string // empty if the provider never told it
 	Environment string
-	// Step and Err say what failed, for EventFailed. EventStalled has Err too.
+	// Step and Err say what failed, for EventFailed. EventStalled and EventHalted have Err too.
 	Step Step
 	Err  error
 }
@@ -66,7 +68,7 @@ func (m *Manager) publish(e ops.Event) {
 func (m *Manager) logEvent(event Event) {
 	level := slog.LevelDebug
 	switch event.Kind {
-	case EventFailed, EventLost, EventFound, EventForgotten, EventNetworkClosed:
+	case EventFailed, EventHalted, EventLost, EventFound, EventForgotten, EventNetworkClosed:
 		level = slog.LevelWarn
 	case EventStalled:
 		m.cfg.Logger.Warn("sandbind: the sweep of an environment is stalled", "environment", event.Environment, "error", m.envs.Redact(event.Environment, event.Err))

@@ -18,7 +18,8 @@ type Hooks struct {
 	Configure func(ctx context.Context, c *Configuration) error
 	// Warm does the set-up that needs no session, such as installing packages. It runs on every new sandbox before
 	// Prepare, and on one for a [Pool] before any session has asked. A failure is as Prepare's. An exact fill removes
-	// what it wrote in the workspace, so install elsewhere.
+	// what it wrote in the workspace, so install elsewhere. It runs again when a sandbox has lost its other files, and
+	// a failure then fails that Acquire and keeps the sandbox.
 	Warm func(ctx context.Context, w Warming) error
 	// Prepare runs on a new sandbox before anybody is given it. If it fails, the sandbox is deleted.
 	// After three such failures in a row, a manager makes the session's next try wait, from a second up to two
@@ -89,10 +90,12 @@ type Configuration struct {
 	Spec providers.Spec
 }
 
-// Warming is a sandbox that has just been created, and may go to any session.
+// Warming is a sandbox that has just been created, and may go to any session, unless Again is set.
 type Warming struct {
 	Environment string
 	Sandbox     providers.Sandbox
+	// Again means that it is a session's, and has lost its files outside the workspace. Leave the workspace alone.
+	Again bool
 }
 
 // Preparation is a sandbox that has been created and not yet handed out.

@@ -37,7 +37,9 @@ func (m *Manager) hooks() (wrapped ops.Hooks) {
 		}
 	}
 	if h.Warm != nil {
-		wrapped.Warm = m.setUpStep("Warm", func(ctx context.Context, p *Preparation) error { return h.Warm(ctx, Warming{p.Environment, p.Sandbox}) })
+		wrapped.Warm = m.setUpStep("Warm", func(ctx context.Context, p *Preparation) error {
+			return h.Warm(ctx, Warming{Environment: p.Environment, Sandbox: p.Sandbox, Again: p.Origin == Woken})
+		})
 	}
 	wrapped.Prepare, wrapped.AfterFill = m.setUpStep("Prepare", h.Prepare), m.setUpStep("AfterFill", h.AfterFill)
 	if h.Save != nil {

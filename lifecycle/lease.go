@@ -163,6 +163,24 @@ func (l *Lease) PreviousTurnCut() bool { return l.facts().AfterCutTurn }
 // A change that another manager makes shows within 10 s.
 func (l *Lease) Retained() bool { return l.acquired() && l.held.Retained() }
 
+// LastHalt returns why and when the provider last stopped the sandbox for what it did. It may change during the lease.
+func (l *Lease) LastHalt() (halt providers.Halt, ok bool) {
+	if !l.acquired() {
+		return halt, false
+	}
+	upsets := l.held.Upsets()
+	return providers.Halt{Cause: upsets.HaltCause, At: upsets.HaltedAt}, upsets.HaltCause != ""
+}
+
+// ResetAt returns when the sandbox's files outside its workspace were last found to have gone back to the template's,
+// as when its container was made again, or zero. It may change during the lease.
+func (l *Lease) ResetAt() time.Time {
+	if !l.acquired() {
+		return time.Time{}
+	}
+	return l.held.Upsets().ResetAt
+}
+
 // IsCurrent asks the store whether the sandbox is still the session's current one, which [Lease.Retained] may be late
 // to show. The source of an unfinished move is.
 func (l *Lease) IsCurrent(ctx context.Context) (current bool, err error) {

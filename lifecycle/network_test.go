@@ -15,7 +15,7 @@ func TestASandboxThatWasMadeOpenIsClosedInPlace(t *testing.T) {
 		first := w.start(openNetwork).turn(chat)
 		Equal(w, "its digest is that of release 0.2", w.record(chat).Current().Network, "open")
 		w.start(openNetwork).wantWork(first)
-		w.start(func(c *lifecycle.Config) { c.Environments[0].KeepNetworks = true }).wantWork(first)
+		w.start(func(c *lifecycle.Config) { c.Environments[0].PartialSpec = true }).wantWork(first)
 		Equal(w, "open, where that is asked for or not known", w.cloud.NetworkOpen(first.ID()), true)
 
 		n := w.start(policy(lifecycle.Policy{RefuseOutdated: true}))

@@ -70,6 +70,8 @@ type Info struct {
 	State State
 	// Detail is the service's own word on the state, for people to read.
 	Detail string
+	// Halt is set if the provider itself has stopped the sandbox, for what it did.
+	Halt *Halt
 	// Labels and Annotations hold at least those of the [Spec], unchanged.
 	Labels      map[string]string
 	Annotations map[string]string

@@ -117,6 +117,15 @@ type NetworkCloser interface {
 	CloseNetwork(ctx context.Context) error
 }
 
+// DiskLimiter is the ability of a sandbox that is stopped when its files grow past a limit. Get it through [Sandbox.As].
+type DiskLimiter interface {
+	// DiskLimit is in bytes.
+	DiskLimit() int64
+	// Overfill runs fill with that limit lifted, and lets what it wrote stay. It is for the host's own work, such as
+	// a restore, before any user's code runs.
+	Overfill(ctx context.Context, fill func() error) error
+}
+
 // Reserved is the ability of a sandbox whose provider keeps files of its own where the user's may be. Get it
 // through [Sandbox.As]. Package workspace neither copies nor overwrites them.
 type Reserved interface {

@@ -29,6 +29,7 @@ type call struct {
 	// before is what the sandbox knew of calls when this one began, and after what it is to note at its end.
 	before opening
 	after  closing
+	heard  heard
 	// parts are those of the result's Text, and shown those of its Output.
 	parts, shown []string
 	result       Result
@@ -74,15 +75,23 @@ func refusedResult(err error) Result {
 }
 
 func (c *call) perform(ctx context.Context, t tool, remember bool) (err error) {
-	if c.before, err = c.open(ctx, remember && !t.resumable); err != nil {
+	err = despiteHalt(func() (err error) {
+		c.before, err = c.open(ctx, remember && !t.resumable)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	if remember && json.Unmarshal(c.before.result, &c.result) == nil {
 		c.bound()
 		return nil
 	}
-	c.result = Result{}
-	if err := c.gatherNotices(ctx); err != nil {
+	err = despiteHalt(func() error {
+		c.result = Result{}
+		c.heard = parseHeard(c.before.told)
+		return c.gatherNotices(ctx)
+	})
+	if err != nil {
 		return err
 	}
 	if c.before.tried && remember && !t.resumable {
@@ -90,19 +99,28 @@ func (c *call) perform(ctx context.Context, t tool, remember bool) (err error) {
 	} else {
 		err = t.run(ctx, c)
 	}
-	if refused, ok := errors.AsType[refusal](err); ok {
+	refused, isRefusal := errors.AsType[refusal](err)
+	switch {
+	case isRefusal:
 		c.fail("%s", refused)
-	} else if err != nil {
+	case isHalt(err) && ctx.Err() == nil:
+		c.fail("This call was cut off when the sandbox was stopped.")
+	case err != nil:
 		return err
 	}
 	more := false
 	if !t.readOnly {
-		if c.result.Files, more, err = c.changedFiles(ctx); err != nil {
+		err = despiteHalt(func() (err error) {
+			c.result.Files, more, err = c.changedFiles(ctx)
+			return err
+		})
+		if err != nil {
 			return err
 		}
 	}
+	c.noticeUpsets()
 	c.compose(more)
-	return c.close(ctx, remember)
+	return despiteHalt(func() error { return c.close(ctx, remember) })
 }
 
 func (c *call) say(format string, args ...any) {

@@ -111,7 +111,7 @@ func (c *call) close(ctx context.Context, remember bool) error {
 		encoded, _ := json.Marshal(c.result) // it has only text, numbers and bytes
 		result = bytes.NewReader(encoded)
 	}
-	_, err := c.journal(ctx, result, append([]string{"close", c.workspaceMark(), strconv.FormatBool(remember)}, c.after.yielded...)...)
+	_, err := c.journal(ctx, result, append([]string{"close", c.heard.String(), strconv.FormatBool(remember)}, c.after.yielded...)...)
 	return err
 }
 

@@ -6,7 +6,7 @@
 #   yielded.NAME   a command whose end the model has yet to hear of: its handle, and how much output it has heard
 #   editing/       there while a file is being edited
 #   restarted      there while the model has yet to hear that the services were started again
-#   told           the workspace's token, once the model has heard where its files came from
+#   told           what the model has heard of where its files came from, and of the last halt and reset
 
 export PATH="/usr/bin:/bin:$PATH" LC_ALL=C QUOTING_STYLE=literal
 unset LD_LIBRARY_PATH LD_PRELOAD
@@ -44,7 +44,7 @@ changes() {
 		-o -type f -cnewer "$stamp" -printf '%s %P\0' | head -z -n 101
 }
 
-# close TOKEN KEEP [NAME STATE]... keeps stdin as the result if KEEP is true, and notes each yielded command's state.
+# close TOLD KEEP [NAME STATE]... keeps stdin as the result if KEEP is true, and notes each yielded command's state.
 close() {
 	echo "$1" >"$folder/told"
 	[ ! -e "$folder/restarted" ] || rm -f "$folder/restarted"

@@ -18,6 +18,8 @@ func (c *call) gatherNotices(ctx context.Context) error {
 	if !c.hasBeenTold() {
 		c.noticeFiles()
 	}
+	c.heard.workspace = c.workspaceMark()
+	c.noticeUpsets()
 	if c.before.hasServices {
 		if err := c.restartServices(ctx); err != nil {
 			return err
@@ -64,9 +66,9 @@ func (c *call) workspaceMark() string {
 
 func (c *call) hasBeenTold() bool {
 	if _, ok := c.lease.Predecessor(); ok {
-		return c.before.told == c.workspaceMark()
+		return c.heard.workspace == c.workspaceMark()
 	}
-	return strings.HasPrefix(c.before.told, c.workspaceMark())
+	return strings.HasPrefix(c.heard.workspace, c.workspaceMark())
 }
 
 // describePredecessor says how the session came to have its sandbox.

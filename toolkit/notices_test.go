@@ -2,7 +2,9 @@ package toolkit_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/sandbind/sandbind/internal/test/testproviders"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/memstore"
+	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit"
 	"github.com/sandbind/sandbind/workspace"
 )
@@ -73,4 +76,44 @@ func TestTheModelHearsThatItsFilesExpired(t *testing.T) {
 	})
 	predecessor, _ := h.lease.Predecessor()
 	h.toldOnce("expired at "+predecessor.At.UTC().Format(time.DateTime), "All earlier files")
+}
+
+// halting is a provider whose sandboxes say of one command, after it has run, that a halt cut it short.
+type halting struct {
+	providers.Provider
+	countdown *atomic.Int64
+}
+
+func (p halting) Connect(ctx context.Context, id string) (providers.Sandbox, error) {
+	sandbox, err := p.Provider.Connect(ctx, id)
+	return haltingSandbox{sandbox, p.countdown}, err
+}
+
+type haltingSandbox struct {
+	providers.Sandbox
+	countdown *atomic.Int64
+}
+
+func (s haltingSandbox) Exec(ctx context.Context, cmd providers.Command) (providers.Result, error) {
+	result, err := s.Sandbox.Exec(ctx, cmd)
+	if s.countdown.Add(-1) == 0 {
+		err = &providers.Error{Kind: providers.ErrNotRunning, Err: &providers.Halt{Cause: "it was full", At: time.Now()}}
+	}
+	return result, err
+}
+
+func TestAHaltAtAnyStepOfACallIsToldAndIsNoOutage(t *testing.T) {
+	t.Parallel()
+	p := halting{testproviders.New(t, "local"), new(atomic.Int64)}
+	h := newHost(t, p, toolkit.Config{})
+	for step := int64(1); ; step++ {
+		p.countdown.Store(step)
+		said := h.shell("true").Text
+		if p.countdown.Swap(0) > 0 {
+			Equal(t, "it had several steps", step > 3, true)
+			return
+		}
+		said += h.call("list_files", nil).Text
+		Equal(t, fmt.Sprint("notices of a halt at step ", step), strings.Count(said, "because it was full"), 1)
+	}
 }

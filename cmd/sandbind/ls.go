@@ -39,6 +39,9 @@ type sandboxView struct {
 	NextAt         time.Time      `json:"next_at,omitzero"`
 	Attempts       int            `json:"attempts,omitempty"`
 	LastError      string         `json:"last_error,omitempty"`
+	HaltCause      string         `json:"halt_cause,omitempty"`
+	HaltedAt       time.Time      `json:"halted_at,omitzero"`
+	ResetAt        time.Time      `json:"reset_at,omitzero"`
 }
 
 type holdView struct {
@@ -55,6 +58,7 @@ func (a *app) viewSandbox(key binding.Key, s lifecycle.SandboxStatus) sandboxVie
 		Generation: s.Generation,
 		CreatedAt:  s.CreatedAt, UsedAt: s.UsedAt, RestoredAt: s.RestoredAt, AwakeUntil: s.AwakeUntil,
 		Next: s.Next, NextAt: s.NextAt, Attempts: s.Attempts, LastError: s.LastError,
+		HaltCause: s.HaltCause, HaltedAt: s.HaltedAt, ResetAt: s.ResetAt,
 	}
 	view.TenantCap, view.EnvironmentCap = s.Caps()
 	for _, h := range s.Holds {
@@ -114,7 +118,7 @@ Unreadable records are named on stderr, and make the exit code 1.`,
 	cmd.Flags().StringVar(&filter.session, "session", "", "only this session's")
 	cmd.Flags().StringSliceVar(&filter.states, "state", nil, fmt.Sprintf("only those in these states %v", states))
 	cmd.Flags().BoolVar(&filter.failing, "failing", false, "only those whose last step failed")
-	cmd.Flags().BoolVar(&filter.outdated, "outdated", false, "only those from an older template or generation")
+	cmd.Flags().BoolVar(&filter.outdated, "outdated", false, "only those from an older template, network, options or generation")
 	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
 	asJSON, onlyPools := jsonFlag(cmd), cmd.Flags().Bool("pools", false, "list the warm pools instead, with their hits and misses")
 	for _, filter := range []string{"tenant", "session", "state", "failing", "outdated"} {

@@ -115,7 +115,7 @@ func (a *app) manage(ctx context.Context, store binding.Store, need access) (*li
 		Namespace: namespace,
 		Lookup: func(ctx context.Context, name string) (lifecycle.Environment, error) {
 			env, err := a.environment(ctx, name, need)
-			env.KeepNetworks = !a.knowsNetwork(name, namespace == defaultNamespace)
+			env.PartialSpec = !a.knowsNetwork(name, namespace == defaultNamespace)
 			return env, err
 		},
 		DefaultEnvironment: a.defaultEnvironment(),

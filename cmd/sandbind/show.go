@@ -135,10 +135,19 @@ func (a *app) printSession(v sessionView) error {
 		line("  State", fmt.Sprintf("%s: %s", s.State, cmp.Or(reasonTexts[s.Reason], string(s.Reason))))
 		line("  Token", string(s.Token))
 		line("  Environment", fmt.Sprintf("%s (%s, account %s)", s.Environment, s.Provider, s.Account))
-		line("  Template", s.Template+map[bool]string{true: " (outdated)"}[s.Outdated])
+		line("  Template", s.Template)
+		if s.Outdated {
+			line("  Outdated", "its environment's template, network, options or generation has changed")
+		}
 		line("  Created", moment(s.CreatedAt))
 		line("  Restored from", moment(s.RestoredAt))
 		line("  Last used", moment(s.UsedAt))
+		if s.HaltCause != "" {
+			line("  Last stopped", moment(s.HaltedAt)+", because "+s.HaltCause)
+		}
+		if !s.ResetAt.IsZero() {
+			line("  Last reset", moment(s.ResetAt)+", when it lost its files outside the workspace")
+		}
 		for _, h := range s.Holds {
 			line("  Held by", h.Owner+", expiring "+relative(h.ExpiresAt))
 		}

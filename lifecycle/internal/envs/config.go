@@ -23,7 +23,7 @@ type Config struct {
 	Policy                 rules.Policy
 	Version                string
 	Generation, MaxRunning int
-	KeepNetworks           bool
+	PartialSpec            bool
 	Pool                   rules.Pool
 }
 

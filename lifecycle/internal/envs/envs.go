@@ -37,12 +37,13 @@ const (
 type Env struct {
 	Config
 	network  string
+	options  string
 	identity atomic.Pointer[providers.Identity]
 }
 
 func newEnv(c Config) *Env {
 	c.Spec = CloneSpec(c.Spec)
-	return &Env{Config: c, network: networkDigest(c.Spec.Network)}
+	return &Env{Config: c, network: networkDigest(c.Spec.Network), options: optionsDigest(c.Spec.Options)}
 }
 
 // Identity returns the provider's identity. It calls ask until that has once succeeded.
@@ -74,8 +75,12 @@ func (env *Env) Outdated(e *binding.Entry) bool {
 	if e.Generation != env.Generation {
 		return e.Generation < env.Generation
 	}
-	// Release 0.1 recorded no digest, and a manager without the rules, such as the CLI, cannot judge.
-	return e.Template != env.Spec.Template || e.Network != "" && env.network != defaultNetwork && e.Network != env.network
+	// Earlier releases recorded no digests, and a manager without the settings, such as the CLI, cannot judge.
+	judgesNetwork := e.Network != "" && env.network != defaultNetwork
+	judgesOptions := e.Options != "" && (env.options != defaultOptions || !env.PartialSpec)
+	return e.Template != env.Spec.Template ||
+		judgesNetwork && e.Network != env.network ||
+		judgesOptions && e.Options != env.options
 }
 
 // The digests of the networks that have no rules. They are part of the stored format.
@@ -86,7 +91,7 @@ const (
 
 // MustClose reports whether a sandbox may have an open network that the environment does not ask for.
 func (env *Env) MustClose(e *binding.Entry) bool {
-	return !env.KeepNetworks && env.network != openNetwork && (e.Network == openNetwork || e.Network == "")
+	return !env.PartialSpec && env.network != openNetwork && (e.Network == openNetwork || e.Network == "")
 }
 
 // ClosedDigest is what a record says of a sandbox's network once that has been closed.

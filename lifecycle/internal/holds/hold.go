@@ -35,6 +35,7 @@ type Hold struct {
 	// What the record said of the sandbox, in the write with the order noticed.
 	noticed           uint64
 	current, retained bool
+	upsets            Upsets
 	perTurn           bool
 	// slots are those that the sandbox had when the hold was last written.
 	slots rules.Slots
@@ -125,6 +126,7 @@ func setTimer(timer **time.Timer, d time.Duration, fire func()) {
 func (h *Hold) observeLocked(b *binding.Binding, e *binding.Entry) {
 	h.interruptLocked(e)
 	h.current, h.retained, h.perTurn = e.State.Current(), e.State == binding.Retained, e.PerTurn
+	h.upsets = Upsets{HaltCause: e.HaltCause, HaltedAt: e.HaltedAt, ResetAt: e.ResetAt}
 	if h.drain != nil {
 		h.drain.Stop()
 		h.drain = nil

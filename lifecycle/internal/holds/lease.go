@@ -144,6 +144,19 @@ func (l *Lease) Retained() bool {
 	return l.hold.retained
 }
 
+// Upsets are the last halt and the last reset of a sandbox.
+type Upsets struct {
+	HaltCause         string
+	HaltedAt, ResetAt time.Time
+}
+
+// Upsets returns what the record said when this manager last wrote it.
+func (l *Lease) Upsets() Upsets {
+	l.hold.t.mu.Lock()
+	defer l.hold.t.mu.Unlock()
+	return l.hold.upsets
+}
+
 // Release ends the lease. If that ends a turn, it waits for one store call's time until the record says so,
 // since another manager would otherwise take its own next turn for one that overlaps.
 func (l *Lease) Release() {

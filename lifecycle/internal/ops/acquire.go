@@ -253,6 +253,11 @@ func (o *Ops) attachHandle(ctx context.Context, hold *holds.Hold, got obtained) 
 	if got.record, err = o.closeNetwork(ctx, got.record, hold.Token, got.handle); err != nil {
 		return obtained{}, err
 	}
+	warmed, err := o.warmAgain(ctx, got.record, hold, got.handle)
+	if err != nil || warmed.Outcome == rules.Stale {
+		return obtained{}, err
+	}
+	got.record = warmed.Record
 	if e := got.record.Entry(hold.Token); got.handle.Env.Policy.PerTurn && hold.Mode.IsTurn() && e != nil && e.State.Current() && !e.PerTurn {
 		started, err := hold.Write(ctx, got.record, rules.StartTurn(hold.Term))
 		if started.Outcome != rules.Done {

@@ -62,6 +62,7 @@ func (o *Ops) describeStray(ctx context.Context, environment, id string) (env *e
 	// Labels cannot be changed, so the entry expects those that it was found with.
 	x.Entry.Labels = labelled.Labels
 	x.Entry.Network = "" // it may have been made open
+	x.Entry.Options = ""
 	return env, key, x, err
 }
 

@@ -31,6 +31,8 @@ type creation struct {
 	failures *failedSetUps
 	// pool is set if the try counts as a hit or a miss of its environment's pool.
 	pool *poolOffers
+	// pooled is the pool's entry for the sandbox, if it came from there.
+	pooled *binding.Entry
 
 	entry    binding.Entry
 	progress rules.Progress

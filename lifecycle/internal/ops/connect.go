@@ -167,7 +167,11 @@ func (w *wake) finish(ctx context.Context) (connection, error) {
 	case w.err != nil || err != nil:
 		return connection{state: maybeRunning}, cmp.Or(w.err, err)
 	}
-	conn := connection{state: connected, record: recorded.Record, handle: w.handle, origin: Woken}
+	b, err := w.o.noteBoot(ctx, recorded.Record, w.entry.Token, w.handle.Boot())
+	if err != nil {
+		return connection{state: maybeRunning}, err
+	}
+	conn := connection{state: connected, record: b, handle: w.handle, origin: Woken}
 	switch {
 	case recorded.Outcome == rules.Found:
 		w.o.report(eventFound, w.record.Key, recorded.Record.Entry(w.entry.Token))

@@ -130,11 +130,15 @@ func (c *creation) build(ctx, claimed context.Context, fill Step) (_ *remote.Han
 	steps := []Step{c.o.cfg.Hooks.Prepare, fill, c.o.cfg.Hooks.AfterFill}
 	handle, err := c.takePooled(claimed)
 	if handle == nil && err == nil {
-		steps = slices.Insert(steps, 0, c.o.cfg.Hooks.Warm)
 		handle, err = c.createAndConnect(ctx, claimed)
 	}
 	if err != nil {
 		return nil, nil, err
+	}
+	boot := handle.Boot()
+	c.prepared.System = boot.System
+	if c.pooled == nil || boot.Resets(c.pooled) {
+		steps = slices.Insert(steps, 0, c.o.cfg.Hooks.Warm)
 	}
 	stop = handle.KeepAwake(claimed)
 	if err := c.setUp(claimed, handle.Sandbox, steps...); err != nil {

@@ -21,6 +21,8 @@ const (
 	eventWoken         EventKind = "woken"
 	eventSuspended     EventKind = "suspended"
 	eventRetained      EventKind = "retained"
+	eventHalted        EventKind = "halted"
+	eventReset         EventKind = "reset"
 	eventLost          EventKind = "lost"
 	eventNetworkClosed EventKind = "network-closed"
 	eventFound         EventKind = "found"

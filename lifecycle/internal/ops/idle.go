@@ -192,6 +192,7 @@ func (s *idleStep) saveOrExamine(claimed context.Context) (*loss, error) {
 	seen, err := s.o.remote.Examine(claimed, s.env, &s.entry)
 	if err == nil {
 		s.sighted = new(!seen.NeedsWake())
+		s.o.noteHalt(claimed, s.env, rules.Ref{Key: s.key, Token: s.entry.Token}, seen.Halt)
 	}
 	return lossIn(seen), err
 }

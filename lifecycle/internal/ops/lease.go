@@ -82,6 +82,7 @@ func (l *Lease) Do(ctx context.Context, r io.Reader, call Call) error {
 	if handle.Notice(err); errors.Is(err, providers.ErrNotRunning) && providers.NoEffect(err) && in.takeBack() {
 		return l.wakeAndDo(ctx, r, call)
 	}
+	l.o.noteHalt(ctx, handle.Env, l.Ref(), haltIn(err))
 	return wait.WithCause(l.WorkContext(), err)
 }
 
@@ -94,6 +95,7 @@ func (l *Lease) wakeAndDo(ctx context.Context, r io.Reader, call Call) error {
 	handle := woken.Handle()
 	err = call(ctx, handle.Sandbox, r)
 	handle.Notice(err)
+	l.o.noteHalt(ctx, handle.Env, l.Ref(), haltIn(err))
 	return wait.WithCause(l.WorkContext(), err)
 }
 

@@ -27,5 +27,8 @@ func (o *Ops) closeNetwork(ctx context.Context, b binding.Binding, token binding
 		o.report(eventNetworkClosed, b.Key, e)
 	}
 	recorded, err := o.records.ApplyTo(ctx, b, rules.RecordNetwork(token, handle.Env.ClosedDigest()))
-	return recorded.Record, err
+	if err != nil {
+		return b, err
+	}
+	return o.noteBoot(ctx, recorded.Record, token, handle.Boot()) // closing may have restarted it
 }

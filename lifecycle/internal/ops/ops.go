@@ -52,6 +52,7 @@ type Ops struct {
 	slots                        *slots.Table
 	reporting                    sync.Map // the sessions whose runs are being reported in the background
 	prewarming                   sync.Map // from each session that is being prewarmed to a channel that is closed afterwards
+	warming                      sync.Map // the sandboxes on which the Warm hook is running again
 	poolUse                      *poolUse
 	attempts                     *attempts
 	keptAwake                    *keptAwake

@@ -111,6 +111,11 @@ func (s poolStep) create(ctx context.Context, c *creation, b binding.Binding) er
 		if err := handle.WriteSeal(claimed, c.entry.Seal); err != nil {
 			return err
 		}
+		if boot := handle.Boot(); boot.System != "" {
+			if _, err := c.claim.Apply(claimed, rules.NoteBoot(c.Token, boot)); err != nil {
+				return err
+			}
+		}
 		s.o.holds.KeepHandle(c.Ref, handle)
 		_, err = c.claim.Apply(claimed, rules.FinishPooled(c.claim.Term, s.wanted, handle.KeptAliveAt(s.o.records.Now())))
 		return err

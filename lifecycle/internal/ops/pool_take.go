@@ -131,6 +131,7 @@ func (c *creation) takeOffered(ctx context.Context) (*remote.Handle, error) {
 				c.discardTaken(from, rules.DiscardPooled(from.Token, c.Token, binding.ReasonUnfit))
 				return nil, err
 			}
+			c.pooled = &pooled
 			return handle, nil
 		}
 		c.o.reportFailure(rules.StepConnect, from.Key, &pooled, err)

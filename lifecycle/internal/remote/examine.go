@@ -23,6 +23,8 @@ type Sighting struct {
 	state providers.State
 	// Detail is set if the sandbox is missing, and is fit for a record.
 	Detail string
+	// Halt is as the provider told it.
+	Halt *providers.Halt
 }
 
 // Missing reports whether the sandbox, or its container, was not there.
@@ -82,7 +84,7 @@ func (c *Client) Look(ctx context.Context, env *envs.Env, e *binding.Entry) (Sig
 	if err != nil {
 		return Sighting{}, err
 	}
-	seen := Sighting{state: info.State}
+	seen := Sighting{state: info.State, Halt: info.Halt}
 	if seen.Missing() {
 		if seen.Detail = string(info.State); info.Detail != "" {
 			seen.Detail = env.Redact(seen.Detail + ": " + info.Detail)

@@ -80,7 +80,7 @@ func (c *Client) NewEntry(ctx context.Context, env *envs.Env, token binding.Toke
 	identity, err := c.identity(ctx, env)
 	e := binding.Entry{
 		Token: token, Environment: env.Name, Kind: identity.Kind, Account: identity.Account, Template: env.Spec.Template,
-		Generation: env.Generation, Network: env.NetworkDigest(),
+		Generation: env.Generation, Network: env.NetworkDigest(), Options: env.OptionsDigest(),
 		IdleTimeout: cmp.Or(env.Spec.IdleTimeout, env.Policy.IdleTimeout()),
 	}
 	env.Policy.Stamp(&e)

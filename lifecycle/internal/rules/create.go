@@ -98,6 +98,8 @@ type Prepared struct {
 	Restored
 	// UntoldOrigin is its origin, if it is not made for a turn.
 	UntoldOrigin string
+	// System is as in [Boot].
+	System string
 }
 
 // Restored is what an entry says of the files that its sandbox began with.
@@ -134,6 +136,7 @@ func makeReady(b *binding.Binding, claim Term, p Prepared, now time.Time) (*bind
 	enter(e, binding.Ready, e.Reason, now)
 	e.UsedAt, e.RestoredAt, e.Unsaved, e.UntoldOrigin = now, p.At, true, p.UntoldOrigin
 	e.RestoredFrom, e.Omitted, e.OmittedCount, e.Damaged = p.From, p.Omitted, p.OmittedCount, p.Damaged
+	e.System = p.System
 	p.Hooks.stamp(e)
 	noteRunning(e, now)
 	startUserRun(b, e, now)

@@ -1,0 +1,51 @@
+package toolkit
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/sandbind/sandbind/providers"
+)
+
+// heard is what the model has been told of its sandbox. The journal keeps it as one line.
+type heard struct {
+	// workspace is a workspaceMark.
+	workspace string
+	// haltedAt and resetAt are those of the last halt and the last reset, in milliseconds.
+	haltedAt, resetAt int64
+}
+
+func parseHeard(line string) heard {
+	words := append(strings.Fields(line), "", "", "")
+	haltedAt, _ := strconv.ParseInt(words[1], 10, 64) // none is zero
+	resetAt, _ := strconv.ParseInt(words[2], 10, 64)
+	return heard{words[0], haltedAt, resetAt}
+}
+
+func (h heard) String() string { return fmt.Sprint(h.workspace, " ", h.haltedAt, " ", h.resetAt) }
+
+// noticeUpsets tells of a halt and of a reset, once each. Either can come in the middle of a call.
+func (c *call) noticeUpsets() {
+	if halt, ok := c.lease.LastHalt(); ok && halt.At.UnixMilli() != c.heard.haltedAt {
+		c.heard.haltedAt = halt.At.UnixMilli()
+		c.notice("The sandbox was stopped at %s because %s. Its running commands ended, and the workspace's files are kept.",
+			formatTime(halt.At), halt.Cause)
+	}
+	if resetAt := c.lease.ResetAt(); !resetAt.IsZero() && resetAt.UnixMilli() != c.heard.resetAt {
+		c.heard.resetAt = resetAt.UnixMilli()
+		c.notice("The sandbox started afresh with the workspace's files. Running commands are gone, " +
+			"and so is whatever was installed or written outside the workspace, as in /tmp.")
+	}
+}
+
+func isHalt(err error) bool { return errors.As(err, new(*providers.Halt)) }
+
+// despiteHalt repeats a step of the call's own bookkeeping that a halt has cut short, which wakes the sandbox.
+func despiteHalt(step func() error) error {
+	if err := step(); !isHalt(err) {
+		return err
+	}
+	return step()
+}
