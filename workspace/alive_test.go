@@ -100,11 +100,19 @@ mapped = mmap.mmap(holes.fileno(), 0); mapped[2 << 20] = 1`)
 	})
 }
 
+// showsHoles reports whether a sandbox tells which files have holes, as gVisor does not.
+func showsHoles(t *testing.T, s providers.Sandbox) bool {
+	return shell(t, s, "truncate -s 1M probe; stat -c %b probe; rm probe") == "0\n"
+}
+
 func TestHolesAreKeptAndHardlyTravel(t *testing.T) {
 	t.Parallel()
 	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
 		var traffic atomic.Int64
 		from, to := newSandbox(t, p), newSandbox(t, p)
+		if !showsHoles(t, from) {
+			t.Skip("this sandbox counts a file's holes as its contents")
+		}
 		shell(t, from, "truncate -s 8M empty; truncate -s 16M tail; echo end >>tail")
 		OK(t, workspace.Transfer(t.Context(), meddler{from, func(cmd *providers.Command) {
 			out := cmd.Stdout
@@ -132,7 +140,9 @@ func TestFilesAreCopiedWhereTheyCannotBeLinked(t *testing.T) {
 			editScript(cmd, "cp -RPlf", "false") // as across mounts
 		}}))
 		Equal(t, "the tree", shell(t, to, walk(true)), shell(t, from, walk(true)))
-		shell(t, to, "[ $(stat -c %b d/tail) -lt 100 ]")
+		if showsHoles(t, to) {
+			shell(t, to, "[ $(stat -c %b d/tail) -lt 100 ]")
+		}
 	})
 }
 

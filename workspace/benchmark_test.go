@@ -131,6 +131,7 @@ func BenchmarkCheckpoints(b *testing.B) {
 func benchmarkCheckpoints(b *testing.B, p providers.Provider, tree string, change func(round int) string) {
 	ctx, lease, f := b.Context(), leaseOn(b, p), figures{}
 	Must(workspace.Push(ctx, lease, tree, ".", nil))(b)
+	time.Sleep(62 * time.Second) // what was written in the minute before a save is compared by checksum at the next
 	intoNewSandbox := func(name string, restore func(providers.Sandbox) error) {
 		id := Must(p.Create(ctx, providers.Spec{}))(b).ID
 		s := Must(p.Connect(ctx, id))(b)

@@ -83,7 +83,8 @@ write(busy); write(quiet)`)
 		}}
 		agreeing := &workspace.Options{LeaveOut: func([]workspace.Omission) error { return nil }}
 		pulled := Must(workspace.Pull(t.Context(), writing, ".", t.TempDir(), agreeing))(t)
-		Equal(t, "named by a pull", fmt.Sprint(pulled.Omitted), "[{busy changing}]") // it reads the link afterwards
+		named := strings.ReplaceAll(fmt.Sprint(pulled.Omitted), " {link changing}", "") // which it may read before the write, or after
+		Equal(t, "named by a pull", named, "[{busy changing}]")
 		copied := Must(workspace.Copy(t.Context(), writing, to, agreeing))(t)
 		Equal(t, "named by a copy", fmt.Sprint(copied.Omitted), "[{busy changing} {link changing}]")
 	}

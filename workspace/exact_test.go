@@ -107,7 +107,7 @@ func TestTimesHolesAndHardLinksComeBack(t *testing.T) {
 	})
 }
 
-const awkwardFiles = `echo kept >kept; echo secret >f; chmod 000 f; mkdir dir; touch dir/g; chmod 644 dir; mkfifo pipe; truncate -s 20G huge
+const awkwardFiles = `echo kept >kept; echo secret >f; chmod 000 f; mkdir dir; touch dir/g; chmod 644 dir; mkfifo pipe; ulimit -S -f unlimited; truncate -s 20G huge
 	mkdir -p $(printf 'd/%.0s' $(seq 130))`
 
 func needUnprivileged(h *host) {
@@ -273,7 +273,10 @@ func TestPushStartsFewProcessesAndTakesAnyName(t *testing.T) {
 	lastPID := func() int { return Must(strconv.Atoi(strings.TrimSpace(shell(t, s, "rm -f sparse; echo $$"))))(t) }
 	first := lastPID()
 	Equal(t, "files", Must(workspace.Push(ctx, s, dir, ".", nil))(t).Files, 502)
-	Equal(t, "the sandbox", shell(t, s, "cat caf*/* 500/*; stat -c ' %b' sparse"), "2222 0\n")
+	Equal(t, "the sandbox", shell(t, s, "cat caf*/* 500/*"), "2222")
+	if showsHoles(t, s) {
+		Equal(t, "blocks of the sparse file", shell(t, s, "stat -c %b sparse"), "0\n")
+	}
 	if started := lastPID() - first; started > 200 {
 		t.Errorf("%d processes were started", started)
 	}

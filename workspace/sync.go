@@ -9,6 +9,7 @@ import (
 	"io/fs"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/workspace/internal/packs"
 )
 
@@ -60,14 +61,33 @@ func synchronise(ctx context.Context, p *plan, src source, dst destination, o Op
 	p.omitted = append(p.omitted, refused...)
 	var result Result
 	if len(d.items)+len(d.removals) > 0 || len(p.items) == 0 {
-		err = dst.write(ctx, d, func(store visitor) (err error) {
-			result, err = fetch(ctx, p, inPackOrder(d.items), src, o, store)
-			return err
+		err = pastDiskLimit(ctx, dst, p.items, o, func() error {
+			return dst.write(ctx, d, func(store visitor) (err error) {
+				result, err = fetch(ctx, p, inPackOrder(d.items), src, o, store)
+				return err
+			})
 		})
 	}
 	result.Unchanged, result.Removed = p.items.countFiles()-d.items.countFiles(), d.removed
 	result.Skipped, result.Omitted = p.skipped, p.omitted
 	return result, err
+}
+
+// pastDiskLimit lets write fill a new sandbox beyond its disk limit, since its user can delete nothing until it has.
+func pastDiskLimit(ctx context.Context, dst destination, items tree, o Options, write func() error) error {
+	var limiter providers.DiskLimiter
+	if to, isRemote := dst.(*remote); !o.newSandbox || !isRemote || !to.sandbox.As(&limiter) {
+		return write()
+	}
+	const block = 4096
+	var size int64
+	for _, it := range items {
+		size += min(it.size, limiter.DiskLimit()) + block
+	}
+	if size < limiter.DiskLimit()/2 {
+		return write()
+	}
+	return limiter.Overfill(ctx, write)
 }
 
 // admit applies the limit on bytes, and asks about all that the plan must leave out.

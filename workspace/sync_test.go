@@ -222,7 +222,7 @@ func TestLimitsAreRefusedBeforeAnythingIsSent(t *testing.T) {
 	t.Parallel()
 	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
-		shell(t, s, "mkdir -p a/b/c; truncate -s 1T a/huge")
+		shell(t, s, "mkdir -p a/b/c; ulimit -S -f unlimited; truncate -s 1T a/huge")
 		tree := fstest.MapFS{"x/y/z": {Data: make([]byte, 100)}}
 		for cause, limits := range map[string]workspace.Limits{"bytes": {Bytes: 99}, "entries": {Bytes: 1 << 50, Entries: 2}, "deep": {Bytes: 1 << 50, Depth: 2}} {
 			opts := &workspace.Options{Limits: limits}

@@ -6,6 +6,8 @@
 # It starts with no variables but those of cleanShell, in remote.go.
 
 umask 022
+# shellcheck disable=SC3045 # every shell that is used has it
+ulimit -S -f unlimited 2>/dev/null # a provider's soft limit on a file's size is for commands
 entry='%y %m %s %b %n %U %D %i %T@ %C@ %p\0%l\0'
 
 case $2 in /*) folder=$2 ;; *) folder=$1/$2 ;; esac

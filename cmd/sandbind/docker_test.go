@@ -41,5 +41,13 @@ func TestDocker(t *testing.T) {
 	_, stderr := c.want(137, "exec"+inChat+"-- python -c", "b'x' * (1 << 30)")
 	Contains(t, stderr, "ran out of memory")
 	c.out("destroy" + inChat)
+
+	configure(fmt.Sprintf("template = %q\ndisk = '8m'", testdocker.Image))
+	c.out("exec" + inChat + "-- true")
+	engine.RemoveAtEnd(c.list("")[0].ID)
+	_, stderr = c.want(125, "exec"+inChat+"-- sh -c", "for i in $(seq 300); do head -c 1048576 /dev/zero >f$i; sleep 0.1; done")
+	Contains(t, stderr, "disk limit of 8 MiB")
+	Contains(t, c.out("show"+inChat), "Last stopped", "disk limit of 8 MiB")
+	c.out("destroy" + inChat)
 	Equal(t, "sandboxes", len(c.list("")), 0)
 }

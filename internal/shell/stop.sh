@@ -22,7 +22,8 @@ belongs() {
 # search [launcher] sets $found to the command's processes, or with the argument also its launcher's, and fails if
 # none is alive. $sessions lasts between searches, for the members of a session whose leader has died.
 search() {
-	marked=$(grep -ls -e "^Max file locks  *$tag " -e "SANDBIND_COMMAND=$tag" /proc/[0-9]*/limits /proc/[0-9]*/environ)
+	marked=$(grep -ls -e "^Max file locks  *$tag " -e "SANDBIND_COMMAND=$tag" \
+		-e "^Max resident set  *$(((tag % 1000000000000 + 1000000000000) * 1024)) " /proc/[0-9]*/limits /proc/[0-9]*/environ)
 	launchers=$(grep -ls "sandbind-launcher[-]$tag" /proc/[0-9]*/cmdline)
 	[ $# -eq 0 ] || marked=$marked$launchers
 	table=$(grep -aHs ') ' /proc/[0-9]*/stat |

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/sandbind/sandbind/internal/test/testdocker"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/docker"
 )
 
 // byHand runs the docker command.
@@ -34,6 +36,7 @@ func runByHand(b *testing.B, e *testdocker.Engine) string {
 	e.RemoveAtEnd(name)
 	byHand(b, nil, nil, "run", "-d", "--name", name, "--pull=never", "--init", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--cpus=1",
 		"--memory=1g", "--memory-swap=1g", "--pids-limit=512", "--log-driver=none", "--network=none", "--user=1000:1000", "--workdir=/workspace",
+		"--volume="+name+":/workspace",
 		testdocker.Image, "sleep", "3600")
 	return name
 }
@@ -122,4 +125,21 @@ func BenchmarkBesideTheDockerCommand(b *testing.B) {
 		clear()
 		compare(b, in, inByHand, clear)
 	})
+}
+
+// BenchmarkOvershoot writes files of 8 MiB as fast as it can, under a limit of 256 MiB.
+func BenchmarkOvershoot(b *testing.B) {
+	const limit = 256
+	p := testdocker.Need(b).Provider()
+	var worst int
+	for b.Loop() {
+		s := open(b, p, providers.Spec{Options: docker.Options{Disk: limit << 20}})
+		_, _, err := try(b.Context(), s, "for i in $(seq 500); do head -c 8M /dev/zero >f$i; done")
+		Mentions(b, err, "disk limit")
+		used := Must(strconv.Atoi(shell(b, Must(p.Connect(b.Context(), s.ID()))(b), "du -sm . | cut -f1")))(b)
+		worst = max(worst, used-limit)
+		OK(b, p.Delete(b.Context(), s.ID()))
+	}
+	b.ReportMetric(float64(worst), "MiB-over")
+	b.ReportMetric(0, "ns/op")
 }

@@ -23,10 +23,13 @@ func TestConformance(t *testing.T) {
 	t.Parallel()
 	e := testdocker.Need(t)
 	forbidding := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusForbidden, "authorization denied") })
+	closesNetwork := conformance.ClosesNetwork
+	if e.IsPodman() { // which has no open network to close
+		closesNetwork = 0
+	}
 	conformance.TestProvider(t, conformance.ProviderHarness{
-		Abilities: abilities | conformance.Lasting | conformance.ServesPorts | conformance.ClosesNetwork |
+		Abilities: abilities | conformance.Lasting | conformance.ServesPorts | closesNetwork |
 			conformance.OtherAccount | conformance.Unauthorized | conformance.Unreachable | conformance.LoseReply,
-		MaxNameLength: maxNameLength(t, e),
 		New: func(t *testing.T) conformance.ProviderFixture {
 			lossy := &lossyClient{APIClient: e}
 			return conformance.ProviderFixture{
@@ -44,17 +47,9 @@ func TestConformanceOnBusyBox(t *testing.T) {
 	}
 	e := testdocker.Need(t)
 	spec := providers.Spec{Template: importImage(t, e, allOfBusyBox(t))}
-	conformance.TestSandbox(t, conformance.ProviderHarness{Abilities: abilities, MaxNameLength: maxNameLength(t, e), New: func(*testing.T) conformance.ProviderFixture {
+	conformance.TestSandbox(t, conformance.ProviderHarness{Abilities: abilities, New: func(*testing.T) conformance.ProviderFixture {
 		return conformance.ProviderFixture{Provider: e.Provider(), Second: e.Provider(), Spec: spec}
 	}})
-}
-
-// maxNameLength is lower on one storage driver, which keeps room for the prefix of a deleted file's name.
-func maxNameLength(t *testing.T, e *testdocker.Engine) int {
-	if Must(e.Info(t.Context(), client.InfoOptions{}))(t).Info.Driver == "fuse-overlayfs" {
-		return 255 - len(".wh.")
-	}
-	return 255
 }
 
 // lossyClient, once armed, cuts the next exec's connection as soon as the command has been told to run.

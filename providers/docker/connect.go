@@ -2,7 +2,6 @@ package docker
 
 import (
 	"archive/tar"
-	"bytes"
 	"context"
 	"errors"
 	"path"
@@ -17,60 +16,114 @@ import (
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
 
-// Connect implements [providers.Provider].
+// Connect implements [providers.Provider]. It makes the container again if that was removed. A sandbox whose
+// workspace is gone is not found.
 func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox, err error) {
 	defer providerkit.Describe(ctx, &err, "docker: connect", id)
-	var s *sandbox
-	err = hosted.Poll(ctx, time.Minute, "the container to settle", func() (done bool, err error) {
-		c, err := p.inspect(ctx, id)
-		if err == nil {
-			s, err = newSandbox(p, c)
+	w := &waking{provider: p, id: id}
+	if err := hosted.Poll(ctx, 5*time.Minute, "the container to settle", func() (bool, error) { return w.advance(ctx) }); err != nil {
+		if w.acted {
+			return nil, hosted.Unsure(err)
 		}
-		if err != nil {
-			return false, err
-		}
-		return p.wake(ctx, c, s.user)
-	})
-	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	return newSandbox(p, id, w.running, w.halt)
 }
 
-// wake takes one step towards a running container with a fresh idle timer, and reports whether it was the last.
-func (p *Provider) wake(ctx context.Context, c container.InspectResponse, user owner) (done bool, err error) {
-	switch c.State.Status {
-	case container.StateRunning:
-		err, done = p.renewTimer(ctx, c.ID), true
-	case container.StatePaused:
-		if _, err = p.client.ContainerUnpause(ctx, c.ID, client.ContainerUnpauseOptions{}); mentions(err, "is not paused") {
-			return false, nil
-		}
-	case container.StateCreated:
-		if err := p.prepare(ctx, c, user); err != nil {
-			return false, err
-		}
-		return true, p.start(ctx, c)
-	case container.StateExited:
-		return true, p.start(ctx, c)
-	case container.StateDead:
-		return false, providerkit.Refuse(providers.ErrNotRunning, "the engine failed to remove the container, and cannot start it")
+// waking is one call to Connect.
+type waking struct {
+	provider *Provider
+	id       string
+	// acted means that it has made or started the container.
+	acted bool
+	// halt is why the container had stopped, and running is the container once it is ready.
+	halt    *providers.Halt
+	running *container.InspectResponse
+}
+
+// advance takes one step towards a running container with a fresh idle timer, and reports whether it was the last.
+func (w *waking) advance(ctx context.Context) (done bool, _ error) {
+	p := w.provider
+	c, err := w.look(ctx)
+	if err != nil {
+		return false, err
 	}
-	if errdefs.IsConflict(err) { // its state has changed meanwhile
+	if c == nil {
 		return false, nil
 	}
-	return done, p.classifyOn(ctx, c.ID, err)
+	switch c.State.Status {
+	case container.StateRunning:
+		err = p.renewTimer(ctx, c.ID)
+		w.running = c
+	case container.StatePaused:
+		if _, err = p.client.ContainerUnpause(ctx, c.ID, client.ContainerUnpauseOptions{}); err == nil || mentions(err, "is not paused") {
+			return false, nil
+		}
+	case container.StateCreated, container.StateExited:
+		return w.start(ctx, c)
+	case container.StateDead:
+		return false, providerkit.Refuse(providers.ErrNotRunning, "the engine failed to remove the container, and cannot start it: remove it by hand")
+	default:
+		return false, nil
+	}
+	if isNotRunning(err) { // its state has changed meanwhile
+		return false, nil
+	}
+	return unlessRemoved(p.classifyOn(ctx, c.ID, err))
 }
 
-// renewTimer signals timer.sh. A signal needs no new process, so it also works at the process limit.
-func (p *Provider) renewTimer(ctx context.Context, id string) error {
-	_, err := p.client.ContainerKill(ctx, id, client.ContainerKillOptions{Signal: "SIGWINCH"})
+// look returns the sandbox's container. If there is none it makes one, and returns nil.
+func (w *waking) look(ctx context.Context) (*container.InspectResponse, error) {
+	s, err := w.provider.find(ctx, w.id)
+	switch {
+	case err != nil:
+		return nil, err
+	case s.lost != "":
+		return nil, providerkit.Refuse(providers.ErrNotFound, "%s", s.lost)
+	case s.container != nil:
+		return s.container, nil
+	}
+	err = w.provider.remake(ctx, s)
+	w.acted = w.acted || err == nil
+	return nil, err
+}
+
+func (w *waking) start(ctx context.Context, c *container.InspectResponse) (done bool, err error) {
+	if halt := haltOf(c); halt != nil {
+		w.halt = halt
+	}
+	if c.State.Status == container.StateCreated {
+		err = w.provider.prepare(ctx, c)
+	}
+	if err == nil {
+		err = w.provider.start(ctx, c)
+	}
+	if err != nil {
+		return unlessRemoved(err)
+	}
+	w.acted = true
+	// This also checks that the engine did not make the volume again for the start.
+	w.running, err = w.look(ctx)
+	return w.running != nil, err
+}
+
+// unlessRemoved ends a wake with err, unless that says that the container has gone, after which it is made again.
+func unlessRemoved(err error) (done bool, _ error) {
+	if errors.Is(err, providers.ErrNotFound) {
+		return false, nil
+	}
+	return true, err
+}
+
+// renewTimer signals main.sh. A signal needs no new process, so it also works at the process limit.
+func (p *Provider) renewTimer(ctx context.Context, containerID string) error {
+	_, err := p.client.ContainerKill(ctx, containerID, client.ContainerKillOptions{Signal: "SIGWINCH"})
 	return err
 }
 
-func (p *Provider) start(ctx context.Context, c container.InspectResponse) error {
+func (p *Provider) start(ctx context.Context, c *container.InspectResponse) error {
 	_, err := p.client.ContainerStart(ctx, c.ID, client.ContainerStartOptions{})
-	if errdefs.IsNotFound(err) && mentions(err, "network") && !wasClosed(c) {
+	if errdefs.IsNotFound(err) && mentions(err, "network") || mentions(err, "could not find a network") {
 		if err := p.rejoinNetwork(ctx, c); err != nil {
 			return err
 		}
@@ -79,11 +132,13 @@ func (p *Provider) start(ctx context.Context, c container.InspectResponse) error
 	return p.classifyOn(ctx, c.ID, err)
 }
 
-// prepare makes the workspace of a container that has never run, which nothing inside has the right to do. No
-// command has been able to plant a link yet, so this is the one safe use of the engine's archive calls.
-func (p *Provider) prepare(ctx context.Context, c container.InspectResponse, user owner) error {
-	if c.Config.Labels[ownerLabel] == user.String() {
-		return nil
+// prepare gives the workspace and the state folder their owners and modes, before a container first runs. Nothing
+// inside has the right to. The engine's archive calls are safe here, since no command can have put a link in their place.
+func (p *Provider) prepare(ctx context.Context, c *container.InspectResponse) error {
+	user, err := userOf(c)
+	labels := c.Config.Labels
+	if err != nil || labels[ownerLabel] == user.String() && labels[remadeLabel] == "" {
+		return err
 	}
 	if _, err := p.client.ContainerStatPath(ctx, c.ID, client.ContainerStatPathOptions{Path: "/bin/sh"}); errdefs.IsNotFound(err) {
 		if _, err := p.inspect(ctx, c.ID); err != nil {
@@ -91,12 +146,7 @@ func (p *Provider) prepare(ctx context.Context, c container.InspectResponse, use
 		}
 		return invalid("the image %.200q has no /bin/sh", c.Config.Image)
 	}
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	folder := &tar.Header{Typeflag: tar.TypeDir, Name: path.Base(workdir), Mode: 0o755, Uid: user.uid, Gid: user.gid, ModTime: time.Now()}
-	if err := errors.Join(w.WriteHeader(folder), w.Close()); err != nil {
-		return err
-	}
-	_, err := p.client.CopyToContainer(ctx, c.ID, client.CopyToContainerOptions{DestinationPath: path.Dir(workdir), Content: &archive})
-	return p.classifyOn(ctx, c.ID, err)
+	return p.unpack(ctx, c.ID, "/",
+		file{header: tar.Header{Typeflag: tar.TypeDir, Name: path.Base(workdir), Mode: 0o755, Uid: user.uid, Gid: user.gid}},
+		file{header: tar.Header{Typeflag: tar.TypeDir, Name: stateDir[1:], Mode: 0o1777}})
 }

@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"regexp"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -17,106 +18,156 @@ import (
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
 
-// containerID is all that is ever sent as one, since the engine would take a name or a prefix too.
-var containerID = regexp.MustCompile(`^[0-9a-f]{64}$`)
-
-// inspect returns a container that is a sandbox. Its State, Config and HostConfig are set.
-func (p *Provider) inspect(ctx context.Context, id string) (container.InspectResponse, error) {
-	var none container.InspectResponse
-	if err := providerkit.Live(ctx); err != nil {
-		return none, err
-	}
-	if !containerID.MatchString(id) {
-		return none, providerkit.Refuse(providers.ErrNotFound, "that is not the whole ID of a container")
-	}
-	reply, err := p.client.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
-	switch c := reply.Container; {
-	case err != nil:
-		return none, hosted.Harmless(p.classifyOn(ctx, id, err))
-	case c.ID != id || c.State == nil || c.Config == nil || c.HostConfig == nil:
-		return none, hosted.Harmless(hosted.Mismatch(c.ID))
-	case c.Config.Labels[sandboxLabel] == "":
-		return none, providerkit.Refuse(providers.ErrNotFound, "that container is not a sandbox")
-	}
-	return reply.Container, nil
-}
-
-// Inspect implements [providers.Provider]. A container that is stopped or paused is Suspended.
+// Inspect implements [providers.Provider]. A sandbox whose container is stopped, paused or gone is Suspended. One
+// whose workspace is gone, and of which some other part is left, is Lost.
 func (p *Provider) Inspect(ctx context.Context, id string) (_ providers.Info, err error) {
 	defer providerkit.Describe(ctx, &err, "docker: inspect", id)
-	c, err := p.inspect(ctx, id)
+	s, err := p.find(ctx, id)
 	if err != nil {
 		return providers.Info{}, err
 	}
-	return describe(id, c.State.Status, c.Config.Labels), nil
+	return s.info(), nil
 }
 
 // Suspend implements [providers.Provider]. It stops the container, which kills its processes.
 func (p *Provider) Suspend(ctx context.Context, id string) (err error) {
 	defer providerkit.Describe(ctx, &err, "docker: suspend", id)
-	if _, err := p.inspect(ctx, id); err != nil {
+	s, err := p.find(ctx, id)
+	if err != nil || s.container == nil {
 		return err
 	}
-	return p.stop(ctx, id)
+	return p.stop(ctx, s.container.ID)
 }
 
-func (p *Provider) stop(ctx context.Context, id string) error {
-	_, err := p.client.ContainerStop(ctx, id, client.ContainerStopOptions{Timeout: new(0)})
+func (p *Provider) stop(ctx context.Context, containerID string) error {
+	_, err := p.client.ContainerStop(ctx, containerID, client.ContainerStopOptions{Timeout: new(0)})
 	if err != nil && ctx.Err() == nil {
 		// The engine's kill fails if the container ends by itself at that moment, which it takes a while to see.
-		if c, _ := p.inspectOnceStopped(ctx, id); c.State != nil && !c.State.Running {
+		if c := p.awaitStop(ctx, containerID, 2*time.Second); c != nil {
 			return nil
 		}
 	}
-	return p.classifyOn(ctx, id, err)
+	return p.classifyOn(ctx, containerID, err)
 }
 
-// inspectOnceStopped gives the engine a moment to see that a container has stopped.
-func (p *Provider) inspectOnceStopped(ctx context.Context, id string) (c container.InspectResponse, err error) {
-	for range 5 {
-		if c, err = p.inspect(ctx, id); err != nil || !c.State.Running || wait.Sleep(ctx, 100*time.Millisecond) != nil {
+// awaitStop returns a container once the engine sees that it has stopped, or nil if that has not happened in time.
+func (p *Provider) awaitStop(ctx context.Context, containerID string, patience time.Duration) *container.InspectResponse {
+	const pause = 100 * time.Millisecond
+	for range patience / pause {
+		c, err := p.inspect(ctx, containerID)
+		if err != nil || !c.State.Running {
+			return c
+		}
+		if wait.Sleep(ctx, pause) != nil {
 			break
 		}
 	}
-	return c, err
+	return nil
 }
 
-// Delete implements [providers.Provider]. It also removes the volumes that the image declares.
+// Delete implements [providers.Provider]. It removes the container, the sandbox's volumes, and those that the image declares.
 func (p *Provider) Delete(ctx context.Context, id string) (err error) {
 	defer providerkit.Describe(ctx, &err, "docker: delete", id)
-	if _, err := p.inspect(ctx, id); err != nil {
+	if _, err := p.find(ctx, id); err != nil {
 		return err
 	}
-	_, err = p.client.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
-	if underWay := errdefs.IsConflict(err) && mentions(err, "already in progress"); err != nil && !underWay {
-		return p.classifyOn(ctx, id, err)
-	}
-	return hosted.Unsure(hosted.Poll(ctx, 2*time.Minute, "the container to go", func() (bool, error) {
-		_, err := p.inspect(ctx, id)
-		if errors.Is(err, providers.ErrNotFound) {
-			return true, nil
+	return p.remove(ctx, id)
+}
+
+// remove returns once no part of a sandbox is left. The workspace goes last, so that it can be found until then.
+func (p *Provider) remove(ctx context.Context, id string) error {
+	return hosted.Unsure(hosted.Poll(ctx, 2*time.Minute, "the sandbox to go", func() (bool, error) {
+		if !volumeID.MatchString(id) {
+			return p.removeContainer(ctx, id)
 		}
-		return false, err
+		listed, err := p.client.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: client.Filters{}.Add("label", idLabel+"="+id)})
+		if err != nil {
+			return false, classify(ctx, err)
+		}
+		for _, c := range listed.Items {
+			if gone, err := p.removeContainer(ctx, c.ID); !gone {
+				return false, err
+			}
+		}
+		for _, name := range []string{stateVolume(id), id} {
+			_, err := p.client.VolumeRemove(ctx, name, client.VolumeRemoveOptions{})
+			if errdefs.IsConflict(err) && len(listed.Items) > 0 { // a wake may have made another container meanwhile
+				return false, nil
+			}
+			if gone, err := removed(p.classifyOn(ctx, name, err)); !gone {
+				return false, err
+			}
+		}
+		return true, nil
 	}))
 }
 
-// List implements [providers.Provider].
+func (p *Provider) removeContainer(ctx context.Context, containerID string) (gone bool, _ error) {
+	_, err := p.client.ContainerRemove(ctx, containerID, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+	// Podman gives up while a stream of the container's is not being read.
+	if errdefs.IsConflict(err) && mentions(err, "already in progress") || mentions(err, "did not die within timeout") {
+		return false, nil
+	}
+	return removed(p.classifyOn(ctx, containerID, err))
+}
+
+func removed(err error) (bool, error) {
+	if err == nil || errors.Is(err, providers.ErrNotFound) {
+		return true, nil
+	}
+	return false, err
+}
+
+// List implements [providers.Provider]. It yields each sandbox of which any part is left.
 func (p *Provider) List(ctx context.Context, labels map[string]string) iter.Seq2[providers.Info, error] {
 	filters := client.Filters{}.Add("label", sandboxLabel)
 	for name, value := range labels {
 		filters.Add("label", specPrefix+name+"="+value)
 	}
-	return hosted.List(ctx, "docker: list", labels, func(string) (infos []providers.Info, _ string, _ error) {
-		listed, err := p.client.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: filters})
-		if err != nil {
-			return nil, "", classify(ctx, err)
-		}
-		if _, err := p.sameEngine(ctx); err != nil {
-			return nil, "", err
-		}
-		for _, c := range listed.Items {
-			infos = append(infos, describe(c.ID, c.State, c.Labels))
-		}
-		return infos, "", nil
+	return hosted.List(ctx, "docker: list", labels, func(string) ([]providers.Info, string, error) {
+		infos, err := p.list(ctx, filters)
+		return infos, "", err
 	})
+}
+
+func (p *Provider) list(ctx context.Context, filters client.Filters) ([]providers.Info, error) {
+	containers, err := p.client.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: filters})
+	if err != nil {
+		return nil, classify(ctx, err)
+	}
+	volumes, err := p.client.VolumeList(ctx, client.VolumeListOptions{Filters: filters})
+	if err != nil {
+		return nil, classify(ctx, err)
+	}
+	if _, err := p.sameEngine(ctx); err != nil {
+		return nil, err
+	}
+
+	found := map[string]providers.Info{}
+	statuses := map[string]container.ContainerState{}
+	for _, c := range containers.Items {
+		id := c.Labels[idLabel]
+		if id == "" {
+			found[c.ID] = describeContainer(c.ID, c.State, c.Labels)
+			continue
+		}
+		if !slices.Contains(c.Names, "/"+id) { // it only reads the settings
+			continue
+		}
+		found[id] = describe(id, providers.Lost, volumeLost, c.Labels) // unless its volume is listed
+		statuses[id] = c.State
+	}
+	for _, v := range volumes.Items {
+		id := v.Labels[idLabel]
+		_, known := found[id]
+		switch {
+		case v.Name == id && statuses[id] != "":
+			found[id] = describeContainer(id, statuses[id], v.Labels)
+		case v.Name == id:
+			found[id] = describe(id, providers.Suspended, noContainer, v.Labels)
+		case v.Name == stateVolume(id) && !known:
+			found[id] = describe(id, providers.Lost, volumeLost, v.Labels)
+		}
+	}
+	return slices.Collect(maps.Values(found)), nil
 }

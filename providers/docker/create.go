@@ -3,123 +3,161 @@ package docker
 import (
 	"cmp"
 	"context"
-	_ "embed"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
-	"strconv"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
-	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
-	"github.com/sandbind/sandbind/internal/random"
-	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
-
-//go:embed timer.sh
-var timerSource string
-
-var timerScript = shell.Script(timerSource)
 
 // Create implements [providers.Provider]. Spec.Template is the image, which is pulled if it is missing, with no
 // credentials. It refuses an allow list. A zero IdleTimeout is an hour. Connect is what first starts the container.
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers.Info, err error) {
 	defer providerkit.Describe(ctx, &err, "docker: create", "")
-	request, err := p.plan(ctx, spec)
+	r, engine, err := p.accept(ctx, spec)
 	if err != nil {
 		return providers.Info{}, hosted.Harmless(err)
 	}
+	id := newID()
+	labels := specLabels(id, spec)
+	kept := settings{Env: spec.Env, Open: spec.Network.Open && r.Network == ""}
+	r.HasSettings = len(kept.Env) > 0 || kept.Open
+	request, err := p.plan(ctx, engine, labels, r, kept)
+	if err != nil {
+		return providers.Info{}, hosted.Harmless(err)
+	}
+
+	if err := p.makeVolume(ctx, r.workspaceVolume(engine, labels)); err != nil {
+		return providers.Info{}, err
+	}
+	if err := p.makeRest(ctx, request, labels, r, kept); err != nil {
+		return providers.Info{}, p.undoCreate(ctx, id, err)
+	}
+	return describeContainer(id, container.StateCreated, labels), nil
+}
+
+// workspaceVolume returns the request for the volume that is the sandbox.
+func (r recipe) workspaceVolume(engine engine, labels map[string]string) client.VolumeCreateOptions {
+	request := client.VolumeCreateOptions{Name: labels[idLabel], Labels: maps.Clone(labels)}
+	encoded, _ := json.Marshal(r) // its numbers are finite
+	request.Labels[recipeLabel] = string(encoded)
+	if user, _ := parseOwner(r.User); engine.isPodman { // whose archive calls give all that they write to root
+		request.DriverOpts = map[string]string{"o": fmt.Sprintf("uid=%d,gid=%d", user.uid, user.gid)}
+	}
+	return request
+}
+
+func (p *Provider) makeVolume(ctx context.Context, request client.VolumeCreateOptions) error {
+	created, err := p.client.VolumeCreate(ctx, request)
+	if err == nil && created.Volume.Name != request.Name {
+		return hosted.Unsure(hosted.Mismatch(created.Volume.Name))
+	}
+	return classify(ctx, err)
+}
+
+// makeRest makes all of a sandbox but the workspace's volume.
+func (p *Provider) makeRest(ctx context.Context, request client.ContainerCreateOptions, labels map[string]string, r recipe, kept settings) error {
+	if err := p.makeVolume(ctx, client.VolumeCreateOptions{Name: stateVolume(request.Name), Labels: labels}); err != nil {
+		return err
+	}
+	containerID, err := p.makeContainer(ctx, request)
+	if err != nil || !r.HasSettings {
+		return err
+	}
+	return p.writeSettings(ctx, containerID, kept)
+}
+
+// undoCreate removes what a create had made before it was refused. After any other failure a request may yet land,
+// so all is left for List to find.
+func (p *Provider) undoCreate(ctx context.Context, id string, cause error) error {
+	if !providers.NoEffect(cause) {
+		return cause
+	}
+	ctx, cancel := hosted.Afterwards(ctx)
+	defer cancel()
+	if p.remove(ctx, id) != nil {
+		return hosted.Unsure(cause)
+	}
+	return cause
+}
+
+var errNameTaken = providerkit.Refuse(providers.ErrUnavailable, "another container has that name")
+
+// makeContainer pulls the image if that is missing, and returns the container's ID.
+func (p *Provider) makeContainer(ctx context.Context, request client.ContainerCreateOptions) (string, error) {
 	created, err := p.client.ContainerCreate(ctx, request)
-	if errdefs.IsNotFound(err) && mentions(err, "no such image") {
+	if errdefs.IsNotFound(err) && mentions(err, "no such image", "image not known") {
 		if err := p.pull(ctx, request.Config.Image); err != nil {
-			return providers.Info{}, hosted.Harmless(err)
+			return "", hosted.Harmless(err)
 		}
 		created, err = p.client.ContainerCreate(ctx, request)
 	}
 	switch {
-	case mentions(err, "storage-opt"):
-		return providers.Info{}, invalid("the engine cannot limit disk space: %.300s", err.Error())
+	case mentions(err, "is already in use"):
+		return "", errNameTaken
 	case err != nil:
-		return providers.Info{}, classify(ctx, err)
+		return "", classify(ctx, err)
 	case !containerID.MatchString(created.ID):
-		return providers.Info{}, hosted.Unsure(hosted.Mismatch(created.ID))
+		return "", hosted.Unsure(hosted.Mismatch(created.ID))
 	}
-	return describe(created.ID, container.StateCreated, request.Config.Labels), nil
+	return created.ID, nil
 }
 
 // Check tells, without making anything, whether the engine can honour a spec, and whether it has the image or
 // would have to pull it. It does not look at mounts.
 func (p *Provider) Check(ctx context.Context, spec providers.Spec) (hasImage bool, err error) {
 	defer providerkit.Describe(ctx, &err, "docker: check", "")
-	options, err := p.accept(ctx, spec)
-	if err == nil && hasNetwork(spec, options) {
-		_, err = p.checkNetwork(ctx, cmp.Or(options.Network, p.sharedNetwork), options.Network == "")
+	r, _, err := p.accept(ctx, spec)
+	if err == nil && (spec.Network.Open || r.Network != "") {
+		_, err = p.checkNetwork(ctx, cmp.Or(r.Network, p.sharedNetwork), r.Network == "")
 	}
 	if err != nil {
 		return false, hosted.Harmless(err)
 	}
-	if _, err = p.client.ImageInspect(ctx, cmp.Or(spec.Template, p.image)); errdefs.IsNotFound(err) {
+	if _, err = p.client.ImageInspect(ctx, r.Image); errdefs.IsNotFound(err) {
 		return false, nil
 	}
 	return err == nil, hosted.Harmless(classify(ctx, err))
 }
 
-// accept returns a spec's complete options, if it is valid and the engine can enforce it.
-func (p *Provider) accept(ctx context.Context, spec providers.Spec) (Options, error) {
+// accept returns a spec's recipe, if it is valid and the engine can enforce it.
+func (p *Provider) accept(ctx context.Context, spec providers.Spec) (recipe, engine, error) {
 	options, err := hosted.Options[Options](spec)
 	if err == nil {
 		options, err = options.complete()
 	}
 	switch err := cmp.Or(providerkit.Live(ctx), spec.Validate(), err); {
 	case err != nil:
-		return options, err
+		return recipe{}, engine{}, err
 	case len(spec.Network.Allow) > 0:
-		return options, invalid("the network can be open or blocked, but not filtered: see Options.Network")
+		return recipe{}, engine{}, invalid("the network can be open or blocked, but not filtered: see Options.Network")
 	case len(encodeEnv(spec.Env)) > providers.MaxCommandSize:
-		return options, invalid("Env is over %d bytes long as JSON", providers.MaxCommandSize)
+		return recipe{}, engine{}, invalid("Env is over %d bytes long as JSON", providers.MaxCommandSize)
 	}
-	engine, err := p.sameEngine(ctx)
+	if spec.Network.Block {
+		options.Network = ""
+	}
+	r := recipe{
+		Options:     options,
+		Image:       cmp.Or(spec.Template, p.image),
+		IdleSeconds: int64(math.Ceil(cmp.Or(spec.IdleTimeout, time.Hour).Seconds())),
+	}
+	e, err := p.sameEngine(ctx)
 	if err != nil {
-		return options, err
+		return r, e, err
 	}
-	return options, options.enforcedBy(engine)
-}
-
-func encodeEnv(env map[string]string) string {
-	encoded, _ := json.Marshal(env) // a map of strings always encodes
-	return specVariable + "=" + string(encoded)
-}
-
-// plan returns the request that makes a spec's container.
-func (p *Provider) plan(ctx context.Context, spec providers.Spec) (request client.ContainerCreateOptions, _ error) {
-	options, err := p.accept(ctx, spec)
-	if err != nil {
-		return request, err
+	if e.isPodman && spec.Network.Open && r.Network == "" {
+		return r, e, invalid("Podman would let open sandboxes reach each other: to accept that, name a network in Options.Network")
 	}
-	idleSeconds := int64(math.Ceil(cmp.Or(spec.IdleTimeout, time.Hour).Seconds()))
-	request = client.ContainerCreateOptions{
-		// The name makes a second request for one try fail.
-		Name: "sandbind-" + cmp.Or(spec.Token, random.Hex(16)),
-		Config: &container.Config{
-			Image: cmp.Or(spec.Template, p.image), Labels: specLabels(spec), Env: []string{encodeEnv(spec.Env)},
-			Entrypoint: []string{"/bin/sh", "-c", timerScript, "sandbind-timer"}, Cmd: []string{strconv.FormatInt(idleSeconds, 10)},
-			User: owner{timerUID, timerUID}.String(), WorkingDir: "/", StopSignal: "SIGTERM",
-			Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
-		},
-		HostConfig: options.hostConfig(),
-	}
-	request.Config.Labels[userLabel] = options.User
-	if !hasNetwork(spec, options) {
-		request.HostConfig.NetworkMode = network.NetworkNone
-		return request, nil
-	}
-	return request, p.joinNetwork(ctx, &request, options.Network)
+	return r, e, e.canEnforce(options)
 }
 
 func (p *Provider) pull(ctx context.Context, image string) error {
@@ -134,7 +172,7 @@ func (p *Provider) pull(ctx context.Context, image string) error {
 	failure := providerkit.AsError(classify(ctx, err))
 	failure.Err = fmt.Errorf("the engine lacks the image %.200q, and pulling it failed: %w", image, failure.Err)
 	switch {
-	case mentions(err, "toomanyrequests"):
+	case mentions(err, "toomanyrequests", "too many requests", "rate limit"):
 		failure.Kind = providers.ErrCapacity
 	case mentions(err, "pull access denied", "manifest unknown", "no matching manifest", "not found", "no basic auth credentials", "unauthorized"):
 		failure.Kind = providers.ErrInvalid

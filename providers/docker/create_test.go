@@ -1,6 +1,7 @@
 package docker_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/system"
 	"github.com/moby/moby/client"
 
 	"github.com/sandbind/sandbind/internal/test/testdocker"
@@ -31,6 +34,9 @@ func TestOptionsTakeEffect(t *testing.T) {
 	t.Parallel()
 	e, ctx, data := testdocker.Need(t), t.Context(), t.TempDir()
 	OK(t, errors.Join(os.Chmod(data, 0o777), os.WriteFile(filepath.Join(data, "file"), []byte("shared"), 0o666)))
+	if e.IsPodman() {
+		t.Skip("a runtime and mounts are refused on Podman")
+	}
 	own := e.Network + "-own"
 	Must(e.NetworkCreate(ctx, own, client.NetworkCreateOptions{Internal: true}))(t)
 	s := open(t, e.Provider(), providers.Spec{Options: &docker.Options{
@@ -44,23 +50,26 @@ func TestOptionsTakeEffect(t *testing.T) {
 
 	var out strings.Builder
 	Must(s.Exec(ctx, providers.Command{Shell: "id -u; grep CapEff /proc/self/status", User: "root", Stdout: &out}))(t)
-	Equal(t, "root", out.String(), "0\nCapEff:\t0000000000000000\n")
+	Equal(t, "root", out.String(), "0\nCapEff:\t0000000000080002\n")
 	refused(t, Err(s.Exec(ctx, providers.Command{Shell: "true", User: "absent"})), `no user "absent"`)
 
+	labels := map[string]string{"test": e.Network}
 	refused(t, Err(e.Provider().Check(ctx, providers.Spec{Options: docker.Options{CPUs: 4096}})), "the engine has")
 	for mention, options := range map[string]docker.Options{
 		"runtime": {Runtime: "absent"}, "does not exist": {Mounts: []docker.Mount{{Source: data + "/absent", Target: "/data"}}},
 		"absolute": {Mounts: []docker.Mount{{Source: "data", Target: "/data"}}}, "CPUs": {CPUs: 10_000},
 		"no network": {Network: own[:len(own)-1]}, "the host's own": {Network: "host"},
 	} {
-		refused(t, Err(e.Provider().Create(ctx, providers.Spec{Options: options})), mention)
+		refused(t, Err(e.Provider().Create(ctx, providers.Spec{Options: options, Labels: labels})), mention)
 	}
+	Equal(t, "what those left", partsLeft(t, e), 0)
 	refused(t, Err(Must(docker.New(docker.Config{Client: e, Image: testdocker.Image, SharedNetwork: own}))(t).Create(ctx, online)), "reach each other")
 }
 
 func TestSandboxesThatRaceShareOneNetwork(t *testing.T) {
 	t.Parallel()
 	e, errs := testdocker.Need(t), make([]error, 3)
+	needOpenNetwork(t, e)
 	p := e.Provider()
 	var racing sync.WaitGroup
 	for i := range errs {
@@ -93,9 +102,9 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		"Options.CPUs":      {{CPUs: -2}, {CPUs: 1e-12}, {CPUs: math.NaN()}, {CPUs: math.Inf(1)}},
 		"Options.Memory":    {{Memory: 512}},
 		"Options.Processes": {{Processes: 5}},
-		"Options.Disk":      {{Disk: -5}},
+		"Options.Disk":      {{Disk: -5}, {Disk: 10}},
 		"Options.Network":   {{Network: "container:other"}},
-		"Options.Mounts":    {{Mounts: []docker.Mount{{Source: "/a", Target: "/x/../workspace/a"}}}, {Mounts: []docker.Mount{{Source: "/a", Target: "a"}}}, {Mounts: []docker.Mount{{Source: "a", Target: "/a"}}}},
+		"Options.Mounts":    {{Mounts: []docker.Mount{{Source: "/a", Target: "/x/../workspace/a"}}}, {Mounts: []docker.Mount{{Source: "/a", Target: "a"}}}, {Mounts: []docker.Mount{{Source: "a", Target: "/a"}}}, {Mounts: []docker.Mount{{Source: "/a", Target: "/var/tmp/"}}}},
 		"no runtime":        {{Runtime: "run.sc"}},
 	} {
 		for _, options := range all {
@@ -106,25 +115,61 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 	refused(t, create(newStandIn(), providers.Spec{Env: map[string]string{"A": strings.Repeat("a", 200<<10)}}), "Env is")
 
 	for mention, weaken := range map[string]func(*standIn){
-		"1.41 or later":     func(s *standIn) { s.version = "1.40" },
-		"Linux is needed":   func(s *standIn) { s.info.OSType = "windows" },
-		"limit CPU time":    func(s *standIn) { s.info.CPUCfsQuota = false },
-		"limit memory":      func(s *standIn) { s.info.MemoryLimit = false },
-		"AllowSwap":         func(s *standIn) { s.info.SwapLimit = false },
-		"limit processes":   func(s *standIn) { s.info.PidsLimit = false },
-		"driver overlayfs":  func(s *standIn) { s.info.Driver = "overlayfs" },
-		"with the storage ": func(s *standIn) { s.info.DriverStatus = [][2]string{{"driver-type", "io.containerd.snapshotter.v1"}} },
-		"driver overlay2":   func(s *standIn) { s.info.DriverStatus = [][2]string{{"Backing Filesystem", "extfs"}} },
-		"over xfs": func(s *standIn) {
-			s.routes["POST /containers/create"] = func(w http.ResponseWriter, _ *http.Request) {
-				refuse(w, http.StatusInternalServerError, "--storage-opt is supported only for overlay over xfs with 'pquota' mount option")
-			}
+		"1.41 or later":   func(s *standIn) { s.version = "1.40" },
+		"Linux is needed": func(s *standIn) { s.info.OSType = "windows" },
+		"limit CPU time":  func(s *standIn) { s.info.CPUCfsQuota = false },
+		"limit memory":    func(s *standIn) { s.info.MemoryLimit = false },
+		"AllowSwap":       func(s *standIn) { s.info.SwapLimit = false },
+		"limit processes": func(s *standIn) { s.info.PidsLimit = false },
+		"overlay volumes": func(s *standIn) {
+			s.info.DefaultRuntime = "safe"
+			s.info.Runtimes = map[string]system.RuntimeWithStatus{"safe": {Runtime: system.Runtime{Path: "/bin/runsc", Args: []string{"--overlay2=all:memory"}}}}
 		},
 	} {
 		engine := newStandIn()
 		weaken(engine)
-		refused(t, create(engine, providers.Spec{Options: docker.Options{Disk: 1 << 30}}), mention)
+		refused(t, create(engine, providers.Spec{}), mention)
 	}
+
+	podman := newStandIn()
+	podman.product = "Podman Engine"
+	podman.info.Runtimes = map[string]system.RuntimeWithStatus{"runsc": {}}
+	refused(t, create(podman, providers.Spec{Options: docker.Options{Runtime: "runsc"}}), "Podman ignores Options.Runtime")
+	refused(t, create(podman, providers.Spec{Options: docker.Options{Mounts: []docker.Mount{{Source: "/a", Target: "/a"}}}}), "Options.Mounts")
+	refused(t, create(podman, online), "reach each other")
+}
+
+func TestAnEngineWithoutRootIsAskedForNoSysctlThatItsKernelRefuses(t *testing.T) {
+	for _, c := range []struct {
+		security, kernel string
+		want             int
+	}{
+		{"name=seccomp", "5.10.0-8-amd64", 1},
+		{"name=rootless", "6.8.0-45-generic", 0},
+		{"name=userns", "5.15.0", 0},
+		{"name=rootless", "6.12.1", 1},
+	} {
+		engine, asked := newStandIn(), make(chan container.CreateRequest, 1)
+		engine.info.SecurityOptions, engine.info.KernelVersion = []string{c.security}, c.kernel
+		engine.routes["POST /containers/create"] = func(w http.ResponseWriter, r *http.Request) {
+			var request container.CreateRequest
+			_ = json.NewDecoder(r.Body).Decode(&request)
+			asked <- request
+			reply(w, http.StatusCreated, map[string]string{"Id": strings.Repeat("a", 64)})
+		}
+		Must(newAddress(t, engine).provider(t).Create(t.Context(), providers.Spec{}))(t)
+		Equal(t, "sysctls with "+c.security+" on "+c.kernel, len((<-asked).HostConfig.Sysctls), c.want)
+	}
+}
+
+func TestSharedMemoryAndThreadsFollowTheLimits(t *testing.T) {
+	t.Parallel()
+	s := open(t, testdocker.Need(t).Provider(), providers.Spec{Options: docker.Options{CPUs: 0.5, Memory: 2 << 30}})
+	Equal(t, "inside", shell(t, s, `nproc; python -c '
+from multiprocessing.shared_memory import SharedMemory
+memory = SharedMemory(create=True, size=100 << 20)
+memory.buf[:] = bytes(100 << 20)
+memory.unlink()'`), "1")
 }
 
 func TestAMissingImageIsPulled(t *testing.T) {
@@ -143,6 +188,7 @@ func TestAMissingImageIsPulled(t *testing.T) {
 		}, nil},
 		"unknown":      {func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusNotFound, "manifest unknown") }, providers.ErrInvalid},
 		"rate limit":   {failLate("toomanyrequests: slow down"), providers.ErrCapacity},
+		"Docker 29's":  {failLate("unexpected status from GET request: 429 Too Many Requests"), providers.ErrCapacity},
 		"full disk":    {failLate("write /x: no space left on device"), providers.ErrCapacity},
 		"cut download": {failLate("unexpected EOF"), providers.ErrUnavailable},
 	} {
@@ -162,7 +208,7 @@ func TestAMissingImageIsPulled(t *testing.T) {
 			info, err := newAddress(t, engine).provider(t).Create(t.Context(), providers.Spec{})
 			Is(t, err, tc.want)
 			Contains(t, <-pulled, "library/"+docker.DefaultImage)
-			Equal(t, "an ID, or no effect", info.ID == id, !providers.NoEffect(err))
+			Equal(t, "an ID, or no effect", info.ID != "", !providers.NoEffect(err))
 		})
 	}
 }

@@ -1,11 +1,12 @@
-// Package docker runs each sandbox as a container on a Docker engine, from API version 1.41 up. With no options
+// Package docker runs each sandbox as a container on Docker or Podman, from API version 1.41 up. With no options
 // it is meant for untrusted code: commands run as an ordinary user with no capabilities, within limits on CPU,
-// memory and processes, and cannot reach another sandbox. They share the host's kernel, unless [Options.Runtime]
+// memory, processes and disk, and cannot reach another sandbox. They share the host's kernel, unless [Options.Runtime]
 // names a runtime such as gVisor. They have no network, unless [Options.Network] names one. With
 // [providers.Network.Open] they can reach the host, and all that it can.
 //
-// The workspace is /workspace, in the container's own layer. Suspend stops the container, so files last and
-// processes do not. An image needs /bin/sh, grep, sed and the core utilities, and for DialPort also bash.
+// The workspace is /workspace, on a volume that outlasts the container, as does /var/tmp. Suspend stops the
+// container, so files last and processes do not. An image needs /bin/sh, grep, sed and the core utilities, and for
+// DialPort also bash.
 package docker
 
 import (
@@ -44,8 +45,8 @@ type Provider struct {
 	client        client.APIClient
 	image         string
 	sharedNetwork string
-	// account is that of the first engine that answered.
-	account atomic.Pointer[string]
+	// first is the first engine that answered.
+	first atomic.Pointer[engine]
 	// makingNetwork is a lock that a context can give up on.
 	makingNetwork chan struct{}
 }

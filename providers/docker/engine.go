@@ -1,12 +1,12 @@
 package docker
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
-	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/system"
 	"github.com/moby/moby/client"
 	"github.com/moby/moby/client/pkg/versions"
@@ -18,87 +18,118 @@ import (
 
 const oldestAPI = "1.41"
 
-// Identity implements [providers.Provider]. The account is the engine's ID and its storage driver, since an
-// engine sees only the containers of the driver in use. If another engine comes to answer at the same address,
-// calls fail with [providers.ErrUnavailable], and never with ErrNotFound.
+// engine describes Docker, or Podman through its Docker API.
+type engine struct {
+	system.Info
+	isPodman bool
+}
+
+// account is an engine's ID and its storage driver, since it sees only the containers of the driver in use.
+// Podman makes up a new ID each time, and is known by its host's name and its folder.
+func (e engine) account() string {
+	if e.isPodman {
+		return "podman:" + e.Name + ":" + e.DockerRootDir + "/" + e.Driver
+	}
+	return e.ID + "/" + e.Driver
+}
+
+// Identity implements [providers.Provider]. The account names the engine. If another comes to answer at the same
+// address, calls fail with [providers.ErrUnavailable], and never with ErrNotFound.
 func (p *Provider) Identity(ctx context.Context) (_ providers.Identity, err error) {
 	defer providerkit.Describe(ctx, &err, "docker: identify", "")
-	if p.account.Load() == nil {
+	if p.first.Load() == nil {
 		if _, err := p.sameEngine(ctx); err != nil {
 			return providers.Identity{}, err
 		}
 	}
-	return providers.Identity{Kind: "docker", Account: *p.account.Load()}, providerkit.Live(ctx)
+	return providers.Identity{Kind: "docker", Account: p.first.Load().account()}, providerkit.Live(ctx)
 }
 
 // sameEngine describes the engine that answers now, and fails unless that is the first one which did.
-func (p *Provider) sameEngine(ctx context.Context) (system.Info, error) {
-	if p.account.Load() == nil {
-		if _, err := p.client.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true}); err != nil {
-			return system.Info{}, hosted.Harmless(classify(ctx, err))
-		}
-		if version := p.client.ClientVersion(); versions.LessThan(version, oldestAPI) {
-			return system.Info{}, providerkit.Refuse(providers.ErrInvalid, "the API version is %s, and %s or later is needed", version, oldestAPI)
-		}
+func (p *Provider) sameEngine(ctx context.Context) (e engine, err error) {
+	if first := p.first.Load(); first != nil {
+		e.isPodman = first.isPodman
+	} else if e.isPodman, err = p.greet(ctx); err != nil {
+		return e, err
 	}
 	reply, err := p.client.Info(ctx, client.InfoOptions{})
 	if err != nil {
-		return system.Info{}, hosted.Harmless(classify(ctx, err))
+		return e, hosted.Harmless(classify(ctx, err))
 	}
-	if reply.Info.ID == "" {
-		return system.Info{}, providerkit.Refuse(providers.ErrUnavailable, "the engine does not tell its ID")
+	e.Info = reply.Info
+	if e.ID == "" {
+		return e, providerkit.Refuse(providers.ErrUnavailable, "the engine does not tell its ID")
 	}
-	account := reply.Info.ID + "/" + reply.Info.Driver
-	if p.account.CompareAndSwap(nil, &account); *p.account.Load() != account {
-		return system.Info{}, providerkit.Refuse(providers.ErrUnavailable,
-			"another engine answers at this address: it was %q, and is now %q", *p.account.Load(), account)
+	p.first.CompareAndSwap(nil, &e)
+	if first := p.first.Load(); first.account() != e.account() {
+		return e, providerkit.Refuse(providers.ErrUnavailable,
+			"another engine answers at this address: it was %q, and is now %q", first.account(), e.account())
 	}
-	return reply.Info, nil
+	return e, nil
 }
 
-// classify gives a failed call the kind that its status alone proves. It keeps only the error's text: a
-// missing socket, say, would pass for a missing file in the sandbox.
-func classify(ctx context.Context, err error) error {
-	if err == nil {
-		return nil
+// greet agrees on a version of the API, and reports whether the engine is Podman.
+func (p *Provider) greet(ctx context.Context) (isPodman bool, _ error) {
+	if _, err := p.client.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true}); err != nil {
+		return false, hosted.Harmless(classify(ctx, err))
 	}
-	e := &providers.Error{Err: fmt.Errorf("%.500s", strings.TrimPrefix(err.Error(), "Error response from daemon: "))}
-	switch {
-	case ctx.Err() != nil:
-		e.Err = ctx.Err()
-	case errdefs.IsUnauthorized(err), errdefs.IsPermissionDenied(err), client.IsErrConnectionFailed(err) && mentions(err, "permission denied"):
-		e.Kind = providers.ErrUnauthorized
-	case errdefs.IsInvalidArgument(err):
-		e.Kind = providers.ErrInvalid
-	case errdefs.IsResourceExhausted(err):
-		e.Kind = providers.ErrCapacity
+	if version := p.client.ClientVersion(); versions.LessThan(version, oldestAPI) {
+		return false, providerkit.Refuse(providers.ErrInvalid, "the API version is %s, and %s or later is needed", version, oldestAPI)
 	}
-	e.NoEffect = e.Kind != nil || client.IsErrConnectionFailed(err) && mentions(err, "is the docker daemon running", "check if the path is correct")
-	if e.Kind == nil && mentions(err, "no space left on device", "no available ipv4 addresses", "exchange full") {
-		e.Kind = providers.ErrCapacity
-	}
-	return e
+	server, err := p.client.ServerVersion(ctx, client.ServerVersionOptions{})
+	isPodman = slices.ContainsFunc(server.Components, func(c system.ComponentVersion) bool { return strings.HasPrefix(c.Name, "Podman") })
+	return isPodman, hosted.Harmless(classify(ctx, err))
 }
 
-// classifyOn is classify for a call on one container. It is not found only if the right engine says so by its ID.
-func (p *Provider) classifyOn(ctx context.Context, id string, err error) error {
-	if !errdefs.IsNotFound(err) || !mentions(err, "no such container: "+id) {
-		return classify(ctx, err)
-	}
-	if _, err := p.sameEngine(ctx); err != nil {
-		return err
-	}
-	return errNoContainer
+// isGVisor reports whether a runtime, by default the engine's own, is gVisor.
+func (e engine) isGVisor(runtime string) bool {
+	runtime = cmp.Or(runtime, e.DefaultRuntime)
+	return strings.Contains(runtime+e.Runtimes[runtime].Path+e.Runtimes[runtime].Type, "runsc")
 }
 
-var errNoContainer error = &providers.Error{Kind: providers.ErrNotFound, NoEffect: true, Err: errors.New("the engine has no such container")}
-
-// mentions reports whether the text of err has any of the phrases, which are in lower case.
-func mentions(err error, phrases ...string) bool {
-	for _, phrase := range phrases {
-		if err != nil && strings.Contains(strings.ToLower(err.Error()), phrase) {
-			return true
-		}
+// dropsVolumes reports whether a runtime is gVisor, set up to keep writes to volumes only until a stop.
+func (e engine) dropsVolumes(runtime string) bool {
+	overlaysAll := func(arg string) bool {
+		arg = strings.TrimLeft(arg, "-")
+		return arg == "overlay" || arg == "overlay=true" || strings.HasPrefix(strings.TrimPrefix(arg, "overlay2="), "all:")
 	}
-	return false
+	return e.isGVisor(runtime) && slices.ContainsFunc(e.Runtimes[cmp.Or(runtime, e.DefaultRuntime)].Args, overlaysAll)
+}
+
+// setsSharedMemorySysctl is false where the container's root is not the host's, before Linux 6.9 allowed that.
+func (e engine) setsSharedMemorySysctl() bool {
+	var major, minor int
+	_, _ = fmt.Sscanf(e.KernelVersion, "%d.%d", &major, &minor) // one that cannot be read counts as old
+	remapped := slices.Contains(e.SecurityOptions, "name=rootless") || slices.Contains(e.SecurityOptions, "name=userns")
+	return !remapped || major > 6 || major == 6 && minor >= 9
+}
+
+// canEnforce refuses the options that the engine would drop with no more than a warning.
+func (e engine) canEnforce(o Options) error {
+	cannot := func(what, remedy string) error {
+		return invalid("the engine cannot limit %s: to do without, set Options.%s", what, remedy)
+	}
+	switch _, hasRuntime := e.Runtimes[o.Runtime]; {
+	case e.OSType != "linux":
+		return invalid("the engine runs containers for %q, and Linux is needed", e.OSType)
+	case e.isPodman && o.Runtime != "":
+		return invalid("Podman ignores Options.Runtime: leave that empty, and set the runtime in its containers.conf")
+	case e.isPodman && len(o.Mounts) > 0:
+		return invalid("Podman would make a missing source of Options.Mounts, and may leave what is mounted below one writable")
+	case o.Runtime != "" && !hasRuntime && !strings.HasPrefix(o.Runtime, "io.containerd."): // a containerd shim's name needs no entry
+		return invalid("the engine has no runtime %.80q", o.Runtime)
+	case e.dropsVolumes(o.Runtime):
+		return invalid("gVisor is set up to overlay volumes, which would empty the workspace at each stop: use --overlay2=root:self")
+	case o.CPUs != Unlimited && !e.CPUCfsQuota:
+		return cannot("CPU time", "CPUs to Unlimited")
+	case e.NCPU > 0 && o.CPUs > float64(e.NCPU):
+		return invalid("Options.CPUs is %v, and the engine has %d", o.CPUs, e.NCPU)
+	case o.Memory != Unlimited && !e.MemoryLimit:
+		return cannot("memory", "Memory to Unlimited")
+	case o.Memory != Unlimited && !o.AllowSwap && !e.SwapLimit:
+		return cannot("swap", "AllowSwap")
+	case o.Processes != Unlimited && !e.PidsLimit:
+		return cannot("processes", "Processes to Unlimited")
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
@@ -32,6 +33,9 @@ type execution struct {
 	process *process
 	user    string
 	stdin   io.Reader
+	// stopping has a channel for each stop that was begun, which is closed at its end.
+	stopping []chan struct{}
+	halt     atomic.Pointer[providers.Halt]
 }
 
 func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
@@ -58,10 +62,13 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	if x.process, err = s.start(ctx, task{Program: x.Program(startScript), user: x.user, dir: dir}); err != nil {
 		return providers.Result{}, err
 	}
-	// Not before a cancelled command is dead, or it could take its input for complete.
-	defer x.process.conn.Close()
+	defer x.close()
 	if err := x.Run(ctx, x.follow, x.stop); err != nil {
-		return providers.Result{}, err
+		failure := providerkit.AsError(providerkit.BlameCaller(ctx, err))
+		if halt := x.halt.Load(); halt != nil {
+			failure.Err = errors.Join(failure.Err, halt)
+		}
+		return providers.Result{}, &failure
 	}
 	return providers.Result{ExitCode: x.ExitCode(), OutOfMemory: x.OutOfMemory()}, nil
 }
@@ -119,22 +126,5 @@ func (x *execution) feed(ctx context.Context, abort context.CancelCauseFunc) {
 func (x *execution) endInput() {
 	if x.stdin != nil {
 		_ = x.process.conn.CloseWrite() // a broken connection also ends the output
-	}
-}
-
-// stop ends the command's processes. If the sandbox is too full or too busy for that, it stops the container.
-func (x *execution) stop(ctx context.Context, grace time.Duration) {
-	s, code := x.process.sandbox, 0
-	p, err := s.tryStart(ctx, task{Program: x.Tag.Stop(grace, false), user: x.user, dir: "/"})
-	if err == nil {
-		code, _, err = p.finish(ctx, nil)
-	}
-	switch {
-	case code != 0, errors.Is(err, errProcessLimit), errors.Is(err, hosted.ErrOutputCut), errors.Is(err, context.DeadlineExceeded):
-		ctx, cancel := hosted.Afterwards(ctx)
-		defer cancel()
-		_ = s.provider.stop(ctx, s.id) // if the engine does not answer, nothing more can be done
-	case err == nil:
-		x.endInput()
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"net/http/httputil"
 	"os"
 	"os/exec"
+	"path"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -55,18 +56,39 @@ func shell(t testing.TB, s providers.Sandbox, line string) string {
 	return out
 }
 
-// manage makes open sandboxes, which depend on more of the engine than others do.
-func manage(t *testing.T, store binding.Store, p providers.Provider) *lifecycle.Manager {
-	m := Must(lifecycle.New(t.Context(), store, lifecycle.Config{
-		Namespace: "test", Logger: slog.New(slog.DiscardHandler),
-		Environments: []lifecycle.Environment{{Name: "default", Provider: p, Spec: online}},
-	}))(t)
+func needOpenNetwork(t *testing.T, e *testdocker.Engine) {
+	if e.IsPodman() {
+		t.Skip("an open network is refused on Podman")
+	}
+}
+
+type change func(*lifecycle.Config)
+
+func withSpec(spec providers.Spec) change {
+	return func(cfg *lifecycle.Config) { cfg.Environments[0].Spec = spec }
+}
+
+func manage(t *testing.T, store binding.Store, p providers.Provider, changes ...change) *lifecycle.Manager {
+	cfg := lifecycle.Config{
+		Namespace:    "test",
+		Logger:       slog.New(slog.DiscardHandler),
+		Environments: []lifecycle.Environment{{Name: "default", Provider: p}},
+	}
+	for _, change := range changes {
+		change(&cfg)
+	}
+	m := Must(lifecycle.New(t.Context(), store, cfg))(t)
 	t.Cleanup(func() { OK(t, m.Close(context.Background())) })
 	return m
 }
 
 // importImage makes an image of BusyBox with these of its programs, and no label, user or workspace.
 func importImage(t *testing.T, e *testdocker.Engine, programs []string, changes ...string) string {
+	return importImageWith(t, e, programs, nil, changes...)
+}
+
+// importImageWith also gives it some empty files.
+func importImageWith(t *testing.T, e *testdocker.Engine, programs, files []string, changes ...string) string {
 	busybox := NeedProgram(t, "busybox")
 	if exec.Command("ldd", busybox).Run() == nil {
 		Missing(t, "this test needs a static busybox")
@@ -80,6 +102,9 @@ func importImage(t *testing.T, e *testdocker.Engine, programs []string, changes 
 		if program != "busybox" {
 			OK(t, w.WriteHeader(&tar.Header{Name: "bin/" + program, Typeflag: tar.TypeSymlink, Linkname: "busybox"}))
 		}
+	}
+	for _, name := range files {
+		OK(t, w.WriteHeader(&tar.Header{Name: name, Mode: 0o644}))
 	}
 	OK(t, w.Close())
 	name := "sandbind-test-" + random.Hex(6)
@@ -135,7 +160,9 @@ func proxyTo(e *testdocker.Engine) http.Handler {
 			refuse(w, http.StatusNotFound, "pull access denied: tests do not pull")
 			return
 		case "POST /containers/create":
-			e.RemoveAtEnd(r.URL.Query().Get("name"))
+			if name := r.URL.Query().Get("name"); name != "" {
+				e.RemoveAtEnd(name)
+			}
 		}
 		proxy.ServeHTTP(w, r)
 	})
@@ -159,13 +186,14 @@ func refuse(w http.ResponseWriter, status int, message string) {
 
 // standIn is an engine that has no containers. Its routes come before the few that it knows.
 type standIn struct {
+	product string
 	version string
 	info    system.Info
 	routes  map[string]http.HandlerFunc
 }
 
 func newStandIn() *standIn {
-	return &standIn{version: "1.41", routes: map[string]http.HandlerFunc{}, info: system.Info{
+	return &standIn{product: "Engine", version: "1.41", routes: map[string]http.HandlerFunc{}, info: system.Info{
 		ID: "another", Driver: "overlay2", OSType: "linux", CPUCfsQuota: true, MemoryLimit: true, SwapLimit: true, PidsLimit: true,
 	}}
 }
@@ -178,8 +206,17 @@ func (s *standIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case route == "HEAD /_ping":
 	case route == "GET /info":
 		reply(w, http.StatusOK, s.info)
+	case route == "GET /version":
+		reply(w, http.StatusOK, system.VersionResponse{Components: []system.ComponentVersion{{Name: s.product}}})
 	case route == "GET /containers/json":
 		reply(w, http.StatusOK, []any{})
+	case route == "GET /volumes":
+		reply(w, http.StatusOK, map[string]any{})
+	case route == "POST /volumes/create":
+		w.WriteHeader(http.StatusCreated)
+		_, _ = io.Copy(w, r.Body) // the reply has the request's fields
+	case strings.Contains(route, " /volumes/"):
+		refuse(w, http.StatusNotFound, "get "+path.Base(route)+": no such volume")
 	default:
 		refuse(w, http.StatusNotFound, "No such container: "+strings.Split(route+"//", "/")[2])
 	}

@@ -22,13 +22,8 @@ const (
 	mtuOption     = "com.docker.network.driver.mtu"
 )
 
-// hasNetwork reports whether a sandbox was given a network, by its spec or by name.
-func hasNetwork(spec providers.Spec, options Options) bool {
-	return spec.Network.Open || options.Network != "" && !spec.Network.Block
-}
-
 // isOpen reports whether a container is on the shared network.
-func isOpen(c container.InspectResponse) bool {
+func isOpen(c *container.InspectResponse) bool {
 	if c.Config.Labels[sharedLabel] == "" || c.HostConfig.NetworkMode.IsNone() || c.NetworkSettings == nil {
 		return false
 	}
@@ -38,7 +33,7 @@ func isOpen(c container.InspectResponse) bool {
 }
 
 // wasClosed reports whether a container has been taken off the shared network.
-func wasClosed(c container.InspectResponse) bool {
+func wasClosed(c *container.InspectResponse) bool {
 	return c.Config.Labels[sharedLabel] != "" && !isOpen(c)
 }
 
@@ -49,16 +44,16 @@ func (s *sandbox) CloseNetwork(ctx context.Context) (err error) {
 	if !s.mayBeOpen.Load() {
 		return nil
 	}
-	c, err := s.provider.inspect(ctx, s.id)
+	c, err := s.provider.inspect(ctx, s.containerID)
 	switch {
 	case err != nil:
-		return err
+		return s.ifRemoved(ctx, err)
 	case !isOpen(c):
 	case c.State.Status != container.StateRunning:
 		return providerkit.Refuse(providers.ErrNotRunning, "the container is %s", c.State.Status)
 	default:
-		if err := s.provider.restartClosed(ctx, s.id); err != nil {
-			return hosted.Unsure(err)
+		if err := s.restartClosed(ctx); err != nil {
+			return hosted.Unsure(s.ifRemoved(ctx, err))
 		}
 	}
 	s.mayBeOpen.Store(false)
@@ -66,9 +61,15 @@ func (s *sandbox) CloseNetwork(ctx context.Context) (err error) {
 }
 
 // restartClosed takes a container off the shared network. If it fails, the container may be left stopped.
-func (p *Provider) restartClosed(ctx context.Context, id string) error {
+func (s *sandbox) restartClosed(ctx context.Context) error {
+	p, id := s.provider, s.containerID
 	if err := p.stop(ctx, id); err != nil {
 		return err
+	}
+	if id != s.id { // it has volumes, from which its container may be made again
+		if err := p.writeSettings(ctx, id, settings{Env: s.env}); err != nil {
+			return err
+		}
 	}
 	// Another process may be doing the same, so the outcome counts and not the answers.
 	leaving := p.leaveSharedNetwork(ctx, id)
@@ -79,7 +80,13 @@ func (p *Provider) restartClosed(ctx context.Context, id string) error {
 	case isOpen(c):
 		return cmp.Or(leaving, errors.New("the engine has left the container on its network"))
 	}
-	return p.start(ctx, c)
+	if err := p.start(ctx, c); err != nil {
+		return err
+	}
+	if c, err = p.inspect(ctx, id); err == nil {
+		s.boot.Store(&providers.Boot{System: systemOf(c)})
+	}
+	return err
 }
 
 func (p *Provider) leaveSharedNetwork(ctx context.Context, id string) error {
@@ -110,10 +117,10 @@ func (p *Provider) joinNetwork(ctx context.Context, request *client.ContainerCre
 }
 
 // rejoinNetwork mends a stopped container whose network was removed, as "docker network prune" does.
-func (p *Provider) rejoinNetwork(ctx context.Context, c container.InspectResponse) error {
+func (p *Provider) rejoinNetwork(ctx context.Context, c *container.InspectResponse) error {
 	name := string(c.HostConfig.NetworkMode)
 	id, err := p.networkID(ctx, name, c.Config.Labels[sharedLabel] != "")
-	if err == nil {
+	if err == nil && !wasClosed(c) { // newer engines want its first network to exist all the same
 		_, err = p.client.NetworkConnect(ctx, id, client.NetworkConnectOptions{Container: c.ID, EndpointConfig: &network.EndpointSettings{NetworkID: id}})
 		err = classify(ctx, err)
 	}

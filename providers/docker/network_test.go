@@ -34,7 +34,11 @@ func TestThereIsNoNetworkUnlessOneIsAskedFor(t *testing.T) {
 	p := e.Provider()
 	Equal(t, "a way out by default", hasWayOut(t, open(t, p, providers.Spec{})), false)
 	Equal(t, "networks made for that", len(e.Networks()), 0)
-	Equal(t, "a way out when open", hasWayOut(t, open(t, p, online)), true)
+	if e.IsPodman() {
+		refused(t, Err(p.Create(t.Context(), online)), "reach each other")
+	} else {
+		Equal(t, "a way out when open", hasWayOut(t, open(t, p, online)), true)
+	}
 
 	own := e.Network + "-own"
 	Must(e.NetworkCreate(t.Context(), own, client.NetworkCreateOptions{Internal: true}))(t)
@@ -49,10 +53,11 @@ func TestThereIsNoNetworkUnlessOneIsAskedFor(t *testing.T) {
 func TestAnOpenNetworkIsClosedForGood(t *testing.T) {
 	t.Parallel()
 	e := testdocker.Need(t)
+	needOpenNetwork(t, e)
 	ctx, p := t.Context(), e.Provider()
 	s := open(t, p, online)
 	elsewhere := Must(e.Provider().Connect(ctx, s.ID()))(t)
-	shell(t, s, "echo kept >file; echo too >/tmp/file")
+	shell(t, s, "echo kept >file; echo too >/var/tmp/file")
 	OK(t, p.Suspend(ctx, s.ID()))
 	Is(t, closeNetwork(t, s), providers.ErrNotRunning)
 	Must(p.Connect(ctx, s.ID()))(t)
@@ -67,5 +72,23 @@ func TestAnOpenNetworkIsClosedForGood(t *testing.T) {
 	Must(e.NetworkRemove(ctx, e.Network, client.NetworkRemoveOptions{}))(t)
 	s = Must(p.Connect(ctx, s.ID()))(t)
 	Equal(t, "a way out after a wake", hasWayOut(t, s), false)
-	Equal(t, "the files", shell(t, s, "cat file /tmp/file"), "kept\ntoo")
+	Equal(t, "the files", shell(t, s, "cat file /var/tmp/file"), "kept\ntoo")
+}
+
+func TestAContainerThatIsMadeAgainHasTheNetworkThatItHad(t *testing.T) {
+	t.Parallel()
+	e := testdocker.Need(t)
+	needOpenNetwork(t, e)
+	ctx, p := t.Context(), e.Provider()
+	id := open(t, p, online).ID()
+	OK(t, p.Suspend(ctx, id))
+	Must(e.NetworkRemove(ctx, e.Network, client.NetworkRemoveOptions{}))(t)
+	Equal(t, "a way out after a prune of networks", hasWayOut(t, Must(p.Connect(ctx, id))(t)), true)
+
+	removeContainer(t, e, id)
+	s := Must(p.Connect(ctx, id))(t)
+	Equal(t, "a way out after a prune of containers", hasWayOut(t, s), true)
+	OK(t, closeNetwork(t, s))
+	removeContainer(t, e, id)
+	Equal(t, "a way out once it was closed", hasWayOut(t, Must(p.Connect(ctx, id))(t)), false)
 }

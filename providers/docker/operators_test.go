@@ -3,6 +3,7 @@ package docker_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
@@ -26,35 +27,27 @@ import (
 )
 
 // turn runs a line through a manager of its own, as a restarted process would.
-func turn(t *testing.T, store binding.Store, p providers.Provider, line string) (*lifecycle.Lease, string) {
+func turn(t *testing.T, store binding.Store, p providers.Provider, line string, changes ...change) (*lifecycle.Lease, string) {
 	t.Helper()
-	m := manage(t, store, p)
+	m := manage(t, store, p, changes...)
 	defer m.Close(t.Context())
 	lease := Must(m.Acquire(t.Context(), chat))(t)
 	return lease, shell(t, lease, line)
 }
 
-func TestAStopIsAWakeAndARemovalIsALoss(t *testing.T) {
+func TestAStopIsAWake(t *testing.T) {
 	t.Parallel()
 	e, store, ctx := testdocker.Need(t), memstore.New(), t.Context()
 	p := e.Provider()
 	first, _ := turn(t, store, p, "echo kept >file")
 	stop := func() { Must(e.ContainerStop(ctx, first.ID(), client.ContainerStopOptions{}))(t) }
-	for what, do := range map[string]func(){
-		"docker stop":  stop,
-		"docker pause": func() { Must(e.ContainerPause(ctx, first.ID(), client.ContainerPauseOptions{}))(t) },
-		"docker network prune": func() {
-			stop()
-			Must(e.NetworkRemove(ctx, e.Network, client.NetworkRemoveOptions{}))(t)
-		},
-	} {
-		do()
-		lease, out := turn(t, store, p, "cat file; ls /sys/class/net | grep eth")
-		Equal(t, "the turn after "+what, lease.ID()+" "+out, first.ID()+" kept\neth0")
-		if what != "docker pause" { // which ends no process, and may be undone before the check beside it has looked
-			Equal(t, "its origin", lease.Origin(), lifecycle.Woken)
-		}
-	}
+
+	stop()
+	lease, out := turn(t, store, p, "cat file")
+	Equal(t, "the turn after docker stop", fmt.Sprintln(lease.ID(), lease.Origin(), out), fmt.Sprintln(first.ID(), "woken kept"))
+	Must(e.ContainerPause(ctx, first.ID(), client.ContainerPauseOptions{}))(t)
+	lease, out = turn(t, store, p, "cat file")
+	Equal(t, "the turn after docker pause", lease.ID()+out, first.ID()+"kept")
 
 	held := Must(manage(t, store, p).Acquire(ctx, chat))(t)
 	_, err := held.Exec(ctx, providers.Command{Shell: "echo; sleep 600", Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
@@ -63,12 +56,6 @@ func TestAStopIsAWakeAndARemovalIsALoss(t *testing.T) {
 	})})
 	Is(t, err, providers.ErrNotRunning)
 	Equal(t, "the same lease's next command", shell(t, held, "cat file"), "kept")
-	held.Release()
-
-	Must(e.ContainerRemove(ctx, first.ID(), client.ContainerRemoveOptions{Force: true}))(t)
-	lease, out := turn(t, store, p, "ls")
-	loss, _ := lease.LastLoss()
-	Equal(t, "the turn after docker rm", string(lease.Origin())+" "+loss.ID+out, "replaced "+first.ID())
 }
 
 func TestAnEngineThatIsSilentOrAnotherKeepsTheBinding(t *testing.T) {
@@ -117,38 +104,51 @@ func listError(ctx context.Context, p providers.Provider) (err error) {
 }
 
 func TestNothingIsLeftAfterADestroyOrALostReply(t *testing.T) {
-	t.Parallel()
-	e, store, ctx := testdocker.Need(t), memstore.New(), t.Context()
-	image, engine := importImage(t, e, allOfBusyBox(t), "VOLUME /data"), proxyTo(e)
-	var lost string
-	var once sync.Once
-	at := newAddress(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if route(r) == "POST /containers/create" {
-			once.Do(func() {
-				lost = r.URL.Query().Get("name")
-				engine.ServeHTTP(discardedReply{}, r)
-				panic(http.ErrAbortHandler)
+	for _, lostCall := range []string{"POST /volumes/create", "POST /containers/create"} {
+		t.Run(lostCall, func(t *testing.T) {
+			t.Parallel()
+			e, ctx := testdocker.Need(t), t.Context()
+			image, engine := importImage(t, e, allOfBusyBox(t), "VOLUME /data"), proxyTo(e)
+			var once sync.Once
+			at := newAddress(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if route(r) == lostCall {
+					once.Do(func() {
+						engine.ServeHTTP(discardedReply{}, r)
+						panic(http.ErrAbortHandler)
+					})
+				}
+				engine.ServeHTTP(w, r)
+			}))
+			p := Must(docker.New(docker.Config{Client: at.client(t), Image: image}))(t)
+			m := manage(t, memstore.New(), p, withSpec(providers.Spec{Labels: map[string]string{"test": e.Network}}))
+			var lease *lifecycle.Lease
+			Eventually(t, "a sandbox", func() bool {
+				lease, _ = m.Acquire(ctx, chat)
+				return lease != nil
 			})
-		}
-		engine.ServeHTTP(w, r)
-	}))
-	m := manage(t, store, Must(docker.New(docker.Config{Client: at.client(t), Image: image, SharedNetwork: e.Network}))(t))
-	var lease *lifecycle.Lease
-	Eventually(t, "a sandbox", func() bool {
-		lease, _ = m.Acquire(ctx, chat)
-		return lease != nil
-	})
-	volume := Must(e.ContainerInspect(ctx, lease.ID(), client.ContainerInspectOptions{}))(t).Container.Mounts[0].Name
-	lease.Release()
-	if err := m.Destroy(ctx, chat); !errors.Is(err, lifecycle.ErrPending) { // a try with no reply is looked for, for a while
-		OK(t, err)
+			mounts := Must(e.ContainerInspect(ctx, lease.ID(), client.ContainerInspectOptions{}))(t).Container.Mounts
+			Equal(t, "its volumes", len(mounts), 3)
+			lease.Release()
+			if err := m.Destroy(ctx, chat); !errors.Is(err, lifecycle.ErrPending) { // a try with no reply is looked for, for a while
+				OK(t, err)
+			}
+			Eventually(t, "both tries to go", func() bool {
+				Must(m.Sweep(ctx, nil))(t)
+				return partsLeft(t, e) == 0
+			})
+			for _, mounted := range mounts {
+				Equal(t, mounted.Destination+" has gone", errdefs.IsNotFound(Err(e.VolumeInspect(ctx, mounted.Name, client.VolumeInspectOptions{}))), true)
+			}
+		})
 	}
-	Eventually(t, "both containers and the volume to go", func() bool {
-		Must(m.Sweep(ctx, nil))(t)
-		return errdefs.IsNotFound(Err(e.ContainerInspect(ctx, lost, client.ContainerInspectOptions{}))) &&
-			errdefs.IsNotFound(Err(e.ContainerInspect(ctx, lease.ID(), client.ContainerInspectOptions{}))) &&
-			errdefs.IsNotFound(Err(e.VolumeInspect(ctx, volume, client.VolumeInspectOptions{})))
-	})
+}
+
+// partsLeft counts the containers and volumes of the sandboxes whose label "test" is e.Network.
+func partsLeft(t *testing.T, e *testdocker.Engine) int {
+	filters := client.Filters{}.Add("label", "sandbind.spec.test="+e.Network)
+	containers := Must(e.ContainerList(t.Context(), client.ContainerListOptions{All: true, Filters: filters}))(t)
+	volumes := Must(e.VolumeList(t.Context(), client.VolumeListOptions{Filters: filters}))(t)
+	return len(containers.Items) + len(volumes.Items)
 }
 
 type discardedReply struct{}
@@ -161,9 +161,10 @@ func TestOtherContainersAreNeverTouched(t *testing.T) {
 	t.Parallel()
 	e, ctx := testdocker.Need(t), t.Context()
 	p := e.Provider()
-	sandbox := Must(p.Create(ctx, providers.Spec{Token: strings.TrimPrefix(e.Network, "sandbind-")}))(t).ID
+	sandbox := Must(p.Create(ctx, providers.Spec{}))(t).ID
+	itsContainer := Must(e.ContainerInspect(ctx, sandbox, client.ContainerInspectOptions{}))(t).Container.ID
 	other := Must(e.ContainerCreate(ctx, client.ContainerCreateOptions{Name: e.Network + "-other", Config: &container.Config{Image: testdocker.Image, Cmd: []string{"true"}}}))(t).ID
-	for _, id := range []string{other, sandbox[:12], e.Network} {
+	for _, id := range []string{other, itsContainer, itsContainer[:12], e.Network + "-other"} {
 		Is(t, p.Delete(ctx, id), providers.ErrNotFound)
 		Must(e.ContainerInspect(ctx, id, client.ContainerInspectOptions{}))(t)
 	}
@@ -180,12 +181,18 @@ func TestAnImageThatKnowsNothingOfSandbind(t *testing.T) {
 	spec := providers.Spec{Template: importImage(t, e, allOfBusyBox(t), `ENTRYPOINT ["/bin/false"]`, "USER 7", "WORKDIR /tmp"), Options: docker.Options{User: "2000:3000"}}
 	s := open(t, p, spec)
 	OK(t, s.Write(ctx, "a/file", strings.NewReader("kept"), 0o600))
-	Equal(t, "the owners", shell(t, s, "echo $(stat -c %u:%g . a/file)"), "2000:3000 2000:3000")
+	Equal(t, "the owners", shell(t, s, "echo $(stat -c %u:%g . a/file) $(stat -c %u:%a /var/tmp)"), "2000:3000 2000:3000 0:1777")
+	Mentions(t, Err(s.Exec(ctx, providers.Command{Shell: "true", User: "absent"})), `no user "absent"`)
 	Mentions(t, Err(s.(providers.PortDialer).DialPort(ctx, 80)), "lacks bash")
 
 	OK(t, p.Suspend(ctx, s.ID()))
 	Must(e.ImageRemove(ctx, spec.Template, client.ImageRemoveOptions{Force: true}))(t)
-	Equal(t, "a wake once the image is removed", shell(t, Must(p.Connect(ctx, s.ID()))(t), "cat a/file"), "kept")
+	if !e.IsPodman() { // which removes the container too
+		Equal(t, "a wake once the image is removed", shell(t, Must(p.Connect(ctx, s.ID()))(t), "cat a/file"), "kept")
+		removeContainer(t, e, s.ID())
+	}
+	Mentions(t, Err(p.Connect(ctx, s.ID())), "lacks the image")
+	Equal(t, "its state with no image", Must(p.Inspect(ctx, s.ID()))(t).State, providers.Suspended)
 	_, err := p.Create(ctx, spec)
 	Is(t, err, providers.ErrInvalid)
 	Mentions(t, err, "lacks the image", spec.Template)
@@ -195,6 +202,6 @@ func TestAnImageThatKnowsNothingOfSandbind(t *testing.T) {
 	Mentions(t, err, "no /bin/sh")
 	sleepless := open(t, p, providers.Spec{Template: importImage(t, e, []string{"sh"})})
 	if _, _, err := try(ctx, sleepless, "true"); err != nil { // some builds of BusyBox find their own sleep
-		Mentions(t, err, "lacks /bin/sh or sleep")
+		Mentions(t, err, "the core utilities")
 	}
 }

@@ -74,11 +74,11 @@ func (s *sandbox) start(ctx context.Context, t task) (*process, error) {
 			return p, err
 		}
 		if time.Now().After(deadline) {
-			outcome := "so it was stopped: its processes have ended, and its files are kept"
-			if err := s.provider.stop(ctx, s.id); err != nil {
-				outcome = "and could not be stopped: " + err.Error()
+			halt, err := s.halt(ctx, atProcessLimit)
+			if err != nil {
+				return nil, &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("%w, and could not be stopped: %s", errProcessLimit, err.Error())}
 			}
-			return nil, &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("%w, %s", errProcessLimit, outcome)}
+			return nil, &providers.Error{Kind: providers.ErrCapacity, Err: halt}
 		}
 		if err := wait.Sleep(ctx, limitPatience/10); err != nil {
 			return nil, hosted.Harmless(err)
@@ -90,7 +90,7 @@ func (s *sandbox) tryStart(ctx context.Context, t task) (*process, error) {
 	p, err := wait.For(ctx, "the engine", startPatience, func(ctx context.Context) (*process, error) {
 		p, err := s.attach(ctx, t)
 		if err != nil {
-			err = s.provider.classifyOn(ctx, s.id, err)
+			err = s.ifRemoved(ctx, s.provider.classifyOn(ctx, s.containerID, err))
 		} else if err = p.awaitReady(ctx, t); err != nil {
 			p.conn.Close()
 		}
@@ -114,11 +114,14 @@ func (s *sandbox) attach(ctx context.Context, t task) (*process, error) {
 	for name, value := range t.Env {
 		options.Env = append(options.Env, name+"="+value)
 	}
-	created, err := s.provider.client.ExecCreate(ctx, s.id, options)
+	created, err := s.provider.client.ExecCreate(ctx, s.containerID, options)
 	if err != nil {
 		return nil, err
 	}
 	attached, err := s.provider.client.ExecAttach(ctx, created.ID, client.ExecAttachOptions{})
+	if mentions(err, "received 500") && t.user != s.user.String() { // Podman says no more
+		err = fmt.Errorf("%w: it may be that the image has no user %.80q", err, t.user)
+	}
 	p.conn = attached.HijackedResponse
 	return p, err
 }
@@ -148,6 +151,8 @@ func (p *process) awaitReady(ctx context.Context, t task) error {
 			return invalid("the directory %.200q does not exist, or cannot be entered: a command that starts in another can mend that", t.dir)
 		case strings.Contains(said, "unable to find user"), strings.Contains(said, "unable to find group"):
 			return invalid("the image has no user %.80q", t.user)
+		case strings.Contains(said, "in sandbox: try again"): // from gVisor
+			return &providers.Error{Kind: providers.ErrCapacity, Err: errProcessLimit}
 		default:
 			return &providers.Error{Err: fmt.Errorf("the process did not start: %q", said)}
 		}
@@ -211,7 +216,7 @@ func (p *process) run(ctx context.Context, stdout, stderr io.Writer, feed func()
 
 // explainCut tells why output ended early.
 func (p *process) explainCut(ctx context.Context) error {
-	_, _ = p.sandbox.provider.inspectOnceStopped(ctx, p.sandbox.id) // explain looks again
+	p.sandbox.provider.awaitStop(ctx, p.sandbox.containerID, 2*time.Second) // explain looks again
 	return p.sandbox.explain(ctx, fmt.Errorf("%w, or the connection to the engine broke", hosted.ErrOutputCut))
 }
 

@@ -3,7 +3,7 @@
 # Runs every program that the provider starts. It says that it is ready, and waits for a line of input, so that
 # until then a failure has had no effect. With a TAG, it ends each stream with a mark and the exit code.
 
-unset SANDBIND_SPEC_ENV
+unset SANDBIND_SPEC_ENV SANDBIND_MAIN
 cd "$2" 2>/dev/null || { printf '\002'; exit; }
 printf '\001'
 read -r _ || exit

@@ -11,6 +11,13 @@ for group in /sys/fs/cgroup /sys/fs/cgroup/pids; do
 		exit 1
 	fi
 done
+# Under gVisor the limit is the user's. Threads count too, and are not listed.
+processes=(/proc/[0-9]*)
+most=$(ulimit -u)
+if [ "$most" != unlimited ] && [ $((${#processes[@]} * 2)) -gt "$most" ]; then
+	echo no room >&2
+	exit 1
+fi
 exec 3<>"/dev/tcp/localhost/$1" || exit
 printf +
 dd bs=65536 <&3 &

@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 
-	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
@@ -20,23 +20,42 @@ import (
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
 
-const workdir = "/workspace"
+const (
+	workdir = "/workspace"
+	// stateDir is where the toolkit keeps what must outlast a sleep, and need not be backed up.
+	stateDir = "/var/tmp"
+)
 
 type sandbox struct {
-	provider *Provider
-	id       string
-	user     owner
-	env      map[string]string // the spec's
+	provider        *Provider
+	id, containerID string
+	user            owner
+	env             map[string]string // the spec's
+	diskLimit       int64             // zero if there is none
 	// systemPath is the image's PATH without the folders of the workspace.
 	systemPath string
 	// mayBeOpen is false once the container is known not to be on the shared network, which it never joins later.
 	mayBeOpen atomic.Bool
+	boot      atomic.Pointer[providers.Boot]
 }
 
-func newSandbox(p *Provider, c container.InspectResponse) (*sandbox, error) {
+var errNotOurs = providerkit.Refuse(providers.ErrMismatch, "the container's %s or %s is not as this provider writes it", userLabel, specVariable)
+
+func userOf(c *container.InspectResponse) (owner, error) {
 	user, err := parseOwner(c.Config.Labels[userLabel])
-	s := &sandbox{provider: p, id: c.ID, user: user}
+	if err != nil {
+		return user, errNotOurs
+	}
+	return user, nil
+}
+
+// newSandbox returns a handle on a container that has been started. halt is what it was woken from, or nil.
+func newSandbox(p *Provider, id string, c *container.InspectResponse, halt *providers.Halt) (providers.Sandbox, error) {
+	user, err := userOf(c)
+	s := &sandbox{provider: p, id: id, containerID: c.ID, user: user}
+	s.diskLimit = diskLimit(c)
 	s.mayBeOpen.Store(isOpen(c))
+	s.boot.Store(&providers.Boot{System: systemOf(c), Halt: halt})
 	for _, variable := range c.Config.Env {
 		if encoded, ok := strings.CutPrefix(variable, specVariable+"="); ok {
 			err = cmp.Or(err, json.Unmarshal([]byte(encoded), &s.env))
@@ -49,25 +68,49 @@ func newSandbox(p *Provider, c container.InspectResponse) (*sandbox, error) {
 		}
 	}
 	if err != nil {
-		return nil, providerkit.Refuse(providers.ErrMismatch, "the container's %s or %s is not as this provider writes it", userLabel, specVariable)
+		return nil, errNotOurs
 	}
 	return s, nil
 }
 
-func (s *sandbox) ID() string      { return s.id }
-func (s *sandbox) Workdir() string { return workdir }
+// systemOf names the files outside a container's volumes.
+func systemOf(c *container.InspectResponse) string {
+	if c.Config.Labels[gVisorLabel] != "" {
+		return c.ID + " " + c.State.StartedAt
+	}
+	return c.ID
+}
+
+func (s *sandbox) ID() string           { return s.id }
+func (s *sandbox) Workdir() string      { return workdir }
+func (s *sandbox) Boot() providers.Boot { return *s.boot.Load() }
 
 func (s *sandbox) As(target any) bool {
-	return providerkit.As[providers.PortDialer](target, s) || providerkit.As[providers.NetworkCloser](target, s)
+	return providerkit.As[providers.PortDialer](target, s) ||
+		providerkit.As[providers.NetworkCloser](target, s) ||
+		providerkit.As[providers.Booted](target, s) ||
+		s.diskLimit > 0 && providerkit.As[providers.DiskLimiter](target, s)
 }
 
 func (s *sandbox) KeepAlive(ctx context.Context) (err error) {
 	defer providerkit.Describe(ctx, &err, "docker: keep alive", s.id)
-	err = s.provider.renewTimer(ctx, s.id)
-	if errdefs.IsConflict(err) {
+	err = s.provider.renewTimer(ctx, s.containerID)
+	if isNotRunning(err) {
 		return providerkit.Refuse(providers.ErrNotRunning, "the container is stopped")
 	}
-	return s.provider.classifyOn(ctx, s.id, err)
+	return s.ifRemoved(ctx, s.provider.classifyOn(ctx, s.containerID, err))
+}
+
+// ifRemoved turns an error which says that the container has gone into what that means for the sandbox.
+func (s *sandbox) ifRemoved(ctx context.Context, err error) error {
+	if !errors.Is(err, providers.ErrNotFound) {
+		return err
+	}
+	found, findErr := s.provider.find(ctx, s.id)
+	if findErr != nil || found.lost != "" {
+		return cmp.Or(findErr, err)
+	}
+	return withoutLoss(err)
 }
 
 var errProcessLimit = errors.New("the sandbox is at its process limit")
@@ -75,34 +118,48 @@ var errProcessLimit = errors.New("the sandbox is at its process limit")
 // explain returns the reason why a program did not start or finish, if the container's state gives one, and
 // otherwise cause. Its error does not have NoEffect set.
 func (s *sandbox) explain(ctx context.Context, cause error) error {
-	c, err := s.provider.inspect(ctx, s.id)
-	switch {
-	case err != nil:
-		return hosted.Unsure(err)
-	case !c.State.Running && c.State.ExitCode == 127:
-		return &providers.Error{Kind: providers.ErrInvalid, Err: fmt.Errorf("the image %.200q lacks /bin/sh or sleep", c.Config.Image)}
-	case !c.State.Running && c.State.OOMKilled && c.State.ExitCode == 137: // the flag stays set after a kill that it survived
+	c, err := s.provider.inspect(ctx, s.containerID)
+	if err != nil {
+		return hosted.Unsure(s.ifRemoved(ctx, err))
+	}
+	switch halt := haltOf(c); {
+	case halt != nil:
+		return &providers.Error{Kind: providers.ErrNotRunning, Err: halt}
+	case !c.State.Running && c.State.ExitCode == exitNoPrograms:
+		return &providers.Error{Kind: providers.ErrInvalid, Err: fmt.Errorf("the image %.200q lacks /bin/sh, grep, sed or the core utilities", c.Config.Image)}
+	case !c.State.Running && c.State.OOMKilled && c.State.ExitCode == exitKilled: // the flag stays set after a kill that it survived
 		return &providers.Error{Kind: providers.ErrNotRunning, Err: errors.New("the container has stopped, and had run out of memory")}
 	case c.State.Status != container.StateRunning:
 		return &providers.Error{Kind: providers.ErrNotRunning, Err: fmt.Errorf("the container is %s", c.State.Status)}
-	case s.atProcessLimit(ctx, c):
-		return &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("%w of %d", errProcessLimit, *c.HostConfig.PidsLimit)}
+	case s.isFull(ctx, c):
+		return &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("%w of %d", errProcessLimit, processLimit(c))}
 	}
 	return hosted.Unsure(cause)
 }
 
-// atProcessLimit reports whether there is too little room for the runtime's threads and a launcher.
-func (s *sandbox) atProcessLimit(ctx context.Context, c container.InspectResponse) bool {
-	const room = 12
-	limit := c.HostConfig.PidsLimit
-	if limit == nil || *limit <= 0 {
+// isFull reports whether there is too little room for the runtime's threads and a launcher.
+func (s *sandbox) isFull(ctx context.Context, c *container.InspectResponse) bool {
+	const room, gVisorThreads = 12, 64 // the engine counts those too
+	limit := processLimit(c)
+	if limit <= 0 {
 		return false
 	}
-	reply, err := s.provider.client.ContainerStats(ctx, s.id, client.ContainerStatsOptions{})
+	reply, err := s.provider.client.ContainerStats(ctx, s.containerID, client.ContainerStatsOptions{})
 	if err != nil {
 		return false
 	}
 	defer reply.Body.Close()
+	if c.Config.Labels[gVisorLabel] != "" {
+		limit += gVisorThreads
+	}
 	var stats container.StatsResponse
-	return json.NewDecoder(reply.Body).Decode(&stats) == nil && int64(stats.PidsStats.Current)+room >= *limit
+	return json.NewDecoder(reply.Body).Decode(&stats) == nil && int64(stats.PidsStats.Current)+room >= limit
+}
+
+// processLimit is not positive if there is none.
+func processLimit(c *container.InspectResponse) int64 {
+	if limit, err := strconv.ParseInt(c.Config.Labels[gVisorLabel], 10, 64); err == nil {
+		return limit
+	}
+	return *cmp.Or(c.HostConfig.PidsLimit, new(int64))
 }

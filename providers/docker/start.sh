@@ -6,7 +6,12 @@ sandbind_feed() { exec cat; }
 sandbind_relay() { exec cat; }
 
 # When memory runs out, the kernel should kill the command, and not its launcher or the container's main process.
-sandbind_begin() { echo 1000 >/proc/self/oom_score_adj; }
+# gVisor lacks the limit that marks a command for stop.sh, and has another that nothing enforces.
+# shellcheck disable=SC2154,SC3045
+sandbind_begin() {
+	echo 1000 >/proc/self/oom_score_adj
+	ulimit -S -x "$sandbind_tag" || ulimit -S -w "$sandbind_tag" || ulimit -S -m $((sandbind_tag % 1000000000000 + 1000000000000))
+}
 
 sandbind_count_kills() {
 	sandbind_kills=0

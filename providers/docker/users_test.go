@@ -26,14 +26,25 @@ const cgroup = `cgroup() { for f; do cat "/sys/fs/cgroup/$f" 2>/dev/null && retu
 func TestZeroOptionsAreSafe(t *testing.T) {
 	t.Parallel()
 	e := testdocker.Need(t)
-	s, neighbour := open(t, e.Provider(), online), open(t, e.Provider(), online)
+	s := open(t, e.Provider(), providers.Spec{})
 	Equal(t, "the user", shell(t, s, `echo $(id -u) $(id -g) $HOME; stat -c %u .`), "1000 1000 /workspace\n1000")
-	Equal(t, "privileges", shell(t, s, `echo $(grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status) $(ulimit -H -c)`),
-		"CapBnd: 0000000000000000 NoNewPrivs: 1 Seccomp: 2 0")
+	Equal(t, "capabilities", shell(t, s, `echo $(grep -E '^Cap(Prm|Eff):' /proc/self/status) $(ulimit -H -c)`),
+		"CapPrm: 0000000000000000 CapEff: 0000000000000000 0")
+	if e.IsGVisor() { // whose kernel shows neither the engine's filters nor its cgroups
+		host := Must(e.ContainerInspect(t.Context(), s.ID(), client.ContainerInspectOptions{}))(t).Container.HostConfig
+		Equal(t, "the limits", fmt.Sprintln(host.Memory, shell(t, s, "bash -c 'ulimit -Hu'"), host.NanoCPUs), "1073741824 512 1000000000\n")
+		return
+	}
+	Equal(t, "filters", shell(t, s, `echo $(grep -E '^(NoNewPrivs|Seccomp):' /proc/self/status)`), "NoNewPrivs: 1 Seccomp: 2")
 	Equal(t, "the limits", shell(t, s, cgroup+`echo $(cgroup memory.max memory/memory.memsw.limit_in_bytes) $(cgroup pids.max pids/pids.max) \
 		$(cgroup cpu.max cpu/cpu.cfs_quota_us | cut -d' ' -f1)`), "1073741824 512 100000")
-	Equal(t, "the image's libraries", shell(t, s, `python -c 'import dill, pandas; pandas.Series([1, 2]).plot().figure.savefig("a.png")'; git init -q 2>/dev/null; ls a.png`), "a.png")
+}
 
+func TestOpenSandboxesCannotReachEachOther(t *testing.T) {
+	t.Parallel()
+	e := testdocker.Need(t)
+	needOpenNetwork(t, e)
+	s, neighbour := open(t, e.Provider(), online), open(t, e.Provider(), online)
 	startServer(t, neighbour)
 	knock := fmt.Sprintf(`timeout 2 bash -c ': </dev/tcp/%s/8000' 2>/dev/null && echo reached || echo no`, shell(t, neighbour, "hostname -i"))
 	Equal(t, "the server, from its own sandbox", shell(t, neighbour, knock), "reached")
@@ -70,7 +81,7 @@ func TestWhatUsersCodeDoes(t *testing.T) {
 	t.Parallel()
 	e := testdocker.Need(t)
 	neighbour := open(t, e.Provider(), providers.Spec{})
-	s := leaseWith(t, e.Provider(), docker.Options{CPUs: 0.5, Memory: 256 << 20, Processes: 64})
+	s := leaseWith(t, e.Provider(), docker.Options{CPUs: 0.5, Memory: 512 << 20, Processes: 64})
 	check := func(name string, test func(t *testing.T)) {
 		t.Run(name, func(t *testing.T) {
 			test(t)
@@ -96,6 +107,10 @@ func TestWhatUsersCodeDoes(t *testing.T) {
 	const running = `echo $(ps -u 1000 -o comm= | grep -c python)`
 
 	check("a memory hog", func(t *testing.T) {
+		if e.IsGVisor() { // which ends as a whole
+			Mentions(t, Err(s.Run(t.Context(), "python", "-c", "b'x' * (1 << 30)")), "over its memory limit of 512 MiB")
+			return
+		}
 		shell(t, s, "sleep 600 >/dev/null 2>&1 &")
 		out := Must(s.Run(t.Context(), "python", "-c", "b'x' * (1 << 30)"))(t)
 		Equal(t, "the result", out, lifecycle.Output{ExitCode: 137, OutOfMemory: true})
@@ -104,6 +119,9 @@ func TestWhatUsersCodeDoes(t *testing.T) {
 		shell(t, s, "pkill -x sleep -u 1000") // it has survived
 	})
 	check("a hog of shared memory", func(t *testing.T) {
+		if e.IsGVisor() {
+			t.Skip("gVisor ends as a whole, as for any hog")
+		}
 		out := Must(s.Run(t.Context(), "python", "-c", `import ctypes as c
 l = c.CDLL(None); l.shmat.restype = c.c_void_p
 while True: c.memset(l.shmat(l.shmget(0, 8 << 20, 0o600), None, 0), 1, 8 << 20)`))(t)
@@ -117,13 +135,19 @@ while True: c.memset(l.shmat(l.shmget(0, 8 << 20, 0o600), None, 0), 1, 8 << 20)`
 		Equal(t, "root's", out.String(), "0\n")
 	})
 	check("a busy loop", func(t *testing.T) {
+		if e.IsGVisor() {
+			t.Skip("gVisor does not show that it is throttled")
+		}
 		cancelOnOutput(t, cgroup+`for i in 1 2 3; do python -c 'while True: pass' & done
 			until cgroup cpu.stat cpu/cpu.stat | grep -q '^nr_throttled [1-9][0-9]'; do sleep 0.1; done; echo throttled; wait`)
 		Equal(t, "loops left", shell(t, s, running), "0")
 	})
 	check("zombies", func(t *testing.T) {
 		count := Scale(1000, 10_000)
-		Equal(t, "the first process", shell(t, s, "cat /proc/1/comm"), "docker-init")
+		if e.IsGVisor() { // where a fork takes many times as long
+			count = 200
+		}
+		Contains(t, shell(t, s, "cat /proc/1/comm"), "-init")
 		shell(t, s, fmt.Sprintf(`i=0; while [ $((i += 1)) -le %d ]; do (: &) || exit; done`, count))
 		Eventually(t, "the orphans to be reaped", func() bool { return shell(t, s, "echo $(ps -eo stat= | grep -c Z)") == "0" })
 	})
@@ -165,7 +189,7 @@ func TestTheIdleTimerIsBeyondCommands(t *testing.T) {
 	e := testdocker.Need(t)
 	p := e.Provider()
 	// The main process would load this library, if the spec's variables reached it.
-	spec := providers.Spec{IdleTimeout: 4 * time.Second, Env: map[string]string{"LD_LIBRARY_PATH": "/workspace"}}
+	spec := providers.Spec{IdleTimeout: 4 * time.Second, Env: map[string]string{"LD_LIBRARY_PATH": "/workspace"}, Options: docker.Options{Disk: docker.Unlimited}}
 	s := open(t, p, spec)
 	for _, variable := range Must(e.ContainerInspect(t.Context(), s.ID(), client.ContainerInspectOptions{}))(t).Container.Config.Env {
 		Equal(t, variable+" reaches the main process", strings.HasPrefix(variable, "LD_"), false)
@@ -173,10 +197,13 @@ func TestTheIdleTimerIsBeyondCommands(t *testing.T) {
 	for _, user := range []string{"65531", "065531:1000", ":1000"} {
 		Is(t, Err(s.Exec(t.Context(), providers.Command{Shell: "true", User: user})), providers.ErrInvalid)
 	}
+	Must(p.Connect(t.Context(), s.ID()))(t) // those may have taken a while
 	shell(t, s, `(while :; do kill -s WINCH 1 -1; kill -s STOP 1; done) >/dev/null 2>&1 &`)
 	started := startedAt(t, e, s)
 	// The timer's own sleep ends meanwhile, and as under a fork bomb there is no room for another.
-	Must(e.ContainerUpdate(t.Context(), s.ID(), client.ContainerUpdateOptions{Resources: &container.Resources{PidsLimit: new(int64(1))}}))(t)
+	if !e.IsGVisor() && !e.IsPodman() { // which cannot change a limit
+		Must(e.ContainerUpdate(t.Context(), s.ID(), client.ContainerUpdateOptions{Resources: &container.Resources{PidsLimit: new(int64(1))}}))(t)
+	}
 	for i := range 12 {
 		if i < 6 {
 			OK(t, s.KeepAlive(t.Context()))
@@ -233,7 +260,7 @@ func TestCallsLeaveNoProcess(t *testing.T) {
 	t.Parallel()
 	e := testdocker.Need(t)
 	s := open(t, e.Provider(), providers.Spec{})
-	shell(t, s, "truncate -s 1T huge")
+	shell(t, s, "ulimit -S -f unlimited; truncate -s 1T huge")
 	OK(t, Must(s.Open(t.Context(), "huge"))(t).Close())
 	OK(t, s.Write(t.Context(), "file", noise(10), 0o644))
 	Must(io.ReadAll(Must(s.Open(t.Context(), "file"))(t)))(t)
@@ -243,8 +270,10 @@ func TestCallsLeaveNoProcess(t *testing.T) {
 	Must(s.Exec(t.Context(), providers.Command{Shell: "true", Stdin: idle}))(t)
 	Is(t, Err(s.Exec(cancelledAfter(t, time.Second), providers.Command{Shell: "yes"})), context.DeadlineExceeded)
 	shell(t, s, "(sleep 1; head -c 9000000 /dev/zero && : >done) &") // it is not blocked or killed once nobody reads
-	Eventually(t, "only the init process, the timer and its sleep", func() bool {
-		return len(Must(e.ContainerTop(t.Context(), s.ID(), client.ContainerTopOptions{}))(t).Processes) == 3
+	Eventually(t, "none of the user's processes", func() bool {
+		var out strings.Builder
+		Must(s.Exec(t.Context(), providers.Command{Shell: "pgrep -u 1000", User: "root", Stdout: &out}))(t)
+		return out.Len() == 0
 	})
 	Equal(t, "the files", shell(t, s, "echo $(ls -A)"), "done file huge")
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -37,12 +38,13 @@ var connect = sync.OnceValues(func() (*client.Client, error) {
 	return c, nil
 })
 
-// Engine is a client that never pulls, and removes its containers and networks when the test ends.
+// Engine is a client that never pulls, and removes its containers, volumes and networks when the test ends.
 type Engine struct {
 	client.APIClient
 	// Network is a name for the shared network that no other test uses.
-	Network string
-	t       testing.TB
+	Network  string
+	t        testing.TB
+	removing sync.Map
 }
 
 // Need skips the test without an engine or the image. Where SANDBIND_TEST_REQUIRE_DOCKER is set, it fails.
@@ -66,19 +68,51 @@ func (e *Engine) ProviderThrough(c client.APIClient) *docker.Provider {
 	return testkit.Must(docker.New(docker.Config{Client: c, Image: Image, SharedNetwork: e.Network}))(e.t)
 }
 
+// VolumeCreate also arranges for the removal of the volume, and of the container of the same name.
+func (e *Engine) VolumeCreate(ctx context.Context, options client.VolumeCreateOptions) (client.VolumeCreateResult, error) {
+	e.RemoveAtEnd(strings.TrimSuffix(options.Name, "-tmp"))
+	return e.APIClient.VolumeCreate(ctx, options)
+}
+
 // ContainerCreate also arranges for the container's removal.
 func (e *Engine) ContainerCreate(ctx context.Context, options client.ContainerCreateOptions) (client.ContainerCreateResult, error) {
-	e.RemoveAtEnd(options.Name)
+	if options.Name != "" {
+		e.RemoveAtEnd(options.Name)
+	}
 	return e.APIClient.ContainerCreate(ctx, options)
 }
 
-// RemoveAtEnd removes a container that the test has made, if it is still there when the test ends.
+// RemoveAtEnd removes a container that the test has made, and a sandbox's volumes, if they are there when the test ends.
 func (e *Engine) RemoveAtEnd(name string) {
+	if _, arranged := e.removing.LoadOrStore(name, true); arranged {
+		return
+	}
 	e.t.Cleanup(func() {
-		if _, err := e.ContainerRemove(context.Background(), name, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true}); !errdefs.IsNotFound(err) {
-			testkit.OK(e.t, err)
+		ctx := context.Background()
+		_, err := e.ContainerRemove(ctx, name, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+		e.okOrAbsent(err)
+		for _, volume := range []string{name + "-tmp", name} {
+			_, err := e.VolumeRemove(ctx, volume, client.VolumeRemoveOptions{})
+			e.okOrAbsent(err)
 		}
 	})
+}
+
+func (e *Engine) okOrAbsent(err error) {
+	if !errdefs.IsNotFound(err) {
+		testkit.OK(e.t, err)
+	}
+}
+
+// IsPodman reports whether the engine is Podman.
+func (e *Engine) IsPodman() bool {
+	version := testkit.Must(e.ServerVersion(context.Background(), client.ServerVersionOptions{}))(e.t)
+	return strings.HasPrefix(version.Components[0].Name, "Podman")
+}
+
+// IsGVisor reports whether the engine's own runtime is gVisor.
+func (e *Engine) IsGVisor() bool {
+	return testkit.Must(e.Info(context.Background(), client.InfoOptions{}))(e.t).Info.DefaultRuntime == "runsc"
 }
 
 // ImagePull fails, so that no test reaches a registry.

@@ -60,6 +60,7 @@ func FileError(code int, output string) error {
 // fileErrorKinds has the system's words for the failures that are no outage.
 var fileErrorKinds = map[string]error{
 	"no space left on device": providers.ErrCapacity, "disk quota exceeded": providers.ErrCapacity,
+	"file too large": providers.ErrCapacity, "file size limit exceeded": providers.ErrCapacity,
 	"permission denied": fs.ErrPermission, "read-only file system": fs.ErrPermission, "operation not permitted": fs.ErrPermission,
 	"not a directory": providers.ErrInvalid, "is a directory": providers.ErrInvalid, "file exists": providers.ErrInvalid,
 	"not a regular file": providers.ErrInvalid, "too many levels of symbolic links": providers.ErrInvalid, "file name too long": providers.ErrInvalid,

@@ -1,0 +1,86 @@
+package docker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+
+	"github.com/sandbind/sandbind/providers"
+)
+
+// The engine keeps the main process's exit code until the next start, so that is how any replica learns of a halt.
+const (
+	exitDiskFull   = 28
+	exitNoPrograms = 127
+	exitKilled     = 128 + 9
+	exitTerminated = 128 + 15
+	// These are the ends by two signals that the main process does not catch.
+	exitProcessLimit = 128 + 10
+	exitUnkillable   = 128 + 12
+)
+
+// haltReason is one for which the host stops a container.
+type haltReason struct {
+	signal string
+	cause  string
+}
+
+var (
+	atProcessLimit = haltReason{"SIGUSR1", "it stayed at its process limit, so that no command could start"}
+	unkillable     = haltReason{"SIGUSR2", "a command that was cancelled could not be ended in any other way"}
+)
+
+// haltOf returns why a container has stopped, unless that was at its idle timer or on request.
+func haltOf(c *container.InspectResponse) *providers.Halt {
+	labels := c.Config.Labels
+	if c.State.Status == container.StateCreated && labels[remadeLabel] == remadeBare {
+		return newHalt("its container and its second volume were removed, so it has lost its environment's variables and network", c.Created)
+	}
+	if c.State.Status != container.StateExited {
+		return nil
+	}
+	switch code := c.State.ExitCode; {
+	case code == exitDiskFull:
+		return newHalt("it went over its disk limit of "+formatSize(diskLimit(c))+", and will be again unless files are deleted", c.State.FinishedAt)
+	case code == exitProcessLimit:
+		return newHalt(atProcessLimit.cause, c.State.FinishedAt)
+	case code == exitUnkillable:
+		return newHalt(unkillable.cause, c.State.FinishedAt)
+	case c.State.OOMKilled && labels[gVisorLabel] != "": // other runtimes keep the flag after a kill that they survive
+		return newHalt("it went over its memory limit of "+formatSize(c.HostConfig.Memory), c.State.FinishedAt)
+	case !slices.Contains([]int{0, exitNoPrograms, exitKilled, exitTerminated}, code):
+		return newHalt(fmt.Sprint("the engine or its runtime ended it, with exit code ", code), c.State.FinishedAt)
+	}
+	return nil
+}
+
+func newHalt(cause, at string) *providers.Halt {
+	parsed, _ := time.Parse(time.RFC3339Nano, at) // the cause matters more
+	return &providers.Halt{Cause: cause, At: parsed}
+}
+
+func formatSize(bytes int64) string {
+	if bytes >= 1<<30 {
+		return fmt.Sprintf("%.4g GiB", float64(bytes)/(1<<30))
+	}
+	return fmt.Sprintf("%.4g MiB", float64(bytes)/(1<<20))
+}
+
+// halt stops the container in a way that shows why.
+func (s *sandbox) halt(ctx context.Context, reason haltReason) (*providers.Halt, error) {
+	p := s.provider
+	_, err := p.client.ContainerKill(ctx, s.containerID, client.ContainerKillOptions{Signal: reason.signal})
+	if err == nil {
+		if c := p.awaitStop(ctx, s.containerID, 10*time.Second); c != nil {
+			return newHalt(reason.cause, c.State.FinishedAt), nil
+		}
+	}
+	if err := p.stop(ctx, s.containerID); err != nil {
+		return nil, err
+	}
+	return &providers.Halt{Cause: reason.cause, At: time.Now()}, nil
+}
