@@ -59,7 +59,8 @@ func TestTheManualsGoCodeCompiles(t *testing.T) {
 		text := string(Must(os.ReadFile(page))(t))
 		for _, at := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatchIndex(text, -1) {
 			code := fmt.Sprintf("\n//line %s:%d\n%s", page, strings.Count(text[:at[2]], "\n")+1, text[at[2]:at[3]])
-			if examples++; !strings.HasPrefix(text[at[2]:], "func ") {
+			examples++
+			if !strings.HasPrefix(text[at[2]:], "func ") {
 				code = "\nfunc _() error {" + code + "return nil }"
 			}
 			source += code
@@ -67,14 +68,17 @@ func TestTheManualsGoCodeCompiles(t *testing.T) {
 	}
 	files := token.NewFileSet()
 	config := types.Config{
-		Importer: importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) }),
+		Importer: importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) {
+			return os.Open(exports[path])
+		}),
 		Error: func(err error) {
 			if !strings.Contains(err.Error(), "and not used") {
 				t.Error(err)
 			}
 		},
 	}
-	_, _ = config.Check("manual", files, []*ast.File{Must(parser.ParseFile(files, "manual.go", source, 0))(t)}, nil) // Error has heard
+	// Error has heard
+	_, _ = config.Check("manual", files, []*ast.File{Must(parser.ParseFile(files, "manual.go", source, 0))(t)}, nil)
 	Equal(t, "whether the examples were found", examples > 40, true)
 }
 
@@ -87,7 +91,8 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(page), link[1])
 			}
-			if Must(os.Stat(target))(t); link[2] == "" {
+			Must(os.Stat(target))(t)
+			if link[2] == "" {
 				continue
 			}
 			headings := regexp.MustCompile(`(?m)^#+ .*`).FindAllString(string(Must(os.ReadFile(target))(t)), -1)

@@ -47,14 +47,13 @@ var mayImport = map[string][]string{
 var layers = map[string][]string{
 	"rules":   {},
 	"tasks":   {},
-	"cache":   {},
 	"sweep":   {},
 	"records": {"rules"},
-	"envs":    {"rules", "cache"},
-	"remote":  {"rules", "cache", "envs"},
-	"slots":   {"rules", "cache", "records"},
-	"holds":   {"rules", "tasks", "cache", "records", "envs", "remote"},
-	"ops":     {"rules", "tasks", "cache", "sweep", "records", "envs", "remote", "holds", "slots"},
+	"envs":    {"rules"},
+	"remote":  {"rules", "envs"},
+	"slots":   {"rules", "records"},
+	"holds":   {"rules", "tasks", "records", "envs", "remote"},
+	"ops":     {"rules", "tasks", "sweep", "records", "envs", "remote", "holds", "slots"},
 }
 
 func TestLifecycleLayers(t *testing.T) {

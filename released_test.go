@@ -70,7 +70,9 @@ func TestReleasedBackupRestores(t *testing.T) {
 
 func TestStoredCheckpointsRestore(t *testing.T) {
 	NeedGNUTools(t)
-	ctx, dir, key := t.Context(), t.TempDir(), binding.Key{Tenant: "acmé", Session: "checkpoints"}
+	ctx := t.Context()
+	dir := t.TempDir()
+	key := binding.Key{Tenant: "acmé", Session: "checkpoints"}
 	OK(t, os.CopyFS(dir, os.DirFS("testdata/checkpoints")))
 	p := Must(local.New(ctx, local.Config{Dir: t.TempDir(), Unconfined: true}))(t)
 	backups := workspace.Backups{Storage: workspace.Folder(dir)}

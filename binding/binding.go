@@ -105,7 +105,8 @@ type Binding struct {
 	Identity *Identity
 	// EndedUntil, if set, is the time until which the session refuses to be acquired.
 	EndedUntil time.Time
-	// Runs are closed runs that the host's Usage hook has yet to take. After a failure it is tried again at UsageRetryAt.
+	// Runs are closed runs that the host's Usage hook has yet to take. After a failure it is tried again at
+	// UsageRetryAt.
 	Runs         []Run
 	UsageRetryAt time.Time
 	Unknown      Unknown
@@ -185,7 +186,8 @@ type Entry struct {
 	Interrupts int  // how often its leases have been interrupted
 	TurnCut    bool // an exclusive lease on it was never released, and no later one has been told
 
-	// Pool is set on a pool's record, to a digest of what the sandbox was made from. HandedTo names the try that takes it.
+	// Pool is set on a pool's record, to a digest of what the sandbox was made from. HandedTo names the try
+	// that takes it.
 	Pool     string
 	HandedTo Token
 	// Seal is the secret that a pooled sandbox holds until a session takes it.
@@ -332,7 +334,8 @@ func (b Binding) Clone() Binding {
 		e := &b.Entries[i]
 		e.Labels = maps.Clone(e.Labels)
 		e.Wakes = slices.Clone(e.Wakes)
-		e.Omitted, e.Damaged = slices.Clone(e.Omitted), slices.Clone(e.Damaged)
+		e.Omitted = slices.Clone(e.Omitted)
+		e.Damaged = slices.Clone(e.Damaged)
 		e.Holds = slices.Clone(e.Holds)
 		if e.Run != nil {
 			e.Run = new(*e.Run)

@@ -175,8 +175,10 @@ func TestEncodeRefusesWhatCouldNotBeReadBack(t *testing.T) {
 	for want, spoil := range map[string]func(*binding.Binding){
 		"not a JSON object": func(b *binding.Binding) { b.Unknown = "[" },
 		"known field":       func(b *binding.Binding) { b.Entries[0].Unknown = `{"id":"other"}` },
-		"over the limit":    func(b *binding.Binding) { b.Unknown = binding.Unknown(`{"a":"` + strings.Repeat("x", 1<<18) + `"}`) },
-		"years":             func(b *binding.Binding) { b.EndedUntil = time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC) },
+		"over the limit": func(b *binding.Binding) {
+			b.Unknown = binding.Unknown(`{"a":"` + strings.Repeat("x", 1<<18) + `"}`)
+		},
+		"years": func(b *binding.Binding) { b.EndedUntil = time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC) },
 	} {
 		b := Record(key)
 		spoil(&b)

@@ -8,7 +8,9 @@ import (
 
 func TestQuickParseTakesEveryFieldAndOnlyCanonicalBytes(t *testing.T) {
 	b := Binding{Entries: []Entry{{Holds: []Hold{{}}}}, Claim: &Claim{}, LastLoss: &Loss{}, Discard: &Discard{}}
-	b.Erasure, b.Predecessor, b.Identity = &Erasure{}, &Predecessor{}, &Identity{}
+	b.Erasure = &Erasure{}
+	b.Predecessor = &Predecessor{}
+	b.Identity = &Identity{}
 	doc := &document{Binding: &b}
 	for _, o := range []object{doc, &b.Entries[0], &b.Entries[0].Holds[0], b.Claim, b.LastLoss, b.Discard, b.Erasure, b.Predecessor, b.Identity} {
 		o.fields(func(_ string, value any) {

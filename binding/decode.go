@@ -25,7 +25,8 @@ func Decode(key Key, revision Revision, data []byte) (Binding, error) {
 	if err != nil {
 		corrupt := &CorruptError{Key: key, Revision: revision, Field: "record", Err: err}
 		if field, ok := errors.AsType[*FieldError](err); ok {
-			corrupt.Field, corrupt.Err = field.Field, field.Err
+			corrupt.Field = field.Field
+			corrupt.Err = field.Err
 		}
 		return Binding{}, corrupt
 	}

@@ -77,7 +77,9 @@ func (m mistake) providerHarness(shell bool, service *providers.Provider) Provid
 	if shell {
 		return ProviderHarness{Abilities: Suspend | Shell | Strict | LoseReply, New: func(t *testing.T) ProviderFixture {
 			*service = testkit.Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: !testkit.HaveBubblewrap()}))(t)
-			return ProviderFixture{Provider: wrap(*service), Second: wrap(*service), LoseReply: func() { loseReply.Store(true) }}
+			return ProviderFixture{Provider: wrap(*service), Second: wrap(*service), LoseReply: func() {
+				loseReply.Store(true)
+			}}
 		}}
 	}
 	failing := func(err error) providers.Provider {
@@ -183,7 +185,8 @@ func (p *brokenProvider) List(ctx context.Context, labels map[string]string) ite
 	return func(yield func(providers.Info, error) bool) {
 		n := 0
 		for info, err := range p.Provider.List(ctx, labels) {
-			if n++; !yield(info, err) || n == 2 && p.mistake == "only the first page" {
+			n++
+			if !yield(info, err) || n == 2 && p.mistake == "only the first page" {
 				return
 			}
 		}
@@ -210,7 +213,9 @@ func (s *brokenSandbox) Exec(ctx context.Context, cmd providers.Command) (provid
 			cmd.Stdin = bytes.NewReader(data)
 		}
 	case "output as text":
-		cmd.Stdout = providerkit.WriterFunc(func(b []byte) (int, error) { return len(b), errOf(stdout.Write(bytes.ToValidUTF8(b, []byte("?")))) })
+		cmd.Stdout = providerkit.WriterFunc(func(b []byte) (int, error) {
+			return len(b), errOf(stdout.Write(bytes.ToValidUTF8(b, []byte("?"))))
+		})
 	case "output held until exit":
 		var held bytes.Buffer
 		cmd.Stdout = &held

@@ -203,7 +203,8 @@ func (s *tableStore) Put(ctx context.Context, b binding.Binding, prev binding.Re
 	case "due not updated":
 		row.DueAt = cmp.Or(old.DueAt, row.DueAt)
 	}
-	if s.rows[s.rowName(b.Key)] = row; found {
+	s.rows[s.rowName(b.Key)] = row
+	if found {
 		s.previous[s.rowName(b.Key)] = old
 	}
 	return nil
@@ -295,7 +296,8 @@ func (s *tableStore) SwapSetting(ctx context.Context, name, prev, next string) e
 		return binding.ErrConflict
 	}
 	s.roundTrip(s.mistake == "check-then-swap")
-	if s.settings[name] = next; next == "" && s.mistake != "empty setting kept" {
+	s.settings[name] = next
+	if next == "" && s.mistake != "empty setting kept" {
 		delete(s.settings, name)
 	}
 	return nil

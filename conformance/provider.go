@@ -121,7 +121,8 @@ type madeSandbox struct {
 
 func (c *providerCheck) spec() providers.Spec {
 	spec := c.Spec
-	spec.Token, spec.IdleTimeout = random.Hex(16), cmp.Or(spec.IdleTimeout, 10*time.Minute)
+	spec.Token = random.Hex(16)
+	spec.IdleTimeout = cmp.Or(spec.IdleTimeout, 10*time.Minute)
 	spec.Labels = map[string]string{runLabel: c.run}
 	maps.Copy(spec.Labels, c.Spec.Labels)
 	return spec
@@ -168,7 +169,8 @@ func (c *providerCheck) cleanUp(limit time.Duration) (failures []string) {
 
 func (c *providerCheck) create(spec providers.Spec) providers.Info {
 	info, err := c.tryCreate(c.ctx, c.Provider, spec)
-	if c.ok("Create", err); info.ID == "" {
+	c.ok("Create", err)
+	if info.ID == "" {
 		c.failf("Create returned no ID")
 	}
 	return info
@@ -236,7 +238,9 @@ type ran struct {
 // exec runs a command, by default in the box's folder.
 func (b box) exec(cmd providers.Command) ran {
 	var stdout, stderr bytes.Buffer
-	cmd.Dir, cmd.Stdout, cmd.Stderr = cmp.Or(cmd.Dir, b.dir), &stdout, &stderr
+	cmd.Dir = cmp.Or(cmd.Dir, b.dir)
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	result, err := b.Exec(b.ctx, cmd)
 	b.ok(fmt.Sprintf("Exec of %.200q", cmd.Argv()), err)
 	return ran{result.ExitCode, stdout.String(), stderr.String()}

@@ -28,7 +28,8 @@ var controlCases = []testCase[*providerCheck]{{
 	why:  "Labels are how the manager knows that a sandbox is this session's, and annotations how it recovers a lost store.",
 	run: func(c *providerCheck) {
 		spec := c.spec()
-		spec.Labels["both"], spec.Labels[strings.Repeat("n", 63)] = "label", strings.Repeat("9", 63)
+		spec.Labels["both"] = "label"
+		spec.Labels[strings.Repeat("n", 63)] = strings.Repeat("9", 63)
 		spec.Annotations = map[string]string{
 			"both": "annotation", "odd": ` a=b&c%41+"'<b> é😀 \ `, "long": strings.Repeat("é", providers.MaxAnnotation/2),
 		}
@@ -50,7 +51,8 @@ var controlCases = []testCase[*providerCheck]{{
 			c.equal("the labels from "+what, spec.Labels, pick(info.Labels, spec.Labels))
 			c.equal("the annotations from "+what, spec.Annotations, pick(info.Annotations, spec.Annotations))
 		}
-		if c.ok("Delete", c.Provider.Delete(c.ctx, created.ID)); c.create(c.spec()).ID == created.ID {
+		c.ok("Delete", c.Provider.Delete(c.ctx, created.ID))
+		if c.create(c.spec()).ID == created.ID {
 			c.failf("the ID %q was used again after its sandbox was deleted", created.ID)
 		}
 	},
@@ -78,7 +80,8 @@ var controlCases = []testCase[*providerCheck]{{
 		for i := range cmp.Or(c.harness.ListSize, 5) {
 			spec := c.spec()
 			spec.Labels["parity"] = []string{"1-even", "1"}[i%2]
-			if all = append(all, c.create(spec).ID); i%2 == 1 {
+			all = append(all, c.create(spec).ID)
+			if i%2 == 1 {
 				odd = append(odd, all[i])
 			}
 		}
@@ -132,7 +135,8 @@ var controlCases = []testCase[*providerCheck]{{
 	rule: "When Delete returns nil the sandbox reads as gone, and no other does. From then on every call on it, Delete included, is ErrNotFound.",
 	why:  "On nil the manager forgets the sandbox. Only it can tell whether a not-found means gone, or the wrong account.",
 	run: func(c *providerCheck) {
-		b, bystander := c.box(), c.box()
+		b := c.box()
+		bystander := c.box()
 		b.write("file", "doomed")
 		bystander.write("file", "kept")
 		c.ok("Delete", c.Second.Delete(c.ctx, b.ID()))
@@ -155,7 +159,8 @@ var controlCases = []testCase[*providerCheck]{{
 	rule: "A call whose context is done returns an error that wraps the context's, and has no effect.",
 	why:  "A failure that passes for success, or for not-found, makes the manager forget a sandbox that exists.",
 	run: func(c *providerCheck) {
-		b, ctx := c.box(), c.cancelled()
+		b := c.box()
+		ctx := c.cancelled()
 		b.write("file", "kept")
 		errs := b.everyCall(ctx)
 		for what, err := range c.everyControlCall(ctx, c.Provider, b.ID()) {
@@ -219,14 +224,16 @@ var controlCases = []testCase[*providerCheck]{{
 
 func (c *providerCheck) identity(p providers.Provider) providers.Identity {
 	identity, err := p.Identity(c.ctx)
-	if c.ok("Identity", err); identity.Kind == "" || identity.Account == "" {
+	c.ok("Identity", err)
+	if identity.Kind == "" || identity.Account == "" {
 		c.failf("Identity is %+v, want a kind and an account", identity)
 	}
 	return identity
 }
 
 func (c *providerCheck) refused(what string, err, kind error) {
-	if c.is(what, err, kind); !providers.NoEffect(err) {
+	c.is(what, err, kind)
+	if !providers.NoEffect(err) {
 		c.failf("%s returned the error %v, want one with NoEffect set", what, err)
 	}
 }

@@ -26,7 +26,8 @@ var specEnvCase = testCase[*providerCheck]{
 	why:   "They hold what each command of a session needs, such as the address of a package mirror.",
 	needs: Shell,
 	run: func(c *providerCheck) {
-		spec, odd := c.spec(), strings.Join(awkwardWords, "")
+		spec := c.spec()
+		odd := strings.Join(awkwardWords, "")
 		spec.Env = map[string]string{"FROM_SPEC": odd, "BOTH": "spec"}
 		b := c.boxFrom(spec)
 		const line = `printf '%s|' "$FROM_SPEC" "$BOTH"`
@@ -72,7 +73,8 @@ var execCases = []testCase[*providerCheck]{{
 	why:   "Variables hold credentials that are meant for one command.",
 	needs: Shell,
 	run: func(c *providerCheck) {
-		b, odd := c.box(), strings.Join(awkwardWords, "")
+		b := c.box()
+		odd := strings.Join(awkwardWords, "")
 		const line = `printf '%s|' "$OWN"; export OWN=leaked; cd /`
 		c.equal("the variable", ran{Stdout: odd + "|"}, b.exec(providers.Command{Shell: line, Env: map[string]string{"OWN": odd}}))
 		c.equal("the next command's variable", ran{Stdout: "|"}, b.shell(line))
@@ -165,7 +167,8 @@ var execCases = []testCase[*providerCheck]{{
 			const tree = `sh -c '(trap "" TERM HUP; while :; do echo >> ticks; sleep 0.05; done) & wait' >/dev/null 2>&1 &
 				until [ -e ticks ]; do sleep 0.05; done; echo started; wait`
 			err := b.onFirstOutput(ctx, tree, cancel)
-			if c.is("a cancelled Exec", err, context.Canceled); providers.NoEffect(err) {
+			c.is("a cancelled Exec", err, context.Canceled)
+			if providers.NoEffect(err) {
 				c.failf("a command that had started ended in %v, which has NoEffect set", err)
 			}
 			c.equal("whether a grandchild still runs", "no\n", b.shell("sleep 0.1; rm ticks; sleep 0.3; [ -e ticks ] && echo yes || echo no").Stdout)

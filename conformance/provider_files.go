@@ -34,7 +34,8 @@ var fileCases = []testCase[*providerCheck]{{
 		c.ok("Stat", err)
 		var got []string
 		for _, info := range append(infos, file) {
-			if got = append(got, fmt.Sprintf("%s %v %d", info.Name, info.Mode, info.Size)); info.Mode.IsDir() {
+			got = append(got, fmt.Sprintf("%s %v %d", info.Name, info.Mode, info.Size))
+			if info.Mode.IsDir() {
 				got[len(got)-1] = info.Name + "/"
 			}
 			if info.ModTime.IsZero() {
@@ -167,7 +168,8 @@ var fileCases = []testCase[*providerCheck]{{
 			c.ok("reading", errOf(io.CopyN(io.Discard, f, 1000)))
 			cut()
 			n, err := io.Copy(io.Discard, f)
-			if _ = f.Close(); err == nil && n != size-1000 {
+			_ = f.Close()
+			if err == nil && n != size-1000 {
 				c.failf("a cut download ended cleanly after %d of %d bytes", n+1000, size)
 			}
 			ctx = c.ctx

@@ -26,7 +26,9 @@ var lastingCases = []testCase[*providerCheck]{{
 		b.detach(`until [ -e go ]; do sleep 0.05; done; echo "$NOTE" >"$STATE"`, map[string]string{"NOTE": "lasted", "STATE": state})
 		b.Sandbox = c.connect(c.Second, b.ID())
 		b.write("go", "")
-		c.eventually("what it wrote", "lasted\n", func() any { return b.exec(providers.Command{Args: []string{"cat", state}}).Stdout })
+		c.eventually("what it wrote", "lasted\n", func() any {
+			return b.exec(providers.Command{Args: []string{"cat", state}}).Stdout
+		})
 		neighbour := c.box()
 		c.equal("the exit code of looking for that in another sandbox", 1,
 			neighbour.exec(providers.Command{Args: []string{"test", "-e", neighbour.stateDir() + strings.TrimPrefix(state, b.stateDir())}}).ExitCode)
@@ -44,7 +46,9 @@ var lastingCases = []testCase[*providerCheck]{{
 		state := map[string]string{"STATE": b.stateDir() + "/kept"}
 		b.write("tick", ticker)
 		b.detach(`echo kept >"$STATE"; setsid sh tick 1.ticks & sh tick 2.ticks`, state)
-		c.eventually("whether both have begun", 0, func() any { return b.shell("test -s 1.ticks -a -s 2.ticks").ExitCode })
+		c.eventually("whether both have begun", 0, func() any {
+			return b.shell("test -s 1.ticks -a -s 2.ticks").ExitCode
+		})
 		c.ok("Suspend", c.Second.Suspend(c.ctx, b.ID()))
 		b.Sandbox = c.connect(c.Provider, b.ID())
 		c.equal("what still runs", "", b.stillTicking())
@@ -56,7 +60,9 @@ var lastingCases = []testCase[*providerCheck]{{
 	why:   "A preview must show the session's own application.",
 	needs: ServesPorts | Lasting | Shell,
 	run: func(c *providerCheck) {
-		b, port, note := c.box(), 20000+rand.IntN(10000), random.Hex(8)
+		b := c.box()
+		port := 20000 + rand.IntN(10000)
+		note := random.Hex(8)
 		b.write("note", note)
 		b.detach(fmt.Sprint("exec python3 -m http.server -b 127.0.0.1 ", port), nil)
 		c.eventually("the file from its server", note, func() any { return b.fetchNote(port) })

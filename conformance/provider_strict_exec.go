@@ -70,7 +70,9 @@ var strictExecCases = []testCase[*providerCheck]{{
 		c.equal("its result", []any{3, 300003, "err"}, []any{result.ExitCode, stdout.Len(), stderr.String()})
 		c.ok("RemoveAll", b.RemoveAll(c.ctx, b.path("alive")))
 		// A busy machine may take longer than the moment that a child is given.
-		c.eventually("the output of a child that is about to end", "late\n", func() any { return b.shell("(sleep 0.1; echo late) &").Stdout })
+		c.eventually("the output of a child that is about to end", "late\n", func() any {
+			return b.shell("(sleep 0.1; echo late) &").Stdout
+		})
 	},
 }, {
 	name:  "OwnProcessGroup",
@@ -150,7 +152,9 @@ var strictExecCases = []testCase[*providerCheck]{{
 		b := c.box()
 		ctx, cancel := context.WithCancelCause(c.ctx)
 		defer cancel(nil)
-		c.callersOwn("a cancelled Exec", b.onFirstOutput(ctx, "echo; sleep 600", func() { cancel(errStopButton) }), context.Canceled, errStopButton)
+		c.callersOwn("a cancelled Exec", b.onFirstOutput(ctx, "echo; sleep 600", func() {
+			cancel(errStopButton)
+		}), context.Canceled, errStopButton)
 		ctx, stop := context.WithTimeoutCause(c.ctx, 300*time.Millisecond, errStopButton)
 		defer stop()
 		c.callersOwn("an Exec past its deadline", errOf(b.Exec(ctx, providers.Command{Shell: "sleep 600"})), context.DeadlineExceeded, errStopButton)
@@ -158,7 +162,9 @@ var strictExecCases = []testCase[*providerCheck]{{
 		c.callersOwn("Exec with a failing Stdout", errOf(b.Exec(c.ctx, providers.Command{Shell: "echo", Stdout: broken})), errSource)
 		cut := providers.Command{Shell: "cat >/dev/null && : >complete", Dir: b.dir, Stdin: failingAfter(noise(9 << 20)), GracePeriod: time.Minute}
 		c.callersOwn("Exec with a failing Stdin", errOf(b.Exec(c.ctx, cut)), errSource)
-		cut.Stdin = io.MultiReader(noise(10), providerkit.ReaderFunc(func([]byte) (int, error) { return 0, errCutConnection }))
+		cut.Stdin = io.MultiReader(noise(10), providerkit.ReaderFunc(func([]byte) (int, error) {
+			return 0, errCutConnection
+		}))
 		c.callersOwn("Exec with a Stdin whose error wraps io.EOF", errOf(b.Exec(c.ctx, cut)), errCutConnection)
 		c.equal("what a complete stdin leaves", ran{}, b.shell("sleep 0.2; ls"))
 	},

@@ -19,7 +19,9 @@ var strictFileCases = []testCase[*providerCheck]{{
 	run: func(c *providerCheck) {
 		b := c.box()
 		c.callersOwn("Write from a failing reader", b.Write(c.ctx, b.path("file"), failingAfter(noise(10)), 0o644), errSource)
-		cut := io.MultiReader(noise(1<<20), providerkit.ReaderFunc(func([]byte) (int, error) { return 0, errCutConnection }))
+		cut := io.MultiReader(noise(1<<20), providerkit.ReaderFunc(func([]byte) (int, error) {
+			return 0, errCutConnection
+		}))
 		c.callersOwn("Write from a reader whose error wraps io.EOF", b.Write(c.ctx, b.path("file"), cut, 0o644), errCutConnection)
 		c.eventually("the directory afterwards", []string(nil), func() any { return b.names(".") })
 		c.ok("Write", b.Write(c.ctx, b.path("file"), noise(1<<20), 0o644))

@@ -56,9 +56,12 @@ var concurrentCases = []testCase[*storeCheck]{{
 	why:  "Replicas that start together must agree on one store ID, or each disowns the others' sandboxes.",
 	run: func(c *storeCheck) {
 		for round := range 20 {
-			name, value := fmt.Sprint("name-", round), ""
+			name := fmt.Sprint("name-", round)
+			value := ""
 			for range 2 {
-				winner := c.race("swap", func(i int) error { return c.handle(i).SwapSetting(c.ctx, name, value, fmt.Sprint(value, i)) })
+				winner := c.race("swap", func(i int) error {
+					return c.handle(i).SwapSetting(c.ctx, name, value, fmt.Sprint(value, i))
+				})
 				got, err := c.Store.Setting(c.ctx, name)
 				c.ok("Setting", err)
 				c.equal("the value that won", fmt.Sprint(value, winner), got)
@@ -79,7 +82,8 @@ var concurrentCases = []testCase[*storeCheck]{{
 	why:  "This is the first thing that the library promises.",
 	run: func(c *storeCheck) {
 		cloud := fake.New(fake.Config{Latency: 5 * time.Millisecond})
-		managers, ids := make([]*lifecycle.Manager, 2), make([]string, 24)
+		managers := make([]*lifecycle.Manager, 2)
+		ids := make([]string, 24)
 		defer c.closeAll(managers)
 		// Neither writes until both have read that the session has no sandbox.
 		arrived := [2]chan struct{}{make(chan struct{}), make(chan struct{})}

@@ -71,7 +71,8 @@ func (c *storeCheck) recordHistory() []porcupine.Operation {
 		} else {
 			op.Input, err = access{write: true, prev: prev, next: b.Revision}, c.handle(client).Put(ctx, b, prev)
 		}
-		op.Output, op.Return = outcome{err: err}, clock.Add(1)
+		op.Output = outcome{err: err}
+		op.Return = clock.Add(1)
 		if err != nil && !errors.Is(err, binding.ErrConflict) {
 			if deadline, _ := ctx.Deadline(); time.Now().Before(deadline) {
 				c.failf("a write failed with %v, though its context had not ended", err)

@@ -72,7 +72,8 @@ var listCases = []testCase[*storeCheck]{{
 			}
 			done := map[binding.Key]bool{}
 			for b, err := range listing() {
-				if c.ok(what, err); done[b.Key] {
+				c.ok(what, err)
+				if done[b.Key] {
 					continue
 				}
 				done[b.Key] = true
@@ -124,13 +125,15 @@ var listCases = []testCase[*storeCheck]{{
 		}
 		c.dueIs(records[6].DueAt, listedOf(records...))
 		for b, err := range c.Store.Due(c.ctx, records[6].DueAt) {
-			if c.ok("Due", err); !slices.Contains(got, b.Key) {
+			c.ok("Due", err)
+			if !slices.Contains(got, b.Key) {
 				got = append(got, b.Key)
 			}
 		}
 		c.equal("the order of Due", want, got)
 
-		postponed, advanced := record(records[0].Key), record(records[6].Key)
+		postponed := record(records[0].Key)
+		advanced := record(records[6].Key)
 		postponed.DueAt = epoch.Add(time.Hour)
 		c.put(postponed, records[0].Revision)
 		c.put(advanced, records[6].Revision)
@@ -160,5 +163,7 @@ func (c *storeCheck) listings() map[string]func() iter.Seq2[binding.Binding, err
 }
 
 func (c *storeCheck) dueIs(by time.Time, want listed) {
-	c.eventually("Due by "+by.Format(time.RFC3339Nano), want, func() any { return c.collect("Due", c.Second.Due(c.ctx, by)) })
+	c.eventually("Due by "+by.Format(time.RFC3339Nano), want, func() any {
+		return c.collect("Due", c.Second.Due(c.ctx, by))
+	})
 }

@@ -116,8 +116,12 @@ var recordCases = []testCase[*storeCheck]{{
 	run: func(c *storeCheck) {
 		const unknown = `{"big":12345678901234567890123,"nested":{"z":1.0,"a":[null,"\u0000"]}}`
 		b := fullRecord()
-		b.Unknown, b.Claim.Unknown, b.LastLoss.Unknown, b.Discard.Unknown = unknown, unknown, unknown, unknown
-		b.Entries[0].Unknown, b.Entries[0].Holds[0].Unknown = unknown, unknown
+		b.Unknown = unknown
+		b.Claim.Unknown = unknown
+		b.LastLoss.Unknown = unknown
+		b.Discard.Unknown = unknown
+		b.Entries[0].Unknown = unknown
+		b.Entries[0].Holds[0].Unknown = unknown
 		c.holds("with unknown fields", c.put(b, ""))
 	},
 }, {
@@ -129,7 +133,9 @@ var recordCases = []testCase[*storeCheck]{{
 		want := given.Clone()
 		scribble := func(when string, b binding.Binding, err error) {
 			c.ok(when, err)
-			b.Entries[0].Labels["token"], b.Entries[0].Holds[0].Owner, b.Entries[0].ID = "x", "x", "x"
+			b.Entries[0].Labels["token"] = "x"
+			b.Entries[0].Holds[0].Owner = "x"
+			b.Entries[0].ID = "x"
 			b.Claim.Owner, b.LastLoss.ID, b.Discard.Tokens[0] = "x", "x", binding.NewToken()
 			c.holds("after editing the value from "+when, want)
 		}
@@ -188,7 +194,8 @@ var recordCases = []testCase[*storeCheck]{{
 	rule: "A call whose context is done returns the context's error, changes nothing, and leaves the store usable.",
 	why:  "A failed read that passes for a miss makes a second sandbox, and a failed listing that passes for empty hides them all.",
 	run: func(c *storeCheck) {
-		b, ctx := c.create(chat), c.cancelled()
+		b := c.create(chat)
+		ctx := c.cancelled()
 		for what, err := range map[string]error{
 			"Get": errOf(c.Store.Get(ctx, chat)), "Put": c.Store.Put(ctx, record(chat), b.Revision),
 			"Delete": c.Store.Delete(ctx, chat, b.Revision), "List": firstError(c.Store.List(ctx, binding.Query{})),
@@ -214,7 +221,8 @@ var recordCases = []testCase[*storeCheck]{{
 		c.ok("SwapSetting", c.Store.SwapSetting(c.ctx, "name", "", "value"))
 		store, err := c.Reopen(c.ctx)
 		c.ok("Reopen", err)
-		c.Store, c.Second = store, store
+		c.Store = store
+		c.Second = store
 		c.holds("after reopening", kept)
 		c.lists(binding.Query{}, listedOf(kept))
 		c.dueIs(epoch, listedOf(kept))
@@ -247,7 +255,10 @@ func (c *storeCheck) damages() []func(binding.Binding) []byte {
 func fullRecord() binding.Binding {
 	b := record(chat)
 	e := &b.Entries[0]
-	e.Template, e.LastError, e.UsedAt, e.DeleteAfter = "python 🐍", `"quoted" \ <é>`, epoch.Add(123456*time.Nanosecond), 1<<62+1
+	e.Template = "python 🐍"
+	e.LastError = `"quoted" \ <é>`
+	e.UsedAt = epoch.Add(123456 * time.Nanosecond)
+	e.DeleteAfter = 1<<62 + 1
 	e.Holds = []binding.Hold{{ID: "hold", Owner: "owner", ExpiresAt: epoch}}
 	b.Claim = &binding.Claim{ID: "claim", Owner: "owner", Purpose: "save", Token: e.Token, ExpiresAt: epoch}
 	b.LastLoss = &binding.Loss{Token: binding.NewToken(), ID: "lost", At: epoch, ReplacedBy: e.Token}

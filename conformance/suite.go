@@ -203,7 +203,8 @@ func (c *check) together(n int, body func(i int)) {
 		})
 	}
 	close(start)
-	if group.Wait(); c.ctx.Err() != nil {
+	group.Wait()
+	if c.ctx.Err() != nil {
 		runtime.Goexit()
 	}
 }

@@ -49,9 +49,9 @@ func Checked() AcquireOption {
 // If its manager cannot reach the store for 25 s the lease ends, with [ErrLeaseExpired], before another can begin.
 func Exclusive() AcquireOption { return inMode(rules.Exclusive) }
 
-// Passive is for a lease that is no turn, such as for a download. It neither waits for an [Exclusive] one nor delays
-// it, is never interrupted, and does not keep a [Policy.PerTurn] sandbox from ending. If it creates or wakes the sandbox,
-// the next turn has that [Origin] too. Otherwise it is as any other.
+// Passive is for a lease that is no turn, such as for a download. It neither waits for an [Exclusive] one nor
+// delays it, is never interrupted, and does not keep a [Policy.PerTurn] sandbox from ending. If it creates or
+// wakes the sandbox, the next turn has that [Origin] too. Otherwise it is as any other.
 func Passive() AcquireOption { return inMode(rules.Passive) }
 
 func inMode(mode rules.Mode) AcquireOption {
@@ -81,8 +81,9 @@ func MakeRoom() AcquireOption {
 	return func(r *request) { r.atCap.MakeRoom = true }
 }
 
-// WithEnvVars gives environment variables to this lease's commands, over the sandbox's own and under a command's. The library stores
-// them nowhere, so a rotated secret takes effect on the next turn. Code in the sandbox can read and keep them.
+// WithEnvVars gives environment variables to this lease's commands, over the sandbox's own and under a
+// command's. The library stores them nowhere, so a rotated secret takes effect on the next turn. Code in the
+// sandbox can read and keep them.
 func WithEnvVars(env map[string]string) AcquireOption {
 	return func(r *request) {
 		if r.env == nil {

@@ -27,7 +27,9 @@ func (m *Manager) Adopt(ctx context.Context, environment, id string) (key bindin
 // record again first, and refuses with [ErrOnRecord] if that has the sandbox. Its results are otherwise
 // those of [Manager.Destroy]. Be sure that no other deployment uses it.
 func (m *Manager) DeleteStray(ctx context.Context, environment, id string) error {
-	return m.operate(ctx, "delete stray", binding.Key{}, func(ctx context.Context) error { return m.ops.DeleteStray(ctx, environment, id) })
+	return m.operate(ctx, "delete stray", binding.Key{}, func(ctx context.Context) error {
+		return m.ops.DeleteStray(ctx, environment, id)
+	})
 }
 
 // Import makes a sandbox that the host created without this library the session's current one. From then
@@ -36,7 +38,9 @@ func (m *Manager) DeleteStray(ctx context.Context, environment, id string) error
 //
 // It fails with [ErrOnRecord] if the session has another sandbox, or another session has this one.
 func (m *Manager) Import(ctx context.Context, key binding.Key, environment, id string) error {
-	return m.operateOn(ctx, "import", key, func(ctx context.Context) error { return m.ops.Import(ctx, key, environment, id) })
+	return m.operateOn(ctx, "import", key, func(ctx context.Context) error {
+		return m.ops.Import(ctx, key, environment, id)
+	})
 }
 
 // Forget takes one sandbox off the record, or with an empty token removes the whole record, even a

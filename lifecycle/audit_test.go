@@ -65,7 +65,8 @@ func (a *auditor) write(b binding.Binding, do func() error) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	before := a.records[b.Key]
-	if a.records[b.Key] = b.Clone(); a.afterWrite != nil {
+	a.records[b.Key] = b.Clone()
+	if a.afterWrite != nil {
 		a.afterWrite(a.records)
 	}
 	for _, e := range b.Entries {
@@ -91,7 +92,8 @@ func (a *auditor) write(b binding.Binding, do func() error) error {
 	return nil
 }
 
-// checkGivenOnce holds that a pooled sandbox is usable by one session, ever, and only once no other record can delete it.
+// checkGivenOnce holds that a pooled sandbox is usable by one session, ever, and only once no other record
+// can delete it.
 func (a *auditor) checkGivenOnce(key binding.Key, e binding.Entry) {
 	if _, pool := key.Pool(); pool || e.State != binding.Ready || e.Labels["sandbind-pool"] == "" {
 		return
@@ -106,7 +108,8 @@ func (a *auditor) checkGivenOnce(key binding.Key, e binding.Entry) {
 
 // entriesOf returns the entries that account for a sandbox. Only one that was made for a pool may be on any record.
 func entriesOf(records map[binding.Key]binding.Binding, info providers.Info) map[binding.Key]*binding.Entry {
-	found, owner := map[binding.Key]*binding.Entry{}, binding.Key{Tenant: info.Annotations["sandbind-tenant"], Session: info.Annotations["sandbind-session"]}
+	found := map[binding.Key]*binding.Entry{}
+	owner := binding.Key{Tenant: info.Annotations["sandbind-tenant"], Session: info.Annotations["sandbind-session"]}
 	for key, b := range records {
 		for i := range b.Entries {
 			e := &b.Entries[i]

@@ -20,7 +20,8 @@ func (n *node) keepAwake(d time.Duration) (id string) {
 }
 
 func shortProviderTimer(c *lifecycle.Config) {
-	c.Environments[0].Spec.IdleTimeout, c.Environments[0].Policy.SuspendAfter = 10*time.Minute, 5*time.Minute
+	c.Environments[0].Spec.IdleTimeout = 10 * time.Minute
+	c.Environments[0].Policy.SuspendAfter = 5 * time.Minute
 }
 
 func TestKeepAwakeOutlastsItsManagerAndTheProvidersTimer(t *testing.T) {

@@ -96,7 +96,8 @@ func (n *node) reset(p *booting) {
 func TestAResetSandboxIsWarmedOnceBeforeAnyLease(t *testing.T) {
 	inWorld(t, func(w *world) {
 		p, warm := w.booting(), &warmer{}
-		one, two := w.start(provider(p), warm.attach), w.start(provider(p), warm.attach)
+		one := w.start(provider(p), warm.attach)
+		two := w.start(provider(p), warm.attach)
 		first := one.turn(chat)
 		OK(w, one.Suspend(w.ctx, chat))
 		Equal(w, "reset by a plain sleep", one.wantWork(first).ResetAt().IsZero(), true)
@@ -125,7 +126,9 @@ func TestAResetSandboxIsWarmedOnceBeforeAnyLease(t *testing.T) {
 
 func TestAResetOutlastsWhatKeepsTheSandboxFromBeingWarmed(t *testing.T) {
 	for name, interfere := range map[string]func(w *world, p *booting, warm *warmer){
-		"a manager without the hook": func(w *world, p *booting, _ *warmer) { w.start(provider(p)).acquire(chat).Release() },
+		"a manager without the hook": func(w *world, p *booting, _ *warmer) {
+			w.start(provider(p)).acquire(chat).Release()
+		},
 		"a failure": func(w *world, p *booting, warm *warmer) {
 			warm.failing.Store(true)
 			Is(w, w.start(provider(p), warm.attach).tryAcquire(chat), boom)

@@ -48,7 +48,8 @@ func (e *QuotaError) Error() string {
 	if e.Tenant == "" {
 		return fmt.Sprintf("%v: %s may run %d, and is full", ErrQuota, scope, e.Limit)
 	}
-	named, more := e.Sessions[:min(len(e.Sessions), 5)], ""
+	named := e.Sessions[:min(len(e.Sessions), 5)]
+	more := ""
 	if len(named) < len(e.Sessions) {
 		more = fmt.Sprintf(" and %d more", len(e.Sessions)-len(named))
 	}
@@ -62,7 +63,8 @@ func newQuotaError(scope slots.Scope, limit int, filledBy []binding.Key) error {
 	e := &QuotaError{Limit: limit, Sessions: slices.SortedFunc(slices.Values(filledBy), func(a, b binding.Key) int {
 		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Session, b.Session))
 	})}
-	if e.Sessions = slices.Compact(e.Sessions); scope.Cap == rules.TenantCap {
+	e.Sessions = slices.Compact(e.Sessions)
+	if scope.Cap == rules.TenantCap {
 		e.Tenant = scope.Name
 	} else {
 		e.Environment = scope.Name

@@ -98,7 +98,8 @@ func TestARecordThatCannotBeReadKeepsItsPlaceUnderACap(t *testing.T) {
 
 func TestAFullCapNamesItselfAndSuspendMakesRoom(t *testing.T) {
 	inWorld(t, func(w *world) {
-		n, far := w.start(tenantCap(2), environmentCap(3)), w.start(tenantCap(2), environmentCap(3))
+		n := w.start(tenantCap(2), environmentCap(3))
+		far := w.start(tenantCap(2), environmentCap(3))
 		first := n.turn(chat)
 		n.turn(other)
 		w.cloud.Configure(func(c *fake.Config) { c.Latency = time.Second })
@@ -149,7 +150,8 @@ func TestALoweredCapCountsWhatRunsAboveIt(t *testing.T) {
 func TestASessionNeedsOnlyOnePlace(t *testing.T) {
 	inWorld(t, func(w *world) {
 		n := w.start(withAllHooks, tenantCap(1), func(c *lifecycle.Config) {
-			c.Environments[0].Policy.RetainFailed, c.Environments[1].Policy.PerTurn = time.Hour, true
+			c.Environments[0].Policy.RetainFailed = time.Hour
+			c.Environments[1].Policy.PerTurn = true
 		})
 		first := n.turn(chat)
 		for step, do := range []func() error{
@@ -239,12 +241,14 @@ func TestWhatCapsCost(t *testing.T) {
 			Equal(w, "a later turn", fmt.Sprint(n.takeCalls()), "map[store.Get:1 store.Put:1]")
 			n.acquire(chat).Release()
 			Equal(w, "a held acquire", fmt.Sprint(n.takeCalls()), "map[store.Get:1]")
-			if lease.Release(); limit == 0 {
+			lease.Release()
+			if limit == 0 {
 				Equal(w, "with no cap, the run and the settings", fmt.Sprint(w.record(chat).Entries[0].Run, w.slotSettings()), "<nil>map[]")
 			}
 		})
 	}
-	if t.Logf("store calls for a wake, with no cap %.1f, under 10 %.1f, under 1,000 %.1f", perWake[0], perWake[10], perWake[1000]); perWake[1000] > 2*perWake[10] {
+	t.Logf("store calls for a wake, with no cap %.1f, under 10 %.1f, under 1,000 %.1f", perWake[0], perWake[10], perWake[1000])
+	if perWake[1000] > 2*perWake[10] {
 		t.Error("a large cap costs over twice a small one")
 	}
 }
@@ -252,10 +256,16 @@ func TestWhatCapsCost(t *testing.T) {
 func TestBadLimitsAdmitNobody(t *testing.T) {
 	inWorld(t, func(w *world) {
 		for mention, limits := range map[string]func(context.Context, string) (lifecycle.Limits, error){
-			"boom":           func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{}, boom },
-			"MaxRunning is":  func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: -1}, nil },
-			"panic":          func(context.Context, string) (lifecycle.Limits, error) { panic("oops") },
-			"did not answer": func(ctx context.Context, _ string) (lifecycle.Limits, error) { return lifecycle.Limits{}, hang(ctx) },
+			"boom": func(context.Context, string) (lifecycle.Limits, error) {
+				return lifecycle.Limits{}, boom
+			},
+			"MaxRunning is": func(context.Context, string) (lifecycle.Limits, error) {
+				return lifecycle.Limits{MaxRunning: -1}, nil
+			},
+			"panic": func(context.Context, string) (lifecycle.Limits, error) { panic("oops") },
+			"did not answer": func(ctx context.Context, _ string) (lifecycle.Limits, error) {
+				return lifecycle.Limits{}, hang(ctx)
+			},
 		} {
 			Mentions(w, w.start(func(c *lifecycle.Config) { c.Limits = limits }).tryAcquire(chat), mention)
 		}
@@ -275,7 +285,10 @@ func TestSuspendDrainsAndSaves(t *testing.T) {
 		Is(w, n.Suspend(w.ctx, chat), lifecycle.ErrNoSandbox)
 		for length, want := range map[string]error{"20s": nil, "10m": lifecycle.ErrSuspending} {
 			lease := far.acquire(chat, lifecycle.Exclusive())
-			command := w.background(func() error { defer lease.Release(); return Err(lease.Run(w.ctx, "sleep", length)) })
+			command := w.background(func() error {
+				defer lease.Release()
+				return Err(lease.Run(w.ctx, "sleep", length))
+			})
 			OK(w, n.Suspend(w.ctx, chat))
 			Equal(w, "the command's fate", errors.Is(command(), want), true)
 			Equal(w, "running", w.running(), 0)

@@ -173,7 +173,8 @@ func (c Config) withDefaults() Config {
 	c.MaxLeaseAge = cmp.Or(c.MaxLeaseAge, time.Hour)
 	c.OperationTimeout = cmp.Or(c.OperationTimeout, 15*time.Minute)
 	c.SweepInterval = cmp.Or(c.SweepInterval, 30*time.Second)
-	c.SweepWorkers, c.SweepSaves = cmp.Or(c.SweepWorkers, 1024), cmp.Or(c.SweepSaves, 256)
+	c.SweepWorkers = cmp.Or(c.SweepWorkers, 1024)
+	c.SweepSaves = cmp.Or(c.SweepSaves, 256)
 	return c
 }
 
@@ -188,10 +189,14 @@ func (c Config) creationNeeds() (needs []string) {
 		return slices.ContainsFunc(c.Environments, func(env Environment) bool { return has(env.Spec) })
 	}
 	for need, has := range map[string]bool{
-		"network rules":      anySpec(func(s providers.Spec) bool { return s.Network.Open || s.Network.Block || len(s.Network.Allow) > 0 }),
-		"provider options":   anySpec(func(s providers.Spec) bool { return s.Options != nil }),
-		"variables":          anySpec(func(s providers.Spec) bool { return len(s.Env) > 0 }),
-		"caps":               c.Limits != nil || slices.ContainsFunc(c.Environments, func(env Environment) bool { return env.MaxRunning > 0 }),
+		"network rules": anySpec(func(s providers.Spec) bool {
+			return s.Network.Open || s.Network.Block || len(s.Network.Allow) > 0
+		}),
+		"provider options": anySpec(func(s providers.Spec) bool { return s.Options != nil }),
+		"variables":        anySpec(func(s providers.Spec) bool { return len(s.Env) > 0 }),
+		"caps": c.Limits != nil || slices.ContainsFunc(c.Environments, func(env Environment) bool {
+			return env.MaxRunning > 0
+		}),
 		"looked-up settings": c.Lookup != nil,
 		"hooks": c.Hooks.Configure != nil || c.Hooks.Warm != nil || c.Hooks.Prepare != nil || c.Hooks.AfterFill != nil ||
 			c.Hooks.Usage != nil || c.Hooks.Save != nil || c.Hooks.BeforeReplace != nil,

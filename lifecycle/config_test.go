@@ -28,15 +28,19 @@ func TestUnworkableConfigIsRefusedByField(t *testing.T) {
 		return err
 	}
 	for field, spoil := range map[string]option{
-		"Namespace":                       func(c *lifecycle.Config) { c.Namespace = "" },
-		"no Environments":                 func(c *lifecycle.Config) { c.Environments = nil },
-		"Environments[1].Name":            func(c *lifecycle.Config) { c.Environments = append(c.Environments, c.Environments[0]) },
-		"Environments[0].Name":            func(c *lifecycle.Config) { c.Environments[0].Name = "" },
-		"Environments[0].Provider":        provider(nil),
-		"DefaultEnvironment":              func(c *lifecycle.Config) { c.DefaultEnvironment = "absent" },
-		"DrainTimeout is negative":        func(c *lifecycle.Config) { c.DrainTimeout = -1 },
-		"IdleTimeout":                     func(c *lifecycle.Config) { c.Environments[0].Spec.IdleTimeout = time.Second },
-		"Policy.RetainFailed is negative": policy(lifecycle.Policy{RetainFailed: -1}),
+		"Namespace":       func(c *lifecycle.Config) { c.Namespace = "" },
+		"no Environments": func(c *lifecycle.Config) { c.Environments = nil },
+		"Environments[1].Name": func(c *lifecycle.Config) {
+			c.Environments = append(c.Environments, c.Environments[0])
+		},
+		"Environments[0].Name":     func(c *lifecycle.Config) { c.Environments[0].Name = "" },
+		"Environments[0].Provider": provider(nil),
+		"DefaultEnvironment":       func(c *lifecycle.Config) { c.DefaultEnvironment = "absent" },
+		"DrainTimeout is negative": func(c *lifecycle.Config) { c.DrainTimeout = -1 },
+		"IdleTimeout": func(c *lifecycle.Config) {
+			c.Environments[0].Spec.IdleTimeout = time.Second
+		},
+		"Policy.RetainFailed is negative":                         policy(lifecycle.Policy{RetainFailed: -1}),
 		"Policy.DeleteAfter (1m0s) is before Policy.SuspendAfter": policy(lifecycle.Policy{DeleteAfter: time.Minute}),
 	} {
 		Mentions(t, try(spoil), field)

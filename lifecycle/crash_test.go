@@ -30,7 +30,8 @@ func workUntilKilled(args []string) error {
 		if lease, err = m.Acquire(ctx, key); err == nil {
 			err = lease.WriteFile(ctx, "work", []byte(key.Session), 0o644)
 		}
-		if lease.Release(); err == nil {
+		lease.Release()
+		if err == nil {
 			fmt.Println(key.Session, lease.ID())
 		}
 		if i%2 == 1 && err == nil {

@@ -23,7 +23,8 @@ func TestRacingFirstMessagesShareOneSandbox(t *testing.T) {
 		for i := range ids {
 			callers.Go(func() {
 				lease, err := nodes[i%2].Acquire(w.ctx, chat)
-				if ids[i] = lease.ID(); err != nil {
+				ids[i] = lease.ID()
+				if err != nil {
 					w.Error(err)
 				}
 				lease.Release()
@@ -41,10 +42,14 @@ func TestFrozenCreatorLosesToItsSuccessor(t *testing.T) {
 	// After two hours its try has left the record, and it must put the sandbox back there itself.
 	for _, away := range []time.Duration{time.Minute, 2 * time.Hour} {
 		onBothStores(t, func(w *world) {
-			a, b := w.start(func(c *lifecycle.Config) { c.OperationTimeout = day }), w.start()
+			a := w.start(func(c *lifecycle.Config) { c.OperationTimeout = day })
+			b := w.start()
 			open := w.gate(fake.OpCreate, false)
 			var late *lifecycle.Lease
-			wait := w.background(func() (err error) { late, err = a.Acquire(w.ctx, chat); return err })
+			wait := w.background(func() (err error) {
+				late, err = a.Acquire(w.ctx, chat)
+				return err
+			})
 			a.freeze()
 			winner := b.turn(chat)
 			b.sweepFor(away)
@@ -85,15 +90,19 @@ func TestCreationOutlivesItsCaller(t *testing.T) {
 
 func TestHalfPreparedSandboxIsNeverHandedOut(t *testing.T) {
 	for name, fail := range map[string]func(context.Context) error{
-		"boom":             func(context.Context) error { return boom },
-		"panic":            func(context.Context) error { panic("oops") },
-		"OperationTimeout": func(context.Context) error { time.Sleep(20 * time.Minute); return nil },
+		"boom":  func(context.Context) error { return boom },
+		"panic": func(context.Context) error { panic("oops") },
+		"OperationTimeout": func(context.Context) error {
+			time.Sleep(20 * time.Minute)
+			return nil
+		},
 	} {
 		inWorld(t, func(w *world) {
 			var once sync.Once
 			n := w.start(hooks(lifecycle.Hooks{Prepare: func(ctx context.Context, p *lifecycle.Preparation) error {
 				first := false
-				if once.Do(func() { first = true }); first {
+				once.Do(func() { first = true })
+				if first {
 					return fail(ctx)
 				}
 				return p.Sandbox.MkdirAll(ctx, "prepared")

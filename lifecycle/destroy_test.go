@@ -160,7 +160,9 @@ func TestAcquireFromBeforeADestroyDoesNotOutliveIt(t *testing.T) {
 					w.start().turn(chat)
 				}
 				a, open := w.start(), w.gate(c.op, !c.existing)
-				waits := []func() error{w.background(func() error { return a.tryAcquire(chat) }), w.background(func() error { return a.tryAcquire(chat) })}
+				waits := []func() error{w.background(func() error {
+					return a.tryAcquire(chat)
+				}), w.background(func() error { return a.tryAcquire(chat) })}
 				if !c.existing {
 					elsewhere := w.start()
 					waits = append(waits, w.background(func() error { return elsewhere.tryAcquire(chat) }))
@@ -194,7 +196,10 @@ func TestAcquireAfterADestroyWaitsForNoOlderOne(t *testing.T) {
 func TestAcquireOfASandboxNearItsEndDoesNotOutliveADestroy(t *testing.T) {
 	for _, setUp := range []func(w *world){
 		func(w *world) { w.start(perTurn).acquire(chat) },
-		func(w *world) { w.start().turn(chat); w.pass(8 * day) },
+		func(w *world) {
+			w.start().turn(chat)
+			w.pass(8 * day)
+		},
 	} {
 		inWorld(t, func(w *world) {
 			setUp(w)
@@ -210,7 +215,8 @@ func TestAcquireOfASandboxNearItsEndDoesNotOutliveADestroy(t *testing.T) {
 
 func TestWaiterHearsOfADestroyThatTheCreatorFinishes(t *testing.T) {
 	inWorld(t, func(w *world) {
-		a, b := w.start(hooks(lifecycle.Hooks{Prepare: func(ctx context.Context, _ *lifecycle.Preparation) error { return hang(ctx) }})), w.start()
+		a := w.start(hooks(lifecycle.Hooks{Prepare: func(ctx context.Context, _ *lifecycle.Preparation) error { return hang(ctx) }}))
+		b := w.start()
 		creator := w.background(func() error { return a.tryAcquire(chat) })
 		waiter := w.background(func() error { return b.tryAcquire(chat) })
 		w.pass(2100 * time.Millisecond)

@@ -54,8 +54,9 @@ var (
 	// ErrPending means that a delete is on record but not confirmed. A sweep will finish it.
 	ErrPending = ops.ErrPending
 
-	// ErrLeaseEnded means that a lease was released, expired or was revoked, or is the zero Lease.
-	// The error also wraps the cause: [ErrLeaseExpired], [ErrDestroying], [ErrSuspending], [ErrInterrupted] or [ErrClosed].
+	// ErrLeaseEnded means that a lease was released, expired or was revoked, or is the zero Lease. The error
+	// also wraps the cause: [ErrLeaseExpired], [ErrDestroying], [ErrSuspending], [ErrInterrupted] or
+	// [ErrClosed].
 	ErrLeaseEnded = holds.ErrLeaseEnded
 	// ErrLeaseExpired means that a lease reached [Config.MaxLeaseAge], or could not be renewed until
 	// its sandbox had been stopped, or another turn could begin.

@@ -31,7 +31,8 @@ const (
 	EventFailed        EventKind = "failed"
 	// EventPooled means that a sandbox has joined a [Pool]. Events about a pool's sandboxes have no Key.
 	EventPooled EventKind = "pooled"
-	// EventPoolHit means that a session's new sandbox comes from its environment's pool, and EventPoolMiss that it does not.
+	// EventPoolHit means that a session's new sandbox comes from its environment's pool, and EventPoolMiss
+	// that it does not.
 	EventPoolHit  EventKind = "pool-hit"
 	EventPoolMiss EventKind = "pool-miss"
 	// EventStalled means that a sweep can get no work done in an environment: its lookup fails, its steps

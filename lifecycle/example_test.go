@@ -13,7 +13,8 @@ import (
 )
 
 func Example() {
-	ctx, key := context.Background(), binding.Key{Tenant: "acme", Session: "chat-42"}
+	ctx := context.Background()
+	key := binding.Key{Tenant: "acme", Session: "chat-42"}
 	m, err := lifecycle.New(ctx, memstore.New(), lifecycle.Config{
 		Namespace:    "myapp",
 		Environments: []lifecycle.Environment{{Name: "default", Provider: fake.New(fake.Config{}).Provider("account")}},

@@ -35,7 +35,8 @@ func TestExclusiveTurnsNeverOverlap(t *testing.T) {
 					}
 					lease := nodes[i%3].acquire(chat, opts...)
 					defer lease.Release()
-					if count.Add(1); alone.Load() > 1 || alone.Load() == 1 && shared.Load() > 0 {
+					count.Add(1)
+					if alone.Load() > 1 || alone.Load() == 1 && shared.Load() > 0 {
 						w.Errorf("%d exclusive turns and %d others are under way", alone.Load(), shared.Load())
 					}
 					time.Sleep(time.Second)
@@ -139,7 +140,10 @@ func TestATurnDrainsUnderADestroyAndOutlastsAFailedMove(t *testing.T) {
 		w.cloud.SetState(lease.ID(), providers.Suspended)
 		Must(lease.Run(w.ctx, "sleep", "1m"))(w) // its own wake waits for no turn
 
-		command := w.background(func() error { defer lease.Release(); return Err(lease.Run(w.ctx, "sleep", "28s")) })
+		command := w.background(func() error {
+			defer lease.Release()
+			return Err(lease.Run(w.ctx, "sleep", "28s"))
+		})
 		OK(w, far.Destroy(w.ctx, chat))
 		OK(w, command())
 	})
@@ -179,7 +183,8 @@ func TestInterruptStopsThisTurnAndNeverTheNext(t *testing.T) {
 				n, far := w.start(), w.start()
 				Equal(w, "with no turn", Must(far.Interrupt(w.ctx, chat))(w), false)
 				lease, download := n.acquire(chat, c.opt), n.acquire(chat, passive)
-				command, began := w.background(func() error { return Err(lease.Run(w.ctx, "sleep", "1h")) }), time.Now()
+				command := w.background(func() error { return Err(lease.Run(w.ctx, "sleep", "1h")) })
+				began := time.Now()
 				Equal(w, "with one", Must(far.Interrupt(w.ctx, chat))(w), true)
 				var next *lifecycle.Lease
 				acquired := w.background(func() (err error) {
@@ -229,7 +234,8 @@ func TestALeasesVariablesAreItsOwnAndNeverStored(t *testing.T) {
 			c.Environments[0].Spec.Env = map[string]string{"A": "spec", "B": "spec", "C": "spec"}
 		})
 		given := map[string]string{"A": "first-secret", "B": "first-secret"}
-		lease, plain := n.acquire(chat, lifecycle.WithEnvVars(given)), n.acquire(chat)
+		lease := n.acquire(chat, lifecycle.WithEnvVars(given))
+		plain := n.acquire(chat)
 		given["A"] = "changed"
 		var out strings.Builder
 		Must(lease.Exec(w.ctx, providers.Command{Shell: "env", Env: map[string]string{"B": "command"}, Stdout: &out}))(w)
@@ -250,10 +256,15 @@ func TestGenerationsAndNetworkRulesOutdateASandbox(t *testing.T) {
 		deploy := func(generation int, template string, block bool) *node {
 			return w.start(func(c *lifecycle.Config) {
 				env := &c.Environments[0]
-				env.Generation, env.Spec.Template, env.Spec.Network.Block, env.Policy.RefuseOutdated = generation, template, block, true
+				env.Generation = generation
+				env.Spec.Template = template
+				env.Spec.Network.Block = block
+				env.Policy.RefuseOutdated = true
 			})
 		}
-		old, cutOff, raised := deploy(1, "a", false), deploy(1, "a", true), deploy(2, "b", false)
+		old := deploy(1, "a", false)
+		cutOff := deploy(1, "a", true)
+		raised := deploy(2, "b", false)
 		first := old.turn(chat)
 		old.sweepFor(time.Hour)
 		for _, n := range []*node{cutOff, raised} {

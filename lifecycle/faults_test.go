@@ -32,7 +32,8 @@ type operation struct {
 	saveFails bool
 	// capped runs it under a cap of one, with runs counted.
 	capped bool
-	// pooled gives every manager a pool of one, and full fills it beforehand. crowded also fills the environment's cap with it.
+	// pooled gives every manager a pool of one, and full fills it beforehand. crowded also fills the
+	// environment's cap with it.
 	pooled, full, crowded bool
 }
 
@@ -58,12 +59,20 @@ var operations = []operation{
 		w.pass(20 * time.Minute)
 		w.start(withAllHooks).sweep()
 	}},
-	{name: "replace", run: acquireAndRun, ends: true, setUp: func(w *world, first *lifecycle.Lease) { w.cloud.Remove(first.ID()) }},
-	{name: "destroy", setUp: noSetUp, busy: true, ends: true, gone: true, run: func(ctx context.Context, n *node) error { return n.Destroy(ctx, chat) }},
-	{name: "end", setUp: noSetUp, busy: true, ends: true, gone: true, run: func(ctx context.Context, n *node) error { return n.End(ctx, chat) }},
+	{name: "replace", run: acquireAndRun, ends: true, setUp: func(w *world, first *lifecycle.Lease) {
+		w.cloud.Remove(first.ID())
+	}},
+	{name: "destroy", setUp: noSetUp, busy: true, ends: true, gone: true, run: func(ctx context.Context, n *node) error {
+		return n.Destroy(ctx, chat)
+	}},
+	{name: "end", setUp: noSetUp, busy: true, ends: true, gone: true, run: func(ctx context.Context, n *node) error {
+		return n.End(ctx, chat)
+	}},
 	{name: "sweep to suspend", run: sweepOnce, setUp: func(w *world, _ *lifecycle.Lease) { w.pass(20 * time.Minute) }},
 	{name: "sweep to expire", run: sweepOnce, ends: true, setUp: func(w *world, _ *lifecycle.Lease) { w.pass(8 * day) }},
-	{name: "suspend after a failed save", run: sweepOnce, saveFails: true, setUp: func(w *world, _ *lifecycle.Lease) { w.pass(20 * time.Minute) }},
+	{name: "suspend after a failed save", run: sweepOnce, saveFails: true, setUp: func(w *world, _ *lifecycle.Lease) {
+		w.pass(20 * time.Minute)
+	}},
 	{name: "expire after a failed save", run: sweepOnce, saveFails: true, setUp: func(w *world, _ *lifecycle.Lease) {
 		w.start(withAllHooks, failingSave).sweepFor(time.Hour)
 		w.pass(8 * day)
@@ -71,11 +80,19 @@ var operations = []operation{
 	{name: "retire", setUp: noSetUp, busy: true, ends: true, gone: true, run: func(ctx context.Context, n *node) error {
 		return Err(n.Retire(ctx, "main", lifecycle.Consent()))
 	}},
-	{name: "move", setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error { return n.Move(ctx, chat, "spare", copyWork) }},
+	{name: "move", setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error {
+		return n.Move(ctx, chat, "spare", copyWork)
+	}},
 	{name: "capped create", capped: true, run: runAlone},
-	{name: "capped wake", capped: true, run: runAlone, setUp: func(w *world, _ *lifecycle.Lease) { OK(w, w.start(withAllHooks).Suspend(w.ctx, chat)) }},
-	{name: "capped move", capped: true, setUp: noSetUp, run: func(ctx context.Context, n *node) error { return n.Move(ctx, chat, "spare", copyWork) }},
-	{name: "suspend", capped: true, setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error { return n.Suspend(ctx, chat) }},
+	{name: "capped wake", capped: true, run: runAlone, setUp: func(w *world, _ *lifecycle.Lease) {
+		OK(w, w.start(withAllHooks).Suspend(w.ctx, chat))
+	}},
+	{name: "capped move", capped: true, setUp: noSetUp, run: func(ctx context.Context, n *node) error {
+		return n.Move(ctx, chat, "spare", copyWork)
+	}},
+	{name: "suspend", capped: true, setUp: noSetUp, busy: true, run: func(ctx context.Context, n *node) error {
+		return n.Suspend(ctx, chat)
+	}},
 	{name: "fill a pool", pooled: true, capped: true, run: keepPoolFor(2 * time.Second)},
 	{name: "renew a pool", pooled: true, full: true, capped: true, run: func(_ context.Context, n *node) error {
 		n.w.pass(5 * time.Minute)
@@ -177,12 +194,14 @@ func TestFaultSweep(t *testing.T) {
 				for i := at % stride; i < len(ways); i, runs = i+stride, runs+1 {
 					f := ways[i]
 					f.at = at
-					if inWorld(t, func(w *world) { hit = interrupt(w, op, f) }); t.Failed() {
+					inWorld(t, func(w *world) { hit = interrupt(w, op, f) })
+					if t.Failed() {
 						t.Fatalf("with %s failing: %+v", hit, f)
 					}
 				}
 			}
-			if t.Logf("%d runs", runs); at <= 5 {
+			t.Logf("%d runs", runs)
+			if at <= 5 {
 				t.Error("the operation made too few calls to mean anything")
 			}
 		})
@@ -201,7 +220,8 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 	at, timing, extent := f.at, f.timing, f.extent
 	w.cloud.Configure(sleepy)
 	if op.capped {
-		if newTenancy(w, 1); op.crowded {
+		newTenancy(w, 1)
+		if op.crowded {
 			w.tenancy.mainLimit = 1
 		}
 	}
@@ -213,7 +233,10 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 	command := func() error { return nil }
 	if op.busy {
 		lease := w.start(withAllHooks).acquire(chat)
-		command = w.background(func() error { defer lease.Release(); return Err(lease.Run(w.ctx, "sleep", "3s")) })
+		command = w.background(func() error {
+			defer lease.Release()
+			return Err(lease.Run(w.ctx, "sleep", "3s"))
+		})
 	}
 
 	opts := []option{withAllHooks}
@@ -232,7 +255,8 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 	defer late.Wait()
 	n.setInterceptor(func(ctx context.Context, call string, effect func(context.Context) error) error {
 		mu.Lock()
-		if at--; at == 0 {
+		at--
+		if at == 0 {
 			hit = call
 		}
 		side, _, _ := strings.Cut(call, ".")
@@ -266,7 +290,8 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 		n.crash()
 		n = w.start(opts...)
 	}
-	if w.pass(time.Minute); f.sweepFirst {
+	w.pass(time.Minute)
+	if f.sweepFirst {
 		sweepUntil(w, time.Now().Add(2*time.Hour), n)
 		w.wantNothingRunning()
 	}
@@ -282,7 +307,8 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 			OK(w, err)
 		}
 	}
-	if acquireAndCheck(w, op, first, n); op.capped {
+	acquireAndCheck(w, op, first, n)
+	if op.capped {
 		w.tenancy.checkRecovered(w.start(withAllHooks))
 	}
 	return failed

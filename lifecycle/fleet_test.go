@@ -54,7 +54,10 @@ func (f *fleet) Get(ctx context.Context, key binding.Key) (binding.Binding, erro
 
 func (f *fleet) Due(ctx context.Context, by time.Time) iter.Seq2[binding.Binding, error] {
 	return func(yield func(binding.Binding, error) bool) {
-		f.Store.Due(ctx, by)(func(b binding.Binding, err error) bool { f.rows.Add(1); return yield(b, err) })
+		f.Store.Due(ctx, by)(func(b binding.Binding, err error) bool {
+			f.rows.Add(1)
+			return yield(b, err)
+		})
 	}
 }
 
@@ -103,7 +106,8 @@ func (f *fleet) count(event string) int {
 func (f *fleet) awaitSuspends(environment string, n int, due time.Time) time.Duration {
 	f.Helper()
 	for f.count("suspended "+environment) < n {
-		if time.Sleep(10 * time.Second); time.Since(due) > 3*time.Hour {
+		time.Sleep(10 * time.Second)
+		if time.Since(due) > 3*time.Hour {
 			f.Fatalf("%d of %d are suspended after 3 hours", f.count("suspended "+environment), n)
 		}
 	}
@@ -114,7 +118,8 @@ func (f *fleet) awaitSuspends(environment string, n int, due time.Time) time.Dur
 
 func atMost[T ~int | ~int64 | ~float64](t testing.TB, what string, got, limit T) {
 	t.Helper()
-	if t.Logf("%s: %v", what, got); got > limit {
+	t.Logf("%s: %v", what, got)
+	if got > limit {
 		t.Errorf("%s is over %v", what, limit)
 	}
 }
@@ -145,7 +150,8 @@ func TestSandboxThatWaitsForItsSaveIsKeptAwake(t *testing.T) {
 				}
 				m := f.start(slowSave)
 				due := f.use(m, "main", n)
-				if f.latency(1500 * time.Millisecond); restarted {
+				f.latency(1500 * time.Millisecond)
+				if restarted {
 					m = f.start(slowSave)
 				}
 				go m.Run(f.ctx)
@@ -336,7 +342,9 @@ func TestEnvironmentsOnOneAccountShareItsPace(t *testing.T) {
 		before := f.cloud.Calls(fake.OpAny)
 		go f.start().Run(f.ctx)
 		time.Sleep(10 * time.Minute)
-		Equal(f, "any still running", slices.ContainsFunc(f.cloud.Sandboxes(), func(info providers.Info) bool { return info.State == providers.Running }), false)
+		Equal(f, "any still running", slices.ContainsFunc(f.cloud.Sandboxes(), func(info providers.Info) bool {
+			return info.State == providers.Running
+		}), false)
 		atMost(f, "calls for each, which takes three", float64(f.cloud.Calls(fake.OpAny)-before)/n, 9)
 	})
 }

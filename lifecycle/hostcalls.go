@@ -49,7 +49,9 @@ func (m *Manager) hooks() (wrapped ops.Hooks) {
 	}
 	if h.BeforeReplace != nil {
 		wrapped.BeforeReplace = func(ctx context.Context, key binding.Key, loss binding.Loss) error {
-			return m.callHook(ctx, "BeforeReplace", func(ctx context.Context) error { return h.BeforeReplace(ctx, key, loss) })
+			return m.callHook(ctx, "BeforeReplace", func(ctx context.Context) error {
+				return h.BeforeReplace(ctx, key, loss)
+			})
 		}
 	}
 	if h.Discard != nil {

@@ -52,8 +52,9 @@ func (l *Lease) facts() ops.Facts {
 
 // Release ends the lease, and cancels any work still running on it. It may be called more than once.
 //
-// It does not block, except that an [Exclusive] lease, or the last of a [Policy.PerTurn] sandbox, waits for one write to the
-// store, and 10 s at most. A turn that starts afterwards, in any process, then finds this one over.
+// It does not block, except that an [Exclusive] lease, or the last of a [Policy.PerTurn] sandbox, waits for
+// one write to the store, and 10 s at most. A turn that starts afterwards, in any process, then finds this
+// one over.
 func (l *Lease) Release() {
 	if l.acquired() {
 		l.held.Release()
@@ -191,9 +192,10 @@ func (l *Lease) IsCurrent(ctx context.Context) (current bool, err error) {
 	return current, operationError("status", l.Key(), err)
 }
 
-// KeepAwake keeps the sandbox running for d from now, with no lease, as for a process that goes on after the turn. It
-// is on record, so it outlasts this process, and whichever calls [Manager.Run] keeps the provider's timer from running out.
-// Afterwards the sandbox is idle since its last lease. A later call replaces the time, and zero ends it.
+// KeepAwake keeps the sandbox running for d from now, with no lease, as for a process that goes on after the
+// turn. It is on record, so it outlasts this process, and whichever calls [Manager.Run] keeps the provider's
+// timer from running out. Afterwards the sandbox is idle since its last lease. A later call replaces the
+// time, and zero ends it.
 //
 // It delays no turn. A destroy, a move or a [Manager.Suspend] ends it at once. Over [Policy.MaxKeepAwake], and under
 // [Policy.PerTurn], it is [providers.ErrInvalid].

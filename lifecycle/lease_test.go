@@ -94,7 +94,10 @@ func TestCommandIsNeverSentTwice(t *testing.T) {
 		inWorld(t, func(w *world) {
 			runs := 0
 			w.cloud.Configure(func(c *fake.Config) {
-				c.Exec = func(context.Context, providers.Sandbox, providers.Command) int { runs++; return 0 }
+				c.Exec = func(context.Context, providers.Sandbox, providers.Command) int {
+					runs++
+					return 0
+				}
 			})
 			w.cloud.Inject(fake.Fault{Op: fake.OpExec, Times: 1, AfterEffect: true, Err: lost})
 			err := Err(w.start().acquire(chat).Run(w.ctx, "append"))

@@ -36,7 +36,8 @@ type Output struct {
 // Run runs a program with arguments that no shell interprets, and waits for it. A non-zero exit is not
 // an error. With an error, the Output holds what had arrived.
 func (l *Lease) Run(ctx context.Context, program string, args ...string) (Output, error) {
-	stdout, stderr := providers.NewOutputBuffer(MaxOutput, 0), providers.NewOutputBuffer(MaxOutput, 0)
+	stdout := providers.NewOutputBuffer(MaxOutput, 0)
+	stderr := providers.NewOutputBuffer(MaxOutput, 0)
 	cmd := providers.Command{Args: append([]string{program}, args...), Stdout: stdout, Stderr: stderr}
 	result, err := l.Exec(ctx, cmd)
 	keptStdout, _, droppedStdout := stdout.Parts()
@@ -119,7 +120,9 @@ func (l *Lease) Write(ctx context.Context, path string, r io.Reader, mode fs.Fil
 	if r == nil {
 		return fmt.Errorf("%w: the reader for %q is nil", providers.ErrInvalid, path)
 	}
-	return l.do(ctx, r, func(ctx context.Context, s providers.Sandbox, r io.Reader) error { return s.Write(ctx, path, r, mode) })
+	return l.do(ctx, r, func(ctx context.Context, s providers.Sandbox, r io.Reader) error {
+		return s.Write(ctx, path, r, mode)
+	})
 }
 
 // Open implements [providers.Sandbox]. Once the lease ends, reading fails with [ErrLeaseEnded].
@@ -177,12 +180,16 @@ func (l *Lease) ReadDir(ctx context.Context, path string) (infos []providers.Fil
 
 // MkdirAll implements [providers.Sandbox].
 func (l *Lease) MkdirAll(ctx context.Context, path string) error {
-	return l.do(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) error { return s.MkdirAll(ctx, path) })
+	return l.do(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) error {
+		return s.MkdirAll(ctx, path)
+	})
 }
 
 // RemoveAll implements [providers.Sandbox].
 func (l *Lease) RemoveAll(ctx context.Context, path string) error {
-	return l.do(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) error { return s.RemoveAll(ctx, path) })
+	return l.do(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) error {
+		return s.RemoveAll(ctx, path)
+	})
 }
 
 // KeepAlive implements [providers.Sandbox]. There is no need to call it: a lease does so itself.

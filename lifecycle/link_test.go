@@ -150,7 +150,9 @@ type linkedStore struct {
 }
 
 func (s *linkedStore) Get(ctx context.Context, key binding.Key) (binding.Binding, error) {
-	return fetch(ctx, s.n, "store.Get", func(ctx context.Context) (binding.Binding, error) { return s.Store.Get(ctx, key) })
+	return fetch(ctx, s.n, "store.Get", func(ctx context.Context) (binding.Binding, error) {
+		return s.Store.Get(ctx, key)
+	})
 }
 
 func (s *linkedStore) Put(ctx context.Context, b binding.Binding, prev binding.Revision) error {
@@ -170,11 +172,15 @@ func (s *linkedStore) Due(ctx context.Context, by time.Time) iter.Seq2[binding.B
 }
 
 func (s *linkedStore) Setting(ctx context.Context, name string) (string, error) {
-	return fetch(ctx, s.n, "store.Setting", func(ctx context.Context) (string, error) { return s.Store.Setting(ctx, name) })
+	return fetch(ctx, s.n, "store.Setting", func(ctx context.Context) (string, error) {
+		return s.Store.Setting(ctx, name)
+	})
 }
 
 func (s *linkedStore) SwapSetting(ctx context.Context, name, prev, next string) error {
-	return s.n.through(ctx, "store.SwapSetting", func(ctx context.Context) error { return s.Store.SwapSetting(ctx, name, prev, next) })
+	return s.n.through(ctx, "store.SwapSetting", func(ctx context.Context) error {
+		return s.Store.SwapSetting(ctx, name, prev, next)
+	})
 }
 
 type linkedProvider struct {
@@ -194,11 +200,15 @@ func (p *linkedProvider) Create(ctx context.Context, spec providers.Spec) (provi
 }
 
 func (p *linkedProvider) Inspect(ctx context.Context, id string) (providers.Info, error) {
-	return fetch(ctx, p.n, "provider.Inspect", func(ctx context.Context) (providers.Info, error) { return p.Provider.Inspect(ctx, id) })
+	return fetch(ctx, p.n, "provider.Inspect", func(ctx context.Context) (providers.Info, error) {
+		return p.Provider.Inspect(ctx, id)
+	})
 }
 
 func (p *linkedProvider) Connect(ctx context.Context, id string) (providers.Sandbox, error) {
-	return fetch(ctx, p.n, "provider.Connect", func(ctx context.Context) (providers.Sandbox, error) { return p.Provider.Connect(ctx, id) })
+	return fetch(ctx, p.n, "provider.Connect", func(ctx context.Context) (providers.Sandbox, error) {
+		return p.Provider.Connect(ctx, id)
+	})
 }
 
 func (p *linkedProvider) Suspend(ctx context.Context, id string) error {

@@ -50,10 +50,22 @@ func TestDoubtKeepsTheBinding(t *testing.T) {
 		}
 	}
 	for name, doubt := range map[string]func(w *world, id string) []option{
-		"an unknown state":     func(w *world, id string) []option { w.cloud.SetState(id, providers.Changing); return nil },
-		"a recoverable error":  func(w *world, id string) []option { w.cloud.SetState(id, providers.Broken); return nil },
-		"one not-found":        func(w *world, _ string) []option { inspect(w, providers.ErrNotFound); return nil },
-		"a failed second read": func(w *world, _ string) []option { inspect(w, providers.ErrNotFound, boom); return nil },
+		"an unknown state": func(w *world, id string) []option {
+			w.cloud.SetState(id, providers.Changing)
+			return nil
+		},
+		"a recoverable error": func(w *world, id string) []option {
+			w.cloud.SetState(id, providers.Broken)
+			return nil
+		},
+		"one not-found": func(w *world, _ string) []option {
+			inspect(w, providers.ErrNotFound)
+			return nil
+		},
+		"a failed second read": func(w *world, _ string) []option {
+			inspect(w, providers.ErrNotFound, boom)
+			return nil
+		},
 		"a not-found on connecting": func(w *world, _ string) []option {
 			w.cloud.Inject(fake.Fault{Op: fake.OpConnect, Times: 1, Err: providers.ErrNotFound})
 			return nil

@@ -68,7 +68,8 @@ func TestMoveLosesNoAcknowledgedWrite(t *testing.T) {
 	for name, outage := range map[string]time.Duration{"short drain": 0, "lapsed hold": 41 * time.Second} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
-				user, mover := w.start(), w.start(func(c *lifecycle.Config) { c.DrainTimeout = time.Second })
+				user := w.start()
+				mover := w.start(func(c *lifecycle.Config) { c.DrainTimeout = time.Second })
 				lease := user.acquire(chat)
 				user.cutOffFromTheStore()
 				w.pass(outage)

@@ -11,9 +11,10 @@ import (
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
-// Pool is a stock of running sandboxes that have had the Warm hook, so that a session's first message waits for
-// neither that nor a create. [Manager.Run] keeps it full, in any number of processes together. Each sandbox goes to
-// one session, ever, even if the store is restored from a backup, and only if the Configure hook leaves the spec as it is.
+// Pool is a stock of running sandboxes that have had the Warm hook, so that a session's first message waits
+// for neither that nor a create. [Manager.Run] keeps it full, in any number of processes together. Each
+// sandbox goes to one session, ever, even if the store is restored from a backup, and only if the Configure
+// hook leaves the spec as it is.
 //
 // They count against [Environment.MaxRunning], and are deleted when sessions need the room. A change to the
 // environment's Spec, Version, Generation, MaxRunning or account replaces them. The zero Pool is none.
@@ -52,8 +53,8 @@ func (m *Manager) Pools(ctx context.Context) (all []PoolStatus, err error) {
 // conversation or starts typing, as often as you like. The first turn afterwards, in any
 // process, has the [Origin] that it would have had without this. A sandbox that no turn comes for is idle as any other.
 //
-// It takes the options [InEnvironment] and [ExistingOnly]. The error is only for bad arguments, or [ErrClosed]. The work
-// outlasts ctx, counts against the caps, and leaves any failure for Acquire to meet.
+// It takes the options [InEnvironment] and [ExistingOnly]. The error is only for bad arguments, or
+// [ErrClosed]. The work outlasts ctx, counts against the caps, and leaves any failure for Acquire to meet.
 func (m *Manager) Prewarm(ctx context.Context, key binding.Key, opts ...AcquireOption) error {
 	if err := rules.CheckSession(key); err != nil {
 		return operationError("prewarm", binding.Key{}, err)

@@ -87,7 +87,8 @@ func TestAPooledFirstMessageWaitsOnlyToConnectAndTakeTheSeal(t *testing.T) {
 
 		began := time.Now()
 		lease := n.acquire(chat)
-		Equal(w, "the wait", time.Since(began), 300*time.Millisecond) // the fake runs no commands, so its seal takes two calls
+		// the fake runs no commands, so its seal takes two calls
+		Equal(w, "the wait", time.Since(began), 300*time.Millisecond)
 		Equal(w, "it is from the pool, and new", fmt.Sprint(slices.Contains(pooled, lease.ID()), lease.Origin()), "truecreated")
 		Must(lease.Stat(w.ctx, "warm"))(w)
 		lease.Release()
@@ -146,8 +147,10 @@ func TestWarmRunsOnceOnEveryNewSandboxAndSessionHooksSeeNoPool(t *testing.T) {
 				}
 				return note("", "configure", c.Key)
 			},
-			Warm:    func(_ context.Context, m lifecycle.Warming) error { return note(m.Sandbox.ID(), "warm", chat) },
-			Prepare: func(_ context.Context, p *lifecycle.Preparation) error { return note(p.Sandbox.ID(), "prepare", p.Key) },
+			Warm: func(_ context.Context, m lifecycle.Warming) error { return note(m.Sandbox.ID(), "warm", chat) },
+			Prepare: func(_ context.Context, p *lifecycle.Preparation) error {
+				return note(p.Sandbox.ID(), "prepare", p.Key)
+			},
 			Save:    func(_ context.Context, s lifecycle.Saving) error { return note("", "save", s.Key) },
 			Discard: func(_ context.Context, d lifecycle.Discarding) error { return note("", "discard", d.Key) },
 		}))
@@ -200,7 +203,8 @@ func TestDeadPooledSandboxesArePassedOver(t *testing.T) {
 func TestAPoolIsKeptAliveReplacedByAgeAndMendedUnasked(t *testing.T) {
 	inWorld(t, func(w *world) {
 		opts := []option{pool(4), func(c *lifecycle.Config) {
-			c.Environments[0].Spec.IdleTimeout, c.Environments[0].Pool.MaxAge = 2*time.Minute, time.Hour
+			c.Environments[0].Spec.IdleTimeout = 2 * time.Minute
+			c.Environments[0].Pool.MaxAge = time.Hour
 		}}
 		maker := w.keep(opts...)
 		first := w.liveIDs()
@@ -218,7 +222,9 @@ func TestAPoolIsKeptAliveReplacedByAgeAndMendedUnasked(t *testing.T) {
 		w.pass(time.Minute)
 		Equal(w, "running, after two died", fmt.Sprint(w.running(), len(w.liveIDs())), "4 4")
 		w.pass(16 * time.Minute)
-		Equal(w, "one is left after its MaxAge", slices.ContainsFunc(w.liveIDs(), func(id string) bool { return slices.Contains(first, id) }), false)
+		Equal(w, "one is left after its MaxAge", slices.ContainsFunc(w.liveIDs(), func(id string) bool {
+			return slices.Contains(first, id)
+		}), false)
 		n.wantPool(4, 4, 0, 0)
 	})
 }
@@ -240,12 +246,14 @@ func TestChangedSettingsReplaceOrEmptyThePool(t *testing.T) {
 		change     func(*lifecycle.Environment)
 		kept, size int
 	}{
-		"nothing":     {func(*lifecycle.Environment) {}, 3, 3},
-		"template":    {func(e *lifecycle.Environment) { e.Spec.Template = "next" }, 0, 3},
-		"version":     {func(e *lifecycle.Environment) { e.Version = "2" }, 0, 3},
-		"generation":  {func(e *lifecycle.Environment) { e.Generation = 1 }, 0, 3},
-		"network":     {func(e *lifecycle.Environment) { e.Spec.Network.Block = true }, 0, 3},
-		"variables":   {func(e *lifecycle.Environment) { e.Spec.Env = map[string]string{"KEY": "rotated-secret"} }, 0, 3},
+		"nothing":    {func(*lifecycle.Environment) {}, 3, 3},
+		"template":   {func(e *lifecycle.Environment) { e.Spec.Template = "next" }, 0, 3},
+		"version":    {func(e *lifecycle.Environment) { e.Version = "2" }, 0, 3},
+		"generation": {func(e *lifecycle.Environment) { e.Generation = 1 }, 0, 3},
+		"network":    {func(e *lifecycle.Environment) { e.Spec.Network.Block = true }, 0, 3},
+		"variables": {func(e *lifecycle.Environment) {
+			e.Spec.Env = map[string]string{"KEY": "rotated-secret"}
+		}, 0, 3},
 		"a new cap":   {func(e *lifecycle.Environment) { e.MaxRunning = 9 }, 0, 3},
 		"a less size": {func(e *lifecycle.Environment) { e.Pool.Size = 1 }, 1, 1},
 		"no pool":     {func(e *lifecycle.Environment) { e.Pool = lifecycle.Pool{} }, 0, 0},
@@ -253,7 +261,8 @@ func TestChangedSettingsReplaceOrEmptyThePool(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				w.fillPool(pool(3))
-				old, changed := w.liveIDs(), func(cfg *lifecycle.Config) { c.change(&cfg.Environments[0]) }
+				old := w.liveIDs()
+				changed := func(cfg *lifecycle.Config) { c.change(&cfg.Environments[0]) }
 				if c.kept == 0 {
 					Equal(w, "a session gets an outdated one", slices.Contains(old, w.start(pool(3), changed).turn(chat).ID()), false)
 					OK(w, w.start().Destroy(w.ctx, chat))
@@ -261,7 +270,9 @@ func TestChangedSettingsReplaceOrEmptyThePool(t *testing.T) {
 				n := w.keep(pool(3), changed)
 				w.pass(10 * time.Second)
 				now := w.liveIDs()
-				Equal(w, "sandboxes, and old ones", fmt.Sprint(len(now), len(slices.DeleteFunc(now, func(id string) bool { return !slices.Contains(old, id) }))), fmt.Sprint(c.size, c.kept))
+				Equal(w, "sandboxes, and old ones", fmt.Sprint(len(now), len(slices.DeleteFunc(now, func(id string) bool {
+					return !slices.Contains(old, id)
+				}))), fmt.Sprint(c.size, c.kept))
 				Equal(w, "pools listed", len(Must(n.Pools(w.ctx))(w)), min(c.size, 1))
 			})
 		})
@@ -412,14 +423,16 @@ func TestAPoolFillsWithinTheRateLimitAndLeavesRoomForUsers(t *testing.T) {
 		n := w.keep(pool(150))
 		failed := 0
 		for i := range 40 {
-			if w.pass(5 * time.Second); n.tryAcquire(numbered(i)) != nil {
+			w.pass(5 * time.Second)
+			if n.tryAcquire(numbered(i)) != nil {
 				failed++
 			}
 		}
 		w.pass(time.Minute)
 		creates := w.cloud.Calls(fake.OpCreate)
 		w.Logf("%d of 40 first messages failed, and %d creates were sent for 190 sandboxes", failed, creates)
-		if Equal(w, "ready", n.poolStatus().Ready, 150); failed > 0 || creates > 250 {
+		Equal(w, "ready", n.poolStatus().Ready, 150)
+		if failed > 0 || creates > 250 {
 			w.Error("the pool crowded out users, or kept being refused")
 		}
 	})
@@ -531,11 +544,16 @@ func TestAHandOverMeetsAnotherAtEveryWrite(t *testing.T) {
 			t.Run(fmt.Sprint(name, " ", write), func(t *testing.T) {
 				inWorld(t, func(w *world) {
 					w.fillPool(pool(1), withAllHooks)
-					taker, n := w.start(pool(1), withAllHooks), w.start(pool(1), withAllHooks)
+					taker := w.start(pool(1), withAllHooks)
+					n := w.start(pool(1), withAllHooks)
 					var met bool
-					taker.atWrite(write, func() { met = true; meanwhile(w, taker, n) })
+					taker.atWrite(write, func() {
+						met = true
+						meanwhile(w, taker, n)
+					})
 					lease, err := taker.Acquire(w.ctx, chat)
-					if Equal(w, "they met", met, true); name == "a retirement" {
+					Equal(w, "they met", met, true)
+					if name == "a retirement" {
 						Equal(w, fmt.Sprint("refused, with ", err), errors.Is(err, lifecycle.ErrRetired) || errors.Is(err, lifecycle.ErrDestroying), true)
 						n.sweepFor(5 * time.Minute)
 						w.wantLive()

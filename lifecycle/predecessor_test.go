@@ -72,10 +72,17 @@ func TestADestroyRemovesWhatIsKeptOfAnExpiredSession(t *testing.T) {
 
 func TestEveryChangeOfSandboxIsTold(t *testing.T) {
 	for reason, change := range map[binding.Reason]func(n *node, first *lifecycle.Lease) error{
-		binding.ReasonMoved:   func(n *node, _ *lifecycle.Lease) error { return n.Move(n.w.ctx, chat, "spare", copyWork) },
+		binding.ReasonMoved: func(n *node, _ *lifecycle.Lease) error {
+			return n.Move(n.w.ctx, chat, "spare", copyWork)
+		},
 		binding.ReasonRebuilt: func(n *node, _ *lifecycle.Lease) error { return n.Rebuild(n.w.ctx, chat) },
-		binding.ReasonRewound: func(n *node, _ *lifecycle.Lease) error { return n.Rewind(n.w.ctx, chat, "", writeWork("")) },
-		binding.ReasonLost:    func(n *node, first *lifecycle.Lease) error { n.w.cloud.Remove(first.ID()); return nil },
+		binding.ReasonRewound: func(n *node, _ *lifecycle.Lease) error {
+			return n.Rewind(n.w.ctx, chat, "", writeWork(""))
+		},
+		binding.ReasonLost: func(n *node, first *lifecycle.Lease) error {
+			n.w.cloud.Remove(first.ID())
+			return nil
+		},
 		binding.ReasonRetired: func(n *node, _ *lifecycle.Lease) error {
 			return errors.Join(Err(n.Retire(n.w.ctx, "main", lifecycle.Consent())), n.Reopen(n.w.ctx, "main"))
 		},

@@ -18,17 +18,30 @@ func TestTheFirstTurnAfterAPrewarmHearsWhatItDid(t *testing.T) {
 		before func(w *world, n *node)
 		want   lifecycle.Origin
 	}{
-		"new":                     {func(*world, *node) {}, lifecycle.Created},
-		"running":                 {func(_ *world, n *node) { n.turn(chat) }, lifecycle.Reused},
-		"suspended":               {func(w *world, n *node) { n.turn(chat); OK(w, n.Suspend(w.ctx, chat)) }, lifecycle.Woken},
-		"stopped by the provider": {func(w *world, n *node) { n.turn(chat); w.pass(time.Hour) }, lifecycle.Woken},
-		"lost":                    {func(w *world, n *node) { w.cloud.Remove(n.turn(chat).ID()); w.pass(time.Hour) }, lifecycle.Replaced},
+		"new":     {func(*world, *node) {}, lifecycle.Created},
+		"running": {func(_ *world, n *node) { n.turn(chat) }, lifecycle.Reused},
+		"suspended": {func(w *world, n *node) {
+			n.turn(chat)
+			OK(w, n.Suspend(w.ctx, chat))
+		}, lifecycle.Woken},
+		"stopped by the provider": {func(w *world, n *node) {
+			n.turn(chat)
+			w.pass(time.Hour)
+		}, lifecycle.Woken},
+		"lost": {func(w *world, n *node) {
+			w.cloud.Remove(n.turn(chat).ID())
+			w.pass(time.Hour)
+		}, lifecycle.Replaced},
 		"its provider has no timer": {func(w *world, n *node) {
 			w.cloud.Configure(func(c *fake.Config) { c.NoSuspend = true })
 			n.turn(chat)
 			w.pass(time.Hour)
 		}, lifecycle.Reused},
-		"woken by a download": {func(w *world, n *node) { n.turn(chat); w.pass(time.Hour); n.turn(chat, passive) }, lifecycle.Woken},
+		"woken by a download": {func(w *world, n *node) {
+			n.turn(chat)
+			w.pass(time.Hour)
+			n.turn(chat, passive)
+		}, lifecycle.Woken},
 		"prewarmed, and moved": {func(w *world, n *node) {
 			OK(w, n.Prewarm(w.ctx, chat))
 			w.pass(2 * time.Second)
@@ -47,7 +60,8 @@ func TestTheFirstTurnAfterAPrewarmHearsWhatItDid(t *testing.T) {
 				t.Run(name, func(t *testing.T) {
 					inWorld(t, func(w *world) {
 						n, turns := w.start(), w.start()
-						if c.before(w, n); sameManager {
+						c.before(w, n)
+						if sameManager {
 							turns = n
 						}
 						w.cloud.Configure(func(c *fake.Config) { c.Latency = time.Second })
@@ -58,7 +72,8 @@ func TestTheFirstTurnAfterAPrewarmHearsWhatItDid(t *testing.T) {
 						}
 						cancel()
 						Equal(w, "the wait", time.Since(began), 0)
-						if w.pass(after); after == time.Minute {
+						w.pass(after)
+						if after == time.Minute {
 							Equal(w, "running", w.running(), 1)
 							Equal(w, "a download's origin", turns.turn(chat, passive).Origin(), lifecycle.Reused)
 						}
@@ -111,9 +126,12 @@ func TestLosingAPrewarmedSandboxIsNoLossUntilItIsUsed(t *testing.T) {
 		use  func(*world, *node)
 		want error
 	}{
-		"unused":           {func(*world, *node) {}, nil},
-		"an upload":        {func(_ *world, n *node) { n.turn(chat, passive) }, lifecycle.ErrLost},
-		"an upload, saved": {func(w *world, n *node) { n.turn(chat, passive); OK(w, n.Suspend(w.ctx, chat)) }, lifecycle.ErrLost},
+		"unused":    {func(*world, *node) {}, nil},
+		"an upload": {func(_ *world, n *node) { n.turn(chat, passive) }, lifecycle.ErrLost},
+		"an upload, saved": {func(w *world, n *node) {
+			n.turn(chat, passive)
+			OK(w, n.Suspend(w.ctx, chat))
+		}, lifecycle.ErrLost},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {

@@ -37,7 +37,8 @@ func openReal(ctx context.Context, dir string, cfg lifecycle.Config) (*lifecycle
 		return nil, nil, err
 	}
 	cfg.Logger = slog.New(slog.DiscardHandler)
-	cfg.Namespace, cfg.Environments = "test", []lifecycle.Environment{{Name: "main", Provider: p}}
+	cfg.Namespace = "test"
+	cfg.Environments = []lifecycle.Environment{{Name: "main", Provider: p}}
 	m, err := lifecycle.New(ctx, store, cfg)
 	return m, func() error { return errors.Join(m.Close(ctx), store.Close()) }, err
 }
@@ -45,7 +46,10 @@ func openReal(ctx context.Context, dir string, cfg lifecycle.Config) (*lifecycle
 func raceForOneSession(args []string) error {
 	ctx := context.Background()
 	m, closeAll, err := openReal(ctx, args[0], lifecycle.Config{Hooks: lifecycle.Hooks{
-		Prepare: func(context.Context, *lifecycle.Preparation) error { time.Sleep(300 * time.Millisecond); return nil },
+		Prepare: func(context.Context, *lifecycle.Preparation) error {
+			time.Sleep(300 * time.Millisecond)
+			return nil
+		},
 	}})
 	if err != nil {
 		return err

@@ -29,7 +29,8 @@ func TestDeploymentsOnOneAccountLeaveEachOtherAlone(t *testing.T) {
 	}{{"staging", false, "[]", "[]"}, {"test", false, "[foreign/chat]", "[foreign/chat]"}, {"test", true, "[]", "[foreign/chat]"}} {
 		onBothStores(t, func(w *world) {
 			w.audit.relax() // it sees only one of the stores
-			a, b := w.start(forever), w.startOn(memstore.New(), forever, func(cfg *lifecycle.Config) { cfg.Namespace = c.namespace })
+			a := w.start(forever)
+			b := w.startOn(memstore.New(), forever, func(cfg *lifecycle.Config) { cfg.Namespace = c.namespace })
 			ours := a.turn(chat)
 			if !c.empty {
 				defer b.wantWork(b.turn(chat))
@@ -51,7 +52,10 @@ func TestReconcileIsTheWayBackFromALostDatabase(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.audit.relax()
 		lostStore := w.startOn(memstore.New())
-		kept, superseded, unwanted, defaced := lostStore.turn(chat), lostStore.turn(other), lostStore.turn(session(1)), lostStore.turn(session(2))
+		kept := lostStore.turn(chat)
+		superseded := lostStore.turn(other)
+		unwanted := lostStore.turn(session(1))
+		defaced := lostStore.turn(session(2))
 		w.cloud.SetLabel(defaced.ID(), "sandbind-key", chat.Hash())
 		n := w.start()
 		newer := n.turn(other)

@@ -78,12 +78,16 @@ func (m *Manager) Purge(ctx context.Context, tenant string, opts ...DestroyOptio
 
 // Reopen lets a retired environment take new sandboxes again.
 func (m *Manager) Reopen(ctx context.Context, environment string) error {
-	return m.operate(ctx, "reopen", binding.Key{}, func(ctx context.Context) error { return m.ops.Reopen(ctx, environment) })
+	return m.operate(ctx, "reopen", binding.Key{}, func(ctx context.Context) error {
+		return m.ops.Reopen(ctx, environment)
+	})
 }
 
 // ReopenTenant undoes [KeepClosed].
 func (m *Manager) ReopenTenant(ctx context.Context, tenant string) error {
-	return m.operate(ctx, "reopen", binding.Key{}, func(ctx context.Context) error { return m.ops.ReopenTenant(ctx, tenant) })
+	return m.operate(ctx, "reopen", binding.Key{}, func(ctx context.Context) error {
+		return m.ops.ReopenTenant(ctx, tenant)
+	})
 }
 
 func (m *Manager) preview(ctx context.Context, s ops.Scope) (Impact, error) {

@@ -46,7 +46,8 @@ func TestBulkDeleteCoversEveryState(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onBothStores(t, func(w *world) {
-				n, operator := w.start(policy(lifecycle.Policy{RetainFailed: day})), w.start()
+				n := w.start(policy(lifecycle.Policy{RetainFailed: day}))
+				operator := w.start()
 				bystander := n.turn(binding.Key{Tenant: "acme2", Session: "chat"}, lifecycle.InEnvironment("spare"))
 				for i, state := range binding.States() {
 					reach(w, n, session(i), state)

@@ -85,7 +85,9 @@ func TestAfterFillRunsLastOnEveryNewSandbox(t *testing.T) {
 		}
 		n := w.start(hooks(lifecycle.Hooks{Prepare: step("prepare"), AfterFill: step("after;")}))
 		n.turn(chat)
-		OK(w, n.Move(w.ctx, chat, "", func(ctx context.Context, _, _ providers.Sandbox) error { return step("transfer")(ctx, nil) }))
+		OK(w, n.Move(w.ctx, chat, "", func(ctx context.Context, _, _ providers.Sandbox) error {
+			return step("transfer")(ctx, nil)
+		}))
 		OK(w, n.Rewind(w.ctx, chat, "", step("fill")))
 		Equal(w, "steps", strings.Join(steps, " "), "prepare after; prepare transfer after; prepare fill after;")
 

@@ -44,7 +44,10 @@ func TestMakeRoomSuspendsTheLongestIdleAndNeverATurn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onBothStores(t, func(w *world) {
 				var saved []binding.Key
-				save := saveHook(func(s lifecycle.Saving) error { saved = append(saved, s.Key); return nil })
+				save := saveHook(func(s lifecycle.Saving) error {
+					saved = append(saved, s.Key)
+					return nil
+				})
 				far, n := w.start(capped, save), w.start(capped, save)
 				busy, kept := far.acquire(numbered(0)), far.acquire(numbered(1))
 				OK(w, kept.KeepAwake(w.ctx, time.Hour))
@@ -59,7 +62,9 @@ func TestMakeRoomSuspendsTheLongestIdleAndNeverATurn(t *testing.T) {
 				last := n.acquire(other, lifecycle.MakeRoom())
 
 				Is(w, n.tryAcquire(numbered(9), lifecycle.MakeRoom()), lifecycle.ErrQuota)
-				waited := w.background(func() error { return n.tryAcquire(numbered(9), lifecycle.MakeRoom(), lifecycle.WaitForRoom()) })
+				waited := w.background(func() error {
+					return n.tryAcquire(numbered(9), lifecycle.MakeRoom(), lifecycle.WaitForRoom())
+				})
 				w.pass(time.Minute)
 				last.Release()
 				OK(w, waited())

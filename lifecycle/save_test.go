@@ -39,7 +39,8 @@ func TestSaveThatNeverWorksRunsUpNoBill(t *testing.T) {
 				n := w.start(policy(lifecycle.Policy{PerTurn: c.perTurn}), func(cfg *lifecycle.Config) {
 					cfg.SweepInterval = 5 * time.Minute
 					cfg.Hooks.Save = func(ctx context.Context, _ lifecycle.Saving) error {
-						if saves.Add(1); mended.Load() {
+						saves.Add(1)
+						if mended.Load() {
 							return nil
 						}
 						return c.save(ctx)
@@ -49,7 +50,8 @@ func TestSaveThatNeverWorksRunsUpNoBill(t *testing.T) {
 				go n.Run(w.ctx)
 				var running time.Duration
 				for range 30 * day / (5 * time.Minute) {
-					if w.pass(5 * time.Minute); w.stateOf(first.ID()) == providers.Running {
+					w.pass(5 * time.Minute)
+					if w.stateOf(first.ID()) == providers.Running {
 						running += 5 * time.Minute
 					}
 				}
@@ -72,7 +74,10 @@ func TestSaveThatNeverWorksRunsUpNoBill(t *testing.T) {
 func TestFailedSaveIsTriedAgainBeforeTheEnd(t *testing.T) {
 	inWorld(t, func(w *world) {
 		failures := []error{boom, nil}
-		n := w.start(saveHook(func(lifecycle.Saving) (err error) { err, failures = failures[0], failures[1:]; return err }))
+		n := w.start(saveHook(func(lifecycle.Saving) (err error) {
+			err, failures = failures[0], failures[1:]
+			return err
+		}))
 		first := n.turn(chat)
 		w.pass(16 * time.Minute)
 		Equal(w, "report", summary(n.sweep()), "[suspend/failed:1]")
@@ -145,7 +150,8 @@ func (w *world) runningTime(id string, d time.Duration, each func()) (running ti
 		if minute%10 == 0 {
 			each()
 		}
-		if w.pass(time.Minute); w.stateOf(id) == providers.Running {
+		w.pass(time.Minute)
+		if w.stateOf(id) == providers.Running {
 			running += time.Minute
 		}
 	}
@@ -188,7 +194,10 @@ func TestReturningUserStopsASave(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				saving := make(chan context.Context, 1)
-				sweeper := w.start(hooks(lifecycle.Hooks{Save: func(ctx context.Context, _ lifecycle.Saving) error { saving <- ctx; return hang(ctx) }}))
+				sweeper := w.start(hooks(lifecycle.Hooks{Save: func(ctx context.Context, _ lifecycle.Saving) error {
+					saving <- ctx
+					return hang(ctx)
+				}}))
 				user := map[bool]*node{true: sweeper, false: w.start()}[within == 0]
 				sweeper.turn(chat)
 				w.pass(16 * time.Minute)
@@ -213,8 +222,14 @@ func TestSaveNeverReadsTwoTurns(t *testing.T) {
 			meanwhile()
 			return Err(s.Exec(ctx, providers.Command{Shell: "tar"}))
 		},
-		"Stat":    func(s providers.Sandbox, meanwhile func()) error { meanwhile(); return Err(s.Stat(ctx, "work")) },
-		"ReadDir": func(s providers.Sandbox, meanwhile func()) error { meanwhile(); return Err(s.ReadDir(ctx, ".")) },
+		"Stat": func(s providers.Sandbox, meanwhile func()) error {
+			meanwhile()
+			return Err(s.Stat(ctx, "work"))
+		},
+		"ReadDir": func(s providers.Sandbox, meanwhile func()) error {
+			meanwhile()
+			return Err(s.ReadDir(ctx, "."))
+		},
 		"Open": func(s providers.Sandbox, meanwhile func()) error {
 			file, err := s.Open(ctx, "work")
 			if err != nil {

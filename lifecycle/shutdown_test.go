@@ -17,8 +17,14 @@ import (
 // shutDown starts a shutdown, and returns a function that reports whether it has returned nil.
 func (n *node) shutDown() (finished func() bool) {
 	var done atomic.Bool
-	n.w.background(func() error { done.Store(n.Shutdown(n.w.ctx) == nil); return nil })
-	return func() bool { n.w.pass(0); return done.Load() }
+	n.w.background(func() error {
+		done.Store(n.Shutdown(n.w.ctx) == nil)
+		return nil
+	})
+	return func() bool {
+		n.w.pass(0)
+		return done.Load()
+	}
 }
 
 func TestShutdownLetsATurnFinish(t *testing.T) {
@@ -65,12 +71,19 @@ func TestShutdownLetsACreationFinish(t *testing.T) {
 func TestShutdownLetsSavesFinishAndStartsNoMore(t *testing.T) {
 	inWorld(t, func(w *world) {
 		var saves atomic.Int32
-		slowSave := saveHook(func(lifecycle.Saving) error { time.Sleep(2 * time.Minute); saves.Add(1); return nil })
+		slowSave := saveHook(func(lifecycle.Saving) error {
+			time.Sleep(2 * time.Minute)
+			saves.Add(1)
+			return nil
+		})
 		n := w.start(slowSave, func(c *lifecycle.Config) { c.Environments[1].Policy.PerTurn = true })
 		n.turn(chat)
 		w.pass(16 * time.Minute)
 		n.turn(session(1))
-		stopped := w.background(func() error { n.Run(w.ctx); return nil })
+		stopped := w.background(func() error {
+			n.Run(w.ctx)
+			return nil
+		})
 		turn := n.acquire(other, lifecycle.InEnvironment("spare"))
 		finished := n.shutDown()
 		w.pass(20 * time.Minute)

@@ -131,7 +131,8 @@ type liar struct {
 func (l liar) Inspect(ctx context.Context, id string) (providers.Info, error) {
 	l.s.mu.Lock()
 	lie := l.s.lies[id] > 0
-	if l.s.lies[id]--; l.s.audit.isCondemned(id) {
+	l.s.lies[id]--
+	if l.s.audit.isCondemned(id) {
 		l.s.lies[id] = 0
 	}
 	l.s.mu.Unlock()
@@ -161,7 +162,8 @@ func simulate(w *world, seed uint64) {
 	if seed%12 == 11 {
 		s.badHook = pick(s, s.badHook, "Warm")
 	}
-	if s.hookFault = hang; s.random.IntN(4) > 0 {
+	s.hookFault = hang
+	if s.random.IntN(4) > 0 {
 		failure := pick(s, sampleErrors...)
 		s.hookFault = func(context.Context) error { return failure }
 	}
@@ -180,14 +182,16 @@ func simulate(w *world, seed uint64) {
 			return run(ctx, box, cmd)
 		}
 	})
-	if w.audit.onStop = s.checkStop; seed%2 == 1 {
+	w.audit.onStop = s.checkStop
+	if seed%2 == 1 {
 		s.idleTimeout = pick(s, 5*time.Minute, 1000*day)
 		newTenancy(w, pick(s, 1, 1, 2))
 	}
 	var stopKeeping func()
 	s.keeping, stopKeeping = context.WithCancel(w.ctx)
 	if seed%3 == 2 {
-		if s.poolSize = pick(s, 1, 2, 3); w.tenancy != nil {
+		s.poolSize = pick(s, 1, 2, 3)
+		if w.tenancy != nil {
 			w.tenancy.mainLimit = w.tenancy.limit + pick(s, 0, 1)
 		}
 	}
@@ -265,7 +269,8 @@ func (s *simulation) boot(account string) *node {
 		p = s.cloud.Rotated("account", account)
 	}
 	n := s.start(withAllHooks, func(c *lifecycle.Config) {
-		if c.OnEvent = nil; s.tenancy != nil {
+		c.OnEvent = nil
+		if s.tenancy != nil {
 			c.Environments[0].Spec.IdleTimeout = s.idleTimeout
 		}
 		c.Environments[0].Policy = lifecycle.Policy{SuspendAfter: time.Minute, DeleteAfter: s.deleteAfter, RetainFailed: 5 * time.Minute}
@@ -276,7 +281,8 @@ func (s *simulation) boot(account string) *node {
 			return spoil(s, "BeforeReplace", func(context.Context, binding.Key) error { return nil })(ctx, key)
 		}
 		c.Environments[1].Policy = lifecycle.Policy{PerTurn: true, DeleteAfter: time.Hour}
-		c.Environments[0].Provider, c.Environments[1].Provider = liar{p, s}, liar{p, s}
+		c.Environments[0].Provider = liar{p, s}
+		c.Environments[1].Provider = liar{p, s}
 	})
 	n.SetSkew(time.Duration(s.random.IntN(5001)-2500) * time.Millisecond)
 	if s.poolSize > 0 && s.keeping.Err() == nil {
@@ -295,7 +301,8 @@ func (s *simulation) spawn(do func(ctx context.Context)) {
 
 func (s *simulation) step() {
 	slot, key := s.random.IntN(len(s.nodes)), pick(s, chat, chat, other)
-	n, environment := s.nodes[slot], pick(s, "main", "main", "main", "spare")
+	n := s.nodes[slot]
+	environment := pick(s, "main", "main", "main", "spare")
 	var some binding.Entry
 	if entries := s.record(key).Entries; len(entries) > 0 {
 		some = pick(s, entries...)
@@ -310,7 +317,8 @@ func (s *simulation) step() {
 	}
 	switch roll := s.random.IntN(100); {
 	case roll < 36:
-		length, fails := pick(s, "0s", "5s", "25s", "70s"), s.random.IntN(8) == 0
+		length := pick(s, "0s", "5s", "25s", "70s")
+		fails := s.random.IntN(8) == 0
 		s.spawn(func(ctx context.Context) { s.turn(ctx, n, key, environment, mode, length, fails) })
 	case roll < 54:
 		s.spawn(func(ctx context.Context) { _ = sweepOnce(ctx, n) })
@@ -336,7 +344,10 @@ func (s *simulation) step() {
 		s.locked(func() { s.unsound[n] = true })
 		n.freeze()
 		length := pick(s, 15*time.Second, 50*time.Second, 2*time.Minute)
-		s.spawn(func(context.Context) { time.Sleep(length); n.thaw() })
+		s.spawn(func(context.Context) {
+			time.Sleep(length)
+			n.thaw()
+		})
 	case roll < 90:
 		s.failSomeCalls(n)
 	case roll < 93:
@@ -347,7 +358,9 @@ func (s *simulation) step() {
 		lies := pick(s, 1, 2, 2)
 		s.locked(func() {
 			if !s.liedAbout[some.ID] {
-				s.lies[some.ID], s.liedAbout[some.ID], s.doubted[some.ID] = lies, true, lies == 2
+				s.lies[some.ID] = lies
+				s.liedAbout[some.ID] = true
+				s.doubted[some.ID] = lies == 2
 				if lies == 2 && s.tenancy != nil {
 					s.tenancy.doubted.Store(some.ID, true)
 				}
@@ -371,7 +384,10 @@ func (s *simulation) poolStep(n *node, key binding.Key) {
 }
 
 func (s *simulation) failSomeCalls(n *node) {
-	skip, count, timing, delay := s.random.IntN(10), pick(s, 1, 1, 3, 20), pick(s, timings...), pick(s, time.Second, 45*time.Second)
+	skip := s.random.IntN(10)
+	count := pick(s, 1, 1, 3, 20)
+	timing := pick(s, timings...)
+	delay := pick(s, time.Second, 45*time.Second)
 	s.locked(func() { s.unsound[n] = true })
 	var mu sync.Mutex
 	n.setInterceptor(func(ctx context.Context, _ string, effect func(context.Context) error) error {
@@ -406,7 +422,10 @@ func (s *simulation) turn(ctx context.Context, n *node, key binding.Key, environ
 		s.Errorf("P3: %s was handed out unprepared, or without its files", lease.ID())
 	}
 	var name string
-	s.locked(func() { s.commands++; name = fmt.Sprint(s.commands) })
+	s.locked(func() {
+		s.commands++
+		name = fmt.Sprint(s.commands)
+	})
 	run := func() { _, _ = lease.Run(ctx, "sleep", length, name) }
 	if mode == "passive" && lease.Environment() == "spare" {
 		run() // a per-turn sandbox may end under it

@@ -93,7 +93,8 @@ func (m *Manager) List(ctx context.Context, q binding.Query) iter.Seq2[Status, e
 func (m *Manager) status(ctx context.Context, b binding.Binding, failedLookups map[string]bool) Status {
 	now := m.records.Now()
 	status := Status{Key: b.Key, Claim: rules.LiveClaim(&b, now), LastLoss: b.LastLoss, Discard: b.Discard, DueAt: b.DueAt}
-	status.Erasure, status.Predecessor = b.Erasure, b.Predecessor
+	status.Erasure = b.Erasure
+	status.Predecessor = b.Predecessor
 	if b.Identity != nil {
 		status.Identity = b.Identity.ID
 	}

@@ -75,7 +75,8 @@ type Result string
 const (
 	ResultDone    Result = "done"
 	ResultPlanned Result = "planned" // it is due, and this was a dry run
-	ResultWaiting Result = "waiting" // for a rate limit, a back-off, a delete's confirmation, or a gap in sweeping to pass
+	// for a rate limit, a back-off, a delete's confirmation, or a gap in sweeping to pass
+	ResultWaiting Result = "waiting"
 	ResultFailed  Result = "failed"  // it will be tried again after a back-off
 	ResultSkipped Result = "skipped" // this manager cannot take it, or its environment is stalled, and it is as it was
 )
@@ -131,7 +132,10 @@ func (m *Manager) Run(ctx context.Context) {
 		if err != nil {
 			m.cfg.Logger.Warn("sandbind: a sweep failed", "error", redact.Text(err.Error()))
 		} else if m.cfg.OnSweep != nil {
-			_ = m.callHost(admitting, "OnSweep", func() error { m.cfg.OnSweep(SweepStatus(status)); return nil }) // a panic is logged
+			_ = m.callHost(admitting, "OnSweep", func() error {
+				m.cfg.OnSweep(SweepStatus(status))
+				return nil
+			}) // a panic is logged
 		}
 	}
 	var keeping sync.WaitGroup
@@ -192,7 +196,8 @@ func (r *reporter) add(key binding.Key, outcomes []ops.Outcome, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.examined[key] = true
-	r.report.Examined, r.err = len(r.examined), cmp.Or(r.err, err)
+	r.report.Examined = len(r.examined)
+	r.err = cmp.Or(r.err, err)
 	for _, o := range outcomes {
 		if id := (skippedStep{o.Ref, o.Step}); o.Result == ops.Skipped {
 			if r.skipped[id] || len(r.skipped) == r.batch {

@@ -37,7 +37,10 @@ func summary(r lifecycle.SweepReport) string {
 func TestIdleSandboxIsSuspendedWokenAndExpired(t *testing.T) {
 	inWorld(t, func(w *world) {
 		saves := 0
-		n := w.start(saveHook(func(lifecycle.Saving) error { saves++; return nil }))
+		n := w.start(saveHook(func(lifecycle.Saving) error {
+			saves++
+			return nil
+		}))
 		first := n.turn(chat)
 		w.pass(14 * time.Minute)
 		Equal(w, "early", summary(n.sweep()), "[]")
@@ -88,7 +91,8 @@ func TestSandboxStoppedByTheProviderWakes(t *testing.T) {
 
 func TestHandleIsRefreshedAfterAnotherManagersSuspend(t *testing.T) {
 	inWorld(t, func(w *world) {
-		a, b := w.start(policy(lifecycle.Policy{SuspendAfter: time.Minute})), w.start()
+		a := w.start(policy(lifecycle.Policy{SuspendAfter: time.Minute}))
+		b := w.start()
 		first := a.turn(chat)
 		w.pass(time.Minute)
 		b.sweep()
@@ -124,7 +128,10 @@ func TestKeepingForEverIsExplicitAndStamped(t *testing.T) {
 func TestOneSandboxPerTurn(t *testing.T) {
 	inWorld(t, func(w *world) {
 		var saves atomic.Int32
-		n := w.start(policy(lifecycle.Policy{PerTurn: true}), saveHook(func(lifecycle.Saving) error { saves.Add(1); return nil }))
+		n := w.start(policy(lifecycle.Policy{PerTurn: true}), saveHook(func(lifecycle.Saving) error {
+			saves.Add(1)
+			return nil
+		}))
 		for turn := range int32(5) {
 			lease, overlapping := n.acquire(chat), n.acquire(chat)
 			Equal(w, "origin", lease.Origin(), lifecycle.Created)
@@ -206,7 +213,9 @@ func dieAfterCreate(w *world, n *node) {
 
 func TestCrashBetweenCreateAndBindStrandsNothing(t *testing.T) {
 	onBothStores(t, func(w *world) {
-		prepare := hooks(lifecycle.Hooks{Prepare: func(ctx context.Context, p *lifecycle.Preparation) error { return p.Sandbox.MkdirAll(ctx, "prepared") }})
+		prepare := hooks(lifecycle.Hooks{Prepare: func(ctx context.Context, p *lifecycle.Preparation) error {
+			return p.Sandbox.MkdirAll(ctx, "prepared")
+		}})
 		dieAfterCreate(w, w.start(prepare))
 		n := w.start(prepare)
 		lease := n.acquire(chat)
@@ -218,7 +227,9 @@ func TestCrashBetweenCreateAndBindStrandsNothing(t *testing.T) {
 
 func TestFailedSavePostponesTeardown(t *testing.T) {
 	inWorld(t, func(w *world) {
-		n := w.start(saveHook(func(lifecycle.Saving) error { return errors.New("PUT https://bob:hunter2@bucket/x?sig=hunter2 failed") }))
+		n := w.start(saveHook(func(lifecycle.Saving) error {
+			return errors.New("PUT https://bob:hunter2@bucket/x?sig=hunter2 failed")
+		}))
 		first := n.turn(chat)
 		w.pass(8 * day)
 		for attempt := 1; attempt <= 3; attempt++ {
@@ -236,7 +247,8 @@ func TestFailedSavePostponesTeardown(t *testing.T) {
 
 func TestManagerWithoutTheSaveHookLeavesGuardedSteps(t *testing.T) {
 	onBothStores(t, func(w *world) {
-		host, cli := w.start(saveHook(func(lifecycle.Saving) error { return nil })), w.start()
+		host := w.start(saveHook(func(lifecycle.Saving) error { return nil }))
+		cli := w.start()
 		first := host.turn(chat)
 		cli.wantWork(first)
 		w.pass(20 * time.Minute)
@@ -392,7 +404,10 @@ func TestUserWaitsOutASuspend(t *testing.T) {
 		open := w.gate(fake.OpSuspend, false)
 		sweeping := w.background(func() error { return Err(n.Sweep(w.ctx, nil)) })
 		var lease *lifecycle.Lease
-		acquiring := w.background(func() (err error) { lease, err = n.Acquire(w.ctx, chat); return err })
+		acquiring := w.background(func() (err error) {
+			lease, err = n.Acquire(w.ctx, chat)
+			return err
+		})
 		open()
 		OK(w, errors.Join(sweeping(), acquiring()))
 		Equal(w, "the lease", fmt.Sprintln(lease.Origin(), w.stateOf(first.ID())), "woken running\n")

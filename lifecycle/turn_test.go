@@ -50,8 +50,12 @@ func TestReleaseOfATurnOutlastsNoOutage(t *testing.T) {
 
 func TestManagerCutOffAloneKeepsItsTurn(t *testing.T) {
 	for name, meanwhile := range map[string]func(w *world, n *node){
-		"a sweep":             func(*world, *node) {},
-		"an overlapping turn": func(w *world, n *node) { lease := n.acquire(chat); w.pass(time.Minute); lease.Release() },
+		"a sweep": func(*world, *node) {},
+		"an overlapping turn": func(w *world, n *node) {
+			lease := n.acquire(chat)
+			w.pass(time.Minute)
+			lease.Release()
+		},
 		"a later turn": func(w *world, n *node) {
 			w.pass(time.Minute)
 			Equal(w, "origin", n.turn(chat).Origin(), lifecycle.Created)
@@ -62,7 +66,10 @@ func TestManagerCutOffAloneKeepsItsTurn(t *testing.T) {
 				w.cloud.Configure(sleepy)
 				cut, rest := w.start(perTurn), w.start(perTurn)
 				lease := cut.acquire(chat)
-				command := w.background(func() error { defer lease.Release(); return Err(lease.Run(w.ctx, "sleep", "13m")) })
+				command := w.background(func() error {
+					defer lease.Release()
+					return Err(lease.Run(w.ctx, "sleep", "13m"))
+				})
 				cut.cutOffFromTheStore()
 				meanwhile(w, rest)
 				rest.sweepFor(10 * time.Minute)
@@ -88,7 +95,8 @@ func TestTurnOfADeadManagerIsSavedAndEnds(t *testing.T) {
 			dead, n := w.start(perTurn, save), w.start(perTurn, save)
 			dead.acquire(chat)
 			dead.crash()
-			if w.pass(time.Minute); nextTurn {
+			w.pass(time.Minute)
+			if nextTurn {
 				lease := n.acquire(chat)
 				Equal(w, "saves before the next turn", saves.Swap(0), 1)
 				w.wantStates(chat, binding.Retained, binding.Ready)
@@ -102,7 +110,9 @@ func TestTurnOfADeadManagerIsSavedAndEnds(t *testing.T) {
 }
 
 func takes(d time.Duration) option {
-	return hooks(lifecycle.Hooks{Save: func(ctx context.Context, _ lifecycle.Saving) error { return wait.Sleep(ctx, d) }})
+	return hooks(lifecycle.Hooks{Save: func(ctx context.Context, _ lifecycle.Saving) error {
+		return wait.Sleep(ctx, d)
+	}})
 }
 
 func TestOnlyAFailedHookPassesASandboxToTheNextTurn(t *testing.T) {
@@ -112,7 +122,8 @@ func TestOnlyAFailedHookPassesASandboxToTheNextTurn(t *testing.T) {
 				n := w.start(perTurn, takes(45*time.Second))
 				w.cloud.Inject(fake.Fault{Op: op, Skip: 1, Times: 1, Err: providers.ErrUnavailable})
 				n.turn(chat)
-				if w.pass(time.Minute); sweeping {
+				w.pass(time.Minute)
+				if sweeping {
 					w.background(func() error { return sweepOnce(w.ctx, n) })
 				}
 				Equal(w, "origin", n.acquire(chat).Origin(), lifecycle.Created)

@@ -45,7 +45,9 @@ func (l *ledger) record(_ context.Context, run lifecycle.Run) error {
 func (l *ledger) sorted() []lifecycle.Run {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.SortedFunc(maps.Values(l.runs), func(a, b lifecycle.Run) int { return cmp.Or(a.Start.Compare(b.Start), a.End.Compare(b.End)) })
+	return slices.SortedFunc(maps.Values(l.runs), func(a, b lifecycle.Run) int {
+		return cmp.Or(a.Start.Compare(b.Start), a.End.Compare(b.End))
+	})
 }
 
 // String gives each run's length, with ~ if it is estimated, + if it is open, m for maintenance and p for a pool.

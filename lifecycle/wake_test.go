@@ -80,7 +80,8 @@ func TestWakeWithALostReplyIsStoppedAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				brief := func(c *lifecycle.Config) {
-					c.Environments[0].Policy.SuspendAfter, c.Environments[0].Spec.IdleTimeout = time.Minute, day
+					c.Environments[0].Policy.SuspendAfter = time.Minute
+					c.Environments[0].Spec.IdleTimeout = day
 				}
 				n := w.start(brief)
 				first := n.suspended(chat)
@@ -159,7 +160,8 @@ func TestLeaseWakesItsSandboxWhateverTheInput(t *testing.T) {
 func TestInputsErrorIsNotTakenForAStop(t *testing.T) {
 	inWorld(t, func(w *world) {
 		n := w.start()
-		lease, theirs := n.acquire(chat), &providers.Error{Kind: providers.ErrNotRunning, NoEffect: true}
+		lease := n.acquire(chat)
+		theirs := &providers.Error{Kind: providers.ErrNotRunning, NoEffect: true}
 		Is(w, lease.Write(w.ctx, "copy", iotest.ErrReader(theirs), 0o644), providers.ErrNotRunning)
 		Equal(w, "writes", w.cloud.Calls(fake.OpWrite), 1)
 	})
@@ -181,8 +183,14 @@ type slowSandbox struct {
 	called func()
 }
 
-func (s slowSandbox) ID() string      { s.called(); return s.Sandbox.ID() }
-func (s slowSandbox) Workdir() string { s.called(); return s.Sandbox.Workdir() }
+func (s slowSandbox) ID() string {
+	s.called()
+	return s.Sandbox.ID()
+}
+func (s slowSandbox) Workdir() string {
+	s.called()
+	return s.Sandbox.Workdir()
+}
 
 func TestProviderIsNeverCalledUnderALock(t *testing.T) {
 	inWorld(t, func(w *world) {
@@ -246,7 +254,8 @@ func TestPassiveConnectThatLandsAfterASuspendIsOnRecord(t *testing.T) {
 					time.Sleep(2 * time.Second)
 					return boom
 				}})
-				n, far := w.start(perTurn, failing, usage), w.start(perTurn, failing, usage)
+				n := w.start(perTurn, failing, usage)
+				far := w.start(perTurn, failing, usage)
 				turn := n.acquire(chat)
 				open := w.gate(fake.OpConnect, false)
 				download := w.background(func() error { return far.tryAcquire(chat, passive) })

@@ -41,7 +41,8 @@ func (c *census) addPlace(scope capScope, limit int) {
 func (c *census) countCaps(ofTenant bool) (used, full int64) {
 	for scope, use := range c.caps {
 		if scope.ofTenant == ofTenant {
-			if used += int64(use.used); use.used >= use.limit {
+			used += int64(use.used)
+			if use.used >= use.limit {
 				full++
 			}
 		}
@@ -60,13 +61,15 @@ func takeCensus(ctx context.Context, store binding.Store) (census, error) {
 			tenantCap, environmentCap := e.Caps()
 			c.addPlace(capScope{true, b.Key.Tenant}, tenantCap)
 			c.addPlace(capScope{false, e.Environment}, environmentCap)
-			if c.byState[e.State]++; e.State == binding.Deleting && (c.oldestDelete.IsZero() || e.ChangedAt.Before(c.oldestDelete)) {
+			c.byState[e.State]++
+			if e.State == binding.Deleting && (c.oldestDelete.IsZero() || e.ChangedAt.Before(c.oldestDelete)) {
 				c.oldestDelete = e.ChangedAt
 			}
 		}
 	}
 	var err error
-	if c.pools, err = pools.Survey(ctx, store, c.takenAt); err != nil {
+	c.pools, err = pools.Survey(ctx, store, c.takenAt)
+	if err != nil {
 		return census{}, err
 	}
 	return c, nil

@@ -81,7 +81,8 @@ func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error)
 	in.refusals, errs[8] = meter.Int64Counter("sandbind.cap.refusals", metric.WithDescription("Operations refused by a full cap"))
 	in.runningTime, errs[9] = meter.Float64Counter("sandbind.running.time", metric.WithUnit("s"), metric.WithDescription("Length of the runs that have ended"))
 	in.poolRequests, errs[10] = meter.Int64Counter("sandbind.pool.requests", metric.WithDescription("New sandboxes that a pool had, or did not have"))
-	if stop = func() error { return nil }; opts.Store != nil {
+	stop = func() error { return nil }
+	if opts.Store != nil {
 		stop, errs[4] = watch(meter, opts.Store, cmp.Or(opts.ScanInterval, time.Minute))
 	}
 	if err := errors.Join(errs[:]...); err != nil {
@@ -97,12 +98,14 @@ func (in *instruments) instrument(cfg *lifecycle.Config) {
 	own := *cfg
 	cfg.Trace = in.trace(own.Trace)
 	cfg.OnEvent = func(e lifecycle.Event) {
-		if in.count(e); own.OnEvent != nil {
+		in.count(e)
+		if own.OnEvent != nil {
 			own.OnEvent(e)
 		}
 	}
 	cfg.OnSweep = func(status lifecycle.SweepStatus) {
-		if in.gauge(status); own.OnSweep != nil {
+		in.gauge(status)
+		if own.OnSweep != nil {
 			own.OnSweep(status)
 		}
 	}
@@ -125,7 +128,8 @@ type traceFunc = func(context.Context, string, binding.Key) (context.Context, fu
 
 func (in *instruments) trace(own traceFunc) traceFunc {
 	return func(ctx context.Context, operation string, key binding.Key) (context.Context, func(lifecycle.Origin, error)) {
-		began, ownEnd := time.Now(), func(lifecycle.Origin, error) {}
+		began := time.Now()
+		ownEnd := func(lifecycle.Origin, error) {}
 		ctx, span := in.tracer.Start(ctx, "sandbind."+operation)
 		if span.IsRecording() && key != (binding.Key{}) {
 			span.SetAttributes(attribute.String("sandbind.key_hash", key.Hash()))
@@ -134,7 +138,8 @@ func (in *instruments) trace(own traceFunc) traceFunc {
 			ctx, ownEnd = own(ctx, operation, key)
 		}
 		return ctx, func(origin lifecycle.Origin, err error) {
-			if ownEnd(origin, err); operation == "acquire" {
+			ownEnd(origin, err)
+			if operation == "acquire" {
 				outcome := attribute.String("sandbind.outcome", cmp.Or(string(origin), "error"))
 				span.SetAttributes(outcome)
 				in.acquires.Record(ctx, time.Since(began).Seconds(), metric.WithAttributes(outcome))

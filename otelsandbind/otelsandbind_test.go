@@ -57,8 +57,12 @@ func collect(t *testing.T, reader metric.Reader) (text string) {
 
 func TestMetricsAndSpans(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, key := t.Context(), binding.Key{Tenant: "private-tenant", Session: "private-session"}
-		store, cloud, reader, spans := memstore.New(), fake.New(fake.Config{}), metric.NewManualReader(), tracetest.NewSpanRecorder()
+		ctx := t.Context()
+		key := binding.Key{Tenant: "private-tenant", Session: "private-session"}
+		store := memstore.New()
+		cloud := fake.New(fake.Config{})
+		reader := metric.NewManualReader()
+		spans := tracetest.NewSpanRecorder()
 		heard := 0
 		cfg := lifecycle.Config{
 			Namespace: "app", DefaultEnvironment: "private-env", Logger: slog.New(slog.DiscardHandler), OnEvent: func(lifecycle.Event) { heard++ },
@@ -97,11 +101,16 @@ func TestMetricsAndSpans(t *testing.T) {
 
 func TestCapsAndUsage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, store, reader := t.Context(), memstore.New(), metric.NewManualReader()
-		first, second := binding.Key{Tenant: "private", Session: "1"}, binding.Key{Tenant: "private", Session: "2"}
+		ctx := t.Context()
+		store := memstore.New()
+		reader := metric.NewManualReader()
+		first := binding.Key{Tenant: "private", Session: "1"}
+		second := binding.Key{Tenant: "private", Session: "2"}
 		cfg := lifecycle.Config{
 			Namespace: "app", Environments: []lifecycle.Environment{{Name: "private", MaxRunning: 5, Provider: fake.New(fake.Config{}).Provider("a")}},
-			Limits: func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: 1}, nil },
+			Limits: func(context.Context, string) (lifecycle.Limits, error) {
+				return lifecycle.Limits{MaxRunning: 1}, nil
+			},
 		}
 		stop := Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}))(t)
 		// What is set or attached afterwards is instrumented too.
@@ -126,7 +135,9 @@ func TestCapsAndUsage(t *testing.T) {
 
 func TestPools(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, store, reader := t.Context(), memstore.New(), metric.NewManualReader()
+		ctx := t.Context()
+		store := memstore.New()
+		reader := metric.NewManualReader()
 		cfg := lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{
 			{Name: "eu", Pool: lifecycle.Pool{Size: 3}, Provider: fake.New(fake.Config{}).Provider("a")},
 		}}
@@ -169,11 +180,15 @@ func ExampleAttach() {
 
 func TestStalledSweepShowsInTheMetrics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, store, reader := t.Context(), memstore.New(), metric.NewManualReader()
+		ctx := t.Context()
+		store := memstore.New()
+		reader := metric.NewManualReader()
 		OK(t, store.Put(ctx, Record(binding.Key{Tenant: "acme", Session: "chat"}), "")) // due in an hour
 		cfg := lifecycle.Config{
 			Namespace: "app", Logger: slog.New(slog.DiscardHandler),
-			Lookup: func(context.Context, string) (lifecycle.Environment, error) { return lifecycle.Environment{}, io.EOF },
+			Lookup: func(context.Context, string) (lifecycle.Environment, error) {
+				return lifecycle.Environment{}, io.EOF
+			},
 		}
 		Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}))(t)
 		m := Must(lifecycle.New(ctx, store, cfg))(t)

@@ -111,7 +111,8 @@ func (p provider) List(ctx context.Context, labels map[string]string) iter.Seq2[
 		ctx, done := p.in.call(ctx, "list")
 		defer done(&last)
 		for info, err := range p.inner.List(ctx, labels) {
-			if last = err; !yield(info, err) {
+			last = err
+			if !yield(info, err) {
 				return
 			}
 		}

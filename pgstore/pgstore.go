@@ -54,7 +54,9 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Store, error)
 		pairs = append(pairs, "{"+table+"}", pgx.Identifier{s.schema, "sandbind_" + table}.Sanitize())
 	}
 	s.tables = strings.NewReplacer(pairs...)
-	err := pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error { return s.migrate(ctx, tx, opts.MustExist) })
+	err := pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		return s.migrate(ctx, tx, opts.MustExist)
+	})
 	if err != nil {
 		return nil, wrap(err)
 	}

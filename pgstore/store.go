@@ -88,7 +88,8 @@ func (s *Store) rowsUpTo(ctx context.Context, limit int, where string, args ...a
 	page, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r storekit.Row, err error) {
 		var tenant, session []byte
 		err = row.Scan(&tenant, &session, &r.Revision, &r.DueAt, &r.Data)
-		r.Tenant, r.Session = string(tenant), string(session)
+		r.Tenant = string(tenant)
+		r.Session = string(session)
 		return r, err
 	})
 	return page, wrap(err)

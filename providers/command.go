@@ -59,7 +59,8 @@ func (c Command) Validate() error {
 	}
 	size := 0
 	for _, text := range append([]string{c.Shell, c.Dir, c.User}, c.Args...) {
-		if size += len(text) + 1; !isText(text) {
+		size += len(text) + 1
+		if !isText(text) {
 			return invalid("the command's text is not UTF-8 without NUL")
 		}
 	}

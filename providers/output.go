@@ -52,7 +52,8 @@ func (b *OutputBuffer) Parts() (head, tail string, dropped int64) {
 	}
 	headEnd, _ := characterAround(b.kept, b.headSize)
 	_, tailStart := characterAround(b.kept, len(b.kept)-b.tailSize)
-	head, tail = string(b.kept[:headEnd]), string(b.kept[tailStart:])
+	head = string(b.kept[:headEnd])
+	tail = string(b.kept[tailStart:])
 	return head, tail, b.total - int64(len(head)+len(tail))
 }
 

@@ -64,7 +64,8 @@ func TestOutputBufferOfAnySize(t *testing.T) {
 }
 
 func TestOutputBufferStopsGrowing(t *testing.T) {
-	b, line := providers.NewOutputBuffer(1000, 1000), []byte(strings.Repeat("x", 80))
+	b := providers.NewOutputBuffer(1000, 1000)
+	line := []byte(strings.Repeat("x", 80))
 	Equal(t, "allocations for 8 MB", testing.AllocsPerRun(1, func() {
 		for range 100_000 {
 			_, _ = b.Write(line)

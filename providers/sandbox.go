@@ -84,7 +84,8 @@ type Endpoint struct {
 	Header map[string]string
 	// ExpiresAt is when it stops working, or zero if no time is set for that.
 	ExpiresAt time.Time
-	// Transport, if set, is what to send requests to URL through. It has the provider's own settings, such as a gateway.
+	// Transport, if set, is what to send requests to URL through. It has the provider's own settings, such as
+	// a gateway.
 	Transport http.RoundTripper
 }
 
@@ -117,7 +118,8 @@ type NetworkCloser interface {
 	CloseNetwork(ctx context.Context) error
 }
 
-// DiskLimiter is the ability of a sandbox that is stopped when its files grow past a limit. Get it through [Sandbox.As].
+// DiskLimiter is the ability of a sandbox that is stopped when its files grow past a limit. Get it through
+// [Sandbox.As].
 type DiskLimiter interface {
 	// DiskLimit is in bytes.
 	DiskLimit() int64

@@ -13,7 +13,8 @@ import (
 
 func ExampleNew() {
 	ctx := context.Background()
-	client := redis.NewClient(&redis.Options{Addr: os.Getenv("REDIS_ADDR"), ContextTimeoutEnabled: true}) // or the application's own
+	// or the application's own
+	client := redis.NewClient(&redis.Options{Addr: os.Getenv("REDIS_ADDR"), ContextTimeoutEnabled: true})
 	defer client.Close()
 
 	store, err := redisstore.New(ctx, client, &redisstore.Options{Prefix: "myapp:sandbind:"})

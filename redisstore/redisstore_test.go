@@ -61,8 +61,10 @@ func TestConformanceOnACluster(t *testing.T) {
 }
 
 func TestOpening(t *testing.T) {
-	ctx, server := t.Context(), testservers.Redis(t, "--appendonly", "no", "--maxmemory-policy", "allkeys-lru")
-	client, stranger := redis.NewClient(Must(redis.ParseURL(server.URL))(t)), redis.NewClient(&redis.Options{Addr: server.Addr(), Password: "wrong"})
+	ctx := t.Context()
+	server := testservers.Redis(t, "--appendonly", "no", "--maxmemory-policy", "allkeys-lru")
+	client := redis.NewClient(Must(redis.ParseURL(server.URL))(t))
+	stranger := redis.NewClient(&redis.Options{Addr: server.Addr(), Password: "wrong"})
 	defer client.Close()
 	defer stranger.Close()
 	Mentions(t, Err(redisstore.New(ctx, stranger, nil)), "WRONGPASS")

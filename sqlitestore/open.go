@@ -68,10 +68,12 @@ func (s *Store) open(ctx context.Context, mustExist bool) error {
 	if err := ensureFile(abs, mustExist); err != nil {
 		return err
 	}
-	if s.writer, err = openWriter(ctx, abs, mustExist); err != nil {
+	s.writer, err = openWriter(ctx, abs, mustExist)
+	if err != nil {
 		return err
 	}
-	if s.readers, err = sqlx.Open("sqlite", dsn(abs, "busy_timeout(5000)", "query_only(1)")); err != nil {
+	s.readers, err = sqlx.Open("sqlite", dsn(abs, "busy_timeout(5000)", "query_only(1)"))
+	if err != nil {
 		return err
 	}
 	// A fixed pool keeps its prepared statements; the default one closes them as it shrinks.

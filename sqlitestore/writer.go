@@ -66,7 +66,8 @@ func openWriter(ctx context.Context, path string, mustExist bool) (*writer, erro
 
 func (w *writer) connect(ctx context.Context, mustExist bool) (err error) {
 	if w.conn == nil {
-		if w.conn, err = w.db.Connx(ctx); err != nil {
+		w.conn, err = w.db.Connx(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -74,7 +75,8 @@ func (w *writer) connect(ctx context.Context, mustExist bool) (err error) {
 		return err
 	}
 	for i, query := range writeSQL {
-		if w.statements[i], err = w.conn.PreparexContext(ctx, query); err != nil {
+		w.statements[i], err = w.conn.PreparexContext(ctx, query)
+		if err != nil {
 			return err
 		}
 	}
@@ -156,7 +158,8 @@ func (w *writer) run(ctx context.Context) {
 }
 
 func (w *writer) apply(req *write) error {
-	if req.outcome = req.ctx.Err(); req.outcome != nil {
+	req.outcome = req.ctx.Err()
+	if req.outcome != nil {
 		return nil //nolint:nilerr // this write fails alone, and its batch goes on
 	}
 	result, err := w.statements[req.statement].Exec(req.args...)

@@ -74,10 +74,12 @@ type contents struct {
 
 // survey reads a source through, and hands each record to visit once.
 func (s source) survey(visit func(binding.Binding, []byte) error) (c contents, err error) {
-	if c.settings, err = s.settings(); err != nil {
+	c.settings, err = s.settings()
+	if err != nil {
 		return c, err
 	}
-	c.records, c.copying = map[digest]digest{}, c.settings[settings.CopyName] != ""
+	c.records = map[digest]digest{}
+	c.copying = c.settings[settings.CopyName] != ""
 	delete(c.settings, settings.CopyName)
 	for b, err := range s.records {
 		var data []byte
@@ -85,7 +87,8 @@ func (s source) survey(visit func(binding.Binding, []byte) error) (c contents, e
 			data, err = binding.Encode(b)
 		}
 		if _, repeated := c.records[keyDigest(b.Key)]; err == nil && !repeated {
-			if c.records[keyDigest(b.Key)] = digestOf(data); visit != nil {
+			c.records[keyDigest(b.Key)] = digestOf(data)
+			if visit != nil {
 				err = visit(b, data)
 			}
 		}
@@ -144,7 +147,8 @@ func transfer(ctx context.Context, dst binding.Store, src source, check func(bin
 	if err != nil {
 		return Report{}, fmt.Errorf("the destination: %w", err)
 	}
-	owner, empty := have.settings[settings.DeploymentName], len(have.records)+len(have.settings) == 0
+	owner := have.settings[settings.DeploymentName]
+	empty := len(have.records)+len(have.settings) == 0
 	switch {
 	case !empty && owner != want.settings[settings.DeploymentName]:
 		return Report{}, ErrOtherDeployment

@@ -12,7 +12,9 @@ import (
 )
 
 func ExampleCopy() {
-	ctx, old, next := context.Background(), memstore.New(), memstore.New()
+	ctx := context.Background()
+	old := memstore.New()
+	next := memstore.New()
 	err := old.Put(ctx, binding.Binding{Key: binding.Key{Tenant: "acme", Session: "chat"}, Revision: binding.NewRevision(), DueAt: time.Unix(1, 0)}, "")
 	if err != nil {
 		log.Fatal(err)

@@ -152,7 +152,8 @@ func (r *exportReader) take(text []byte) error {
 	case r.ended || r.started == (l.Type == "header"):
 		return fmt.Errorf("a line of type %.20q is out of place", l.Type)
 	}
-	switch r.started = true; l.Type {
+	r.started = true
+	switch l.Type {
 	case "header":
 		var h header
 		if json.Unmarshal(l.Value, &h) != nil || h.Version != exportVersion {
@@ -162,7 +163,8 @@ func (r *exportReader) take(text []byte) error {
 	case "setting":
 		var s setting
 		err := json.Unmarshal(l.Value, &s)
-		if r.settings[s.Name] = s.Value; s.Name == settings.CopyName {
+		r.settings[s.Name] = s.Value
+		if s.Name == settings.CopyName {
 			return errUnfinished
 		}
 		return cmp.Or(err, binding.ValidateSetting(s.Name, s.Value))
@@ -170,7 +172,8 @@ func (r *exportReader) take(text []byte) error {
 		return r.takeRecord(l.Value)
 	case "end":
 		var e end
-		if r.ended = true; json.Unmarshal(l.Value, &e) != nil || e.Lines != len(r.settings)+len(r.keys) {
+		r.ended = true
+		if json.Unmarshal(l.Value, &e) != nil || e.Lines != len(r.settings)+len(r.keys) {
 			return fmt.Errorf("the export should have %d settings and records, and has %d", e.Lines, len(r.settings)+len(r.keys))
 		}
 		return nil

@@ -83,7 +83,9 @@ func TestUnfinishedCopyIsNoticedAndCannotBeUsed(t *testing.T) {
 		},
 	} {
 		src, dst := deployment(t), memstore.New()
-		Mentions(t, Err(storecopy.Copy(ctx, onPut{dst, func(b binding.Binding) error { return put(src, dst, b) }}, src, nil)), cause)
+		Mentions(t, Err(storecopy.Copy(ctx, onPut{dst, func(b binding.Binding) error {
+			return put(src, dst, b)
+		}}, src, nil)), cause)
 		Mentions(t, join(t, dst), "has not finished")
 		Must(storecopy.Copy(ctx, dst, src, nil))(t)
 		OK(t, join(t, dst))

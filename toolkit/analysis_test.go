@@ -82,7 +82,9 @@ func TestAnAnalysisOutlivesItsReplicaItsSandboxAndItsProvider(t *testing.T) {
 		}
 	}
 	NeedBubblewrap(t)
-	ctx, dir, docker := t.Context(), t.TempDir(), testproviders.New(t, "docker")
+	ctx := t.Context()
+	dir := t.TempDir()
+	docker := testproviders.New(t, "docker")
 	here := testproviders.Local(t, filepath.Join(dir, "sandboxes"), false)
 	replica := Child(t, "replica", dir)
 	replica.Stderr = os.Stderr

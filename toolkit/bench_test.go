@@ -23,7 +23,8 @@ const pssOfGroup = `def pss(pattern):
     return sum(int(re.search(r'Pss: +(\d+)', open(p + '/smaps_rollup').read() or 'Pss: 0')[1]) for p in own)
 `
 
-// jupyter prints the seconds from a kernel's start to its first result, which leaves out the client's own start, and its memory.
+// jupyter prints the seconds from a kernel's start to its first result, which leaves out the client's own
+// start, and its memory.
 const jupyter = pssOfGroup + `import time
 from jupyter_client.manager import KernelManager
 began, manager = time.monotonic(), KernelManager()
@@ -44,7 +45,9 @@ func timed(do func()) float64 {
 func BenchmarkPython(b *testing.B) {
 	for _, name := range []string{"local", "docker"} {
 		b.Run(name, func(b *testing.B) {
-			h, ctx, samples := newHost(b, testproviders.New(b, name), toolkit.Config{}), b.Context(), map[string][]float64{}
+			h := newHost(b, testproviders.New(b, name), toolkit.Config{})
+			ctx := b.Context()
+			samples := map[string][]float64{}
 			defer h.lease.Release()
 			add := func(unit string, value float64) { samples[unit] = append(samples[unit], value) }
 			cell := func(code string) string { return Must(python.Run(ctx, h.lease, python.Cell{Code: code}))(b).Value }
@@ -66,7 +69,9 @@ func BenchmarkPython(b *testing.B) {
 				for _, files := range []string{"0", "100"} {
 					Must(h.lease.Run(ctx, "sh", "-c", `rm -rf tree; for i in $(seq $0); do mkdir -p tree/$i; (cd tree/$i; touch $(seq 100)); done`, files))(b)
 					for range 3 {
-						add(map[string]string{"0": "tool-ms", "100": "tool-10k-files-ms"}[files], timed(func() { h.callAs(fmt.Sprint(time.Now()), "python", args{"code": "1+1"}) }))
+						add(map[string]string{"0": "tool-ms", "100": "tool-10k-files-ms"}[files], timed(func() {
+							h.callAs(fmt.Sprint(time.Now()), "python", args{"code": "1+1"})
+						}))
 					}
 				}
 				Must(process.Stop(ctx, h.lease, "sandbind-python", 0))(b)

@@ -35,11 +35,13 @@ type call struct {
 	result       Result
 }
 
-// Call runs a tool in the lease's sandbox. Whatever the model can mend is a result with IsError. An error is the host's: an
-// outage, the end of the lease or of ctx. The same call may then be made again, on any replica.
+// Call runs a tool in the lease's sandbox. Whatever the model can mend is a result with IsError. An error is
+// the host's: an outage, the end of the lease or of ctx. The same call may then be made again, on any
+// replica.
 //
-// The end of ctx, or an interrupt of the lease, stops the cell or the command, and the result has its output so far. If the
-// lease ends in any other way, or the replica does, the work goes on, and the same call finds it.
+// The end of ctx, or an interrupt of the lease, stops the cell or the command, and the result has its output
+// so far. If the lease ends in any other way, or the replica does, the work goes on, and the same call finds
+// it.
 func (k *Kit) Call(ctx context.Context, lease *lifecycle.Lease, request Call) (Result, error) {
 	i := slices.IndexFunc(k.tools, func(t tool) bool { return t.name == request.Name })
 	if i < 0 {
@@ -62,7 +64,8 @@ func (k *Kit) Call(ctx context.Context, lease *lifecycle.Lease, request Call) (R
 	defer context.AfterFunc(lease.Context(), func() { cancel(context.Cause(lease.Context())) })()
 	err := context.Cause(lease.Context())
 	if err == nil {
-		err = c.perform(ctx, t, request.ID != "" && !t.readOnly && t.name != Preview) // a link must not be kept in its sandbox
+		// a link must not be kept in its sandbox
+		err = c.perform(ctx, t, request.ID != "" && !t.readOnly && t.name != Preview)
 	}
 	if err != nil {
 		return Result{Text: strings.Join(c.parts, "\n"), Output: strings.Join(c.shown, "\n")}, fmt.Errorf("toolkit: %s: %w", t.name, err)
@@ -125,7 +128,8 @@ func (c *call) perform(ctx context.Context, t tool, remember bool) (err error) {
 
 func (c *call) say(format string, args ...any) {
 	if part := strings.TrimSuffix(fmt.Sprintf(format, args...), "\n"); part != "" {
-		c.parts, c.shown = append(c.parts, part), append(c.shown, part)
+		c.parts = append(c.parts, part)
+		c.shown = append(c.shown, part)
 	}
 }
 
@@ -180,7 +184,8 @@ func (c *call) compose(moreFiles bool) {
 	for _, notice := range slices.Backward(c.result.Notices) {
 		c.parts = slices.Insert(c.parts, 0, "[Notice: "+notice+"]")
 	}
-	c.result.Text, c.result.Output = strings.Join(c.parts, "\n"), strings.Join(c.shown, "\n")
+	c.result.Text = strings.Join(c.parts, "\n")
+	c.result.Output = strings.Join(c.shown, "\n")
 	c.bound()
 }
 
@@ -191,7 +196,8 @@ func (c *call) bound() {
 	r.Images = slices.DeleteFunc(r.Images, func(i Image) bool {
 		return i.MIMEType == "" || i.MIMEType != imageType(i.Data) || len(i.Data) > largestImage
 	})
-	r.Images, r.Files = r.Images[:min(len(r.Images), mostImages)], slices.DeleteFunc(r.Files[:min(len(r.Files), mostFiles)], File.isOutside)
+	r.Images = r.Images[:min(len(r.Images), mostImages)]
+	r.Files = slices.DeleteFunc(r.Files[:min(len(r.Files), mostFiles)], File.isOutside)
 	if c.before.result != nil {
 		r.Link = ""
 	}

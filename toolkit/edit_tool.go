@@ -24,7 +24,9 @@ func editFile(ctx context.Context, c *call) error {
 		return err
 	}
 	defer c.journal(context.WithoutCancel(ctx), nil, "unlock") //nolint:errcheck // or it lapses
-	name, old, replacement := c.args.text("path"), c.args.text("old_text"), c.args.text("new_text")
+	name := c.args.text("path")
+	old := c.args.text("old_text")
+	replacement := c.args.text("new_text")
 	info, err := c.statFile(ctx, name)
 	switch {
 	case err != nil:
@@ -55,12 +57,15 @@ func replace(content, old, replacement string, all bool) (edited string, count i
 		return "", 0, refuse("old_text is too long.")
 	}
 	found := pattern.FindAllStringIndex(content, -1)
-	switch count = len(found); {
+	count = len(found)
+	switch {
 	case count == 0:
 		return "", 0, refuse("old_text is not in the file. Read it again, and copy the text exactly, with its spaces and without line numbers.")
 	case count > 1 && !all:
 		return "", 0, refuse("old_text is in the file %d times. Add the lines around it, or set replace_all.", count)
-	case !utf8.ValidString(content) && strings.ContainsFunc(old+replacement, func(r rune) bool { return r > unicode.MaxASCII }):
+	case !utf8.ValidString(content) && strings.ContainsFunc(old+replacement, func(r rune) bool {
+		return r > unicode.MaxASCII
+	}):
 		return "", 0, refuse("The file is not UTF-8, so this tool can edit only its ASCII. Edit it with code.")
 	case len(content)+count*len(replacement) > 4*largestEdit:
 		return "", 0, refuse("The file would grow too large. Edit it with code.")

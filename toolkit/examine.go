@@ -38,7 +38,9 @@ func (k *Kit) Examine(ctx context.Context, s providers.Sandbox) (*Kit, error) {
 	}
 	lines := strings.Split(printed.String(), "\n")
 	among := func(known []string, verb string) []string {
-		return slices.DeleteFunc(slices.Clone(known), func(name string) bool { return !slices.Contains(lines, verb+name) })
+		return slices.DeleteFunc(slices.Clone(known), func(name string) bool {
+			return !slices.Contains(lines, verb+name)
+		})
 	}
 	examined := &Kit{cfg: k.cfg, tools: slices.Clone(k.tools), found: &inventory{packages: among(knownPackages, "imports "), programs: among(knownPrograms, "has ")}}
 	if version := pythonVersion.FindStringSubmatch(printed.String()); version != nil {

@@ -63,7 +63,9 @@ func (c *call) statFile(ctx context.Context, name string) (providers.FileInfo, e
 }
 
 func readFile(ctx context.Context, c *call) error {
-	name, first, last := c.args.text("path"), cmp.Or(c.args.number("start_line"), 1), c.args.number("end_line")
+	name := c.args.text("path")
+	first := cmp.Or(c.args.number("start_line"), 1)
+	last := c.args.number("end_line")
 	if first < 1 || last != 0 && last < first {
 		return refuse("Lines are counted from 1, and end_line may not be before start_line.")
 	}
@@ -128,7 +130,8 @@ func (c *call) sayLines(content *bufio.Reader, first, last int, size int64) erro
 }
 
 func writeFile(ctx context.Context, c *call) error {
-	name, mode := c.args.text("path"), fs.FileMode(0o644)
+	name := c.args.text("path")
+	mode := fs.FileMode(0o644)
 	if info, err := c.lease.Stat(ctx, name); err == nil {
 		mode = info.Mode.Perm()
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -150,7 +153,8 @@ func (c *call) store(ctx context.Context, name, content string, mode fs.FileMode
 // listFiles goes level by level, so that a limit cuts what is deepest.
 func listFiles(ctx context.Context, c *call) error {
 	const mostFolders = 50
-	top, depth := path.Clean(cmp.Or(c.args.text("path"), ".")), cmp.Or(c.args.number("depth"), 2)
+	top := path.Clean(cmp.Or(c.args.text("path"), "."))
+	depth := cmp.Or(c.args.number("depth"), 2)
 	if depth < 1 || depth > 10 {
 		return refuse("depth must be from 1 to 10.")
 	}
@@ -159,7 +163,9 @@ func listFiles(ctx context.Context, c *call) error {
 		level int
 	}
 	var lines []string
-	room, queue, whole := c.cfg.MaxOutput, []folder{{top, 1}}, true
+	room := c.cfg.MaxOutput
+	queue := []folder{{top, 1}}
+	whole := true
 	for i := 0; i < len(queue) && whole; i++ {
 		entries, err := c.lease.ReadDir(ctx, queue[i].path)
 		if err = aboutFile(top, err); err != nil && (i == 0 || !errors.As(err, new(refusal))) {
@@ -176,7 +182,8 @@ func listFiles(ctx context.Context, c *call) error {
 			if entry.Mode.IsDir() && queue[i].level < depth && !slices.Contains([]string{".git", "node_modules", ".venv", "__pycache__", ".cache"}, entry.Name) {
 				queue = append(queue, folder{name, queue[i].level + 1})
 			}
-			if room -= len(line) + 1; room < 0 {
+			room -= len(line) + 1
+			if room < 0 {
 				break
 			}
 			lines = append(lines, line)
@@ -184,7 +191,8 @@ func listFiles(ctx context.Context, c *call) error {
 		whole = room >= 0 && (i+1 < mostFolders || i+1 == len(queue))
 	}
 	slices.Sort(lines)
-	if c.say("%s", cmp.Or(strings.Join(lines, "\n"), "[The folder is empty.]")); !whole {
+	c.say("%s", cmp.Or(strings.Join(lines, "\n"), "[The folder is empty.]"))
+	if !whole {
 		c.say("[There is more. List a folder further down.]")
 	}
 	return nil

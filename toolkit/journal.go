@@ -44,7 +44,10 @@ type closing struct {
 
 var handlePattern = regexp.MustCompile(`^(` + commandPrefix + `[0-9a-f]{16})@[0-9a-f]{16}$`)
 
-func nameOf(handle string) string { name, _, _ := strings.Cut(handle, "@"); return name }
+func nameOf(handle string) string {
+	name, _, _ := strings.Cut(handle, "@")
+	return name
+}
 
 func (c *closing) noteYielded(handle string, heard int64) {
 	c.yielded = append(c.yielded, nameOf(handle), fmt.Sprint(handle, " ", heard))
@@ -99,7 +102,8 @@ func (c *call) open(ctx context.Context, patient bool) (o opening, _ error) {
 		case "unwritable":
 			err = fmt.Errorf("%w: the sandbox's /var/tmp is missing, full or read-only", providers.ErrCapacity)
 		case "result":
-			o.result, printed = printed, nil
+			o.result = printed
+			printed = nil
 		}
 	}
 	return o, err

@@ -36,7 +36,9 @@ func (c *call) gatherNotices(ctx context.Context) error {
 		}
 	}
 	for handle := range c.before.yielded {
-		if !slices.ContainsFunc(all, func(s process.Status) bool { return s.Ref == handle }) { // its result has been cleared
+		if !slices.ContainsFunc(all, func(s process.Status) bool {
+			return s.Ref == handle
+		}) { // its result has been cleared
 			c.after.noteEnded(handle)
 		}
 	}
@@ -101,10 +103,12 @@ func formatTime(t time.Time) string { return t.UTC().Format(time.DateTime) + " U
 
 func (c *call) noticeFiles() {
 	predecessor, ok := c.lease.Predecessor()
-	if loss, lost := c.lease.LastLoss(); !ok && lost && loss.ReplacedBy == c.lease.Token() { // as release 0.2 recorded it
+	// as release 0.2 recorded it
+	if loss, lost := c.lease.LastLoss(); !ok && lost && loss.ReplacedBy == c.lease.Token() {
 		predecessor.Reason = binding.ReasonLost
 	}
-	happened, reason := describePredecessor(predecessor), predecessor.Reason
+	happened := describePredecessor(predecessor)
+	reason := predecessor.Reason
 	saved := formatTime(c.lease.RestoredAt())
 	switch restored := !c.lease.RestoredAt().IsZero(); {
 	case reason == binding.ReasonUndone || reason == binding.ReasonSuperseded:

@@ -21,7 +21,8 @@ var previewTool = tool{
 }
 
 func runPreview(ctx context.Context, c *call) error {
-	port, command := c.args.number("port"), c.args.text("command")
+	port := c.args.number("port")
+	command := c.args.text("command")
 	link, err := c.cfg.Previews.Link(c.lease.Key(), port, c.cfg.LinkLifetime)
 	if errors.Is(err, providers.ErrInvalid) {
 		return refuse("Port %d cannot be shown. Choose another, such as 8000.", port)
@@ -29,7 +30,8 @@ func runPreview(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	name, patience := fmt.Sprint("preview-", port), 3*time.Second
+	name := fmt.Sprint("preview-", port)
+	patience := 3 * time.Second
 	if command != "" {
 		spec := process.Spec{Args: []string{c.shell(), "-c", waitForJobs + command}, Service: true, Port: port}
 		if _, err = process.Start(ctx, c.lease, name, spec); errors.Is(err, process.ErrNameTaken) {

@@ -113,7 +113,8 @@ var errYield, errNotRead = errors.New("the call has waited long enough"), errors
 
 // follow tells a command's output from an offset, until it ends or it is time to yield.
 func (c *call) follow(ctx context.Context, handle string, from int64) error {
-	kept, last := providers.NewOutputBuffer(c.cfg.MaxOutput/2, c.cfg.MaxOutput/2), process.Output{Next: from}
+	kept := providers.NewOutputBuffer(c.cfg.MaxOutput/2, c.cfg.MaxOutput/2)
+	last := process.Output{Next: from}
 	var dropped int64
 	take := func(out process.Output) error {
 		_, _ = kept.Write(out.Data) // it never fails
@@ -125,7 +126,8 @@ func (c *call) follow(ctx context.Context, handle string, from int64) error {
 	defer cancel()
 	var err error
 	for out, failure := range process.Follow(waiting, c.lease, handle, from) {
-		if err = failure; err == nil {
+		err = failure
+		if err == nil {
 			err = take(out)
 		}
 		if err != nil {
@@ -205,8 +207,8 @@ func (c *call) stopIfAsked(ctx context.Context, name string, err error) error {
 	return err
 }
 
-// StopCalls stops the commands that have yielded, and any cell that a replica left running, as between two turns. It leaves
-// Python's variables, and the servers that the Preview tool started.
+// StopCalls stops the commands that have yielded, and any cell that a replica left running, as between two
+// turns. It leaves Python's variables, and the servers that the Preview tool started.
 func StopCalls(ctx context.Context, lease *lifecycle.Lease) error {
 	all, err := process.List(ctx, lease)
 	for _, s := range all {

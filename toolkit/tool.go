@@ -38,9 +38,11 @@ func namesOf(tools []tool) string {
 }
 
 func (t tool) schema() map[string]any {
-	properties, required := map[string]any{}, []string{}
+	properties := map[string]any{}
+	required := []string{}
 	for _, p := range t.parameters {
-		if properties[p.name] = (map[string]any{"type": p.kind, "description": p.about}); p.required {
+		properties[p.name] = (map[string]any{"type": p.kind, "description": p.about})
+		if p.required {
 			required = append(required, p.name)
 		}
 	}
@@ -57,9 +59,18 @@ func refuse(format string, args ...any) error { return refusal(fmt.Sprintf(forma
 // arguments are those of a call, each of its parameter's kind. One that was left out is zero.
 type arguments map[string]any
 
-func (a arguments) text(name string) string { value, _ := a[name].(string); return value }
-func (a arguments) number(name string) int  { value, _ := a[name].(float64); return int(value) }
-func (a arguments) flag(name string) bool   { value, _ := a[name].(bool); return value }
+func (a arguments) text(name string) string {
+	value, _ := a[name].(string)
+	return value
+}
+func (a arguments) number(name string) int {
+	value, _ := a[name].(float64)
+	return int(value)
+}
+func (a arguments) flag(name string) bool {
+	value, _ := a[name].(bool)
+	return value
+}
 
 const maxArguments = 2 << 20
 

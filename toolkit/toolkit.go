@@ -1,7 +1,8 @@
 // Package toolkit gives a model tools that work in its conversation's sandbox: Python, a shell, files and previews.
 //
-// A [Kit] has neutral definitions, which fit any model's API, and one method to call them. The host chooses the session,
-// by the lease that it passes. What a call needs to remember is kept in the sandbox, so any replica can serve the next.
+// A [Kit] has neutral definitions, which fit any model's API, and one method to call them. The host chooses
+// the session, by the lease that it passes. What a call needs to remember is kept in the sandbox, so any
+// replica can serve the next.
 //
 // The sandbox needs what package process does, and GNU find. Results come from a stranger's code: show them as text.
 package toolkit
@@ -71,8 +72,8 @@ type Tool struct {
 
 // Call is a model's request for a tool.
 type Call struct {
-	// ID is the model's name for the call. With the same ID, Name and Arguments, a call that changes anything runs once in a
-	// sandbox, which remembers the latest 128. With none it always runs.
+	// ID is the model's name for the call. With the same ID, Name and Arguments, a call that changes anything
+	// runs once in a sandbox, which remembers the latest 128. With none it always runs.
 	ID   string
 	Name string
 	// Arguments is a JSON object of up to 2 MiB.
@@ -131,9 +132,12 @@ func New(cfg Config) (*Kit, error) {
 			return nil, fmt.Errorf("toolkit: there is no tool %q: choose from %s", name, namesOf(allTools))
 		}
 	}
-	cfg.PythonTimeout, cfg.PythonProgram = cmp.Or(cfg.PythonTimeout, 5*time.Minute), cmp.Or(cfg.PythonProgram, "python3")
-	cfg.YieldAfter, cfg.CommandTimeout = cmp.Or(cfg.YieldAfter, 10*time.Second), cmp.Or(cfg.CommandTimeout, time.Hour)
-	cfg.MaxOutput, cfg.LinkLifetime = cmp.Or(cfg.MaxOutput, 16<<10), cmp.Or(cfg.LinkLifetime, 7*24*time.Hour)
+	cfg.PythonTimeout = cmp.Or(cfg.PythonTimeout, 5*time.Minute)
+	cfg.PythonProgram = cmp.Or(cfg.PythonProgram, "python3")
+	cfg.YieldAfter = cmp.Or(cfg.YieldAfter, 10*time.Second)
+	cfg.CommandTimeout = cmp.Or(cfg.CommandTimeout, time.Hour)
+	cfg.MaxOutput = cmp.Or(cfg.MaxOutput, 16<<10)
+	cfg.LinkLifetime = cmp.Or(cfg.LinkLifetime, 7*24*time.Hour)
 	k := &Kit{cfg: cfg}
 	for _, t := range allTools {
 		chosen := slices.Contains(cfg.Tools, t.name) || t.name == Process && slices.Contains(cfg.Tools, Shell)

@@ -71,7 +71,10 @@ func (h *host) callAs(id, name string, a args) toolkit.Result {
 	return Must(h.kit.Call(h.Context(), h.lease, request(id, name, a)))(h)
 }
 
-func (h *host) call(name string, a args) toolkit.Result { h.Helper(); return h.callAs("", name, a) }
+func (h *host) call(name string, a args) toolkit.Result {
+	h.Helper()
+	return h.callAs("", name, a)
+}
 func (h *host) python(code string) toolkit.Result {
 	h.Helper()
 	return h.call("python", args{"code": code})
@@ -190,7 +193,8 @@ func TestASlowCommandYieldsAndIsFedStoppedOrLost(t *testing.T) {
 		typed.NoYield = true
 		Equal(h, "with NoYield", Must(h.kit.Call(h.Context(), h.lease, typed))(h).Text, "[Exit code 0.]")
 
-		first, second := h.handleIn(h.shell("sleep 300 &")), h.handleIn(h.shell("sleep 301"))
+		first := h.handleIn(h.shell("sleep 300 &"))
+		second := h.handleIn(h.shell("sleep 301"))
 		Equal(h, "a stop", h.call("process", args{"handle": first, "stop": true}).Text, "[The command was stopped.]")
 		OK(h, toolkit.StopCalls(h.Context(), h.lease))
 		Equal(h, "after StopCalls", h.call("process", args{"handle": second}).Text, "[The command was stopped.]")
@@ -244,7 +248,9 @@ func TestACallRunsOnceAndOnlyAStopStopsIt(t *testing.T) {
 			Contains(h, r.Text, "begun")
 			Contains(h, h.callAs("cancelled", name, a).Text, "was stopped")
 
-			_, err = h.kit.Call(h.Context(), h.lease, onOutput(request("interrupted", name, a), func() { _, _ = h.Interrupt(h.Context(), chat) }))
+			_, err = h.kit.Call(h.Context(), h.lease, onOutput(request("interrupted", name, a), func() {
+				_, _ = h.Interrupt(h.Context(), chat)
+			}))
 			Is(h, err, lifecycle.ErrInterrupted)
 			Is(h, Err(h.kit.Call(h.Context(), h.lease, request("next", name, a))), lifecycle.ErrInterrupted)
 			h.nextTurn(func() {})
@@ -264,7 +270,10 @@ func TestTheNextCallHearsOfFilesVariablesAndServers(t *testing.T) {
 		h.python("kept, gone = 1, (n for n in 'a')")
 
 		id := h.lease.ID()
-		h.nextTurn(func() { OK(h, h.Suspend(h.Context(), chat)); OK(h, h.provider.Delete(h.Context(), id)) })
+		h.nextTurn(func() {
+			OK(h, h.Suspend(h.Context(), chat))
+			OK(h, h.provider.Delete(h.Context(), id))
+		})
 		cancelled, cancel := context.WithCancel(h.Context())
 		Is(h, Err(h.kit.Call(cancelled, h.lease, onOutput(request("", "python", args{"code": "print()\nwhile True: pass"}), cancel))), context.Canceled)
 		h.nextTurn(func() {})

@@ -69,7 +69,9 @@ func (l *Ledger) totals(ctx context.Context, q Query) (totals []Total, _ error) 
 		if max(measured, estimated, maintenance) > math.MaxInt64/int64(time.Millisecond) {
 			return nil, fmt.Errorf("the total of %q is over the 292 years that a Duration holds: ask for a shorter period", t.Tenant)
 		}
-		t.Measured, t.Estimated, t.Maintenance = time.Duration(measured)*time.Millisecond, time.Duration(estimated)*time.Millisecond, time.Duration(maintenance)*time.Millisecond
+		t.Measured = time.Duration(measured) * time.Millisecond
+		t.Estimated = time.Duration(estimated) * time.Millisecond
+		t.Maintenance = time.Duration(maintenance) * time.Millisecond
 		totals = append(totals, t)
 	}
 	return totals, rows.Err()
@@ -80,7 +82,8 @@ func (q Query) statement() (string, []any) {
 	if !q.To.IsZero() {
 		to = q.To.UnixMilli()
 	}
-	args, where := []any{q.From.UnixMilli(), to, string(lifecycle.RunForUser)}, ""
+	args := []any{q.From.UnixMilli(), to, string(lifecycle.RunForUser)}
+	where := ""
 	for _, filter := range [][2]string{{"tenant", q.Tenant}, {"environment", q.Environment}, {"session", q.Session}} {
 		if filter[1] != "" {
 			args = append(args, filter[1])

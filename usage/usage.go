@@ -18,7 +18,8 @@ import (
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
-// Ledger has a row for each run, in the table sandbind_usage. It is safe for concurrent use, by any number of processes.
+// Ledger has a row for each run, in the table sandbind_usage. It is safe for concurrent use, by any number of
+// processes.
 type Ledger struct {
 	db    *sql.DB
 	ready atomic.Bool

@@ -51,9 +51,15 @@ func TestRunsCountOnceAndAreCutAtThePeriodsEdges(t *testing.T) {
 		totals := func(q usage.Query) string { return fmt.Sprint(Must(ledger.Totals(ctx, q))(t)) }
 		Equal(t, "at first", totals(usage.Query{}), "[]")
 
-		stillOpen := func(r lifecycle.Run) lifecycle.Run { r.Open = true; return r }
-		guessed, saving := run("c", "acme", "two", time.Hour, 3*time.Hour), run("d", "acme", "two", 4*time.Hour, 4*time.Hour+time.Minute)
-		guessed.Estimated, saving.Purpose, saving.Environment = true, lifecycle.RunForMaintenance, "us"
+		stillOpen := func(r lifecycle.Run) lifecycle.Run {
+			r.Open = true
+			return r
+		}
+		guessed := run("c", "acme", "two", time.Hour, 3*time.Hour)
+		saving := run("d", "acme", "two", 4*time.Hour, 4*time.Hour+time.Minute)
+		guessed.Estimated = true
+		saving.Purpose = lifecycle.RunForMaintenance
+		saving.Environment = "us"
 		for _, r := range []lifecycle.Run{
 			stillOpen(run("a", "acme", "one", -time.Hour, 2*time.Hour)), run("a", "acme", "one", -time.Hour, 30*time.Minute),
 			stillOpen(run("a", "acme", "one", -time.Hour, 5*time.Hour)), run("a", "acme", "one", -time.Hour, 30*time.Minute),
@@ -77,8 +83,10 @@ func TestRacingProcessesAndPeriodsThatAddUp(t *testing.T) {
 		var runs []lifecycle.Run
 		var want time.Duration
 		for i := range 50 {
-			start, length := time.Duration(r.IntN(1e8))*time.Millisecond, time.Duration(r.IntN(2e7))*time.Millisecond
-			runs, want = append(runs, run(fmt.Sprint(i), "acme", "s", start, start+length)), want+length
+			start := time.Duration(r.IntN(1e8)) * time.Millisecond
+			length := time.Duration(r.IntN(2e7)) * time.Millisecond
+			runs = append(runs, run(fmt.Sprint(i), "acme", "s", start, start+length))
+			want = want + length
 		}
 		var processes sync.WaitGroup
 		for range 6 {
@@ -104,12 +112,18 @@ func TestRacingProcessesAndPeriodsThatAddUp(t *testing.T) {
 
 func TestAPausedSandboxIsNotBilled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, path, cloud := t.Context(), filepath.Join(t.TempDir(), "app.db"), fake.New(fake.Config{})
+		ctx := t.Context()
+		path := filepath.Join(t.TempDir(), "app.db")
+		cloud := fake.New(fake.Config{})
 		store := Must(sqlitestore.Open(ctx, path, nil))(t)
 		defer store.Close()
-		ledger, heard := usage.New(open(t, "sqlite", path+"?_pragma=busy_timeout(30000)")), 0
+		ledger := usage.New(open(t, "sqlite", path+"?_pragma=busy_timeout(30000)"))
+		heard := 0
 		cfg := lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "eu", Provider: cloud.Provider("a")}}}
-		cfg.Hooks.Usage = func(context.Context, lifecycle.Run) error { heard++; return nil }
+		cfg.Hooks.Usage = func(context.Context, lifecycle.Run) error {
+			heard++
+			return nil
+		}
 		ledger.Attach(&cfg)
 		m := Must(lifecycle.New(ctx, store, cfg))(t)
 		lease := Must(m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "chat"}))(t)

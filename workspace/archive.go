@@ -51,11 +51,17 @@ func headerOf(it item) *tar.Header {
 	header := &tar.Header{Format: tar.FormatGNU, Typeflag: tar.TypeReg, Name: it.name, Mode: int64(it.mode.Perm()), Size: it.size, ModTime: it.modTime}
 	switch {
 	case it.mode.IsDir():
-		header.Typeflag, header.Name, header.Size = tar.TypeDir, it.name+"/", 0
+		header.Typeflag = tar.TypeDir
+		header.Name = it.name + "/"
+		header.Size = 0
 	case it.isLink():
-		header.Typeflag, header.Linkname, header.Size = tar.TypeSymlink, it.target, 0
+		header.Typeflag = tar.TypeSymlink
+		header.Linkname = it.target
+		header.Size = 0
 	case it.isHardLink():
-		header.Typeflag, header.Linkname, header.Size = tar.TypeLink, it.target, 0
+		header.Typeflag = tar.TypeLink
+		header.Linkname = it.target
+		header.Size = 0
 	}
 	if it.modTime.IsZero() {
 		header.ModTime = time.Now()
@@ -92,9 +98,11 @@ func itemOf(header *tar.Header) (item, error) {
 	case tar.TypeReg:
 		it.size = header.Size
 	case tar.TypeDir:
-		it.name, it.mode = strings.TrimSuffix(it.name, "/"), it.mode|fs.ModeDir
+		it.name = strings.TrimSuffix(it.name, "/")
+		it.mode = it.mode | fs.ModeDir
 	case tar.TypeSymlink:
-		it.mode, it.target = it.mode|fs.ModeSymlink, header.Linkname
+		it.mode = it.mode | fs.ModeSymlink
+		it.target = header.Linkname
 	default:
 		return it, fmt.Errorf("%w: %.200q is not a file, a folder or a symbolic link", ErrDamaged, header.Name)
 	}
@@ -132,7 +140,8 @@ func readFiles(stream io.Reader, items tree, visit visitor) (missed pathSet, err
 			if header.Typeflag != tar.TypeReg {
 				missed.add(it.name)
 			}
-			it.size, header = header.Size, nil
+			it.size = header.Size
+			header = nil
 		}
 		if missed[it.name] || it.isHardLink() && missed[it.target] {
 			missed.add(it.name)

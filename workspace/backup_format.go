@@ -70,15 +70,19 @@ func writeArchive(ctx context.Context, to io.Writer, key binding.Key, backup Bac
 	var sums bytes.Buffer
 	written := 0
 	_, err = fetch(ctx, p, p.items, src, o, func(it item, content io.Reader) error {
-		header, hash := headerOf(it), sha256.New()
+		header := headerOf(it)
+		hash := sha256.New()
 		header.Name = filesPrefix + header.Name
 		if first := links[it.name]; first != "" {
-			header.Format, header.PAXRecords = tar.FormatPAX, map[string]string{"comment": linkComment + first}
+			header.Format = tar.FormatPAX
+			header.PAXRecords = map[string]string{"comment": linkComment + first}
 		} else if it.sparse {
-			header.Format, header.PAXRecords = tar.FormatPAX, map[string]string{"comment": sparseComment}
+			header.Format = tar.FormatPAX
+			header.PAXRecords = map[string]string{"comment": sparseComment}
 		}
 		err := w.write(header, io.TeeReader(content, hash))
-		if written++; it.mode.IsRegular() {
+		written++
+		if it.mode.IsRegular() {
 			sums.WriteString(checksumLine(hash.Sum(nil), it.name))
 		}
 		return err
@@ -221,7 +225,8 @@ func (a *archivePass) parse(object io.Reader, visit visitor) error {
 	if err := a.session.owner(manifest.Tenant, manifest.Session); err != nil {
 		return err
 	}
-	expected, buf := sha256.New(), make([]byte, bufferSize)
+	expected := sha256.New()
+	buf := make([]byte, bufferSize)
 	for range manifest.Entries {
 		it, err := nextStored(r)
 		if err != nil {
@@ -271,6 +276,7 @@ func nextStored(r *tar.Reader) (item, error) {
 	if first, linked := strings.CutPrefix(comment, linkComment); linked && it.mode.IsRegular() {
 		it.target = first
 	}
-	it.name, it.sparse = name, comment == sparseComment
+	it.name = name
+	it.sparse = comment == sparseComment
 	return it, nil
 }

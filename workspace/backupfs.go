@@ -44,10 +44,13 @@ func (f *backupFS) resolve(op, name string, followLast bool) (item, error) {
 		return fail(fs.ErrInvalid)
 	}
 	top := item{name: ".", mode: fs.ModeDir | 0o755, modTime: f.saved.SavedAt}
-	at, todo := &top, strings.Split(name, "/")
+	at := &top
+	todo := strings.Split(name, "/")
 	for links := 0; len(todo) > 0; {
-		next, found := path.Join(at.name, todo[0]), &top
-		if todo = todo[1:]; next != "." {
+		next := path.Join(at.name, todo[0])
+		found := &top
+		todo = todo[1:]
+		if next != "." {
 			found = f.saved.items.find(next)
 		}
 		switch {
@@ -60,7 +63,8 @@ func (f *backupFS) resolve(op, name string, followLast bool) (item, error) {
 		case links == maxLinks:
 			return fail(syscall.ELOOP)
 		default:
-			links, todo = links+1, append(strings.Split(found.target, "/"), todo...)
+			links = links + 1
+			todo = append(strings.Split(found.target, "/"), todo...)
 		}
 	}
 	return *at, nil
@@ -129,7 +133,8 @@ func (f *backupFile) Read(p []byte) (int, error) {
 		f.content = f.fsys.saved.openAt(f.fsys.ctx, f.info.item, f.offset)
 	}
 	n, err := f.content.Read(p)
-	if f.offset += int64(n); err != nil && !errors.Is(err, io.EOF) {
+	f.offset += int64(n)
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = f.failed("read", f.fsys.saved.describe(err))
 	}
 	return n, err
@@ -137,7 +142,8 @@ func (f *backupFile) Read(p []byte) (int, error) {
 
 func (f *backupFile) Seek(offset int64, whence int) (int64, error) {
 	from, known := map[int]int64{io.SeekStart: 0, io.SeekCurrent: f.offset, io.SeekEnd: f.info.size}[whence]
-	if offset += from; !known || offset < 0 {
+	offset += from
+	if !known || offset < 0 {
 		return 0, f.failed("seek", fs.ErrInvalid)
 	}
 	if offset == f.offset {
@@ -149,7 +155,8 @@ func (f *backupFile) Seek(offset int64, whence int) (int64, error) {
 
 func (f *backupFile) Close() error {
 	content := f.content
-	if f.content = nil; content == nil {
+	f.content = nil
+	if content == nil {
 		return nil
 	}
 	return content.Close()

@@ -62,7 +62,9 @@ type report struct {
 }
 
 func (b Backup) withReport(omitted []Omission, damaged []error) Backup {
-	if b.report, b.OmittedCount = nil, len(omitted); len(omitted)+len(damaged) > 0 {
+	b.report = nil
+	b.OmittedCount = len(omitted)
+	if len(omitted)+len(damaged) > 0 {
 		b.report = &report{omitted, damaged}
 	}
 	return b

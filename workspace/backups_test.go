@@ -200,7 +200,8 @@ func TestDestroyedSessionStartsClean(t *testing.T) {
 func TestRestoreFromAFailedTurn(t *testing.T) {
 	t.Parallel()
 	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
-		ctx, h := t.Context(), newHost(t, lifecycle.Policy{RetainFailed: time.Hour}, p)
+		ctx := t.Context()
+		h := newHost(t, lifecycle.Policy{RetainFailed: time.Hour}, p)
 		m := h.manager()
 		failed := Must(m.Acquire(ctx, chat))(t)
 		shell(t, failed, "echo half > f")
@@ -253,7 +254,9 @@ func testMove(t *testing.T, from, to providers.Provider) {
 func TestDownloadRacesADestroy(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, p providers.Provider) {
 		for _, force := range []bool{false, true} {
-			ctx, h, out := t.Context(), newHost(t, lifecycle.Policy{}, p), t.TempDir()
+			ctx := t.Context()
+			h := newHost(t, lifecycle.Policy{}, p)
+			out := t.TempDir()
 			m, destroyed := h.manager(), make(chan error, 1)
 			lease := Must(m.Acquire(ctx, chat))(t)
 			shell(t, lease, emptyHome+"; head -c 3000000 /dev/urandom > big")
@@ -267,7 +270,8 @@ func TestDownloadRacesADestroy(t *testing.T) {
 			})
 			result, err := workspace.Pull(ctx, lease, ".", out, &workspace.Options{Progress: func(workspace.Progress) { destroy() }})
 			lease.Release()
-			if OK(t, <-destroyed); force {
+			OK(t, <-destroyed)
+			if force {
 				Is(t, err, lifecycle.ErrDestroying)
 				Equal(t, "what arrived", names(t, out), "")
 			} else {

@@ -75,7 +75,8 @@ func (f figures) time(b *testing.B, name, dir string, do func() error) {
 	OK(b, exec.Command("sync").Run())
 	began := time.Now()
 	OK(b, do())
-	if f.add("ms/"+name, time.Since(began).Seconds()*1000); dir != "" {
+	f.add("ms/"+name, time.Since(began).Seconds()*1000)
+	if dir != "" {
 		f.add("KB/"+name, (bytesIn(b, dir)-before)/1000)
 	}
 }
@@ -89,10 +90,12 @@ func (f figures) report(b *testing.B) {
 
 // throughZstd runs tar in the sandbox, and zstd here: to a file if saving, and else from it.
 func throughZstd(b *testing.B, s providers.Sandbox, file string, saving bool) error {
-	zstd, tar := exec.Command("zstd", "-qdc", file), providers.Command{Shell: "tar -xf -"}
+	zstd := exec.Command("zstd", "-qdc", file)
+	tar := providers.Command{Shell: "tar -xf -"}
 	var pipe io.Closer
 	if saving {
-		zstd, tar.Shell = exec.Command("sh", "-c", `zstd -qfo "$0" && sync "$0"`, file), "tar -cf - ."
+		zstd = exec.Command("sh", "-c", `zstd -qfo "$0" && sync "$0"`, file)
+		tar.Shell = "tar -cf - ."
 		in := Must(zstd.StdinPipe())(b)
 		tar.Stdout, pipe = in, in
 	} else {
@@ -156,8 +159,12 @@ func benchmarkCheckpoints(b *testing.B, p providers.Provider, tree string, chang
 		OK(b, exec.Command("sh", "-c", "cd \"$0\" && "+change(round), tree).Run())
 		f.time(b, "second", dir, save)
 		f.time(b, "restic-second", dir, func() error { return restic("backup", ".") })
-		f.time(b, "find", "", func() error { return Err(lease.Exec(ctx, providers.Command{Shell: "find . -printf %s >/dev/null"})) })
-		f.time(b, "full", dir, func() error { return Err(workspace.Backups{Storage: workspace.Folder(dir + "/full")}.Save(ctx, lease)) })
+		f.time(b, "find", "", func() error {
+			return Err(lease.Exec(ctx, providers.Command{Shell: "find . -printf %s >/dev/null"}))
+		})
+		f.time(b, "full", dir, func() error {
+			return Err(workspace.Backups{Storage: workspace.Folder(dir + "/full")}.Save(ctx, lease))
+		})
 		intoNewSandbox("restore", func(s providers.Sandbox) error { return Err(checkpoints.Restore(ctx, chat, s)) })
 		intoNewSandbox("tar-restore", func(s providers.Sandbox) error { return throughZstd(b, s, dir+"/tar", false) })
 		OK(b, os.RemoveAll(dir))

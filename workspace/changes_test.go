@@ -33,7 +33,8 @@ func savedFile(t testing.TB, backups workspace.Backups, checkpoint, name string)
 func TestAWriteThroughAMappingIsInTheNextCheckpoint(t *testing.T) {
 	t.Parallel()
 	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
-		lease, backups := leaseOn(t, p), workspace.Backups{Storage: workspace.Memory(), Incremental: true}
+		lease := leaseOn(t, p)
+		backups := workspace.Backups{Storage: workspace.Memory(), Incremental: true}
 		python := startResident(t, p, lease.ID())
 		python.run(`
 def mapping(name, size):
@@ -75,7 +76,8 @@ write(busy); write(quiet)`)
 			if operationOf(cmd) != "send" {
 				return
 			}
-			out, write := cmd.Stdout, sync.OnceFunc(func() { python.run("write(busy)") })
+			out := cmd.Stdout
+			write := sync.OnceFunc(func() { python.run("write(busy)") })
 			cmd.Stdout = providerkit.WriterFunc(func(p []byte) (int, error) {
 				write()
 				return out.Write(p)
@@ -83,7 +85,8 @@ write(busy); write(quiet)`)
 		}}
 		agreeing := &workspace.Options{LeaveOut: func([]workspace.Omission) error { return nil }}
 		pulled := Must(workspace.Pull(t.Context(), writing, ".", t.TempDir(), agreeing))(t)
-		named := strings.ReplaceAll(fmt.Sprint(pulled.Omitted), " {link changing}", "") // which it may read before the write, or after
+		// which it may read before the write, or after
+		named := strings.ReplaceAll(fmt.Sprint(pulled.Omitted), " {link changing}", "")
 		Equal(t, "named by a pull", named, "[{busy changing}]")
 		copied := Must(workspace.Copy(t.Context(), writing, to, agreeing))(t)
 		Equal(t, "named by a copy", fmt.Sprint(copied.Omitted), "[{busy changing} {link changing}]")
@@ -106,7 +109,8 @@ func TestAWriteThroughAMappingThatHasGoneIsInTheNextCheckpoint(t *testing.T) {
 	}
 	t.Cleanup(func() { OK(t, os.RemoveAll(dir)) })
 	p := Must(local.New(t.Context(), local.Config{Dir: dir}))(t)
-	lease, backups := leaseOn(t, p), workspace.Backups{Storage: workspace.Memory(), Incremental: true}
+	lease := leaseOn(t, p)
+	backups := workspace.Backups{Storage: workspace.Memory(), Incremental: true}
 	shell(t, lease, "printf 1 >f; sleep 0.1")
 	Must(backups.Checkpoint(t.Context(), lease, "1"))(t)
 	startResident(t, p, lease.ID()).run(`

@@ -200,7 +200,8 @@ func (it item) settledBy(listedAt int64) bool {
 
 // offerListing lets go of the packs that hold little of the listing, once there are many.
 func (b *base) offerListing(w *packs.Writer) {
-	chunks, share := slices.Concat(b.index, b.listing), map[packs.ID]int{}
+	chunks := slices.Concat(b.index, b.listing)
+	share := map[packs.ID]int{}
 	for _, c := range chunks {
 		share[c.Pack]++
 	}

@@ -49,7 +49,8 @@ func (m manifest) encode() []byte {
 }
 
 func decodeManifest(data []byte) (m manifest, listed map[packs.ID]packs.Pack, err error) {
-	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxManifest)) // the options are valid
+	// the options are valid
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxManifest))
 	defer decoder.Close()
 	text, err := decoder.DecodeAll(data, nil)
 	if err == nil {
@@ -61,7 +62,8 @@ func decodeManifest(data []byte) (m manifest, listed map[packs.ID]packs.Pack, er
 	listed = map[packs.ID]packs.Pack{}
 	for _, name := range m.Packs {
 		pack, ok := packs.Parse(name)
-		if listed[pack.ID] = pack; !ok {
+		listed[pack.ID] = pack
+		if !ok {
 			err = fmt.Errorf("it lists the pack %.80q", name)
 		}
 	}
@@ -147,7 +149,8 @@ func (r *listingReader) number(most uint64) uint64 {
 		return 0
 	}
 	n, err := binary.ReadUvarint(r)
-	if r.fail(err); n > most {
+	r.fail(err)
+	if n > most {
 		r.fail(errBadListing)
 		return 0
 	}
@@ -163,7 +166,8 @@ func (r *listingReader) signed() int64 {
 func (r *listingReader) take(n int) []byte {
 	if r.err == nil {
 		data, err := r.Peek(n)
-		if r.fail(err); err == nil {
+		r.fail(err)
+		if err == nil {
 			_, _ = r.Discard(n) // they are buffered
 			return data
 		}
@@ -176,7 +180,8 @@ func (r *listingReader) text() string { return string(r.take(int(r.number(16 << 
 func (r *listingReader) chunks() (chunks []packs.Chunk) {
 	for left := r.number(math.MaxUint32); left > 0 && r.err == nil; left-- {
 		c := packs.Chunk{Size: uint32(r.number(math.MaxInt32))}
-		if c.Pack = packs.ID(binary.BigEndian.Uint64(r.take(8))); c.Pack != 0 {
+		c.Pack = packs.ID(binary.BigEndian.Uint64(r.take(8)))
+		if c.Pack != 0 {
 			c.Offset = uint32(r.number(math.MaxUint32))
 			c.Sum = checksum(r.take(len(c.Sum)))
 		}

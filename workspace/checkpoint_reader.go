@@ -44,7 +44,8 @@ func (s *session) readManifest(ctx context.Context, backup Backup) (manifest, ma
 
 func (s *session) openCheckpoint(ctx context.Context, backup Backup) (_ *checkpointReader, err error) {
 	r := &checkpointReader{session: s}
-	if r.manifest, r.packs, err = s.readManifest(ctx, backup); err != nil {
+	r.manifest, r.packs, err = s.readManifest(ctx, backup)
+	if err != nil {
 		return nil, err
 	}
 	r.chunks = packs.NewReader(packObjects{s}, r.packs)
@@ -92,7 +93,8 @@ func (r *checkpointReader) openAt(ctx context.Context, file item, offset int64) 
 // check gives a failure of the storage before any damage, since that is no reason to use an older checkpoint.
 func (r *checkpointReader) check(ctx context.Context) (damage error) {
 	for _, err := range r.session.tryPacks(ctx, slices.Collect(maps.Values(r.packs))) {
-		if damage = err; !errors.Is(err, ErrDamaged) {
+		damage = err
+		if !errors.Is(err, ErrDamaged) {
 			break
 		}
 	}
@@ -120,7 +122,8 @@ func (s *session) tryPacks(ctx context.Context, list []packs.Pack) map[packs.ID]
 }
 
 func (r *checkpointReader) checksums(ctx context.Context, files tree) (map[string]checksum, error) {
-	sums, buf := map[string]checksum{}, make([]byte, bufferSize)
+	sums := map[string]checksum{}
+	buf := make([]byte, bufferSize)
 	for _, it := range files {
 		sum, known := it.checksum()
 		if !known {

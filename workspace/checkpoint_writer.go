@@ -39,7 +39,8 @@ func (s *session) writeCheckpoint(ctx context.Context, d draft, o Options) (Back
 	if d.base != nil {
 		m.EncryptedTo = d.base.EncryptedTo
 	} else if len(written) > 0 {
-		if m.EncryptedTo, err = s.recipients(ctx, s.packName(written[0])); err != nil {
+		m.EncryptedTo, err = s.recipients(ctx, s.packName(written[0]))
+		if err != nil {
 			s.deletePacks(ctx, written)
 			return Backup{}, nil, err
 		}

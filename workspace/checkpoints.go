@@ -51,7 +51,8 @@ func (b Backups) Find(ctx context.Context, key binding.Key, checkpoint string) (
 func (b Backups) Export(ctx context.Context, key binding.Key, checkpoint string, w io.Writer) error {
 	return b.inSession(ctx, "export", key, func(s *session, o Options) error {
 		v, err := s.loadNamed(ctx, checkpoint, o.Limits)
-		if o.LeaveOut = nil; err != nil {
+		o.LeaveOut = nil
+		if err != nil {
 			return err
 		}
 		return v.describe(writeArchive(ctx, w, key, v.Backup, v.plan, v.contents, o))
@@ -98,7 +99,8 @@ func (b Backups) Changes(ctx context.Context, key binding.Key, from, to string) 
 }
 
 func changesBetween(ctx context.Context, before, after saved) (changes []Change, _ error) {
-	unknownBefore, unknownAfter := pathsOf(before.omitted), pathsOf(after.omitted)
+	unknownBefore := pathsOf(before.omitted)
+	unknownAfter := pathsOf(after.omitted)
 	for _, was := range before.items {
 		if after.items.find(was.name) == nil && !unknownAfter.covers(was.name) {
 			changes = append(changes, Change{was.name, Removed, was.mode})
@@ -114,7 +116,8 @@ func changesBetween(ctx context.Context, before, after saved) (changes []Change,
 			changes = append(changes, Change{it.name, Modified, it.mode})
 		case !it.mode.IsRegular():
 		case !before.Incremental || !after.Incremental:
-			unsureBefore, unsureAfter = append(unsureBefore, *was), append(unsureAfter, it)
+			unsureBefore = append(unsureBefore, *was)
+			unsureAfter = append(unsureAfter, it)
 		case !slices.EqualFunc(was.chunks, it.chunks, packs.Chunk.SameContent):
 			changes = append(changes, Change{it.name, Modified, it.mode})
 		}

@@ -62,7 +62,8 @@ func TestACheckpointIsAFileSystemThatNeedsNoSandbox(t *testing.T) {
 		OK(h, fstest.TestFS(Must(fs.Sub(fsys, "d-"))(h), "up"))
 		Equal(h, "through links", string(Must(fs.ReadFile(fsys, "d-/up/f"))(h))+string(Must(fs.ReadFile(fsys, "d/near"))(h)), "f\nf\n")
 
-		request, response := httptest.NewRequest(http.MethodGet, "/hard", nil), httptest.NewRecorder()
+		request := httptest.NewRequest(http.MethodGet, "/hard", nil)
+		response := httptest.NewRecorder()
 		request.Header.Set("Range", "bytes=-7")
 		http.FileServerFS(fsys).ServeHTTP(response, request)
 		Equal(h, "a range", response.Body.String(), "300000\n")
@@ -97,8 +98,10 @@ func TestALossRestoresWhatARewindOrItsUndoingLeft(t *testing.T) {
 		want  string
 	}{
 		"straight after": {func(*world, binding.Token) {}, "a=1"},
-		"after a move":   {func(w *world, _ binding.Token) { OK(w, w.m.Move(w.ctx, chat, "second", workspace.Transfer)) }, "a=1"},
-		"after an undo":  {undo, "a=2 unsaved=1"},
+		"after a move": {func(w *world, _ binding.Token) {
+			OK(w, w.m.Move(w.ctx, chat, "second", workspace.Transfer))
+		}, "a=1"},
+		"after an undo": {undo, "a=2 unsaved=1"},
 		"after an undo and a move": {func(w *world, old binding.Token) {
 			undo(w, old)
 			OK(w, w.m.Move(w.ctx, chat, "second", workspace.Transfer))
@@ -235,8 +238,10 @@ func TestOnlyWhatChangedIsFetchedAndStored(t *testing.T) {
 		h := newHost(t, lifecycle.Policy{}, meddling{p, func(s providers.Sandbox) providers.Sandbox {
 			return meddler{s, func(*providers.Command) { commands.Add(1) }}
 		}})
-		h.backups.Incremental, h.backups.Options.Progress = true, func(p workspace.Progress) { fetched = append(fetched, p.Path) }
-		ctx, lease := t.Context(), Must(h.manager().Acquire(t.Context(), chat))(t)
+		h.backups.Incremental = true
+		h.backups.Options.Progress = func(p workspace.Progress) { fetched = append(fetched, p.Path) }
+		ctx := t.Context()
+		lease := Must(h.manager().Acquire(t.Context(), chat))(t)
 		save := func(label, line string) (stored int64) {
 			shell(t, lease, line+"; sleep 0.1")
 			before := Must(h.backups.StoredBytes(ctx, chat.Tenant))(t)

@@ -61,7 +61,8 @@ func (s *session) unmark(ctx context.Context, marks map[packs.ID][]unusedMark, u
 // One that is damaged is an error, since it may be readable another day.
 func (s *session) usedPacks(ctx context.Context) (used, discarded map[packs.ID]packs.Pack, _ error) {
 	var mu sync.Mutex
-	used, discarded = map[packs.ID]packs.Pack{}, map[packs.ID]packs.Pack{}
+	used = map[packs.ID]packs.Pack{}
+	discarded = map[packs.ID]packs.Pack{}
 	reading, ctx := errgroup.WithContext(ctx)
 	reading.SetLimit(storageCalls)
 	for _, backup := range s.backups {
@@ -116,7 +117,9 @@ func (s *session) collectPacks(ctx context.Context) (deleted int, err error) {
 		case ripe >= 0 && !awaitsErasure:
 			due[pack] = marks[pack.ID][ripe]
 		case len(marks[pack.ID]) == 0 && suffix != damagedSuffix:
-			marking.Go(func() error { return s.mark(ctx, fmt.Sprint(s.packName(pack), unusedSuffix, time.Now().UnixMilli())) })
+			marking.Go(func() error {
+				return s.mark(ctx, fmt.Sprint(s.packName(pack), unusedSuffix, time.Now().UnixMilli()))
+			})
 		}
 	}
 	if err := marking.Wait(); err != nil {

@@ -68,7 +68,8 @@ func compare(ctx context.Context, p *plan, src source, dst destination, o Option
 	refused := pathSet{}
 	for _, it := range p.items {
 		if o.newSandbox && !refused.covers(it.name) && (d.refuses(it) && differs(it) || it.isHardLink() && refused.covers(it.target)) {
-			d.refused, refused[it.name] = append(d.refused, it.name), true
+			d.refused = append(d.refused, it.name)
+			refused[it.name] = true
 		}
 	}
 	if len(d.existing)+len(refused) == 0 {
@@ -77,7 +78,8 @@ func compare(ctx context.Context, p *plan, src source, dst destination, o Option
 	}
 	for _, it := range slices.Backward(p.items) {
 		if (needed[it.name] || it.isHardLink() && needed[it.target] || differs(it)) && !refused.covers(it.name) {
-			d.items, needed[path.Dir(it.name)] = append(d.items, it), true
+			d.items = append(d.items, it)
+			needed[path.Dir(it.name)] = true
 		}
 	}
 	slices.Reverse(d.items)
@@ -162,7 +164,9 @@ func surplus(inventory, p *plan, o Options) (pathSet, error) {
 	covered := func(name string) bool {
 		return !spared.covers(name) && p.scope.covers(name) && o.scope().covers(name)
 	}
-	gone, holding, fixed := pathSet{}, pathSet{}, pathSet{}
+	gone := pathSet{}
+	holding := pathSet{}
+	fixed := pathSet{}
 	for _, name := range inventory.reserved {
 		for ; name != "."; name = path.Dir(name) {
 			holding.add(path.Dir(name))
@@ -179,7 +183,8 @@ func surplus(inventory, p *plan, o Options) (pathSet, error) {
 	}
 	unremovable := pathSet{}
 	for _, there := range slices.Backward(inventory.items) {
-		it, parent := p.items.find(there.name), path.Dir(there.name)
+		it := p.items.find(there.name)
+		parent := path.Dir(there.name)
 		switch {
 		case it != nil && it.mode.IsDir() == there.mode.IsDir() && (!there.locked || !there.mode.IsDir()):
 		case unremovable[there.name] || there.mounted && o.newSandbox || fixed.covers(parent) && (it == nil || fixed[parent]) || there.sealed && there.locked:

@@ -12,7 +12,8 @@ import (
 // Use it to restore from a retained sandbox, which Manager.Open gives a lease on.
 func Copy(ctx context.Context, from, to providers.Sandbox, opts *Options) (Result, error) {
 	return perform("copy", opts, func(o Options) (Result, error) {
-		src, dst := inSandbox(from, o, "."), inSandbox(to, o, ".")
+		src := inSandbox(from, o, ".")
+		dst := inSandbox(to, o, ".")
 		p, err := surveyFolder(ctx, src, newPlan(o))
 		if err != nil {
 			return Result{}, err
@@ -21,7 +22,8 @@ func Copy(ctx context.Context, from, to providers.Sandbox, opts *Options) (Resul
 		if err != nil {
 			return Result{}, err
 		}
-		// Something in the source may still be writing, which is no damage. If it was, the check is made again without those.
+		// Something in the source may still be writing, which is no damage. If it was, the check is made
+		// again without those.
 		failure := verify(ctx, p, src, dst, o, pathsOf(p.omitted))
 		changed, err := changedSince(ctx, p, src, dst, o)
 		if err != nil || len(changed) == 0 {
@@ -46,7 +48,8 @@ func changedSince(ctx context.Context, p *plan, src sandboxFolder, dst destinati
 	known := pathsOf(p.omitted)
 	note := func(name string) {
 		if !known.covers(name) {
-			names, known[name] = append(names, name), true
+			names = append(names, name)
+			known[name] = true
 		}
 	}
 	for _, it := range now.items {
@@ -75,7 +78,9 @@ func Transfer(ctx context.Context, from, to providers.Sandbox) error {
 // with it whatever they do not cover and whatever [Options.LeaveOut] agrees to. The workspace's .sandbind folder
 // goes along, as it does in a backup.
 func TransferWith(opts Options) lifecycle.Transfer {
-	opts.Mirror, opts.newSandbox, opts.withState = true, true, true
+	opts.Mirror = true
+	opts.newSandbox = true
+	opts.withState = true
 	return func(ctx context.Context, from, to providers.Sandbox) error {
 		_, err := Copy(ctx, from, to, &opts)
 		if err != nil || rootIsWorkdir(from, opts) {

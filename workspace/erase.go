@@ -74,7 +74,9 @@ func (b Backups) erase(ctx context.Context, e lifecycle.Erasing) (again time.Dur
 		givenUp = func(backup Backup) bool { return !backup.Discarded && !backup.SavedAt.After(e.At.Add(maxSkew)) }
 	}
 	err := b.eachSession(ctx, prefix, func(s *session) error {
-		inUse := slices.ContainsFunc(s.backups, func(backup Backup) bool { return !backup.Discarded && !givenUp(backup) })
+		inUse := slices.ContainsFunc(s.backups, func(backup Backup) bool {
+			return !backup.Discarded && !givenUp(backup)
+		})
 		if e.Key.Session == "" && b.EraseOnEnd && !inUse {
 			if err := b.eraseUnder(ctx, s.prefix, keepMarks); err != nil {
 				return err

@@ -144,7 +144,8 @@ func TestAFolderThatIsEmptiedCanBeWrittenToMeanwhile(t *testing.T) {
 func TestAForkIntoAClosedTenantIsRefused(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.turn("one", "f=1")
-		stored, to := len(w.objects("")), binding.Key{Tenant: "gone", Session: "child"}
+		stored := len(w.objects(""))
+		to := binding.Key{Tenant: "gone", Session: "child"}
 		closeTenant := func() { Must(w.tool().Purge(w.ctx, "gone", lifecycle.Consent(), lifecycle.KeepClosed()))(w) }
 		meanwhile := sync.OnceFunc(closeTenant)
 		racing := w.gated(func(call, _ string) error {

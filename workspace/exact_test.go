@@ -70,8 +70,10 @@ func (h *host) lose(p providers.Provider) {
 func (h *host) eachWay(p providers.Provider, saved workspace.Backup, line, want string) {
 	h.Helper()
 	for way, replace := range map[string]func(){
-		"a loss":   func() { h.lose(p) },
-		"a move":   func() { OK(h, h.manager().Move(h.Context(), chat, "", workspace.TransferWith(h.backups.Options))) },
+		"a loss": func() { h.lose(p) },
+		"a move": func() {
+			OK(h, h.manager().Move(h.Context(), chat, "", workspace.TransferWith(h.backups.Options)))
+		},
 		"a rewind": func() { OK(h, h.backups.Rewind(h.Context(), h.manager(), chat, saved.ID, nil)) },
 	} {
 		replace()
@@ -135,7 +137,8 @@ func TestAwkwardFilesAreNamedAndTheRestSaved(t *testing.T) {
 
 func TestAMoveLeavesNothingOutUnasked(t *testing.T) {
 	t.Parallel()
-	ctx, h := t.Context(), newHost(t, lifecycle.Policy{}, backends["local"](t))
+	ctx := t.Context()
+	h := newHost(t, lifecycle.Policy{}, backends["local"](t))
 	needUnprivileged(h)
 	first, _ := h.turn(awkwardFiles)
 	err := h.manager().Move(ctx, chat, "", workspace.Transfer)
@@ -241,7 +244,8 @@ func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 		Equal(t, "removed, and the mode of a folder that stayed", fmt.Sprint(result.Removed, shell(t, s, "stat -c ' %a' a/b")), "7 555\n")
 
 		obstacles := []string{"mkdir way; touch way/mine.txt", "mkdir way; touch way/f; chmod 644 way"}
-		if shell(t, s, "touch probe; chmod 0 probe; [ -r probe ] && echo readable; rm -f probe") != "" { // as by root, unconfined
+		// as by root, unconfined
+		if shell(t, s, "touch probe; chmod 0 probe; [ -r probe ] && echo readable; rm -f probe") != "" {
 			obstacles = obstacles[:1]
 		}
 		for _, obstacle := range obstacles {
@@ -262,7 +266,9 @@ func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 
 func TestPushStartsFewProcessesAndTakesAnyName(t *testing.T) {
 	t.Parallel()
-	ctx, s, dir := t.Context(), newSandbox(t, backends["docker"](t)), t.TempDir()
+	ctx := t.Context()
+	s := newSandbox(t, backends["docker"](t))
+	dir := t.TempDir()
 	shell(t, s, `mkdir $(seq 500) "$(printf 'caf\351')"; for d in *; do echo 1 >"$d/$d"; done; truncate -s 50M sparse`)
 	Must(workspace.Pull(ctx, s, ".", dir, nil))(t)
 	for _, entry := range Must(os.ReadDir(dir))(t) {
@@ -379,7 +385,8 @@ func TestACheckpointThatIsSavedIsWithinItsLimitsAndKnowsItsRoot(t *testing.T) {
 		}}
 	}}
 	h := newHost(t, lifecycle.Policy{}, p)
-	h.backups.Incremental, h.backups.Options = true, workspace.Options{Root: "src", Limits: workspace.Limits{Bytes: 1000}}
+	h.backups.Incremental = true
+	h.backups.Options = workspace.Options{Root: "src", Limits: workspace.Limits{Bytes: 1000}}
 	h.work("mkdir src; for i in $(seq 10); do head -c 95 /dev/zero >src/$i; done; sleep 0.1")
 	grow = "head -c 60 /dev/zero >>src/log"
 	lease := Must(h.manager().Acquire(t.Context(), chat))(t)

@@ -50,7 +50,8 @@ func TestACrashAtAnyStepLeavesEveryCheckpointRestorable(t *testing.T) {
 		"save": {func(w *world, m *lifecycle.Manager, b workspace.Backups) error {
 			lease, err := m.Acquire(w.ctx, chat)
 			defer lease.Release()
-			if b.KeepLabelled = 1; err != nil {
+			b.KeepLabelled = 1
+			if err != nil {
 				return err
 			}
 			return Err(b.Checkpoint(w.ctx, lease, "three"))
@@ -67,7 +68,9 @@ func TestACrashAtAnyStepLeavesEveryCheckpointRestorable(t *testing.T) {
 		"fork": {func(w *world, m *lifecycle.Manager, b workspace.Backups) error {
 			return Err(b.Fork(w.ctx, m, chat, "one", child))
 		}, three, two},
-		"erase": {func(w *world, _ *lifecycle.Manager, b workspace.Backups) error { return b.Erase(w.ctx, child) }, three, two},
+		"erase": {func(w *world, _ *lifecycle.Manager, b workspace.Backups) error {
+			return b.Erase(w.ctx, child)
+		}, three, two},
 	} {
 		for _, lasting := range []bool{true, false} {
 			t.Run(fmt.Sprint(name, " lasting ", lasting), func(t *testing.T) {
@@ -78,7 +81,8 @@ func TestACrashAtAnyStepLeavesEveryCheckpointRestorable(t *testing.T) {
 						w.turn("one", one)
 						w.turn("two", two)
 						w.write(chat, three).Release()
-						if time.Sleep(2 * time.Second); name == "erase" {
+						time.Sleep(2 * time.Second)
+						if name == "erase" {
 							Must(w.backups.Fork(w.ctx, w.m, chat, "one", child))(w)
 						}
 						var calls atomic.Int32
@@ -115,7 +119,8 @@ func TestACrashAtAnyStepLeavesEveryCheckpointRestorable(t *testing.T) {
 						}
 					})
 				}
-				if t.Logf("%d calls", at-1); at < 4 {
+				t.Logf("%d calls", at-1)
+				if at < 4 {
 					t.Error("too few to mean anything")
 				}
 			})
@@ -170,7 +175,8 @@ func TestLargeWorkspacesAreCheckedWholeBeforeTheirSandboxGoes(t *testing.T) {
 		})
 		lease := w.write(chat, files)
 		Must(counting.Save(w.ctx, lease))(w)
-		if lease.Release(); opened.Load() > 60 {
+		lease.Release()
+		if opened.Load() > 60 {
 			w.Errorf("a save after a turn read %d objects", opened.Load())
 		}
 
@@ -213,7 +219,9 @@ func TestAFullOrFaultyStorageFailsTheSaveAndKeepsTheRest(t *testing.T) {
 		w.backups.Keep = 1
 		w.turn("", "a=1")
 		before, lease := w.objects(""), w.write(chat, "a=2")
-		Is(w, Err(w.gated(func(call, _ string) error { return map[string]error{"put": syscall.ENOSPC}[call] }).Save(w.ctx, lease)), syscall.ENOSPC)
+		Is(w, Err(w.gated(func(call, _ string) error {
+			return map[string]error{"put": syscall.ENOSPC}[call]
+		}).Save(w.ctx, lease)), syscall.ENOSPC)
 		for _, suffix := range []string{".pack", ".checkpoint"} {
 			faulty := w.gated(func(call, name string) error {
 				if call == "open" && strings.HasSuffix(name, suffix) && !slices.Contains(before, name) {

@@ -145,7 +145,8 @@ func (s *staging) store(it item, content io.Reader) (err error) {
 	}
 	if parent := path.Dir(it.name); s.dir == nil || parent != s.dirName {
 		s.leave()
-		if s.dir, err = s.top.OpenRoot(path.Join(s.name, parent)); err != nil {
+		s.dir, err = s.top.OpenRoot(path.Join(s.name, parent))
+		if err != nil {
 			return err
 		}
 		s.dirName = parent

@@ -26,7 +26,8 @@ import (
 func (b Backups) Attach(cfg *lifecycle.Config) { cfg.Extend(b.addHooks) }
 
 func (b Backups) addHooks(cfg *lifecycle.Config) {
-	own, log := cfg.Hooks, cmp.Or(cfg.Logger, slog.Default())
+	own := cfg.Hooks
+	log := cmp.Or(cfg.Logger, slog.Default())
 	if own.Prepare != nil {
 		watch := &prepareWatch{backups: b, log: log}
 		own.Prepare = watch.around(own.Prepare)
@@ -139,14 +140,17 @@ func (b Backups) saveBaseline(ctx context.Context, p *lifecycle.Preparation) err
 
 // fill gives a new sandbox exactly the saved tree, and says so in p.
 func (v saved) fill(ctx context.Context, p *lifecycle.Preparation, o Options) error {
-	o.Mirror, o.newSandbox = true, true
-	// The files go back where they came from. An absolute root is of one provider, and an older full backup has none on record.
+	o.Mirror = true
+	o.newSandbox = true
+	// The files go back where they came from. An absolute root is of one provider, and an older full backup
+	// has none on record.
 	if (v.Incremental || v.root != "") && !path.IsAbs(v.root) && !path.IsAbs(o.Root) {
 		o.Root = v.root
 	}
 	restored, err := v.restore(ctx, p.Sandbox, o)
 	omitted := restored.Omitted()
-	p.RestoredAt, p.Restoration = v.SavedAt, &lifecycle.Restoration{From: v.ID, Omitted: omitted, OmittedCount: len(omitted)}
+	p.RestoredAt = v.SavedAt
+	p.Restoration = &lifecycle.Restoration{From: v.ID, Omitted: omitted, OmittedCount: len(omitted)}
 	for _, damage := range v.Damaged() {
 		p.Restoration.Damaged = append(p.Restoration.Damaged, damage.Error())
 	}

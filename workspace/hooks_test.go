@@ -29,7 +29,10 @@ func (w *world) restartWith(edit func(*lifecycle.Config)) {
 func TestHooksThatAreSetAfterAttachJoinTheBackups(t *testing.T) {
 	inWorld(t, func(w *world) {
 		var heard []string
-		hear := func(hook string) error { heard = append(heard, hook); return nil }
+		hear := func(hook string) error {
+			heard = append(heard, hook)
+			return nil
+		}
 		w.restartWith(func(cfg *lifecycle.Config) {
 			cfg.Hooks = lifecycle.Hooks{
 				Prepare: func(context.Context, *lifecycle.Preparation) error { return hear("prepare") },
@@ -77,8 +80,12 @@ func TestTheHostHearsWhenARestoreUndoesPrepare(t *testing.T) {
 
 func TestARebuiltSessionStaysCleanWhateverComesBeforeItsFirstSave(t *testing.T) {
 	for name, then := range map[string]func(w *world){
-		"a loss":     func(w *world) { w.lose() },
-		"two losses": func(w *world) { w.lose(); w.files(chat); w.lose() },
+		"a loss": func(w *world) { w.lose() },
+		"two losses": func(w *world) {
+			w.lose()
+			w.files(chat)
+			w.lose()
+		},
 		"a move and a loss": func(w *world) {
 			OK(w, w.m.Move(w.ctx, chat, "second", workspace.Transfer))
 			w.lose()

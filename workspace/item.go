@@ -156,7 +156,8 @@ func (t tree) relink() {
 		it := &t[i]
 		file := cmp.Or(it.target, it.name)
 		if name, linked := first[file]; linked && it.mode.IsRegular() {
-			it.target, first[file] = name, cmp.Or(name, it.name)
+			it.target = name
+			first[file] = cmp.Or(name, it.name)
 		}
 	}
 }

@@ -19,7 +19,9 @@ func (b Backup) current() bool { return !b.Retained && !b.rewinding }
 // rewind may have just made it, or been undone.
 func (s *session) latest(ctx context.Context, lost binding.Token, limits Limits, use func(saved) error) (Backup, error) {
 	own := slices.DeleteFunc(slices.Clone(s.backups), func(b Backup) bool { return b.Discarded || b.Token != lost })
-	others := slices.DeleteFunc(slices.Clone(s.backups), func(b Backup) bool { return b.Discarded || b.Token == lost || !b.current() })
+	others := slices.DeleteFunc(slices.Clone(s.backups), func(b Backup) bool {
+		return b.Discarded || b.Token == lost || !b.current()
+	})
 	var damaged []error
 	for _, backup := range slices.Concat(own, others) {
 		v, err := s.load(ctx, backup, limits)

@@ -66,7 +66,8 @@ func (w *words) size() int64 { return int64(w.parse(w.text(), 10, 63)) }
 func (w *words) time() time.Time {
 	whole, fraction, _ := strings.Cut(w.text(), ".")
 	seconds, err := strconv.ParseInt(whole, 10, 64)
-	if w.err = cmp.Or(w.err, err); len(fraction) < 9 {
+	w.err = cmp.Or(w.err, err)
+	if len(fraction) < 9 {
 		fraction += "000000000"
 	}
 	return time.Unix(seconds, int64(w.parse(fraction[:9], 10, 30)))
@@ -80,8 +81,12 @@ func (r records) eachItem(user string, take func(item) error) error {
 		kind, locked := strings.CutPrefix(w.text(), "!")
 		kind, readOnly := strings.CutPrefix(kind, "=")
 		mode, size, allocated := fs.FileMode(w.parse(w.text(), 8, 32)).Perm(), w.size(), w.size()*512
-		links, owner, device, inode := w.size(), w.text(), w.text(), w.parse(w.text(), 10, 64)
-		modTime, changedAt := w.time(), w.time().UnixNano()
+		links := w.size()
+		owner := w.text()
+		device := w.text()
+		inode := w.parse(w.text(), 10, 64)
+		modTime := w.time()
+		changedAt := w.time().UnixNano()
 		target, err := r.next()
 		if cmp.Or(w.err, err) != nil {
 			return fmt.Errorf("%w: the listing has the record %.200q", ErrDamaged, line)
@@ -96,9 +101,12 @@ func (r records) eachItem(user string, take func(item) error) error {
 			}
 		case "d":
 			topDevice = cmp.Or(topDevice, device)
-			it.mode, it.sealed, it.mounted = it.mode|fs.ModeDir, it.foreign && (readOnly || locked), device != topDevice
+			it.mode = it.mode | fs.ModeDir
+			it.sealed = it.foreign && (readOnly || locked)
+			it.mounted = device != topDevice
 		case "l":
-			it.mode, it.target = it.mode|fs.ModeSymlink, target
+			it.mode = it.mode | fs.ModeSymlink
+			it.target = target
 		default:
 			it.mode |= fs.ModeIrregular
 		}

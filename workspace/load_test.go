@@ -46,7 +46,8 @@ func TestLargeFilesTakeLittleMemory(t *testing.T) {
 		Equal(t, "bytes", Must(workspace.Pull(t.Context(), lease, ".", t.TempDir(), nil))(t).Bytes, size)
 		Must(workspace.Backups{Storage: workspace.Folder(t.TempDir())}.Save(t.Context(), lease))(t)
 	})
-	if t.Logf("%d MiB in, out and backed up took %.1f MiB of heap", size>>20, float64(peak)/(1<<20)); peak > 64<<20 {
+	t.Logf("%d MiB in, out and backed up took %.1f MiB of heap", size>>20, float64(peak)/(1<<20))
+	if peak > 64<<20 {
 		t.Error("over 64 MiB")
 	}
 }
@@ -63,8 +64,12 @@ func BenchmarkSmallFiles(b *testing.B) {
 	var push, pull []float64
 	for round := 0; b.Loop(); round++ {
 		tar := timed(exec.Command("sh", "-c", `tar -C "$0" -cf - . | tar -C "$1" -xf -`, src, b.TempDir()).Run)
-		push = append(push, timed(func() error { return Err(workspace.Push(b.Context(), s, src, fmt.Sprint(round), nil)) })/tar)
-		pull = append(pull, timed(func() error { return Err(workspace.Pull(b.Context(), s, fmt.Sprint(round), b.TempDir(), nil)) })/tar)
+		push = append(push, timed(func() error {
+			return Err(workspace.Push(b.Context(), s, src, fmt.Sprint(round), nil))
+		})/tar)
+		pull = append(pull, timed(func() error {
+			return Err(workspace.Pull(b.Context(), s, fmt.Sprint(round), b.TempDir(), nil))
+		})/tar)
 	}
 	for unit, ratios := range map[string][]float64{"push/tar": push, "pull/tar": pull} {
 		slices.Sort(ratios)
@@ -90,7 +95,8 @@ func TestCheckpointsTakeMemoryByTheFileAndNotByTheByte(t *testing.T) {
 					Must(backups.Save(ctx, lease))(t)
 				}
 			})
-			if t.Logf("%.25s: %s took %d MiB of heap", line, step, peak>>20); peak > most {
+			t.Logf("%.25s: %s took %d MiB of heap", line, step, peak>>20)
+			if peak > most {
 				t.Errorf("over %d MiB", most>>20)
 			}
 		}

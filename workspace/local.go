@@ -31,7 +31,8 @@ func (s fsSource) survey(ctx context.Context, p *plan) (*plan, error) {
 		}
 		it := describe(name, info)
 		if it.isLink() {
-			if it.target, err = fs.ReadLink(s.fsys, name); err != nil {
+			it.target, err = fs.ReadLink(s.fsys, name)
+			if err != nil {
 				return err
 			}
 		} else if it.mode.Perm() == 0 { // a file system with no modes

@@ -99,7 +99,8 @@ func (m *memoryFolder) read(ctx context.Context, items tree, visit visitor) (_ [
 		if it.hasContent() {
 			data, err = m.content(ctx, it.name)
 		}
-		if it.size = int64(len(data)); err == nil {
+		it.size = int64(len(data))
+		if err == nil {
 			err = visit(it, bytes.NewReader(data))
 		} else {
 			err = ignoreMissing(err)
@@ -112,7 +113,8 @@ func (m *memoryFolder) write(ctx context.Context, d difference, feed func(visito
 	var arrived tree
 	contents := map[string][]byte{}
 	err := feed(func(it item, content io.Reader) (err error) {
-		if arrived = append(arrived, it); it.hasContent() {
+		arrived = append(arrived, it)
+		if it.hasContent() {
 			contents[it.name], err = io.ReadAll(content)
 		}
 		return err

@@ -20,7 +20,8 @@ const (
 	// An empty object beside a backup, or named for a token, marks that backup, or all from that sandbox.
 	// Its name goes on with a dash and the time, in milliseconds.
 	discardedSuffix = ".discarded"
-	// packsFolder is in a session's folder. An empty object beside a pack marks it as damaged, or as unused since a time.
+	// packsFolder is in a session's folder. An empty object beside a pack marks it as damaged, or as unused
+	// since a time.
 	packsFolder   = "packs/"
 	damagedSuffix = ".damaged"
 	unusedSuffix  = ".unused-"

@@ -20,9 +20,11 @@ type Omission = lifecycle.Omission
 const (
 	OmitUnreadable lifecycle.OmissionReason = "unreadable" // the sandbox's user may not read it
 	OmitTooDeep    lifecycle.OmissionReason = "too-deep"   // it is past [Limits.Depth], or its path is over 4,000 bytes
-	OmitTooLarge   lifecycle.OmissionReason = "too-large"  // the tree is past [Limits.Bytes], and it takes over a tenth of that
-	OmitChanging   lifecycle.OmissionReason = "changing"   // it was written to meanwhile; what was read of it, if anything, is kept
-	OmitSpecial    lifecycle.OmissionReason = "special"    // in a backup: a pipe, a socket or a device
+	// the tree is past [Limits.Bytes], and it takes over a tenth of that
+	OmitTooLarge lifecycle.OmissionReason = "too-large"
+	// it was written to meanwhile; what was read of it, if anything, is kept
+	OmitChanging lifecycle.OmissionReason = "changing"
+	OmitSpecial  lifecycle.OmissionReason = "special" // in a backup: a pipe, a socket or a device
 	// OmitRefused means that a new sandbox cannot take it: its name is too long there, or its place is another
 	// user's or the provider's.
 	OmitRefused lifecycle.OmissionReason = "refused"

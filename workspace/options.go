@@ -22,8 +22,9 @@ type Options struct {
 	// Progress is called as the contents of files are sent, from one goroutine at a time.
 	Progress func(Progress)
 	// Mirror makes the destination folder the same as the source, times included, where by default nothing is
-	// deleted. It removes what the source lacks, except what Include and Exclude do not cover, what was skipped or
-	// omitted, and the provider's own files. If one of those is in the way, it fails. It has no effect on a single file.
+	// deleted. It removes what the source lacks, except what Include and Exclude do not cover, what was
+	// skipped or omitted, and the provider's own files. If one of those is in the way, it fails. It has no
+	// effect on a single file.
 	Mirror bool
 	// LeaveOut is asked, perhaps more than once, about files that cannot be copied whole. If it returns nil, the
 	// rest goes ahead. Without it a transfer fails with [ErrIncomplete], and a backup goes ahead.

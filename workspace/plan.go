@@ -61,7 +61,8 @@ func newInventory(limits Limits) *plan {
 // fresh returns an empty plan with the same settings.
 func (p *plan) fresh() *plan {
 	empty := newPlan(Options{Root: p.root, Include: p.scope.Include, Exclude: p.scope.Exclude, Limits: p.limits})
-	empty.inventory, empty.scope = p.inventory, p.scope
+	empty.inventory = p.inventory
+	empty.scope = p.scope
 	return empty
 }
 
@@ -83,20 +84,23 @@ func (p *plan) add(it item) error {
 	if passed && !it.mode.IsDir() {
 		return nil
 	}
-	if p.seen++; p.seen/10 > p.limits.Entries {
+	p.seen++
+	if p.seen/10 > p.limits.Entries {
 		return fmt.Errorf("%w: far more than %d entries", ErrLimit, p.limits.Entries)
 	}
 	if passed {
 		return nil
 	}
-	parent, base := p.folders[path.Dir(it.name)], path.Base(it.name)
+	parent := p.folders[path.Dir(it.name)]
+	base := path.Base(it.name)
 	if it.name != path.Clean(it.name) || base == ".." || it.size < 0 || strings.ContainsRune(it.name, 0) ||
 		it.isLink() && strings.ContainsRune(it.target, 0) || parent == nil || p.folders[it.name] != nil {
 		return notNew(it.name)
 	}
 	s := standing{item: it, included: parent.included || p.scope.includes(it.name)}
 	if s.included || it.mode.IsDir() {
-		if p.nameBytes += len(it.name) + len(it.target); p.nameBytes > 16<<20 && p.nameBytes/meanName > p.limits.Entries {
+		p.nameBytes += len(it.name) + len(it.target)
+		if p.nameBytes > 16<<20 && p.nameBytes/meanName > p.limits.Entries {
 			return fmt.Errorf("%w: the names take over %d bytes", ErrLimit, p.nameBytes)
 		}
 	}
@@ -164,7 +168,8 @@ func (p *plan) take(s *standing) error {
 	if err := cmp.Or(p.takeFolder(p.folders[path.Dir(s.name)]), p.checkRoom()); err != nil {
 		return err
 	}
-	s.taken, p.items = true, append(p.items, s.item)
+	s.taken = true
+	p.items = append(p.items, s.item)
 	return nil
 }
 
@@ -183,7 +188,8 @@ func (p *plan) checkRoom() error {
 }
 
 func (p *plan) finish() error {
-	p.folders, p.passing = nil, ""
+	p.folders = nil
+	p.passing = ""
 	p.items.sort()
 	for i := 1; i < len(p.items); i++ {
 		if p.items[i].name == p.items[i-1].name {

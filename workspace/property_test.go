@@ -119,7 +119,10 @@ func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int,
 	ctx, h := t.Context(), newHost(t, lifecycle.Policy{}, p)
 	h.backups.Incremental, h.hooks.Prepare = true, running(randomEdits(r, 30))
 	full := workspace.Backups{Storage: workspace.Memory(), Options: workspace.Options{Mirror: true}}
-	m, other, pulled, mirror := h.manager(), newSandbox(t, p), writableTempDir(t), &workspace.Options{Mirror: true}
+	m := h.manager()
+	other := newSandbox(t, p)
+	pulled := writableTempDir(t)
+	mirror := &workspace.Options{Mirror: true}
 	same := func(path, got, want string) {
 		t.Helper()
 		if diff := cmp.Diff(strings.Split(want, "\n"), strings.Split(got, "\n")); diff != "" {
@@ -135,7 +138,8 @@ func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int,
 	var trees []string
 	var python *resident
 	for round := range rounds {
-		lease, label := Must(m.Acquire(ctx, chat))(t), fmt.Sprint("turn ", round)
+		lease := Must(m.Acquire(ctx, chat))(t)
+		label := fmt.Sprint("turn ", round)
 		shell(t, lease, usersPrograms(r.IntN(2))+randomEdits(r, 40))
 		if alive {
 			if python == nil {
@@ -150,7 +154,8 @@ func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int,
 		Must(h.backups.Checkpoint(ctx, lease, label))(t)
 		Must(full.Save(ctx, lease))(t)
 		// The walk comes second, since reading an open file can correct what the file system says of it.
-		want, apart := shell(t, lease, walk(true)), shell(t, lease, walk(false))
+		want := shell(t, lease, walk(true))
+		apart := shell(t, lease, walk(false))
 		trees = append(trees, want)
 
 		Must(workspace.Pull(ctx, lease, ".", pulled, mirror))(t)
@@ -193,7 +198,8 @@ func testEveryPath(t *testing.T, p providers.Provider, r *rand.Rand, rounds int,
 func sameFiles(t *testing.T, fsys fs.FS, dir string) {
 	var seen []string
 	OK(t, fs.WalkDir(fsys, ".", func(name string, entry fs.DirEntry, err error) error {
-		if seen = append(seen, name); err == nil && entry.Type().IsRegular() {
+		seen = append(seen, name)
+		if err == nil && entry.Type().IsRegular() {
 			Equal(t, name+" is the same", bytes.Equal(Must(fs.ReadFile(fsys, name))(t), Must(os.ReadFile(dir+"/"+name))(t)), true)
 		}
 		return err

@@ -57,7 +57,8 @@ func (b Backups) pruneUnder(ctx context.Context, m *lifecycle.Manager, tenant, p
 		var failures []error
 		for _, folder := range sessionFolders(names) {
 			backups, packs, err := b.pruneSession(ctx, folder, live[folder], o.Limits)
-			pruned.Backups, pruned.Packs = pruned.Backups+backups, pruned.Packs+packs
+			pruned.Backups = pruned.Backups + backups
+			pruned.Packs = pruned.Packs + packs
 			if ctx.Err() != nil {
 				return Result{}, context.Cause(ctx)
 			}
@@ -74,7 +75,8 @@ func (b Backups) pruneUnder(ctx context.Context, m *lifecycle.Manager, tenant, p
 }
 
 func sessionFolders(names []string) []string {
-	folders, length := map[string]bool{}, len(sessionPrefix(binding.Key{}))
+	folders := map[string]bool{}
+	length := len(sessionPrefix(binding.Key{}))
 	for _, name := range names {
 		if len(name) > length && name[length-1] == '/' && strings.Count(name[:length], "/") == 2 {
 			folders[name[:length]] = true
@@ -83,7 +85,8 @@ func sessionFolders(names []string) []string {
 	return slices.Sorted(maps.Keys(folders))
 }
 
-// liveSessions returns, by their folders, the sessions that have a sandbox, or have just had one. Those that cannot be read count.
+// liveSessions returns, by their folders, the sessions that have a sandbox, or have just had one. Those that
+// cannot be read count.
 func liveSessions(ctx context.Context, m *lifecycle.Manager, tenant string) (map[string]*lifecycle.Status, error) {
 	if m == nil {
 		return nil, errNoManager
@@ -121,7 +124,9 @@ func (b Backups) pruneSession(ctx context.Context, folder string, live *lifecycl
 		if err != nil && !errors.Is(err, ErrNoBackup) {
 			return 0, 0, err
 		}
-		doomed = slices.DeleteFunc(doomed, func(old Backup) bool { return old.Name == sound.Name && (live != nil || !b.tooOld(old)) })
+		doomed = slices.DeleteFunc(doomed, func(old Backup) bool {
+			return old.Name == sound.Name && (live != nil || !b.tooOld(old))
+		})
 	}
 	if err := s.deleteBackups(ctx, doomed); err != nil {
 		return 0, 0, err
@@ -178,9 +183,11 @@ func (b Backups) expired(backups []Backup) (doomed []Backup) {
 	type sort struct{ labelled, retained bool }
 	counts := map[sort]int{}
 	for i, backup := range backups {
-		kind, keep := sort{retained: backup.Retained}, cmp.Or(b.Keep, 3)
+		kind := sort{retained: backup.Retained}
+		keep := cmp.Or(b.Keep, 3)
 		if backup.Label != "" && !backup.Discarded {
-			kind, keep = sort{labelled: true}, cmp.Or(b.KeepLabelled, len(backups))
+			kind = sort{labelled: true}
+			keep = cmp.Or(b.KeepLabelled, len(backups))
 		}
 		over := backup.rewinding && slices.ContainsFunc(backups[:i], func(newer Backup) bool {
 			return newer.current() && (newer.Token == backup.Token || time.Since(backup.SavedAt) > publishDeadline)

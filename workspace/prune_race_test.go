@@ -117,7 +117,8 @@ func TestAListingThatMissesACheckpointCostsNoPack(t *testing.T) {
 					listings = 0
 					pruning := w.backups
 					pruning.Storage = editedListings{w.storage, func(names []string) []string {
-						if listings++; listings != faulty {
+						listings++
+						if listings != faulty {
 							return names
 						}
 						meanwhile(w)

@@ -105,7 +105,9 @@ func (r *remote) surveyOnce(ctx context.Context, p *plan) (file *item, err error
 		user := head.text()
 		nameMax, fileSystem, _ := strings.Cut(head.text(), ",")
 		p.nameMax, _ = strconv.Atoi(nameMax) // it may be unknown
-		if p.listedAt, real = head.time(), head.rest; cmp.Or(err, head.err) != nil {
+		p.listedAt = head.time()
+		real = head.rest
+		if cmp.Or(err, head.err) != nil {
 			return fmt.Errorf("%w: the sandbox gave no listing: it needs /bin/sh and the GNU tools", ErrDamaged)
 		}
 		p.reserved = slices.Concat(r.reserved(r.dir), r.reserved(real))
@@ -134,7 +136,9 @@ func (r *remote) surveyOnce(ctx context.Context, p *plan) (file *item, err error
 	case !top.mode.IsRegular():
 		return nil, fmt.Errorf("%q is neither a file nor a folder", r.dir)
 	}
-	r.dir, top.name, top.target = path.Dir(real), path.Base(real), ""
+	r.dir = path.Dir(real)
+	top.name = path.Base(real)
+	top.target = ""
 	return top, nil
 }
 
@@ -157,14 +161,16 @@ func (r *remote) existing(ctx context.Context, items tree) (found tree, err erro
 }
 
 func countDown(left *int) error {
-	if *left--; *left < 0 {
+	*left--
+	if *left < 0 {
 		return fmt.Errorf("%w: the sandbox answered for more names than it was asked about", ErrDamaged)
 	}
 	return nil
 }
 
 func (r *remote) checksums(ctx context.Context, files tree) (map[string]checksum, error) {
-	sums, left := map[string]checksum{}, len(files)
+	sums := map[string]checksum{}
+	left := len(files)
 	return sums, r.query(ctx, nameList(files, nil), func(output records) error {
 		return output.each(func(line string) error {
 			digits, name, _ := strings.Cut(line, "  ./")
@@ -249,7 +255,8 @@ func (r *remote) explainTrouble(ctx context.Context, items tree, missed pathSet,
 		case there == nil:
 			changed = true
 		case !there.untouchedSince(it):
-			changed, omitted = true, append(omitted, Omission{Path: it.name, Reason: OmitChanging})
+			changed = true
+			omitted = append(omitted, Omission{Path: it.name, Reason: OmitChanging})
 		case missed[it.name] && trouble == nil:
 			return nil, fmt.Errorf("%w: the stream lacks %q", ErrDamaged, it.name)
 		case missed[it.name]:

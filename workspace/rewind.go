@@ -92,7 +92,8 @@ func (s *session) recordRewind(ctx context.Context, target Backup, old, filled b
 	}
 	if old != "" && last.Incremental {
 		kept := s.next(old)
-		kept.Retained, kept.SavedAt = true, last.SavedAt
+		kept.Retained = true
+		kept.SavedAt = last.SavedAt
 		if _, err := s.duplicate(ctx, last, kept); unlessDamaged(err) != nil {
 			return Backup{}, err
 		}
@@ -157,11 +158,13 @@ func (b Backups) Fork(ctx context.Context, m *lifecycle.Manager, from binding.Ke
 			return err
 		}
 		v, err := parent.loadNamed(ctx, checkpoint, o.Limits)
-		if o.LeaveOut = nil; err != nil {
+		o.LeaveOut = nil
+		if err != nil {
 			return err
 		}
 		d := draft{Backup: child.next(binding.NewToken()), key: to, plan: v.plan, src: v.contents}
-		d.Label, d.Incremental = v.Label, b.Incremental || v.Incremental
+		d.Label = v.Label
+		d.Incremental = b.Incremental || v.Incremental
 		stored, written, err := child.store(ctx, d, o)
 		if err != nil {
 			return v.describe(err)

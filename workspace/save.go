@@ -38,7 +38,9 @@ type saveKind struct {
 // rewind or its undoing is no newer than the one that follows that.
 func (k saveKind) describe(ctx context.Context, s *session, saving lifecycle.Saving) (Backup, error) {
 	backup := s.next(saving.Token)
-	backup.Retained, backup.Label, backup.rewinding = saving.Retained, k.label, k.baseline
+	backup.Retained = saving.Retained
+	backup.Label = k.label
+	backup.rewinding = k.baseline
 	if k.lease == nil {
 		backup.Retained = backup.Retained || s.wentOnSince(saving.Token, saving.UsedAt)
 		return backup, nil
@@ -88,7 +90,8 @@ func (b Backups) save(ctx context.Context, saving lifecycle.Saving, kind saveKin
 			return err
 		}
 		if !rootIsWorkdir(saving.Sandbox, o) {
-			if d.src, err = graftState(ctx, saving.Sandbox, d.plan, src); err != nil {
+			d.src, err = graftState(ctx, saving.Sandbox, d.plan, src)
+			if err != nil {
 				return err
 			}
 		}

@@ -50,7 +50,8 @@ func gapsOf(p *plan) gaps {
 }
 
 func (g gaps) applyTo(p *plan) error {
-	p.scope, p.root = g.scope, g.Root
+	p.scope = g.scope
+	p.root = g.Root
 	for _, stored := range g.Omitted {
 		name, err := url.PathUnescape(stored.Path)
 		if err != nil {
@@ -109,7 +110,8 @@ func (v saved) restore(ctx context.Context, to providers.Sandbox, o Options) (Ba
 	if err == nil && state != nil {
 		// What the options leave out of the state folder is not in the backup, and must not be removed.
 		o.Mirror = o.Mirror && !slices.ContainsFunc(slices.Concat(o.Exclude, v.scope.Exclude), namesState)
-		o.Include, o.Exclude = nil, nil
+		o.Include = nil
+		o.Exclude = nil
 		var more []Omission
 		more, err = restoreTree(ctx, state, stateSource, inSandbox(to, Options{}, stateFolder), o)
 		omitted = append(omitted, move{from: ".", to: graftedState}.omissions(more)...)

@@ -142,7 +142,9 @@ func (s *session) find(checkpoint string) (Backup, error) {
 	if !found && checkpoint != "" {
 		backup, found = s.newest(func(b Backup) bool { return b.Label == checkpoint })
 	}
-	if !found && checkpoint != "" && slices.ContainsFunc(s.backups, func(b Backup) bool { return b.ID == checkpoint || b.Label == checkpoint }) {
+	if !found && checkpoint != "" && slices.ContainsFunc(s.backups, func(b Backup) bool {
+		return b.ID == checkpoint || b.Label == checkpoint
+	}) {
 		return backup, fmt.Errorf("%w: %.100q was discarded when the session was destroyed", ErrNoBackup, checkpoint)
 	}
 	if !found {
@@ -160,7 +162,9 @@ func (s *session) name(backup Backup) Backup { return backup.named(s.prefix, ran
 
 // duplicate stores a backup again, as the one that like describes.
 func (s *session) duplicate(ctx context.Context, backup, like Backup) (Backup, error) {
-	like.Incremental, like.size, like.OmittedCount = backup.Incremental, backup.size, backup.OmittedCount
+	like.Incremental = backup.Incremental
+	like.size = backup.size
+	like.OmittedCount = backup.OmittedCount
 	like = s.name(like)
 	object, err := s.open(ctx, backup.Name)
 	if err != nil {

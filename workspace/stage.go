@@ -59,11 +59,13 @@ func (w *stageWriter) add(it item, content io.Reader) error {
 		if there == nil || there.mode != it.mode || unlock || w.exact && !there.foreign {
 			w.folders = append(w.folders, it)
 		}
-		if it.mode |= 0o700; there != nil {
+		it.mode |= 0o700
+		if there != nil {
 			return nil
 		}
 	}
-	if it.name = w.staged(it.name); it.isHardLink() {
+	it.name = w.staged(it.name)
+	if it.isHardLink() {
 		it.target = w.staged(it.target)
 	}
 	if it.sparse && it.hasContent() {
@@ -110,7 +112,8 @@ func (w *stageWriter) close() error {
 // addFolders puts a folder after those that it holds, whose way its mode might bar.
 func (w *stageWriter) addFolders() error {
 	var piece bytes.Buffer
-	inner, pieces := tar.NewWriter(&piece), 0
+	inner := tar.NewWriter(&piece)
+	pieces := 0
 	for i, it := range slices.Backward(w.folders) {
 		it.name = "./" + it.name
 		err := inner.WriteHeader(headerOf(it))

@@ -30,7 +30,8 @@ func rootIsWorkdir(s providers.Sandbox, o Options) bool {
 func graftState(ctx context.Context, s providers.Sandbox, p *plan, src source) (source, error) {
 	limits := p.limits
 	limits.Depth--
-	state, folder := newPlan(Options{Limits: limits}), inSandbox(s, Options{}, stateFolder)
+	state := newPlan(Options{Limits: limits})
+	folder := inSandbox(s, Options{}, stateFolder)
 	file, err := folder.survey(ctx, state)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -71,7 +72,8 @@ func (v saved) splitState() (files, state *plan, stateSource source) {
 	}
 	ungraft := move{from: graftedState, to: "."}
 	files = new(*v.plan)
-	files.items, files.omitted = slices.Clone(v.items), nil
+	files.items = slices.Clone(v.items)
+	files.omitted = nil
 	files.drop(inGraft)
 	state = &plan{items: ungraft.tree(v.items.inside(graftedState)), limits: v.limits}
 	state.items.relink()
@@ -126,9 +128,11 @@ func transferState(ctx context.Context, from, to providers.Sandbox, o Options) e
 	if _, err := from.Stat(ctx, stateFolder); err != nil {
 		return ignoreMissing(err)
 	}
-	src, dst := inSandbox(from, Options{}, stateFolder), inSandbox(to, Options{}, stateFolder)
+	src := inSandbox(from, Options{}, stateFolder)
+	dst := inSandbox(to, Options{}, stateFolder)
 	covered := o.scope()
-	o.Include, o.Exclude = nil, nil
+	o.Include = nil
+	o.Exclude = nil
 	o.Mirror = !slices.ContainsFunc(covered.Exclude, namesState)
 	p, err := surveyFolder(ctx, src, newPlan(o))
 	if err != nil {

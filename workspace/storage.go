@@ -140,7 +140,9 @@ func (m *memoryStorage) Open(_ context.Context, name string) (io.ReadCloser, err
 func (m *memoryStorage) List(_ context.Context, prefix string) ([]string, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Keys(m.objects)), func(name string) bool { return !strings.HasPrefix(name, prefix) }), nil
+	return slices.DeleteFunc(slices.Collect(maps.Keys(m.objects)), func(name string) bool {
+		return !strings.HasPrefix(name, prefix)
+	}), nil
 }
 
 func (m *memoryStorage) Delete(_ context.Context, name string) error {

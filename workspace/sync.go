@@ -47,8 +47,10 @@ type destination interface {
 // synchronise sends what differs. Afterwards p.omitted has all that was left out.
 func synchronise(ctx context.Context, p *plan, src source, dst destination, o Options) (Result, error) {
 	before := len(p.skipped)
-	if dst.fit(p); o.newSandbox {
-		p.omitted, p.skipped = append(p.omitted, omissions(OmitRefused, p.skipped[before:])...), p.skipped[:before]
+	dst.fit(p)
+	if o.newSandbox {
+		p.omitted = append(p.omitted, omissions(OmitRefused, p.skipped[before:])...)
+		p.skipped = p.skipped[:before]
 	}
 	if err := admit(p, o); err != nil {
 		return Result{}, err
@@ -68,8 +70,10 @@ func synchronise(ctx context.Context, p *plan, src source, dst destination, o Op
 			})
 		})
 	}
-	result.Unchanged, result.Removed = p.items.countFiles()-d.items.countFiles(), d.removed
-	result.Skipped, result.Omitted = p.skipped, p.omitted
+	result.Unchanged = p.items.countFiles() - d.items.countFiles()
+	result.Removed = d.removed
+	result.Skipped = p.skipped
+	result.Omitted = p.omitted
 	return result, err
 }
 
@@ -118,10 +122,12 @@ func fetch(ctx context.Context, p *plan, items tree, src source, o Options, stor
 		case it.size > o.Limits.Bytes-result.Bytes:
 			return fmt.Errorf("%w: more than %d bytes, at %q", ErrLimit, o.Limits.Bytes, it.name)
 		}
-		result.Bytes, progress.Path = result.Bytes+it.size, it.name
+		result.Bytes = result.Bytes + it.size
+		progress.Path = it.name
 		return store(it, providerkit.ReaderFunc(func(buf []byte) (int, error) {
 			n, err := content.Read(buf)
-			if progress.Bytes += int64(n); n > 0 && o.Progress != nil {
+			progress.Bytes += int64(n)
+			if n > 0 && o.Progress != nil {
 				o.Progress(progress)
 			}
 			return n, cmp.Or(err, ctx.Err())
@@ -160,7 +166,8 @@ func (r renamed) read(ctx context.Context, files tree, visit visitor) ([]Omissio
 	}
 	found := false
 	omitted, err := r.source.read(ctx, r.atOrigin(files), func(it item, content io.Reader) error {
-		it.name, found = files[0].name, true
+		it.name = files[0].name
+		found = true
 		return visit(it, content)
 	})
 	if err == nil && !found && len(omitted) == 0 {
@@ -177,7 +184,8 @@ func sumOf(content io.Reader, buf []byte) (checksum, error) {
 
 // sumEach returns the checksums of the files that can be opened and read.
 func sumEach(ctx context.Context, files tree, open func(name string) (io.ReadCloser, error)) (map[string]checksum, error) {
-	sums, buf := map[string]checksum{}, make([]byte, bufferSize)
+	sums := map[string]checksum{}
+	buf := make([]byte, bufferSize)
 	for _, it := range files {
 		if f, err := open(it.name); err == nil {
 			if sum, err := sumOf(f, buf); err == nil {

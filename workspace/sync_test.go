@@ -114,7 +114,8 @@ func randomTree(seed uint64) fstest.MapFS {
 		switch kind := r.IntN(8); {
 		case tree[name] != nil:
 		case kind < 2:
-			tree[name], dirs = &fstest.MapFile{Mode: fs.ModeDir | []fs.FileMode{0o755, 0o700, 0o777}[r.IntN(3)]}, append(dirs, name+"/")
+			tree[name] = &fstest.MapFile{Mode: fs.ModeDir | []fs.FileMode{0o755, 0o700, 0o777}[r.IntN(3)]}
+			dirs = append(dirs, name+"/")
 		case kind == 2:
 			tree[name] = &fstest.MapFile{Mode: fs.ModeSymlink | 0o777, Data: []byte("nowhere " + words[r.IntN(len(words))])}
 		default:
@@ -130,7 +131,9 @@ func TestTreesMakeTheRoundTripAndOnlyChangesAreSentAgain(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, p providers.Provider) {
 		s := newSandbox(t, p)
 		for seed := range uint64(4) {
-			tree, remote, out := randomTree(seed), fmt.Sprint("-tree\n", seed, "\n"), t.TempDir()
+			tree := randomTree(seed)
+			remote := fmt.Sprint("-tree\n", seed, "\n")
+			out := t.TempDir()
 			roundTrip := func() (workspace.Result, workspace.Result) {
 				pushed := Must(workspace.PushFS(t.Context(), s, tree, remote, nil))(t)
 				pulled := Must(workspace.Pull(t.Context(), s, remote, out, nil))(t)

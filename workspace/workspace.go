@@ -55,7 +55,8 @@ func Push(ctx context.Context, s providers.Sandbox, local, remote string, opts *
 			remote += filepath.Base(local)
 		}
 		p, err := planOfFile(describe(path.Base(remote), info), o.Limits)
-		if o.Mirror = false; err != nil {
+		o.Mirror = false
+		if err != nil {
 			return Result{}, err
 		}
 		return synchronise(ctx, p, renamed{fsSource{hostFS(filepath.Dir(real))}, filepath.Base(real)}, inSandbox(s, o, path.Dir(remote)), o)
@@ -80,16 +81,19 @@ func pushTree(ctx context.Context, s providers.Sandbox, fsys fs.FS, remote strin
 // A file keeps its name if local ends in a slash. If remote does not exist, the error is [fs.ErrNotExist].
 func Pull(ctx context.Context, s providers.Sandbox, remote, local string, opts *Options) (Result, error) {
 	return perform("pull", opts, func(o Options) (Result, error) {
-		name, dir := filepath.Base(local), filepath.Dir(local)
+		name := filepath.Base(local)
+		dir := filepath.Dir(local)
 		if strings.HasSuffix(filepath.ToSlash(local), "/") {
-			name, dir = path.Base(remote), local
+			name = path.Base(remote)
+			dir = local
 		}
 		p, src, err := surveyPath(ctx, inSandbox(s, o, remote), name, o)
 		if err != nil {
 			return Result{}, err
 		}
 		if _, single := src.(renamed); single {
-			local, o.Mirror = dir, false
+			local = dir
+			o.Mirror = false
 		}
 		dst, err := openFolder(local)
 		if err != nil {

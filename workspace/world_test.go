@@ -137,7 +137,9 @@ func (w *world) labels(key binding.Key) string {
 
 // objects returns the names in the storage that end in a suffix, sorted.
 func (w *world) objects(suffix string) []string {
-	return slices.Sorted(slices.Values(slices.DeleteFunc(Must(w.storage.List(w.ctx, ""))(w), func(name string) bool { return !strings.HasSuffix(name, suffix) })))
+	return slices.Sorted(slices.Values(slices.DeleteFunc(Must(w.storage.List(w.ctx, ""))(w), func(name string) bool {
+		return !strings.HasSuffix(name, suffix)
+	})))
 }
 
 // newPack returns the pack that do stores.

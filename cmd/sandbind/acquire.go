@@ -41,7 +41,8 @@ type sessions struct {
 
 func (a *app) openSessions(ctx context.Context, c creation) (s sessions, _ error) {
 	need := tending
-	if s.app = a; !c.never {
+	s.app = a
+	if !c.never {
 		need = creating
 		if err := a.requireEnvironment(ctx); err != nil {
 			return s, err
@@ -51,11 +52,13 @@ func (a *app) openSessions(ctx context.Context, c creation) (s sessions, _ error
 	if err != nil {
 		return s, err
 	}
-	if s.manager, err = a.manage(ctx, store, need); err != nil {
+	s.manager, err = a.manage(ctx, store, need)
+	if err != nil {
 		return s, err
 	}
 	if !c.never && !c.unprepared {
-		if s.objection, err = a.objectionToCreating(ctx, store); err != nil {
+		s.objection, err = a.objectionToCreating(ctx, store)
+		if err != nil {
 			return s, err
 		}
 	}

@@ -96,7 +96,9 @@ func TestExecStopsGentlyAndKeepsTheOrderOfOneFile(t *testing.T) {
 	child := Child(t, "cli", append(strings.Fields("exec"+inChat+"--grace 1m -- sh -c"), script)...)
 	child.Stdout, child.Stderr = log, log
 	OK(t, child.Start())
-	Eventually(t, "the command", func() bool { return strings.Count(string(Must(os.ReadFile(log.Name()))(t)), "\n") == 6 })
+	Eventually(t, "the command", func() bool {
+		return strings.Count(string(Must(os.ReadFile(log.Name()))(t)), "\n") == 6
+	})
 	OK(t, child.Process.Signal(os.Interrupt))
 	Mentions(t, child.Wait(), "exit status 130")
 	Equal(t, "the output", string(Must(os.ReadFile(log.Name()))(t)), "1\ne1\n2\ne2\n3\ne3\nbye\n")

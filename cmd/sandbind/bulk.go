@@ -92,7 +92,9 @@ type bulk struct {
 
 // bulkCommand previews, asks, and then deletes.
 func (a *app) bulkCommand(cmd *cobra.Command, b bulk) *cobra.Command {
-	confirm, options, asJSON := a.yesFlag(cmd), forceFlag(cmd), jsonFlag(cmd)
+	confirm := a.yesFlag(cmd)
+	options := forceFlag(cmd)
+	asJSON := jsonFlag(cmd)
 	dryRun := cmd.Flags().Bool("dry-run", false, "print only the preview")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {

@@ -20,13 +20,16 @@ type capUses map[string]capUse
 func (uses capUses) add(v sandboxView, allTenants bool) {
 	count := func(scope string, limit int) {
 		if use := uses[scope]; limit > 0 {
-			if use.used++; !v.UsedAt.Before(use.asOf) {
-				use.limit, use.asOf = limit, v.UsedAt
+			use.used++
+			if !v.UsedAt.Before(use.asOf) {
+				use.limit = limit
+				use.asOf = v.UsedAt
 			}
 			uses[scope] = use
 		}
 	}
-	if count("tenant "+v.Tenant, v.TenantCap); allTenants {
+	count("tenant "+v.Tenant, v.TenantCap)
+	if allTenants {
 		count("environment "+v.Environment, v.EnvironmentCap)
 	}
 }

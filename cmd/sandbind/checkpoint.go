@@ -75,7 +75,8 @@ func (a *app) checkpointSaveCommand() *cobra.Command {
 		Example: "  sandbind checkpoint save --tenant acme --session chat-42 --label before-upgrade",
 		Args:    noArgs,
 	}
-	key, asJSON := keyFlags(cmd), jsonFlag(cmd)
+	key := keyFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	label := cmd.Flags().String("label", "", "a name of your own for it")
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, _ []string) error {
 		if cmd.Flags().Changed("label") && !backups.Incremental {
@@ -116,7 +117,8 @@ func (a *app) checkpointListCommand() *cobra.Command {
 		Example: "  sandbind checkpoint ls --tenant acme --session chat-42",
 		Args:    noArgs,
 	}
-	key, asJSON := keyFlags(cmd), jsonFlag(cmd)
+	key := keyFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, _ []string) error {
 		list, err := backups.List(ctx, *key)
 		if err == nil && len(list) == 0 {
@@ -131,7 +133,9 @@ func (a *app) checkpointListCommand() *cobra.Command {
 			switch {
 			case b.Discarded:
 				note = "discarded by a destroy"
-			case b.Label != "" && slices.ContainsFunc(list[:i], func(newer workspace.Backup) bool { return newer.Label == b.Label }):
+			case b.Label != "" && slices.ContainsFunc(list[:i], func(newer workspace.Backup) bool {
+				return newer.Label == b.Label
+			}):
 				note = "a newer one has its label"
 			case b.OmittedCount > 0:
 				note = fmt.Sprintf("%d left out, or not whole", b.OmittedCount)
@@ -154,7 +158,8 @@ func (a *app) checkpointDiffCommand() *cobra.Command {
 		Example: "  sandbind checkpoint diff --tenant acme --session chat-42 msg-1 msg-2",
 		Args:    cobra.ExactArgs(2),
 	}
-	key, asJSON := keyFlags(cmd), jsonFlag(cmd)
+	key := keyFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, args []string) error {
 		changes, err := backups.Changes(ctx, *key, args[0], args[1])
 		t := a.newTable(*asJSON)
@@ -210,7 +215,8 @@ sessions too. Their space is freed by another prune, two hours or more later.`,
 		Example: "  sandbind checkpoint prune --tenant acme",
 		Args:    noArgs,
 	}
-	tenant, asJSON := cmd.Flags().String("tenant", "", "prune only this tenant's, and print its bytes"), jsonFlag(cmd)
+	tenant := cmd.Flags().String("tenant", "", "prune only this tenant's, and print its bytes")
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, _ []string) error {
 		if cmd.Flags().Changed("tenant") && *tenant == "" {
 			return usageError("--tenant is empty")
@@ -225,7 +231,8 @@ sessions too. Their space is freed by another prune, two hours or more later.`,
 		} else {
 			pruned, err = backups.Prune(ctx, m, *tenant)
 		}
-		view, text := map[string]any{"backups": pruned.Backups, "packs": pruned.Packs}, fmt.Sprintf("Deleted %d backups and %d packs.", pruned.Backups, pruned.Packs)
+		view := map[string]any{"backups": pruned.Backups, "packs": pruned.Packs}
+		text := fmt.Sprintf("Deleted %d backups and %d packs.", pruned.Backups, pruned.Packs)
 		if *tenant != "" && err == nil {
 			view["bytes_left"], err = backups.StoredBytes(ctx, *tenant)
 			text += fmt.Sprintf(" The tenant has %d bytes left.", view["bytes_left"])

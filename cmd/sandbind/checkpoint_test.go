@@ -90,7 +90,8 @@ func TestCheckpointsLeaveAnApplicationsStepsToIt(t *testing.T) {
 		{Name: "local", Provider: Must(local.New(ctx, local.Config{Dir: dir + "/sandboxes", Unconfined: true}))(t)},
 	}}
 	workspace.Backups{Storage: workspace.Folder(dir + "/backups")}.Attach(&cfg)
-	m, key := Must(lifecycle.New(ctx, store, cfg))(t), binding.Key{Tenant: "acme", Session: "chat"}
+	m := Must(lifecycle.New(ctx, store, cfg))(t)
+	key := binding.Key{Tenant: "acme", Session: "chat"}
 	Must(m.Acquire(ctx, key))(t).Release()
 	OK(t, m.Close(ctx))
 

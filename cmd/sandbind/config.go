@@ -62,7 +62,8 @@ func (a *app) loadConfig() error {
 	named := name != ""
 	if !named {
 		dir, _ := home() // with no home, whatever needs one says so
-		if name = filepath.Join(dir, "config.toml"); dir == "" {
+		name = filepath.Join(dir, "config.toml")
+		if dir == "" {
 			return nil
 		}
 	}
@@ -74,7 +75,8 @@ func (a *app) loadConfig() error {
 		return usageError("%w", err)
 	}
 	defer file.Close()
-	if a.config, err = parseConfig(file, filepath.Dir(name)); err != nil {
+	a.config, err = parseConfig(file, filepath.Dir(name))
+	if err != nil {
 		return usageError("%s: %w", name, err)
 	}
 	return nil
@@ -113,7 +115,8 @@ func parseConfig(r io.Reader, dir string) (c config, err error) {
 		return c, errors.New("default_environment is not among the environments")
 	}
 	for _, location := range []*string{&c.Store, &c.Ledger} {
-		if *location = strings.TrimSpace(*location); storeurl.IsPath(*location) {
+		*location = strings.TrimSpace(*location)
+		if storeurl.IsPath(*location) {
 			*location = beside(dir, *location)
 		}
 	}

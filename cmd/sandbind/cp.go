@@ -41,7 +41,8 @@ Start a local path with ./ if it has a colon. With --session, write the remote s
 	creation := creationFlags(cmd)
 	_ = cmd.MarkFlagRequired("tenant")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		from, to := parsePlace(args[0]), parsePlace(args[1])
+		from := parsePlace(args[0])
+		to := parsePlace(args[1])
 		if from.remote == to.remote {
 			return usageError("exactly one side must be SESSION:PATH")
 		}

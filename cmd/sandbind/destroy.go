@@ -19,7 +19,8 @@ The session can be used again, and starts clean.`,
 		Example: "  sandbind destroy --tenant acme --session chat-42",
 		Args:    noArgs,
 	}
-	key, options := keyFlags(cmd), forceFlag(cmd)
+	key := keyFlags(cmd)
+	options := forceFlag(cmd)
 	token := cmd.Flags().String("token", "", "delete only the sandbox with this token")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		m, err := a.openManager(cmd.Context(), tending)
@@ -52,7 +53,8 @@ func (a *app) endCommand() *cobra.Command {
 		Example: "  sandbind end --tenant acme --session chat-42",
 		Args:    noArgs,
 	}
-	key, options := keyFlags(cmd), forceFlag(cmd)
+	key := keyFlags(cmd)
+	options := forceFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		m, err := a.openManager(cmd.Context(), tending)
 		if err != nil {
@@ -72,7 +74,8 @@ goes on costing money until 'sandbind reconcile' finds it. Use it when an accoun
 		Example: "  sandbind forget --tenant acme --session chat-42 --yes",
 		Args:    noArgs,
 	}
-	key, confirm := keyFlags(cmd), a.yesFlag(cmd)
+	key := keyFlags(cmd)
+	confirm := a.yesFlag(cmd)
 	token := cmd.Flags().String("token", "", "forget only the sandbox with this token")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if cmd.Flags().Changed("token") && *token == "" {

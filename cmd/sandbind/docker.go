@@ -46,7 +46,8 @@ func (m *mounts) UnmarshalTOML(value any) error {
 	*m = mounts{}
 	for target, source := range table {
 		text, isText := source.(string)
-		(*m)[target], ok = text, ok && isText
+		(*m)[target] = text
+		ok = ok && isText
 	}
 	if !ok {
 		return errors.New("mounts is a table, such as { '/data' = '/srv/datasets' }")
@@ -86,7 +87,8 @@ func (a *app) examineDocker(ctx context.Context, name string) []checkView {
 	case err != nil:
 		check.Status, check.Detail = "problem", err.Error()
 	case !hasImage:
-		check.Status, check.Detail = "warning", "the engine lacks the image, so the first sandbox will wait for a pull"
+		check.Status = "warning"
+		check.Detail = "the engine lacks the image, so the first sandbox will wait for a pull"
 	}
 	return []checkView{check}
 }

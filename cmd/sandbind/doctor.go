@@ -40,14 +40,16 @@ func (a *app) doctorCommand() *cobra.Command {
 		checks, newest := a.examineStore(cmd.Context())
 		for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(a.namedEnvironments(), maps.Keys(newest))))) {
 			check := a.examineEnvironment(cmd.Context(), name)
-			if checks = append(checks, check); check.Status == "ok" {
+			checks = append(checks, check)
+			if check.Status == "ok" {
 				checks = slices.Concat(checks, a.examinePorts(cmd.Context(), name, newest[name]), a.examineDocker(cmd.Context(), name))
 			}
 		}
 		t := a.newTable(*asJSON, "CHECK", "STATUS", "DETAIL")
 		var failure error
 		for _, c := range checks {
-			if t.row(c, c.Check, c.Status, c.Detail); c.Status == "problem" {
+			t.row(c, c.Check, c.Status, c.Detail)
+			if c.Status == "problem" {
 				failure = &exitError{code: exitFailure}
 			}
 		}

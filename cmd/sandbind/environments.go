@@ -97,8 +97,10 @@ func (a *app) environment(ctx context.Context, name string, need access) (lifecy
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if env.Provider = a.providers[name]; env.Provider == nil {
-		if env.Provider, err = a.newProvider(ctx, settings); err != nil {
+	env.Provider = a.providers[name]
+	if env.Provider == nil {
+		env.Provider, err = a.newProvider(ctx, settings)
+		if err != nil {
 			return lifecycle.Environment{}, err
 		}
 		a.providers[name] = env.Provider
@@ -151,7 +153,8 @@ func (a *app) newLocal(ctx context.Context, dir string) (providers.Provider, err
 	}
 	p, err := local.New(ctx, cfg)
 	if errors.Is(err, local.ErrNoConfinement) {
-		if cfg.Unconfined = unconfinedAllowed(); !cfg.Unconfined {
+		cfg.Unconfined = unconfinedAllowed()
+		if !cfg.Unconfined {
 			return nil, fmt.Errorf("%w; or set SANDBIND_UNCONFINED=1 to run commands with all your own rights", err)
 		}
 		return local.New(ctx, cfg)

@@ -23,7 +23,8 @@ func (a *app) processLogsCommand() *cobra.Command {
 and with -f how the process ended. On a terminal, control characters are replaced.`,
 		Example: "  sandbind process logs -f --tenant acme --session chat-42 --name web",
 	}
-	key, name := keyFlags(cmd), nameFlag(cmd)
+	key := keyFlags(cmd)
+	name := nameFlag(cmd)
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on until the process ends, and keep the sandbox running meanwhile")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
@@ -72,7 +73,8 @@ func (a *app) printLogs(ctx context.Context, lease *lifecycle.Lease, name string
 		if _, err := w.Write(out.Data); err != nil || !follow && out.Next >= status.OutputSize {
 			return err
 		}
-		status.State, status.ExitCode = out.Status.State, out.Status.ExitCode
+		status.State = out.Status.State
+		status.ExitCode = out.Status.ExitCode
 	}
 	fmt.Fprintf(a.stderr, "sandbind: %s: %s\n", name, printable(viewProcess(status).stateText()))
 	return nil

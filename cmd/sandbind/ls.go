@@ -120,7 +120,8 @@ Unreadable records are named on stderr, and make the exit code 1.`,
 	cmd.Flags().BoolVar(&filter.failing, "failing", false, "only those whose last step failed")
 	cmd.Flags().BoolVar(&filter.outdated, "outdated", false, "only those from an older template, network, options or generation")
 	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
-	asJSON, onlyPools := jsonFlag(cmd), cmd.Flags().Bool("pools", false, "list the warm pools instead, with their hits and misses")
+	asJSON := jsonFlag(cmd)
+	onlyPools := cmd.Flags().Bool("pools", false, "list the warm pools instead, with their hits and misses")
 	for _, filter := range []string{"tenant", "session", "state", "failing", "outdated"} {
 		cmd.MarkFlagsMutuallyExclusive("pools", filter)
 	}
@@ -166,7 +167,8 @@ func (a *app) ls(ctx context.Context, filter listFilter, asJSON bool) error {
 			_, pool := status.Key.Pool()
 			for _, sandbox := range status.Sandboxes {
 				view := a.viewSandbox(status.Key, sandbox)
-				if uses.add(view, filter.tenant == ""); filter.admits(view) && (!pool || filter.tenant != "") {
+				uses.add(view, filter.tenant == "")
+				if filter.admits(view) && (!pool || filter.tenant != "") {
 					views = append(views, view)
 				}
 			}

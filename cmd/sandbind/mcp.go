@@ -27,7 +27,8 @@ A desktop client's config:
 		Example: "  sandbind mcp --provider local --tenant acme --session chat-42",
 		Args:    noArgs,
 	}
-	key, creation := keyFlags(cmd), creationFlags(cmd)
+	key := keyFlags(cmd)
+	creation := creationFlags(cmd)
 	var cfg toolkit.Config
 	cmd.Flags().StringSliceVar(&cfg.Tools, "tools", nil, "the tools to offer, such as python,read_file (default: all but preview)")
 	cmd.Flags().DurationVar(&cfg.PythonTimeout, "python-timeout", 0, "the time limit of a cell (default 5m)")
@@ -46,12 +47,15 @@ A desktop client's config:
 			return err
 		}
 		kit, err = kit.Examine(ctx, lease)
-		if lease.Release(); err != nil {
+		lease.Release()
+		if err != nil {
 			return err
 		}
 		return mcp.Serve(ctx, access.manager, mcp.Config{
 			Kit: kit, Logger: slog.New(slog.NewTextHandler(a.stderr, nil)),
-			Options: func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) { return access.options, nil },
+			Options: func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) {
+				return access.options, nil
+			},
 		}, *key, a.stdin, a.stdout)
 	}
 	return cmd

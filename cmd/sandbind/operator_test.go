@@ -43,7 +43,10 @@ func TestOperatingAStoreWithSeveralEnvironments(t *testing.T) {
 	c := newCLI(t)
 	us, eu := c.emulators()
 	c.configure(twoEnvironments)
-	setKeys := func(us, eu string) { t.Setenv("KEY_US", us); t.Setenv("KEY_EU", eu) }
+	setKeys := func(us, eu string) {
+		t.Setenv("KEY_US", us)
+		t.Setenv("KEY_EU", eu)
+	}
 	setKeys(e2btest.APIKey, daytonatest.APIKey)
 	for _, args := range []string{inChat, "--environment eu --tenant acme --session second", "--environment eu --tenant globex --session chat"} {
 		c.out("exec " + args + " -- true")
@@ -114,7 +117,12 @@ func TestDoctorNamesAStalledEnvironment(t *testing.T) {
 	defer store.Close()
 	b := Record(binding.Key{Tenant: "acme", Session: "stuck"})
 	e := &b.Entries[0]
-	b.DueAt, e.Environment, e.Attempts, e.LastError, e.SaveFailed, e.Unsaved = b.DueAt.Add(-3*time.Hour), "theirs", 2, "the bucket is down", true, true
+	b.DueAt = b.DueAt.Add(-3 * time.Hour)
+	e.Environment = "theirs"
+	e.Attempts = 2
+	e.LastError = "the bucket is down"
+	e.SaveFailed = true
+	e.Unsaved = true
 	OK(t, store.Put(t.Context(), b, ""))
 	report, _ := c.want(1, "doctor") // the CLI does not know that environment
 	Contains(t, report, "sweep of theirs", "stalled or behind: 1 sessions", "the bucket is down", "could not save")
@@ -126,7 +134,9 @@ func TestControlCharactersNeverReachTheTerminal(t *testing.T) {
 	store := Must(sqlitestore.Open(t.Context(), c.home+"/sandbind.db", nil))(t)
 	defer store.Close()
 	b := Record(binding.Key{Tenant: "acme", Session: "x\u202ey"})
-	b.Entries[0].State, b.Entries[0].Template, b.Entries[0].LastError = binding.Deleting, "\x1b[2J", "\u009b31m\x7f\x07\r"
+	b.Entries[0].State = binding.Deleting
+	b.Entries[0].Template = "\x1b[2J"
+	b.Entries[0].LastError = "\u009b31m\x7f\x07\r"
 	OK(t, store.Put(t.Context(), b, ""))
 	for _, line := range []string{"ls", "ls --json", "show --tenant acme --session " + b.Key.Session, "show --json --tenant acme --session " + b.Key.Session} {
 		if out := c.out(line); strings.ContainsAny(out, "\x1b\u009b\x7f\x07\r\u202e") || !strings.Contains(out, `\u202e`) {

@@ -44,7 +44,8 @@ func (v poolView) trouble() string {
 func (v poolView) check() checkView {
 	check := checkView{"pool of " + v.Environment, "ok", fmt.Sprintf("%d of %d ready, %d hits, %d misses", v.Ready, v.Size, v.Hits, v.Misses)}
 	if trouble := v.trouble(); trouble != "" {
-		check.Status, check.Detail = "warning", check.Detail+"; "+trouble
+		check.Status = "warning"
+		check.Detail = check.Detail + "; " + trouble
 	}
 	return check
 }
@@ -80,7 +81,8 @@ func (a *app) lsPools(ctx context.Context, asJSON bool) error {
 	return a.printPools(views, asJSON)
 }
 
-// listWithPools yields a tenant's sessions, or all, and then the records of the pools, whose sandboxes count against caps too.
+// listWithPools yields a tenant's sessions, or all, and then the records of the pools, whose sandboxes count
+// against caps too.
 func listWithPools(ctx context.Context, m *lifecycle.Manager, tenant string, views []poolView) iter.Seq2[lifecycle.Status, error] {
 	return func(yield func(lifecycle.Status, error) bool) {
 		for status, err := range m.List(ctx, binding.Query{Tenant: tenant}) {

@@ -28,7 +28,8 @@ func (a *app) examinePorts(ctx context.Context, name string, newest []binding.En
 	asked, public := 0, 0
 	for _, e := range newest {
 		if isPublic, err := p.HasPublicPorts(ctx, e.ID); err == nil { // it may be gone
-			if asked++; isPublic {
+			asked++
+			if isPublic {
 				public++
 			}
 		}
@@ -40,7 +41,8 @@ func (a *app) examinePorts(ctx context.Context, name string, newest []binding.En
 		check.Status = "warning"
 		check.Detail = fmt.Sprintf("public on %d of the %d newest sandboxes: %s", public, asked, publicPortsRisk)
 	case described.PublicPorts:
-		check.Status, check.Detail = "warning", "public on new sandboxes: "+publicPortsRisk
+		check.Status = "warning"
+		check.Detail = "public on new sandboxes: " + publicPortsRisk
 	case asked > 0:
 		check.Detail = fmt.Sprintf("private on the %d newest sandboxes", asked)
 	}

@@ -91,7 +91,8 @@ func (t *table) row(value any, cells ...any) {
 	}
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		if texts[i] = printable(fmt.Sprint(cell)); texts[i] == "" {
+		texts[i] = printable(fmt.Sprint(cell))
+		if texts[i] == "" {
 			texts[i] = "-"
 		}
 	}

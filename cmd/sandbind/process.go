@@ -89,7 +89,8 @@ func (a *app) withProcesses(ctx context.Context, key binding.Key, c creation, do
 	return do(lease)
 }
 
-// startServices starts those of a sandbox that was not running, unless they may need variables that only the application has.
+// startServices starts those of a sandbox that was not running, unless they may need variables that only the
+// application has.
 func (a *app) startServices(ctx context.Context, lease *lifecycle.Lease) error {
 	if lease.Origin() == lifecycle.Reused {
 		return nil
@@ -119,15 +120,19 @@ Docker, E2B and Daytona stop an unused sandbox by a timer of their own, by defau
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	key, creation, asJSON := keyFlags(cmd), creationFlags(cmd), jsonFlag(cmd)
-	name, keepAwake := flags.String("name", "", "the process's name (required)"), flags.Duration("keep-awake", 0, "keep the sandbox running for this long, up to 1h")
+	key := keyFlags(cmd)
+	creation := creationFlags(cmd)
+	asJSON := jsonFlag(cmd)
+	name := flags.String("name", "", "the process's name (required)")
+	keepAwake := flags.Duration("keep-awake", 0, "keep the sandbox running for this long, up to 1h")
 	_ = cmd.MarkFlagRequired("name")
 	var spec process.Spec
 	flags.BoolVar(&spec.Service, "service", false, "start it again whenever it has ended")
 	flags.IntVar(&spec.Port, "port", 0, "the port that the service listens on")
 	flags.StringVar(&spec.Dir, "dir", "", "the folder to run it in (default: the workspace)")
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
-		if spec.Args = argv; spec.Port != 0 && !spec.Service {
+		spec.Args = argv
+		if spec.Port != 0 && !spec.Service {
 			return usageError("--port needs --service")
 		}
 		ctx := cmd.Context()
@@ -178,7 +183,8 @@ func (a *app) processLsCommand() *cobra.Command {
 		Use: "ls --tenant T --session S", Short: "List a session's processes and services", Args: noArgs,
 		Example: "  sandbind process ls --tenant acme --session chat-42",
 	}
-	key, asJSON := keyFlags(cmd), jsonFlag(cmd)
+	key := keyFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
 			if err := a.startServices(cmd.Context(), lease); err != nil {
@@ -190,7 +196,8 @@ func (a *app) processLsCommand() *cobra.Command {
 			}
 			t := a.newTable(*asJSON, "NAME", "STATE", "KIND", "STARTED", "COMMAND")
 			for _, status := range all {
-				kind, v := "process", viewProcess(status)
+				kind := "process"
+				v := viewProcess(status)
 				if v.Port != 0 {
 					kind = fmt.Sprint("service on ", v.Port)
 				} else if v.Service {
@@ -209,7 +216,9 @@ func (a *app) processStopCommand() *cobra.Command {
 		Use: "stop --tenant T --session S --name NAME", Short: "Stop a process and its children; a service is not started again",
 		Example: "  sandbind process stop --tenant acme --session chat-42 --name web",
 	}
-	key, name, asJSON := keyFlags(cmd), nameFlag(cmd), jsonFlag(cmd)
+	key := keyFlags(cmd)
+	name := nameFlag(cmd)
+	asJSON := jsonFlag(cmd)
 	grace := cmd.Flags().Duration("grace", 5*time.Second, "how long to wait between SIGTERM and SIGKILL")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
@@ -228,7 +237,8 @@ func (a *app) processRmCommand() *cobra.Command {
 		Use: "rm --tenant T --session S --name NAME", Short: "Clear a process that has ended, so that its name is free",
 		Example: "  sandbind process rm --tenant acme --session chat-42 --name build",
 	}
-	key, name := keyFlags(cmd), nameFlag(cmd)
+	key := keyFlags(cmd)
+	name := nameFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
 			return cmp.Or(process.Remove(cmd.Context(), lease, *name), a.startServices(cmd.Context(), lease))

@@ -49,7 +49,9 @@ func TestProcesses(t *testing.T) {
 	Contains(t, c.out("process ls --json"+inChat), `"name":"job","state":"lost"`, `"name":"worker","state":"running"`)
 	Contains(t, c.out("process stop"+inChat+"--name worker"), "worker: stopped")
 	c.out("process start"+inChat+"--name once --service -- sh -c", "echo ran >>service-runs; sleep 300")
-	Eventually(t, "the service to run", func() bool { return c.out("exec"+inChat+"-- sh -c", "cat service-runs; :") != "" })
+	Eventually(t, "the service to run", func() bool {
+		return c.out("exec"+inChat+"-- sh -c", "cat service-runs; :") != ""
+	})
 	c.out("suspend" + inChat)
 	c.out("process stop" + inChat + "once")
 	Equal(t, "runs of a service that is stopped asleep", c.out("exec"+inChat+"cat service-runs"), "ran\n")

@@ -37,11 +37,14 @@ One that was made for a warm pool names no session. It cannot be adopted, and is
 After losing the store, pass --namespace, and a new one is made.`,
 		Example: "  sandbind reconcile\n  sandbind reconcile --provider e2b --namespace myapp-prod --adopt",
 	}
-	confirm, asJSON := a.yesFlag(cmd), jsonFlag(cmd)
-	adopt, remove := cmd.Flags().Bool("adopt", false, "take them back on record"), cmd.Flags().Bool("delete", false, "delete them")
+	confirm := a.yesFlag(cmd)
+	asJSON := jsonFlag(cmd)
+	adopt := cmd.Flags().Bool("adopt", false, "take them back on record")
+	remove := cmd.Flags().Bool("delete", false, "delete them")
 	cmd.MarkFlagsMutuallyExclusive("adopt", "delete")
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
-		ctx, need := cmd.Context(), tending
+		ctx := cmd.Context()
+		need := tending
 		if a.namespaceFlag != "" {
 			need = creating
 		}

@@ -36,7 +36,8 @@ The old sandbox is kept, so --undo brings it back. No checkpoint is deleted.`,
 		Example: "  sandbind rewind --tenant acme --session chat-42 before-upgrade\n  sandbind rewind --tenant acme --session chat-42 --undo",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	key, unprepared := keyFlags(cmd), unpreparedFlag(cmd, new(bool))
+	key := keyFlags(cmd)
+	unprepared := unpreparedFlag(cmd, new(bool))
 	undo := cmd.Flags().Bool("undo", false, "go back to the sandbox from before the last rewind")
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, args []string) error {
 		if *undo == (len(args) == 1) {
@@ -71,13 +72,15 @@ func (a *app) forkCommand() *cobra.Command {
 		Example: "  sandbind fork --tenant acme --session chat-42 msg-1 --to chat-43",
 		Args:    cobra.ExactArgs(1),
 	}
-	key, asJSON := keyFlags(cmd), jsonFlag(cmd)
+	key := keyFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	var to binding.Key
 	cmd.Flags().StringVar(&to.Session, "to", "", "the new session (required)")
 	cmd.Flags().StringVar(&to.Tenant, "to-tenant", "", "its tenant, if that is another")
 	_ = cmd.MarkFlagRequired("to")
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, args []string) error {
-		if to.Tenant = cmp.Or(to.Tenant, key.Tenant); to.Validate() != nil {
+		to.Tenant = cmp.Or(to.Tenant, key.Tenant)
+		if to.Validate() != nil {
 			return usageError("--to: %w", to.Validate())
 		}
 		m, err := a.openManager(ctx, reading)
@@ -103,7 +106,8 @@ environment moves it to the present template. Processes, and what is outside the
 		Example: "  sandbind move --tenant acme --session chat-42 --to docker",
 		Args:    noArgs,
 	}
-	key, unprepared := keyFlags(cmd), unpreparedFlag(cmd, new(bool))
+	key := keyFlags(cmd)
+	unprepared := unpreparedFlag(cmd, new(bool))
 	to := cmd.Flags().String("to", "", "the environment, or a provider's name (required)")
 	leaveOut := cmd.Flags().Bool("leave-out", false, "go ahead without the files that cannot be copied whole, which are then lost")
 	_ = cmd.MarkFlagRequired("to")
@@ -117,7 +121,8 @@ environment moves it to the present template. Processes, and what is outside the
 			return err
 		}
 		err = m.Move(cmd.Context(), *key, *to, workspace.TransferWith(workspace.Options{LeaveOut: func(omitted []workspace.Omission) error {
-			if a.warnOfOmissions(omitted, len(omitted)); !*leaveOut {
+			a.warnOfOmissions(omitted, len(omitted))
+			if !*leaveOut {
 				return errors.New("nothing was moved: mend those files, or pass --leave-out to lose them")
 			}
 			return nil

@@ -58,7 +58,8 @@ exec has its own: see 'sandbind exec --help'.`,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-			if a.started = err == nil; !a.started || cmd.Name() == "help" {
+			a.started = err == nil
+			if !a.started || cmd.Name() == "help" {
 				return err
 			}
 			return a.loadConfig()

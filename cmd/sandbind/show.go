@@ -62,7 +62,8 @@ func (a *app) showCommand() *cobra.Command {
 		Example: "  sandbind show --tenant acme --session chat-42",
 		Args:    noArgs,
 	}
-	key, asJSON := keyFlags(cmd), jsonFlag(cmd)
+	key := keyFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		m, err := a.openManager(cmd.Context(), reading)
 		if err != nil {

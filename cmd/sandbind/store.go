@@ -28,7 +28,8 @@ func group(name, short string) *cobra.Command {
 
 // transferFlags adds the flags of copy and import, and returns their options and a printer for the report.
 func (a *app) transferFlags(cmd *cobra.Command) (*storecopy.Options, func(storecopy.Report, error) error) {
-	opts, asJSON := &storecopy.Options{}, jsonFlag(cmd)
+	opts := &storecopy.Options{}
+	asJSON := jsonFlag(cmd)
 	cmd.Flags().BoolVar(&opts.Overwrite, "overwrite", false, "replace a destination of the same deployment that differs")
 	return opts, func(r storecopy.Report, err error) error {
 		if errors.Is(err, storecopy.ErrDiverged) {

@@ -46,7 +46,8 @@ func TestExportImportBackupAndCheck(t *testing.T) {
 
 func TestServerStoresAndTheirPasswords(t *testing.T) {
 	c := newCLI(t)
-	postgres, redis := testservers.Postgres(t), testservers.Redis(t, "--appendonly", "no")
+	postgres := testservers.Postgres(t)
+	redis := testservers.Redis(t, "--appendonly", "no")
 	c.out("exec" + inChat + "-- touch kept")
 	c.fails(1, "ls --store "+postgres.URL, "no sandbind store")
 	c.out("store copy " + postgres.URL)
@@ -65,7 +66,8 @@ func TestServerStoresAndTheirPasswords(t *testing.T) {
 		"host=h password=hunter2": "not a path",
 	} {
 		stdout, stderr := c.want(1, "ls --store", url)
-		if Contains(t, stderr, cause); strings.Contains(stdout+stderr, "hunter2") {
+		Contains(t, stderr, cause)
+		if strings.Contains(stdout+stderr, "hunter2") {
 			t.Errorf("the password is printed: %s", stderr)
 		}
 	}

@@ -31,7 +31,8 @@ func checkStore(ctx context.Context, store storeurl.Store) (storeHealth, error) 
 	health := storeHealth{Problems: []string{}, Warnings: []string{}, newest: map[string][]binding.Entry{}}
 	findings, err := store.Check(ctx)
 	if _, file := store.(*sqlitestore.Store); file {
-		if health.Problems = append(health.Problems, findings...); err != nil {
+		health.Problems = append(health.Problems, findings...)
+		if err != nil {
 			return health, err
 		}
 	} else if health.Warnings = append(health.Warnings, findings...); err != nil {

@@ -33,7 +33,8 @@ The exit code is 1 if a step failed.`,
 		Example: "  sandbind sweep --dry-run\n  sandbind sweep --json",
 		Args:    noArgs,
 	}
-	dryRun, asJSON := cmd.Flags().Bool("dry-run", false, "report what is due, and change nothing"), jsonFlag(cmd)
+	dryRun := cmd.Flags().Bool("dry-run", false, "report what is due, and change nothing")
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.sweep(cmd.Context(), *dryRun, *asJSON) }
 	return cmd
 }

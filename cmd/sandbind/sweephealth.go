@@ -46,12 +46,15 @@ func (h *sweepHealth) add(b binding.Binding) {
 			env = &environmentHealth{dueSince: time.Now()}
 			h.environments[e.Environment] = env
 		}
-		if overdue && !slices.ContainsFunc(b.Entries[:i], func(other binding.Entry) bool { return other.Environment == e.Environment }) {
+		if overdue && !slices.ContainsFunc(b.Entries[:i], func(other binding.Entry) bool {
+			return other.Environment == e.Environment
+		}) {
 			env.overdue++
 			env.dueSince = slices.MinFunc([]time.Time{env.dueSince, b.DueAt}, time.Time.Compare)
 		}
 		if e.Attempts > 0 {
-			env.failing, env.lastError = env.failing+1, e.LastError
+			env.failing = env.failing + 1
+			env.lastError = e.LastError
 		}
 		if e.SaveFailed && e.Unsaved && e.State != binding.Deleting {
 			env.unsaved++

@@ -18,14 +18,18 @@ import (
 )
 
 func TestCapsSuspendInterruptAndAClosedTenant(t *testing.T) {
-	c, ctx, key := newCLI(t), t.Context(), binding.Key{Tenant: "acme", Session: "chat"}
+	c := newCLI(t)
+	ctx := t.Context()
+	key := binding.Key{Tenant: "acme", Session: "chat"}
 	dir := c.configure("store = 'app.db'\n[environments.eu]\nprovider = 'local'\ndir = 'sandboxes'\ngeneration = 3")
 	store := Must(sqlitestore.Open(ctx, dir+"/app.db", nil))(t)
 	defer store.Close()
 	db := Must(sql.Open("sqlite", dir+"/app.db?_pragma=busy_timeout(30000)"))(t)
 	defer db.Close()
 	cfg := lifecycle.Config{
-		Namespace: "app", Limits: func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: 2}, nil },
+		Namespace: "app", Limits: func(context.Context, string) (lifecycle.Limits, error) {
+			return lifecycle.Limits{MaxRunning: 2}, nil
+		},
 		Environments: []lifecycle.Environment{
 			{Name: "eu", MaxRunning: 9, Generation: 2, Provider: Must(local.New(ctx, local.Config{Dir: dir + "/sandboxes", Unconfined: true}))(t)},
 		},
@@ -92,7 +96,9 @@ acme,,'-1+1,3600.000,0.000,0.000,1,0
 }
 
 func TestPools(t *testing.T) {
-	c, ctx, key := newCLI(t), t.Context(), binding.Key{Tenant: "acme", Session: "chat"}
+	c := newCLI(t)
+	ctx := t.Context()
+	key := binding.Key{Tenant: "acme", Session: "chat"}
 	dir := c.configure("store = 'app.db'\n[environments.eu]\nprovider = 'local'\ndir = 'sandboxes'")
 	store := Must(sqlitestore.Open(ctx, dir+"/app.db", nil))(t)
 	defer store.Close()
@@ -139,7 +145,9 @@ func TestTheApplicationsCapHolds(t *testing.T) {
 	m := Must(lifecycle.New(ctx, store, lifecycle.Config{
 		Namespace:    "app",
 		Environments: []lifecycle.Environment{{Name: "eu", Provider: provider}},
-		Limits:       func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: 1}, nil },
+		Limits: func(context.Context, string) (lifecycle.Limits, error) {
+			return lifecycle.Limits{MaxRunning: 1}, nil
+		},
 	}))(t)
 	defer m.Close(ctx)
 	asleep := binding.Key{Tenant: "acme", Session: "chat"}

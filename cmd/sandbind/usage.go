@@ -48,7 +48,8 @@ not --to. In CSV, a name that does not start with a letter gets an apostrophe fi
 	from := cmd.Flags().String("from", "", "the period's start (default: the first of this month, or of the month before --to)")
 	to := cmd.Flags().String("to", "", "the period's end (default: none)")
 	by := cmd.Flags().StringSlice("by", nil, "divide further, by environment or session or both")
-	asJSON, asCSV := jsonFlag(cmd), cmd.Flags().Bool("csv", false, "print CSV, with times in seconds")
+	asJSON := jsonFlag(cmd)
+	asCSV := cmd.Flags().Bool("csv", false, "print CSV, with times in seconds")
 	cmd.MarkFlagsMutuallyExclusive("json", "csv")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		for _, name := range []string{"tenant", "session", "environment"} {
@@ -57,11 +58,14 @@ not --to. In CSV, a name that does not start with a letter gets an apostrophe fi
 			}
 		}
 		for _, part := range *by {
-			if q.ByEnvironment, q.BySession = q.ByEnvironment || part == "environment", q.BySession || part == "session"; part != "environment" && part != "session" && part != "tenant" {
+			q.ByEnvironment = q.ByEnvironment || part == "environment"
+			q.BySession = q.BySession || part == "session"
+			if part != "environment" && part != "session" && part != "tenant" {
 				return usageError("--by takes environment and session, not %q", part)
 			}
 		}
-		if q.From, q.To, err = parsePeriod(*from, *to); err != nil {
+		q.From, q.To, err = parsePeriod(*from, *to)
+		if err != nil {
 			return err
 		}
 		q.Environment = a.environmentFlag

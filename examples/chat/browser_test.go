@@ -28,7 +28,10 @@ func (p page) write(tool, text string) {
 	p.Do("#text", "value", text)
 }
 
-func (p page) send(tool, text string) { p.Helper(); p.write(tool, text+controlEnter) }
+func (p page) send(tool, text string) {
+	p.Helper()
+	p.write(tool, text+controlEnter)
+}
 
 func (p page) want(expression string, want any) {
 	p.Helper()

@@ -90,7 +90,8 @@ func (s server) await(id, text string) (entries []entry, all string) {
 		OK(s, json.Unmarshal([]byte(s.ok("GET /conversations/"+id+"/history", "")), &state))
 		entries, all = state.Changed, ""
 		for _, e := range entries {
-			if all += e.Kind + ": " + e.Text; e.Result != nil {
+			all += e.Kind + ": " + e.Text
+			if e.Result != nil {
 				all += e.Result.Text
 			}
 			all += "\n"
@@ -133,7 +134,8 @@ func TestAModelsConversationOnTwoCopies(t *testing.T) {
 	for _, kind := range []string{"docker", "e2b", "daytona"} {
 		t.Run(kind, func(t *testing.T) {
 			s := onLocal(t)
-			switch s.provider, s.model = kind, scriptedModel(t); kind {
+			s.provider, s.model = kind, scriptedModel(t)
+			switch kind {
 			case "docker":
 				testdocker.Need(t)
 				s.template = testdocker.Image
@@ -232,7 +234,8 @@ func TestTheCapAFailedBackupAndAMissingFolder(t *testing.T) {
 func TestAShutdownLetsATurnFinishOrSavesIt(t *testing.T) {
 	t.Parallel()
 	settings := onLocal(t)
-	s, other := start(t, "127.0.0.1:0", settings), start(t, "127.0.0.1:0", settings)
+	s := start(t, "127.0.0.1:0", settings)
+	other := start(t, "127.0.0.1:0", settings)
 	s.post("a", message{Tool: "shell", Text: "echo be''gun; until [ -e go ]; do sleep 0.05; done; echo fin''ished"})
 	s.await("a", "begun")
 	go s.stop()

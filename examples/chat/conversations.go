@@ -19,7 +19,8 @@ func (c *chat) list(w http.ResponseWriter, r *http.Request, key binding.Key) err
 	if err != nil {
 		return err
 	}
-	running, used := 0, time.Duration(0)
+	running := 0
+	used := time.Duration(0)
 	for status, err := range c.manager.List(r.Context(), binding.Query{Tenant: key.Tenant}) {
 		if err != nil {
 			return err
@@ -28,7 +29,9 @@ func (c *chat) list(w http.ResponseWriter, r *http.Request, key binding.Key) err
 			running++
 		}
 		// One that only scripts have used has a sandbox, and no history.
-		if _, ok := status.Current(); ok && !slices.ContainsFunc(conversations, func(c conversation) bool { return c.ID == status.Key.Session }) {
+		if _, ok := status.Current(); ok && !slices.ContainsFunc(conversations, func(c conversation) bool {
+			return c.ID == status.Key.Session
+		}) {
 			conversations = append(conversations, conversation{ID: status.Key.Session})
 		}
 	}
@@ -44,7 +47,8 @@ func (c *chat) list(w http.ResponseWriter, r *http.Request, key binding.Key) err
 	})
 }
 
-// showHistory returns what has changed since the revision that the page has. Pages poll it, so they follow a turn on any replica.
+// showHistory returns what has changed since the revision that the page has. Pages poll it, so they follow a
+// turn on any replica.
 func (c *chat) showHistory(w http.ResponseWriter, r *http.Request, key binding.Key) error {
 	since, _ := strconv.ParseInt(r.URL.Query().Get("since"), 10, 64) // none is zero
 	conversation, err := c.history.get(r.Context(), key)
@@ -87,7 +91,8 @@ func (c *chat) end(w http.ResponseWriter, r *http.Request, key binding.Key) erro
 // recover gives up on a sandbox that cannot be reached. The next one gets the last backup, if there is any.
 func (c *chat) recover(_ http.ResponseWriter, r *http.Request, key binding.Key) error {
 	lease, err := c.acquire(r.Context(), key, lifecycle.Passive())
-	if lease.Release(); errors.Is(err, lifecycle.ErrLost) {
+	lease.Release()
+	if errors.Is(err, lifecycle.ErrLost) {
 		err = c.manager.Rebuild(r.Context(), key)
 	} else if errors.Is(err, lifecycle.ErrAccountChanged) {
 		err = c.manager.Forget(r.Context(), key, "")

@@ -27,8 +27,11 @@ func (c *chat) tree(w http.ResponseWriter, r *http.Request, key binding.Key) err
 	if err != nil {
 		return err
 	}
-	files, more := []file{}, false
-	if latest := slices.IndexFunc(saved, func(b workspace.Backup) bool { return !b.Retained && !b.Discarded }); latest >= 0 {
+	files := []file{}
+	more := false
+	if latest := slices.IndexFunc(saved, func(b workspace.Backup) bool {
+		return !b.Retained && !b.Discarded
+	}); latest >= 0 {
 		tree, err := c.backups.FS(r.Context(), key, saved[latest].ID)
 		if err == nil {
 			files, more, err = listFiles(tree)
@@ -64,7 +67,8 @@ func listFiles(tree fs.FS) (files []file, more bool, _ error) {
 
 // withFile takes a passive lease, which neither waits for a turn nor delays one.
 func (c *chat) withFile(r *http.Request, key binding.Key, do func(lease *lifecycle.Lease, name string) error) error {
-	name, opts := r.PathValue("name"), []lifecycle.AcquireOption{lifecycle.Passive()}
+	name := r.PathValue("name")
+	opts := []lifecycle.AcquireOption{lifecycle.Passive()}
 	if !fs.ValidPath(name) {
 		return errBadRequest
 	}

@@ -23,7 +23,8 @@ type message struct {
 	// Tool is python, shell or preview, for code that the user typed. With none, the model answers.
 	Tool string
 	Port int
-	// Edits is the ID of an earlier message that this one replaces: in a new conversation with Branch, and otherwise in this.
+	// Edits is the ID of an earlier message that this one replaces: in a new conversation with Branch, and
+	// otherwise in this.
 	Edits  int64
 	Branch bool
 }
@@ -47,7 +48,8 @@ func (c *chat) send(w http.ResponseWriter, r *http.Request, key binding.Key) err
 	if !valid || m.Tool == "" && !c.model.isSet() {
 		return errBadRequest
 	}
-	ctx, from := context.WithoutCancel(r.Context()), key
+	ctx := context.WithoutCancel(r.Context())
+	from := key
 	if m.Branch {
 		key.Session = rand.Text()
 	}
@@ -128,7 +130,9 @@ func (c *chat) before(ctx context.Context, key binding.Key, id int64) ([]entry, 
 }
 
 func (c *chat) rewind(ctx context.Context, key binding.Key, checkpoint string, id int64) error {
-	if err := c.withRoom(ctx, func() error { return c.backups.Rewind(ctx, c.manager, key, checkpoint, nil) }); err != nil {
+	if err := c.withRoom(ctx, func() error {
+		return c.backups.Rewind(ctx, c.manager, key, checkpoint, nil)
+	}); err != nil {
 		return err
 	}
 	return c.history.removeFrom(ctx, key, id)
@@ -140,7 +144,9 @@ func (c *chat) branch(ctx context.Context, from, to binding.Key, checkpoint stri
 	}
 	err := c.history.begin(ctx, to, "")
 	for _, e := range earlier {
-		if e.ID, e.Checkpoint = 0, ""; err == nil { // the earlier checkpoints stay the parent's
+		e.ID = 0
+		e.Checkpoint = ""
+		if err == nil { // the earlier checkpoints stay the parent's
 			err = c.history.save(ctx, to, &e)
 		}
 	}

@@ -47,8 +47,11 @@ func transcript(entries []entry) []modelMessage {
 		case "notice":
 			messages = append(messages, modelMessage{Role: "user", Content: "[" + e.Text + "]"})
 		case "tool":
-			call, result := modelCall{ID: e.CallID, Type: "function"}, "[This call was cut off.]"
-			if call.Function.Name, call.Function.Arguments = e.Tool, e.Arguments; e.Result != nil {
+			call := modelCall{ID: e.CallID, Type: "function"}
+			result := "[This call was cut off.]"
+			call.Function.Name = e.Tool
+			call.Function.Arguments = e.Arguments
+			if e.Result != nil {
 				result = e.Result.Text
 			}
 			messages = append(messages, modelMessage{Role: "assistant", ToolCalls: []modelCall{call}}, modelMessage{Role: "tool", ToolCallID: e.CallID, Content: result})

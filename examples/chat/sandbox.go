@@ -49,11 +49,13 @@ func (c *chat) suspendIdlest(ctx context.Context, sessions []binding.Key) (suspe
 	return slices.ContainsFunc(idle, func(s lifecycle.Status) bool { return c.manager.Suspend(ctx, s.Key) == nil })
 }
 
-// save takes a checkpoint, also of work that was stopped. Only the latest few with no label are kept. If it cannot, it tells the user.
+// save takes a checkpoint, also of work that was stopped. Only the latest few with no label are kept. If it
+// cannot, it tells the user.
 func (c *chat) save(ctx context.Context, lease *lifecycle.Lease, label string) (ok bool) {
 	ctx = context.WithoutCancel(ctx)
 	saved, err := c.checkpoint(ctx, lease, label)
-	if errors.Is(err, lifecycle.ErrInterrupted) { // Stop has cut this very save, and the lease takes new work for a while
+	// Stop has cut this very save, and the lease takes new work for a while
+	if errors.Is(err, lifecycle.ErrInterrupted) {
 		saved, err = c.checkpoint(ctx, lease, label)
 	}
 	if omitted := saved.Omitted(); label == "" && len(omitted) > 0 {

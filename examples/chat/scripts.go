@@ -93,7 +93,8 @@ type liveOutput struct {
 }
 
 func (o *liveOutput) Write(p []byte) (int, error) {
-	if o.sent += len(p); o.sent > maxOutput {
+	o.sent += len(p)
+	if o.sent > maxOutput {
 		return 0, errTooMuchOutput
 	}
 	n, err := o.w.Write(p)

@@ -24,7 +24,8 @@ import (
 	"github.com/sandbind/sandbind/workspace"
 )
 
-// chat is what all requests share. Nothing about a conversation is kept in it, so copies of the program can serve the same ones.
+// chat is what all requests share. Nothing about a conversation is kept in it, so copies of the program can
+// serve the same ones.
 type chat struct {
 	settings
 	history  history
@@ -47,7 +48,8 @@ func serve(ctx context.Context, listener net.Listener, s settings) error {
 	life, endTurns := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer endTurns(nil)
 	c := &chat{settings: s, life: life}
-	if c.history, err = openHistory(ctx, filepath.Join(s.dir, "chat.db")); err != nil {
+	c.history, err = openHistory(ctx, filepath.Join(s.dir, "chat.db"))
+	if err != nil {
 		return err
 	}
 	defer c.history.db.Close()
@@ -55,7 +57,8 @@ func serve(ctx context.Context, listener net.Listener, s settings) error {
 	if err != nil {
 		return err
 	}
-	if c.manager, err = lifecycle.New(ctx, store, cfg); err != nil {
+	c.manager, err = lifecycle.New(ctx, store, cfg)
+	if err != nil {
 		return err
 	}
 	go c.manager.Run(life)
@@ -101,14 +104,16 @@ func (c *chat) configure(ctx context.Context) (cfg lifecycle.Config, err error) 
 
 func (c *chat) makeTools(port string) (err error) {
 	// In production this is a domain of its own, with Keys that all replicas share.
-	if c.previews, err = preview.New(c.manager, preview.Config{URL: "http://localhost:" + port}); err != nil {
+	c.previews, err = preview.New(c.manager, preview.Config{URL: "http://localhost:" + port})
+	if err != nil {
 		return err
 	}
 	c.tools, err = toolkit.New(toolkit.Config{Previews: c.previews})
 	return err
 }
 
-// listen serves until ctx ends, and then gives requests and turns time to finish. A turn that does not is stopped, and its files saved.
+// listen serves until ctx ends, and then gives requests and turns time to finish. A turn that does not is
+// stopped, and its files saved.
 func (c *chat) listen(ctx context.Context, listener net.Listener, port string, endTurns func(error)) (err error) {
 	server := &http.Server{Handler: c.previews.Wrap(c.routes(port)), ReadHeaderTimeout: 10 * time.Second}
 	defer server.Close()

@@ -82,7 +82,8 @@ func (c *chat) converse(ctx context.Context, lease *lifecycle.Lease) error {
 // callTool keeps the call's entry up to date with its output, and then with its result.
 func (c *chat) callTool(ctx context.Context, lease *lifecycle.Lease, e entry) error {
 	e.Kind = "tool"
-	lasting, output := context.WithoutCancel(ctx), providers.NewOutputBuffer(4<<10, 12<<10)
+	lasting := context.WithoutCancel(ctx)
+	output := providers.NewOutputBuffer(4<<10, 12<<10)
 	if err := c.history.save(ctx, lease.Key(), &e); err != nil {
 		return err
 	}
@@ -96,8 +97,11 @@ func (c *chat) callTool(ctx context.Context, lease *lifecycle.Lease, e entry) er
 	})
 	result, err := c.tools.Call(ctx, lease, call)
 	stop()
-	if e.Text, e.Result = "", &result; err != nil {
-		result.Text, result.IsError = result.Text+"\n[This call was stopped or cut off.]", true
+	e.Text = ""
+	e.Result = &result
+	if err != nil {
+		result.Text = result.Text + "\n[This call was stopped or cut off.]"
+		result.IsError = true
 	}
 	return errors.Join(err, c.history.save(lasting, lease.Key(), &e))
 }

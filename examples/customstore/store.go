@@ -110,7 +110,9 @@ func (s Store) SwapSetting(ctx context.Context, name, prev, next string) error {
 func (s Store) Settings(ctx context.Context) (map[string]string, error) {
 	settings := map[string]string{}
 	var name, value string
-	err := s.each(ctx, `SELECT name, value FROM settings WHERE value <> ''`, nil, []any{&name, &value}, func() { settings[name] = value })
+	err := s.each(ctx, `SELECT name, value FROM settings WHERE value <> ''`, nil, []any{&name, &value}, func() {
+		settings[name] = value
+	})
 	return settings, err
 }
 

@@ -9,7 +9,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	Roles(map[string]func([]string) error{"main": func([]string) error { main(); return nil }})
+	Roles(map[string]func([]string) error{"main": func([]string) error {
+		main()
+		return nil
+	}})
 	os.Exit(m.Run())
 }
 

@@ -22,7 +22,8 @@ func (j Jail) NewGroup() (*Group, error) {
 		return nil, err
 	}
 	g := &Group{holder: h}
-	if g.user, err = os.Open(fmt.Sprintf("/proc/%d/ns/user", h.pid)); err == nil {
+	g.user, err = os.Open(fmt.Sprintf("/proc/%d/ns/user", h.pid))
+	if err == nil {
 		g.pid, err = os.Open(fmt.Sprintf("/proc/%d/ns/pid", h.pid))
 	}
 	if err != nil {

@@ -38,7 +38,8 @@ func startHolder(argv []string) (_ *holder, err error) {
 		Path: argv[0], Args: slices.Concat(argv, []string{"--die-with-parent", "--info-fd", "3", "/bin/sh", "-c", "trap '' HUP INT TERM; echo ready; read -r line"}),
 		Env: []string{"PATH=" + Path}, SysProcAttr: newSession(), Stdin: stdin, Stdout: reportWriter, ExtraFiles: []*os.File{reportWriter},
 	}
-	if h.exited, err = startProcess(cmd); err != nil {
+	h.exited, err = startProcess(cmd)
+	if err != nil {
 		return nil, err
 	}
 	h.cmd = cmd

@@ -7,7 +7,8 @@ import (
 	"sync"
 )
 
-// highestInherited is the highest descriptor that this process would pass on without being asked to. Go opens none such.
+// highestInherited is the highest descriptor that this process would pass on without being asked to. Go opens
+// none such.
 var highestInherited = sync.OnceValue(func() (highest int) {
 	const closeOnExec = 0o2000000
 	entries, _ := os.ReadDir("/proc/self/fdinfo") // off Linux there are none

@@ -54,7 +54,8 @@ func (p *Ports) Dial(ctx context.Context, j Jail, port int) (net.Conn, error) {
 		return dialWithin(ctx, l)
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", l.address.String())
-	if l.address.Addr() == netip.IPv6Loopback() && errors.Is(err, syscall.EADDRNOTAVAIL) { // the host has IPv6 turned off
+	// the host has IPv6 turned off
+	if l.address.Addr() == netip.IPv6Loopback() && errors.Is(err, syscall.EADDRNOTAVAIL) {
 		conn, err = new(net.Dialer).DialContext(ctx, "tcp", "127.0.0.1:"+strconv.Itoa(port))
 	}
 	if errors.Is(err, syscall.ECONNREFUSED) {
@@ -69,7 +70,9 @@ func (p *Ports) Dial(ctx context.Context, j Jail, port int) (net.Conn, error) {
 // sharesPort reports whether a connection to the listener may have reached a socket that is not the jail's.
 func (j Jail) sharesPort(l listener, port int) bool {
 	others := listeningOn(l.process, port)
-	maps.DeleteFunc(others, func(socket string, at netip.AddrPort) bool { return socket == l.socket || at != l.address })
+	maps.DeleteFunc(others, func(socket string, at netip.AddrPort) bool {
+		return socket == l.socket || at != l.address
+	})
 	if len(others) > 0 {
 		for own := range j.listeners(port) {
 			delete(others, own.socket)
@@ -93,7 +96,8 @@ func (j Jail) findListener(port int) (listener, bool) {
 func (j Jail) listeners(port int) iter.Seq[listener] {
 	return func(yield func(listener) bool) {
 		processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is valid
-		owns, byNetwork := j.ownership(), map[string]map[string]netip.AddrPort{}
+		owns := j.ownership()
+		byNetwork := map[string]map[string]netip.AddrPort{}
 		for _, process := range processes {
 			if !owns(process) {
 				continue
@@ -106,7 +110,8 @@ func (j Jail) listeners(port int) iter.Seq[listener] {
 			for _, entry := range fds {
 				l := listener{process: process, fd: process + "/fd/" + entry.Name()}
 				l.socket = readLink(l.fd)
-				if l.address = byNetwork[network][l.socket]; l.address.IsValid() && !yield(l) {
+				l.address = byNetwork[network][l.socket]
+				if l.address.IsValid() && !yield(l) {
 					return
 				}
 			}
@@ -138,7 +143,8 @@ func (j Jail) ownership() func(process string) bool {
 // listeningOn returns the address at which to reach each socket that listens on a port in a process's network.
 func listeningOn(process string, port int) map[string]netip.AddrPort {
 	const listening, local, state, inode = "0A", 1, 3, 9
-	sockets, suffix := map[string]netip.AddrPort{}, fmt.Sprintf(":%04X", port)
+	sockets := map[string]netip.AddrPort{}
+	suffix := fmt.Sprintf(":%04X", port)
 	for table, loopback := range map[string]netip.Addr{"tcp": netip.AddrFrom4([4]byte{127, 0, 0, 1}), "tcp6": netip.IPv6Loopback()} {
 		rows, _ := os.ReadFile(process + "/net/" + table)
 		for row := range strings.Lines(string(rows)) {

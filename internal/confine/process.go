@@ -98,7 +98,8 @@ func (j Jail) spawn(c Command, how launch) (_ *Process, err error) {
 		}
 	}()
 	for i := range readers {
-		if readers[i], writers[i], err = os.Pipe(); err != nil {
+		readers[i], writers[i], err = os.Pipe()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -111,7 +112,9 @@ func (j Jail) spawn(c Command, how launch) (_ *Process, err error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = readers[0], writers[1], writers[2]
+	cmd.Stdin = readers[0]
+	cmd.Stdout = writers[1]
+	cmd.Stderr = writers[2]
 	namespaces := []*os.File{nil, nil} // descriptors 5 and 6
 	if j.Group != nil {
 		namespaces = []*os.File{j.Group.user, j.Group.pid}
@@ -120,7 +123,8 @@ func (j Jail) spawn(c Command, how launch) (_ *Process, err error) {
 	}
 	cmd.ExtraFiles = closingInherited([]*os.File{writers[3], readers[4], namespaces[0], namespaces[1], how.guarded})
 	p := &Process{Stdin: writers[0], Stdout: readers[1], Stderr: readers[2], cmd: cmd}
-	if p.exited, err = startProcess(cmd); err != nil {
+	p.exited, err = startProcess(cmd)
+	if err != nil {
 		return nil, err
 	}
 	closeAll(readers[0], writers[1], writers[2], writers[3], readers[4])
@@ -130,7 +134,8 @@ func (j Jail) spawn(c Command, how launch) (_ *Process, err error) {
 		closeAll(writers[4])
 	}
 	report, _ := bufio.NewReader(readers[3]).ReadString('\n')
-	if p.PID, err = strconv.Atoi(strings.TrimSpace(report)); err == nil {
+	p.PID, err = strconv.Atoi(strings.TrimSpace(report))
+	if err == nil {
 		return p, nil
 	}
 	<-p.exited

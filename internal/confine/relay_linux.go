@@ -31,7 +31,8 @@ func dialWithin(ctx context.Context, l listener) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "ours"), os.NewFile(uintptr(pair[1]), "theirs")
+	ours := os.NewFile(uintptr(pair[0]), "ours")
+	theirs := os.NewFile(uintptr(pair[1]), "theirs")
 	defer closeAll(ours, theirs)
 	args := append(n.enter(3), "bash", "--norc", "-c", relayScript, "sandbind-relay")
 	args = append(args, l.address.Addr().String(), strconv.Itoa(int(l.address.Port())))

@@ -127,7 +127,8 @@ const maxLinks = 40
 // Resolve follows the links in a clean absolute path as a command would, to which root is the folder mountedAt.
 // The last element is left alone unless followLast is set. What keeps calls inside is os.Root, not this.
 func Resolve(root *os.Root, mountedAt, abs string, followLast bool) (string, error) {
-	done, todo := "/", strings.Split(abs, "/")
+	done := "/"
+	todo := strings.Split(abs, "/")
 	for links := 0; len(todo) > 0; {
 		next := path.Join(done, todo[0])
 		todo = todo[1:]
@@ -139,7 +140,8 @@ func Resolve(root *os.Root, mountedAt, abs string, followLast bool) (string, err
 			done = next
 			continue
 		}
-		if links++; links > maxLinks {
+		links++
+		if links > maxLinks {
 			return abs, &fs.PathError{Op: "open", Path: abs, Err: syscall.ELOOP}
 		}
 		if path.IsAbs(target) {

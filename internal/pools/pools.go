@@ -38,7 +38,9 @@ type Counts struct {
 
 // Add adds more to c.
 func (c *Counts) Add(more Counts) {
-	c.Hits, c.Misses, c.Reconfigured = c.Hits+more.Hits, c.Misses+more.Misses, c.Reconfigured+more.Reconfigured
+	c.Hits = c.Hits + more.Hits
+	c.Misses = c.Misses + more.Misses
+	c.Reconfigured = c.Reconfigured + more.Reconfigured
 }
 
 func parse(value string) (note Note) {
@@ -53,8 +55,10 @@ func Update(ctx context.Context, store binding.Store, environment string, edit f
 		if err != nil {
 			return err
 		}
-		note, next := parse(value), []byte(nil)
-		if edit(&note); note != (Note{}) {
+		note := parse(value)
+		next := []byte(nil)
+		edit(&note)
+		if note != (Note{}) {
 			next, _ = json.Marshal(note) // it has only numbers, text and a present time
 		}
 		if string(next) == value {

@@ -27,7 +27,8 @@ func Describe(ctx context.Context, err *error, op, id string) {
 		return
 	}
 	described := AsError(BlameCaller(ctx, *err))
-	described.Op, described.ID = op, id
+	described.Op = op
+	described.ID = id
 	*err = &described
 }
 
@@ -44,18 +45,23 @@ func BlameCaller(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	e, cause := AsError(err), context.Cause(ctx)
+	e := AsError(err)
+	cause := context.Cause(ctx)
 	e.NoEffect = providers.NoEffect(err)
 	stream, fromStream := errors.AsType[streamError](e.Err)
 	switch {
 	case e.Kind != nil && e.Kind != providers.ErrUnavailable: //nolint:errorlint // the bare kind
 		return err
 	case cause != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, cause)):
-		if e.Kind, e.Err = cause, nil; !errors.Is(cause, ctx.Err()) {
-			e.Kind, e.Err = ctx.Err(), cause
+		e.Kind = cause
+		e.Err = nil
+		if !errors.Is(cause, ctx.Err()) {
+			e.Kind = ctx.Err()
+			e.Err = cause
 		}
 	case fromStream:
-		e.Kind, e.Err = stream.error, nil
+		e.Kind = stream.error
+		e.Err = nil
 	default:
 		return err
 	}

@@ -46,7 +46,8 @@ const longestVariable = 120 << 10
 // Run returns the program that runs a script under a name. The script and its arguments travel in variables, which
 // it then unsets: on its command line, a command's ps would show them, and its "pkill -f" would match them.
 func Run(name, script string, args ...string) Program {
-	p, text := Program{Env: map[string]string{}}, "set -- "+Quote(args...)+"\n"+script
+	p := Program{Env: map[string]string{}}
+	text := "set -- " + Quote(args...) + "\n" + script
 	prefix := "sandbind_" + random.Hex(4) + "_" // another program may be what runs this one
 	var names []string
 	for text != "" {
@@ -55,7 +56,8 @@ func Run(name, script string, args ...string) Program {
 			size--
 		}
 		names = append(names, prefix+strconv.Itoa(len(names)))
-		p.Env[names[len(names)-1]], text = text[:size], text[size:]
+		p.Env[names[len(names)-1]] = text[:size]
+		text = text[size:]
 	}
 	p.Argv = []string{"/bin/sh", "-c", `eval "unset ` + strings.Join(names, " ") + `; $` + strings.Join(names, "$") + `"`, name}
 	return p

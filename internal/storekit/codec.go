@@ -56,7 +56,8 @@ func (c *Codec) Encode(b binding.Binding) (Row, error) {
 	row, err := Encode(b)
 	var d *decoded
 	if err == nil && inUse(b) {
-		if d = (&decoded{bytes.Clone(row.Data), b.Clone()}); !normalise(reflect.ValueOf(&d.record).Elem()) {
+		d = (&decoded{bytes.Clone(row.Data), b.Clone()})
+		if !normalise(reflect.ValueOf(&d.record).Elem()) {
 			d = nil
 		}
 	}

@@ -25,7 +25,9 @@ func TestRememberedRecordIsWhatDecodingGives(t *testing.T) {
 		"plain":          func(*binding.Binding) {},
 		"a clock's time": func(b *binding.Binding) { b.EndedUntil = time.Now() },
 		"empty lists": func(b *binding.Binding) {
-			b.Entries[0].Labels, b.Entries[0].Wakes, b.Discard = map[string]string{}, []string{}, &binding.Discard{At: time.Now(), Tokens: []binding.Token{}}
+			b.Entries[0].Labels = map[string]string{}
+			b.Entries[0].Wakes = []string{}
+			b.Discard = &binding.Discard{At: time.Now(), Tokens: []binding.Token{}}
 		},
 		"unknown fields": func(b *binding.Binding) { b.Entries[0].Holds[0].Unknown = `{ "b": 1, "a": 2 }` },
 	} {

@@ -27,7 +27,8 @@ func ForEach[T any](ctx context.Context, who string, limit time.Duration, list f
 		timer := time.AfterFunc(limit, func() { cancel(unanswered{who, limit}) })
 		defer timer.Stop()
 		for item, err := range list(bounded) {
-			if timer.Stop(); err != nil && bounded.Err() != nil && ctx.Err() == nil {
+			timer.Stop()
+			if err != nil && bounded.Err() != nil && ctx.Err() == nil {
 				err = context.Cause(bounded)
 			}
 			if !yield(item, err) {
@@ -71,4 +72,10 @@ func WithCause(ctx context.Context, err error) error {
 		return fmt.Errorf("%w: %w", cause, err)
 	}
 	return err
+}
+
+// CleanupContext returns a context for work that must happen even if ctx has ended, such as removing a
+// temporary file. It has ctx's values, and ends after timeout.
+func CleanupContext(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), timeout)
 }

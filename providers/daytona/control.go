@@ -32,7 +32,8 @@ func (p *Provider) get(ctx context.Context, id string) (wire.Sandbox, error) {
 		return wire.Sandbox{}, providerkit.Refuse(providers.ErrInvalid, "%.80q is not a Daytona sandbox ID", id)
 	}
 	s, err := p.api.Get(ctx, id)
-	switch err = classify(err, id); {
+	err = classify(err, id)
+	switch {
 	case err != nil:
 	case s.ID != id:
 		err = hosted.Mismatch(s.ID)
@@ -62,7 +63,8 @@ func stateOf(s wire.Sandbox) providers.State {
 
 func (p *Provider) describe(s wire.Sandbox) providers.Info {
 	info := hosted.Info(s.ID, stateOf(s), s.Labels)
-	if info.Detail = s.State; s.ErrorReason != "" {
+	info.Detail = s.State
+	if s.ErrorReason != "" {
 		info.Detail += ": " + s.ErrorReason
 	}
 	info.Detail = p.client.Redact(info.Detail, nil)
@@ -121,7 +123,8 @@ func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox,
 	defer providerkit.Describe(ctx, &err, "daytona: connect", id)
 	var started wire.Sandbox
 	err = p.steer(ctx, id, startPatience, "it to start", func(s wire.Sandbox) (func(context.Context, string) error, bool, error) {
-		if started = s; stateOf(s) == providers.Suspended || s.State == "archiving" && s.DesiredState == "archived" {
+		started = s
+		if stateOf(s) == providers.Suspended || s.State == "archiving" && s.DesiredState == "archived" {
 			return p.api.Start, false, nil
 		}
 		return nil, stateOf(s) == providers.Running, p.unusable(s)

@@ -109,7 +109,8 @@ func allowLists(allow []string) (ranges, domains string, err error) {
 	for _, destination := range allow {
 		prefix, err := netip.ParsePrefix(destination)
 		if address, notAddress := netip.ParseAddr(destination); notAddress == nil {
-			prefix, err = netip.PrefixFrom(address, address.BitLen()), nil
+			prefix = netip.PrefixFrom(address, address.BitLen())
+			err = nil
 		}
 		switch {
 		case err == nil && prefix.Addr().Is4():

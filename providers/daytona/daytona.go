@@ -91,7 +91,8 @@ func (c *Config) complete() (err error) {
 	}
 	if c.APIKey != "" || c.JWT == "" {
 		// A key is tied to its organization, and the server does not check one that is named.
-		c.JWT, c.OrganizationID = "", ""
+		c.JWT = ""
+		c.OrganizationID = ""
 		c.APIKey, err = rest.Credential("APIKey (DAYTONA_API_KEY)", c.APIKey)
 	} else if c.JWT, err = rest.Credential("JWT (DAYTONA_JWT_TOKEN)", c.JWT); err == nil {
 		c.OrganizationID, err = rest.Credential("OrganizationID (DAYTONA_ORGANIZATION_ID)", cmp.Or(c.OrganizationID, os.Getenv("DAYTONA_ORGANIZATION_ID")))

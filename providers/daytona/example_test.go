@@ -10,7 +10,8 @@ import (
 )
 
 func ExampleOptions() {
-	provider, err := daytona.New(daytona.Config{APIKey: "key", APIURL: "https://daytona.test/api"}) // the zero Config reads DAYTONA_API_KEY
+	// the zero Config reads DAYTONA_API_KEY
+	provider, err := daytona.New(daytona.Config{APIKey: "key", APIURL: "https://daytona.test/api"})
 	if err != nil {
 		log.Fatal(err)
 	}

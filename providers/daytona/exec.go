@@ -149,7 +149,8 @@ func (x *execution) await(ctx context.Context, replied <-chan reply) error {
 		case x.Ended() && (state != "running" || !x.Stopping() && !endedAt.IsZero() && time.Since(endedAt) > shell.ChildPatience):
 			return nil
 		case x.Ended(): // its children have a moment to end their output
-			endedAt, pause = cmp.Or(endedAt, time.Now()), shell.ChildPatience/4
+			endedAt = cmp.Or(endedAt, time.Now())
+			pause = shell.ChildPatience / 4
 			continue
 		case state == "killed":
 			return hosted.ErrOutputCut
@@ -182,7 +183,8 @@ func (x *execution) readReply(ctx context.Context, r reply) (settled bool, _ err
 		return true, x.classify(ctx, r.err)
 	}
 	said, err := x.job.parseReport(r.output)
-	switch err = cmp.Or(r.err, err); {
+	err = cmp.Or(r.err, err)
+	switch {
 	case err != nil:
 		return false, err
 	case said.state == "nodir":

@@ -32,7 +32,9 @@ func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, er
 
 func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
 	return s.onFile(ctx, "write", name, func(abs string) error {
-		upload := func(ctx context.Context, temp string) error { return s.classify(ctx, s.toolbox.Upload(ctx, temp, r)) }
+		upload := func(ctx context.Context, temp string) error {
+			return s.classify(ctx, s.toolbox.Upload(ctx, temp, r))
+		}
 		return hosted.Runner(s.run).WriteAtomic(ctx, abs, mode, upload, hosted.Runner(s.run).RemoveAll)
 	})
 }

@@ -42,7 +42,8 @@ func readInput(ctx context.Context, r io.Reader) *input {
 				return 0, ctx.Err()
 			}
 		}), r, 64<<10)
-		if in.failure = err; complete || err != nil {
+		in.failure = err
+		if complete || err != nil {
 			close(in.chunks)
 		}
 	}()
@@ -59,7 +60,8 @@ func (in *input) await(ctx context.Context, giveUp <-chan time.Time) error {
 		if !open && in.failure != nil {
 			return in.failure
 		}
-		in.pending, in.ended = chunk, !open
+		in.pending = chunk
+		in.ended = !open
 	case <-giveUp:
 	case <-ctx.Done():
 		return ctx.Err()

@@ -102,7 +102,8 @@ func (j job) parseReport(output string) (r report, err error) {
 	var fields []string
 	for line := range strings.Lines(output) {
 		if words := strings.Fields(line); len(words) > 1 && strings.HasSuffix(words[0], string(j.tag)) {
-			r.state, fields = words[1], words[2:]
+			r.state = words[1]
+			fields = words[2:]
 		}
 	}
 	switch r.state {
@@ -113,7 +114,8 @@ func (j job) parseReport(output string) (r report, err error) {
 		}
 		for _, field := range fields {
 			data, decoding := base64.StdEncoding.DecodeString(field)
-			r.inline, err = append(r.inline, data), cmp.Or(err, decoding)
+			r.inline = append(r.inline, data)
+			err = cmp.Or(err, decoding)
 		}
 	case "running", "exited", "full", "killed", "cut":
 		err = r.parsePieces(j.tag, fields)
@@ -136,7 +138,8 @@ func (r *report) parsePieces(tag shell.Tag, fields []string) error {
 		if _, err := fmt.Sscanf(field, r.spool+".%d.%d=%d", &p.stream, &p.start, &p.size); err != nil || p.stream < 1 || p.stream > 2 || min(p.start, p.size, p.start+p.size) < 0 {
 			return fmt.Errorf("%.80q is no piece of a stream", field)
 		}
-		p.path, p.stream = fmt.Sprintf("%s.%d.%d", r.spool, p.stream, p.start), p.stream-1
+		p.path = fmt.Sprintf("%s.%d.%d", r.spool, p.stream, p.start)
+		p.stream = p.stream - 1
 		r.pieces = append(r.pieces, p)
 	}
 	slices.SortFunc(r.pieces, func(a, b piece) int { return cmp.Or(a.stream-b.stream, cmp.Compare(a.start, b.start)) })

@@ -32,7 +32,8 @@ func (x *execution) fetchOutput(ctx context.Context) (state string, _ error) {
 	if err != nil {
 		return "", err
 	}
-	x.read, x.polled = nil, true
+	x.read = nil
+	x.polled = true
 	for i, p := range status.pieces {
 		if p.stream >= len(x.Streams) || x.offsets[p.stream] < p.start {
 			return "", hosted.ErrOutputCut

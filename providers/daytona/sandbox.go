@@ -108,7 +108,8 @@ func (s *sandbox) PortURL(ctx context.Context, port int) (endpoint providers.End
 		return providers.Endpoint{}, hosted.Harmless(err)
 	}
 	endpoint.URL, endpoint.Transport = preview.URL, s.provider.client.Transport()
-	endpoint.Header = map[string]string{"X-Daytona-Skip-Preview-Warning": "true"} // or a lower tier's browsers get a page of Daytona's
+	// or a lower tier's browsers get a page of Daytona's
+	endpoint.Header = map[string]string{"X-Daytona-Skip-Preview-Warning": "true"}
 	// A self-hosted server's previews are under localhost, which browsers resolve and many systems do not.
 	if address, err := url.Parse(preview.URL); err == nil && strings.HasSuffix(address.Hostname(), ".localhost") {
 		address.Host = "localhost" + strings.TrimPrefix(address.Host, address.Hostname())
@@ -141,7 +142,8 @@ func (s *sandbox) classify(ctx context.Context, err error) error {
 	case e.Unsent, e.Status == http.StatusTooManyRequests:
 		return hosted.Classify(err)
 	}
-	undelivered, ifRunning := turnedAway(e), providers.ErrUnavailable
+	undelivered := turnedAway(e)
+	ifRunning := providers.ErrUnavailable
 	switch {
 	case undelivered:
 	case e.Status == http.StatusNotFound && e.Message == "":

@@ -81,7 +81,9 @@ func BenchmarkBesideTheDockerCommand(b *testing.B) {
 		}, func() { Must(e.ContainerRemove(ctx, made, client.ContainerRemoveOptions{Force: true}))(b) })
 	})
 	b.Run("ShortCommand", func(b *testing.B) {
-		compare(b, func() { shell(b, s, "echo hello") }, func() { echoByHand(theirs) }, func() { time.Sleep(50 * time.Millisecond) })
+		compare(b, func() {
+			shell(b, s, "echo hello")
+		}, func() { echoByHand(theirs) }, func() { time.Sleep(50 * time.Millisecond) })
 	})
 	b.Run("WakeToFirstOutput", func(b *testing.B) {
 		stop := func() {

@@ -22,7 +22,9 @@ const abilities = conformance.Suspend | conformance.Shell | conformance.Strict
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	e := testdocker.Need(t)
-	forbidding := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusForbidden, "authorization denied") })
+	forbidding := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		refuse(w, http.StatusForbidden, "authorization denied")
+	})
 	closesNetwork := conformance.ClosesNetwork
 	if e.IsPodman() { // which has no open network to close
 		closesNetwork = 0

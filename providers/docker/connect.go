@@ -21,7 +21,9 @@ import (
 func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox, err error) {
 	defer providerkit.Describe(ctx, &err, "docker: connect", id)
 	w := &waking{provider: p, id: id}
-	if err := hosted.Poll(ctx, 5*time.Minute, "the container to settle", func() (bool, error) { return w.advance(ctx) }); err != nil {
+	if err := hosted.Poll(ctx, 5*time.Minute, "the container to settle", func() (bool, error) {
+		return w.advance(ctx)
+	}); err != nil {
 		if w.acted {
 			return nil, hosted.Unsure(err)
 		}
@@ -132,8 +134,9 @@ func (p *Provider) start(ctx context.Context, c *container.InspectResponse) erro
 	return p.classifyOn(ctx, c.ID, err)
 }
 
-// prepare gives the workspace and the state folder their owners and modes, before a container first runs. Nothing
-// inside has the right to. The engine's archive calls are safe here, since no command can have put a link in their place.
+// prepare gives the workspace and the state folder their owners and modes, before a container first runs.
+// Nothing inside has the right to. The engine's archive calls are safe here, since no command can have put a
+// link in their place.
 func (p *Provider) prepare(ctx context.Context, c *container.InspectResponse) error {
 	user, err := userOf(c)
 	labels := c.Config.Labels

@@ -65,7 +65,8 @@ func (p *Provider) awaitStop(ctx context.Context, containerID string, patience t
 	return nil
 }
 
-// Delete implements [providers.Provider]. It removes the container, the sandbox's volumes, and those that the image declares.
+// Delete implements [providers.Provider]. It removes the container, the sandbox's volumes, and those that the
+// image declares.
 func (p *Provider) Delete(ctx context.Context, id string) (err error) {
 	defer providerkit.Describe(ctx, &err, "docker: delete", id)
 	if _, err := p.find(ctx, id); err != nil {

@@ -103,10 +103,14 @@ func TestTheModelHearsWhyItsSandboxWasStopped(t *testing.T) {
 
 	shell(t, c.lease, "("+fill+") >/dev/null 2>&1 &")
 	c.nextTurn(func() {
-		Eventually(t, "a stop between turns", func() bool { return Must(p.Inspect(t.Context(), c.lease.ID()))(t).Halt != nil })
+		Eventually(t, "a stop between turns", func() bool {
+			return Must(p.Inspect(t.Context(), c.lease.ID()))(t).Halt != nil
+		})
 	})
 	Contains(t, c.shell("rm f*"), why)
-	Eventually(t, "an event for each", func() bool { return strings.Count(c.heardEvents(), "halted the sandbox was stopped "+why) == 2 })
+	Eventually(t, "an event for each", func() bool {
+		return strings.Count(c.heardEvents(), "halted the sandbox was stopped "+why) == 2
+	})
 }
 
 // slowProxy leads to the engine, and makes each request wait.
@@ -139,7 +143,9 @@ func TestACancelThatTheEngineDelaysStopsNothingElse(t *testing.T) {
 		return len(p), nil
 	})})
 	Is(t, err, context.Canceled)
-	Eventually(t, "only the cancelled command to end", func() bool { return shell(t, s, "echo $(pgrep -af '^sleep 60[12]' | cut -d' ' -f3)") == "601" })
+	Eventually(t, "only the cancelled command to end", func() bool {
+		return shell(t, s, "echo $(pgrep -af '^sleep 60[12]' | cut -d' ' -f3)") == "601"
+	})
 	Equal(t, "when it started", startedAt(t, e, s), started)
 }
 
@@ -178,7 +184,9 @@ func TestAWorkspaceThatIsOverItsLimitComesBack(t *testing.T) {
 		return Err(s.Exec(ctx, providers.Command{Shell: "sleep 3"}))
 	}
 	c := converse(t, p, patient, withSpec(providers.Spec{Options: docker.Options{Disk: smallDisk}}), func(cfg *lifecycle.Config) {
-		cfg.Hooks.AfterFill = func(ctx context.Context, made *lifecycle.Preparation) error { return pause(ctx, made.Sandbox) }
+		cfg.Hooks.AfterFill = func(ctx context.Context, made *lifecycle.Preparation) error {
+			return pause(ctx, made.Sandbox)
+		}
 		cfg.Hooks.Warm = func(ctx context.Context, w lifecycle.Warming) error {
 			if !w.Again {
 				return nil

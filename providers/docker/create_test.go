@@ -75,7 +75,8 @@ func TestSandboxesThatRaceShareOneNetwork(t *testing.T) {
 	for i := range errs {
 		racing.Go(func() {
 			info, err := p.Create(t.Context(), online)
-			if errs[i] = err; err == nil {
+			errs[i] = err
+			if err == nil {
 				errs[i] = Err(p.Connect(t.Context(), info.ID))
 			}
 		})
@@ -150,7 +151,8 @@ func TestAnEngineWithoutRootIsAskedForNoSysctlThatItsKernelRefuses(t *testing.T)
 		{"name=rootless", "6.12.1", 1},
 	} {
 		engine, asked := newStandIn(), make(chan container.CreateRequest, 1)
-		engine.info.SecurityOptions, engine.info.KernelVersion = []string{c.security}, c.kernel
+		engine.info.SecurityOptions = []string{c.security}
+		engine.info.KernelVersion = c.kernel
 		engine.routes["POST /containers/create"] = func(w http.ResponseWriter, r *http.Request) {
 			var request container.CreateRequest
 			_ = json.NewDecoder(r.Body).Decode(&request)
@@ -186,14 +188,18 @@ func TestAMissingImageIsPulled(t *testing.T) {
 		"success": {func(w http.ResponseWriter, _ *http.Request) {
 			reply(w, http.StatusOK, map[string]any{"status": "Done"})
 		}, nil},
-		"unknown":      {func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusNotFound, "manifest unknown") }, providers.ErrInvalid},
+		"unknown": {func(w http.ResponseWriter, _ *http.Request) {
+			refuse(w, http.StatusNotFound, "manifest unknown")
+		}, providers.ErrInvalid},
 		"rate limit":   {failLate("toomanyrequests: slow down"), providers.ErrCapacity},
 		"Docker 29's":  {failLate("unexpected status from GET request: 429 Too Many Requests"), providers.ErrCapacity},
 		"full disk":    {failLate("write /x: no space left on device"), providers.ErrCapacity},
 		"cut download": {failLate("unexpected EOF"), providers.ErrUnavailable},
 	} {
 		t.Run(name, func(t *testing.T) {
-			engine, id, pulled := newStandIn(), strings.Repeat("a", 64), make(chan string, 1)
+			engine := newStandIn()
+			id := strings.Repeat("a", 64)
+			pulled := make(chan string, 1)
 			engine.routes["POST /images/create"] = func(w http.ResponseWriter, r *http.Request) {
 				pulled <- r.FormValue("fromImage") + ":" + r.FormValue("tag")
 				tc.pull(w, r)

@@ -77,7 +77,9 @@ func (p *Provider) greet(ctx context.Context) (isPodman bool, _ error) {
 		return false, providerkit.Refuse(providers.ErrInvalid, "the API version is %s, and %s or later is needed", version, oldestAPI)
 	}
 	server, err := p.client.ServerVersion(ctx, client.ServerVersionOptions{})
-	isPodman = slices.ContainsFunc(server.Components, func(c system.ComponentVersion) bool { return strings.HasPrefix(c.Name, "Podman") })
+	isPodman = slices.ContainsFunc(server.Components, func(c system.ComponentVersion) bool {
+		return strings.HasPrefix(c.Name, "Podman")
+	})
 	return isPodman, hosted.Harmless(classify(ctx, err))
 }
 
@@ -116,7 +118,8 @@ func (e engine) canEnforce(o Options) error {
 		return invalid("Podman ignores Options.Runtime: leave that empty, and set the runtime in its containers.conf")
 	case e.isPodman && len(o.Mounts) > 0:
 		return invalid("Podman would make a missing source of Options.Mounts, and may leave what is mounted below one writable")
-	case o.Runtime != "" && !hasRuntime && !strings.HasPrefix(o.Runtime, "io.containerd."): // a containerd shim's name needs no entry
+		// a containerd shim's name needs no entry
+	case o.Runtime != "" && !hasRuntime && !strings.HasPrefix(o.Runtime, "io.containerd."):
 		return invalid("the engine has no runtime %.80q", o.Runtime)
 	case e.dropsVolumes(o.Runtime):
 		return invalid("gVisor is set up to overlay volumes, which would empty the workspace at each stop: use --overlay2=root:self")

@@ -45,12 +45,14 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 		return providers.Result{}, err
 	}
 	name, _, _ := strings.Cut(cmd.User, ":")
-	if uid, _ := strconv.Atoi(name); uid == timerUID || cmd.User != "" && name == "" { // no name is the container's own user
+	// no name is the container's own user
+	if uid, _ := strconv.Atoi(name); uid == timerUID || cmd.User != "" && name == "" {
 		return providers.Result{}, invalid("commands cannot run as the user %.80q", cmd.User)
 	}
 	env := map[string]string{}
 	if cmd.User == "" {
-		env["HOME"], env["USER"] = workdir, "sandbox"
+		env["HOME"] = workdir
+		env["USER"] = "sandbox"
 	} else if s.systemPath != "" {
 		env["PATH"] = s.systemPath // or root would run what the sandbox's user put there
 	}
@@ -59,7 +61,8 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	cmd.Env = env
 
 	x := &execution{Launch: hosted.NewLaunch(cmd), user: cmp.Or(cmd.User, s.user.String()), stdin: cmd.Stdin}
-	if x.process, err = s.start(ctx, task{Program: x.Program(startScript), user: x.user, dir: dir}); err != nil {
+	x.process, err = s.start(ctx, task{Program: x.Program(startScript), user: x.user, dir: dir})
+	if err != nil {
 		return providers.Result{}, err
 	}
 	defer x.close()

@@ -69,7 +69,8 @@ func (d download) Close() error {
 
 func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
 	return s.onFile(ctx, "write", name, func(abs string) error {
-		temp, spare := ".sandbind-"+random.Hex(8), ".sandbind-"+random.Hex(8)
+		temp := ".sandbind-" + random.Hex(8)
+		spare := ".sandbind-" + random.Hex(8)
 		p, err := s.start(ctx, s.ownTask(shell.Run("sh", filesScript, "receive", abs, strconv.FormatUint(uint64(mode.Perm()), 8), temp, spare)))
 		if err != nil {
 			return err
@@ -121,7 +122,9 @@ func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.F
 }
 
 func (s *sandbox) MkdirAll(ctx context.Context, name string) error {
-	return s.onFile(ctx, "make directory", name, func(abs string) error { return hosted.Runner(s.run).MkdirAll(ctx, abs) })
+	return s.onFile(ctx, "make directory", name, func(abs string) error {
+		return hosted.Runner(s.run).MkdirAll(ctx, abs)
+	})
 }
 
 func (s *sandbox) RemoveAll(ctx context.Context, name string) error {

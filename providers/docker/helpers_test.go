@@ -112,7 +112,9 @@ func importImageWith(t *testing.T, e *testdocker.Engine, programs, files []strin
 	defer progress.Close()
 	Must(io.Copy(io.Discard, progress))(t)
 	id := Must(e.ImageInspect(t.Context(), name))(t).ID
-	t.Cleanup(func() { _, _ = e.ImageRemove(context.Background(), id, client.ImageRemoveOptions{Force: true}) }) // a test may have done so
+	t.Cleanup(func() {
+		_, _ = e.ImageRemove(context.Background(), id, client.ImageRemoveOptions{Force: true})
+	}) // a test may have done so
 	return name
 }
 
@@ -129,7 +131,9 @@ type address struct {
 func newAddress(t *testing.T, h http.Handler) *address {
 	a := &address{}
 	a.serve(h)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*a.handler.Load()).ServeHTTP(w, r) }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		(*a.handler.Load()).ServeHTTP(w, r)
+	}))
 	t.Cleanup(server.Close)
 	a.host = "tcp://" + server.Listener.Addr().String()
 	return a
@@ -150,9 +154,11 @@ func (a *address) provider(t *testing.T) *docker.Provider {
 // proxyTo passes requests on to the real engine, pulls excepted.
 func proxyTo(e *testdocker.Engine) http.Handler {
 	proxy := &httputil.ReverseProxy{
-		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "docker" },
-		Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return e.Dialer()(ctx) }},
-		ErrorLog:  log.New(io.Discard, "", 0),
+		Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "docker" },
+		Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return e.Dialer()(ctx)
+		}},
+		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch route(r) {

@@ -10,7 +10,8 @@ import (
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
 
-// The labels of its volumes and its container are all that a later process knows of a sandbox, so these names never change.
+// The labels of its volumes and its container are all that a later process knows of a sandbox, so these names
+// never change.
 const (
 	// sandboxLabel is on every part of a sandbox, and on the shared network.
 	sandboxLabel = "sandbind"
@@ -27,9 +28,11 @@ const (
 	diskLabel = "sandbind.disk"
 	// sharedLabel is set if its network is one that a provider makes.
 	sharedLabel = "sandbind.shared-network"
-	// gVisorLabel has its process limit if it runs under gVisor, which drops what was written outside the volumes at each stop.
+	// gVisorLabel has its process limit if it runs under gVisor, which drops what was written outside the
+	// volumes at each stop.
 	gVisorLabel = "sandbind.gvisor"
-	// remadeLabel is set if it took the place of one that was removed, to remadeWhole or remadeBare. The second volume may have it too.
+	// remadeLabel is set if it took the place of one that was removed, to remadeWhole or remadeBare. The
+	// second volume may have it too.
 	remadeLabel = "sandbind.remade"
 	remadeWhole = "whole"
 	remadeBare  = "bare" // the settings were lost

@@ -108,7 +108,8 @@ func (p *Provider) leaveSharedNetwork(ctx context.Context, id string) error {
 func (p *Provider) joinNetwork(ctx context.Context, request *client.ContainerCreateOptions, name string) error {
 	shared := name == ""
 	if shared {
-		name, request.Config.Labels[sharedLabel] = p.sharedNetwork, "true"
+		name = p.sharedNetwork
+		request.Config.Labels[sharedLabel] = "true"
 	}
 	id, err := p.networkID(ctx, name, shared)
 	request.HostConfig.NetworkMode = container.NetworkMode(name)
@@ -166,7 +167,9 @@ func (p *Provider) findNetwork(ctx context.Context, name string) (*network.Summa
 	if err != nil || len(named) == 0 {
 		return nil, classify(ctx, err)
 	}
-	return new(slices.MinFunc(named, func(a, b network.Summary) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })), nil
+	return new(slices.MinFunc(named, func(a, b network.Summary) int {
+		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
+	})), nil
 }
 
 func (p *Provider) makeNetwork(ctx context.Context, name string) error {

@@ -76,8 +76,12 @@ func TestAnEngineThatIsSilentOrAnotherKeepsTheBinding(t *testing.T) {
 	Is(t, Err(s.Stat(cancelledAfter(t, 300*time.Millisecond), "file")), context.DeadlineExceeded)
 	OK(t, silent.Close(ctx))
 
-	real, otherID, otherDriver := Must(e.Info(ctx, client.InfoOptions{}))(t).Info, newStandIn(), newStandIn()
-	otherID.info.Driver, otherDriver.info.ID, otherDriver.info.Driver = real.Driver, real.ID, "another"
+	real := Must(e.Info(ctx, client.InfoOptions{}))(t).Info
+	otherID := newStandIn()
+	otherDriver := newStandIn()
+	otherID.info.Driver = real.Driver
+	otherDriver.info.ID = real.ID
+	otherDriver.info.Driver = "another"
 	for _, other := range []http.Handler{otherID, otherDriver, http.NotFoundHandler()} {
 		at.serve(other)
 		for _, err := range []error{
@@ -108,7 +112,8 @@ func TestNothingIsLeftAfterADestroyOrALostReply(t *testing.T) {
 		t.Run(lostCall, func(t *testing.T) {
 			t.Parallel()
 			e, ctx := testdocker.Need(t), t.Context()
-			image, engine := importImage(t, e, allOfBusyBox(t), "VOLUME /data"), proxyTo(e)
+			image := importImage(t, e, allOfBusyBox(t), "VOLUME /data")
+			engine := proxyTo(e)
 			var once sync.Once
 			at := newAddress(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				if route(r) == lostCall {
@@ -129,7 +134,8 @@ func TestNothingIsLeftAfterADestroyOrALostReply(t *testing.T) {
 			mounts := Must(e.ContainerInspect(ctx, lease.ID(), client.ContainerInspectOptions{}))(t).Container.Mounts
 			Equal(t, "its volumes", len(mounts), 3)
 			lease.Release()
-			if err := m.Destroy(ctx, chat); !errors.Is(err, lifecycle.ErrPending) { // a try with no reply is looked for, for a while
+			// a try with no reply is looked for, for a while
+			if err := m.Destroy(ctx, chat); !errors.Is(err, lifecycle.ErrPending) {
 				OK(t, err)
 			}
 			Eventually(t, "both tries to go", func() bool {

@@ -28,9 +28,11 @@ type Options struct {
 	// Disk bounds all that the sandbox writes, in bytes, and is at least 1 MiB. The default is 10 GiB. A sandbox that
 	// grows past it is stopped within seconds, with its files, so it can overshoot by what it writes meanwhile.
 	Disk int64
-	// Runtime names one of the engine's runtimes, such as "runsc" for gVisor. The default is the engine's. Podman refuses it.
+	// Runtime names one of the engine's runtimes, such as "runsc" for gVisor. The default is the engine's.
+	// Podman refuses it.
 	Runtime string
-	// User runs commands and owns the workspace: "UID" or "UID:GID", in numbers, and not root. The default is "1000:1000".
+	// User runs commands and owns the workspace: "UID" or "UID:GID", in numbers, and not root. The default is
+	// "1000:1000".
 	User string
 	// Network names an existing network to join, whether or not the spec's is open. It is used as it is, so
 	// sandboxes reach what it leads to, and may reach each other. A spec that blocks the network joins none.
@@ -53,7 +55,10 @@ const (
 
 // complete returns the options with their defaults, if they are valid.
 func (o Options) complete() (Options, error) {
-	o.CPUs, o.Memory, o.Processes, o.Disk = cmp.Or(o.CPUs, 1), cmp.Or(o.Memory, 1<<30), cmp.Or(o.Processes, 512), cmp.Or(o.Disk, 10<<30)
+	o.CPUs = cmp.Or(o.CPUs, 1)
+	o.Memory = cmp.Or(o.Memory, 1<<30)
+	o.Processes = cmp.Or(o.Processes, 512)
+	o.Disk = cmp.Or(o.Disk, 10<<30)
 	user, err := parseOwner(cmp.Or(o.User, "1000"))
 	switch {
 	case err != nil || user.uid == 0 || user.uid == timerUID:

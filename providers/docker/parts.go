@@ -81,7 +81,8 @@ func (p *Provider) findOnVolume(ctx context.Context, id string) (s parts, err er
 		return s, providerkit.Refuse(providers.ErrMismatch, "a container that is not the sandbox's has its name")
 	}
 	// The volume is read last, since making a container makes any volume that is missing.
-	if s.labels, err = p.volumeLabels(ctx, id, id); s.labels != nil || err != nil {
+	s.labels, err = p.volumeLabels(ctx, id, id)
+	if s.labels != nil || err != nil {
 		return s, err
 	}
 	s.lost = volumeLost
@@ -89,7 +90,8 @@ func (p *Provider) findOnVolume(ctx context.Context, id string) (s parts, err er
 		s.labels = s.container.Config.Labels
 		return s, nil
 	}
-	if s.labels, err = p.volumeLabels(ctx, id, stateVolume(id)); s.labels != nil || err != nil {
+	s.labels, err = p.volumeLabels(ctx, id, stateVolume(id))
+	if s.labels != nil || err != nil {
 		return s, err
 	}
 	return s, errAbsent
@@ -98,7 +100,8 @@ func (p *Provider) findOnVolume(ctx context.Context, id string) (s parts, err er
 // volumeLabels returns nil for a volume that is missing, or is not the one that the sandbox was given.
 func (p *Provider) volumeLabels(ctx context.Context, id, name string) (map[string]string, error) {
 	reply, err := p.client.VolumeInspect(ctx, name, client.VolumeInspectOptions{})
-	switch err = p.classifyOn(ctx, name, err); {
+	err = p.classifyOn(ctx, name, err)
+	switch {
 	case errors.Is(err, providers.ErrNotFound):
 		return nil, nil
 	case err != nil:

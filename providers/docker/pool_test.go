@@ -19,7 +19,8 @@ import (
 
 // managePool returns a manager that takes from the pool of "pooled", which another keeps. "plain" has none.
 func managePool(t testing.TB, warm string) (m *lifecycle.Manager, awaitFull func()) {
-	p, store := testdocker.Need(t).Provider(), Must(sqlitestore.Open(t.Context(), t.TempDir()+"/s.db", nil))(t)
+	p := testdocker.Need(t).Provider()
+	store := Must(sqlitestore.Open(t.Context(), t.TempDir()+"/s.db", nil))(t)
 	t.Cleanup(func() { OK(t, store.Close()) })
 	namespace := "test-" + random.Hex(4)
 	start := func() *lifecycle.Manager {

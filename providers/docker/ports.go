@@ -111,7 +111,8 @@ var (
 func (r *relay) passOn(data []byte) (int, error) {
 	size := len(data)
 	if !r.isConnected && size > 0 {
-		r.isConnected, data = true, data[len("+"):]
+		r.isConnected = true
+		data = data[len("+"):]
 		close(r.connected)
 	}
 	if len(data) > 0 {

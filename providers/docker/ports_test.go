@@ -29,7 +29,9 @@ func TestDialPortNeedsNoNetwork(t *testing.T) {
 	data := Must(io.ReadAll(noise(3 << 20)))(t)
 	OK(t, s.Write(ctx, "file", bytes.NewReader(data), 0o644))
 	startServer(t, s)
-	web := &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialPort(ctx, 8000) }}}
+	web := &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return dialer.DialPort(ctx, 8000)
+	}}}
 	for range 2 {
 		response, err := web.Get("http://sandbox/file")
 		OK(t, err)
@@ -53,7 +55,9 @@ while d := c.recv(100): c.sendall(d)' & until grep -q :2328 /proc/net/tcp; do sl
 	OK(t, echo.SetReadDeadline(time.Now()))
 	Is(t, Err(echo.Read(data)), os.ErrDeadlineExceeded)
 	OK(t, echo.Close())
-	Eventually(t, "the relays and the echo server to end", func() bool { return shell(t, s, "echo $(pgrep -c 'bash|dd') $(pgrep -c python)") == "0 1" })
+	Eventually(t, "the relays and the echo server to end", func() bool {
+		return shell(t, s, "echo $(pgrep -c 'bash|dd') $(pgrep -c python)") == "0 1"
+	})
 
 	idle := Must(dialer.DialPort(ctx, 8000))(t)
 	OK(t, p.Suspend(ctx, s.ID()))

@@ -128,7 +128,8 @@ func (s *sandbox) attach(ctx context.Context, t task) (*process, error) {
 
 // awaitReady starts reading the connection. If the runtime fails, the engine writes why as if it were output.
 func (p *process) awaitReady(ctx context.Context, t task) error {
-	greeting, complaint := make(chan string, 1), providers.NewOutputBuffer(500, 0)
+	greeting := make(chan string, 1)
+	complaint := providers.NewOutputBuffer(500, 0)
 	p.redirect(providerkit.WriterFunc(func(data []byte) (int, error) {
 		if text := string(data); (text == ready || text == noDir) && len(greeting) == 0 {
 			greeting <- text
@@ -171,7 +172,8 @@ func (p *process) writerTo(current *io.Writer) io.Writer {
 func (p *process) redirect(stdout, stderr io.Writer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.stdout, p.stderr = stdout, stderr
+	p.stdout = stdout
+	p.stderr = stderr
 }
 
 // begin lets the program run. Only then may its input be written.
@@ -185,7 +187,8 @@ var errBothMarks = errors.New("both streams have ended")
 // run begins the program, and passes its output on until it has ended. It leaves the connection open, so that a
 // program which is cancelled does not see its input end. feed, if not nil, is started in a goroutine.
 func (p *process) run(ctx context.Context, stdout, stderr io.Writer, feed func()) (code int, _ error) {
-	out, errs := hosted.NewFinalStream(stdout, p.tag), hosted.NewFinalStream(stderr, p.tag)
+	out := hosted.NewFinalStream(stdout, p.tag)
+	errs := hosted.NewFinalStream(stderr, p.tag)
 	untilBothEnd := func(s *hosted.Stream) io.Writer {
 		return providerkit.WriterFunc(func(data []byte) (int, error) {
 			n, err := s.Write(data)

@@ -111,7 +111,8 @@ func (r recipe) hostConfig(engine engine, id string) *container.HostConfig {
 	host.Ulimits = []*container.Ulimit{{Name: "core"}} // the host may collect core dumps, outside every limit
 	host.PidsLimit = &r.Processes
 	if engine.setsSharedMemorySysctl() {
-		host.Sysctls = map[string]string{"kernel.shm_rmid_forced": "1"} // or shared memory would outlive a process killed for using it
+		// or shared memory would outlive a process killed for using it
+		host.Sysctls = map[string]string{"kernel.shm_rmid_forced": "1"}
 	}
 	if r.CPUs != Unlimited {
 		host.NanoCPUs = int64(r.CPUs * 1e9)

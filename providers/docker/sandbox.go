@@ -127,7 +127,8 @@ func (s *sandbox) explain(ctx context.Context, cause error) error {
 		return &providers.Error{Kind: providers.ErrNotRunning, Err: halt}
 	case !c.State.Running && c.State.ExitCode == exitNoPrograms:
 		return &providers.Error{Kind: providers.ErrInvalid, Err: fmt.Errorf("the image %.200q lacks /bin/sh, grep, sed or the core utilities", c.Config.Image)}
-	case !c.State.Running && c.State.OOMKilled && c.State.ExitCode == exitKilled: // the flag stays set after a kill that it survived
+		// the flag stays set after a kill that it survived
+	case !c.State.Running && c.State.OOMKilled && c.State.ExitCode == exitKilled:
 		return &providers.Error{Kind: providers.ErrNotRunning, Err: errors.New("the container has stopped, and had run out of memory")}
 	case c.State.Status != container.StateRunning:
 		return &providers.Error{Kind: providers.ErrNotRunning, Err: fmt.Errorf("the container is %s", c.State.Status)}

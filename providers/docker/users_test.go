@@ -44,7 +44,8 @@ func TestOpenSandboxesCannotReachEachOther(t *testing.T) {
 	t.Parallel()
 	e := testdocker.Need(t)
 	needOpenNetwork(t, e)
-	s, neighbour := open(t, e.Provider(), online), open(t, e.Provider(), online)
+	s := open(t, e.Provider(), online)
+	neighbour := open(t, e.Provider(), online)
 	startServer(t, neighbour)
 	knock := fmt.Sprintf(`timeout 2 bash -c ': </dev/tcp/%s/8000' 2>/dev/null && echo reached || echo no`, shell(t, neighbour, "hostname -i"))
 	Equal(t, "the server, from its own sandbox", shell(t, neighbour, knock), "reached")
@@ -149,7 +150,9 @@ while True: c.memset(l.shmat(l.shmget(0, 8 << 20, 0o600), None, 0), 1, 8 << 20)`
 		}
 		Contains(t, shell(t, s, "cat /proc/1/comm"), "-init")
 		shell(t, s, fmt.Sprintf(`i=0; while [ $((i += 1)) -le %d ]; do (: &) || exit; done`, count))
-		Eventually(t, "the orphans to be reaped", func() bool { return shell(t, s, "echo $(ps -eo stat= | grep -c Z)") == "0" })
+		Eventually(t, "the orphans to be reaped", func() bool {
+			return shell(t, s, "echo $(ps -eo stat= | grep -c Z)") == "0"
+		})
 	})
 	check("kill -9 -1", func(t *testing.T) {
 		started := startedAt(t, e, s)
@@ -213,7 +216,9 @@ func TestTheIdleTimerIsBeyondCommands(t *testing.T) {
 		time.Sleep(time.Second)
 	}
 	Equal(t, "when it started", startedAt(t, e, s), started)
-	Eventually(t, "the container to stop", func() bool { return Must(p.Inspect(t.Context(), s.ID()))(t).State == providers.Suspended })
+	Eventually(t, "the container to stop", func() bool {
+		return Must(p.Inspect(t.Context(), s.ID()))(t).State == providers.Suspended
+	})
 	Is(t, s.KeepAlive(t.Context()), providers.ErrNotRunning)
 }
 
@@ -279,12 +284,14 @@ func TestCallsLeaveNoProcess(t *testing.T) {
 }
 
 func TestLargeFilesTakeLittleMemory(t *testing.T) {
-	s, size := open(t, testdocker.Need(t).Provider(), providers.Spec{}), int64(Scale(64, 1024))<<20
+	s := open(t, testdocker.Need(t).Provider(), providers.Spec{})
+	size := int64(Scale(64, 1024)) << 20
 	peak := PeakHeap(func() {
 		OK(t, s.Write(t.Context(), "large", noise(size), 0o644))
 		Equal(t, "bytes", Must(io.Copy(io.Discard, Must(s.Open(t.Context(), "large"))(t)))(t), size)
 	})
-	if t.Logf("%d MiB in and out took %.1f MiB of heap", size>>20, float64(peak)/(1<<20)); peak > 16<<20 {
+	t.Logf("%d MiB in and out took %.1f MiB of heap", size>>20, float64(peak)/(1<<20))
+	if peak > 16<<20 {
 		t.Error("over 16 MiB")
 	}
 }

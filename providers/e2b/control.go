@@ -74,7 +74,8 @@ func newSandbox(spec providers.Spec, options Options) wire.NewSandbox {
 		AutoPause: true, // without it the sandbox is killed at its deadline
 		Network:   wire.Network{AllowOut: spec.Network.Allow, DenyOut: options.DenyOut},
 	}
-	body.Metadata[idleMetadata], body.Metadata[templateUserMetadata] = strconv.Itoa(body.Timeout), "true"
+	body.Metadata[idleMetadata] = strconv.Itoa(body.Timeout)
+	body.Metadata[templateUserMetadata] = "true"
 	if spec.Network.Block {
 		body.AllowInternet = new(false)
 	}
@@ -85,7 +86,8 @@ func newSandbox(spec providers.Spec, options Options) wire.NewSandbox {
 		body.Network.AllowPublicTraffic = new(false)
 	}
 	if options.DiskOnly {
-		body.AutoPauseMemory, body.Metadata[diskOnlyMetadata] = new(false), "true"
+		body.AutoPauseMemory = new(false)
+		body.Metadata[diskOnlyMetadata] = "true"
 	}
 	return body
 }

@@ -90,13 +90,16 @@ func New(cfg Config) (*Provider, error) {
 }
 
 func (c *Config) complete() (err error) {
-	if c.APIKey, err = rest.Credential("APIKey (E2B_API_KEY)", cmp.Or(c.APIKey, os.Getenv("E2B_API_KEY"))); err != nil {
+	c.APIKey, err = rest.Credential("APIKey (E2B_API_KEY)", cmp.Or(c.APIKey, os.Getenv("E2B_API_KEY")))
+	if err != nil {
 		return err
 	}
-	if c.Domain = cmp.Or(c.Domain, os.Getenv("E2B_DOMAIN"), hostedDomain); !domainPattern.MatchString(c.Domain) {
+	c.Domain = cmp.Or(c.Domain, os.Getenv("E2B_DOMAIN"), hostedDomain)
+	if !domainPattern.MatchString(c.Domain) {
 		return errors.New("the Domain (E2B_DOMAIN) is not a host name")
 	}
-	if c.APIURL, err = rest.BaseURL("APIURL (E2B_API_URL)", cmp.Or(c.APIURL, os.Getenv("E2B_API_URL"), "https://api."+c.Domain)); err != nil {
+	c.APIURL, err = rest.BaseURL("APIURL (E2B_API_URL)", cmp.Or(c.APIURL, os.Getenv("E2B_API_URL"), "https://api."+c.Domain))
+	if err != nil {
 		return err
 	}
 	switch sandboxURL := cmp.Or(c.SandboxURL, os.Getenv("E2B_SANDBOX_URL")); {

@@ -58,7 +58,8 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	x := &execution{sandbox: s, Launch: hosted.NewLaunch(cmd), daemon: *s.envd, dir: dir, stdin: cmd.Stdin, started: make(chan struct{})}
 	x.daemon.User = cmp.Or(cmd.User, s.envd.User)
 	if cmd.Stdin != nil && !s.closesStdin {
-		x.stdinFile, x.stdin = "/tmp/.sandbind-"+string(x.Tag), nil
+		x.stdinFile = "/tmp/.sandbind-" + string(x.Tag)
+		x.stdin = nil
 		err = s.classify(ctx, x.daemon.Upload(ctx, x.stdinFile, cmd.Stdin))
 	}
 	if err == nil {
@@ -95,7 +96,8 @@ func (x *execution) follow(ctx context.Context) error {
 		x.pid, err = stream.AwaitStart()
 	}
 	if err == nil {
-		if close(x.started); x.stdin != nil {
+		close(x.started)
+		if x.stdin != nil {
 			go x.feed(streaming, abort)
 		}
 		if err = x.passOutput(stream); err == nil {

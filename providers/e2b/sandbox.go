@@ -47,7 +47,8 @@ func (p *Provider) open(ctx context.Context, connected wire.Sandbox, idleSeconds
 	}
 	switch host := wire.EnvdPort + "-" + connected.ID + "." + s.domain; {
 	case p.cfg.GatewayURL != "":
-		s.envd.URL, s.envd.Host = p.cfg.GatewayURL, host
+		s.envd.URL = p.cfg.GatewayURL
+		s.envd.Host = host
 	case p.cfg.SandboxURL != "":
 		s.envd.URL = p.cfg.SandboxURL
 	case s.domain == hostedDomain:

@@ -98,7 +98,8 @@ func (c *Cloud) Sandboxes() []providers.Info {
 	defer c.mu.Unlock()
 	var infos []providers.Info
 	for _, m := range c.sorted() {
-		if c.settle(m); m.goneAt.IsZero() {
+		c.settle(m)
+		if m.goneAt.IsZero() {
 			infos = append(infos, m.info())
 		}
 	}
@@ -113,7 +114,8 @@ func (c *Cloud) RunningTime(id string) time.Duration {
 	if m == nil {
 		return 0
 	}
-	if c.settle(m); m.state == providers.Running {
+	c.settle(m)
+	if m.state == providers.Running {
 		return m.ranFor + time.Since(m.startedAt)
 	}
 	return m.ranFor
@@ -123,7 +125,8 @@ func (c *Cloud) RunningTime(id string) time.Duration {
 // and files, and leaves its record. It does nothing if there is no such sandbox.
 func (c *Cloud) SetState(id string, state providers.State) {
 	c.tamper(id, func(m *machine) {
-		if m.setState(state); state == providers.Lost {
+		m.setState(state)
+		if state == providers.Lost {
 			m.files = emptyWorkspace()
 		}
 	})
@@ -157,7 +160,8 @@ func (c *Cloud) tamper(id string, change func(*machine)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if m := c.machines[id]; m != nil {
-		if c.settle(m); m.goneAt.IsZero() {
+		c.settle(m)
+		if m.goneAt.IsZero() {
 			change(m)
 		}
 	}
@@ -189,7 +193,8 @@ func (m *machine) setStateAt(state providers.State, at time.Time) {
 	switch {
 	case state == providers.Running && m.state != state:
 		m.running, m.stop = context.WithCancel(context.Background())
-		m.activeAt, m.startedAt = at, at
+		m.activeAt = at
+		m.startedAt = at
 	case state != providers.Running:
 		m.stop()
 	}
@@ -198,7 +203,8 @@ func (m *machine) setStateAt(state providers.State, at time.Time) {
 
 func (m *machine) vanish(at time.Time) {
 	m.setState(providers.Changing)
-	m.goneAt, m.files = at, nil
+	m.goneAt = at
+	m.files = nil
 }
 
 func (m *machine) info() providers.Info {

@@ -27,7 +27,8 @@ func TestConformance(t *testing.T) {
 
 func TestHabits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, cloud := t.Context(), fake.New(fake.Config{ListDelay: time.Minute, ListStale: time.Hour, DeleteDelay: fake.Never})
+		ctx := t.Context()
+		cloud := fake.New(fake.Config{ListDelay: time.Minute, ListStale: time.Hour, DeleteDelay: fake.Never})
 		p := cloud.Provider("a")
 		listed := func() (n int) {
 			for _, err := range p.List(ctx, nil) {

@@ -92,7 +92,8 @@ func (c *Cloud) admit(op Op, id string) (Fault, Config) {
 			f.Skip--
 			continue
 		}
-		if f.Times--; f.Times == 0 {
+		f.Times--
+		if f.Times == 0 {
 			c.faults = slices.Delete(c.faults, i, i+1)
 		}
 		return *f, c.cfg

@@ -80,7 +80,8 @@ func (s *sandbox) Open(ctx context.Context, name string) (io.ReadCloser, error) 
 		if err != nil {
 			return err
 		}
-		content, alive = bytes.NewReader(f.data), m.running
+		content = bytes.NewReader(f.data)
+		alive = m.running
 		return requireKind(f, abs, false)
 	})
 	return result(providerkit.Download(ctx, io.NopCloser(providerkit.ReaderFunc(func(p []byte) (int, error) {
@@ -93,7 +94,9 @@ func (s *sandbox) Open(ctx context.Context, name string) (io.ReadCloser, error) 
 
 func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
 	return s.provider.call(ctx, OpWrite, s.id, func(Config) error {
-		if err := s.at(name, func(m *machine, abs string) error { return requireKind(m.files[abs], abs, false) }); err != nil {
+		if err := s.at(name, func(m *machine, abs string) error {
+			return requireKind(m.files[abs], abs, false)
+		}); err != nil {
 			return err
 		}
 		data, err := io.ReadAll(providerkit.Input(ctx, r))

@@ -28,7 +28,8 @@ func (p *provider) with(id string, do func(*machine) error) error {
 	p.cloud.mu.Lock()
 	defer p.cloud.mu.Unlock()
 	if m := p.cloud.machines[id]; m != nil && m.account == p.account {
-		if p.cloud.settle(m); m.goneAt.IsZero() {
+		p.cloud.settle(m)
+		if m.goneAt.IsZero() {
 			return do(m)
 		}
 	}
@@ -57,7 +58,9 @@ func (p *provider) Create(ctx context.Context, spec providers.Spec) (providers.I
 		}
 		labels := map[string]string{}
 		maps.Copy(labels, spec.Labels)
-		spec.Labels, spec.Annotations, spec.Env = labels, maps.Clone(spec.Annotations), maps.Clone(spec.Env)
+		spec.Labels = labels
+		spec.Annotations = maps.Clone(spec.Annotations)
+		spec.Env = maps.Clone(spec.Env)
 		p.cloud.mu.Lock()
 		defer p.cloud.mu.Unlock()
 		p.cloud.created++
@@ -142,7 +145,8 @@ func (p *provider) List(ctx context.Context, labels map[string]string) iter.Seq2
 				return
 			}
 			for _, info := range page {
-				if after = info.ID; !yield(info, nil) {
+				after = info.ID
+				if !yield(info, nil) {
 					return
 				}
 			}

@@ -94,7 +94,8 @@ func (s *Script) match(r *http.Request) (Fault, bool) {
 		case f.Skip > 0:
 			f.Skip--
 		default:
-			if f.Times--; f.Times == 0 {
+			f.Times--
+			if f.Times == 0 {
 				s.faults = slices.Delete(s.faults, i, i+1)
 			}
 			return *f, true

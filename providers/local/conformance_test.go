@@ -13,7 +13,8 @@ import (
 func TestConformance(t *testing.T) {
 	for name, unconfined := range map[string]bool{"confined": false, "unconfined": true} {
 		t.Run(name, func(t *testing.T) {
-			if t.Parallel(); !unconfined {
+			t.Parallel()
+			if !unconfined {
 				NeedBubblewrap(t)
 			}
 			abilities := conformance.Suspend | conformance.Shell | conformance.Strict | conformance.OtherAccount

@@ -53,7 +53,8 @@ func (s *sandbox) onFile(ctx context.Context, op, name string, do func(root *os.
 func classify(err error) error {
 	failure, ok := errors.AsType[*fs.PathError](err)
 	if renaming, renamed := errors.AsType[*os.LinkError](err); renamed {
-		failure, ok = &fs.PathError{Op: renaming.Op, Path: renaming.New, Err: renaming.Err}, true
+		failure = &fs.PathError{Op: renaming.Op, Path: renaming.New, Err: renaming.Err}
+		ok = true
 	}
 	switch {
 	case providerkit.FromStream(err):
@@ -121,7 +122,9 @@ func (s *sandbox) ReadDir(ctx context.Context, name string) (described []provide
 }
 
 func (s *sandbox) MkdirAll(ctx context.Context, name string) error {
-	return s.onFile(ctx, "make directory", name, func(root *os.Root, rel string) error { return root.MkdirAll(rel, 0o755) })
+	return s.onFile(ctx, "make directory", name, func(root *os.Root, rel string) error {
+		return root.MkdirAll(rel, 0o755)
+	})
 }
 
 func (s *sandbox) RemoveAll(ctx context.Context, name string) error {

@@ -50,7 +50,8 @@ func (p *Provider) openDir(dir string) (err error) {
 	if dir, err = filepath.Abs(dir); err != nil {
 		return err
 	}
-	if p.dir, err = filepath.EvalSymlinks(dir); err != nil {
+	p.dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
 		return err
 	}
 	if !exists(p.path(accountFile)) {
@@ -59,7 +60,8 @@ func (p *Provider) openDir(dir string) (err error) {
 		}
 	}
 	account, err := os.ReadFile(p.path(accountFile))
-	if p.account = string(account); err == nil && p.account == "" {
+	p.account = string(account)
+	if err == nil && p.account == "" {
 		return fmt.Errorf("%s is empty", p.path(accountFile))
 	}
 	p.clearScratch()
@@ -170,7 +172,8 @@ func (p *Provider) state(ctx context.Context, id string) (providers.State, error
 	// Checked in the reverse of the order in which a delete changes them.
 	var lost, deleting bool
 	if idPattern.MatchString(id) {
-		lost, deleting = !exists(p.path(id, workspaceDir)), exists(p.path(id, deletingFile))
+		lost = !exists(p.path(id, workspaceDir))
+		deleting = exists(p.path(id, deletingFile))
 	}
 	switch {
 	case !idPattern.MatchString(id) || !exists(p.path(id)):

@@ -1,11 +1,12 @@
 // Package local runs sandboxes as real processes and files on this machine, for use with no account.
 // Several processes may share one folder of sandboxes.
 //
-// Commands are confined with bubblewrap: they see the system's programs read-only, a private /tmp that
-// lasts for one command, the workspace at /workspace and a lasting /var/tmp, and they inherit no variable from the host.
-// A sandbox's commands share a loopback, and have no other network. With [providers.Network.Open] they have the
-// host's instead, its loopback included. Nothing limits their CPU, memory or disk. A process ends with the command
-// that started it, unless it was started as a [providers.Detacher] does, on Linux. There is no idle timer.
+// Commands are confined with bubblewrap: they see the system's programs read-only, a private /tmp that lasts
+// for one command, the workspace at /workspace and a lasting /var/tmp, and they inherit no variable from the
+// host. A sandbox's commands share a loopback, and have no other network. With [providers.Network.Open] they
+// have the host's instead, its loopback included. Nothing limits their CPU, memory or disk. A process ends
+// with the command that started it, unless it was started as a [providers.Detacher] does, on Linux. There is
+// no idle timer.
 package local
 
 import (
@@ -60,7 +61,8 @@ func New(ctx context.Context, cfg Config) (*Provider, error) {
 	p := &Provider{}
 	var err error
 	if !cfg.Unconfined {
-		if p.jail.Bubblewrap, err = confine.Find(ctx); err != nil {
+		p.jail.Bubblewrap, err = confine.Find(ctx)
+		if err != nil {
 			return nil, fmt.Errorf("local: %w: %w", ErrNoConfinement, err)
 		}
 	}

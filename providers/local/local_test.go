@@ -35,7 +35,8 @@ func TestCommandsSeeOnlyTheirWorkspace(t *testing.T) {
 	store := filepath.Join(dir, "store.db")
 	OK(t, os.WriteFile(store, nil, 0o600))
 	p := newProvider(t, filepath.Join(dir, "sandboxes"))
-	s, other := newSandbox(t, p, providers.Spec{}), newSandbox(t, p, providers.Spec{})
+	s := newSandbox(t, p, providers.Spec{})
+	other := newSandbox(t, p, providers.Spec{})
 
 	for _, path := range []string{store, filepath.Join(dir, "sandboxes", other.ID()), Must(os.UserHomeDir())(t), "/etc/passwd", "../sandbox.json"} {
 		if _, code := shell(t, s, "test -e '"+path+"'"); code == 0 {

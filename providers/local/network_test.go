@@ -49,7 +49,8 @@ func TestNetworkRulesAreHonouredOrRefused(t *testing.T) {
 	NeedBubblewrap(t)
 	ctx, dir, port := t.Context(), t.TempDir(), hostPort(t)
 	p := newProvider(t, dir)
-	byDefault, offline := newSandbox(t, p, providers.Spec{}), newSandbox(t, p, blocked)
+	byDefault := newSandbox(t, p, providers.Spec{})
+	offline := newSandbox(t, p, blocked)
 	Equal(t, "reaches the host by default", reaches(t, byDefault, port), false)
 	Equal(t, "reaches the host when blocked", reaches(t, offline, port), false)
 	Equal(t, "reaches the host when open", reaches(t, newSandbox(t, p, open), port), true)
@@ -71,7 +72,8 @@ func TestASandboxsCommandsShareALoopbackOfTheirOwn(t *testing.T) {
 	NeedProgram(t, "python3")
 	dir := t.TempDir()
 	p := testproviders.Local(t, dir, false)
-	s, neighbour := newSandbox(t, p, providers.Spec{}), newSandbox(t, p, providers.Spec{})
+	s := newSandbox(t, p, providers.Spec{})
+	neighbour := newSandbox(t, p, providers.Spec{})
 	const identity = "id -u; id -g; grep -E '^Cap(Eff|Prm)' /proc/self/status; ls /proc/self/fd"
 	alone, _ := shell(t, s, identity)
 
@@ -104,7 +106,8 @@ func TestAnOpenNetworkIsClosedForGood(t *testing.T) {
 	const id = "local-0123456789abcdef0123"
 	OK(t, os.MkdirAll(filepath.Join(dir, id, "workspace"), 0o700))
 	OK(t, os.WriteFile(filepath.Join(dir, id, "sandbox.json"), []byte("{}"), 0o600))
-	s, elsewhere := Must(p.Connect(ctx, id))(t), Must(newProvider(t, dir).Connect(ctx, id))(t)
+	s := Must(p.Connect(ctx, id))(t)
+	elsewhere := Must(newProvider(t, dir).Connect(ctx, id))(t)
 	host, served := hostPort(t), testproviders.FreePort(t)
 	onHost := func() bool {
 		conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", served))

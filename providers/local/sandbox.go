@@ -30,7 +30,8 @@ func newSandbox(p *Provider, id string, meta metadata) *sandbox {
 	s := &sandbox{provider: p, id: id, hostDir: p.path(id, workspaceDir), env: meta.Env, jail: p.jail}
 	s.workdir, s.stateDir = s.hostDir, p.path(id, stateDir)
 	if p.confined() {
-		s.workdir, s.stateDir = "/workspace", "/var/tmp"
+		s.workdir = "/workspace"
+		s.stateDir = "/var/tmp"
 	}
 	s.jail.Writable = []confine.Mount{{Host: s.hostDir, Inside: s.workdir}, {Host: p.path(id, stateDir), Inside: s.stateDir}}
 	s.jail.StartLock = p.path(id)

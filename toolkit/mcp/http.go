@@ -30,11 +30,13 @@ type callID struct {
 	client, request string
 }
 
-// NewHandler returns a handler for streamable HTTP. sessionFor must authenticate each request, and return its session. If it
-// fails, the answer is 401, without the error's text. Requests that a browser makes for another site are refused.
+// NewHandler returns a handler for streamable HTTP. sessionFor must authenticate each request, and return its
+// session. If it fails, the answer is 401, without the error's text. Requests that a browser makes for
+// another site are refused.
 //
-// It keeps nothing between requests, so any replica can serve any. A client stops a call by closing its connection, or
-// by a cancellation that reaches the same replica. The host's own check is the only one: the Host header is not examined.
+// It keeps nothing between requests, so any replica can serve any. A client stops a call by closing its
+// connection, or by a cancellation that reaches the same replica. The host's own check is the only one: the
+// Host header is not examined.
 func NewHandler(m *lifecycle.Manager, cfg Config, sessionFor func(*http.Request) (binding.Key, error)) (http.Handler, error) {
 	if sessionFor == nil {
 		return nil, errors.New("mcp: a function must map each request to its session")

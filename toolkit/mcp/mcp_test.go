@@ -63,7 +63,9 @@ func connect(t *testing.T, way transport.Interface, version string) peer {
 	p := peer{t, client.NewClient(way), make(chan string, 100)}
 	OK(t, p.Start(t.Context()))
 	t.Cleanup(func() { _ = p.Close() })
-	p.OnNotification(func(n protocol.JSONRPCNotification) { p.progress <- fmt.Sprint(n.Params.AdditionalFields["message"]) })
+	p.OnNotification(func(n protocol.JSONRPCNotification) {
+		p.progress <- fmt.Sprint(n.Params.AdditionalFields["message"])
+	})
 	Must(p.Initialize(t.Context(), protocol.InitializeRequest{Params: protocol.InitializeParams{ProtocolVersion: version, ClientInfo: protocol.Implementation{Name: "test", Version: "1"}}}))(t)
 	return p
 }
@@ -121,7 +123,10 @@ func TestAnIndependentClient(t *testing.T) {
 			t.Run(way+" "+version, func(t *testing.T) {
 				t.Parallel()
 				cfg, after := newConfig(t), new(atomic.Int32)
-				cfg.AfterCall = func(context.Context, *lifecycle.Lease) error { after.Add(1); return errors.New("only logged") }
+				cfg.AfterCall = func(context.Context, *lifecycle.Lease) error {
+					after.Add(1)
+					return errors.New("only logged")
+				}
 				var p peer
 				if way == "HTTP" {
 					p = overHTTP(t, listen(t, cfg), "chat", version)

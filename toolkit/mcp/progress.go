@@ -26,7 +26,10 @@ type progress struct {
 func startProgress(ctx context.Context, request *sdk.CallToolRequest) *progress {
 	ctx, cancel := context.WithCancel(ctx)
 	var sending sync.WaitGroup
-	p := &progress{stop: func() { cancel(); sending.Wait() }}
+	p := &progress{stop: func() {
+		cancel()
+		sending.Wait()
+	}}
 	token := request.Params.GetProgressToken()
 	if token == nil {
 		return p
@@ -41,7 +44,8 @@ func startProgress(ctx context.Context, request *sdk.CallToolRequest) *progress 
 			case <-ticker.C:
 			}
 			if message := p.take(); message != "" || tick%quietTicks == 0 {
-				_ = request.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: token, Progress: float64(tick), Message: message}) // the result fails too
+				// the result fails too
+				_ = request.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: token, Progress: float64(tick), Message: message})
 			}
 		}
 	})

@@ -72,7 +72,10 @@ func TestOneLinkInChromiumThroughASuspendARestoreAndAMove(t *testing.T) {
 
 	for note, upset := range []func() error{
 		func() error { return s.Suspend(t.Context(), chat) },
-		func() error { OK(t, s.Suspend(t.Context(), chat)); return s.provider.Delete(t.Context(), s.sandbox) },
+		func() error {
+			OK(t, s.Suspend(t.Context(), chat))
+			return s.provider.Delete(t.Context(), s.sandbox)
+		},
 		func() error { return s.Move(t.Context(), chat, "docker", workspace.Transfer) },
 	} {
 		s.turn(chat, func(lease *lifecycle.Lease) {

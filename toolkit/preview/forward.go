@@ -129,11 +129,14 @@ func (b *keptBody) Close() error { return nil }
 // rewrite keeps the Host that the browser sent, for WebSockets too, so that a server finds it the same as the Origin.
 func (h *Handler) rewrite(r *httputil.ProxyRequest) {
 	out := r.Out
-	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", "sandbox", r.In.URL.RawQuery
+	out.URL.Scheme = "http"
+	out.URL.Host = "sandbox"
+	out.URL.RawQuery = r.In.URL.RawQuery
 	out.Header.Set("X-Forwarded-Host", r.In.Host)
 	out.Header.Set("X-Forwarded-Proto", h.base.Scheme)
 	for name := range out.Header {
-		if strings.HasPrefix(name, "E2b-") || strings.HasPrefix(name, "X-Daytona-") { // these steer the providers' proxies
+		// these steer the providers' proxies
+		if strings.HasPrefix(name, "E2b-") || strings.HasPrefix(name, "X-Daytona-") {
 			delete(out.Header, name)
 		}
 	}
@@ -142,7 +145,8 @@ func (h *Handler) rewrite(r *httputil.ProxyRequest) {
 	}
 	// Cookies are passed on as text, since servers accept many that net/http would drop.
 	cookies := slices.DeleteFunc(strings.Split(strings.Join(out.Header.Values("Cookie"), "; "), ";"), isReservedCookie)
-	if out.Header.Set("Cookie", strings.TrimSpace(strings.Join(cookies, ";"))); out.Header.Get("Cookie") == "" {
+	out.Header.Set("Cookie", strings.TrimSpace(strings.Join(cookies, ";")))
+	if out.Header.Get("Cookie") == "" {
 		out.Header.Del("Cookie")
 	}
 }

@@ -37,7 +37,8 @@ type grant struct {
 	Expires int64  `json:"e"`
 	// Identity is the session's. A link of release 0.2 has none.
 	Identity string `json:"i,omitempty"`
-	// Active, in a cookie, is when the user last navigated, in milliseconds. So every replica knows it, with no write to the store.
+	// Active, in a cookie, is when the user last navigated, in milliseconds. So every replica knows it, with
+	// no write to the store.
 	Active int64 `json:"a,omitempty"`
 }
 
@@ -47,8 +48,8 @@ func (g grant) key() binding.Key { return binding.Key{Tenant: g.Tenant, Session:
 func (g grant) label() string { return fmt.Sprint(g.Port, "-", g.key().Hash()) }
 
 // Link returns the address of a session's port, which works until validFor has passed or the session is
-// destroyed, whatever becomes of the sandbox meanwhile. Whoever has it can use that port, and can read the session's key in it. Any path may be put before
-// its query. It calls the store, and never the provider.
+// destroyed, whatever becomes of the sandbox meanwhile. Whoever has it can use that port, and can read the
+// session's key in it. Any path may be put before its query. It calls the store, and never the provider.
 func (h *Handler) Link(key binding.Key, port int, validFor time.Duration) (string, error) {
 	switch err := key.Validate(); {
 	case err != nil:
@@ -83,7 +84,9 @@ func (h *Handler) sign(use string, g grant) string {
 
 func (h *Handler) verify(use, token, label string) (g grant, _ *page) {
 	payload, mac, _ := strings.Cut(token, ".")
-	if !slices.ContainsFunc(h.cfg.Keys, func(key []byte) bool { return hmac.Equal([]byte(mac), []byte(h.mac(key, use, payload))) }) {
+	if !slices.ContainsFunc(h.cfg.Keys, func(key []byte) bool {
+		return hmac.Equal([]byte(mac), []byte(h.mac(key, use, payload)))
+	}) {
 		return g, pageBadLink
 	}
 	text, err := encoding.DecodeString(payload)
@@ -119,7 +122,8 @@ func (h *Handler) authorize(r *http.Request) (g grant, byLink bool, refusal *pag
 	switch {
 	case !ours:
 		return g, false, pageUnknownHost
-	case r.Header.Get("Service-Worker") != "": // it would see each link that is opened here, and answer in our pages' stead
+		// it would see each link that is opened here, and answer in our pages' stead
+	case r.Header.Get("Service-Worker") != "":
 		return g, false, pageForbidden
 	case strings.Contains(r.URL.RawQuery, tokenParameter) && r.URL.Query().Has(tokenParameter):
 		g, refusal = h.verify(tokenParameter, r.URL.Query().Get(tokenParameter), label)
@@ -140,7 +144,8 @@ func (h *Handler) authorize(r *http.Request) (g grant, byLink bool, refusal *pag
 // mayUseCookie keeps other pages, and above all other sessions' previews, from acting with the browser's cookie.
 // They can only send the user to a page, or frame it.
 func (h *Handler) mayUseCookie(r *http.Request, g grant) bool {
-	site, origin := r.Header.Get("Sec-Fetch-Site"), r.Header.Get("Origin")
+	site := r.Header.Get("Sec-Fetch-Site")
+	origin := r.Header.Get("Origin")
 	if site == "same-origin" || origin == "" && (site == "" || site == "none" || isNavigation(r)) {
 		return true
 	}

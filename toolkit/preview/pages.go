@@ -55,7 +55,8 @@ func pageFor(err error, port int) *page {
 		return pageNoRoom
 	case errors.Is(err, lifecycle.ErrNoSandbox), errors.Is(err, lifecycle.ErrEnded), errors.Is(err, lifecycle.ErrDestroying), errors.Is(err, lifecycle.ErrLost):
 		return pageEnded
-	case errors.Is(err, lifecycle.ErrClosed), errors.Is(err, context.Canceled): // another replica may answer the next try
+		// another replica may answer the next try
+	case errors.Is(err, lifecycle.ErrClosed), errors.Is(err, context.Canceled):
 		return pageWaiting
 	}
 	return pageFailed

@@ -1,8 +1,9 @@
 // Package preview serves the ports of sessions' sandboxes to browsers, by links that outlive any one sandbox.
 //
-// A link names a session and a port, and is signed. A request under it wakes the sandbox, or replaces a lost one, starts
-// its services, and is forwarded, with streaming, uploads and WebSockets. It never creates a session. Each session's
-// port has an origin of its own, under a domain that must be apart from the application's.
+// A link names a session and a port, and is signed. A request under it wakes the sandbox, or replaces a lost
+// one, starts its services, and is forwarded, with streaming, uploads and WebSockets. It never creates a
+// session. Each session's port has an origin of its own, under a domain that must be apart from the
+// application's.
 package preview
 
 import (

@@ -123,10 +123,14 @@ func TestOnlyItsOwnValidLinkReachesASession(t *testing.T) {
 		return Must(Must(preview.New(s.Manager, preview.Config{URL: url, Keys: keys}))(t).Link(chat, s.port, time.Hour))(t)
 	}
 	queryOf := func(link string) string { return s.origin() + "/?" + Must(url.Parse(link))(t).RawQuery }
-	brief, cookie, newKey := Must(s.handler.Link(chat, s.port, time.Nanosecond))(t), s.cookie(), bytes.Repeat([]byte("n"), 32)
+	brief := Must(s.handler.Link(chat, s.port, time.Nanosecond))(t)
+	cookie := s.cookie()
+	newKey := bytes.Repeat([]byte("n"), 32)
 	_, cookieValue, _ := strings.Cut(cookie, "=")
 	sibling := Must(url.Parse(Must(s.handler.Link(other, s.port, time.Hour))(t)))(t)
-	Eventually(t, "the link's end", func() bool { return s.get(brief, "Accept", "text/html").StatusCode != http.StatusSeeOther })
+	Eventually(t, "the link's end", func() bool {
+		return s.get(brief, "Accept", "text/html").StatusCode != http.StatusSeeOther
+	})
 	for name, c := range map[string]struct {
 		url, says string
 		headers   []string
@@ -152,7 +156,9 @@ func TestOnlyItsOwnValidLinkReachesASession(t *testing.T) {
 	s.want(s.get(s.link), http.StatusGone, "has ended")
 	Equal(t, "sandboxes made for a link", len(Must(s.Status(t.Context(), chat))(t).Sandboxes), 0)
 
-	rotated := newSite(t, s.provider, func(_ *lifecycle.Config, cfg *preview.Config) { cfg.Keys = [][]byte{newKey, signingKey} })
+	rotated := newSite(t, s.provider, func(_ *lifecycle.Config, cfg *preview.Config) {
+		cfg.Keys = [][]byte{newKey, signingKey}
+	})
 	rotated.want(rotated.get(s.link, "Accept", "text/html"), http.StatusSeeOther)
 }
 
@@ -169,7 +175,8 @@ func TestALinkOfTheFirstFormat(t *testing.T) {
 
 func TestBadSettingsAndLinksAreRefused(t *testing.T) {
 	t.Parallel()
-	s, keys := newSite(t, fake.New(fake.Config{}).Provider("account")), [][]byte{signingKey}
+	s := newSite(t, fake.New(fake.Config{}).Provider("account"))
+	keys := [][]byte{signingKey}
 	for says, cfg := range map[string]preview.Config{
 		"a scheme and a host": {URL: "https://example.test/previews", Keys: keys},
 		"plain host name":     {URL: "https://*.example.test", Keys: keys},
@@ -191,8 +198,13 @@ func TestPagesTellWhyThereIsNothingToShow(t *testing.T) {
 	testproviders.On(t, []string{"local", "daytona"}, func(t *testing.T, p providers.Provider) {
 		gate := make(chan struct{})
 		s := newSite(t, p, func(cfg *lifecycle.Config, previews *preview.Config) {
-			cfg.Limits = func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: 1}, nil }
-			previews.Options = func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) { <-gate; return nil, nil }
+			cfg.Limits = func(context.Context, string) (lifecycle.Limits, error) {
+				return lifecycle.Limits{MaxRunning: 1}, nil
+			}
+			previews.Options = func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) {
+				<-gate
+				return nil, nil
+			}
 		})
 		s.turn(chat, func(*lifecycle.Lease) {})
 		waiting := s.get(s.origin(), "Cookie", s.cookie(), "Accept", "text/html")
@@ -207,21 +219,27 @@ func TestPagesTellWhyThereIsNothingToShow(t *testing.T) {
 		Eventually(t, "the page of a crash", func() bool { return strings.Contains(s.get(s.link).text, "exit code 7") })
 
 		OK(t, s.Suspend(t.Context(), chat))
-		s.turn(other, func(*lifecycle.Lease) { s.want(s.get(s.link), http.StatusTooManyRequests, "Too many sandboxes") })
+		s.turn(other, func(*lifecycle.Lease) {
+			s.want(s.get(s.link), http.StatusTooManyRequests, "Too many sandboxes")
+		})
 	})
 }
 
 func TestAForgottenTabNeitherHoldsNorWakes(t *testing.T) {
 	t.Parallel()
 	needPython(t)
-	s := newSite(t, testproviders.New(t, "local"), func(_ *lifecycle.Config, cfg *preview.Config) { cfg.ActiveFor = 4 * time.Second }).serve()
+	s := newSite(t, testproviders.New(t, "local"), func(_ *lifecycle.Config, cfg *preview.Config) {
+		cfg.ActiveFor = 4 * time.Second
+	}).serve()
 	socket, cookie := s.socket(), s.cookie()
 	if _, _, err := socket.Read(t.Context()); err == nil {
 		t.Fatal("the socket said something")
 	}
 	OK(t, s.Suspend(t.Context(), chat))
 	ownRequest := []string{"Cookie", cookie, "Sec-Fetch-Site", "same-origin", "Sec-Fetch-Mode", "navigate"}
-	Eventually(t, "the cookie's activity has run out", func() bool { return strings.Contains(s.get(s.origin(), ownRequest...).text, "is asleep") })
+	Eventually(t, "the cookie's activity has run out", func() bool {
+		return strings.Contains(s.get(s.origin(), ownRequest...).text, "is asleep")
+	})
 	OK(t, s.Suspend(t.Context(), chat))
 	wakes := s.wakes.Load()
 	s.want(s.get(s.origin(), ownRequest...), http.StatusServiceUnavailable, "is asleep", "Wake it")
@@ -247,7 +265,8 @@ func TestRequestsCostNoWritesAndDownloadsNoMemory(t *testing.T) {
 		defer resp.Body.Close()
 		Equal(t, "bytes", Must(io.Copy(io.Discard, resp.Body))(t), int64(size)<<20)
 	})
-	if t.Logf("%d MiB took %d KiB of heap", size, peak>>10); peak > 8<<20 {
+	t.Logf("%d MiB took %d KiB of heap", size, peak>>10)
+	if peak > 8<<20 {
 		t.Error("that is not flat")
 	}
 }

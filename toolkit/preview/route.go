@@ -32,12 +32,14 @@ func (r route) secrets() (all []string) {
 	return all
 }
 
-// send forwards a request to the provider's address, and keeps that address and its tokens out of the response. A server
-// may repeat them, in a redirect, an absolute link or an error page.
+// send forwards a request to the provider's address, and keeps that address and its tokens out of the
+// response. A server may repeat them, in a redirect, an absolute link or an error page.
 func (r route) send(in *http.Request) (*http.Response, error) {
 	out := in.Clone(in.Context())
 	out.Host, out.URL = "", r.address.JoinPath("/")
-	out.URL.Path, out.URL.RawPath, out.URL.RawQuery = in.URL.Path, in.URL.RawPath, in.URL.RawQuery
+	out.URL.Path = in.URL.Path
+	out.URL.RawPath = in.URL.RawPath
+	out.URL.RawQuery = in.URL.RawQuery
 	out.Header.Del("Accept-Encoding") // the transport then asks for gzip itself, and undoes it
 	for name, value := range r.Header {
 		out.Header.Set(name, value)
@@ -82,7 +84,9 @@ type mask struct {
 
 func (m mask) Transform(dst, src []byte, atEOF bool) (written, read int, err error) {
 	if len(dst) < len(src) {
-		src, atEOF, err = src[:len(dst)], false, transform.ErrShortDst
+		src = src[:len(dst)]
+		atEOF = false
+		err = transform.ErrShortDst
 	}
 	dst = dst[:copy(dst, src)]
 	held := 0

@@ -94,7 +94,8 @@ func (s *session) failed() bool {
 func (s *session) leave() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.requests--; s.requests == 0 && s.ended {
+	s.requests--
+	if s.requests == 0 && s.ended {
 		close(s.drained)
 	}
 	s.idleSince = time.Now()
@@ -108,7 +109,8 @@ func (s *session) end() {
 }
 
 func (s *session) endLocked() {
-	if s.endStreams(); !s.ended && s.requests == 0 {
+	s.endStreams()
+	if !s.ended && s.requests == 0 {
 		close(s.drained)
 	}
 	s.ended = true
@@ -116,7 +118,8 @@ func (s *session) endLocked() {
 
 func (s *session) run() {
 	s.lease, s.err = s.acquire()
-	if close(s.ready); s.err == nil {
+	close(s.ready)
+	if s.err == nil {
 		s.awaitEnd()
 	} else {
 		s.h.logFailure(s.key, s.err)

@@ -120,7 +120,10 @@ func (s *site) turn(key binding.Key, do func(*lifecycle.Lease)) {
 // serve declares testdata/server.py as the session's service.
 func (s *site) serve() *site {
 	s.Helper()
-	s.turn(chat, func(lease *lifecycle.Lease) { s.sandbox = lease.ID(); OK(s, declare(s.Context(), lease, s.port)) })
+	s.turn(chat, func(lease *lifecycle.Lease) {
+		s.sandbox = lease.ID()
+		OK(s, declare(s.Context(), lease, s.port))
+	})
 	return s
 }
 

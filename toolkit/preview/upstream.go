@@ -53,7 +53,9 @@ func newUpstream(s *session, port int) *upstream {
 	u := &upstream{s: s, port: port}
 	if dialer := providers.PortDialer(nil); s.lease.As(&dialer) {
 		u.dialing = &http.Transport{
-			DialContext:     func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialPort(ctx, port) },
+			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+				return dialer.DialPort(ctx, port)
+			},
 			MaxConnsPerHost: mostConnections, MaxIdleConnsPerHost: mostConnections / 2, IdleConnTimeout: time.Minute,
 			DisableCompression: true, MaxResponseHeaderBytes: 1 << 20,
 		}
@@ -118,10 +120,12 @@ func (u *upstream) awaitPort() (r route, err error) {
 	if !lease.As(&ports) {
 		return r, fmt.Errorf("%w: the provider cannot reach ports", errors.ErrUnsupported)
 	}
-	if r.Endpoint, err = ports.PortURL(ctx, u.port); err != nil {
+	r.Endpoint, err = ports.PortURL(ctx, u.port)
+	if err != nil {
 		return r, err
 	}
-	if r.address, err = url.Parse(r.URL); err != nil {
+	r.address, err = url.Parse(r.URL)
+	if err != nil {
 		return r, errors.New("the provider's address for the port is no URL") // the cause would hold it
 	}
 	return r, nil
@@ -155,7 +159,8 @@ func (u *upstream) send(waiting context.Context, r *http.Request) (*http.Respons
 	if route, err = u.open(waiting, began); err == nil && (r.Body != nil || r.Method != http.MethodGet && r.Method != http.MethodHead) {
 		return resp, nil
 	}
-	if _ = resp.Body.Close(); err != nil {
+	_ = resp.Body.Close()
+	if err != nil {
 		return nil, err
 	}
 	return route.send(r)

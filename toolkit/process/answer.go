@@ -53,7 +53,9 @@ func parseAnswer(printed []byte, sandbox string) (a answer) {
 			a.listening = true
 		case "output":
 			offset, err := strconv.ParseInt(rest, 10, 62)
-			a.hasOutput, a.offset, a.output = err == nil, offset, printed
+			a.hasOutput = err == nil
+			a.offset = offset
+			a.output = printed
 			return a
 		}
 	}
@@ -75,8 +77,12 @@ func parseStatus(line, sandbox string) (s Status, ok bool) {
 		!slices.Contains([]State{Running, Restarting, Exited, Stopped, Lost}, s.State) {
 		return s, false
 	}
-	s.Command, s.StartedAt, s.Service, s.Port = about.Command, about.StartedAt, about.Service, about.Port
-	if s.LastOutput = strings.ToValidUTF8(string(decode(last[1:])), "\uFFFD"); ended > 0 && ended < 1<<34 {
+	s.Command = about.Command
+	s.StartedAt = about.StartedAt
+	s.Service = about.Service
+	s.Port = about.Port
+	s.LastOutput = strings.ToValidUTF8(string(decode(last[1:])), "\uFFFD")
+	if ended > 0 && ended < 1<<34 {
 		s.EndedAt = time.Unix(ended, 0).UTC()
 	}
 	return s, true

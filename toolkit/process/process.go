@@ -66,8 +66,8 @@ type Status struct {
 
 	Service bool
 	Port    int
-	// Crashes is how many times in a row a service has ended soon after it began, and LastOutput its last 2 KiB if it has.
-	// Both are cleared once it has stayed up for 30 s.
+	// Crashes is how many times in a row a service has ended soon after it began, and LastOutput its last 2
+	// KiB if it has. Both are cleared once it has stayed up for 30 s.
 	Crashes    int
 	LastOutput string
 	// Problem says why a service's declaration cannot be used, if it cannot.

@@ -76,10 +76,12 @@ func (b box) shell(line string) string {
 func (b box) follow(name, until string) (text string, last process.Output) {
 	b.Helper()
 	for out, err := range process.Follow(b.ctx, b.Sandbox, name, 0) {
-		if OK(b.T, err); out.Dropped > 0 {
+		OK(b.T, err)
+		if out.Dropped > 0 {
 			text += fmt.Sprintf("[%d]", out.Dropped)
 		}
-		if text, last = text+string(out.Data), out; until != "" && strings.Contains(text, until) {
+		text, last = text+string(out.Data), out
+		if until != "" && strings.Contains(text, until) {
 			break
 		}
 	}
@@ -300,7 +302,10 @@ func TestBadRequestsAreRefused(t *testing.T) {
 
 type zeros struct{}
 
-func (zeros) Read(p []byte) (int, error) { clear(p); return len(p), nil }
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}
 
 func TestAForgedTableGivesNoNonsense(t *testing.T) {
 	on(t, []string{"local"}, func(b box) {

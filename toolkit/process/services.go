@@ -41,16 +41,19 @@ func (d declaration) status() Status {
 	return s
 }
 
-// StartServices starts the workspace's services that are not running, as after a wake, a restore or a move, and returns
-// the status of each. They get this lease's variables. Call it at the start of each turn: it costs one command if all are up.
+// StartServices starts the workspace's services that are not running, as after a wake, a restore or a move,
+// and returns the status of each. They get this lease's variables. Call it at the start of each turn: it
+// costs one command if all are up.
 //
-// One that cannot be started, because its declaration is damaged or its folder is gone, has a [Status.Problem], and is no error.
+// One that cannot be started, because its declaration is damaged or its folder is gone, has a
+// [Status.Problem], and is no error.
 func StartServices(ctx context.Context, s providers.Sandbox) ([]Status, error) {
 	a, err := askTable(ctx, s, call{function: "list"})
 	if err != nil {
 		return nil, fmt.Errorf("listing services: %w", err)
 	}
-	all, services := a.statuses(), []Status(nil)
+	all := a.statuses()
+	services := []Status(nil)
 	for _, d := range a.services {
 		status := all[slices.IndexFunc(all, func(s Status) bool { return s.Name == d.name })]
 		if status.State.Ended() && d.problem == nil {
@@ -108,7 +111,9 @@ func WaitForPort(ctx context.Context, s providers.Sandbox, port int) error {
 		if open {
 			return nil
 		}
-		if i := slices.IndexFunc(processes, func(p Status) bool { return p.Port == port && p.State == Restarting && p.Crashes > 1 }); i >= 0 {
+		if i := slices.IndexFunc(processes, func(p Status) bool {
+			return p.Port == port && p.State == Restarting && p.Crashes > 1
+		}); i >= 0 {
 			return &CrashError{processes[i]}
 		}
 		if err == nil {

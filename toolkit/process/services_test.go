@@ -31,7 +31,9 @@ func server(t *testing.T) process.Spec {
 func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
 	testproviders.On(t, testproviders.Real, func(t *testing.T, p providers.Provider) {
 		NeedGNUTools(t)
-		ctx, key, spec := t.Context(), binding.Key{Tenant: "acme", Session: "chat"}, server(t)
+		ctx := t.Context()
+		key := binding.Key{Tenant: "acme", Session: "chat"}
+		spec := server(t)
 		cfg := lifecycle.Config{Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{
 			{Name: "here", Provider: p, Spec: endingAtSuspend(p)},
 			{Name: "there", Provider: testproviders.New(t, "local")},
@@ -94,7 +96,8 @@ func TestACrashingServiceBacksOffAndShowsItsLastOutput(t *testing.T) {
 		Equal(b.T, "its state", crash.Status.State, process.Restarting)
 		Eventually(b.T, "a third start", func() bool { return b.get("web").Crashes >= 3 })
 		var first, second, third int
-		if Must(fmt.Sscan(b.shell("cat starts"), &first, &second, &third))(b.T); second-first < 1 || third-second < 2 {
+		Must(fmt.Sscan(b.shell("cat starts"), &first, &second, &third))(b.T)
+		if second-first < 1 || third-second < 2 {
 			b.Errorf("it was started at %d, %d and %d", first, second, third)
 		}
 		Is(b.T, Err(process.Start(b.ctx, b, "web", process.Spec{Shell: "sleep 300", Service: true})), process.ErrNameTaken)
@@ -121,7 +124,8 @@ func TestADamagedDeclarationIsToldAndHoldsUpNoOther(t *testing.T) {
 
 func TestWaitForPortWithNoNetwork(t *testing.T) {
 	testproviders.On(t, testproviders.Real, func(t *testing.T, p providers.Provider) {
-		b, spec := newBox(t, p, providers.Spec{Network: providers.Network{Block: true}}), server(t)
+		b := newBox(t, p, providers.Spec{Network: providers.Network{Block: true}})
+		spec := server(t)
 		ctx, cancel := context.WithTimeout(b.ctx, 300*time.Millisecond)
 		defer cancel()
 		Is(t, process.WaitForPort(ctx, b, spec.Port), providers.ErrPortClosed, context.DeadlineExceeded)

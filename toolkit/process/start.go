@@ -34,8 +34,8 @@ type Spec struct {
 	Dir   string            `json:"dir,omitempty"`
 	// Input keeps its stdin open for [Write]. Otherwise that is empty.
 	Input bool `json:"input,omitempty"`
-	// MaxOutput bounds its output on disk, from 64 KiB to 1 GiB. The default is 8 MiB. Past that, at least the first and
-	// the last quarter of so many bytes are kept.
+	// MaxOutput bounds its output on disk, from 64 KiB to 1 GiB. The default is 8 MiB. Past that, at least
+	// the first and the last quarter of so many bytes are kept.
 	MaxOutput int `json:"max_output,omitempty"`
 	// Service declares it as one to keep running. It is started again whenever it ends, at pauses that double from a
 	// second to a minute, and by [StartServices] in any sandbox that has this workspace.
@@ -99,13 +99,15 @@ func encode(value any) []byte {
 	return text.Bytes()
 }
 
-// Start starts a process under a name of up to 64 letters, digits, dots, dashes and underscores, and returns once it runs.
+// Start starts a process under a name of up to 64 letters, digits, dots, dashes and underscores, and returns
+// once it runs.
 //
 // A name runs once. If the sandbox has it already, running or ended, Start only returns its status, so it is safe to
 // repeat after any error, from any replica. With another command it is [ErrNameTaken]. A service is the exception:
 // one that is not running is declared anew, and started.
 //
-// The process is its command: once that exits, any children are killed half a second later. So keep a server in the foreground.
+// The process is its command: once that exits, any children are killed half a second later. So keep a server
+// in the foreground.
 func Start(ctx context.Context, s providers.Sandbox, name string, spec Spec) (Status, error) {
 	if err := cmp.Or(checkName(name), spec.validate()); err != nil {
 		return Status{}, fmt.Errorf("process %.80q: %w", name, err)
@@ -130,7 +132,8 @@ func Start(ctx context.Context, s providers.Sandbox, name string, spec Spec) (St
 
 // launch starts a supervisor, and waits for its answer.
 func launch(ctx context.Context, s providers.Sandbox, name string, spec Spec, mode string) (Status, error) {
-	run, declaration := random.Hex(4), ""
+	run := random.Hex(4)
+	declaration := ""
 	if mode == "declare" {
 		declaration = base64.StdEncoding.EncodeToString(encode(spec))
 	}
@@ -141,9 +144,12 @@ func launch(ctx context.Context, s providers.Sandbox, name string, spec Spec, mo
 	}, spec.command().Argv())...)
 	maps.Copy(supervisor.Env, spec.Env)
 
-	start, dir := call{function: "start", args: []string{run}}, cmp.Or(spec.Dir, ".")
+	start := call{function: "start", args: []string{run}}
+	dir := cmp.Or(spec.Dir, ".")
 	if detacher := providers.Detacher(nil); !s.As(&detacher) {
-		start.args, start.env, start.dir = slices.Concat(start.args, []string{string(shell.NewTag())}, supervisor.Argv), supervisor.Env, dir
+		start.args = slices.Concat(start.args, []string{string(shell.NewTag())}, supervisor.Argv)
+		start.env = supervisor.Env
+		start.dir = dir
 	} else if err := detacher.Detach(ctx, providers.Command{Args: supervisor.Argv, Env: supervisor.Env, Dir: dir}); err != nil {
 		return Status{}, fmt.Errorf("process %q: %w", name, err)
 	}

@@ -40,7 +40,9 @@ func Follow(ctx context.Context, s providers.Sandbox, name string, offset int64)
 		for name, offset := name, offset; ; {
 			out, err := read(ctx, s, name, offset, true)
 			if err == nil && out.Next == offset && out.Status.State.Ended() && !out.Done() {
-				out.Dropped, out.Next = out.Status.OutputSize-offset, out.Status.OutputSize // something has removed the rest
+				// something has removed the rest
+				out.Dropped = out.Status.OutputSize - offset
+				out.Next = out.Status.OutputSize
 			}
 			if (err != nil || out.Next > offset || out.Done()) && !yield(out, err) || err != nil || out.Done() {
 				return
@@ -64,13 +66,17 @@ func read(ctx context.Context, s providers.Sandbox, name string, offset int64, w
 	}
 	a, err := ask(ctx, s, name, readCall(offset, maxRead, wait))
 	out.Next = offset
-	if out.Status, err = a.status(err); err == nil && a.hasOutput && a.offset >= offset {
-		out.Dropped, out.Data, out.Next = a.offset-offset, a.output, a.offset+int64(len(a.output))
+	out.Status, err = a.status(err)
+	if err == nil && a.hasOutput && a.offset >= offset {
+		out.Dropped = a.offset - offset
+		out.Data = a.output
+		out.Next = a.offset + int64(len(a.output))
 	}
 	return out, err
 }
 
-// Write sends r to the stdin of a process that was started with [Spec.Input]. It waits while over 64 KiB of that is unread.
+// Write sends r to the stdin of a process that was started with [Spec.Input]. It waits while over 64 KiB of
+// that is unread.
 func Write(ctx context.Context, s providers.Sandbox, name string, r io.Reader) error {
 	if r == nil {
 		return invalid("the reader is nil")

@@ -84,7 +84,8 @@ func ask(ctx context.Context, s providers.Sandbox, nameOrRef string, c call) (a 
 	if ref := refPattern.FindStringSubmatch(nameOrRef); ref != nil {
 		c.name, c.run, elsewhere = ref[1], ref[3], ref[2] != sandboxDigest(s)
 	}
-	switch err = checkName(c.name); {
+	err = checkName(c.name)
+	switch {
 	case err != nil:
 	case elsewhere && c.stdin != nil:
 		err = ErrInputClosed
@@ -93,7 +94,8 @@ func ask(ctx context.Context, s providers.Sandbox, nameOrRef string, c call) (a 
 	default:
 		a, err = askTable(ctx, s, c)
 	}
-	if a.name = c.name; err != nil {
+	a.name = c.name
+	if err != nil {
 		err = fmt.Errorf("process %.80q: %w", c.name, err)
 	}
 	return a, err

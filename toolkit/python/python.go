@@ -24,7 +24,8 @@ import (
 
 // Cell is code to run. Only Code is needed.
 type Cell struct {
-	// Code may be up to 1 MiB long. It can use await at the top level, display(value), and lines such as "!pip install x".
+	// Code may be up to 1 MiB long. It can use await at the top level, display(value), and lines such as
+	// "!pip install x".
 	Code string
 	// ID, if set, makes the cell run once: with the same ID and Code, [Run] returns the first result, or waits for
 	// it. A sandbox remembers its latest 128 cells.
@@ -34,7 +35,8 @@ type Cell struct {
 	// Timeout is kept in the sandbox, so it holds with no replica there. It counts the wait for an earlier
 	// cell, and not the loading of variables. The default is 5 minutes.
 	Timeout time.Duration
-	// MaxOutput is how many bytes are kept, half from the start and half from the end: 1 KiB to 8 MiB, and by default 1 MiB.
+	// MaxOutput is how many bytes are kept, half from the start and half from the end: 1 KiB to 8 MiB, and by
+	// default 1 MiB.
 	MaxOutput int
 	// MaxSaved bounds the saved variables, in bytes. The default is 256 MiB.
 	MaxSaved int64
@@ -75,7 +77,8 @@ type Result struct {
 	Displays        []Display
 	DisplaysDropped int
 	Exception       *Exception
-	// VariablesLost means that Python has ended, with what this cell did to the variables. The next cell starts it again.
+	// VariablesLost means that Python has ended, with what this cell did to the variables. The next cell
+	// starts it again.
 	VariablesLost bool
 	// Restart is set on the first result after Python has started again, if it had any variables.
 	Restart *Restart
@@ -133,9 +136,9 @@ func (c Cell) request() (request, error) {
 // Run runs a cell, after any that came before it, with the environment variables of a command on s. It starts Python
 // if need be, and otherwise costs one command. Whatever the code does is a result, and no error.
 //
-// If ctx ends, or the lease is interrupted, the cell is interrupted too, and Python killed if that is ignored for 3 s. Run then
-// returns the result beside the error. After any other error, such as the end of the lease, the cell goes on, and its
-// ID finds it. A sandbox with no fit Python is [errors.ErrUnsupported].
+// If ctx ends, or the lease is interrupted, the cell is interrupted too, and Python killed if that is ignored
+// for 3 s. Run then returns the result beside the error. After any other error, such as the end of the lease,
+// the cell goes on, and its ID finds it. A sandbox with no fit Python is [errors.ErrUnsupported].
 func Run(ctx context.Context, s providers.Sandbox, cell Cell) (Result, error) {
 	r, err := cell.request()
 	if err != nil {
@@ -157,7 +160,8 @@ func Run(ctx context.Context, s providers.Sandbox, cell Cell) (Result, error) {
 	return v.partial(), fmt.Errorf("python: %w", err)
 }
 
-// Stop interrupts the cell that is running, whoever started it, cancels those that wait, and returns once they have ended.
+// Stop interrupts the cell that is running, whoever started it, cancels those that wait, and returns once
+// they have ended.
 func Stop(ctx context.Context, s providers.Sandbox) error {
 	v := &visit{sandbox: s, request: request{Verb: "stop all", Name: "none", MaxOutput: 1 << 10}}
 	if err := v.ask(ctx, 1); err != nil && !errors.Is(err, errAbsent) {

@@ -53,7 +53,10 @@ func (b box) runCell(cell python.Cell) python.Result {
 	return Must(python.Run(b.Context(), b.Sandbox, cell))(b.T)
 }
 
-func (b box) run(code string) python.Result { b.Helper(); return b.runCell(python.Cell{Code: code}) }
+func (b box) run(code string) python.Result {
+	b.Helper()
+	return b.runCell(python.Cell{Code: code})
+}
 
 // want checks a cell's output, and after an arrow its value or its exception.
 func (b box) want(code, want string) python.Result {
@@ -183,7 +186,10 @@ func TestACellRunsOnceAndIsStoppedByItsCaller(t *testing.T) {
 		group.Wait()
 
 		ctx, cancel := context.WithCancel(b.Context())
-		cell := python.Cell{ID: "second", Code: "runs += 1\nprint('begun')\nwhile True: pass", Output: providerkit.WriterFunc(func(p []byte) (int, error) { cancel(); return len(p), nil })}
+		cell := python.Cell{ID: "second", Code: "runs += 1\nprint('begun')\nwhile True: pass", Output: providerkit.WriterFunc(func(p []byte) (int, error) {
+			cancel()
+			return len(p), nil
+		})}
 		r, err := python.Run(ctx, b, cell)
 		Is(b.T, err, context.Canceled)
 		Equal(b.T, "cancelled", r.End, python.Cancelled)

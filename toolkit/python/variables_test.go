@@ -128,7 +128,9 @@ func TestVariablesFollowTheirFilesThroughASleepARewindAndAMove(t *testing.T) {
 	testproviders.On(t, []string{"local", "daytona"}, func(t *testing.T, p providers.Provider) {
 		NeedGNUTools(t)
 		NeedProgram(t, "/usr/bin/python3")
-		ctx, key, backups := t.Context(), binding.Key{Tenant: "acme", Session: "chat"}, workspace.Backups{Storage: workspace.Memory(), Incremental: true}
+		ctx := t.Context()
+		key := binding.Key{Tenant: "acme", Session: "chat"}
+		backups := workspace.Backups{Storage: workspace.Memory(), Incremental: true}
 		cfg := lifecycle.Config{Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{{Name: "here", Provider: p}, {Name: "there", Provider: testproviders.New(t, "e2b")}}}
 		backups.Attach(&cfg)
 		m := Must(lifecycle.New(ctx, memstore.New(), cfg))(t)

@@ -81,7 +81,9 @@ const (
 )
 
 func (v *visit) run(ctx context.Context, program string) error {
-	began, tries, starts := time.Now(), 1, 0
+	began := time.Now()
+	tries := 1
+	starts := 0
 	for v.result.End == "" {
 		err := v.ask(ctx, tries)
 		if err == nil && v.result.End == "" && (time.Since(began)-allowance).Seconds() > v.request.Timeout {
@@ -107,7 +109,8 @@ func (v *visit) run(ctx context.Context, program string) error {
 // ask sends the request once, and reads the log from its offset for as long as the server sends it.
 func (v *visit) ask(ctx context.Context, tries int) error {
 	text, _ := json.Marshal(v.request) // it has only text and numbers
-	argument, stdin := string(text)+"\n", io.Reader(nil)
+	argument := string(text) + "\n"
+	stdin := io.Reader(nil)
 	if len(argument) > longestArgument {
 		argument, stdin = "", strings.NewReader(argument)
 	}
@@ -124,7 +127,8 @@ func (v *visit) ask(ctx context.Context, tries int) error {
 				if line = append(line, part...); v.request.Offset+len(line) > longestLog {
 					return 0, fmt.Errorf("the interpreter's answer is over %d bytes long", longestLog)
 				}
-				if silence.Stop(); bytes.HasSuffix(line, []byte("\n")) {
+				silence.Stop()
+				if bytes.HasSuffix(line, []byte("\n")) {
 					if err := v.take(line); err != nil {
 						return 0, err
 					}
@@ -135,7 +139,8 @@ func (v *visit) ask(ctx context.Context, tries int) error {
 			return len(p), nil
 		}),
 	})
-	if err == nil && result.ExitCode != 0 && result.ExitCode < 128 { // a signal may be a cell's doing, and is worth another try
+	// a signal may be a cell's doing, and is worth another try
+	if err == nil && result.ExitCode != 0 && result.ExitCode < 128 {
 		err = fmt.Errorf("the interpreter could not be reached: its script exited with %d", result.ExitCode)
 	}
 	return err
@@ -156,15 +161,24 @@ func (v *visit) take(line []byte) error {
 		e.Output = fmt.Sprintf("\n[%d bytes dropped]\n", e.Dropped)
 	}
 	v.output.WriteString(e.Output)
-	if v.result.LateOutput += e.LateOutput; e.Display != nil && len(v.result.Displays) < 32 {
+	v.result.LateOutput += e.LateOutput
+	if e.Display != nil && len(v.result.Displays) < 32 {
 		v.result.Displays = append(v.result.Displays, *e.Display)
 	}
 	if r, to := e.Result, &v.result; r != nil {
-		if to.End = r.End; !slices.Contains([]End{Finished, Raised, TimedOut, Cancelled, Crashed}, r.End) {
+		to.End = r.End
+		if !slices.Contains([]End{Finished, Raised, TimedOut, Cancelled, Crashed}, r.End) {
 			to.End = Lost
 		}
-		to.Detail, to.Value, to.Exception, to.Restart, to.VariablesLost = r.Detail, r.Value, r.Exception, r.Restart, r.VariablesLost
-		to.Output, to.OutputSize, to.OutputFileSize, to.DisplaysDropped = v.output.String(), r.OutputSize, r.FileSize, r.DisplaysDropped
+		to.Detail = r.Detail
+		to.Value = r.Value
+		to.Exception = r.Exception
+		to.Restart = r.Restart
+		to.VariablesLost = r.VariablesLost
+		to.Output = v.output.String()
+		to.OutputSize = r.OutputSize
+		to.OutputFileSize = r.FileSize
+		to.DisplaysDropped = r.DisplaysDropped
 		if r.FileSize > 0 {
 			to.OutputFile = path.Join(folders.Python(v.sandbox), "cells", v.request.Name+".txt")
 		}

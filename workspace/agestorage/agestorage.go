@@ -71,7 +71,8 @@ func (s storage) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 		o.content = buffered
 		return o, nil
 	}
-	if o.content, err = age.Decrypt(buffered, s.identities...); err == nil && o.failure == nil {
+	o.content, err = age.Decrypt(buffered, s.identities...)
+	if err == nil && o.failure == nil {
 		return o, nil
 	}
 	_ = stored.Close()

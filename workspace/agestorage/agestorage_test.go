@@ -36,8 +36,11 @@ func (c cutting) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 
 func TestEncryptedBackups(t *testing.T) {
 	for _, incremental := range []bool{false, true} {
-		ctx, key, inner := t.Context(), binding.Key{Tenant: "acme", Session: "chat"}, workspace.Memory()
-		old, current := Must(age.GenerateX25519Identity())(t), Must(age.GenerateX25519Identity())(t)
+		ctx := t.Context()
+		key := binding.Key{Tenant: "acme", Session: "chat"}
+		inner := workspace.Memory()
+		old := Must(age.GenerateX25519Identity())(t)
+		current := Must(age.GenerateX25519Identity())(t)
 		with := func(storage workspace.Storage, to *age.X25519Identity, others ...age.Identity) workspace.Backups {
 			return workspace.Backups{Incremental: incremental, Storage: agestorage.New(storage, []age.Recipient{to.Recipient()}, append(others, to))}
 		}
@@ -75,7 +78,8 @@ func TestEncryptedBackups(t *testing.T) {
 		Mentions(t, latest.Damaged()[0], "cannot be decrypted")
 		for _, name := range Must(inner.List(ctx, ""))(t) {
 			if data = Must(io.ReadAll(Must(inner.Open(ctx, name))(t)))(t); strings.HasSuffix(name, ".pack") && data[0] == 'a' {
-				data[90] = map[bool]byte{false: 'A', true: 'B'}[data[90] == 'A'] // in the header, where it looks like another key
+				// in the header, where it looks like another key
+				data[90] = map[bool]byte{false: 'A', true: 'B'}[data[90] == 'A']
 				OK(t, inner.Put(ctx, name, bytes.NewReader(data)))
 			}
 		}
@@ -90,7 +94,9 @@ func TestEncryptedBackups(t *testing.T) {
 type wrapped struct{ workspace.Storage }
 
 func TestACheckpointRestsOnlyOnPacksThatAreEncryptedAsItIs(t *testing.T) {
-	ctx, key, inner := t.Context(), binding.Key{Tenant: "acme", Session: "chat"}, workspace.Memory()
+	ctx := t.Context()
+	key := binding.Key{Tenant: "acme", Session: "chat"}
+	inner := workspace.Memory()
 	environments := []lifecycle.Environment{{Name: "fake", Provider: fake.New(fake.Config{}).Provider("a")}}
 	m := Must(lifecycle.New(ctx, memstore.New(), lifecycle.Config{Namespace: "test", Environments: environments}))(t)
 	defer m.Close(ctx)

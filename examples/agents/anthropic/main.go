@@ -51,7 +51,8 @@ func answer(ctx context.Context, client anthropic.Client, model, question string
 		var text string
 		var results []anthropic.ContentBlockParamUnion
 		for _, block := range message.Content {
-			if text += block.Text; block.Type != "tool_use" {
+			text += block.Text
+			if block.Type != "tool_use" {
 				continue
 			}
 			result, err := kit.Call(ctx, lease, toolkit.Call{ID: block.ID, Name: block.Name, Arguments: block.Input})

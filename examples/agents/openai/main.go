@@ -1,4 +1,5 @@
-// Command openai answers a question with a model that has sandbind's tools. It reads OPENAI_API_KEY and OPENAI_BASE_URL.
+// Command openai answers a question with a model that has sandbind's tools. It reads OPENAI_API_KEY and
+// OPENAI_BASE_URL.
 package main
 
 import (

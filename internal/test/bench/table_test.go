@@ -48,7 +48,9 @@ func BenchmarkTable(b *testing.B) {
 	})
 	b.Run("postgres", func(b *testing.B) {
 		url := testservers.Postgres(b).URL
-		table{b, func() string { return url + "&pool_max_conns=16#s" + random.Hex(4) }, base, durable, 4000, 100_000}.print()
+		table{b, func() string {
+			return url + "&pool_max_conns=16#s" + random.Hex(4)
+		}, base, durable, 4000, 100_000}.print()
 	})
 	b.Run("redis", func(b *testing.B) {
 		url := testservers.Redis(b).URL
@@ -92,12 +94,14 @@ func (t table) heldAcquire() {
 	r := t.rig(0)
 	defer r.stop()
 	r.holdAll()
-	name, read := "the store's own Get", func(int, int) { must(Err(r.Get(ctx, anyKey()))) }
+	name := "the store's own Get"
+	read := func(int, int) { must(Err(r.Get(ctx, anyKey()))) }
 	if filepath.IsAbs(r.location) {
 		db := Must(sql.Open("sqlite", r.location))(t)
 		defer db.Close()
 		query := Must(db.Prepare(`SELECT revision, data FROM sandbind_bindings WHERE tenant = ? AND session = ?`))(t)
-		name, read = "a bare prepared read", func(int, int) {
+		name = "a bare prepared read"
+		read = func(int, int) {
 			var revision string
 			var data []byte
 			key := anyKey()
@@ -130,7 +134,9 @@ func (t table) laterTurn() {
 
 	for _, latency := range []time.Duration{0, slowCall} {
 		theirs, ours, ratio := versus(5, func() float64 {
-			return spread(map[bool]int{true: 500, false: 10}[latency == 0], 1, func(int, int) { t.durable.message(anyKey(), latency) })
+			return spread(map[bool]int{true: 500, false: 10}[latency == 0], 1, func(int, int) {
+				t.durable.message(anyKey(), latency)
+			})
 		}, func() float64 {
 			defer settle()
 			return spread(500, 1, func(int, int) { turn() })
@@ -157,7 +163,9 @@ func (t table) laterTurn() {
 		time.Sleep(2 * time.Second)
 		return time.Since(began).Seconds() / (float64(r.writes.Load()-writes) / 2)
 	}
-	theirs, ours, ratio := versus(5, func() float64 { return spread(sessions, 64, func(int, int) { t.durable.message(anyKey(), 0) }) }, steadily)
+	theirs, ours, ratio := versus(5, func() float64 {
+		return spread(sessions, 64, func(int, int) { t.durable.message(anyKey(), 0) })
+	}, steadily)
 	row("Later turns with both writes against the durable baseline, goroutines: 64", "%.2f times its throughput (%.0f/s, %.0f/s); %d provider calls",
 		ratio, 1/ours, 1/theirs, r.cloud.Calls(fake.OpAny)-calls)
 }

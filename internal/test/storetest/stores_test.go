@@ -178,12 +178,14 @@ func TestBindingsGoThroughEveryStoreAndBack(t *testing.T) {
 	})
 	// The live sessions' records have been rewritten along the way, and every other is as it was.
 	for b, err := range stores[0].List(ctx, binding.Query{}) {
-		if OK(t, err); b.Entries[0].Kind != "local" {
+		OK(t, err)
+		if b.Entries[0].Kind != "local" {
 			Equal(t, "the record", string(Must(binding.Encode(Must(stores[3].Get(ctx, b.Key))(t)))(t)), string(Must(binding.Encode(b))(t)))
 		}
 	}
 	Equal(t, "the last record", Must(stores[3].Get(ctx, original.Key))(t).Revision, original.Revision)
-	if t.Logf("%d bindings took %.1f MiB of heap", count, float64(peak)/(1<<20)); peak > 64<<20 {
+	t.Logf("%d bindings took %.1f MiB of heap", count, float64(peak)/(1<<20))
+	if peak > 64<<20 {
 		t.Error("over 64 MiB")
 	}
 }

@@ -28,7 +28,8 @@ type Object = map[string]any
 
 // New starts a browser that reaches only this machine, or skips the test.
 func New(t *testing.T) *Browser {
-	chromium, driver := NeedProgram(t, "chromium"), exec.Command(NeedProgram(t, "chromedriver"), "--port=0")
+	chromium := NeedProgram(t, "chromium")
+	driver := exec.Command(NeedProgram(t, "chromedriver"), "--port=0")
 	stdout := Must(driver.StdoutPipe())(t)
 	OK(t, driver.Start())
 	t.Cleanup(func() {

@@ -82,7 +82,8 @@ func (e *Engine) ContainerCreate(ctx context.Context, options client.ContainerCr
 	return e.APIClient.ContainerCreate(ctx, options)
 }
 
-// RemoveAtEnd removes a container that the test has made, and a sandbox's volumes, if they are there when the test ends.
+// RemoveAtEnd removes a container that the test has made, and a sandbox's volumes, if they are there when the
+// test ends.
 func (e *Engine) RemoveAtEnd(name string) {
 	if _, arranged := e.removing.LoadOrStore(name, true); arranged {
 		return

@@ -36,10 +36,12 @@ func Child(t testing.TB, role string, args ...string) *exec.Cmd {
 func Together(t testing.TB, n int, role string, args ...string) []string {
 	t.Helper()
 	children := make([]*exec.Cmd, n)
-	stdout, stderr := make([]bytes.Buffer, n), make([]bytes.Buffer, n)
+	stdout := make([]bytes.Buffer, n)
+	stderr := make([]bytes.Buffer, n)
 	for i := range children {
 		children[i] = Child(t, role, args...)
-		children[i].Stdout, children[i].Stderr = &stdout[i], &stderr[i]
+		children[i].Stdout = &stdout[i]
+		children[i].Stderr = &stderr[i]
 		OK(t, children[i].Start())
 	}
 	printed := make([]string, n)

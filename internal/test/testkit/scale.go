@@ -27,7 +27,8 @@ func PeakHeap(work func()) (peak uint64) {
 	}
 	runtime.GC()
 	base := inUse()
-	stop, stopped := make(chan struct{}), make(chan struct{})
+	stop := make(chan struct{})
+	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
 		for {

@@ -32,7 +32,8 @@ func New(t testing.TB, name string) providers.Provider {
 	if name == "docker" {
 		return testdocker.Need(t).Provider()
 	}
-	if testkit.NeedProgram(t, "flock"); name != "unconfined" {
+	testkit.NeedProgram(t, "flock")
+	if name != "unconfined" {
 		testkit.NeedBubblewrap(t)
 	}
 	switch name {

@@ -68,7 +68,8 @@ func program(t testing.TB, name string) string {
 
 func (s *Server) command(argv ...string) *exec.Cmd {
 	cmd := exec.Command(argv[0], argv[1:]...)
-	if cmd.Dir = s.dir; os.Geteuid() == 0 {
+	cmd.Dir = s.dir
+	if os.Geteuid() == 0 {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	}
 	return cmd
@@ -85,11 +86,14 @@ func (s *Server) Start() {
 	var output []byte
 	for range 50 { // a killed PostgreSQL's children take a moment to leave
 		log := Must(os.Create(name))(s.t)
-		process, exited := s.command(s.argv...), make(chan struct{})
-		process.Stdout, process.Stderr = log, log
+		process := s.command(s.argv...)
+		exited := make(chan struct{})
+		process.Stdout = log
+		process.Stderr = log
 		OK(s.t, process.Start())
 		OK(s.t, log.Close())
-		s.process, s.exited = process, exited
+		s.process = process
+		s.exited = exited
 		go func() {
 			_ = process.Wait()
 			close(exited)
@@ -160,7 +164,8 @@ func PostgresURL(t testing.TB) string {
 // PgBouncer starts a transaction pooler, with fewer connections than its clients have, before a new server.
 func PgBouncer(t testing.TB) *Server {
 	bouncer := program(t, "pgbouncer")
-	behind, s := Postgres(t), newServer(t)
+	behind := Postgres(t)
+	s := newServer(t)
 	s.write("users", `"sandbind" "`+Password+`"`+"\n")
 	s.write("ini", "[databases]\n* = host=127.0.0.1 port="+behind.port+"\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = "+s.port+
 		"\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n")
@@ -205,7 +210,9 @@ func RedisCluster(t testing.TB) (addrs []string) {
 	}
 	Contains(t, cli(append(append([]string{"--cluster", "create"}, addrs...), "--cluster-yes")...), "All 16384 slots covered")
 	for _, node := range nodes {
-		Eventually(t, "the cluster", func() bool { return strings.Contains(cli("-p", node.port, "cluster", "info"), "cluster_state:ok") })
+		Eventually(t, "the cluster", func() bool {
+			return strings.Contains(cli("-p", node.port, "cluster", "info"), "cluster_state:ok")
+		})
 	}
 	return addrs
 }

@@ -18,18 +18,24 @@ import (
 
 func TestCapsAndTurnsHoldOnEveryStore(t *testing.T) {
 	for name, location := range map[string]func(testing.TB) string{
-		"sqlite": func(t testing.TB) string { return t.TempDir() + "/s.db" }, "postgres": testservers.PostgresURL, "redis": testservers.RedisURL,
+		"sqlite": func(t testing.TB) string {
+			return t.TempDir() + "/s.db"
+		}, "postgres": testservers.PostgresURL, "redis": testservers.RedisURL,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			ctx, where, cloud := t.Context(), location(t), fake.New(fake.Config{})
+			ctx := t.Context()
+			where := location(t)
+			cloud := fake.New(fake.Config{})
 			var managers []*lifecycle.Manager
 			for range 4 {
 				store, closeStore, err := teststores.Open(ctx, where)
 				OK(t, err)
 				m := Must(lifecycle.New(ctx, store, lifecycle.Config{
 					Namespace: "test", Environments: []lifecycle.Environment{{Name: "main", Provider: cloud.Provider("a")}},
-					Limits: func(context.Context, string) (lifecycle.Limits, error) { return lifecycle.Limits{MaxRunning: 3}, nil },
+					Limits: func(context.Context, string) (lifecycle.Limits, error) {
+						return lifecycle.Limits{MaxRunning: 3}, nil
+					},
 				}))(t)
 				t.Cleanup(func() { OK(t, errors.Join(m.Close(context.Background()), closeStore())) })
 				managers = append(managers, m)
@@ -39,7 +45,8 @@ func TestCapsAndTurnsHoldOnEveryStore(t *testing.T) {
 			for i := range 20 {
 				racers.Go(func() {
 					lease, err := managers[i%4].Acquire(ctx, binding.Key{Tenant: "capped", Session: fmt.Sprint(i)})
-					if lease.Release(); err == nil {
+					lease.Release()
+					if err == nil {
 						admitted.Add(1)
 					} else if !errors.Is(err, lifecycle.ErrQuota) {
 						t.Error(err)

@@ -24,7 +24,10 @@ func Open(ctx context.Context, location string) (_ binding.Store, closeStore fun
 			return nil, nil, err
 		}
 		store, err := pgstore.New(ctx, pool, &pgstore.Options{Schema: name})
-		return store, func() error { pool.Close(); return nil }, err
+		return store, func() error {
+			pool.Close()
+			return nil
+		}, err
 	case strings.HasPrefix(url, "redis://"):
 		options, err := redis.ParseURL(url)
 		if err != nil {

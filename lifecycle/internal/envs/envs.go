@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/cache"
 	"github.com/sandbind/sandbind/internal/redact"
 	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/lifecycle/internal/cache"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
@@ -169,8 +169,11 @@ func (r *Registry) Get(ctx context.Context, name string) (*Env, error) {
 	if r.lookup == nil {
 		return nil, fmt.Errorf("%w %q", ErrUnknown, name)
 	}
-	found, err := wait.For(ctx, "Lookup", lookupTimeout, func(ctx context.Context) (Config, error) { return r.lookup(ctx, name) })
-	if found.Name = cmp.Or(found.Name, name); err == nil && found.Name != name {
+	found, err := wait.For(ctx, "Lookup", lookupTimeout, func(ctx context.Context) (Config, error) {
+		return r.lookup(ctx, name)
+	})
+	found.Name = cmp.Or(found.Name, name)
+	if err == nil && found.Name != name {
 		err = fmt.Errorf("got one named %q", found.Name)
 	}
 	if err != nil {

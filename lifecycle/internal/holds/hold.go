@@ -89,7 +89,8 @@ func (h *Hold) Write(ctx context.Context, b binding.Binding, rule rules.Rule) (r
 	if h.validUntil.IsZero() && !h.current && !h.retained {
 		h.observeLocked(&result.Record, e) // the write landed without a notice
 	}
-	if h.written = nil; h.validUntil.IsZero() {
+	h.written = nil
+	if h.validUntil.IsZero() {
 		h.written = &result.Record
 	}
 	h.slots, h.validUntil = slots, rules.Later(h.validUntil, sent.Add(rules.TermLength))
@@ -125,7 +126,9 @@ func setTimer(timer **time.Timer, d time.Duration, fire func()) {
 // observeLocked acts on what the record says of the sandbox: that it is being drained, above all.
 func (h *Hold) observeLocked(b *binding.Binding, e *binding.Entry) {
 	h.interruptLocked(e)
-	h.current, h.retained, h.perTurn = e.State.Current(), e.State == binding.Retained, e.PerTurn
+	h.current = e.State.Current()
+	h.retained = e.State == binding.Retained
+	h.perTurn = e.PerTurn
 	h.upsets = Upsets{HaltCause: e.HaltCause, HaltedAt: e.HaltedAt, ResetAt: e.ResetAt}
 	if h.drain != nil {
 		h.drain.Stop()
@@ -202,7 +205,8 @@ func (h *Hold) lingerLocked() {
 	if !h.unusedLocked() {
 		return
 	}
-	if h.idleSince = time.Now(); !h.lingering {
+	h.idleSince = time.Now()
+	if !h.lingering {
 		h.lingering = true
 		setTimer(&h.linger, lingerFor, h.endLinger)
 	}
@@ -212,7 +216,8 @@ func (h *Hold) endLinger() {
 	h.t.mu.Lock()
 	defer h.t.mu.Unlock()
 	left := lingerFor - time.Since(h.idleSince)
-	if h.lingering = left > 0 && !h.closed; h.lingering {
+	h.lingering = left > 0 && !h.closed
+	if h.lingering {
 		h.linger.Reset(left)
 	} else {
 		h.closeIfUnusedLocked()
@@ -253,13 +258,16 @@ func (h *Hold) closeIfOpenLocked() (dropped <-chan struct{}) {
 			timer.Stop()
 		}
 	}
-	cfg, followUp, done := &h.t.cfg, h.endsWithLastLease() && !h.validUntil.IsZero(), make(chan struct{})
+	cfg := &h.t.cfg
+	followUp := h.endsWithLastLease() && !h.validUntil.IsZero()
+	done := make(chan struct{})
 	written := h.written
 	err := cfg.Tasks.GoWork(func() {
 		ctx, cancel := records.Afterwards(cfg.Tasks.Context())
 		result, err := h.drop(ctx, written)
 		cancel()
-		if close(done); err == nil && followUp {
+		close(done)
+		if err == nil && followUp {
 			cfg.Released(result.Record, h.Token)
 		}
 	})

@@ -104,7 +104,8 @@ func (l *Lease) Draining() <-chan struct{} {
 	h.t.mu.Lock()
 	defer h.t.mu.Unlock()
 	if l.draining == nil {
-		if l.draining, l.noteDraining = context.WithCancel(h.t.cfg.Tasks.Admitting()); h.drain != nil || !slices.Contains(h.leases, l) {
+		l.draining, l.noteDraining = context.WithCancel(h.t.cfg.Tasks.Admitting())
+		if h.drain != nil || !slices.Contains(h.leases, l) {
 			l.noteDraining()
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle/internal/cache"
+	"github.com/sandbind/sandbind/internal/cache"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
 	"github.com/sandbind/sandbind/lifecycle/internal/remote"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
@@ -74,7 +74,8 @@ func (t *Table) Pin(ref rules.Ref, mode rules.Mode) *Hold {
 	h := t.holds[holdKey{ref, mode}]
 	if h == nil {
 		h = &Hold{Term: t.cfg.Records.NewTerm(ref.Token), t: t, key: ref.Key, closed: t.closed, noticed: t.cfg.Records.Order()}
-		if h.Mode = mode; !h.closed {
+		h.Mode = mode
+		if !h.closed {
 			t.holds[holdKey{ref, mode}] = h
 		}
 	}

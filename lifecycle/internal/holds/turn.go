@@ -34,7 +34,8 @@ func (t *Table) AwaitTurn(ctx context.Context, key binding.Key, failIfBusy bool)
 		t.mu.Unlock()
 		return nil, rules.ErrOtherTurn
 	}
-	if t.turns[key] = append(t.turns[key], turn); len(t.turns[key]) == 1 {
+	t.turns[key] = append(t.turns[key], turn)
+	if len(t.turns[key]) == 1 {
 		close(turn.first)
 	}
 	t.mu.Unlock()
@@ -72,7 +73,8 @@ func (turn *Turn) endLocked() {
 		delete(turn.t.turns, turn.key)
 		return
 	}
-	if turn.t.turns[turn.key] = queue; i == 0 {
+	turn.t.turns[turn.key] = queue
+	if i == 0 {
 		close(queue[0].first)
 	}
 }
@@ -104,7 +106,8 @@ func (h *Hold) readAgain() {
 	if h.closed {
 		return
 	}
-	if h.poll.Reset(pollEvery); e != nil {
+	h.poll.Reset(pollEvery)
+	if e != nil {
 		h.interruptLocked(e)
 	}
 }

@@ -124,7 +124,8 @@ func (o *Ops) tryLease(ctx context.Context, req rules.Request, b *binding.Bindin
 	}
 	origin := Reused
 	if handle == got.handle {
-		if origin = got.origin; got.interrupts != nil && *got.interrupts < e.Interrupts {
+		origin = got.origin
+		if got.interrupts != nil && *got.interrupts < e.Interrupts {
 			lease.CountInterruptsSince(*got.interrupts, e)
 		}
 	}
@@ -240,7 +241,8 @@ func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b bin
 	case connected:
 		return o.attachHandle(ctx, hold, obtained{state: held, record: conn.record, handle: conn.handle, origin: conn.origin, interrupts: &e.Interrupts})
 	case confirmedLost:
-		err = o.setLostAside(ctx, use.Request, e, rules.Untouched(b.Entry(token)), conn.lost) // so that the next step is to create
+		// so that the next step is to create
+		err = o.setLostAside(ctx, use.Request, e, rules.Untouched(b.Entry(token)), conn.lost)
 	}
 	if err != nil {
 		o.reportFailure(rules.StepConnect, b.Key, &e, err)
@@ -250,7 +252,8 @@ func (o *Ops) holdExisting(ctx context.Context, a *attempt, env *envs.Env, b bin
 
 // attachHandle lets the hold back leases. Under a per-turn policy, this is where the turn starts.
 func (o *Ops) attachHandle(ctx context.Context, hold *holds.Hold, got obtained) (_ obtained, err error) {
-	if got.record, err = o.closeNetwork(ctx, got.record, hold.Token, got.handle); err != nil {
+	got.record, err = o.closeNetwork(ctx, got.record, hold.Token, got.handle)
+	if err != nil {
 		return obtained{}, err
 	}
 	warmed, err := o.warmAgain(ctx, got.record, hold, got.handle)

@@ -51,7 +51,8 @@ func (o *Ops) describeStray(ctx context.Context, environment, id string) (env *e
 	if err != nil {
 		return nil, key, x, err
 	}
-	if key = labelled.Ref.Key; labelled.Pooled {
+	key = labelled.Ref.Key
+	if labelled.Pooled {
 		// It gets a record of its own, beside the pool's.
 		key = binding.Key{Tenant: poolQuery(env.Name).Tenant, Session: string(labelled.Ref.Token)}
 		if unrecorded, err := o.findUnrecorded(ctx, []remote.Labelled{labelled}); err != nil || len(unrecorded) == 0 {

@@ -70,7 +70,8 @@ func (s *attempts) joinOrStart(ctx context.Context, req rules.Request, b binding
 	err := s.tasks.GoWork(func() {
 		ctx, stop := wait.EndingWith(context.WithoutCancel(ctx), s.tasks.Context())
 		defer stop()
-		if a.got, a.err = run(ctx, a, b); a.err != nil && s.tasks.Context().Err() != nil {
+		a.got, a.err = run(ctx, a, b)
+		if a.err != nil && s.tasks.Context().Err() != nil {
 			a.err = tasks.ErrClosed
 		}
 		s.mu.Lock()

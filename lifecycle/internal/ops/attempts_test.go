@@ -29,10 +29,14 @@ func TestWhoJoinsAnAttempt(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			all, finish := newAttempts(tasks.New()), make(chan struct{})
 			defer close(finish)
-			run := func(context.Context, *attempt, binding.Binding) (obtained, error) { <-finish; return obtained{}, nil }
+			run := func(context.Context, *attempt, binding.Binding) (obtained, error) {
+				<-finish
+				return obtained{}, nil
+			}
 			readAt := all.position()
 			first, _ := all.joinOrStart(t.Context(), req, empty, readAt, run)
-			if OK(t, first.observe(&live, time.Now())); !c.early {
+			OK(t, first.observe(&live, time.Now()))
+			if !c.early {
 				readAt = all.position()
 			}
 			second, started := all.joinOrStart(t.Context(), req, c.read, readAt, run)

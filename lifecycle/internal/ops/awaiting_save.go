@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle/internal/cache"
+	"github.com/sandbind/sandbind/internal/cache"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 

@@ -64,13 +64,15 @@ func (o *Ops) Survey(ctx context.Context, s Scope) (Impact, error) {
 		if err != nil {
 			return impact, err
 		}
-		before, now := impact.Sandboxes, o.records.Now()
+		before := impact.Sandboxes
+		now := o.records.Now()
 		for _, e := range b.Entries {
 			if s.Environment != "" && e.Environment != s.Environment {
 				continue
 			}
 			impact.Sandboxes++
-			if impact.ByState[e.State]++; isPool(b.Key) {
+			impact.ByState[e.State]++
+			if isPool(b.Key) {
 				continue
 			}
 			if claim := rules.LiveClaim(&b, now); claim != nil && (claim.Token == e.Token || claim.Token == "") {
@@ -83,7 +85,8 @@ func (o *Ops) Survey(ctx context.Context, s Scope) (Impact, error) {
 			}
 		}
 		if impact.Sandboxes > before && isPool(b.Key) {
-			impact.Pooled, impact.pools = impact.Pooled+impact.Sandboxes-before, append(impact.pools, b.Key)
+			impact.Pooled = impact.Pooled + impact.Sandboxes - before
+			impact.pools = append(impact.pools, b.Key)
 		} else if impact.Sandboxes > before || s.Tenant != "" && o.has.MustDiscard(&b) {
 			impact.Sessions = append(impact.Sessions, b.Key)
 		} else if s.Tenant != "" && rules.HasNotes(&b) {
@@ -93,7 +96,8 @@ func (o *Ops) Survey(ctx context.Context, s Scope) (Impact, error) {
 	return impact, nil
 }
 
-// Clear retires an environment or purges a tenant, and returns what was there to begin with. keepClosed is for a tenant.
+// Clear retires an environment or purges a tenant, and returns what was there to begin with. keepClosed is
+// for a tenant.
 func (o *Ops) Clear(ctx context.Context, s Scope, force, keepClosed bool) (Impact, error) {
 	if err := s.validate(); err != nil {
 		return Impact{}, err
@@ -169,7 +173,8 @@ func (o *Ops) destroyAll(ctx context.Context, sessions []binding.Key, request ru
 		if err != nil {
 			return err
 		}
-		t.first, t.marked = b, b
+		t.first = b
+		t.marked = b
 		return o.finishTeardown(ctx, &t)
 	}))
 }

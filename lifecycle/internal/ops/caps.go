@@ -26,7 +26,8 @@ type admission struct {
 	filledBy []binding.Key
 }
 
-// choose finds a free slot under each of the caps for which it has none. It writes nothing, unless a pool must give way.
+// choose finds a free slot under each of the caps for which it has none. It writes nothing, unless a pool
+// must give way.
 func (a *admission) choose(ctx context.Context, caps ...rules.Cap) error {
 	for _, c := range caps {
 		if a.slots[c].Nonce != "" {
@@ -74,7 +75,8 @@ func (a *admission) chooseUnder(ctx context.Context, c rules.Cap, limit int) (ru
 	scope := slots.ScopeOf(c, a.key, a.env.Name)
 	for tries, began := 1, time.Now(); ; tries++ {
 		slot, filledBy, err := a.o.slots.Choose(ctx, scope, limit)
-		if a.full = false; filledBy == nil {
+		a.full = false
+		if filledBy == nil {
 			return slot, err
 		}
 		if !isPool(a.key) && time.Since(began) < a.o.cfg.OperationTimeout {
@@ -95,7 +97,8 @@ func (a *admission) chooseUnder(ctx context.Context, c rules.Cap, limit int) (ru
 // has lost them meanwhile.
 func (a *admission) take(ctx context.Context, b binding.Binding, token binding.Token) (records.Result, error) {
 	result := records.Result{Record: b, Outcome: rules.Done}
-	if a.slots = rules.SlotsOf(b.Entry(token)); !a.slots.Pending() {
+	a.slots = rules.SlotsOf(b.Entry(token))
+	if !a.slots.Pending() {
 		return result, nil
 	}
 	for c := rules.TenantCap; c <= rules.EnvironmentCap; {
@@ -120,7 +123,8 @@ func (a *admission) take(ctx context.Context, b binding.Binding, token binding.T
 		}
 		a.slots[c] = rules.SlotsOf(result.Record.Entry(token))[c]
 	}
-	a.slots[rules.TenantCap].Pending, a.slots[rules.EnvironmentCap].Pending = false, false
+	a.slots[rules.TenantCap].Pending = false
+	a.slots[rules.EnvironmentCap].Pending = false
 	return a.o.records.ApplyTo(ctx, result.Record, rules.ConfirmSlots(token, a.slots))
 }
 

@@ -52,23 +52,28 @@ func (o *Ops) configure(ctx context.Context, key binding.Key, environment string
 	if err != nil {
 		return c, err
 	}
-	c.env, c.spec, c.room = env, env.Spec, admission{o: o, key: key, env: env, slots: rules.Slots{rules.TenantCap: inherited}}
+	c.env = env
+	c.spec = env.Spec
+	c.room = admission{o: o, key: key, env: env, slots: rules.Slots{rules.TenantCap: inherited}}
 	// A pooled sandbox brings its own place under the environment's cap, and needs no create.
-	mayTakePooled, caps := env.Pool.Size > 0 && origin != Moved, []rules.Cap{rules.TenantCap}
+	mayTakePooled := env.Pool.Size > 0 && origin != Moved
+	caps := []rules.Cap{rules.TenantCap}
 	if !mayTakePooled {
 		caps = append(caps, rules.EnvironmentCap)
 	}
 	if err := c.chooseRoom(ctx, caps...); err != nil {
 		return c, err
 	}
-	if c.entry, err = o.remote.NewEntry(ctx, env, c.Token); err == nil && !mayTakePooled {
+	c.entry, err = o.remote.NewEntry(ctx, env, c.Token)
+	if err == nil && !mayTakePooled {
 		err = o.remote.AwaitCreates(ctx, env)
 	}
 	if err == nil && o.cfg.Hooks.Configure != nil {
 		c.spec, err = o.cfg.Hooks.Configure(ctx, key, env.Name, envs.CloneSpec(env.Spec))
 	}
 	if err == nil && mayTakePooled {
-		if c.pool, err = o.findOffers(ctx, env, c.spec); err == nil && len(c.pool.records) == 0 {
+		c.pool, err = o.findOffers(ctx, env, c.spec)
+		if err == nil && len(c.pool.records) == 0 {
 			err = c.findRoomToCreate(ctx)
 		}
 	}
@@ -86,7 +91,10 @@ func (c *creation) chooseRoom(ctx context.Context, caps ...rules.Cap) error {
 	err := c.room.choose(ctx, caps...)
 	if err != nil {
 		if closed := c.o.records.CheckNotClosed(ctx, c.Key.Tenant); errors.Is(closed, records.ErrTenantClosed) {
-			c.room.full, c.closed, err = false, true, closed // no room will come for it
+			// no room will come for it
+			c.room.full = false
+			c.closed = true
+			err = closed
 		}
 	}
 	return err

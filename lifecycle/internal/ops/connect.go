@@ -97,7 +97,8 @@ func (o *Ops) connectAtOnce(ctx context.Context, env *envs.Env, b binding.Bindin
 	seen, err := o.remote.Examine(ctx, env, &e)
 	var marked connection
 	if err == nil && !seen.Missing() && seen.NeedsWake() {
-		if w.stopped = true; w.id == "" {
+		w.stopped = true
+		if w.id == "" {
 			marked, err = w.mark(ctx)
 		}
 	}

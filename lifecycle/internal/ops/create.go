@@ -29,7 +29,9 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	if err := failures.check(b.Key, o.records.Now()); err != nil {
 		return obtained{}, err
 	}
-	environment, origin, replaces := o.cfg.DefaultEnvironment, Created, binding.Token("")
+	environment := o.cfg.DefaultEnvironment
+	origin := Created
+	replaces := binding.Token("")
 	if rules.Unreplaced(&b) {
 		origin, replaces = Replaced, b.LastLoss.Token
 		if lost := b.Entry(replaces); lost != nil && lost.State == binding.Retained {
@@ -43,7 +45,8 @@ func (o *Ops) create(ctx context.Context, a *attempt, b binding.Binding) (obtain
 	if err != nil {
 		return c.room.refusal(), err
 	}
-	c.replaces, c.failures = replaces, failures
+	c.replaces = replaces
+	c.failures = failures
 	if !a.req.Mode.IsTurn() {
 		c.prepared.UntoldOrigin = string(origin)
 	}
@@ -156,7 +159,8 @@ func (c *creation) build(ctx, claimed context.Context, fill Step) (_ *remote.Han
 func (c *creation) createAndConnect(ctx, claimed context.Context) (*remote.Handle, error) {
 	// Losing the claim does not cancel the call, since a sandbox whose ID is known is the easier to delete.
 	id, sent, err := c.o.remote.Create(ctx, c.env, c.spec, c.entry)
-	if c.entry.ID = id; sent {
+	c.entry.ID = id
+	if sent {
 		c.progress = rules.Sent
 	}
 	if err != nil {
@@ -179,7 +183,8 @@ func (c *creation) setUp(ctx context.Context, sandbox providers.Sandbox, steps .
 		if step == nil {
 			continue
 		}
-		if p.Restoration, err = step(ctx, p); err != nil {
+		p.Restoration, err = step(ctx, p)
+		if err != nil {
 			return err
 		}
 	}

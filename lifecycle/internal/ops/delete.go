@@ -132,7 +132,8 @@ func (o *Ops) deletePaced(ctx context.Context, key binding.Key, e binding.Entry)
 	if err != nil {
 		return err
 	}
-	background, began := o.remote.Background(&e), time.Now()
+	background := o.remote.Background(&e)
+	began := time.Now()
 	for refusals := 0; ; {
 		switch pause := background.Reserve(); {
 		case pause > sweep.LongestPause, pause > 0 && time.Since(began) > longestWait:
@@ -143,7 +144,8 @@ func (o *Ops) deletePaced(ctx context.Context, key binding.Key, e binding.Entry)
 			}
 		default:
 			result, err := o.deleteSandbox(background.Mark(ctx), env, key, e)
-			if refusals++; result != throttled || refusals == maxRefusals {
+			refusals++
+			if result != throttled || refusals == maxRefusals {
 				return err
 			}
 		}

@@ -80,7 +80,8 @@ func (o *Ops) finishTeardown(ctx context.Context, t *teardown) error {
 	deletes.Wait()
 	stop()
 
-	failure, changed := pending(errors.Join(failures...)), t.SparedNewer(&t.first, &t.marked)
+	failure := pending(errors.Join(failures...))
+	changed := t.SparedNewer(&t.first, &t.marked)
 	if last, err := t.claim.Release(ctx); err == nil {
 		changed = changed || t.SparedNewer(&t.first, &last)
 		if last.Discard == nil && !slices.ContainsFunc(last.Entries, isTarget) {

@@ -65,7 +65,9 @@ func (o *Ops) report(kind EventKind, key binding.Key, e *binding.Entry) {
 
 func (o *Ops) reportFailure(step rules.Step, key binding.Key, e *binding.Entry, err error) {
 	event := newEvent(eventFailed, key, e)
-	event.Reason, event.Step, event.Err = reasonFor(step, e), step, err
+	event.Reason = reasonFor(step, e)
+	event.Step = step
+	event.Err = err
 	o.cfg.Report(event)
 }
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/cache"
 	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/lifecycle/internal/cache"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 

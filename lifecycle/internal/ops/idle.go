@@ -132,7 +132,8 @@ func (s *idleStep) run(ctx context.Context, b binding.Binding, rule rules.Rule) 
 		result = Failed // the host gave up, and nothing is wrong with the sandbox
 	case err != nil:
 		// The back-off is written while the claim still keeps other sweeps away.
-		if result = Failed; !s.hostRefused {
+		result = Failed
+		if !s.hostRefused {
 			result = classify(err)
 		}
 		_, err = s.o.putOff(ctx, s.step, s.key, &s.entry, result, errors.Join(err, s.saveErr))
@@ -169,11 +170,13 @@ func (s *idleStep) saveAndStop(claimed context.Context) error {
 
 func (s *idleStep) apply(ctx context.Context, rule rules.Rule) error {
 	if s.sighted != nil {
-		rule, s.sighted = rules.AfterSighting(s.entry, *s.sighted, rule), nil
+		rule = rules.AfterSighting(s.entry, *s.sighted, rule)
+		s.sighted = nil
 	}
 	b, err := s.claim.Apply(ctx, rule)
 	if e := b.Entry(s.claim.Token); err == nil && e != nil {
-		s.record, s.entry = b, *e
+		s.record = b
+		s.entry = *e
 	}
 	return err
 }
@@ -185,7 +188,8 @@ func (s *idleStep) saveOrExamine(claimed context.Context) (*loss, error) {
 	case unsaved && (s.forNextTurn || rules.SaveDue(&s.entry, s.o.records.Now())):
 		return s.connectAndSave(claimed)
 	case unsaved:
-		s.save, s.saveErr = rules.SavePostponed, errSavePostponed
+		s.save = rules.SavePostponed
+		s.saveErr = errSavePostponed
 	case s.step == rules.StepExpire:
 		return nil, nil
 	}
@@ -215,10 +219,13 @@ func (s *idleStep) connectAndSave(claimed context.Context) (*loss, error) {
 			ctx, cancel = context.WithTimeout(ctx, rules.WaitForFailedSave)
 			defer cancel()
 		}
-		if s.save, err = rules.Saved, s.callSaveHook(ctx, conn.handle); err != nil {
+		s.save, err = rules.Saved, s.callSaveHook(ctx, conn.handle)
+		if err != nil {
 			s.save = rules.SaveHookFailed
 		} else if e := conn.record.Entry(s.entry.Token); e != nil {
-			s.entry.Run, s.sighted = e.Run, new(true) // the hook has just used it
+			// the hook has just used it
+			s.entry.Run = e.Run
+			s.sighted = new(true)
 		}
 	}
 	if err != nil && errors.Is(claimed.Err(), context.Canceled) {
@@ -242,7 +249,8 @@ func (s *idleStep) callSaveHook(ctx context.Context, handle *remote.Handle) erro
 
 // recordLoss deals with a sandbox that turns out gone.
 func (s *idleStep) recordLoss(ctx context.Context, lost *loss) error {
-	s.save, s.saveErr = rules.SaveUnneeded, nil
+	s.save = rules.SaveUnneeded
+	s.saveErr = nil
 	if s.step == rules.StepSuspend {
 		err := s.apply(ctx, rules.SkipSuspend(s.claim.Term, s.env.Redact(lost.err().Error())))
 		if err == nil {
@@ -283,11 +291,13 @@ func (s *idleStep) suspend(ctx context.Context) error {
 	ctx, cancel := records.Afterwards(ctx)
 	defer cancel()
 	event := newEvent(eventSuspended, s.key, &s.entry)
-	if event.Reason = reasonFor(rules.StepSuspend, &s.entry); s.requested {
+	event.Reason = reasonFor(rules.StepSuspend, &s.entry)
+	if s.requested {
 		event.Reason = binding.ReasonSuspended
 	}
 	s.unstoppable = !stopped
-	if err = s.apply(ctx, rules.FinishSuspend(s.claim.Term, began, stopped, event.Reason)); stopped {
+	err = s.apply(ctx, rules.FinishSuspend(s.claim.Term, began, stopped, event.Reason))
+	if stopped {
 		s.o.cfg.Report(event)
 	}
 	return err

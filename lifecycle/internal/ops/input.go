@@ -26,7 +26,8 @@ func newInput(r io.Reader) *input {
 	in := &input{source: r}
 	if seeker, ok := r.(io.Seeker); ok {
 		if start, err := seeker.Seek(0, io.SeekCurrent); err == nil {
-			in.seeker, in.start = seeker, start
+			in.seeker = seeker
+			in.start = start
 		}
 	}
 	return in
@@ -51,7 +52,8 @@ func (in *input) Read(p []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	}
 	n, err := in.source.Read(p)
-	if in.touched = in.touched || n > 0; err != nil && err != io.EOF {
+	in.touched = in.touched || n > 0
+	if err != nil && err != io.EOF {
 		in.broken.Store(true)
 	}
 	return n, err
@@ -68,7 +70,8 @@ func (in *input) takeBack() bool {
 		return false // a Read is blocked, and may yet consume something
 	}
 	defer in.mu.Unlock()
-	if in.takenBack = true; in.seeker == nil {
+	in.takenBack = true
+	if in.seeker == nil {
 		return !in.touched
 	}
 	_, err := in.seeker.Seek(in.start, io.SeekStart)

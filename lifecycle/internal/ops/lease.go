@@ -67,11 +67,13 @@ type Call func(ctx context.Context, s providers.Sandbox, input io.Reader) error
 // the manager's back, and so certainly did nothing, it wakes the sandbox and makes the call once more.
 // Nothing else is ever repeated.
 func (l *Lease) Do(ctx context.Context, r io.Reader, call Call) error {
-	handle, in := l.Handle(), newInput(r)
+	handle := l.Handle()
+	in := newInput(r)
 	if !in.rewindable() {
 		// A provider may read some of it before finding the sandbox stopped, so that is found out first.
 		_, err := handle.Sandbox.Stat(ctx, handle.Workdir)
-		if handle.Notice(err); errors.Is(err, providers.ErrNotRunning) {
+		handle.Notice(err)
+		if errors.Is(err, providers.ErrNotRunning) {
 			return l.wakeAndDo(ctx, r, call)
 		}
 	}
@@ -79,7 +81,8 @@ func (l *Lease) Do(ctx context.Context, r io.Reader, call Call) error {
 	if in.failed() {
 		return wait.WithCause(l.WorkContext(), err) // the error may be another sandbox's
 	}
-	if handle.Notice(err); errors.Is(err, providers.ErrNotRunning) && providers.NoEffect(err) && in.takeBack() {
+	handle.Notice(err)
+	if errors.Is(err, providers.ErrNotRunning) && providers.NoEffect(err) && in.takeBack() {
 		return l.wakeAndDo(ctx, r, call)
 	}
 	l.o.noteHalt(ctx, handle.Env, l.Ref(), haltIn(err))

@@ -57,7 +57,8 @@ func (o *Ops) Rewind(ctx context.Context, key binding.Key, environment string, f
 	}
 	r := replacement{source: rules.Ref{Key: key}, reason: binding.ReasonRewound, fill: fill, finish: rules.FinishRewind}
 	if current != nil {
-		r.source.Token, environment = current.Token, cmp.Or(environment, current.Environment)
+		r.source.Token = current.Token
+		environment = cmp.Or(environment, current.Environment)
 	} else if rules.Unreplaced(&b) && b.Entry(b.LastLoss.Token) != nil {
 		environment = cmp.Or(environment, b.Entry(b.LastLoss.Token).Environment)
 	}

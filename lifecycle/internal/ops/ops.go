@@ -44,14 +44,15 @@ type Config struct {
 
 // Ops runs one manager's workflows. It has no state but its parts'.
 type Ops struct {
-	records                      *records.Store
-	envs                         *envs.Registry
-	remote                       *remote.Client
-	tasks                        *tasks.Group
-	holds                        *holds.Table
-	slots                        *slots.Table
-	reporting                    sync.Map // the sessions whose runs are being reported in the background
-	prewarming                   sync.Map // from each session that is being prewarmed to a channel that is closed afterwards
+	records   *records.Store
+	envs      *envs.Registry
+	remote    *remote.Client
+	tasks     *tasks.Group
+	holds     *holds.Table
+	slots     *slots.Table
+	reporting sync.Map // the sessions whose runs are being reported in the background
+	// from each session that is being prewarmed to a channel that is closed afterwards
+	prewarming                   sync.Map
 	warming                      sync.Map // the sandboxes on which the Warm hook is running again
 	poolUse                      *poolUse
 	attempts                     *attempts

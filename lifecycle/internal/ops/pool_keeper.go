@@ -36,7 +36,8 @@ const (
 func (o *Ops) KeepPools(ctx context.Context, listed []string, interval time.Duration) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	keepers, ended := map[string]*keeper{}, make(chan string)
+	keepers := map[string]*keeper{}
+	ended := make(chan string)
 	start := func(name string) {
 		k := &keeper{
 			o: o, name: name, configured: slices.Contains(listed, name), interval: min(interval, lookEvery), fills: firstFills,
@@ -137,7 +138,8 @@ func (k *keeper) look(ctx context.Context) (finished bool, _ error) {
 	if err != nil {
 		return errors.Is(err, envs.ErrUnknown), err
 	}
-	if k.configured = k.configured || env.Pool.Size > 0; !k.configured {
+	k.configured = k.configured || env.Pool.Size > 0
+	if !k.configured {
 		return true, nil
 	}
 	k.size = env.Pool.Size
@@ -163,7 +165,9 @@ func (k *keeper) look(ctx context.Context) (finished bool, _ error) {
 	}
 	rand.Shuffle(len(k.queue), func(i, j int) { k.queue[i], k.queue[j] = k.queue[j], k.queue[i] })
 	if len(k.queue)+len(k.busy) == 0 {
-		k.failures, k.lastError = 0, "" // other managers have filled it
+		// other managers have filled it
+		k.failures = 0
+		k.lastError = ""
 	}
 	if env.Pool.Size > 0 || len(k.queue)+len(k.busy) > 0 {
 		return false, nil
@@ -181,7 +185,8 @@ func (k *keeper) read(ctx context.Context) (map[int]*binding.Binding, error) {
 			return nil, err
 		}
 		if index, err := strconv.Atoi(b.Key.Session); err == nil {
-			if byIndex[index] = &b; unreadable {
+			byIndex[index] = &b
+			if unreadable {
 				byIndex[index] = nil
 			}
 		}
@@ -197,17 +202,23 @@ func (k *keeper) learn(ctx context.Context, env *envs.Env) (err error) {
 			err = k.o.records.CheckNotRetired(ctx, k.name)
 		}
 		if errors.Is(err, records.ErrRetired) {
-			wanted.Size, k.size, err = 0, 0, nil
+			wanted.Size = 0
+			k.size = 0
+			err = nil
 		}
 	}
 	if err != nil {
 		return err
 	}
-	if wanted.Since = k.wanted.Since; wanted != k.wanted || k.env == nil {
+	wanted.Since = k.wanted.Since
+	if wanted != k.wanted || k.env == nil {
 		wanted.Since = k.o.records.Now()
-		k.failures, k.fillAt, k.lastError = 0, time.Time{}, ""
+		k.failures = 0
+		k.fillAt = time.Time{}
+		k.lastError = ""
 	}
-	k.env, k.wanted = env, wanted
+	k.env = env
+	k.wanted = wanted
 	return nil
 }
 
@@ -230,7 +241,8 @@ func (k *keeper) note(ctx context.Context) {
 
 // work starts the steps that are queued, as there is room, until it is time to look again.
 func (k *keeper) work(ctx context.Context, interval, afterUse time.Duration) {
-	timer, lookAt := time.NewTimer(interval), time.Now().Add(interval)
+	timer := time.NewTimer(interval)
+	lookAt := time.Now().Add(interval)
 	defer timer.Stop()
 	for {
 		k.queue = slices.DeleteFunc(k.queue, func(task poolTask) bool { return k.start(ctx, task) })
@@ -270,20 +282,27 @@ func (k *keeper) start(ctx context.Context, task poolTask) bool {
 }
 
 func (k *keeper) finish(r poolResult) {
-	if delete(k.busy, r.index); r.need != rules.PoolNeedsFilling {
-		if k.upkeep--; r.need == rules.PoolNeedsDiscarding && r.result == Done {
+	delete(k.busy, r.index)
+	if r.need != rules.PoolNeedsFilling {
+		k.upkeep--
+		if r.need == rules.PoolNeedsDiscarding && r.result == Done {
 			k.queue = append(k.queue, poolTask{r.index, rules.PoolNeedsFilling})
 		}
 		return
 	}
-	switch k.filling--; {
+	k.filling--
+	switch {
 	case r.result == Done:
-		k.fills, k.failures, k.lastError = min(k.fills+1, mostFills), 0, ""
+		k.fills = min(k.fills+1, mostFills)
+		k.failures = 0
+		k.lastError = ""
 	case r.result == Waiting:
 		k.fills, k.fillAt, k.lastError = firstFills, time.Now().Add(wait.Jitter(waitForRoom)), "the environment's cap is full"
-	case r.result == Failed && !errors.Is(r.err, records.ErrRetired) && !time.Now().Before(k.fillAt): // those that were made together count once
+		// those that were made together count once
+	case r.result == Failed && !errors.Is(r.err, records.ErrRetired) && !time.Now().Before(k.fillAt):
 		fills := k.fills
-		if k.fail(r.err); remote.Throttled(r.err) {
+		k.fail(r.err)
+		if remote.Throttled(r.err) {
 			k.fills, k.fillAt = max(fills/2, 1), rules.Later(k.fillAt, time.Now().Add(min(providers.RetryAfter(r.err), time.Hour)))
 		}
 	}

@@ -62,7 +62,8 @@ func (o *Ops) awaitPace(ctx context.Context, e *binding.Entry) (context.Context,
 func (s poolStep) fill(ctx context.Context, b binding.Binding) (_ Result, err error) {
 	o, c := s.o, s.o.newCreation(b.Key, Created)
 	c.env, c.spec, c.room = s.env, s.env.Spec, admission{o: o, key: b.Key, env: s.env}
-	if c.entry, err = o.remote.NewEntry(ctx, s.env, c.Token); err == nil {
+	c.entry, err = o.remote.NewEntry(ctx, s.env, c.Token)
+	if err == nil {
 		ctx, err = o.awaitPace(ctx, &c.entry)
 	}
 	if err == nil {
@@ -128,7 +129,8 @@ func (s poolStep) renew(ctx context.Context, b binding.Binding, e binding.Entry)
 	if reserved.Outcome != rules.Done {
 		return false, err
 	}
-	ref, began := rules.Ref{Key: b.Key, Token: e.Token}, s.o.records.Now()
+	ref := rules.Ref{Key: b.Key, Token: e.Token}
+	began := s.o.records.Now()
 	if handle := s.o.holds.Handle(ref); handle.Matches(&e) && handle.Env == s.env {
 		err = handle.KeepAlive(ctx)
 		dead = errors.Is(err, providers.ErrNotRunning) || errors.Is(err, providers.ErrNotFound)
@@ -184,7 +186,8 @@ func (o *Ops) displacePooled(ctx context.Context, env *envs.Env, filledBy []bind
 			return false, err
 		}
 		e, soon := rules.Displaceable(&tidied.Record, o.records.Now())
-		if again = again || soon && e == nil; e == nil {
+		again = again || soon && e == nil
+		if e == nil {
 			continue
 		}
 		switch result, _ := o.discardPooled(ctx, env, tidied.Record, rules.DiscardPooled(e.Token, "", binding.ReasonDisplaced), e.Token); result {
@@ -193,7 +196,8 @@ func (o *Ops) displacePooled(ctx context.Context, env *envs.Env, filledBy []bind
 		case overtaken:
 			again = true
 		default: // the failure is on record for the sweep
-			if failed++; failed == mostFailedDeletes {
+			failed++
+			if failed == mostFailedDeletes {
 				return false, ctx.Err()
 			}
 		}

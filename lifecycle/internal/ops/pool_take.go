@@ -44,7 +44,8 @@ type poolOffers struct {
 // findOffers reads one of a pool's records, which is enough while it is full, and otherwise all.
 func (o *Ops) findOffers(ctx context.Context, env *envs.Env, spec providers.Spec) (_ *poolOffers, err error) {
 	p := &poolOffers{reconfigured: !reflect.DeepEqual(envs.CloneSpec(spec), env.Spec)}
-	if p.wanted, err = o.remote.WantedPool(ctx, env, o.cfg.Hooks.Warm != nil); err != nil || p.reconfigured {
+	p.wanted, err = o.remote.WantedPool(ctx, env, o.cfg.Hooks.Warm != nil)
+	if err != nil || p.reconfigured {
 		return p, err
 	}
 	if b, _ := o.records.Read(ctx, poolKey(env.Name, rand.IntN(env.Pool.Size))); p.wanted.Offered(&b, o.records.Now()) != nil {
@@ -57,7 +58,8 @@ func (o *Ops) findOffers(ctx context.Context, env *envs.Env, spec providers.Spec
 
 // listOffers takes what cannot be read for no offer, since the try can do without.
 func (o *Ops) listOffers(ctx context.Context, env *envs.Env, p *poolOffers) {
-	p.records, p.complete = nil, true
+	p.records = nil
+	p.complete = true
 	for b := range o.records.List(ctx, poolQuery(env.Name)) {
 		if p.wanted.Offered(&b, o.records.Now()) != nil {
 			p.records = append(p.records, b)
@@ -170,7 +172,8 @@ func (c *creation) receive(ctx context.Context, pool binding.Binding, pooled bin
 	if err != nil {
 		return err
 	}
-	c.entry, c.progress = *b.Entry(c.Token), rules.Recorded
+	c.entry = *b.Entry(c.Token)
+	c.progress = rules.Recorded
 	if slot := rules.SlotsOf(&pooled)[rules.EnvironmentCap]; slot.Nonce != "" {
 		if !c.o.slots.Repoint(ctx, slots.ScopeOf(rules.EnvironmentCap, c.Key, c.env.Name), slot, pool.Key, c.Key) {
 			return c.claim.MarkLost()

@@ -42,7 +42,8 @@ func (u *poolUse) add(environment string, more pools.Counts) (first bool) {
 func (u *poolUse) next(environment string) (counts pools.Counts, more bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if counts = u.unwritten[environment]; counts == (pools.Counts{}) {
+	counts = u.unwritten[environment]
+	if counts == (pools.Counts{}) {
 		delete(u.unwritten, environment)
 		return counts, false
 	}
@@ -51,13 +52,15 @@ func (u *poolUse) next(environment string) (counts pools.Counts, more bool) {
 }
 
 func (o *Ops) countPoolUse(environment string, counts pools.Counts) {
-	if o.poolUse.tell(environment); !o.poolUse.add(environment, counts) {
+	o.poolUse.tell(environment)
+	if !o.poolUse.add(environment, counts) {
 		return
 	}
 	_ = o.tasks.GoWork(func() {
 		for counts, more := o.poolUse.next(environment); more; counts, more = o.poolUse.next(environment) {
 			ctx, cancel := records.Afterwards(o.tasks.Context())
-			_ = o.records.NotePool(ctx, environment, func(note *pools.Note) { note.Add(counts) }) // they are only for watching
+			// they are only for watching
+			_ = o.records.NotePool(ctx, environment, func(note *pools.Note) { note.Add(counts) })
 			cancel()
 		}
 	})

@@ -48,7 +48,8 @@ func (o *Ops) Reconcile(ctx context.Context, environment string) (findings []Fin
 		if _, repeated := alive[sandbox.ID]; repeated {
 			continue
 		}
-		switch alive[sandbox.ID] = !sandbox.Lost; {
+		alive[sandbox.ID] = !sandbox.Lost
+		switch {
 		case o.isAnothers(ctx, env, sandbox):
 		case sandbox.Pooled:
 			pooled = append(pooled, sandbox)
@@ -96,7 +97,8 @@ func (o *Ops) findUnrecorded(ctx context.Context, pooled []remote.Labelled) (_ [
 			queries = append(queries, q)
 		}
 	}
-	ids, tries := map[string]bool{}, map[binding.Token]bool{}
+	ids := map[string]bool{}
+	tries := map[binding.Token]bool{}
 	for _, q := range append(queries, binding.Query{}) {
 		if len(pooled) == 0 {
 			break

@@ -54,7 +54,9 @@ func (o *Ops) plan(b binding.Binding, now time.Time) (jobs []job, skipped []Outc
 		return nil, nil
 	}
 	add := func(lane sweep.Lane, step Outcome, whyNot error) {
-		if step.Result, step.Err = Planned, whyNot; whyNot != nil {
+		step.Result = Planned
+		step.Err = whyNot
+		if whyNot != nil {
 			step.Result = Skipped
 			skipped = append(skipped, step)
 		} else if i := slices.IndexFunc(jobs, func(j job) bool { return j.lane == lane }); i >= 0 {
@@ -63,7 +65,8 @@ func (o *Ops) plan(b binding.Binding, now time.Time) (jobs []job, skipped []Outc
 			jobs = append(jobs, job{lane, []Outcome{step}, b.Entry(step.Token)})
 		}
 	}
-	view, whole := o.records.Tidied(b, now), rules.Ref{Key: b.Key}
+	view := o.records.Tidied(b, now)
+	whole := rules.Ref{Key: b.Key}
 	if view.Discard != nil {
 		add(sweep.Lane{}, Outcome{Ref: whole, Step: rules.StepDiscard}, o.has.CheckDiscard())
 	}
@@ -74,7 +77,8 @@ func (o *Ops) plan(b binding.Binding, now time.Time) (jobs []job, skipped []Outc
 		add(sweep.Lane{}, Outcome{Ref: whole, Step: rules.StepUsage}, o.has.CheckUsage())
 	}
 	for _, e := range view.Entries {
-		step, lane := rules.DueStep(&view, &e, now), sweep.Lane{Environment: e.Environment}
+		step := rules.DueStep(&view, &e, now)
+		lane := sweep.Lane{Environment: e.Environment}
 		if (step == rules.StepSuspend || step == rules.StepExpire) && o.has.Save && rules.NeedsSave(&e, step, now) {
 			lane.Kind = sweep.Save
 		}

@@ -53,7 +53,8 @@ func (o *Ops) suspendNow(ctx context.Context, b binding.Binding, e binding.Entry
 	return Done, nil
 }
 
-// drain returns once no hold is on the sandbox. A live manager's leases end at the deadline, and a dead one's hold lapses.
+// drain returns once no hold is on the sandbox. A live manager's leases end at the deadline, and a dead one's
+// hold lapses.
 func (s *idleStep) drain(ctx context.Context) error {
 	for tries := 1; len(s.entry.Holds) > 0; tries++ {
 		if err := wait.Sleep(ctx, wait.BackOff(2*time.Millisecond, longestPoll, tries)); err != nil {

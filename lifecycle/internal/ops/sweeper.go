@@ -76,7 +76,8 @@ func (s Sweeper) readInstead(ctx context.Context, key binding.Key) (binding.Bind
 }
 
 func (s Sweeper) tasksFor(hint binding.Binding) (tasks []sweep.Task) {
-	key, now := hint.Key, s.records.Now()
+	key := hint.Key
+	now := s.records.Now()
 	jobs, skipped := s.plan(hint, now)
 	if len(skipped) > 0 {
 		s.Heard(key, skipped, nil)
@@ -87,7 +88,8 @@ func (s Sweeper) tasksFor(hint binding.Binding) (tasks []sweep.Task) {
 			Run: func(ctx context.Context) (sweep.Verdict, error) { return s.run(ctx, key, j.lane) },
 			Skip: func(why error) {
 				for i := range j.steps {
-					j.steps[i].Result, j.steps[i].Err = Skipped, why
+					j.steps[i].Result = Skipped
+					j.steps[i].Err = why
 				}
 				s.Heard(key, j.steps, nil)
 			},
@@ -108,7 +110,8 @@ func (s Sweeper) tasksFor(hint binding.Binding) (tasks []sweep.Task) {
 // paced makes a task keep to the pace of an entry's account, if there is an entry.
 func (s Sweeper) paced(e *binding.Entry, task sweep.Task) sweep.Task {
 	if e != nil && !s.DryRun {
-		background, run := s.remote.Background(e), task.Run
+		background := s.remote.Background(e)
+		run := task.Run
 		task.Reserve = background.Reserve
 		task.Run = func(ctx context.Context) (sweep.Verdict, error) { return run(background.Mark(ctx)) }
 	}
@@ -124,7 +127,8 @@ var verdicts = map[Result]sweep.Verdict{
 func (s Sweeper) run(ctx context.Context, key binding.Key, lane sweep.Lane) (verdict sweep.Verdict, why error) {
 	work := func(ctx context.Context) error {
 		steps, err := s.runJob(ctx, key, lane, s.DryRun)
-		if why = err; err != nil {
+		why = err
+		if err != nil {
 			verdict = sweep.Failed
 		}
 		var outcomes []Outcome

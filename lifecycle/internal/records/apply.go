@@ -45,10 +45,12 @@ func (s *Store) ApplyTo(ctx context.Context, b binding.Binding, rule rules.Rule)
 		if err != nil || outcome == rules.Stale || rules.Equal(&next, &b) {
 			return Result{b, outcome, sent}, err
 		}
-		if next.Revision = binding.NewRevision(); !rules.Settle(&next, now) {
+		next.Revision = binding.NewRevision()
+		if !rules.Settle(&next, now) {
 			next = binding.Binding{Key: b.Key}
 		}
-		before, order := b, s.order.Add(1)
+		before := b
+		order := s.order.Add(1)
 		sent = true
 		if err = s.write(ctx, next, b.Revision); err != nil {
 			if errors.Is(err, binding.ErrConflict) {

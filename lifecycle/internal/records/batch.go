@@ -92,7 +92,8 @@ func (r singleReads) SettingBatch(ctx context.Context, names []string) (map[stri
 
 func readEach[K, V any](ctx context.Context, keys []K, read func(context.Context, K) (V, error)) ([]V, []error) {
 	const readers = 16
-	values, errs := make([]V, len(keys)), make([]error, len(keys))
+	values := make([]V, len(keys))
+	errs := make([]error, len(keys))
 	var reading sync.WaitGroup
 	for first := range min(readers, len(keys)) {
 		reading.Go(func() {

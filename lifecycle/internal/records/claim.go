@@ -36,7 +36,8 @@ func (s *Store) NewClaim(ref rules.Ref) *Claim {
 // otherwise within checkEvery.
 func (c *Claim) Keep(ctx context.Context, b binding.Binding, checkEvery time.Duration) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	c.keptSince, c.cancel = c.s.Order(), cancel
+	c.keptSince = c.s.Order()
+	c.cancel = cancel
 	c.note(b)
 	c.s.mu.Lock()
 	c.s.claims[c.key] = append(c.s.claims[c.key], c)
@@ -54,7 +55,8 @@ func (c *Claim) Keep(ctx context.Context, b binding.Binding, checkEvery time.Dur
 		<-done
 		c.s.mu.Lock()
 		defer c.s.mu.Unlock()
-		if c.s.claims[c.key] = slices.DeleteFunc(c.s.claims[c.key], func(other *Claim) bool { return other == c }); len(c.s.claims[c.key]) == 0 {
+		c.s.claims[c.key] = slices.DeleteFunc(c.s.claims[c.key], func(other *Claim) bool { return other == c })
+		if len(c.s.claims[c.key]) == 0 {
 			delete(c.s.claims, c.key)
 		}
 	}

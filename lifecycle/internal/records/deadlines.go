@@ -26,12 +26,16 @@ func Afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
 type timedStore struct{ binding.Store }
 
 func timed(ctx context.Context, call func(context.Context) error) error {
-	_, err := wait.For(ctx, theStore, rules.StoreTimeout, func(ctx context.Context) (struct{}, error) { return struct{}{}, call(ctx) })
+	_, err := wait.For(ctx, theStore, rules.StoreTimeout, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, call(ctx)
+	})
 	return err
 }
 
 func (s timedStore) Get(ctx context.Context, key binding.Key) (binding.Binding, error) {
-	return wait.For(ctx, theStore, rules.StoreTimeout, func(ctx context.Context) (binding.Binding, error) { return s.Store.Get(ctx, key) })
+	return wait.For(ctx, theStore, rules.StoreTimeout, func(ctx context.Context) (binding.Binding, error) {
+		return s.Store.Get(ctx, key)
+	})
 }
 
 func (s timedStore) Put(ctx context.Context, b binding.Binding, prev binding.Revision) error {
@@ -43,15 +47,21 @@ func (s timedStore) Delete(ctx context.Context, key binding.Key, prev binding.Re
 }
 
 func (s timedStore) List(ctx context.Context, q binding.Query) iter.Seq2[binding.Binding, error] {
-	return wait.ForEach(ctx, theStore, listTimeout, func(ctx context.Context) iter.Seq2[binding.Binding, error] { return s.Store.List(ctx, q) })
+	return wait.ForEach(ctx, theStore, listTimeout, func(ctx context.Context) iter.Seq2[binding.Binding, error] {
+		return s.Store.List(ctx, q)
+	})
 }
 
 func (s timedStore) Due(ctx context.Context, by time.Time) iter.Seq2[binding.Binding, error] {
-	return wait.ForEach(ctx, theStore, listTimeout, func(ctx context.Context) iter.Seq2[binding.Binding, error] { return s.Store.Due(ctx, by) })
+	return wait.ForEach(ctx, theStore, listTimeout, func(ctx context.Context) iter.Seq2[binding.Binding, error] {
+		return s.Store.Due(ctx, by)
+	})
 }
 
 func (s timedStore) Setting(ctx context.Context, name string) (string, error) {
-	return wait.For(ctx, theStore, rules.StoreTimeout, func(ctx context.Context) (string, error) { return s.Store.Setting(ctx, name) })
+	return wait.For(ctx, theStore, rules.StoreTimeout, func(ctx context.Context) (string, error) {
+		return s.Store.Setting(ctx, name)
+	})
 }
 
 func (s timedStore) SwapSetting(ctx context.Context, name, prev, next string) error {

@@ -109,7 +109,8 @@ func (s *Store) List(ctx context.Context, q binding.Query) iter.Seq2[binding.Bin
 			}
 			if err != nil {
 				key, unreadable := binding.Unreadable(err)
-				if b = (binding.Binding{Key: key}); !unreadable {
+				b = (binding.Binding{Key: key})
+				if !unreadable {
 					yield(b, err)
 					return
 				}
@@ -117,7 +118,8 @@ func (s *Store) List(ctx context.Context, q binding.Query) iter.Seq2[binding.Bin
 			if _, repeated := seen[b.Key]; repeated || q.Tenant != "" && b.Key.Tenant != q.Tenant {
 				continue
 			}
-			if seen[b.Key] = struct{}{}; !yield(b, err) {
+			seen[b.Key] = struct{}{}
+			if !yield(b, err) {
 				return
 			}
 		}

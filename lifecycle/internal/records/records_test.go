@@ -90,7 +90,10 @@ func TestRuleIsAppliedOnceWhateverTheWriteMeets(t *testing.T) {
 		"a failure":    func(context.Context, func() error) error { return errBoom },
 		"a conflict":   func(context.Context, func() error) error { return binding.ErrConflict },
 		"a lost reply": func(_ context.Context, put func() error) error { return errors.Join(put(), errBoom) },
-		"no answer":    func(ctx context.Context, _ func() error) error { <-ctx.Done(); return ctx.Err() },
+		"no answer": func(ctx context.Context, _ func() error) error {
+			<-ctx.Done()
+			return ctx.Err()
+		},
 	} {
 		inRig(t, func(t *testing.T, r *rig) {
 			r.faults = append(r.faults, fault)
@@ -137,7 +140,8 @@ func TestListingHasADeadlineForEachRecord(t *testing.T) {
 func TestClaimIsKeptUntilItIsOverridden(t *testing.T) {
 	for name, delay := range map[string]time.Duration{"by this manager": 0, "by another": time.Second} {
 		inRig(t, func(t *testing.T, r *rig) {
-			ctx, claim := t.Context(), r.records.NewClaim(rules.Ref{Key: key, Token: r.token})
+			ctx := t.Context()
+			claim := r.records.NewClaim(rules.Ref{Key: key, Token: r.token})
 			time.Sleep(2 * time.Hour)
 			taken := Must(r.records.Apply(ctx, key, rules.ClaimIdle(claim.Term, rules.StepSuspend, rules.Hooks{})))(t)
 			claimed, stop := claim.Keep(ctx, taken.Record, time.Second)

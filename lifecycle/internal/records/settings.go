@@ -82,7 +82,8 @@ func (s *Store) Listeners(ctx context.Context, has rules.Hooks) (tell rules.List
 		value, err := s.store.Setting(ctx, setting)
 		return value != "", err
 	}
-	if tell.Discard, err = anyHas(has.Discard, settings.DiscardHookName); err != nil {
+	tell.Discard, err = anyHas(has.Discard, settings.DiscardHookName)
+	if err != nil {
 		return tell, err
 	}
 	tell.Erase, err = anyHas(has.Erase, settings.EraseHookName)

@@ -74,7 +74,8 @@ func (c *Client) AwaitCreates(ctx context.Context, env *envs.Env) error {
 	return wait.Sleep(ctx, left)
 }
 
-// callOnce makes one call to a provider, and notes its refusals. waitedOut means that the adapter has tried again itself.
+// callOnce makes one call to a provider, and notes its refusals. waitedOut means that the adapter has tried
+// again itself.
 func callOnce[T any](ctx context.Context, p *pace, limit time.Duration, do func(context.Context) (T, error)) (_ T, waitedOut bool, _ error) {
 	refused := p.userRefused
 	if background, ok := ctx.Value(backgroundKey{}).(Background); ok {

@@ -86,7 +86,8 @@ func (c *Client) Look(ctx context.Context, env *envs.Env, e *binding.Entry) (Sig
 	}
 	seen := Sighting{state: info.State, Halt: info.Halt}
 	if seen.Missing() {
-		if seen.Detail = string(info.State); info.Detail != "" {
+		seen.Detail = string(info.State)
+		if info.Detail != "" {
 			seen.Detail = env.Redact(seen.Detail + ": " + info.Detail)
 		}
 	}

@@ -43,7 +43,8 @@ func (c *Client) ConnectNew(ctx context.Context, env *envs.Env, e *binding.Entry
 	var connecting sync.WaitGroup
 	connecting.Go(func() { handle, err = c.connect(ctx, env, e, c.createTimeout) })
 	info, checkErr := c.inspect(ctx, env, e.ID)
-	if connecting.Wait(); checkErr == nil {
+	connecting.Wait()
+	if checkErr == nil {
 		checkErr = verify(info, e)
 	}
 	if checkErr != nil {
@@ -58,7 +59,8 @@ func (c *Client) ConnectPooled(ctx context.Context, env *envs.Env, e *binding.En
 	var connecting sync.WaitGroup
 	connecting.Go(func() { handle, err = c.Connect(ctx, env, e) })
 	seen, checkErr := c.Look(ctx, env, e)
-	if connecting.Wait(); checkErr == nil && (seen.Missing() || seen.state == providers.Broken) {
+	connecting.Wait()
+	if checkErr == nil && (seen.Missing() || seen.state == providers.Broken) {
 		return nil, seen, true, fmt.Errorf("%w: it is %s", providers.ErrNotRunning, seen.state)
 	}
 	err = cmp.Or(checkErr, err)
@@ -66,7 +68,9 @@ func (c *Client) ConnectPooled(ctx context.Context, env *envs.Env, e *binding.En
 }
 
 func (c *Client) connect(ctx context.Context, env *envs.Env, e *binding.Entry, limit time.Duration) (*Handle, error) {
-	sandbox, err := call(ctx, c.paceOf(env), limit, func(ctx context.Context) (providers.Sandbox, error) { return env.Provider.Connect(ctx, e.ID) })
+	sandbox, err := call(ctx, c.paceOf(env), limit, func(ctx context.Context) (providers.Sandbox, error) {
+		return env.Provider.Connect(ctx, e.ID)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +120,8 @@ func (h *Handle) sinceKeptAlive() time.Duration {
 func (h *Handle) KeepAlive(ctx context.Context) error {
 	age := time.Since(h.openedAt)
 	err := send(ctx, h.pace, rules.RenewEvery, h.Sandbox.KeepAlive)
-	if h.Notice(err); err == nil {
+	h.Notice(err)
+	if err == nil {
 		h.keptAlive.Store(int64(age))
 	}
 	return err

@@ -32,12 +32,14 @@ const (
 func (c *Client) Label(spec providers.Spec, ref rules.Ref, environment string) (providers.Spec, map[string]string) {
 	labels := map[string]string{labelNamespace: c.deployment.Namespace, labelStore: c.deployment.StoreID, labelToken: string(ref.Token)}
 	spec = envs.CloneSpec(spec)
-	spec.Token, spec.Annotations[annotationEnvironment] = string(ref.Token), environment
+	spec.Token = string(ref.Token)
+	spec.Annotations[annotationEnvironment] = environment
 	if _, pooled := ref.Key.Pool(); pooled {
 		labels[labelPool] = poolLabel(environment)
 	} else {
 		labels[labelKey] = ref.Key.Hash()
-		spec.Annotations[annotationTenant], spec.Annotations[annotationSession] = ref.Key.Tenant, ref.Key.Session
+		spec.Annotations[annotationTenant] = ref.Key.Tenant
+		spec.Annotations[annotationSession] = ref.Key.Session
 	}
 	maps.Copy(spec.Labels, labels)
 	return spec, labels
@@ -83,7 +85,8 @@ func (c *Client) FindTry(ctx context.Context, env *envs.Env, e binding.Entry) (i
 		if err != nil {
 			return nil, err
 		}
-		if e.ID = info.ID; verify(info, &e) == nil && !slices.Contains(ids, info.ID) {
+		e.ID = info.ID
+		if verify(info, &e) == nil && !slices.Contains(ids, info.ID) {
 			ids = append(ids, info.ID)
 		}
 	}
@@ -118,8 +121,10 @@ func (c *Client) readLabels(info providers.Info) Labelled {
 		},
 	}
 	owner := labelKey
-	if l.Pooled = info.Labels[labelKey] == "" && info.Labels[labelPool] == poolLabel(l.Environment) && l.Ref.Token != ""; l.Pooled {
-		owner, l.Ref.Key = labelPool, binding.Key{}
+	l.Pooled = info.Labels[labelKey] == "" && info.Labels[labelPool] == poolLabel(l.Environment) && l.Ref.Token != ""
+	if l.Pooled {
+		owner = labelPool
+		l.Ref.Key = binding.Key{}
 	}
 	for _, name := range []string{labelNamespace, labelStore, labelToken, owner} {
 		l.Labels[name] = info.Labels[name]

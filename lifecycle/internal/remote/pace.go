@@ -68,7 +68,8 @@ func (p *pace) reserve() time.Duration {
 	if next := p.lastStart.Add(time.Duration(float64(time.Second) / p.allowedLocked(now))); now.Before(next) {
 		return min(next.Sub(now), time.Second) // by when the rate has grown
 	}
-	p.starts, p.lastStart = p.startsLocked(now)+1, now
+	p.starts = p.startsLocked(now) + 1
+	p.lastStart = now
 	return 0
 }
 

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/cache"
 	"github.com/sandbind/sandbind/internal/settings"
 	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/lifecycle/internal/cache"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
@@ -60,7 +60,9 @@ func (c *Client) identity(ctx context.Context, env *envs.Env) (providers.Identit
 }
 
 func (c *Client) inspect(ctx context.Context, env *envs.Env, id string) (providers.Info, error) {
-	return call(ctx, c.paceOf(env), readTimeout, func(ctx context.Context) (providers.Info, error) { return env.Provider.Inspect(ctx, id) })
+	return call(ctx, c.paceOf(env), readTimeout, func(ctx context.Context) (providers.Info, error) {
+		return env.Provider.Inspect(ctx, id)
+	})
 }
 
 func (c *Client) list(ctx context.Context, env *envs.Env, label, value string) iter.Seq2[providers.Info, error] {
@@ -89,7 +91,9 @@ func (c *Client) NewEntry(ctx context.Context, env *envs.Env, token binding.Toke
 
 // Create makes the sandbox for an entry, and returns its ID. After an error, sent is whether one may exist.
 func (c *Client) Create(ctx context.Context, env *envs.Env, spec providers.Spec, e binding.Entry) (id string, sent bool, err error) {
-	info, _, err := callOnce(ctx, c.paceOf(env), c.createTimeout, func(ctx context.Context) (providers.Info, error) { return env.Provider.Create(ctx, spec) })
+	info, _, err := callOnce(ctx, c.paceOf(env), c.createTimeout, func(ctx context.Context) (providers.Info, error) {
+		return env.Provider.Create(ctx, spec)
+	})
 	if Throttled(err) {
 		c.paceOf(env).createRefused(err)
 	}
@@ -105,7 +109,9 @@ func (c *Client) Create(ctx context.Context, env *envs.Env, spec providers.Spec,
 
 // Suspend stops a sandbox that was examined. It reports false, and no error, if the provider cannot suspend.
 func (c *Client) Suspend(ctx context.Context, env *envs.Env, e *binding.Entry) (stopped bool, err error) {
-	err = send(ctx, c.paceOf(env), suspendTimeout, func(ctx context.Context) error { return env.Provider.Suspend(ctx, e.ID) })
+	err = send(ctx, c.paceOf(env), suspendTimeout, func(ctx context.Context) error {
+		return env.Provider.Suspend(ctx, e.ID)
+	})
 	if errors.Is(err, errors.ErrUnsupported) {
 		return false, nil
 	}
@@ -135,11 +141,14 @@ func (c *Client) delete(ctx context.Context, env *envs.Env, e *binding.Entry, se
 		if deletes == 2 {
 			return fmt.Errorf("%w: it is not found when deleted, yet found when read", providers.ErrUnavailable)
 		}
-		err = send(ctx, c.paceOf(env), deleteTimeout, func(ctx context.Context) error { return env.Provider.Delete(ctx, e.ID) })
+		err = send(ctx, c.paceOf(env), deleteTimeout, func(ctx context.Context) error {
+			return env.Provider.Delete(ctx, e.ID)
+		})
 		if !errors.Is(err, providers.ErrNotFound) {
 			return err
 		}
-		seen, err = Sighting{state: notFound}, nil
+		seen = Sighting{state: notFound}
+		err = nil
 	}
 	return err
 }

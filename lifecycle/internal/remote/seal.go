@@ -48,7 +48,9 @@ func (h *Handle) TakeSeal(ctx context.Context, seal string) (bool, error) {
 		if sealed, err := h.HasSeal(ctx, seal); !sealed {
 			return false, err
 		}
-		err := send(ctx, h.pace, readTimeout, func(ctx context.Context) error { return h.Sandbox.RemoveAll(ctx, sealFile) })
+		err := send(ctx, h.pace, readTimeout, func(ctx context.Context) error {
+			return h.Sandbox.RemoveAll(ctx, sealFile)
+		})
 		return err == nil, err
 	}
 	return call(ctx, h.pace, readTimeout, func(ctx context.Context) (bool, error) {

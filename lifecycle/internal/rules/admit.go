@@ -37,7 +37,8 @@ func Admit(b *binding.Binding, req Request, now time.Time) (Need, *binding.Entry
 	if err := checkOpen(b, now); err != nil {
 		return NeedWait, nil, err
 	}
-	e, claim := b.Current(), LiveClaim(b, now)
+	e := b.Current()
+	claim := LiveClaim(b, now)
 	if req.Token != "" {
 		e = b.Entry(req.Token)
 	}

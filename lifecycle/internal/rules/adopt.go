@@ -74,7 +74,8 @@ func addExisting(x Existing, place func(b *binding.Binding, e *binding.Entry, no
 			return Refused, fmt.Errorf("%w: %q", ErrOnRecord, x.Entry.ID)
 		}
 		e := x.Entry
-		if e.UsedAt = now; b.Entry(e.Token) != nil {
+		e.UsedAt = now
+		if b.Entry(e.Token) != nil {
 			e.Token = x.Spare
 		}
 		if err := place(b, &e, now); err != nil {

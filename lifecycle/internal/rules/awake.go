@@ -18,7 +18,8 @@ const kindAwake = "keep-awake"
 func isAwake(h binding.Hold) bool { return h.Kind == kindAwake }
 
 func dropAwake(e *binding.Entry) {
-	if e.Holds = slices.DeleteFunc(e.Holds, isAwake); len(e.Holds) == 0 {
+	e.Holds = slices.DeleteFunc(e.Holds, isAwake)
+	if len(e.Holds) == 0 {
 		e.Holds = nil
 	}
 	e.KeptAliveAt = time.Time{}
@@ -74,7 +75,8 @@ func RecordKeepAlive(token binding.Token, running bool, at time.Time) Rule {
 		if e == nil || AwakeUntil(e).IsZero() {
 			return Unneeded, nil
 		}
-		if clearFailure(e); running {
+		clearFailure(e)
+		if running {
 			e.KeptAliveAt = Later(e.KeptAliveAt, at)
 			noteRunning(e, now)
 		} else if !e.KeptAliveAt.After(at) {

@@ -9,7 +9,8 @@ import (
 
 func awake(left time.Duration, keptAliveAt time.Time) edit {
 	return on("a", func(e *binding.Entry) {
-		e.Holds, e.KeptAliveAt = []binding.Hold{{ID: kindAwake, Owner: kindAwake, Kind: kindAwake, ExpiresAt: in(left)}}, keptAliveAt
+		e.Holds = []binding.Hold{{ID: kindAwake, Owner: kindAwake, Kind: kindAwake, ExpiresAt: in(left)}}
+		e.KeptAliveAt = keptAliveAt
 	})
 }
 

@@ -62,7 +62,8 @@ func checkRoom(b *binding.Binding, now time.Time) error {
 	var last time.Time
 	for _, e := range b.Entries {
 		if e.State == binding.Deleting && e.Reason == binding.ReasonAbandoned {
-			failed, last = failed+1, Later(last, e.ChangedAt)
+			failed = failed + 1
+			last = Later(last, e.ChangedAt)
 		}
 	}
 	if left := last.Add(wait.BackOff(time.Second, 2*time.Minute, failed-1)).Sub(now); failed > 1 && left > 0 {
@@ -120,7 +121,8 @@ func FinishCreate(claim Term, p Prepared, hold, turn Term, perTurn bool) Rule {
 			return outcome, nil
 		}
 		e.Unsaved = hold.Mode != Prewarm
-		if e.PerTurn = perTurn && hold.Mode.IsTurn(); hold.Mode == Exclusive {
+		e.PerTurn = perTurn && hold.Mode.IsTurn()
+		if hold.Mode == Exclusive {
 			claimTurn(b, turn, e.Token, now)
 		}
 		return Done, putHold(b, e, hold, now) // the first hold always has room
@@ -134,8 +136,14 @@ func makeReady(b *binding.Binding, claim Term, p Prepared, now time.Time) (*bind
 		return nil, outcomeOfEndedTry(b, claim)
 	}
 	enter(e, binding.Ready, e.Reason, now)
-	e.UsedAt, e.RestoredAt, e.Unsaved, e.UntoldOrigin = now, p.At, true, p.UntoldOrigin
-	e.RestoredFrom, e.Omitted, e.OmittedCount, e.Damaged = p.From, p.Omitted, p.OmittedCount, p.Damaged
+	e.UsedAt = now
+	e.RestoredAt = p.At
+	e.Unsaved = true
+	e.UntoldOrigin = p.UntoldOrigin
+	e.RestoredFrom = p.From
+	e.Omitted = p.Omitted
+	e.OmittedCount = p.OmittedCount
+	e.Damaged = p.Damaged
 	e.System = p.System
 	p.Hooks.stamp(e)
 	noteRunning(e, now)
@@ -170,13 +178,17 @@ func AbandonCreate(claim Term, entry binding.Entry, progress Progress) Rule {
 		if HasClaim(b, claim) {
 			b.Claim = nil
 		}
-		e, outcome := b.Entry(claim.Token), Done
+		e := b.Entry(claim.Token)
+		outcome := Done
 		switch {
 		case e == nil && progress == Sent:
 			// Whoever removed the try did not know of this sandbox.
-			entry.Run, entry.TenantSlot, entry.EnvironmentSlot = nil, "", ""
+			entry.Run = nil
+			entry.TenantSlot = ""
+			entry.EnvironmentSlot = ""
 			b.Entries = append(b.Entries, entry)
-			e, outcome = b.Entry(claim.Token), Vanished
+			e = b.Entry(claim.Token)
+			outcome = Vanished
 		case e == nil:
 			return Vanished, nil
 		case destroyedByHost(e):

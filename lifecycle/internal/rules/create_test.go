@@ -62,11 +62,15 @@ func TestMoveRules(t *testing.T) {
 	beginAlone := BeginMove(oursB, Move{Entry: newB, Hooks: Hooks{Discard: true}})
 	guarded := func(token binding.Token) edit { return on(token, func(e *binding.Entry) { e.GuardSave = true }) }
 	underWay := edits{moving, drainIn("a", -time.Second), creatingB(binding.ReasonMoved), claimed(oursB, purposeMove)}
-	finished := edits{becomes("b", binding.Ready, binding.ReasonMoved), on("b", func(e *binding.Entry) { e.UsedAt, e.Unsaved = now, true }), unclaimed}
+	finished := edits{becomes("b", binding.Ready, binding.ReasonMoved), on("b", func(e *binding.Entry) {
+		e.UsedAt, e.Unsaved = now, true
+	}), unclaimed}
 	check(t, []transition{
 		{"begin", begin, edits{ready, guarded("a")}, Done, edits{
 			becomes("a", binding.Retained, binding.ReasonMoving), drainIn("a", RenewEvery), creatingB(binding.ReasonMoved), guarded("b"),
-			on("b", func(e *binding.Entry) { e.SuspendAfter, e.DeleteAfter = 15*time.Minute, 7*day }), claimed(oursB, purposeMove),
+			on("b", func(e *binding.Entry) {
+				e.SuspendAfter, e.DeleteAfter = 15*time.Minute, 7*day
+			}), claimed(oursB, purposeMove),
 		}},
 		{"begin from another", begin, edits{entry("c", binding.Ready, "x")}, ErrBindingChanged, nil},
 		{"begin from nothing", begin, nil, ErrNoSandbox, nil},
@@ -74,13 +78,19 @@ func TestMoveRules(t *testing.T) {
 		{"finish", FinishMove(oursB, Prepared{}, true), underWay, Done,
 			append(finished, followsA(binding.ReasonMoved), becomes("a", binding.Deleting, binding.ReasonMoved))},
 		{"finish a rebuild", FinishMove(oursB, Prepared{}, false), underWay, Done, append(finished, followsA(binding.ReasonRebuilt),
-			becomes("a", binding.Retained, binding.ReasonSuperseded), keptFor("a", 7*day), on("a", func(e *binding.Entry) { e.DrainUntil = time.Time{} }))},
+			becomes("a", binding.Retained, binding.ReasonSuperseded), keptFor("a", 7*day), on("a", func(e *binding.Entry) {
+				e.DrainUntil = time.Time{}
+			}))},
 		{"begin a rewind from nothing", beginAlone, nil, Done, edits{creatingB(binding.ReasonMoved), claimed(oursB, purposeMove)}},
 		{"begin a rewind from nothing, after a user", beginAlone, edits{ready}, ErrBindingChanged, nil},
-		{"begin a rewind before a discard", beginAlone, edits{func(b *binding.Binding) { b.Discard = &binding.Discard{At: now} }}, Stale, nil},
+		{"begin a rewind before a discard", beginAlone, edits{func(b *binding.Binding) {
+			b.Discard = &binding.Discard{At: now}
+		}}, Stale, nil},
 		{"finish a rewind", FinishRewind(oursB, Prepared{}), append(underWay, entry("c", binding.Retained, binding.ReasonUndone)), Done, append(finished,
 			followsA(binding.ReasonRewound),
-			becomes("a", binding.Retained, binding.ReasonRewound), keptFor("a", 7*day), on("a", func(e *binding.Entry) { e.DrainUntil = time.Time{} }),
+			becomes("a", binding.Retained, binding.ReasonRewound), keptFor("a", 7*day), on("a", func(e *binding.Entry) {
+				e.DrainUntil = time.Time{}
+			}),
 			becomes("c", binding.Retained, binding.ReasonSuperseded), keptFor("c", 0))},
 		{"finish a rewind too late", FinishRewind(oursB, Prepared{}), append(underWay, unclaimed), Stale, nil},
 		{"finish too late", FinishMove(oursB, Prepared{}, true), append(underWay, unclaimed), Stale, nil},

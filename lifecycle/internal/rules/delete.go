@@ -28,9 +28,12 @@ func RecordSighted(try binding.Entry, found []Sighted) Rule {
 				continue
 			}
 			twin := try
-			twin.Token, twin.ID, twin.Run = sandbox.Spare, sandbox.ID, nil
+			twin.Token = sandbox.Spare
+			twin.ID = sandbox.ID
+			twin.Run = nil
 			// A slot that the try has dropped since it was read may be another session's.
-			if SetSlots(&twin, Slots{}); own != nil {
+			SetSlots(&twin, Slots{})
+			if own != nil {
 				SetSlots(&twin, SlotsOf(own))
 			}
 			b.Entries = append(b.Entries, twin)

@@ -10,7 +10,8 @@ import (
 func TestIdleRules(t *testing.T) {
 	guarded := on("a", func(e *binding.Entry) { e.GuardSave = true })
 	saved := on("a", func(e *binding.Entry) { e.Unsaved = false })
-	saving, suspending := edits{ready, unsaved, claimed(ours, purposeSave)}, edits{ready, claimed(ours, purposeSuspend)}
+	saving := edits{ready, unsaved, claimed(ours, purposeSave)}
+	suspending := edits{ready, claimed(ours, purposeSuspend)}
 	stopped := edits{becomes("a", binding.Suspended, binding.ReasonIdle), unclaimed}
 	saveIn := func(d time.Duration) edit { return on("a", func(e *binding.Entry) { e.SaveRetryAt = in(d) }) }
 	failedOften := on("a", func(e *binding.Entry) { e.Attempts = 20 })
@@ -34,13 +35,17 @@ func TestIdleRules(t *testing.T) {
 		{"begin a suspend", BeginSuspend(ours, Saved, Failure{}), saving, Done, edits{saved, newEpoch, claimed(ours, purposeSuspend)}},
 		{"begin a suspend unsaved", BeginSuspend(ours, SavePostponed, Failure{}), append(saving, saveIn(day)), Done, edits{newEpoch, claimed(ours, purposeSuspend)}},
 		{"begin after the hook failed", BeginSuspend(ours, SaveHookFailed, Failure{Text: "boom"}), append(saving, failedOften), Done, edits{
-			newEpoch, claimed(ours, purposeSuspend), saveFailed, saveIn(shortened(day)), on("a", func(e *binding.Entry) { e.Attempts, e.LastError = 21, "boom" }),
+			newEpoch, claimed(ours, purposeSuspend), saveFailed, saveIn(shortened(day)), on("a", func(e *binding.Entry) {
+				e.Attempts, e.LastError = 21, "boom"
+			}),
 		}},
 		{"begin without reaching it", BeginSuspend(ours, SaveUnreached, Failure{}), saving, Done, edits{
 			newEpoch, claimed(ours, purposeSuspend), saveIn(30 * time.Second), on("a", func(e *binding.Entry) { e.Attempts = 1 }),
 		}},
 		{"begin once a save works again", BeginSuspend(ours, Saved, Failure{}), append(saving, saveFailed, saveIn(0)), Done, edits{
-			saved, newEpoch, claimed(ours, purposeSuspend), on("a", func(e *binding.Entry) { e.SaveFailed, e.SaveRetryAt = false, time.Time{} }),
+			saved, newEpoch, claimed(ours, purposeSuspend), on("a", func(e *binding.Entry) {
+				e.SaveFailed, e.SaveRetryAt = false, time.Time{}
+			}),
 		}},
 		{"begin a suspend while held", BeginSuspend(ours, Saved, Failure{}), append(saving, held(time.Second, theirs)), Stale, nil},
 
@@ -77,14 +82,17 @@ func TestLossRules(t *testing.T) {
 }
 
 func TestDeleteRules(t *testing.T) {
-	seen, try := record(deleting).Entries[0], record(deleting, noID).Entries[0]
+	seen := record(deleting).Entries[0]
+	try := record(deleting, noID).Entries[0]
 	seeking := func(d time.Duration) edit { return on("a", func(e *binding.Entry) { e.SeekUntil = in(d) }) }
 	named := func(token binding.Token, id string) edit { return on(token, func(e *binding.Entry) { e.ID = id }) }
 	check(t, []transition{
 		{"sighted", RecordSighted(try, []Sighted{{"one", "x"}, {"two", "y"}}), edits{deleting, noID}, Done,
 			edits{named("a", "one"), entry("y", binding.Deleting, binding.ReasonDestroyed), named("y", "two")}},
 		{"sighted twice, on the try's slot", RecordSighted(try, []Sighted{{"two", "y"}}), edits{deleting, placed(slotOne)}, Done,
-			edits{entry("y", binding.Deleting, binding.ReasonDestroyed), named("y", "two"), on("y", func(e *binding.Entry) { e.TenantSlot = slotOne.String() })}},
+			edits{entry("y", binding.Deleting, binding.ReasonDestroyed), named("y", "two"), on("y", func(e *binding.Entry) {
+				e.TenantSlot = slotOne.String()
+			})}},
 		{"sighted once the try and its slot have gone", RecordSighted(record(deleting, noID, placed(slotOne)).Entries[0], []Sighted{{"one", "x"}}), nil, Done,
 			edits{entry("x", binding.Deleting, binding.ReasonDestroyed), named("x", "one")}},
 		{"remove", RemoveIfGone(seen, now, true), edits{deleting}, Done, edits{removed("a")}},
@@ -95,14 +103,17 @@ func TestDeleteRules(t *testing.T) {
 		{"remove a try", RemoveIfGone(try, now, true), edits{deleting, noID, seeking(-time.Minute)}, Done, edits{removed("a")}},
 		{"forget one", Forget([]binding.Token{"a"}, false), edits{ready, claimed(theirs, purposeSave), ended}, Done,
 			edits{removed("a"), unclaimed, followsA(binding.ReasonLost)}},
-		{"forget all", Forget([]binding.Token{"a"}, true), edits{ready, ended}, Done, edits{func(b *binding.Binding) { *b = binding.Binding{} }}},
+		{"forget all", Forget([]binding.Token{"a"}, true), edits{ready, ended}, Done, edits{func(b *binding.Binding) {
+			*b = binding.Binding{}
+		}}},
 	})
 }
 
 func TestTeardownRules(t *testing.T) {
 	destroyer := Term{ID: "destroyer"}
 	mark := func(t Teardown, discardAt time.Time, first ...edit) Rule {
-		if t.DrainTimeout = time.Minute; t.Reason == "" {
+		t.DrainTimeout = time.Minute
+		if t.Reason == "" {
 			t.Reason = binding.ReasonDestroyed
 		}
 		return MarkTeardown(destroyer, t, record(first...), Listeners{Discard: !discardAt.IsZero(), At: discardAt})
@@ -111,7 +122,8 @@ func TestTeardownRules(t *testing.T) {
 	marked := func(reason binding.Reason) edits {
 		return edits{becomes("a", binding.Deleting, reason), drainIn("a", time.Minute), claimed(destroyer, purposeDestroy)}
 	}
-	destroyed, newer := marked(binding.ReasonDestroyed), entry("b", binding.Ready, "x")
+	destroyed := marked(binding.ReasonDestroyed)
+	newer := entry("b", binding.Ready, "x")
 	check(t, []transition{
 		{"destroy", mark(Teardown{}, never, ready), edits{ready, lossOfA("a"), held(time.Second, theirs)}, Done, append(destroyed, noLoss)},
 		{"force", mark(Teardown{Force: true}, never, ready), edits{ready, held(time.Second, theirs)}, Done, append(destroyed, drainIn("a", 0), held(0))},
@@ -129,7 +141,8 @@ func TestTeardownRules(t *testing.T) {
 }
 
 func TestSparedNewer(t *testing.T) {
-	newer, failed := entry("b", binding.Ready, "x"), entry("a", binding.Retained, binding.ReasonTurnFailed)
+	newer := entry("b", binding.Ready, "x")
+	failed := entry("a", binding.Retained, binding.ReasonTurnFailed)
 	for name, c := range map[string]struct {
 		t            Teardown
 		first, after edits

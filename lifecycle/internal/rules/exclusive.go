@@ -88,7 +88,8 @@ func turnMustWait(b *binding.Binding, hold Term) bool {
 
 // claimTurn takes or renews a turn's claim, unless it has a fresh one.
 func claimTurn(b *binding.Binding, turn Term, token binding.Token, now time.Time) {
-	if turn.Token = token; !HasClaim(b, turn) || b.Claim.Token != token || b.Claim.ExpiresAt.Sub(now) <= TermLength-RenewEvery/2 {
+	turn.Token = token
+	if !HasClaim(b, turn) || b.Claim.Token != token || b.Claim.ExpiresAt.Sub(now) <= TermLength-RenewEvery/2 {
 		takeClaim(b, turn, purposeTurn, now)
 	}
 }
@@ -103,16 +104,19 @@ func ClearTurnCut(token binding.Token) Rule {
 	}
 }
 
-// Interrupt tells the turns that were at work in an earlier read to stop. It is Unneeded if there were none, or they have ended.
+// Interrupt tells the turns that were at work in an earlier read to stop. It is Unneeded if there were none,
+// or they have ended.
 func Interrupt(first binding.Binding) Rule {
 	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
 		outcome := Unneeded
 		for i := range b.Entries {
-			e, was := &b.Entries[i], first.Entry(b.Entries[i].Token)
+			e := &b.Entries[i]
+			was := first.Entry(b.Entries[i].Token)
 			if was != nil && slices.ContainsFunc(was.Holds, func(h binding.Hold) bool {
 				return (h.Kind == kindTurn || h.Kind == "" && e.State.Current()) && HasHold(e, Term{ID: h.ID})
 			}) {
-				e.Interrupts, outcome = max(e.Interrupts, was.Interrupts+1), Done
+				e.Interrupts = max(e.Interrupts, was.Interrupts+1)
+				outcome = Done
 			}
 		}
 		return outcome, nil

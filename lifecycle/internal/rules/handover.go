@@ -24,7 +24,9 @@ func HandOver(token, try binding.Token, p WantedPool) Rule {
 			return Stale, nil
 		}
 		retain(e, binding.ReasonHandedOver, handOverWithin, now)
-		if e.HandedTo, e.Parked = try, true; e.Run != nil { // parked, so that no sweep stops it
+		e.HandedTo = try
+		e.Parked = true
+		if e.Run != nil { // parked, so that no sweep stops it
 			e.Run.End = Later(now, e.Run.Start)
 		}
 		return Done, nil
@@ -43,8 +45,11 @@ func ReceivePooled(claim Term, pooled binding.Entry) Rule {
 		if e == nil {
 			return Stale, nil
 		}
-		e.ID, e.Labels, e.EnvironmentSlot = pooled.ID, pooled.Labels, pooled.EnvironmentSlot
-		if openRun(e, ForUser, now); e.Run != nil && pooled.Run != nil {
+		e.ID = pooled.ID
+		e.Labels = pooled.Labels
+		e.EnvironmentSlot = pooled.EnvironmentSlot
+		openRun(e, ForUser, now)
+		if e.Run != nil && pooled.Run != nil {
 			e.Run.Start = pooled.Run.End
 		}
 		noteRunning(e, now)
@@ -61,7 +66,8 @@ func FinishHandOver(token, try binding.Token, wasRunning bool) Rule {
 		}
 		if r := e.Run; r != nil {
 			end := r.End
-			r.End, r.Estimated = time.Time{}, r.Estimated || !wasRunning
+			r.End = time.Time{}
+			r.Estimated = r.Estimated || !wasRunning
 			closeRun(b, e, end, true)
 		}
 		removeEntry(b, token)

@@ -85,7 +85,8 @@ func reserve(b *binding.Binding, e *binding.Entry, hold Term, use Use, now time.
 		return Done, nil
 	}
 	isNew := e.Run == nil && e.RunEndedAt.IsZero()
-	if startUserRun(b, e, now); running && isNew {
+	startUserRun(b, e, now)
+	if running && isNew {
 		noteRunning(e, now)
 	}
 	return Done, nil
@@ -132,10 +133,12 @@ func putHold(b *binding.Binding, e *binding.Entry, hold Term, now time.Time) err
 	if hold.Mode.IsTurn() {
 		e.TurnAt = now
 	}
-	if noteHolds(e); !inUse(e) {
+	noteHolds(e)
+	if !inUse(e) {
 		return nil
 	}
-	e.UsedAt, e.Unsaved = now, e.Unsaved || hold.Mode != Prewarm
+	e.UsedAt = now
+	e.Unsaved = e.Unsaved || hold.Mode != Prewarm
 	e.ReprievedUntil = time.Time{}
 	e.Parked = e.Parked && e.State == binding.Suspended
 	if claimedFor(b, purposeSave, e.Token) {
@@ -155,7 +158,8 @@ func HoldLapsed(h binding.Hold, now time.Time) bool { return !now.Before(h.Expir
 // removeHolds removes the matching holds, which restarts the idle time.
 func removeHolds(e *binding.Entry, now time.Time, match func(binding.Hold) bool) bool {
 	before := len(e.Holds)
-	if e.Holds = slices.DeleteFunc(e.Holds, match); len(e.Holds) == before {
+	e.Holds = slices.DeleteFunc(e.Holds, match)
+	if len(e.Holds) == before {
 		return false
 	}
 	e.UsedAt = now

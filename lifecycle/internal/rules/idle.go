@@ -68,7 +68,9 @@ func BeginDrain(claim Term, timeout time.Duration) Rule {
 
 // LeaveSaveDue has a suspend by a manager without the Save hook leave the save to a sweep that has it.
 func LeaveSaveDue(claim Term) Rule {
-	return whileIdle(claim, func(_ *binding.Binding, e *binding.Entry, now time.Time) { e.SaveRetryAt = Later(e.SaveRetryAt, now) })
+	return whileIdle(claim, func(_ *binding.Binding, e *binding.Entry, now time.Time) {
+		e.SaveRetryAt = Later(e.SaveRetryAt, now)
+	})
 }
 
 // SaveResult is what became of the save before a suspend or an expiry.
@@ -90,7 +92,9 @@ func SaveDue(e *binding.Entry, now time.Time) bool { return !now.Before(e.SaveRe
 func recordSave(e *binding.Entry, save SaveResult, f Failure, now time.Time) {
 	switch save {
 	case Saved:
-		e.Unsaved, e.SaveFailed, e.SaveRetryAt = false, false, time.Time{}
+		e.Unsaved = false
+		e.SaveFailed = false
+		e.SaveRetryAt = time.Time{}
 		if untoldNew(e) {
 			e.UntoldOrigin = untoldWake // or it would pass for untouched
 		}
@@ -137,16 +141,20 @@ func FinishSuspend(claim Term, began time.Time, stopped bool, reason binding.Rea
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
 		b.Claim = nil
 		if stopped && e.State == binding.Ready {
-			e.State, e.Reason, e.ChangedAt = binding.Suspended, reason, now
+			e.State = binding.Suspended
+			e.Reason = reason
+			e.ChangedAt = now
 		}
 		if r := e.Run; r != nil {
-			r.Epoch, r.Unstoppable = e.Epoch, !stopped
+			r.Epoch = e.Epoch
+			r.Unstoppable = !stopped
 			r.Estimated = r.Estimated || stopped && (wakeInFlight(e, began) || now.Sub(began) > exactWithin)
 		}
 		if stopped && !wakeInFlight(e, began) { // doubt counts as running
 			endRun(b, e, began, true)
 		}
-		if e.RetryAt = e.SaveRetryAt; e.RetryAt.IsZero() {
+		e.RetryAt = e.SaveRetryAt
+		if e.RetryAt.IsZero() {
 			clearFailure(e)
 		}
 		if stopped && wakeInFlight(e, began) {
@@ -161,7 +169,9 @@ func SkipSuspend(claim Term, why string) Rule {
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
 		endRun(b, e, now, false)
 		clearFailure(e)
-		e.Parked, e.LastError, b.Claim = true, why, nil
+		e.Parked = true
+		e.LastError = why
+		b.Claim = nil
 		e.Epoch++
 	})
 }
@@ -175,6 +185,7 @@ func NeedsKeepingAwake(b *binding.Binding, e *binding.Entry, keptAt, now time.Ti
 	}
 	// A hold restarts the timer whenever a quarter of it has run, so three quarters are certain.
 	step, at := NextStep(b, e, now)
-	waited, idle := now.Sub(at), now.Sub(Later(e.UsedAt, keptAt))
+	waited := now.Sub(at)
+	idle := now.Sub(Later(e.UsedAt, keptAt))
 	return step != "" && waited > time.Minute && waited < time.Hour && idle >= e.IdleTimeout*5/8 && idle < e.IdleTimeout
 }

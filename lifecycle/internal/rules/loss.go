@@ -39,7 +39,8 @@ func LoseCurrent(token binding.Token, detail string, untouched bool) Rule {
 		lastLoss, predecessor := b.LastLoss, b.Predecessor
 		recordLoss(b, e, detail, now)
 		if untouched {
-			b.LastLoss, b.Predecessor = lastLoss, predecessor
+			b.LastLoss = lastLoss
+			b.Predecessor = predecessor
 			if lastLoss != nil && lastLoss.ReplacedBy == token {
 				lastLoss.ReplacedBy = ""
 			}
@@ -68,8 +69,10 @@ func recordLoss(b *binding.Binding, e *binding.Entry, detail string, now time.Ti
 
 // markFound keeps a sandbox that was taken for lost. It may have been running ever since.
 func markFound(e *binding.Entry, now time.Time) {
-	if openRun(e, purposeOfWake(e), e.ChangedAt); e.Run != nil {
-		e.Run.Estimated, e.Run.SeenAt = true, now
+	openRun(e, purposeOfWake(e), e.ChangedAt)
+	if e.Run != nil {
+		e.Run.Estimated = true
+		e.Run.SeenAt = now
 	}
 	retain(e, binding.ReasonFound, e.DeleteAfter, now)
 }
@@ -96,7 +99,8 @@ func RecordRecheck(token binding.Token, alive bool) Rule {
 // Reinstate makes a retained sandbox the current one, and retains the one that was.
 func Reinstate(token binding.Token) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		e, current := b.Entry(token), b.Current()
+		e := b.Entry(token)
+		current := b.Current()
 		switch claim := LiveClaim(b, now); {
 		case e == nil || e.State == binding.Deleting:
 			return Refused, cmp.Or(checkOpen(b, now), ErrNoSandbox)

@@ -44,9 +44,13 @@ func BeginMove(claim Term, m Move) Rule {
 		}
 		// The new sandbox inherits the guards and the policy, in case this manager lacks them.
 		e := m.Entry
-		e.GuardSave, e.GuardReplace, e.GuardUsage = source.GuardSave, source.GuardReplace, e.GuardUsage || source.GuardUsage
+		e.GuardSave = source.GuardSave
+		e.GuardReplace = source.GuardReplace
+		e.GuardUsage = e.GuardUsage || source.GuardUsage
 		if m.Policy == (Policy{}) {
-			e.SuspendAfter, e.DeleteAfter, e.FailOnLoss = source.SuspendAfter, source.DeleteAfter, source.FailOnLoss
+			e.SuspendAfter = source.SuspendAfter
+			e.DeleteAfter = source.DeleteAfter
+			e.FailOnLoss = source.FailOnLoss
 		}
 		retain(source, binding.ReasonMoving, 0, now)
 		// No write may follow the copy, so every holder must have had time to hear of it.
@@ -120,7 +124,9 @@ func leftByRewind(e *binding.Entry) bool {
 
 // MoveSource returns the entry that an unfinished move began from, if there is one.
 func MoveSource(b *binding.Binding) *binding.Entry {
-	return findEntry(b, func(e binding.Entry) bool { return e.State == binding.Retained && e.Reason == binding.ReasonMoving })
+	return findEntry(b, func(e binding.Entry) bool {
+		return e.State == binding.Retained && e.Reason == binding.ReasonMoving
+	})
 }
 
 // restoreMoveSource undoes a move whose new sandbox will never be ready.

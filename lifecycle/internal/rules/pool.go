@@ -54,7 +54,8 @@ type WantedPool struct {
 
 // endOf spreads the ends of sandboxes over the last quarter of MaxAge, so that a pool is not replaced all at once.
 func (p WantedPool) endOf(e *binding.Entry) time.Time {
-	age, share := cmp.Or(p.MaxAge, 30*time.Minute), crc32.ChecksumIEEE([]byte(e.Token))%1000
+	age := cmp.Or(p.MaxAge, 30*time.Minute)
+	share := crc32.ChecksumIEEE([]byte(e.Token)) % 1000
 	return e.ChangedAt.Add(age - age/4000*time.Duration(share)).Truncate(time.Millisecond)
 }
 
@@ -63,7 +64,8 @@ func (p WantedPool) endOf(e *binding.Entry) time.Time {
 func renewPooledEvery(e *binding.Entry) time.Duration { return min(e.IdleTimeout/4, 5*time.Minute) }
 
 func (p WantedPool) renew(e *binding.Entry, keptAliveAt time.Time) {
-	e.UsedAt, e.RetryAt = keptAliveAt, time.Time{}
+	e.UsedAt = keptAliveAt
+	e.RetryAt = time.Time{}
 	e.DeleteAfter = max(min(3*renewPooledEvery(e), p.endOf(e).Sub(keptAliveAt)), time.Millisecond)
 }
 
@@ -128,7 +130,8 @@ func crowded(b *binding.Binding, now time.Time) bool {
 	left := 0
 	for _, e := range b.Entries {
 		if e.ID != "" {
-			if left++; left > 1 || e.State == binding.Deleting && now.Sub(e.ChangedAt) < TermLength {
+			left++
+			if left > 1 || e.State == binding.Deleting && now.Sub(e.ChangedAt) < TermLength {
 				return true
 			}
 		}
@@ -149,7 +152,9 @@ func BeginPooled(claim Term, entry binding.Entry, p WantedPool, index int) Rule 
 			return Refused, err
 		}
 		e := entry
-		e.Pool, e.SuspendAfter, e.FailOnLoss = p.Digest, 0, false
+		e.Pool = p.Digest
+		e.SuspendAfter = 0
+		e.FailOnLoss = false
 		addCreating(b, e, binding.ReasonPooled, ForPool, now)
 		takeClaim(b, claim, purposeCreate, now)
 		return Done, nil
@@ -215,7 +220,8 @@ func DiscardPooled(token, handedTo binding.Token, reason binding.Reason) Rule {
 // still looked for, but a pool's tries in an outage must not fill the cap for the hour that this takes.
 func tidyPooled(e *binding.Entry, now time.Time) {
 	if e.State == binding.Deleting && e.ID == "" && e.EnvironmentSlot != "" && now.Sub(e.ChangedAt) >= TermLength {
-		if e.EnvironmentSlot = ""; e.Run != nil {
+		e.EnvironmentSlot = ""
+		if e.Run != nil {
 			e.Run.Purpose = ForMaintenance
 		}
 	}

@@ -62,7 +62,8 @@ func TestWhatAPoolRecordNeeds(t *testing.T) {
 }
 
 func TestPoolRules(t *testing.T) {
-	due, discarded := keptAlive(3*time.Minute), edits{becomes("a", binding.Deleting, binding.ReasonUnfit), drainIn("a", 0), retryIn(TermLength)}
+	due := keptAlive(3 * time.Minute)
+	discarded := edits{becomes("a", binding.Deleting, binding.ReasonUnfit), drainIn("a", 0), retryIn(TermLength)}
 	check(t, []transition{
 		{"begin", BeginPooled(ours, binding.Entry{Token: "a", SuspendAfter: time.Hour}, wanted, 0), nil, Done, edits{claimed(ours, purposeCreate), func(b *binding.Binding) {
 			b.Entries = []binding.Entry{{Token: "a", Pool: "d", State: binding.Creating, Reason: binding.ReasonPooled, CreatedAt: now, ChangedAt: now}}

@@ -99,7 +99,8 @@ func mayHaveStopped(e *binding.Entry, now time.Time) bool {
 
 // likelyEnd returns when a run has ended, if it is known only that this is no later than now.
 func likelyEnd(e *binding.Entry, now time.Time) time.Time {
-	if now = earlier(now, e.Run.End); e.Run.Unstoppable {
+	now = earlier(now, e.Run.End)
+	if e.Run.Unstoppable {
 		return now
 	}
 	return earlier(now, after(Later(e.Run.SeenAt, e.Run.Start), e.IdleTimeout))
@@ -113,14 +114,16 @@ func closeRun(b *binding.Binding, e *binding.Entry, at time.Time, exact bool) {
 	}
 	began := seen(r) || e.WakeUntil.After(r.Start) || e.ID != "" && r.Start.Equal(e.CreatedAt)
 	if !exact || !seen(r) || mayHaveStopped(e, at) || !r.End.IsZero() {
-		at, r.Estimated = likelyEnd(e, at), true
+		at = likelyEnd(e, at)
+		r.Estimated = true
 	}
 	at = Later(at, r.Start)
 	if !r.ReportedAt.IsZero() {
 		at = Later(at, r.Start.Add(time.Millisecond))
 	}
 	if began && at.After(r.Start) {
-		if e.RunEndedAt = at; e.GuardUsage {
+		e.RunEndedAt = at
+		if e.GuardUsage {
 			b.Runs = append(b.Runs, parts(e, at, r.Estimated)...)
 		}
 	}
@@ -130,21 +133,28 @@ func closeRun(b *binding.Binding, e *binding.Entry, at time.Time, exact bool) {
 // endRun is closeRun for a sandbox that is known not to be running, which so needs no slot.
 func endRun(b *binding.Binding, e *binding.Entry, at time.Time, exact bool) {
 	closeRun(b, e, at, exact)
-	e.TenantSlot, e.EnvironmentSlot = "", ""
+	e.TenantSlot = ""
+	e.EnvironmentSlot = ""
 }
 
-// repurposeRun has the time from now on count for a purpose, if a run is open. One that may have stopped is cut there too.
+// repurposeRun has the time from now on count for a purpose, if a run is open. One that may have stopped is
+// cut there too.
 func repurposeRun(b *binding.Binding, e *binding.Entry, purpose string, now time.Time) {
-	was, doubted := e.Run, mayHaveStopped(e, now)
+	was := e.Run
+	doubted := mayHaveStopped(e, now)
 	switch {
 	case was == nil || purposeNow(was) == purpose && !doubted:
 	case !seen(was):
-		was.Purpose, was.ReplacedAt = purpose, time.Time{}
+		was.Purpose = purpose
+		was.ReplacedAt = time.Time{}
 	default:
 		closeRun(b, e, now, true)
-		if openRun(e, purpose, now); e.Run != nil && !doubted {
+		openRun(e, purpose, now)
+		if e.Run != nil && !doubted {
 			// If the old one was in doubt, so is this.
-			e.Run.SeenAt, e.Run.Unstoppable, e.Run.Estimated = was.SeenAt, was.Unstoppable, was.Estimated
+			e.Run.SeenAt = was.SeenAt
+			e.Run.Unstoppable = was.Unstoppable
+			e.Run.Estimated = was.Estimated
 		}
 	}
 }
@@ -186,12 +196,14 @@ func tidyRun(b *binding.Binding, e *binding.Entry, now time.Time) {
 func noteHolds(e *binding.Entry) {
 	for _, h := range e.Holds {
 		if renewed := h.ExpiresAt.Add(-TermLength); seen(e.Run) && renewed.After(e.Run.SeenAt) && !isAwake(h) {
-			e.Run.Estimated, e.Run.SeenAt = e.Run.Estimated || mayHaveStopped(e, renewed), renewed
+			e.Run.Estimated = e.Run.Estimated || mayHaveStopped(e, renewed)
+			e.Run.SeenAt = renewed
 		}
 	}
 }
 
-// AfterSighting has a rule first account for what the provider said of a sandbox. before is its entry from before it was asked.
+// AfterSighting has a rule first account for what the provider said of a sandbox. before is its entry from
+// before it was asked.
 func AfterSighting(before binding.Entry, running bool, rule Rule) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		switch e := b.Entry(before.Token); {
@@ -228,7 +240,8 @@ func RecordCheck(before binding.Entry, running bool) Rule {
 		if e == nil || checkAt(e).IsZero() || !checkAt(e).Equal(checkAt(&before)) {
 			return Unneeded, nil
 		}
-		if e.RetryAt = e.SaveRetryAt; !running {
+		e.RetryAt = e.SaveRetryAt
+		if !running {
 			endRun(b, e, now, false)
 			e.Epoch++
 			return Done, nil

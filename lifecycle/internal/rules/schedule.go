@@ -191,5 +191,8 @@ func Postpone(token binding.Token, step Step, retryAfter time.Duration) Rule {
 }
 
 func clearFailure(e *binding.Entry) {
-	e.Attempts, e.RetryAt, e.SaveRetryAt, e.LastError = 0, time.Time{}, time.Time{}, ""
+	e.Attempts = 0
+	e.RetryAt = time.Time{}
+	e.SaveRetryAt = time.Time{}
+	e.LastError = ""
 }

@@ -14,14 +14,16 @@ func TestNextStep(t *testing.T) {
 		step  Step
 		in    time.Duration
 	}{
-		"idle":                  {edits{ready}, StepSuspend, idle + 15*time.Minute},
-		"held":                  {edits{ready, held(time.Second, theirs)}, "", 0},
-		"claimed":               {edits{ready, claimed(theirs, purposeSave)}, StepSuspend, TermLength},
-		"after a lapse":         {edits{ready, graceFor(time.Second)}, StepSuspend, time.Second},
-		"backing off":           {edits{ready, failedOnce}, StepSuspend, 30 * time.Second},
-		"suspended":             {edits{suspended}, StepExpire, idle + 7*day},
-		"suspended, maybe not":  {edits{suspended, parked(false)}, StepSuspend, idle + 15*time.Minute},
-		"past its end":          {edits{ready, on("a", func(e *binding.Entry) { e.DeleteAfter = time.Hour })}, StepExpire, 0},
+		"idle":                 {edits{ready}, StepSuspend, idle + 15*time.Minute},
+		"held":                 {edits{ready, held(time.Second, theirs)}, "", 0},
+		"claimed":              {edits{ready, claimed(theirs, purposeSave)}, StepSuspend, TermLength},
+		"after a lapse":        {edits{ready, graceFor(time.Second)}, StepSuspend, time.Second},
+		"backing off":          {edits{ready, failedOnce}, StepSuspend, 30 * time.Second},
+		"suspended":            {edits{suspended}, StepExpire, idle + 7*day},
+		"suspended, maybe not": {edits{suspended, parked(false)}, StepSuspend, idle + 15*time.Minute},
+		"past its end": {edits{ready, on("a", func(e *binding.Entry) {
+			e.DeleteAfter = time.Hour
+		})}, StepExpire, 0},
 		"kept for ever":         {edits{suspended, on("a", func(e *binding.Entry) { e.DeleteAfter = 0 })}, "", 0},
 		"turn over":             {edits{ready, perTurn}, StepExpire, idle},
 		"turn with a lapse":     {edits{ready, perTurn, graceFor(0)}, StepExpire, 15 * time.Minute},
@@ -107,7 +109,8 @@ func TestLongBackOffsSpreadOut(t *testing.T) {
 	for _, e := range record(many(50, binding.Ready, "x")...).Entries {
 		e.Attempts = 20
 		at := backOff(&e, Failure{}, time.Hour, now)
-		if times[at] = true; at.Before(in(54*time.Minute)) || at.After(in(time.Hour)) {
+		times[at] = true
+		if at.Before(in(54*time.Minute)) || at.After(in(time.Hour)) {
 			t.Errorf("the next try is in %v", at.Sub(now))
 		}
 	}

@@ -150,7 +150,8 @@ func ConfirmSlots(token binding.Token, taken Slots) Rule {
 			}
 			has[c].Pending = false
 		}
-		if SetSlots(e, has); e.State != binding.Creating {
+		SetSlots(e, has)
+		if e.State != binding.Creating {
 			startUserRun(b, e, now)
 		}
 		return Done, nil

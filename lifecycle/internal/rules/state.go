@@ -9,8 +9,11 @@ import (
 
 // enter moves an entry to a state, with a clean slate for whatever step is due there.
 func enter(e *binding.Entry, state binding.State, reason binding.Reason, now time.Time) {
-	e.State, e.Reason, e.ChangedAt = state, reason, now
-	e.Parked, e.RetainUntil = state == binding.Suspended, time.Time{}
+	e.State = state
+	e.Reason = reason
+	e.ChangedAt = now
+	e.Parked = state == binding.Suspended
+	e.RetainUntil = time.Time{}
 	e.ReprievedUntil = time.Time{}
 	clearFailure(e)
 	dropAwake(e)
@@ -25,8 +28,11 @@ func retain(e *binding.Entry, reason binding.Reason, keep time.Duration, now tim
 // makeCurrent makes an existing sandbox the current one, with its idle time starting now.
 func makeCurrent(e *binding.Entry, reason binding.Reason, now time.Time) {
 	enter(e, binding.Ready, reason, now)
-	e.UsedAt, e.DrainUntil, e.PerTurn = now, time.Time{}, false
-	if e.Epoch++; e.Run != nil {
+	e.UsedAt = now
+	e.DrainUntil = time.Time{}
+	e.PerTurn = false
+	e.Epoch++
+	if e.Run != nil {
 		e.Run.Epoch++
 	}
 }

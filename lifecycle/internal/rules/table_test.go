@@ -138,7 +138,8 @@ func check(t *testing.T, table []transition) {
 	t.Helper()
 	for _, row := range table {
 		t.Run(strings.ReplaceAll(row.name, " ", "_"), func(t *testing.T) {
-			b, want := record(row.given...), record(append(row.given, row.changes...)...)
+			b := record(row.given...)
+			want := record(append(row.given, row.changes...)...)
 			outcome, err := row.rule(&b, now)
 			if refusal, refuses := row.want.(error); refuses != (outcome == Refused) || refuses && !errors.Is(err, refusal) ||
 				!refuses && (outcome != row.want || err != nil) {
@@ -148,7 +149,8 @@ func check(t *testing.T, table []transition) {
 				t.Errorf("the record (-want +got):\n%s", diff)
 			}
 			// A rule may meet its own edit after a write whose reply was lost. Only a failure is counted twice.
-			if _, _ = row.rule(&b, now); !strings.Contains(row.name, "backs off") && !cmp.Equal(want, b, cmpopts.EquateEmpty()) {
+			_, _ = row.rule(&b, now)
+			if !strings.Contains(row.name, "backs off") && !cmp.Equal(want, b, cmpopts.EquateEmpty()) {
 				t.Errorf("a second run changed the record again:\n%s", cmp.Diff(want, b, cmpopts.EquateEmpty()))
 			}
 		})

@@ -42,7 +42,9 @@ func (t Teardown) Marked(first, b *binding.Binding) []binding.Token {
 }
 
 func union(older, newer []binding.Token) []binding.Token {
-	return append(slices.DeleteFunc(slices.Clone(older), func(token binding.Token) bool { return slices.Contains(newer, token) }), newer...)
+	return append(slices.DeleteFunc(slices.Clone(older), func(token binding.Token) bool {
+		return slices.Contains(newer, token)
+	}), newer...)
 }
 
 // concernsSession tells a destroy of the session's workspace from one of a retained sandbox alone.
@@ -67,7 +69,8 @@ type Listeners struct {
 // Interrupted if it overrode another operation, which callers may be waiting for.
 func MarkTeardown(claim Term, t Teardown, first binding.Binding, tell Listeners) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		targets, outcome := t.Marked(&first, b), Done
+		targets := t.Marked(&first, b)
+		outcome := Done
 		for _, token := range targets {
 			if e := b.Entry(token); e != nil {
 				t.mark(b, e, now)
@@ -80,7 +83,8 @@ func MarkTeardown(claim Term, t Teardown, first binding.Binding, tell Listeners)
 			}
 			takeClaim(b, claim, purposeDestroy, now)
 			if t.Environment == "" {
-				b.LastLoss, b.Predecessor = nil, nil
+				b.LastLoss = nil
+				b.Predecessor = nil
 			}
 		}
 		if t.GivesUpFiles(&first) {
@@ -130,7 +134,9 @@ func (t Teardown) SparedNewer(first, b *binding.Binding) bool {
 		return false
 	}
 	if t.Only == "" {
-		return slices.ContainsFunc(b.Entries, func(e binding.Entry) bool { return e.State != binding.Deleting && first.Entry(e.Token) == nil })
+		return slices.ContainsFunc(b.Entries, func(e binding.Entry) bool {
+			return e.State != binding.Deleting && first.Entry(e.Token) == nil
+		})
 	}
 	// A sandbox that was set aside on purpose is expected to have a successor.
 	named := first.Entry(t.Only)

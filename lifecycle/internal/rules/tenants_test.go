@@ -22,7 +22,9 @@ func placed(s Slot) edit { return on("a", func(e *binding.Entry) { e.TenantSlot 
 
 // running gives "a" a run that began an hour ago, and was last seen so long ago.
 func running(seenAgo time.Duration) edit {
-	return on("a", func(e *binding.Entry) { e.Run = &binding.Run{ID: "r", Start: in(-time.Hour), SeenAt: in(-seenAgo)} })
+	return on("a", func(e *binding.Entry) {
+		e.Run = &binding.Run{ID: "r", Start: in(-time.Hour), SeenAt: in(-seenAgo)}
+	})
 }
 
 func closed(end time.Duration, estimated bool) edit {
@@ -79,7 +81,8 @@ func TestRunRules(t *testing.T) {
 }
 
 func TestExclusiveRules(t *testing.T) {
-	turn, hold := Term{ID: "turn", Owner: "me", Token: "a"}, Term{ID: "ours", Owner: "me", Token: "a", Mode: Exclusive}
+	turn := Term{ID: "turn", Owner: "me", Token: "a"}
+	hold := Term{ID: "ours", Owner: "me", Token: "a", Mode: Exclusive}
 	kind := func(kind string) edit { return on("a", func(e *binding.Entry) { e.Holds[len(e.Holds)-1].Kind = kind }) }
 	take := AddHold(hold, Use{Request: Request{Mode: Exclusive, Turn: turn}})
 	inTurn := edits{held(TermLength, ours), kind(kindTurn), claimed(turn, purposeTurn), used, turned}

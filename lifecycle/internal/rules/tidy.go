@@ -22,8 +22,12 @@ func Tidy(b *binding.Binding, now time.Time, released func(Term) bool) {
 		if until := AwakeUntil(e); !until.IsZero() && (!now.Before(until) || e.State != binding.Ready) {
 			dropAwake(e) // which, unlike the end of a lease, does not restart the idle time
 		}
-		e.TurnCut = e.TurnCut || slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return h.Kind == kindTurn && HoldLapsed(h, now) })
-		removeHolds(e, now, func(h binding.Hold) bool { return released(Term{ID: h.ID, Owner: h.Owner, Token: e.Token}) })
+		e.TurnCut = e.TurnCut || slices.ContainsFunc(e.Holds, func(h binding.Hold) bool {
+			return h.Kind == kindTurn && HoldLapsed(h, now)
+		})
+		removeHolds(e, now, func(h binding.Hold) bool {
+			return released(Term{ID: h.ID, Owner: h.Owner, Token: e.Token})
+		})
 		if removeHolds(e, now, func(h binding.Hold) bool { return HoldLapsed(h, now) }) {
 			e.GraceUntil = now.Add(lapseGrace)
 		}

@@ -39,7 +39,8 @@ func NoteUntoldWake(token binding.Token) Rule {
 	}
 }
 
-// ClearUntoldOrigin records that a turn is told, or that there was no wake after all. It is Unneeded if another has been.
+// ClearUntoldOrigin records that a turn is told, or that there was no wake after all. It is Unneeded if
+// another has been.
 func ClearUntoldOrigin(token binding.Token) Rule {
 	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
 		e := b.Entry(token)

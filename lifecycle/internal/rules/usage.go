@@ -66,7 +66,8 @@ func RecordReports(taken []Report, failed *Report) Rule {
 				e.Run.ReportedAt = now
 			}
 		}
-		if b.UsageRetryAt = (time.Time{}); failed != nil {
+		b.UsageRetryAt = (time.Time{})
+		if failed != nil {
 			waited := now.Sub(failed.End)
 			if failed.Open {
 				waited = reportEvery

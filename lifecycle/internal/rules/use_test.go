@@ -77,7 +77,10 @@ func TestHoldRules(t *testing.T) {
 		crowd = append(crowd, Term{ID: fmt.Sprint(i)})
 	}
 	stamped := on("a", func(e *binding.Entry) {
-		e.SuspendAfter, e.DeleteAfter, e.PerTurn, e.GuardSave = time.Minute, 0, false, true
+		e.SuspendAfter = time.Minute
+		e.DeleteAfter = 0
+		e.PerTurn = false
+		e.GuardSave = true
 	})
 	noGrace := on("a", func(e *binding.Entry) { e.GraceUntil = time.Time{} })
 	check(t, []transition{

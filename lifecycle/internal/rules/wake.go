@@ -59,7 +59,8 @@ func markWake(e *binding.Entry, id string, now time.Time) {
 	if !slices.Contains(e.Wakes, id) {
 		e.Wakes = append(e.Wakes, id)
 	}
-	e.WakeUntil, e.Parked = Later(e.WakeUntil, now.Add(WakeWindow)), false
+	e.WakeUntil = Later(e.WakeUntil, now.Add(WakeWindow))
+	e.Parked = false
 }
 
 // FinishWake records that a sandbox is running, and takes off the mark with the given name, if any. The
@@ -88,7 +89,8 @@ func DoubtWake(token binding.Token) Rule {
 			return Unneeded, nil
 		}
 		markWake(e, unnamedWake, now)
-		if markRunning(e, now); e.Run != nil {
+		markRunning(e, now)
+		if e.Run != nil {
 			e.Run.Estimated = true
 		}
 		return Done, nil
@@ -102,7 +104,8 @@ func CancelWake(before binding.Entry, id string) Rule {
 		if e == nil {
 			return Unneeded, nil
 		}
-		if unmarkWake(e, id); e.State == binding.Suspended && e.WakeUntil.IsZero() && !awaitsSuspend(&before) {
+		unmarkWake(e, id)
+		if e.State == binding.Suspended && e.WakeUntil.IsZero() && !awaitsSuspend(&before) {
 			e.Parked = true
 		}
 		return Done, nil
@@ -111,8 +114,10 @@ func CancelWake(before binding.Entry, id string) Rule {
 
 func unmarkWake(e *binding.Entry, id string) {
 	if i := slices.Index(e.Wakes, id); i >= 0 {
-		if e.Wakes = slices.Delete(e.Wakes, i, i+1); len(e.Wakes) == 0 {
-			e.Wakes, e.WakeUntil = nil, time.Time{}
+		e.Wakes = slices.Delete(e.Wakes, i, i+1)
+		if len(e.Wakes) == 0 {
+			e.Wakes = nil
+			e.WakeUntil = time.Time{}
 		}
 	}
 }
@@ -121,7 +126,10 @@ func unmarkWake(e *binding.Entry, id string) {
 func markRunning(e *binding.Entry, now time.Time) {
 	openRun(e, purposeOfWake(e), now)
 	noteRunning(e, now)
-	if e.Parked = false; e.State == binding.Suspended {
-		e.State, e.Reason, e.ChangedAt = binding.Ready, binding.ReasonWoken, now
+	e.Parked = false
+	if e.State == binding.Suspended {
+		e.State = binding.Ready
+		e.Reason = binding.ReasonWoken
+		e.ChangedAt = now
 	}
 }

@@ -18,7 +18,8 @@ import (
 
 const (
 	leastSize = 16
-	// mostToShrink is the largest size that is removed once it is unused. Larger ones are few, and take long to look at.
+	// mostToShrink is the largest size that is removed once it is unused. Larger ones are few, and take long
+	// to look at.
 	mostToShrink = 64
 )
 
@@ -60,7 +61,8 @@ func (t *Table) shrink(ctx context.Context, scope Scope, to int) {
 	if err != nil || s.slots <= to || to == 0 && s.slots > mostToShrink || !t.clearStale(ctx, scope, to, s.slots) {
 		return
 	}
-	closed, next := sizeValue(s.slots)+closedSuffix, ""
+	closed := sizeValue(s.slots) + closedSuffix
+	next := ""
 	if to > 0 {
 		next = sizeValue(to)
 	}

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/cache"
 	"github.com/sandbind/sandbind/internal/random"
-	"github.com/sandbind/sandbind/lifecycle/internal/cache"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
@@ -233,7 +233,8 @@ func (t *Table) holders(ctx context.Context, values []string) ([]binding.Key, er
 
 // Take makes a setting point to a slot that the session's record names. It reports false if another session has it.
 func (t *Table) Take(ctx context.Context, scope Scope, key binding.Key, slot rules.Slot) (bool, error) {
-	name, ours := scope.slot(slot.Index), pointerTo(key, slot)
+	name := scope.slot(slot.Index)
+	ours := pointerTo(key, slot)
 	for value, err := "", t.records.SwapSetting(ctx, name, "", ours); err != nil; err = t.records.SwapSetting(ctx, name, value, ours) {
 		if !errors.Is(err, binding.ErrConflict) {
 			return false, err
@@ -250,7 +251,8 @@ func (t *Table) Take(ctx context.Context, scope Scope, key binding.Key, slot rul
 
 // Repoint passes a slot that two records name from one to the other, and reports whether that is known to have worked.
 func (t *Table) Repoint(ctx context.Context, scope Scope, slot rules.Slot, from, to binding.Key) bool {
-	name, ours := scope.slot(slot.Index), pointerTo(to, slot)
+	name := scope.slot(slot.Index)
+	ours := pointerTo(to, slot)
 	if t.records.SwapSetting(ctx, name, pointerTo(from, slot), ours) == nil {
 		return true
 	}

@@ -93,7 +93,8 @@ const never = 24 * time.Hour
 
 // scanIfDue starts a scan if it is time, and returns how soon to be called again.
 func (d *dispatcher) scanIfDue() time.Duration {
-	now, wakeIn := time.Now(), never
+	now := time.Now()
+	wakeIn := never
 	if d.scanning {
 		return never
 	}
@@ -160,7 +161,9 @@ func (d *dispatcher) hasRoom(l *lane) bool {
 		return false
 	}
 	return l.running < d.Workers-d.running ||
-		d.interval == 0 && !slices.ContainsFunc(d.order, func(other *lane) bool { return other != l && len(other.queue) > 0 })
+		d.interval == 0 && !slices.ContainsFunc(d.order, func(other *lane) bool {
+			return other != l && len(other.queue) > 0
+		})
 }
 
 func (d *dispatcher) open(l *lane) {
@@ -178,7 +181,8 @@ func (d *dispatcher) open(l *lane) {
 		return func() {
 			l.opening = false
 			*count--
-			if l.open = err == nil; err != nil && d.admitting.Err() == nil {
+			l.open = err == nil
+			if err != nil && d.admitting.Err() == nil {
 				d.stall(l, err)
 			}
 		}
@@ -188,7 +192,8 @@ func (d *dispatcher) open(l *lane) {
 func (d *dispatcher) start(l *lane, i int) {
 	task := l.queue[i]
 	l.queue = slices.Delete(l.queue, i, i+1)
-	d.busy[task.Key], d.tried[taskID{l.Lane, task.Key}] = l.Lane, true
+	d.busy[task.Key] = l.Lane
+	d.tried[taskID{l.Lane, task.Key}] = true
 	d.count(l, 1)
 	d.budget--
 	l.young++
@@ -206,7 +211,8 @@ func (d *dispatcher) start(l *lane, i int) {
 		}
 		return func() {
 			l.learn(verdict, answered)
-			if d.finish(l, task, verdict, err); young {
+			d.finish(l, task, verdict, err)
+			if young {
 				l.young--
 			}
 		}
@@ -215,7 +221,8 @@ func (d *dispatcher) start(l *lane, i int) {
 
 func (d *dispatcher) count(l *lane, n int) {
 	d.running += n
-	if l.running += n; l.Kind == Save {
+	l.running += n
+	if l.Kind == Save {
 		d.saving += n
 	}
 }

@@ -53,16 +53,23 @@ func (l *lane) learn(v Verdict, answered int) {
 	switch v {
 	case Stale:
 		// Other managers are at work on the same records, and a scan finds what is left more cheaply.
-		if l.stale++; l.stale >= leastStale && 2*l.stale > l.fresh && len(l.queue) > 0 {
-			l.queue, l.incomplete = nil, true
+		l.stale++
+		if l.stale >= leastStale && 2*l.stale > l.fresh && len(l.queue) > 0 {
+			l.queue = nil
+			l.incomplete = true
 		}
 		return
 	case Done:
-		if l.answered, l.unanswered, l.failed = l.answered+1, 0, 0; l.young >= l.limit/2 {
+		l.answered = l.answered + 1
+		l.unanswered = 0
+		l.failed = 0
+		if l.young >= l.limit/2 {
 			l.limit++
 		}
 	case Failed:
-		l.answered, l.unanswered, l.failed = l.answered+1, 0, l.failed+1
+		l.answered = l.answered + 1
+		l.unanswered = 0
+		l.failed = l.failed + 1
 	case Unanswered:
 		if answered == l.answered {
 			l.unanswered++
@@ -81,5 +88,7 @@ func (l *lane) close(why error) {
 	for _, task := range l.queue {
 		task.Skip(why)
 	}
-	l.queue, l.incomplete, l.closed = nil, false, true
+	l.queue = nil
+	l.incomplete = false
+	l.closed = true
 }

@@ -33,7 +33,8 @@ type scan struct {
 // startScan reads on a goroutine of its own, while the old queues are still served. A regular scan lets
 // every task be tried again. Any later one between those only refills the queues that have run out.
 func (d *dispatcher) startScan(regular bool) {
-	if d.scanning = true; regular {
+	d.scanning = true
+	if regular {
 		clear(d.tried)
 	}
 	s := &scan{regular: regular, only: map[Lane]bool{}, began: time.Now(), queues: map[Lane][]Task{}, incomplete: map[Lane]bool{}}
@@ -42,13 +43,16 @@ func (d *dispatcher) startScan(regular bool) {
 			s.only[l.Lane] = true
 		}
 	}
-	tried, limit := maps.Clone(d.tried), d.queueLimit
+	tried := maps.Clone(d.tried)
+	limit := d.queueLimit
 	d.spawn(func() func() {
 		for task, err := range d.Source.Due(d.admitting) {
-			if s.err = err; err != nil {
+			s.err = err
+			if err != nil {
 				break
 			}
-			if s.add(task, tried, limit); len(s.only) > 0 && len(s.incomplete) == len(s.only) {
+			s.add(task, tried, limit)
+			if len(s.only) > 0 && len(s.incomplete) == len(s.only) {
 				break
 			}
 		}
@@ -75,7 +79,8 @@ func (s *scan) add(task Task, tried map[taskID]bool, limit int) {
 }
 
 func (d *dispatcher) finishScan(s *scan) {
-	d.scanning, d.queueLimit = false, max(d.queueLimit, queueLimit)
+	d.scanning = false
+	d.queueLimit = max(d.queueLimit, queueLimit)
 	d.refillAt = time.Now().Add(time.Since(s.began)) // so that scans take at most half of the time
 	if s.err != nil && d.interval == 0 {
 		d.err = s.err
@@ -88,7 +93,8 @@ func (d *dispatcher) finishScan(s *scan) {
 	}
 	for _, l := range d.order {
 		if s.regular {
-			l.open, l.closed = false, false
+			l.open = false
+			l.closed = false
 		}
 		if l.closed || !s.covers(l.Lane) {
 			continue
@@ -98,7 +104,9 @@ func (d *dispatcher) finishScan(s *scan) {
 			return d.tried[taskID{l.Lane, task.Key}] || busy && runningIn == l.Lane
 		})
 		rand.Shuffle(len(l.queue), func(i, j int) { l.queue[i], l.queue[j] = l.queue[j], l.queue[i] })
-		l.incomplete, l.stale, l.fresh = s.incomplete[l.Lane] && s.err == nil, 0, 0
+		l.incomplete = s.incomplete[l.Lane] && s.err == nil
+		l.stale = 0
+		l.fresh = 0
 	}
 	if s.regular && s.err == nil {
 		d.dropIdleLanes()
@@ -113,7 +121,8 @@ func (d *dispatcher) dropIdleLanes() {
 	active := map[string]bool{}
 	d.order = slices.DeleteFunc(d.order, func(l *lane) bool {
 		idle := len(l.queue) == 0 && !l.incomplete && l.running == 0 && !l.opening
-		if active[l.Environment] = active[l.Environment] || !idle; idle {
+		active[l.Environment] = active[l.Environment] || !idle
+		if idle {
 			delete(d.lanes, l.Lane)
 		}
 		return idle

@@ -92,7 +92,8 @@ type Status struct {
 // have, whose context is ctx.
 func Run(ctx, admitting context.Context, cfg Config, interval time.Duration) {
 	d := newDispatcher(ctx, admitting, cfg)
-	d.interval, d.firstLimit = interval, firstLimit
+	d.interval = interval
+	d.firstLimit = firstLimit
 	d.run()
 }
 
@@ -100,7 +101,9 @@ func Run(ctx, admitting context.Context, cfg Config, interval time.Duration) {
 // It starts no more once admitting has ended. more means that tasks were left.
 func Pass(ctx, admitting context.Context, cfg Config, batch int) (more bool, err error) {
 	d := newDispatcher(ctx, admitting, cfg)
-	d.budget, d.queueLimit, d.firstLimit = batch, batch, cfg.Workers
+	d.budget = batch
+	d.queueLimit = batch
+	d.firstLimit = cfg.Workers
 	d.run()
 	return d.waiting(), d.err
 }

@@ -83,7 +83,9 @@ func (b *backlog) Open(_ context.Context, environment string) error {
 }
 
 func (b *backlog) config(workers int) sweep.Config {
-	return sweep.Config{Source: b, Environments: b, Workers: workers, Saves: 6, Stalled: func(name string, _ error) { b.stalls = append(b.stalls, name) }}
+	return sweep.Config{Source: b, Environments: b, Workers: workers, Saves: 6, Stalled: func(name string, _ error) {
+		b.stalls = append(b.stalls, name)
+	}}
 }
 
 func lane(environment string) sweep.Lane { return sweep.Lane{Environment: environment} }

@@ -69,7 +69,9 @@ func (s *Server) routeControlPlane(mux *http.ServeMux) {
 	route("GET /api/api-keys/current", s.currentKey)
 	route("POST /api/sandbox", s.create)
 	route("GET /api/sandbox", s.list)
-	onSandbox("GET /api/sandbox/{id}", func(_ *http.Request, box *sandbox) (int, any) { return http.StatusOK, s.detail(box) })
+	onSandbox("GET /api/sandbox/{id}", func(_ *http.Request, box *sandbox) (int, any) {
+		return http.StatusOK, s.detail(box)
+	})
 	onSandbox("POST /api/sandbox/{id}/start", s.start)
 	onSandbox("POST /api/sandbox/{id}/stop", s.stop)
 	onSandbox("DELETE /api/sandbox/{id}", s.destroy)
@@ -175,7 +177,8 @@ func (s *Server) detail(box *sandbox) emulator.Object {
 }
 
 func (s *Server) list(r *http.Request, organization string) (int, any) {
-	query, now := r.URL.Query(), s.host.Now()
+	query := r.URL.Query()
+	now := s.host.Now()
 	var labels map[string]string
 	if query.Has("labels") && json.Unmarshal([]byte(query.Get("labels")), &labels) != nil {
 		return refuse(http.StatusBadRequest, "labels is not valid JSON")
@@ -184,7 +187,8 @@ func (s *Server) list(r *http.Request, organization string) (int, any) {
 	for _, id := range slices.Sorted(maps.Keys(s.sandboxes)) {
 		box := *s.sandboxes[id]
 		if box.state == "destroyed" && now.Sub(box.changedAt) < s.cfg.ListDelay {
-			box.state, box.desired = "started", "started"
+			box.state = "started"
+			box.desired = "started"
 		}
 		if box.organization == organization && box.state != "destroyed" && now.Sub(box.createdAt) >= s.cfg.ListDelay &&
 			providerkit.HasLabels(box.asked.Labels, labels) && (!query.Has("states") || slices.Contains(query["states"], box.state)) {
@@ -194,7 +198,9 @@ func (s *Server) list(r *http.Request, organization string) (int, any) {
 	if s.cfg.Legacy {
 		return http.StatusOK, items
 	}
-	page, next := emulator.Page(items, func(item emulator.Object) string { return item["id"].(string) }, query.Get("cursor"), query.Get("limit"), s.cfg.PageSize)
+	page, next := emulator.Page(items, func(item emulator.Object) string {
+		return item["id"].(string)
+	}, query.Get("cursor"), query.Get("limit"), s.cfg.PageSize)
 	reply := emulator.Object{"items": page, "nextCursor": nil}
 	if next != "" {
 		reply["nextCursor"] = next

@@ -100,7 +100,8 @@ func (t *toolbox) remove(r *http.Request, name string) (any, error) {
 }
 
 func (t *toolbox) move(r *http.Request, _ string) (any, error) {
-	from, to := r.URL.Query().Get("source"), r.URL.Query().Get("destination")
+	from := r.URL.Query().Get("source")
+	to := r.URL.Query().Get("destination")
 	if _, err := t.machine.Stat(to, true); err == nil {
 		return nil, fs.ErrExist
 	}

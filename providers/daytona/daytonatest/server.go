@@ -2,9 +2,10 @@
 // uses it. It serves both the control plane and each sandbox's toolbox, and Daytona's own SDK can drive it.
 //
 // Commands run under bash, confined with bubblewrap, so it needs Linux. They can write to their home
-// directory, /tmp and /var/tmp, and a signal reaches only the same sandbox's processes. Unlike on Daytona, images and
-// resources make no difference, nothing is archived on a timer, and an allow list blocks the whole network.
-// A port's URL reaches only its own sandbox's server, but sandboxes share the host's ports unless their network is blocked.
+// directory, /tmp and /var/tmp, and a signal reaches only the same sandbox's processes. Unlike on Daytona,
+// images and resources make no difference, nothing is archived on a timer, and an allow list blocks the whole
+// network. A port's URL reaches only its own sandbox's server, but sandboxes share the host's ports unless
+// their network is blocked.
 package daytonatest
 
 import (
@@ -90,7 +91,8 @@ func New(cfg Config) (_ *Server, err error) {
 	s.routeControlPlane(mux)
 	mux.HandleFunc("/toolbox/{id}/", s.proxy)
 	system := emulator.System{Home: cmp.Or(cfg.Home, "/home/daytona"), Shell: cfg.Shell, DiskSize: cfg.DiskSize, Unprivileged: true}
-	if s.host, err = emulator.NewHost(system, s.Faults.Wrap(s.withPorts(mux))); err != nil {
+	s.host, err = emulator.NewHost(system, s.Faults.Wrap(s.withPorts(mux)))
+	if err != nil {
 		return nil, err
 	}
 	s.URL = s.host.URL + "/api"
@@ -119,7 +121,9 @@ func (s *Server) Advance(d time.Duration) {
 // Sandboxes returns the IDs of the sandboxes that exist, in any organization, oldest first.
 func (s *Server) Sandboxes() []string {
 	defer s.lock()()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.sandboxes)), func(id string) bool { return s.sandboxes[id].state == "destroyed" })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.sandboxes)), func(id string) bool {
+		return s.sandboxes[id].state == "destroyed"
+	})
 }
 
 // Remove deletes a sandbox behind its owner's back, if there is one.
@@ -135,7 +139,8 @@ func (s *Server) SetState(id, state string) {
 func (s *Server) Break(id, reason string, recoverable bool) {
 	s.tamper(id, func(box *sandbox) {
 		s.arrive(box, "error")
-		box.errorReason, box.recoverable = reason, recoverable
+		box.errorReason = reason
+		box.recoverable = recoverable
 	})
 }
 
@@ -178,12 +183,17 @@ func (s *Server) depart(box *sandbox, through, to string) {
 
 func (s *Server) arrive(box *sandbox, state string) {
 	now := s.host.Now()
-	box.state, box.arrivesAt, box.changedAt, box.activeAt, box.errorReason = state, time.Time{}, now, now, ""
+	box.state = state
+	box.arrivesAt = time.Time{}
+	box.changedAt = now
+	box.activeAt = now
+	box.errorReason = ""
 	if slices.Contains([]string{"started", "stopped", "archived", "destroyed"}, state) {
 		box.desired = state
 	}
 	box.machine.Stop()
-	switch box.toolbox = nil; state {
+	box.toolbox = nil
+	switch state {
 	case "started":
 		box.toolbox = newToolbox(box.machine, s.cfg.Shell)
 	case "destroyed":

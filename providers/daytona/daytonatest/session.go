@@ -43,7 +43,8 @@ type command struct {
 
 func newSession(machine *emulator.Machine, shell string) (_ *session, err error) {
 	s := &session{machine: machine, dir: machine.Abs(sessionsFolder + "/" + random.Hex(8)), divider: random.Hex(16)}
-	if s.shell, err = machine.Start(confine.Command{Argv: strings.Fields(shell)}); err != nil {
+	s.shell, err = machine.Start(confine.Command{Argv: strings.Fields(shell)})
+	if err != nil {
 		return nil, err
 	}
 	go func() {
@@ -73,7 +74,9 @@ func (s *session) collect(pipe *os.File, marker string) {
 			}
 			if divided {
 				c.exitCode, _ = strconv.Atoi(code)
-				if current, c.open = current+1, c.open-1; c.open == 0 {
+				current = current + 1
+				c.open = c.open - 1
+				if c.open == 0 {
 					close(c.done)
 				}
 			}

@@ -38,7 +38,9 @@ func (t *toolbox) routeSessions() {
 	onCommand := func(pattern string, handle func(http.ResponseWriter, *http.Request, *session, *command)) {
 		onSession(pattern, func(w http.ResponseWriter, r *http.Request, s *session) {
 			commands := s.all()
-			if i := slices.IndexFunc(commands, func(c *command) bool { return c.id == r.PathValue("command") }); i >= 0 {
+			if i := slices.IndexFunc(commands, func(c *command) bool {
+				return c.id == r.PathValue("command")
+			}); i >= 0 {
 				handle(w, r, s, commands[i])
 			} else {
 				failToolbox(w, r, http.StatusNotFound, "NOT_FOUND", "not found: command not found")
@@ -121,7 +123,8 @@ func (t *toolbox) sessionExec(w http.ResponseWriter, r *http.Request, s *session
 	case <-c.done:
 		log, code, _ := s.read(c)
 		reply := formatLog(r, log)
-		reply["cmdId"], reply["exitCode"] = c.id, code
+		reply["cmdId"] = c.id
+		reply["exitCode"] = code
 		emulator.JSON(w, http.StatusOK, reply)
 	case <-r.Context().Done():
 	case <-t.running.Done():
@@ -137,7 +140,8 @@ func formatLog(r *http.Request, log string) emulator.Object {
 		for line := range strings.Lines(log) {
 			streams[line[:min(len(line), 3)]] += line[min(len(line), 3):]
 		}
-		reply["stdout"], reply["stderr"] = streams[stdoutMarker], streams[stderrMarker]
+		reply["stdout"] = streams[stdoutMarker]
+		reply["stderr"] = streams[stderrMarker]
 	case r.Header.Get("X-Daytona-Split-Output") != "true":
 		reply["output"] = strings.NewReplacer(stdoutMarker, "", stderrMarker, "").Replace(log)
 	}
@@ -170,7 +174,8 @@ func (t *toolbox) follow(w http.ResponseWriter, r *http.Request, s *session, c *
 		for slice := range slices.Chunk([]byte(log[sent:]), 1024) {
 			_ = conn.Write(ctx, websocket.MessageBinary, slice) // a failure ends ctx
 		}
-		if sent = len(log); ended {
+		sent = len(log)
+		if ended {
 			_ = conn.Close(websocket.StatusNormalClosure, "")
 			return
 		}

@@ -37,7 +37,9 @@ func newToolbox(machine *emulator.Machine, shell string) *toolbox {
 	for route, reply := range map[string]emulator.Object{
 		"work-dir": {"dir": machine.Home}, "user-home-dir": {"dir": machine.Home}, "version": {"version": "0.190.0"},
 	} {
-		t.HandleFunc("GET /"+route, func(w http.ResponseWriter, _ *http.Request) { emulator.JSON(w, http.StatusOK, reply) })
+		t.HandleFunc("GET /"+route, func(w http.ResponseWriter, _ *http.Request) {
+			emulator.JSON(w, http.StatusOK, reply)
+		})
 	}
 	t.HandleFunc("POST /process/execute", t.execute)
 	t.routeSessions()

@@ -136,10 +136,12 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request, team string) {
 		s.created++
 		now := s.host.Now()
 		box := &sandbox{id: fmt.Sprintf("i%06d%s", s.created, random.Hex(7)), team: team, asked: asked, createdAt: now}
-		if box.endAt = now.Add(time.Duration(asked.Timeout) * time.Second); v2 || asked.Secure {
+		box.endAt = now.Add(time.Duration(asked.Timeout) * time.Second)
+		if v2 || asked.Secure {
 			box.token = random.Hex(32)
 		}
-		if box.machine, err = s.host.NewMachine(box.id, asked.EnvVars, denyAll || asked.AllowInternet != nil && !*asked.AllowInternet); err != nil {
+		box.machine, err = s.host.NewMachine(box.id, asked.EnvVars, denyAll || asked.AllowInternet != nil && !*asked.AllowInternet)
+		if err != nil {
 			fail(w, http.StatusInternalServerError, "%v", err)
 			return
 		}
@@ -247,7 +249,8 @@ func (s *Server) requestPause(w http.ResponseWriter, r *http.Request, box *sandb
 		fail(w, http.StatusConflict, "Sandbox '%s' is already paused", box.id)
 	default:
 		s.pause(box, asked.Memory)
-		if box.pausingUntil = s.host.Now().Add(s.cfg.PauseTime); s.waitOut(w, box) {
+		box.pausingUntil = s.host.Now().Add(s.cfg.PauseTime)
+		if s.waitOut(w, box) {
 			w.WriteHeader(http.StatusNoContent)
 		}
 	}

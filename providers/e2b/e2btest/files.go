@@ -45,7 +45,8 @@ func (d *daemon) entry(abs string) (emulator.Object, error) {
 		}
 		entry["symlinkTarget"] = d.machine.Real(abs, true)
 	}
-	if entry["mode"] = uint32(info.Mode().Perm()); info.IsDir() {
+	entry["mode"] = uint32(info.Mode().Perm())
+	if info.IsDir() {
 		entry["type"] = "FILE_TYPE_DIRECTORY"
 	} else if info.Mode().IsRegular() {
 		entry["type"] = "FILE_TYPE_FILE"
@@ -76,7 +77,9 @@ func (d *daemon) listDir(asked message) (emulator.Object, *rpcError) {
 		return nil, rpcErrorf("invalid_argument", "path is not a directory: %s", abs)
 	}
 	entries := d.walk(abs, max(asked.Depth, 1))
-	if slices.ContainsFunc(entries, func(entry emulator.Object) bool { return !utf8.ValidString(entry["path"].(string)) }) {
+	if slices.ContainsFunc(entries, func(entry emulator.Object) bool {
+		return !utf8.ValidString(entry["path"].(string))
+	}) {
 		return nil, rpcErrorf("internal", "marshal message: proto: field filesystem.EntryInfo.name contains invalid UTF-8")
 	}
 	if len(entries) > 0 {
@@ -92,7 +95,8 @@ func (d *daemon) walk(dir string, depth int) (entries []emulator.Object) {
 		if err != nil {
 			continue
 		}
-		if entries = append(entries, entry); depth > 1 && entry["type"] == "FILE_TYPE_DIRECTORY" && entry["symlinkTarget"] == nil {
+		entries = append(entries, entry)
+		if depth > 1 && entry["type"] == "FILE_TYPE_DIRECTORY" && entry["symlinkTarget"] == nil {
 			entries = append(entries, d.walk(path.Join(dir, name), depth-1)...)
 		}
 	}
@@ -114,7 +118,8 @@ func (d *daemon) makeDir(asked message) (emulator.Object, *rpcError) {
 }
 
 func (d *daemon) move(asked message) (emulator.Object, *rpcError) {
-	from, to := d.abs(asked.Source), d.abs(asked.Destination)
+	from := d.abs(asked.Source)
+	to := d.abs(asked.Destination)
 	switch err := d.machine.Rename(from, to); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, rpcErrorf("not_found", "source file not found: rename %s %s: %s", from, to, emulator.Errno(err))

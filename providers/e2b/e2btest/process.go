@@ -86,7 +86,8 @@ func (d *daemon) streaming(find func(message, *listener, time.Duration) (*proces
 
 func writeFrame(w http.ResponseWriter, flags byte, message emulator.Object) {
 	data, _ := json.Marshal(message)
-	_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{flags}, uint32(len(data))), data...)) // the client has gone
+	// the client has gone
+	_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{flags}, uint32(len(data))), data...))
 	_ = http.NewResponseController(w).Flush()
 }
 
@@ -241,7 +242,8 @@ func (d *daemon) list(message) (emulator.Object, *rpcError) {
 		if !p.alive() {
 			continue
 		}
-		if listed = append(listed, emulator.Object{"config": p.config, "pid": p.PID}); p.tag != "" {
+		listed = append(listed, emulator.Object{"config": p.config, "pid": p.PID})
+		if p.tag != "" {
 			listed[len(listed)-1]["tag"] = p.tag
 		}
 		reply["processes"] = listed

@@ -208,7 +208,9 @@ func (s *Server) proxy(w http.ResponseWriter, r *http.Request, id string, port i
 	case port != daemonPort && box.hasPrivatePorts() && r.Header.Get("E2b-Traffic-Access-Token") != "traffic-"+box.token:
 		fail(w, http.StatusForbidden, "the traffic access token is missing or invalid")
 	case port != daemonPort:
-		box.machine.ServePort(w, r, port, func() { fail(w, http.StatusBadGateway, "The sandbox is running but port is not open") })
+		box.machine.ServePort(w, r, port, func() {
+			fail(w, http.StatusBadGateway, "The sandbox is running but port is not open")
+		})
 	case r.URL.Path == "/health":
 		w.WriteHeader(http.StatusNoContent)
 	case box.token != "" && r.Header.Get("X-Access-Token") == "" && r.URL.Path == "/files":

@@ -42,7 +42,9 @@ func TestConformance(t *testing.T) {
 					return conformance.ProviderFixture{
 						Provider: s.provider, Second: s.client(s.key), OtherAccount: s.client("other-key"), Unauthorized: s.client("revoked-key"),
 						Unreachable: gateway.provider, OverCapacity: full.provider,
-						LoseReply: func() { s.faults.Inject(httpfault.Fault{Path: s.execPath, Times: 1, AfterEffect: true}) },
+						LoseReply: func() {
+							s.faults.Inject(httpfault.Fault{Path: s.execPath, Times: 1, AfterEffect: true})
+						},
 					}
 				},
 			})
@@ -59,7 +61,9 @@ func plainHarness(newProvider func(*testing.T) providers.Provider) conformance.P
 
 func TestConformanceOnAnOlderE2BBehindAGateway(t *testing.T) {
 	t.Parallel()
-	conformance.TestProvider(t, plainHarness(func(t *testing.T) providers.Provider { return startE2B(t, habits{legacy: true}).provider }))
+	conformance.TestProvider(t, plainHarness(func(t *testing.T) providers.Provider {
+		return startE2B(t, habits{legacy: true}).provider
+	}))
 }
 
 // The default is an ordinary user, with dash as /bin/sh and bash as Daytona's daemon's shell.
@@ -71,7 +75,8 @@ func TestCommandsAndFilesOnOtherSystems(t *testing.T) {
 				continue
 			}
 			t.Run(system+"/"+name, func(t *testing.T) {
-				if t.Parallel(); h.shell != "" {
+				t.Parallel()
+				if h.shell != "" {
 					NeedProgram(t, h.shell)
 				}
 				h := h

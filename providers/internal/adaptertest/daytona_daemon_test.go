@@ -15,7 +15,8 @@ import (
 
 // withRealToolbox makes a test use a real daemon, if one is named.
 func withRealToolbox(h habits) habits {
-	h.daemonURL, h.unchecked = os.Getenv("SANDBIND_TEST_TOOLBOX_URL"), true
+	h.daemonURL = os.Getenv("SANDBIND_TEST_TOOLBOX_URL")
+	h.unchecked = true
 	return h
 }
 

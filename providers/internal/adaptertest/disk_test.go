@@ -91,7 +91,8 @@ func TestFolderWithVeryManyEntries(t *testing.T) {
 
 func TestDaytonasOwnFolderIsNeitherTakenNorOverwritten(t *testing.T) {
 	NeedGNUTools(t)
-	daytona, other := startDaytona(t, habits{}).sandbox(t), startE2B(t, habits{}).sandbox(t)
+	daytona := startDaytona(t, habits{}).sandbox(t)
+	other := startE2B(t, habits{}).sandbox(t)
 	const files = "find . -type f | sort | xargs"
 	shell(t, daytona, "mkdir -p project/.daytona; : >project/.daytona/mine")
 	OK(t, workspace.Transfer(t.Context(), daytona, other))

@@ -37,7 +37,9 @@ func TestOnlyTheServicesOwn404MeansNotFound(t *testing.T) {
 
 		// The same words from a keep-alive, or from inside the sandbox, prove nothing.
 		for _, call := range []func() error{
-			func() error { return box.KeepAlive(t.Context()) }, func() error { return Err(box.Open(t.Context(), "file")) },
+			func() error {
+				return box.KeepAlive(t.Context())
+			}, func() error { return Err(box.Open(t.Context(), "file")) },
 		} {
 			fault := once(s.notFound(id))
 			fault.Path = ""
@@ -74,7 +76,9 @@ func TestRetries(t *testing.T) {
 
 func TestKeysGoNowhereElse(t *testing.T) {
 	onBoth(t, habits{}, func(t *testing.T, s *service) {
-		elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a redirect was followed") }))
+		elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			t.Error("a redirect was followed")
+		}))
 		defer elsewhere.Close()
 		redirect := once(reply("", 307, ""))
 		redirect.Header.Set("Location", elsewhere.URL)
@@ -135,13 +139,15 @@ func TestSpecsOnTheWire(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	spec := providers.Spec{Token: "t1", IdleTimeout: 61 * time.Second, Network: providers.Network{Allow: []string{"example.org", "192.0.2.1"}}}
-	e, d := Must(e2b.New(e2b.Config{HTTPClient: spy}))(t), Must(daytona.New(daytona.Config{HTTPClient: spy}))(t)
+	e := Must(e2b.New(e2b.Config{HTTPClient: spy}))(t)
+	d := Must(daytona.New(daytona.Config{HTTPClient: spy}))(t)
 
 	spec.Options = e2b.Options{PrivatePorts: true}
 	Is(t, Err(e.Create(t.Context(), spec)), providers.ErrUnauthorized)
 	Contains(t, sent, "https://api.e2b.test/v2/sandboxes", "[e-key]", "idempotency-key:[t1]", `"timeout":61,"autoPause":true`,
 		`"allowOut":["example.org","192.0.2.1"],"denyOut":["0.0.0.0/0"],"allowPublicTraffic":false`)
-	spec.Options, spec.Network.Allow = &daytona.Options{Image: "python:3.13", CPU: 2}, []string{"192.0.2.1"}
+	spec.Options = &daytona.Options{Image: "python:3.13", CPU: 2}
+	spec.Network.Allow = []string{"192.0.2.1"}
 	Is(t, Err(d.Create(t.Context(), spec)), providers.ErrUnauthorized)
 	Contains(t, sent, "https://daytona.test/api/sandbox ", "[Bearer jwt]", "[org]", `"name":"sandbind-t1"`, `FROM python:3.13\n"},"cpu":2`, `"target":"eu"`,
 		`"networkAllowList":"192.0.2.1/32","autoStopInterval":2,"autoDeleteInterval":-1`)

@@ -69,7 +69,10 @@ func TestGentleStopBeforeTheStartStillStops(t *testing.T) {
 	slow := &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
 		var delay time.Duration
 		if strings.HasSuffix(r.URL.Path, s.execPath) {
-			first.Do(func() { cancel(); delay = 500 * time.Millisecond })
+			first.Do(func() {
+				cancel()
+				delay = 500 * time.Millisecond
+			})
 		}
 		time.Sleep(delay)
 		return http.DefaultTransport.RoundTrip(r)

@@ -19,7 +19,10 @@ func TestLargeStreamsTakeLittleMemory(t *testing.T) {
 	for name, start := range services {
 		box := start(t, habits{unchecked: true}).sandbox(t)
 		var received int64
-		sink := providerkit.WriterFunc(func(p []byte) (int, error) { received += int64(len(p)); return len(p), nil })
+		sink := providerkit.WriterFunc(func(p []byte) (int, error) {
+			received += int64(len(p))
+			return len(p), nil
+		})
 		peak := PeakHeap(func() {
 			OK(t, box.Write(t.Context(), "large", io.LimitReader(rand.NewChaCha8([32]byte{}), size), 0o644))
 			file := Must(box.Open(t.Context(), "large"))(t)
@@ -28,7 +31,8 @@ func TestLargeStreamsTakeLittleMemory(t *testing.T) {
 			Must(box.Exec(t.Context(), providers.Command{Args: []string{"cat", "large"}, Stdout: sink}))(t)
 		})
 		Equal(t, "bytes received", received, 2*size)
-		if t.Logf("%s: %d MiB up, down and as output took %.1f MiB of heap", name, size>>20, float64(peak)/(1<<20)); peak > 32<<20 {
+		t.Logf("%s: %d MiB up, down and as output took %.1f MiB of heap", name, size>>20, float64(peak)/(1<<20))
+		if peak > 32<<20 {
 			t.Errorf("%s: over 32 MiB", name)
 		}
 	}
@@ -46,7 +50,8 @@ func BenchmarkShortCommand(b *testing.B) {
 
 func timeShortCommand(b *testing.B, name string, s *service, oneStream bool) {
 	box := s.sandbox(b)
-	r, request := newReplayer(b, s, box), recordedRequest{Method: "POST", Path: "/process/execute", JSON: []byte(`{"command":"echo hi"}`)}
+	r := newReplayer(b, s, box)
+	request := recordedRequest{Method: "POST", Path: "/process/execute", JSON: []byte(`{"command":"echo hi"}`)}
 	if name == "e2b" {
 		request = startRequest("echo hi")
 	}

@@ -86,10 +86,12 @@ func validating(t testing.TB, report func(string)) *http.Client {
 		}
 		if download := r.Header.Get("Accept-Encoding") == "identity" && resp.StatusCode == http.StatusOK; !download {
 			body, err := io.ReadAll(resp.Body)
-			if _ = resp.Body.Close(); err != nil {
+			_ = resp.Body.Close()
+			if err != nil {
 				return nil, err
 			}
-			resp.Body, output.Options.ExcludeResponseBody = io.NopCloser(bytes.NewReader(body)), false
+			resp.Body = io.NopCloser(bytes.NewReader(body))
+			output.Options.ExcludeResponseBody = false
 			output.SetBodyBytes(body)
 		}
 		if err := openapi3filter.ValidateResponse(r.Context(), output); err != nil {
@@ -105,7 +107,8 @@ var (
 )
 
 func route(r *http.Request) (input *openapi3filter.RequestValidationInput, name string) {
-	path, spec := toolboxPrefix.ReplaceAllString(r.URL.Path, "/toolbox"), "e2b"
+	path := toolboxPrefix.ReplaceAllString(r.URL.Path, "/toolbox")
+	spec := "e2b"
 	switch {
 	case strings.HasPrefix(path, "/api/"), strings.HasPrefix(path, "/toolbox/"):
 		spec = "/" + strings.Split(path, "/")[1]
@@ -117,7 +120,8 @@ func route(r *http.Request) (input *openapi3filter.RequestValidationInput, name 
 	input = &openapi3filter.RequestValidationInput{Request: r.Clone(r.Context()), Options: &openapi3filter.Options{
 		AuthenticationFunc: openapi3filter.NoopAuthenticationFunc, SkipSettingDefaults: true, ExcludeRequestBody: r.Body != nil && r.GetBody == nil,
 	}}
-	if input.Request.Body = http.NoBody; r.GetBody != nil {
+	input.Request.Body = http.NoBody
+	if r.GetBody != nil {
 		input.Request.Body, _ = r.GetBody()
 	}
 	for _, template := range specs[spec].Paths.InMatchingOrder() {

@@ -50,7 +50,9 @@ type controlPlane struct {
 
 func newControlPlane() *controlPlane {
 	c := &controlPlane{mux: http.NewServeMux(), sandboxes: map[string]emulator.Object{}, allow: func() bool { return true }}
-	c.mux.HandleFunc("GET /teams/", func(w http.ResponseWriter, _ *http.Request) { emulator.JSON(w, http.StatusOK, emulator.Object{}) })
+	c.mux.HandleFunc("GET /teams/", func(w http.ResponseWriter, _ *http.Request) {
+		emulator.JSON(w, http.StatusOK, emulator.Object{})
+	})
 	c.mux.HandleFunc("POST /v2/sandboxes", func(w http.ResponseWriter, r *http.Request) {
 		var box emulator.Object
 		_ = json.NewDecoder(r.Body).Decode(&box) // its metadata is all that matters
@@ -121,7 +123,9 @@ func TestSweepKeepsToARateLimitAndLeavesRoomForUsers(t *testing.T) {
 		for _, managers := range []int{1, 4} {
 			for _, latency := range []time.Duration{0, 200 * time.Millisecond} {
 				t.Run(fmt.Sprint(name, "/", managers, "/", latency), func(t *testing.T) {
-					synctest.Test(t, func(t *testing.T) { sweepUnderALimit(t, Scale(1000, 5000), managers, latency, limiter()) })
+					synctest.Test(t, func(t *testing.T) {
+						sweepUnderALimit(t, Scale(1000, 5000), managers, latency, limiter())
+					})
 				})
 			}
 		}
@@ -156,10 +160,12 @@ func sweepUnderALimit(t *testing.T, idle, count int, latency time.Duration, allo
 	var acquires, failures atomic.Int64
 	for left := idle; left > 0 && time.Since(began) < 3*time.Hour; {
 		time.Sleep(time.Duration(random.Int64N(int64(10 * time.Second))))
-		m, key := managers[random.IntN(count)], binding.Key{Tenant: "user", Session: fmt.Sprint(acquires.Add(1))}
+		m := managers[random.IntN(count)]
+		key := binding.Key{Tenant: "user", Session: fmt.Sprint(acquires.Add(1))}
 		users.Go(func() {
 			lease, err := m.Acquire(ctx, key)
-			if lease.Release(); err != nil {
+			lease.Release()
+			if err != nil {
 				failures.Add(1)
 			}
 		})

@@ -133,7 +133,8 @@ func TestE2BEmulatorTakesTheRecordedSDKRequests(t *testing.T) {
 			continue // not emulated
 		}
 		request := recordedRequest{Method: sent.Method, Path: strings.Replace(sent.URL, "iabc123", box.ID(), 1), Headers: sent.Headers}
-		if request.Body = Must(json.Marshal(sent.Body))(t); strings.HasSuffix(sent.URL, "/Start") {
+		request.Body = Must(json.Marshal(sent.Body))(t)
+		if strings.HasSuffix(sent.URL, "/Start") {
 			request.Body, request.Message = nil, []byte(sent.Body)
 		}
 		if sent.Headers["e2b-sandbox-id"] != "" {
@@ -168,8 +169,14 @@ func calls(t *testing.T, box providers.Sandbox) map[string]func() (any, error) {
 		return text
 	}
 	return map[string]func() (any, error){
-		"stat":  func() (any, error) { info, err := box.Stat(ctx, "ln"); return brief(info), err },
-		"list":  func() (any, error) { infos, err := box.ReadDir(ctx, "d"); return brief(infos...), err },
+		"stat": func() (any, error) {
+			info, err := box.Stat(ctx, "ln")
+			return brief(info), err
+		},
+		"list": func() (any, error) {
+			infos, err := box.ReadDir(ctx, "d")
+			return brief(infos...), err
+		},
 		"mkdir": func() (any, error) { return "ok", box.MkdirAll(ctx, "d") },
 		"write": func() (any, error) { return "ok", box.Write(ctx, "f", strings.NewReader("x"), 0o644) },
 		"open": func() (any, error) {

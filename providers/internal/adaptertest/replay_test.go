@@ -157,7 +157,8 @@ func digest(status int, contentType, contentRange string, body []byte) map[strin
 		var frames []string
 		for ; len(body) >= 5; body = body[5+binary.BigEndian.Uint32(body[1:]):] {
 			_ = json.Unmarshal(body[5:5+binary.BigEndian.Uint32(body[1:])], &value)
-			frames, value = append(frames, fmt.Sprint(body[0], steady(value))), nil
+			frames = append(frames, fmt.Sprint(body[0], steady(value)))
+			value = nil
 		}
 		if frames = slices.Compact(frames); len(frames) > 3 {
 			slices.Sort(frames[1 : len(frames)-2]) // the two streams race

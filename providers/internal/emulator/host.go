@@ -65,19 +65,22 @@ func NewHost(system System, handler http.Handler) (_ *Host, err error) {
 		return nil, errors.New("DiskSize is negative")
 	}
 	if system.Shell != "" {
-		if system.Shell, err = exec.LookPath(system.Shell); err != nil {
+		system.Shell, err = exec.LookPath(system.Shell)
+		if err != nil {
 			return nil, err
 		}
 	}
 	h := &Host{system: system, keys: map[string]string{}}
-	if h.bubblewrap, err = confine.Find(context.Background()); err != nil {
+	h.bubblewrap, err = confine.Find(context.Background())
+	if err != nil {
 		return nil, err
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	if h.dir, err = os.MkdirTemp("", "sandbind-emulator-"); err != nil {
+	h.dir, err = os.MkdirTemp("", "sandbind-emulator-")
+	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	h.URL = "http://" + listener.Addr().String()
@@ -96,7 +99,8 @@ func (h *Host) Close() error {
 	err := h.server.Close()
 	h.mu.Lock()
 	machines := h.machines
-	h.machines, h.closed = nil, true
+	h.machines = nil
+	h.closed = true
 	h.mu.Unlock()
 	for _, m := range machines {
 		m.Destroy()

@@ -51,7 +51,8 @@ func (m *Machine) format(diskSize int64) (err error) {
 	}
 	top := m.dir
 	if diskSize > 0 {
-		if m.jail.Disks, err = confine.NewDisks(m.jail.Bubblewrap, map[string]int64{m.dir: diskSize, m.dir + sharedMemory: sharedMemorySize}); err != nil {
+		m.jail.Disks, err = confine.NewDisks(m.jail.Bubblewrap, map[string]int64{m.dir: diskSize, m.dir + sharedMemory: sharedMemorySize})
+		if err != nil {
 			return err
 		}
 		top = m.jail.Disks.Path(m.dir)
@@ -80,7 +81,8 @@ func (m *Machine) Destroy() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.empty("/")
-	if _ = m.root.Close(); m.jail.Disks != nil {
+	_ = m.root.Close()
+	if m.jail.Disks != nil {
 		m.jail.Disks.Close()
 		m.jail.Disks = nil
 	}
@@ -173,7 +175,8 @@ func (m *Machine) Start(c confine.Command) (_ *confine.Process, err error) {
 		}
 		m.jail.Group.Close()
 	}
-	if m.jail.Group, err = m.jail.NewGroup(); err != nil {
+	m.jail.Group, err = m.jail.NewGroup()
+	if err != nil {
 		return nil, err
 	}
 	return m.jail.Start(c)

@@ -191,7 +191,8 @@ func List(ctx context.Context, op string, labels map[string]string, page func(cu
 			if err != nil || next == "" {
 				return
 			}
-			cursor, seen[next] = next, true
+			cursor = next
+			seen[next] = true
 		}
 	}
 }

@@ -102,7 +102,8 @@ func (l *Launch) Run(ctx context.Context, follow func(context.Context) error, st
 		}
 	})
 	err := follow(following)
-	if abort(); !unwatch() {
+	abort()
+	if !unwatch() {
 		<-stopped
 		err = &providers.Error{Err: ctx.Err(), NoEffect: providers.NoEffect(err)}
 	}

@@ -70,7 +70,9 @@ func (s *Stream) Write(p []byte) (int, error) {
 	if err != nil {
 		return 0, errors.New("the command's exit code is damaged")
 	}
-	s.held, s.ended, s.status = nil, true, int(code)
+	s.held = nil
+	s.ended = true
+	s.status = int(code)
 	if s.final {
 		return len(p), s.pass(data[:cut])
 	}

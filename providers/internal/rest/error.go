@@ -89,7 +89,9 @@ func readError(resp *http.Response) *Error {
 		Message   string `json:"message"`
 	}
 	if json.Unmarshal(body, &parsed) == nil && parsed.Message != "" {
-		failure.Structured, failure.Message, failure.Code = true, parsed.Message, parsed.ErrorCode
+		failure.Structured = true
+		failure.Message = parsed.Message
+		failure.Code = parsed.ErrorCode
 		if code, ok := parsed.Code.(string); ok && failure.Code == "" {
 			failure.Code = code
 		}

@@ -154,7 +154,8 @@ func (c *Client) try(ctx context.Context, req Request, accept func(*http.Respons
 		dog.arm()
 	}
 	resp, err := c.http.Do(request)
-	if dog.replied(); err != nil {
+	dog.replied()
+	if err != nil {
 		defer dog.close()
 		return transportError(dog.explain(err))
 	}
@@ -193,7 +194,8 @@ func (r Request) build(dog *watchdog) (*http.Request, error) {
 		return nil, err
 	}
 	maps.Copy(header, r.Header)
-	request.Header, request.Host = header, cmp.Or(r.Host, request.Host)
+	request.Header = header
+	request.Host = cmp.Or(r.Host, request.Host)
 	return request, nil
 }
 

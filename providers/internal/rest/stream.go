@@ -83,7 +83,8 @@ type watchedReply struct {
 func (r *watchedReply) Read(p []byte) (int, error) {
 	r.dog.arm()
 	n, err := r.body.Read(p)
-	if r.dog.timer.Stop(); err != nil && !errors.Is(err, io.EOF) {
+	r.dog.timer.Stop()
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = r.dog.explain(err)
 	}
 	return n, err

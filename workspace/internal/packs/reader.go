@@ -34,7 +34,8 @@ type unpacked struct {
 
 // NewReader returns a reader of chunks in these packs.
 func NewReader(from Objects, packs map[ID]Pack) *Reader {
-	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxSize)) // the options are valid
+	// the options are valid
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxSize))
 	return &Reader{from: from, packs: packs, decoder: decoder}
 }
 
@@ -80,7 +81,8 @@ func (r *Reader) chunk(ctx context.Context, c Chunk) ([]byte, error) {
 // Open returns a content from an offset on. It fetches packs as it is read, for as long as ctx lasts.
 func (r *Reader) Open(ctx context.Context, chunks []Chunk, offset int64) io.Reader {
 	for len(chunks) > 0 && offset >= int64(chunks[0].Size) {
-		offset, chunks = offset-int64(chunks[0].Size), chunks[1:]
+		offset = offset - int64(chunks[0].Size)
+		chunks = chunks[1:]
 	}
 	return &content{ctx: ctx, reader: r, chunks: chunks, offset: int(offset)}
 }
@@ -98,18 +100,23 @@ func (c *content) Read(p []byte) (n int, err error) {
 		return 0, io.EOF
 	}
 	chunk := c.chunks[0]
-	if n = min(len(p), int(chunk.Size)-c.offset); chunk.Pack == 0 {
+	n = min(len(p), int(chunk.Size)-c.offset)
+	if chunk.Pack == 0 {
 		clear(p[:n])
 	} else {
 		if c.data == nil {
-			if c.data, err = c.reader.chunk(c.ctx, chunk); err != nil {
+			c.data, err = c.reader.chunk(c.ctx, chunk)
+			if err != nil {
 				return 0, err
 			}
 		}
 		copy(p, c.data[c.offset:])
 	}
-	if c.offset += n; c.offset == int(chunk.Size) {
-		c.chunks, c.offset, c.data = c.chunks[1:], 0, nil
+	c.offset += n
+	if c.offset == int(chunk.Size) {
+		c.chunks = c.chunks[1:]
+		c.offset = 0
+		c.data = nil
 	}
 	return n, nil
 }

@@ -54,7 +54,8 @@ func (s *sequence) fill() error {
 	}
 	type slot struct{ chunk, start int }
 	var order []ID
-	slots, size := map[ID][]slot{}, 0
+	slots := map[ID][]slot{}
+	size := 0
 	for i, c := range s.chunks {
 		if c.Pack == 0 {
 			continue

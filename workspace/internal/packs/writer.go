@@ -33,7 +33,8 @@ var (
 
 const (
 	polynomial = chunker.Pol(0x3DA3358B4DC173)
-	// fullAt is the size at which a pack is closed. Storage has no ranged reads, so it is also the cost of one small file.
+	// fullAt is the size at which a pack is closed. Storage has no ranged reads, so it is also the cost of
+	// one small file.
 	fullAt   = 4 << 20
 	inFlight = 4
 )
@@ -70,7 +71,8 @@ type place struct {
 // NewWriter returns a writer that works for as long as ctx lasts.
 func NewWriter(ctx context.Context, to Objects) *Writer {
 	w := &Writer{to: to, known: map[[32]byte]place{}, spare: make(chan []byte, inFlight+1), chunker: chunker.New(nil, polynomial)}
-	w.encoder, _ = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(2), zstd.WithWindowSize(2<<20), zstd.WithEncoderCRC(false)) // the options are valid
+	// the options are valid
+	w.encoder, _ = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(2), zstd.WithWindowSize(2<<20), zstd.WithEncoderCRC(false))
 	w.storing, w.ctx = errgroup.WithContext(ctx)
 	w.storing.SetLimit(inFlight)
 	return w
@@ -125,7 +127,8 @@ func (w *Writer) add(into *openPack, data []byte) Chunk {
 	c := Chunk{Sum: sha256.Sum256(data), Size: uint32(len(data))}
 	if at, ok := w.known[c.Sum]; ok {
 		w.skip(into)
-		c.Pack, c.Offset = at.pack, at.offset
+		c.Pack = at.pack
+		c.Offset = at.offset
 		return c
 	}
 	for into.id == 0 {

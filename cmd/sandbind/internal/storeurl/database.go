@@ -39,7 +39,8 @@ func OpenDatabase(location string) (*sql.DB, error) {
 	if err != nil { // its text quotes the URL
 		return nil, errors.New("a parameter of the URL is not valid")
 	}
-	if cfg.ConnectTimeout = cmp.Or(cfg.ConnectTimeout, connectTimeout); schema != "" {
+	cfg.ConnectTimeout = cmp.Or(cfg.ConnectTimeout, connectTimeout)
+	if schema != "" {
 		cfg.RuntimeParams["search_path"] = pgx.Identifier{schema}.Sanitize() + `, "$user", public`
 	}
 	return stdlib.OpenDB(*cfg), nil

@@ -110,7 +110,10 @@ func openPostgres(ctx context.Context, u *url.URL, mustExist bool) (Store, func(
 		return nil, nil, err
 	}
 	store, err := pgstore.New(ctx, pool, opts)
-	return store, func() error { pool.Close(); return nil }, err
+	return store, func() error {
+		pool.Close()
+		return nil
+	}, err
 }
 
 func init() { logging.Disable() } // the client would log each failed dial to stderr

@@ -80,7 +80,8 @@ type Sandbox struct {
 }
 
 func (a *API) call(ctx context.Context, req rest.Request, out any) error {
-	req.URL, req.Header = a.url+req.URL, a.header
+	req.URL = a.url + req.URL
+	req.Header = a.header
 	_, err := a.client.Call(ctx, req, out)
 	return err
 }

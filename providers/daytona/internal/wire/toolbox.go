@@ -85,7 +85,9 @@ type executeRequest struct {
 func (t *Toolbox) Execute(ctx context.Context, script Script) (output string, err error) {
 	req := t.request(http.MethodPost, "/process/execute", nil)
 	req.JSON = executeRequest{Command: resetOptions + readInOneGo + restoreVariables + script.Text, Envs: noStartupFiles}
-	req.Patient, req.Repeatable, req.Secrets = script.Long, script.Repeatable, script.Secrets
+	req.Patient = script.Long
+	req.Repeatable = script.Repeatable
+	req.Secrets = script.Secrets
 	var reply struct{ Result string }
 	_, err = t.api.client.Call(ctx, req, &reply)
 	return reply.Result, err

@@ -12,7 +12,8 @@ type Cache[K comparable, V any] struct {
 func (c *Cache[K, V]) Get(key K) (V, bool) {
 	value, ok := c.young[key]
 	if !ok {
-		if value, ok = c.old[key]; ok {
+		value, ok = c.old[key]
+		if ok {
 			c.Put(key, value)
 		}
 	}

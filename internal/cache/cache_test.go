@@ -3,13 +3,16 @@ package cache_test
 import (
 	"testing"
 
+	"github.com/sandbind/sandbind/internal/cache"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
-	"github.com/sandbind/sandbind/lifecycle/internal/cache"
 )
 
 func TestItemsInUseOutlastTheOthers(t *testing.T) {
 	c := cache.Cache[int, int]{Limit: 8}
-	has := func(key int) bool { _, ok := c.Get(key); return ok }
+	has := func(key int) bool {
+		_, ok := c.Get(key)
+		return ok
+	}
 	for i := range 100 {
 		c.Put(i, i)
 		Equal(t, "the item in use is kept, within the limit", has(0) && c.Len() <= 8, true)
