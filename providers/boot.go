@@ -7,7 +7,7 @@ import "time"
 type Halt struct {
 	// Cause is a clause for people and models to read, such as "it went over its disk limit of 10 GiB".
 	Cause string
-	// At is by the provider's clock, and the same wherever one halt is told.
+	// At is by the provider's clock, and is the same in every report of one halt.
 	At time.Time
 }
 

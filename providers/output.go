@@ -32,11 +32,14 @@ func (b *OutputBuffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.total += int64(len(p))
-	head, tail := b.headSize+utf8.UTFMax, b.tailSize+utf8.UTFMax
+	head := b.headSize + utf8.UTFMax
+	tail := b.tailSize + utf8.UTFMax
 	toHead := min(len(p), max(0, head-len(b.kept)))
 	b.kept = append(b.kept, p[:toHead]...)
 	b.kept = append(b.kept, p[max(toHead, len(p)-tail):]...)
-	if skipped := len(p)-tail > toHead; skipped || len(b.kept) > head+2*tail {
+	// Drop the middle if part of p was skipped, and otherwise only once there is enough of it to be worth the copy.
+	skipped := len(p)-tail > toHead
+	if skipped || len(b.kept) > head+2*tail {
 		b.kept = append(b.kept[:head], b.kept[len(b.kept)-tail:]...)
 	}
 	return len(p), nil

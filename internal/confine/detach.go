@@ -31,12 +31,16 @@ func (j Jail) Detach(c Command, life Lifetime) error {
 	}
 	how := launch{tag: shell.NewTag(), guarded: life.Lock}
 	if j.Bubblewrap != "" {
-		how.patience = shell.ChildPatience
+		how.childTimeout = shell.ChildOutputTimeout
 	}
 	// setsid forks, since it is started as a leader, and so leaves this process no child to wait for.
-	how.guard = []string{setsid, "/bin/sh", "-c", guardScript, "sandbind-guard", shell.StopScript, string(how.tag), life.Present, life.Absent[0], life.Absent[1]}
-	// With no jail to end, the variable is how stop.sh knows the descendants that have been marked anew.
-	c.Argv = slices.Concat([]string{"/bin/sh", "-c", `export DETACHED_SANDBIND_COMMAND="$SANDBIND_COMMAND"; exec "$@" </dev/null >/dev/null 2>&1`, "sh"}, c.Argv)
+	how.guard = []string{
+		setsid, "/bin/sh", "-c", guardScript, "sandbind-guard",
+		shell.StopScript, string(how.tag), life.Present, life.Absent[0], life.Absent[1],
+	}
+	// When there is no jail to end, stop.sh uses this variable to find descendants that have been given a new tag.
+	const wrapper = `export DETACHED_SANDBIND_COMMAND="$SANDBIND_COMMAND"; exec "$@" </dev/null >/dev/null 2>&1`
+	c.Argv = slices.Concat([]string{"/bin/sh", "-c", wrapper, "sh"}, c.Argv)
 	p, err := j.start(c, how)
 	if err == nil {
 		p.Close()

@@ -40,5 +40,6 @@ func (j Jail) bubblewrap() []string {
 	if j.Disks == nil {
 		return []string{j.Bubblewrap}
 	}
-	return []string{j.Disks.nsenter, "--user", "--mount", "--preserve-credentials", "--target", strconv.Itoa(j.Disks.holder.pid), j.Bubblewrap}
+	target := strconv.Itoa(j.Disks.holder.pid)
+	return []string{j.Disks.nsenter, "--user", "--mount", "--preserve-credentials", "--target", target, j.Bubblewrap}
 }

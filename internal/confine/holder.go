@@ -34,9 +34,15 @@ func startHolder(argv []string) (_ *holder, err error) {
 	if err != nil {
 		return nil, err
 	}
+	const script = "trap '' HUP INT TERM; echo ready; read -r line"
 	cmd := &exec.Cmd{
-		Path: argv[0], Args: slices.Concat(argv, []string{"--die-with-parent", "--info-fd", "3", "/bin/sh", "-c", "trap '' HUP INT TERM; echo ready; read -r line"}),
-		Env: []string{"PATH=" + Path}, SysProcAttr: newSession(), Stdin: stdin, Stdout: reportWriter, ExtraFiles: []*os.File{reportWriter},
+		Path:        argv[0],
+		Args:        slices.Concat(argv, []string{"--die-with-parent", "--info-fd", "3", "/bin/sh", "-c", script}),
+		Env:         []string{"PATH=" + Path},
+		SysProcAttr: newSession(),
+		Stdin:       stdin,
+		Stdout:      reportWriter,
+		ExtraFiles:  []*os.File{reportWriter},
 	}
 	h.exited, err = startProcess(cmd)
 	if err != nil {
@@ -46,7 +52,8 @@ func startHolder(argv []string) (_ *holder, err error) {
 	closeAll(reportWriter)
 
 	var info []byte
-	for lines := bufio.NewScanner(report); lines.Scan() && lines.Text() != "ready"; {
+	lines := bufio.NewScanner(report)
+	for lines.Scan() && lines.Text() != "ready" {
 		info = append(info, lines.Bytes()...)
 	}
 	var child struct {

@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// highestInherited is the highest descriptor that this process would pass on without being asked to. Go opens
-// none such.
+// highestInherited is the highest descriptor that lacks close-on-exec, and so would leak to a command. Go sets
+// that flag on all that it opens, so these can only have been inherited.
 var highestInherited = sync.OnceValue(func() (highest int) {
 	const closeOnExec = 0o2000000
 	entries, _ := os.ReadDir("/proc/self/fdinfo") // off Linux there are none
@@ -26,5 +26,7 @@ var highestInherited = sync.OnceValue(func() (highest int) {
 
 // closingInherited extends a command's ExtraFiles so that it gets none of the descriptors that this process inherited.
 func closingInherited(files []*os.File) []*os.File {
-	return append(files, make([]*os.File, max(0, highestInherited()-2-len(files)))...)
+	// ExtraFiles start at descriptor 3, and a nil one is closed in the command.
+	missing := max(0, highestInherited()-2-len(files))
+	return append(files, make([]*os.File, missing)...)
 }

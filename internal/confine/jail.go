@@ -65,7 +65,7 @@ func Find(ctx context.Context) (string, error) {
 	return program, nil
 }
 
-// options returns bubblewrap's. With joined it starts in the network of the jail's other commands.
+// options returns bubblewrap's options. joined means that the command starts in the network of the jail's others.
 func (j Jail) options(env map[string]string, joined bool) []string {
 	args := []string{"--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"}
 	if j.Group != nil {

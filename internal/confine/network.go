@@ -5,8 +5,8 @@ import (
 	"strconv"
 )
 
-// network is a network namespace, with the user namespace that owns it. Only that one may enter it, and it need
-// not be the one that the network's processes are in.
+// network is a network namespace, with the user namespace that owns it. The network can be entered only from that
+// owner, which may differ from the user namespace of the network's processes.
 type network struct{ owner, net *os.File }
 
 // files returns the descriptors that [network.enter] needs, in its order.

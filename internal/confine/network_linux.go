@@ -49,7 +49,8 @@ func (j Jail) runningNetwork() *network {
 			continue
 		}
 		n, err := openNetwork(process)
-		if err == nil && n.isPrivate() && owns(process) { // by now its ID could be another's
+		// Ownership is checked again, since the process may have ended and its ID been reused.
+		if err == nil && n.isPrivate() && owns(process) {
 			return n
 		}
 		n.close()
@@ -57,16 +58,16 @@ func (j Jail) runningNetwork() *network {
 	return nil
 }
 
-// lockPatience is how long another process may take to start a command.
-const lockPatience = time.Minute
+// lockTimeout is how long another process may take to start a command.
+const lockTimeout = time.Minute
 
 // lockStarts returns the jail's StartLock, which is held until it is closed.
 func (j Jail) lockStarts() (*os.File, error) {
 	lock, err := os.Open(j.StartLock)
 	if err != nil {
-		return nil, errors.New(err.Error()) // or it would pass for a missing file in the sandbox
+		return nil, errors.New(err.Error()) // unwrapped, it would read as a missing file in the sandbox
 	}
-	deadline := time.Now().Add(lockPatience)
+	deadline := time.Now().Add(lockTimeout)
 	for {
 		err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if err == nil {

@@ -45,7 +45,8 @@ func (p *Ports) Dial(ctx context.Context, j Jail, port int) (net.Conn, error) {
 	last, _ := p.known.Load(port)
 	l, found := last.(listener)
 	if !found || readLink(l.fd) != l.socket {
-		if l, found = j.findListener(port); !found {
+		l, found = j.findListener(port)
+		if !found {
 			return nil, ErrPortClosed
 		}
 		p.known.Store(port, l)
@@ -54,15 +55,16 @@ func (p *Ports) Dial(ctx context.Context, j Jail, port int) (net.Conn, error) {
 		return dialWithin(ctx, l)
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", l.address.String())
-	// the host has IPv6 turned off
-	if l.address.Addr() == netip.IPv6Loopback() && errors.Is(err, syscall.EADDRNOTAVAIL) {
+	ipv6Disabled := l.address.Addr() == netip.IPv6Loopback() && errors.Is(err, syscall.EADDRNOTAVAIL)
+	if ipv6Disabled {
 		conn, err = new(net.Dialer).DialContext(ctx, "tcp", "127.0.0.1:"+strconv.Itoa(port))
 	}
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, ErrPortClosed
 	}
 	if err == nil && j.sharesPort(l, port) {
-		return nil, errors.Join(fmt.Errorf("port %d is shared with a server outside the sandbox, through SO_REUSEPORT", port), conn.Close())
+		err := fmt.Errorf("port %d is shared with a server outside the sandbox, through SO_REUSEPORT", port)
+		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, err
 }
@@ -126,14 +128,16 @@ func (j Jail) ownership() func(process string) bool {
 		home := j.Writable[0].Host
 		return func(process string) bool {
 			variables, _ := os.ReadFile(process + "/environ")
-			return bytes.Contains(variables, []byte("HOME="+home+"\x00")) || strings.HasPrefix(readLink(process+"/cwd")+"/", home+"/")
+			livesThere := bytes.Contains(variables, []byte("HOME="+home+"\x00"))
+			return livesThere || strings.HasPrefix(readLink(process+"/cwd")+"/", home+"/")
 		}
 	}
-	folder := j.Writable[slices.IndexFunc(j.Writable, func(m Mount) bool { return m.Inside == StateDir })].Host
+	state := slices.IndexFunc(j.Writable, func(m Mount) bool { return m.Inside == StateDir })
+	folder := j.Writable[state].Host
 	if j.Disks != nil {
 		folder = j.Disks.Path(folder)
 	}
-	ours, _ := os.Stat(folder) // nil is the same as nothing
+	ours, _ := os.Stat(folder) // after an error it is nil, which matches no file
 	return func(process string) bool {
 		theirs, _ := os.Lstat(process + "/root" + StateDir)
 		return os.SameFile(ours, theirs)
@@ -142,26 +146,39 @@ func (j Jail) ownership() func(process string) bool {
 
 // listeningOn returns the address at which to reach each socket that listens on a port in a process's network.
 func listeningOn(process string, port int) map[string]netip.AddrPort {
-	const listening, local, state, inode = "0A", 1, 3, 9
+	// The columns of /proc/net/tcp, and the state of a listening socket.
+	const (
+		local     = 1
+		state     = 3
+		inode     = 9
+		listening = "0A"
+	)
+	loopbacks := map[string]netip.Addr{"tcp": netip.AddrFrom4([4]byte{127, 0, 0, 1}), "tcp6": netip.IPv6Loopback()}
 	sockets := map[string]netip.AddrPort{}
 	suffix := fmt.Sprintf(":%04X", port)
-	for table, loopback := range map[string]netip.Addr{"tcp": netip.AddrFrom4([4]byte{127, 0, 0, 1}), "tcp6": netip.IPv6Loopback()} {
+	for table, loopback := range loopbacks {
 		rows, _ := os.ReadFile(process + "/net/" + table)
 		for row := range strings.Lines(string(rows)) {
 			fields := strings.Fields(row)
 			if len(fields) <= inode || fields[state] != listening || !strings.HasSuffix(fields[local], suffix) {
 				continue
 			}
-			raw, _ := hex.DecodeString(strings.TrimSuffix(fields[local], suffix))
-			for word := range slices.Chunk(raw, 4) {
-				binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
-			}
-			address, _ := netip.AddrFromSlice(raw)
-			if address = address.Unmap(); address.IsUnspecified() {
+			address := parseProcAddress(strings.TrimSuffix(fields[local], suffix))
+			if address.IsUnspecified() {
 				address = loopback
 			}
 			sockets["socket:["+fields[inode]+"]"] = netip.AddrPortFrom(address, uint16(port))
 		}
 	}
 	return sockets
+}
+
+// parseProcAddress reads an address as /proc/net prints it: in hex, as 32-bit words in the host's byte order.
+func parseProcAddress(text string) netip.Addr {
+	raw, _ := hex.DecodeString(text)
+	for word := range slices.Chunk(raw, 4) {
+		binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
+	}
+	address, _ := netip.AddrFromSlice(raw)
+	return address.Unmap()
 }

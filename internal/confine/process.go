@@ -28,10 +28,12 @@ var launchScript = shell.Script(shell.Enter, launchSource)
 
 // launch holds the arguments of launch.sh.
 type launch struct {
-	tag             shell.Tag
-	oneStream       bool
-	patience, grace time.Duration
-	// guard, if set, runs bubblewrap in a detached command's stead, and gets the file as descriptor 7.
+	tag       shell.Tag
+	oneStream bool
+	// childTimeout is how long the launcher waits for the command's children.
+	childTimeout time.Duration
+	grace        time.Duration
+	// guard, if set, is the command line that runs bubblewrap for a detached command. It gets guarded as descriptor 7.
 	guard   []string
 	guarded *os.File
 	// network, if set, is the one to join.
@@ -40,7 +42,9 @@ type launch struct {
 
 func (l launch) args() []string {
 	const tick = 50 * time.Millisecond
-	return []string{string(l.tag), strconv.FormatBool(l.oneStream), strconv.Itoa(int(l.patience / tick)), strconv.Itoa(int(l.grace/tick) + 1)}
+	childTicks := int(l.childTimeout / tick)
+	graceTicks := int(l.grace/tick) + 1
+	return []string{string(l.tag), strconv.FormatBool(l.oneStream), strconv.Itoa(childTicks), strconv.Itoa(graceTicks)}
 }
 
 // Command is a process to start. It inherits no variable from the host.
@@ -79,6 +83,16 @@ func (j Jail) start(c Command, how launch) (*Process, error) {
 	return j.spawn(c, how)
 }
 
+// The pipes between this process and a command.
+const (
+	stdinPipe = iota
+	stdoutPipe
+	stderrPipe
+	reportPipe  // the launcher writes its process ID there, or "nodir"
+	optionsPipe // bubblewrap reads its options from it
+	pipeCount
+)
+
 func (j Jail) spawn(c Command, how launch) (_ *Process, err error) {
 	launcher := shell.Run("sh", launchScript, slices.Concat([]string{c.Dir}, how.args(), c.Argv)...)
 	env := map[string]string{}
@@ -90,9 +104,9 @@ func (j Jail) spawn(c Command, how launch) (_ *Process, err error) {
 			return nil, errors.New("an argument or a variable contains NUL")
 		}
 	}
-	var readers, writers [5]*os.File // stdin, stdout, stderr, the launcher's report, bubblewrap's options
+	var readers, writers [pipeCount]*os.File
 	defer func() {
-		closeAll(readers[3], writers[4])
+		closeAll(readers[reportPipe], writers[optionsPipe])
 		if err != nil {
 			closeAll(append(readers[:], writers[:]...)...)
 		}
@@ -103,8 +117,14 @@ func (j Jail) spawn(c Command, how launch) (_ *Process, err error) {
 			return nil, err
 		}
 	}
+	// These are the command's ends of the pipes.
+	stdin := readers[stdinPipe]
+	stdout := writers[stdoutPipe]
+	stderr := writers[stderrPipe]
+	report := writers[reportPipe]
+	options := readers[optionsPipe]
 	if c.ForeignPipes {
-		if err := errors.Join(readers[0].Chmod(0), writers[1].Chmod(0), writers[2].Chmod(0)); err != nil {
+		if err := errors.Join(stdin.Chmod(0), stdout.Chmod(0), stderr.Chmod(0)); err != nil {
 			return nil, err
 		}
 	}
@@ -112,39 +132,47 @@ func (j Jail) spawn(c Command, how launch) (_ *Process, err error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd.Stdin = readers[0]
-	cmd.Stdout = writers[1]
-	cmd.Stderr = writers[2]
+	cmd.Stdin = stdin
+	cmd.Stdout = stdout
+	cmd.Stderr = stderr
 	namespaces := []*os.File{nil, nil} // descriptors 5 and 6
 	if j.Group != nil {
 		namespaces = []*os.File{j.Group.user, j.Group.pid}
 	} else if how.network != nil {
 		namespaces = how.network.files()
 	}
-	cmd.ExtraFiles = closingInherited([]*os.File{writers[3], readers[4], namespaces[0], namespaces[1], how.guarded})
-	p := &Process{Stdin: writers[0], Stdout: readers[1], Stderr: readers[2], cmd: cmd}
+	cmd.ExtraFiles = closingInherited([]*os.File{report, options, namespaces[0], namespaces[1], how.guarded})
+	p := &Process{Stdin: writers[stdinPipe], Stdout: readers[stdoutPipe], Stderr: readers[stderrPipe], cmd: cmd}
 	p.exited, err = startProcess(cmd)
 	if err != nil {
 		return nil, err
 	}
-	closeAll(readers[0], writers[1], writers[2], writers[3], readers[4])
+	closeAll(stdin, stdout, stderr, report, options)
 	if j.Bubblewrap != "" {
 		// Through a pipe, the variables' values neither show in ps nor act on bubblewrap itself.
-		_, _ = io.WriteString(writers[4], strings.Join(j.options(env, how.network != nil), "\x00")+"\x00")
-		closeAll(writers[4])
+		_, _ = io.WriteString(writers[optionsPipe], strings.Join(j.options(env, how.network != nil), "\x00")+"\x00")
+		closeAll(writers[optionsPipe])
 	}
-	report, _ := bufio.NewReader(readers[3]).ReadString('\n')
-	p.PID, err = strconv.Atoi(strings.TrimSpace(report))
-	if err == nil {
-		return p, nil
+	if err := p.awaitStart(readers[reportPipe]); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// awaitStart sets p.PID from the launcher's report, or returns why the command did not start.
+func (p *Process) awaitStart(report io.Reader) error {
+	line, _ := bufio.NewReader(report).ReadString('\n')
+	if pid, err := strconv.Atoi(strings.TrimSpace(line)); err == nil {
+		p.PID = pid
+		return nil
 	}
 	<-p.exited
-	if report == "nodir\n" {
-		return nil, ErrNoDir
+	if line == "nodir\n" {
+		return ErrNoDir
 	}
 	_ = p.Stderr.SetReadDeadline(time.Now().Add(time.Second))
-	complaint, _ := io.ReadAll(io.LimitReader(p.Stderr, 1024))
-	return nil, fmt.Errorf("the command could not be started: %q", strings.TrimSpace(string(complaint)))
+	stderr, _ := io.ReadAll(io.LimitReader(p.Stderr, 1024))
+	return fmt.Errorf("the command could not be started: %q", strings.TrimSpace(string(stderr)))
 }
 
 func (j Jail) command(how launch, argv []string, variables map[string]string) (*exec.Cmd, error) {
@@ -174,7 +202,8 @@ func appendEnv(env []string, variables map[string]string) []string {
 
 // startProcess keeps the starting thread alive until cmd exits, since bubblewrap dies with that thread.
 func startProcess(cmd *exec.Cmd) (exited chan struct{}, err error) {
-	started, exited := make(chan error), make(chan struct{})
+	started := make(chan error)
+	exited = make(chan struct{})
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()

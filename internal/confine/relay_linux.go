@@ -37,8 +37,11 @@ func dialWithin(ctx context.Context, l listener) (net.Conn, error) {
 	args := append(n.enter(3), "bash", "--norc", "-c", relayScript, "sandbind-relay")
 	args = append(args, l.address.Addr().String(), strconv.Itoa(int(l.address.Port())))
 	relay := exec.CommandContext(context.WithoutCancel(ctx), "nsenter", args...)
-	relay.Env, relay.SysProcAttr = []string{"PATH=" + Path}, newSession()
-	relay.Stdin, relay.Stdout, relay.ExtraFiles = theirs, theirs, n.files()
+	relay.Env = []string{"PATH=" + Path}
+	relay.SysProcAttr = newSession()
+	relay.Stdin = theirs
+	relay.Stdout = theirs
+	relay.ExtraFiles = n.files()
 	if err := relay.Start(); err != nil {
 		return nil, fmt.Errorf("reaching a port of a sandbox that has no network needs nsenter and bash: %w", err)
 	}
@@ -49,7 +52,9 @@ func dialWithin(ctx context.Context, l listener) (net.Conn, error) {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
-	if _, err := conn.Read(make([]byte, 1)); !stop() || err != nil {
+	_, err = conn.Read(make([]byte, 1)) // the relay sends one byte once it has connected
+	cancelled := !stop()
+	if cancelled || err != nil {
 		_ = conn.Close()
 		if ctx.Err() != nil {
 			return nil, ctx.Err()

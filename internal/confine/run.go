@@ -14,8 +14,8 @@ import (
 	"github.com/sandbind/sandbind/internal/shell"
 )
 
-// ErrInterrupted means that [Task.Interrupt] ended the command.
-var ErrInterrupted = errors.New("the command was interrupted")
+// errInterrupted means that [Task.Interrupt] ended the command.
+var errInterrupted = errors.New("the command was interrupted")
 
 // Task is a command to run to its end.
 type Task struct {
@@ -36,7 +36,7 @@ type Task struct {
 func (j Jail) Run(ctx context.Context, t Task) (int, error) {
 	how := launch{tag: shell.NewTag(), oneStream: t.OneStream, grace: t.GracePeriod}
 	if j.Bubblewrap != "" {
-		how.patience = shell.ChildPatience
+		how.childTimeout = shell.ChildOutputTimeout
 	}
 	p, err := j.start(t.Command, how)
 	if err != nil {
@@ -65,17 +65,18 @@ func (j Jail) Run(ctx context.Context, t Task) (int, error) {
 	case <-p.exited:
 		select {
 		case <-copied:
-		case <-time.After(shell.ChildPatience - how.patience): // a jail has waited for the children itself
+		case <-time.After(shell.ChildOutputTimeout - how.childTimeout): // a jail has waited for the children itself
 		}
 	case <-ctx.Done():
 	case <-t.Interrupt:
 		if t.GracePeriod > 0 {
 			p.stop(ctx, how.tag, t.GracePeriod)
 		}
-		abort(ErrInterrupted)
+		abort(errInterrupted)
 	}
 	if ctx.Err() != nil {
-		// A jail's processes outlive bubblewrap by a moment, in which they would take the closing of stdin for its end.
+		// A jail's processes outlive bubblewrap by a moment. They must be dead before stdin is closed, or they
+		// could act on partial input.
 		p.stop(context.WithoutCancel(ctx), how.tag, 0)
 	}
 	killGroup(p.cmd.Process)
@@ -83,7 +84,8 @@ func (j Jail) Run(ctx context.Context, t Task) (int, error) {
 	if t.Dead != nil {
 		t.Dead()
 	}
-	_, _ = p.Stdout.SetReadDeadline(time.Now()), p.Stderr.SetReadDeadline(time.Now())
+	_ = p.Stdout.SetReadDeadline(time.Now())
+	_ = p.Stderr.SetReadDeadline(time.Now())
 	<-copied
 	return code, context.Cause(ctx)
 }
@@ -98,22 +100,22 @@ func (p *Process) feed(stdin io.Reader, abort context.CancelCauseFunc) {
 	closeAll(p.Stdin)
 }
 
-// largestPipe is the most that an ordinary process can make a pipe hold.
-const largestPipe = 1 << 20
+// maxPipeSize is the most that an ordinary process can make a pipe hold.
+const maxPipeSize = 1 << 20
 
 // copyOutput copies until the pipe ends or its deadline passes, and then what is left in it. An unconfined child
 // that left the group could hold it open for ever.
 func copyOutput(w io.Writer, pipe *os.File, oneAtATime *sync.Mutex) error {
-	var writing error
+	var writeErr error
 	locked := providerkit.WriterFunc(func(b []byte) (n int, _ error) {
 		oneAtATime.Lock()
 		defer oneAtATime.Unlock()
-		n, writing = w.Write(b)
-		return n, writing
+		n, writeErr = w.Write(b)
+		return n, writeErr
 	})
 	_, err := io.Copy(locked, pipe)
-	if writing == nil && errors.Is(err, os.ErrDeadlineExceeded) {
-		_, err = io.Copy(locked, io.LimitReader(withoutWaiting(pipe), largestPipe))
+	if writeErr == nil && errors.Is(err, os.ErrDeadlineExceeded) {
+		_, err = io.Copy(locked, io.LimitReader(withoutWaiting(pipe), maxPipeSize))
 	}
 	return err
 }
@@ -123,9 +125,10 @@ func copyOutput(w io.Writer, pipe *os.File, oneAtATime *sync.Mutex) error {
 func (p *Process) stop(ctx context.Context, tag shell.Tag, grace time.Duration) {
 	if runtime.GOOS == "linux" {
 		program := tag.Stop(grace, false)
-		stopping := exec.CommandContext(ctx, program.Argv[0], program.Argv[1:]...)
-		stopping.Env, stopping.SysProcAttr = appendEnv([]string{"PATH=" + Path}, program.Env), newSession()
-		_ = stopping.Run() // the caller kills the group in any case
+		cmd := exec.CommandContext(ctx, program.Argv[0], program.Argv[1:]...)
+		cmd.Env = appendEnv([]string{"PATH=" + Path}, program.Env)
+		cmd.SysProcAttr = newSession()
+		_ = cmd.Run() // the caller kills the group in any case
 	} else if grace > 0 {
 		terminateGroup(p.cmd.Process)
 		select {

@@ -52,15 +52,17 @@ func WriteAtomic(root *os.Root, name string, mode fs.FileMode, write func(io.Wri
 	if err := root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 		return err
 	}
-	temp := filepath.Join(filepath.Dir(name), ".sandbind-"+random.Hex(8))
+	temp := filepath.Join(filepath.Dir(name), TemporaryName())
 	f, err := root.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	if err = write(f); err == nil {
+	err = write(f)
+	if err == nil {
 		err = errors.Join(f.Chmod(mode.Perm()), f.Sync())
 	}
-	if err = errors.Join(err, f.Close()); err == nil {
+	err = errors.Join(err, f.Close())
+	if err == nil {
 		err = root.Rename(temp, name)
 	}
 	if err != nil {
@@ -75,11 +77,14 @@ func WriteAtomic(root *os.Root, name string, mode fs.FileMode, write func(io.Wri
 	return nil
 }
 
-var temporaryName = regexp.MustCompile(`^\.sandbind-[0-9a-f]{16}$`)
+// TemporaryName returns a new name that satisfies [IsTemporary].
+func TemporaryName() string { return ".sandbind-" + random.Hex(8) }
+
+var temporaryPattern = regexp.MustCompile(`^\.sandbind-[0-9a-f]{16}$`)
 
 // IsTemporary reports whether a file's own name is one that an interrupted write or transfer leaves behind.
 func IsTemporary(base string) bool {
-	return strings.HasPrefix(base, ".sandbind-") && temporaryName.MatchString(base)
+	return strings.HasPrefix(base, ".sandbind-") && temporaryPattern.MatchString(base)
 }
 
 // IsAbandoned reports whether an entry is temporary, and has not been written to for so long.
@@ -104,11 +109,11 @@ func RemoveAll(root *os.Root, name string) error {
 	if root.RemoveAll(name) == nil {
 		return nil
 	}
-	unlock(root, name)
+	makeWritable(root, name)
 	return root.RemoveAll(name)
 }
 
-func unlock(root *os.Root, name string) {
+func makeWritable(root *os.Root, name string) {
 	if info, err := root.Lstat(name); err != nil || !info.IsDir() {
 		return
 	}
@@ -116,7 +121,7 @@ func unlock(root *os.Root, name string) {
 	entries, _ := ReadDir(root, name)
 	for _, entry := range entries {
 		if entry.IsDir() {
-			unlock(root, filepath.Join(name, entry.Name()))
+			makeWritable(root, filepath.Join(name, entry.Name()))
 		}
 	}
 }
@@ -124,8 +129,9 @@ func unlock(root *os.Root, name string) {
 // maxLinks is as many as Linux follows in one path.
 const maxLinks = 40
 
-// Resolve follows the links in a clean absolute path as a command would, to which root is the folder mountedAt.
-// The last element is left alone unless followLast is set. What keeps calls inside is os.Root, not this.
+// Resolve follows the links in a clean absolute path as a command would, for which root is mounted at mountedAt.
+// The last element is left alone unless followLast is set. The result may lie outside root: it is os.Root that
+// confines a call.
 func Resolve(root *os.Root, mountedAt, abs string, followLast bool) (string, error) {
 	done := "/"
 	todo := strings.Split(abs, "/")
@@ -133,8 +139,10 @@ func Resolve(root *os.Root, mountedAt, abs string, followLast bool) (string, err
 		next := path.Join(done, todo[0])
 		todo = todo[1:]
 		var target string
-		if rel, inside := providerkit.Below(mountedAt, next); inside && (len(todo) > 0 || followLast) {
-			target, _ = root.Readlink(rel) // it is no link
+		rel, inside := providerkit.Below(mountedAt, next)
+		isLast := len(todo) == 0
+		if inside && (followLast || !isLast) {
+			target, _ = root.Readlink(rel) // an error means that it is not a link
 		}
 		if target == "" {
 			done = next

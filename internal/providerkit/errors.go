@@ -13,8 +13,11 @@ func Refuse(kind error, format string, args ...any) error {
 	return &providers.Error{Kind: kind, NoEffect: true, Err: fmt.Errorf(format, args...)}
 }
 
-// Live returns nil while ctx lasts, and then the error for a call that was never made.
-func Live(ctx context.Context) error {
+// Invalid refuses a call with [providers.ErrInvalid].
+func Invalid(format string, args ...any) error { return Refuse(providers.ErrInvalid, format, args...) }
+
+// CheckContext returns nil while ctx lasts, and then the error for a call that was never made.
+func CheckContext(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return &providers.Error{NoEffect: true, Err: err}
 	}
@@ -74,8 +77,8 @@ type streamError struct{ error }
 
 func (e streamError) Is(target error) bool { return errors.Is(e.error, target) }
 
-// InputError marks an error from the caller's reader.
-func InputError(err error) error {
+// inputError marks an error from the caller's reader.
+func inputError(err error) error {
 	if FromStream(err) {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -16,9 +17,9 @@ import (
 func Resolve(workdir, name string) (string, error) {
 	switch {
 	case name == "":
-		return "", Refuse(providers.ErrInvalid, "the path is empty")
+		return "", Invalid("the path is empty")
 	case !utf8.ValidString(name) || strings.ContainsRune(name, 0):
-		return "", Refuse(providers.ErrInvalid, "the path %.200q is not UTF-8 without NUL", name)
+		return "", Invalid("the path %.200q is not UTF-8 without NUL", name)
 	case path.IsAbs(name):
 		return path.Clean(name), nil
 	}
@@ -38,10 +39,13 @@ func OnPath(ctx context.Context, op string, s providers.Sandbox, name string, do
 // ResolveRemovable is Resolve for RemoveAll, which must not take the workspace itself.
 func ResolveRemovable(workdir, name string) (string, error) {
 	abs, err := Resolve(workdir, name)
-	if _, above := Below(abs, workdir); err == nil && above {
-		return "", Refuse(providers.ErrInvalid, "%q holds the whole workspace", name)
+	if err != nil {
+		return "", err
 	}
-	return abs, err
+	if _, holdsWorkspace := Below(abs, workdir); holdsWorkspace {
+		return "", Invalid("%q holds the whole workspace", name)
+	}
+	return abs, nil
 }
 
 // Below returns name relative to dir, and whether it is dir or inside it. Both are clean and absolute.
@@ -81,10 +85,15 @@ func As[Ability any](target any, ability Ability) bool {
 	return pointer != nil
 }
 
-// CheckPort refuses a number that is no TCP port.
+// SortByName puts a directory's entries in the order that Sandbox.ReadDir promises.
+func SortByName(infos []providers.FileInfo) {
+	slices.SortFunc(infos, func(a, b providers.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// CheckPort refuses a number that is not a TCP port.
 func CheckPort(port int) error {
 	if port < 1 || port > 65535 {
-		return Refuse(providers.ErrInvalid, "%d is not a port", port)
+		return Invalid("%d is not a port", port)
 	}
 	return nil
 }

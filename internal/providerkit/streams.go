@@ -57,7 +57,7 @@ func Feed(w io.Writer, r io.Reader, size int) (complete bool, err error) {
 			return true, nil
 		}
 		if err != nil {
-			return false, InputError(err)
+			return false, inputError(err)
 		}
 	}
 }
@@ -67,7 +67,7 @@ func Input(ctx context.Context, r io.Reader) io.Reader {
 	return Reader(ctx, ReaderFunc(func(p []byte) (int, error) {
 		n, err := r.Read(p)
 		if err != nil && err != io.EOF { //nolint:errorlint // an error that only wraps it is a cut connection
-			err = InputError(err)
+			err = inputError(err)
 		}
 		return n, err
 	}))
@@ -79,7 +79,7 @@ func Download(ctx context.Context, file io.ReadCloser) io.ReadCloser {
 	return ReadCloser{Closer: file, Reader: ReaderFunc(func(p []byte) (int, error) {
 		n, err := r.Read(p)
 		if err != nil && ctx.Err() != nil {
-			err = BlameCaller(ctx, Live(ctx))
+			err = BlameCaller(ctx, CheckContext(ctx))
 		}
 		return n, err
 	})}
@@ -87,5 +87,8 @@ func Download(ctx context.Context, file io.ReadCloser) io.ReadCloser {
 
 // OneStream reports whether a command's Stdout and Stderr are the same writer.
 func OneStream(cmd providers.Command) bool {
-	return cmd.Stdout == nil && cmd.Stderr == nil || reflect.ValueOf(cmd.Stdout).Comparable() && cmd.Stdout == cmd.Stderr
+	if cmd.Stdout == nil {
+		return cmd.Stderr == nil
+	}
+	return reflect.ValueOf(cmd.Stdout).Comparable() && cmd.Stdout == cmd.Stderr
 }

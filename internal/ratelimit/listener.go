@@ -1,4 +1,4 @@
-// Package ratelimit has both sides of a provider's rate limit: word of a refusal for the manager, and a
+// Package ratelimit has both sides of a provider's rate limit: a way to report refusals to the manager, and a
 // limiter for the fake provider and the emulators.
 package ratelimit
 
@@ -9,7 +9,7 @@ import (
 
 type listenerKey struct{}
 
-// WithListener returns a context under which an adapter tells of each refusal that it meets, even one that
+// WithListener returns a context under which an adapter reports each refusal that it meets, even one that
 // it goes on to wait out. Otherwise the caller would see only a slow call, and send more.
 func WithListener(ctx context.Context, refused func(retryAfter time.Duration)) context.Context {
 	return context.WithValue(ctx, listenerKey{}, refused)

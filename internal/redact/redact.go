@@ -31,7 +31,8 @@ func Text(text string, secrets ...string) string {
 		}
 		return URL(u)
 	})
-	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || unicode.IsControl(r) }), " ")
+	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || unicode.IsControl(r) })
+	text = strings.Join(words, " ")
 	return strings.ToValidUTF8(text[:min(len(text), MaxLength)], "")
 }
 

@@ -27,7 +27,8 @@ var (
 func Script(parts ...string) string {
 	var script strings.Builder
 	for line := range strings.Lines(strings.Join(parts, "")) {
-		if line = strings.TrimLeft(line, "\t\n"); !strings.HasPrefix(line, "#") {
+		line = strings.TrimLeft(line, "\t\n")
+		if !strings.HasPrefix(line, "#") {
 			script.WriteString(line)
 		}
 	}
@@ -40,8 +41,8 @@ type Program struct {
 	Env  map[string]string
 }
 
-// longestVariable is under Linux's limit of 128 KiB.
-const longestVariable = 120 << 10
+// maxVariableSize is under Linux's limit of 128 KiB.
+const maxVariableSize = 120 << 10
 
 // Run returns the program that runs a script under a name. The script and its arguments travel in variables, which
 // it then unsets: on its command line, a command's ps would show them, and its "pkill -f" would match them.
@@ -51,16 +52,27 @@ func Run(name, script string, args ...string) Program {
 	prefix := "sandbind_" + random.Hex(4) + "_" // another program may be what runs this one
 	var names []string
 	for text != "" {
-		size := min(len(text), longestVariable)
-		for size < len(text) && size > longestVariable-utf8.UTFMax && !utf8.RuneStart(text[size]) {
-			size--
-		}
-		names = append(names, prefix+strconv.Itoa(len(names)))
-		p.Env[names[len(names)-1]] = text[:size]
+		size := variableSize(text)
+		variable := prefix + strconv.Itoa(len(names))
+		names = append(names, variable)
+		p.Env[variable] = text[:size]
 		text = text[size:]
 	}
-	p.Argv = []string{"/bin/sh", "-c", `eval "unset ` + strings.Join(names, " ") + `; $` + strings.Join(names, "$") + `"`, name}
+	line := `eval "unset ` + strings.Join(names, " ") + `; $` + strings.Join(names, "$") + `"`
+	p.Argv = []string{"/bin/sh", "-c", line, name}
 	return p
+}
+
+// variableSize returns how much of text fits in one variable, without splitting a UTF-8 character.
+func variableSize(text string) int {
+	if len(text) <= maxVariableSize {
+		return len(text)
+	}
+	size := maxVariableSize
+	for size > maxVariableSize-utf8.UTFMax && !utf8.RuneStart(text[size]) {
+		size--
+	}
+	return size
 }
 
 // Quote makes each word one word of a POSIX shell, whatever it holds.
@@ -72,8 +84,8 @@ func Quote(words ...string) string {
 	return strings.Join(quoted, " ")
 }
 
-// ChildPatience is how long a command's children may go on writing once it has ended. It lets a "tee" finish.
-const ChildPatience = 500 * time.Millisecond
+// ChildOutputTimeout is how long a command's children may go on writing once it has ended. It lets a "tee" finish.
+const ChildOutputTimeout = 500 * time.Millisecond
 
 // Tag names one command. It is a number, so that it can serve as a resource limit.
 type Tag string
@@ -89,5 +101,6 @@ func (t Tag) Launcher() string { return "sandbind-launcher-" + string(t) }
 // With useSudo it tries sudo on those that it may not signal.
 func (t Tag) Stop(grace time.Duration, useSudo bool) Program {
 	const tick = 10 * time.Millisecond // of /proc/uptime
-	return Run("sh", StopScript, string(t), strconv.Itoa(int((grace+tick-1)/tick)), strconv.FormatBool(useSudo))
+	ticks := int((grace + tick - 1) / tick)
+	return Run("sh", StopScript, string(t), strconv.Itoa(ticks), strconv.FormatBool(useSudo))
 }

@@ -9,7 +9,12 @@ import (
 )
 
 // For gives a call a deadline. If that is what ends it, the error says who did not answer.
-func For[T any](ctx context.Context, who string, limit time.Duration, call func(context.Context) (T, error)) (T, error) {
+func For[T any](
+	ctx context.Context,
+	who string,
+	limit time.Duration,
+	call func(context.Context) (T, error),
+) (T, error) {
 	bounded, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	value, err := call(bounded)
@@ -20,7 +25,12 @@ func For[T any](ctx context.Context, who string, limit time.Duration, call func(
 }
 
 // ForEach gives each item of a listing a deadline. Time spent in the loop body does not count.
-func ForEach[T any](ctx context.Context, who string, limit time.Duration, list func(context.Context) iter.Seq2[T, error]) iter.Seq2[T, error] {
+func ForEach[T any](
+	ctx context.Context,
+	who string,
+	limit time.Duration,
+	list func(context.Context) iter.Seq2[T, error],
+) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		bounded, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
@@ -41,8 +51,11 @@ func ForEach[T any](ctx context.Context, who string, limit time.Duration, list f
 
 // Unanswered reports whether err is that of a call which reached a deadline: a context's, or a connection's.
 func Unanswered(err error) bool {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return true
+	}
 	var timeout interface{ Timeout() bool }
-	return errors.Is(err, context.DeadlineExceeded) || errors.As(err, &timeout) && timeout.Timeout()
+	return errors.As(err, &timeout) && timeout.Timeout()
 }
 
 type unanswered struct {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"net/netip"
 	"regexp"
 	"strings"
 	"time"
@@ -25,7 +24,8 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers
 		return providers.Info{}, err
 	}
 	created, err := p.api.Create(ctx, body)
-	if err = classify(err, ""); err == nil && !idPattern.MatchString(created.ID) {
+	err = classify(err, "")
+	if err == nil && !idPattern.MatchString(created.ID) {
 		err = hosted.Mismatch("")
 	}
 	if err == nil {
@@ -33,7 +33,8 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers
 	}
 	// There is no idempotency key, but the name is unique to this try. Not finding it proves nothing.
 	if !providers.NoEffect(err) {
-		if found, lookup := p.api.Get(ctx, body.Name); lookup == nil && found.Name == body.Name && providerkit.HasLabels(found.Labels, body.Labels) {
+		found, lookupErr := p.api.Get(ctx, body.Name)
+		if lookupErr == nil && found.Name == body.Name && providerkit.HasLabels(found.Labels, body.Labels) {
 			return p.describe(found), nil
 		}
 	}
@@ -64,10 +65,18 @@ func (p *Provider) newSandbox(spec providers.Spec) (wire.NewSandbox, error) {
 		return wire.NewSandbox{}, err
 	}
 	body := wire.NewSandbox{
-		Name: "sandbind-" + cmp.Or(spec.Token, random.Hex(16)), Snapshot: spec.Template, Env: spec.Env, Labels: hosted.Metadata(spec),
-		CPU: options.CPU, Memory: options.MemoryGB, Disk: options.DiskGB,
-		Public: options.PublicPorts, Target: cmp.Or(options.Target, p.cfg.Target),
-		NetworkBlockAll: spec.Network.Block, AutoArchive: minutes(options.ArchiveAfter), AutoDelete: -1,
+		Name:            "sandbind-" + cmp.Or(spec.Token, random.Hex(16)),
+		Snapshot:        spec.Template,
+		Env:             spec.Env,
+		Labels:          hosted.Metadata(spec),
+		CPU:             options.CPU,
+		Memory:          options.MemoryGB,
+		Disk:            options.DiskGB,
+		Public:          options.PublicPorts,
+		Target:          cmp.Or(options.Target, p.cfg.Target),
+		NetworkBlockAll: spec.Network.Block,
+		AutoArchive:     minutes(options.ArchiveAfter),
+		AutoDelete:      -1,
 	}
 	if spec.IdleTimeout > 0 {
 		body.AutoStop = max(2, minutes(spec.IdleTimeout)) // the proxy reports activity only every 50 s
@@ -77,12 +86,16 @@ func (p *Provider) newSandbox(spec providers.Spec) (wire.NewSandbox, error) {
 	}
 	body.NetworkAllow, body.DomainAllow, err = allowLists(spec.Network.Allow)
 	if body.DomainAllow != "" && !p.cfg.EnforcesDomains {
-		err = providerkit.Refuse(providers.ErrInvalid, "a self-hosted Daytona may accept an allow list of domains and leave the network open: allow IPv4 ranges instead, or see Config.EnforcesDomains")
+		err = providerkit.Invalid(
+			"a self-hosted Daytona may accept an allow list of domains and leave the network open: " +
+				"allow IPv4 ranges instead, or see Config.EnforcesDomains",
+		)
 	}
 	return body, err
 }
 
 func (o Options) validate(spec providers.Spec) error {
+	defaultSnapshot := o.Image == "" && spec.Template == ""
 	var problem string
 	switch {
 	case o.Image != "" && spec.Template != "":
@@ -93,39 +106,35 @@ func (o Options) validate(spec providers.Spec) error {
 		problem = "a resource or ArchiveAfter is negative"
 	case o.GPU > 0:
 		problem = "Daytona makes a sandbox with a GPU ephemeral, so its first stop would delete its files"
-	case o.User != "" && (o.User != "daytona" || o.Image+spec.Template != ""):
+	case o.User != "" && (o.User != "daytona" || !defaultSnapshot):
 		problem = "Daytona ignores Options.User: name the user with USER in the image, or in the snapshot's"
 	case o.Image == "" && max(o.CPU, o.MemoryGB, o.DiskGB) > 0:
 		problem = "resources need an Image: a snapshot has its own"
 	default:
 		return nil
 	}
-	return providerkit.Refuse(providers.ErrInvalid, "%s", problem)
+	return providerkit.Invalid("%s", problem)
 }
 
 func allowLists(allow []string) (ranges, domains string, err error) {
-	const most = 10
+	const maxAllowed = 10
 	var rangeList, domainList []string
 	for _, destination := range allow {
-		prefix, err := netip.ParsePrefix(destination)
-		if address, notAddress := netip.ParseAddr(destination); notAddress == nil {
-			prefix = netip.PrefixFrom(address, address.BitLen())
-			err = nil
-		}
+		prefix, isRange := hosted.ParseRange(destination)
 		switch {
-		case err == nil && prefix.Addr().Is4():
+		case isRange && prefix.Addr().Is4():
 			rangeList = append(rangeList, prefix.String())
 		case strings.ContainsAny(destination, ":/"):
-			return "", "", providerkit.Refuse(providers.ErrInvalid, "%q is neither a domain nor an IPv4 range", destination)
+			return "", "", providerkit.Invalid("%q is neither a domain nor an IPv4 range", destination)
 		default:
 			domainList = append(domainList, destination)
 		}
 	}
 	if len(rangeList) > 0 && len(domainList) > 0 {
-		return "", "", providerkit.Refuse(providers.ErrInvalid, "Daytona allows either ranges or domains, and not both")
+		return "", "", providerkit.Invalid("Daytona allows either ranges or domains, and not both")
 	}
-	if len(rangeList) > most || len(domainList) > most {
-		return "", "", providerkit.Refuse(providers.ErrInvalid, "at most %d ranges or domains can be allowed", most)
+	if len(rangeList) > maxAllowed || len(domainList) > maxAllowed {
+		return "", "", providerkit.Invalid("at most %d ranges or domains can be allowed", maxAllowed)
 	}
 	return strings.Join(rangeList, ","), strings.Join(domainList, ","), nil
 }

@@ -85,22 +85,35 @@ func New(cfg Config) (*Provider, error) {
 	return &Provider{cfg: &cfg, client: client, api: wire.NewAPI(client, cfg.APIURL, token, cfg.OrganizationID)}, nil
 }
 
-func (c *Config) complete() (err error) {
+// completeCredentials leaves either an API key, or a JWT and an organization.
+func (c *Config) completeCredentials() (err error) {
 	if c.APIKey == "" && c.JWT == "" {
-		c.APIKey, c.JWT = os.Getenv("DAYTONA_API_KEY"), os.Getenv("DAYTONA_JWT_TOKEN")
+		c.APIKey = os.Getenv("DAYTONA_API_KEY")
+		c.JWT = os.Getenv("DAYTONA_JWT_TOKEN")
 	}
 	if c.APIKey != "" || c.JWT == "" {
 		// A key is tied to its organization, and the server does not check one that is named.
 		c.JWT = ""
 		c.OrganizationID = ""
 		c.APIKey, err = rest.Credential("APIKey (DAYTONA_API_KEY)", c.APIKey)
-	} else if c.JWT, err = rest.Credential("JWT (DAYTONA_JWT_TOKEN)", c.JWT); err == nil {
-		c.OrganizationID, err = rest.Credential("OrganizationID (DAYTONA_ORGANIZATION_ID)", cmp.Or(c.OrganizationID, os.Getenv("DAYTONA_ORGANIZATION_ID")))
+		return err
 	}
+	c.JWT, err = rest.Credential("JWT (DAYTONA_JWT_TOKEN)", c.JWT)
 	if err != nil {
 		return err
 	}
-	if c.StallTimeout != 0 && c.StallTimeout < 2*time.Second || c.MaxOutput < 0 {
+	organization := cmp.Or(c.OrganizationID, os.Getenv("DAYTONA_ORGANIZATION_ID"))
+	c.OrganizationID, err = rest.Credential("OrganizationID (DAYTONA_ORGANIZATION_ID)", organization)
+	return err
+}
+
+// complete fills in the defaults, and checks the result.
+func (c *Config) complete() (err error) {
+	if err := c.completeCredentials(); err != nil {
+		return err
+	}
+	stallTooShort := c.StallTimeout != 0 && c.StallTimeout < 2*time.Second
+	if stallTooShort || c.MaxOutput < 0 {
 		return errors.New("StallTimeout is under 2 s, or MaxOutput is negative")
 	}
 	c.Target = cmp.Or(c.Target, os.Getenv("DAYTONA_TARGET"))
@@ -120,7 +133,8 @@ func (p *Provider) Identity(ctx context.Context) (_ providers.Identity, err erro
 func (p *Provider) findOrganization(ctx context.Context) (string, error) {
 	if p.cfg.JWT == "" {
 		id, err := p.api.KeyOrganization(ctx)
-		if id != "" || err != nil && rest.Failure(err).Status != http.StatusNotFound {
+		failed := err != nil && rest.Failure(err).Status != http.StatusNotFound
+		if id != "" || failed {
 			return id, hosted.Classify(err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/shell"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona/internal/wire"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
@@ -54,22 +55,26 @@ var errNoRoom = errors.New("the sandbox has no room for the command's streams: /
 func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
 	defer providerkit.Describe(ctx, &err, "daytona: exec", s.id)
 	dir, err := providerkit.Resolve(s.workdir, cmp.Or(cmd.Dir, "."))
-	if err := cmp.Or(providerkit.Live(ctx), cmd.Validate(), err); err != nil {
+	if err := cmp.Or(providerkit.CheckContext(ctx), cmd.Validate(), err); err != nil {
 		return providers.Result{}, err
 	}
 	if cmd.User != "" {
-		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "commands run as the image's user, and cannot run as another")
+		return providers.Result{}, providerkit.Invalid("commands run as the image's user, and cannot run as another")
 	}
 	reading, stopReading := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopReading()
 	x := &execution{sandbox: s, Launch: hosted.NewLaunch(cmd), input: readInput(reading, cmd.Stdin)}
 	first, err := io.ReadAll(x.input.piece(ctx, firstInputSize))
 	if err != nil {
-		return providers.Result{}, hosted.Harmless(err)
+		return providers.Result{}, hosted.MarkNoEffect(err)
 	}
 	x.job = job{x.Tag}
 	more := !x.input.ended
-	x.start = wire.Script{Text: x.job.start(x.Launch, dir, first, more), Long: true, Secrets: slices.Collect(maps.Values(cmd.Env))}
+	x.start = wire.Script{
+		Text:    x.job.start(x.Launch, dir, first, more),
+		Long:    true,
+		Secrets: slices.Collect(maps.Values(cmd.Env)),
+	}
 	if err := x.Run(ctx, x.follow, x.stop); err != nil {
 		return providers.Result{}, err
 	}
@@ -81,7 +86,8 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 
 // stop is called with no grace period only once follow has returned.
 func (x *execution) stop(ctx context.Context, grace time.Duration) {
-	_, err := x.toolbox.Execute(ctx, wire.Script{Text: x.job.stop(grace, !x.answered.Load()), Long: true, Repeatable: true})
+	mayYetStart := !x.answered.Load()
+	_, err := x.toolbox.Execute(ctx, wire.Script{Text: x.job.stop(grace, mayYetStart), Long: true, Repeatable: true})
 	if err != nil || grace > 0 {
 		return // the sandbox may be gone
 	}
@@ -92,9 +98,10 @@ func (x *execution) stop(ctx context.Context, grace time.Duration) {
 }
 
 func (x *execution) removeSpool(ctx context.Context) {
-	ctx, cancel := hosted.Afterwards(ctx)
+	ctx, cancel := wait.CleanupContext(ctx, hosted.CleanupTimeout)
 	defer cancel()
-	_, _ = x.toolbox.Execute(ctx, wire.Script{Text: x.job.tend("remove"), Repeatable: true}) // the sandbox may be gone
+	// Best effort: the sandbox may be gone.
+	_, _ = x.toolbox.Execute(ctx, wire.Script{Text: x.job.tend("remove"), Repeatable: true})
 }
 
 // follow starts the command, once, and passes its input and output on until it has ended.
@@ -119,61 +126,76 @@ func (x *execution) follow(ctx context.Context) error {
 	err := x.await(ctx, replied)
 	x.cancelled = errors.Is(context.Cause(ctx), context.Canceled) && !providerkit.FromStream(err)
 	if err != nil && ctx.Err() != nil && !providers.NoEffect(err) {
-		return x.unlessRefused(ctx, replied, context.Cause(ctx))
+		return x.preferRefusal(ctx, replied, context.Cause(ctx))
 	}
 	return err
 }
 
+// await passes output on until the command has ended, by polling the spool and by reading the reply to the request
+// that ran the command.
 func (x *execution) await(ctx context.Context, replied <-chan reply) error {
-	var over error // why no more will come of the request that ran the command
+	var replyErr error // set once that request has ended without settling the outcome
 	var endedAt time.Time
 	lastSeen := time.Now()
-	for pause := firstPoll; ; {
+	pause := firstPoll
+	for {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-time.After(pause):
 		case r := <-replied:
-			var settled bool
-			if settled, over = x.readReply(ctx, r); settled {
-				return over
+			settled, err := x.readReply(ctx, r)
+			if settled {
+				return err
 			}
+			replyErr = err
 		}
 		before := x.offsets
 		state, err := x.fetchOutput(ctx)
+		progressed := x.offsets != before
 		switch {
 		case err != nil:
-			return x.unlessRefused(ctx, replied, err)
+			return x.preferRefusal(ctx, replied, err)
 		case state == "cut":
 			return errors.New("the command's input was cut: something in the sandbox killed the process that fed it")
-		case x.Ended() && (state != "running" || !x.Stopping() && !endedAt.IsZero() && time.Since(endedAt) > shell.ChildPatience):
+		case x.Ended() && (state != "running" || x.childrenTimedOut(endedAt)):
 			return nil
 		case x.Ended(): // its children have a moment to end their output
 			endedAt = cmp.Or(endedAt, time.Now())
-			pause = shell.ChildPatience / 4
+			pause = shell.ChildOutputTimeout / 4
 			continue
 		case state == "killed":
 			return hosted.ErrOutputCut
 		case state == "full":
 			return &providers.Error{Kind: providers.ErrCapacity, Err: errNoRoom}
-		case state == "running" || x.offsets != before:
+		case state == "running" || progressed:
 			lastSeen = time.Now()
-		case state == "exited" && over != nil:
+		case state == "exited" && replyErr != nil:
 			return hosted.ErrOutputCut
-		case over != nil:
-			return hosted.Explain(ctx, x.provider, x.id, over, false, providers.ErrUnavailable)
+		case replyErr != nil:
+			return hosted.Explain(ctx, x.provider, x.id, replyErr, false, providers.ErrUnavailable)
 		case time.Since(lastSeen) > x.provider.client.Stall:
 			return errors.New("the command is not running, and its reply has not come")
 		}
-		switch {
-		case len(x.read) > 0:
-			pause = 0 // the command may be waiting for room
-		case x.offsets != before:
-			pause = fastestPoll
-		default:
-			pause = min(max(pause*3/2, fastestPoll), slowestPoll)
-		}
+		pause = x.nextPause(pause, progressed)
 	}
+}
+
+// childrenTimedOut reports whether the children of a command that ended at endedAt have had their time to write.
+// During a gentle stop they have no limit.
+func (x *execution) childrenTimedOut(endedAt time.Time) bool {
+	return !x.Stopping() && !endedAt.IsZero() && time.Since(endedAt) > shell.ChildOutputTimeout
+}
+
+// nextPause returns how long to wait before the next poll.
+func (x *execution) nextPause(last time.Duration, progressed bool) time.Duration {
+	switch {
+	case len(x.read) > 0:
+		return 0 // the command may be waiting for room
+	case progressed:
+		return fastestPoll
+	}
+	return min(max(last*3/2, fastestPoll), slowestPoll)
 }
 
 // readReply returns the command's outcome if the reply settles it. Otherwise the error is for the case that the
@@ -188,7 +210,7 @@ func (x *execution) readReply(ctx context.Context, r reply) (settled bool, _ err
 	case err != nil:
 		return false, err
 	case said.state == "nodir":
-		return true, providerkit.Refuse(providers.ErrInvalid, "the command's directory does not exist, or cannot be entered")
+		return true, providerkit.Invalid("the command's directory does not exist, or cannot be entered")
 	case said.state == "nospace":
 		return true, providerkit.Refuse(providers.ErrCapacity, "%w", errNoRoom)
 	case said.state == "inline":
@@ -200,11 +222,11 @@ func (x *execution) readReply(ctx context.Context, r reply) (settled bool, _ err
 
 func neverRan(err error) bool {
 	e := rest.Failure(err)
-	return e.Unsent || e.Status == http.StatusTooManyRequests || turnedAway(e)
+	return e.Unsent || e.Status == http.StatusTooManyRequests || refusedByProxy(e)
 }
 
-// unlessRefused prefers, to the error of a later request, a reply which says that the command never ran.
-func (x *execution) unlessRefused(ctx context.Context, replied <-chan reply, err error) error {
+// preferRefusal prefers, to the error of a later request, a reply which says that the command never ran.
+func (x *execution) preferRefusal(ctx context.Context, replied <-chan reply, err error) error {
 	select {
 	case r := <-replied:
 		if neverRan(r.err) {
@@ -212,5 +234,5 @@ func (x *execution) unlessRefused(ctx context.Context, replied <-chan reply, err
 		}
 	default:
 	}
-	return hosted.Unsure(err)
+	return hosted.MarkUncertain(err)
 }

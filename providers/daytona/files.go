@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -22,10 +21,11 @@ func (s *sandbox) onFile(ctx context.Context, op, name string, do func(abs strin
 
 func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, err error) {
 	err = s.onFile(ctx, "open", name, func(abs string) error {
-		if file, err = s.toolbox.Download(ctx, abs); err == nil {
+		file, err = s.toolbox.Download(ctx, abs)
+		if err == nil {
 			file = providerkit.Download(ctx, file)
 		}
-		return hosted.Harmless(s.classify(ctx, err))
+		return hosted.MarkNoEffect(s.classify(ctx, err))
 	})
 	return file, err
 }
@@ -43,7 +43,7 @@ func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInf
 	err = s.onFile(ctx, "stat", name, func(abs string) error {
 		found, err := s.toolbox.Info(ctx, abs)
 		info = describeFile(found)
-		return hosted.Harmless(s.classify(ctx, err))
+		return hosted.MarkNoEffect(s.classify(ctx, err))
 	})
 	return info, err
 }
@@ -53,14 +53,14 @@ func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.F
 		listed, err := s.toolbox.List(ctx, abs)
 		if rest.Failure(err).TooLong {
 			infos, err = hosted.ListByCommand(ctx, s, abs)
-			return hosted.Harmless(err)
+			return hosted.MarkNoEffect(err)
 		}
 		for _, found := range listed {
 			infos = append(infos, describeFile(found))
 		}
-		return hosted.Harmless(s.classify(ctx, err))
+		return hosted.MarkNoEffect(s.classify(ctx, err))
 	})
-	slices.SortFunc(infos, func(a, b providers.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+	providerkit.SortByName(infos)
 	return infos, err
 }
 

@@ -1,6 +1,7 @@
 package daytona
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"strconv"
@@ -34,14 +35,15 @@ func readInput(ctx context.Context, r io.Reader) *input {
 		return in
 	}
 	go func() {
-		complete, err := providerkit.Feed(providerkit.WriterFunc(func(p []byte) (int, error) {
+		send := providerkit.WriterFunc(func(p []byte) (int, error) {
 			select {
-			case in.chunks <- append([]byte(nil), p...):
+			case in.chunks <- bytes.Clone(p):
 				return len(p), nil
 			case <-ctx.Done():
 				return 0, ctx.Err()
 			}
-		}), r, 64<<10)
+		})
+		complete, err := providerkit.Feed(send, r, 64<<10)
 		in.failure = err
 		if complete || err != nil {
 			close(in.chunks)
@@ -93,8 +95,11 @@ func (x *execution) feed(ctx context.Context) error {
 		var err error
 		found, err = x.ask(ctx, wire.Script{Text: x.job.tend("locate"), Long: true, Repeatable: true})
 		// If the command could not start, the reply to that request tells why, and whether it had any effect.
-		if err != nil && wait.Sleep(ctx, firstPoll) != nil {
-			return ctx.Err()
+		if err == nil {
+			continue
+		}
+		if err := wait.Sleep(ctx, firstPoll); err != nil {
+			return err
 		}
 	}
 	for n := 0; ; n++ {
@@ -102,10 +107,11 @@ func (x *execution) feed(ctx context.Context) error {
 			return err
 		}
 		last := x.input.ended // and so this piece is empty
-		if err := x.toolbox.Upload(ctx, found.spool+".upload."+strconv.Itoa(n), x.input.piece(ctx, inputPieceSize)); err != nil {
+		number := strconv.Itoa(n)
+		if err := x.toolbox.Upload(ctx, found.spool+".upload."+number, x.input.piece(ctx, inputPieceSize)); err != nil {
 			return x.classify(ctx, err)
 		}
-		said, err := x.ask(ctx, wire.Script{Text: x.job.tend("hand_over", strconv.Itoa(n)), Long: true, Repeatable: true})
+		said, err := x.ask(ctx, wire.Script{Text: x.job.tend("hand_over", number), Long: true, Repeatable: true})
 		if err != nil || said.state != "reading" || last {
 			return err
 		}

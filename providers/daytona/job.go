@@ -24,16 +24,17 @@ var (
 	//go:embed tend.sh
 	tendSource string
 
-	startScript, tendScript = hosted.Launcher(spoolSource, startSource), shell.Script(spoolSource, tendSource)
+	startScript = hosted.Launcher(spoolSource, startSource)
+	tendScript  = shell.Script(spoolSource, tendSource)
 )
 
 // job is the shell side of one command. The daemon has no argv, stdin, separate streams or kill, and its
 // logs mangle bytes, so the streams go through a spool of files that are named for the job's tag.
 type job struct{ tag shell.Tag }
 
-// text returns what makes the daemon's shell become a program. That shell reads the text from its stdin, so
-// only it, and not ps, sees the variables.
-func text(p shell.Program) string {
+// execText returns the text that makes the daemon's shell exec a program. That shell reads the text from its stdin,
+// so the variables do not show in ps.
+func execText(p shell.Program) string {
 	exports := "export"
 	for _, name := range slices.Sorted(maps.Keys(p.Env)) {
 		exports += " " + name + "=" + shell.Quote(p.Env[name])
@@ -43,7 +44,7 @@ func text(p shell.Program) string {
 
 // withEndMark returns the text that runs a program, and then prints the tag and the program's exit code.
 func (j job) withEndMark(p shell.Program) string {
-	return "(" + text(p) + ")\necho " + string(j.tag) + " $?"
+	return "(" + execText(p) + ")\necho " + string(j.tag) + " $?"
 }
 
 // cutEndMark splits what withEndMark's text printed into the program's exit code and its output.
@@ -59,18 +60,18 @@ func (j job) cutEndMark(printed string) (code int, output string, _ error) {
 func (j job) start(launch *hosted.Launch, dir string, firstInput []byte, moreInput bool) string {
 	p := launch.Program(startScript, dir, strconv.FormatBool(moreInput))
 	p.Env["sandbind_first_input"] = base64.StdEncoding.EncodeToString(firstInput)
-	return text(p)
+	return execText(p)
 }
 
 // tend returns the text that calls a function of tend.sh.
 func (j job) tend(function string, args ...string) string {
-	return text(shell.Run("sh", tendScript, append([]string{function, string(j.tag)}, args...)...))
+	return execText(shell.Run("sh", tendScript, append([]string{function, string(j.tag)}, args...)...))
 }
 
 // stop returns the text that ends the command's processes. If the request
 // to start it may still be on its way, it leaves an empty file by which the launcher knows not to.
 func (j job) stop(grace time.Duration, mayYetStart bool) string {
-	steps := []string{text(j.tag.Stop(grace, true))}
+	steps := []string{execText(j.tag.Stop(grace, true))}
 	if grace > 0 {
 		steps = append(steps, j.tend("end_input"))
 	}
@@ -113,9 +114,9 @@ func (j job) parseReport(output string) (r report, err error) {
 			err = errors.New("it has no output")
 		}
 		for _, field := range fields {
-			data, decoding := base64.StdEncoding.DecodeString(field)
+			data, decodeErr := base64.StdEncoding.DecodeString(field)
 			r.inline = append(r.inline, data)
-			err = cmp.Or(err, decoding)
+			err = cmp.Or(err, decodeErr)
 		}
 	case "running", "exited", "full", "killed", "cut":
 		err = r.parsePieces(j.tag, fields)
@@ -129,19 +130,33 @@ func (j job) parseReport(output string) (r report, err error) {
 }
 
 func (r *report) parsePieces(tag shell.Tag, fields []string) error {
-	if len(fields) == 0 || fields[0] != "/dev/shm/.sandbind-"+string(tag) && fields[0] != "/tmp/.sandbind-"+string(tag) {
+	spools := []string{"/dev/shm/.sandbind-" + string(tag), "/tmp/.sandbind-" + string(tag)}
+	if len(fields) == 0 || !slices.Contains(spools, fields[0]) {
 		return errors.New("it names no spool")
 	}
 	r.spool = fields[0]
 	for _, field := range fields[1:] {
-		var p piece
-		if _, err := fmt.Sscanf(field, r.spool+".%d.%d=%d", &p.stream, &p.start, &p.size); err != nil || p.stream < 1 || p.stream > 2 || min(p.start, p.size, p.start+p.size) < 0 {
+		p, ok := parsePiece(r.spool, field)
+		if !ok {
 			return fmt.Errorf("%.80q is no piece of a stream", field)
 		}
-		p.path = fmt.Sprintf("%s.%d.%d", r.spool, p.stream, p.start)
-		p.stream = p.stream - 1
 		r.pieces = append(r.pieces, p)
 	}
 	slices.SortFunc(r.pieces, func(a, b piece) int { return cmp.Or(a.stream-b.stream, cmp.Compare(a.start, b.start)) })
 	return nil
+}
+
+// parsePiece reads "SPOOL.DESCRIPTOR.START=SIZE".
+func parsePiece(spool, field string) (p piece, ok bool) {
+	var descriptor int
+	if _, err := fmt.Sscanf(field, spool+".%d.%d=%d", &descriptor, &p.start, &p.size); err != nil {
+		return piece{}, false
+	}
+	end := p.start + p.size // negative if it overflows
+	if descriptor < 1 || descriptor > 2 || min(p.start, p.size, end) < 0 {
+		return piece{}, false
+	}
+	p.stream = descriptor - 1
+	p.path = fmt.Sprintf("%s.%d.%d", spool, descriptor, p.start)
+	return p, true
 }

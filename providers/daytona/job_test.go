@@ -13,7 +13,8 @@ func FuzzParseReport(f *testing.F) {
 	f.Fuzz(func(t *testing.T, output string) {
 		r, _ := job{"tag"}.parseReport(output)
 		for _, p := range r.pieces {
-			if p.stream&^1 != 0 || p.start < 0 || p.size < 0 || !strings.HasPrefix(p.path, "/tmp/") && !strings.HasPrefix(p.path, "/dev/shm/") {
+			inSpool := strings.HasPrefix(p.path, "/tmp/") || strings.HasPrefix(p.path, "/dev/shm/")
+			if p.stream&^1 != 0 || p.start < 0 || p.size < 0 || !inSpool {
 				t.Fatalf("accepted %+v", r)
 			}
 		}

@@ -16,7 +16,8 @@ import (
 // passInline passes on what has not been fetched of streams that came whole. An empty stderr is left out.
 func (x *execution) passInline(streams [][]byte) error {
 	for i, data := range streams[:min(len(streams), len(x.Streams))] {
-		if err := x.pass(i, data[min(x.offsets[i], int64(len(data))):]); err != nil {
+		fetched := min(x.offsets[i], int64(len(data)))
+		if err := x.pass(i, data[fetched:]); err != nil {
 			return err
 		}
 		if !x.Streams[i].Ended() {
@@ -38,49 +39,57 @@ func (x *execution) fetchOutput(ctx context.Context) (state string, _ error) {
 		if p.stream >= len(x.Streams) || x.offsets[p.stream] < p.start {
 			return "", hosted.ErrOutputCut
 		}
-		for before := int64(-1); x.offsets[p.stream] < p.start+p.size; {
-			if before == x.offsets[p.stream] {
-				return "running", nil // a short command's launcher has removed it, and the reply has it
-			}
-			before = x.offsets[p.stream]
+		for x.offsets[p.stream] < p.start+p.size {
+			before := x.offsets[p.stream]
 			if err := x.fetchPiece(ctx, p); err != nil {
 				return "", err
 			}
+			if x.offsets[p.stream] == before {
+				return "running", nil // a short command's launcher has removed the piece, and the reply has it
+			}
 		}
-		if i+1 < len(status.pieces) && status.pieces[i+1].stream == p.stream && x.offsets[p.stream] >= status.pieces[i+1].start {
+		// A piece can be removed once the stream has been read up to the next one.
+		hasNext := i+1 < len(status.pieces) && status.pieces[i+1].stream == p.stream
+		if hasNext && x.offsets[p.stream] >= status.pieces[i+1].start {
 			x.read = append(x.read, p.path)
 		}
 	}
 	return status.state, nil
 }
 
-// fetchPiece forgives a cut download that brought anything, since the next one starts where it stopped.
-func (x *execution) fetchPiece(ctx context.Context, p piece) (writing error) {
+// fetchPiece passes on the rest of a piece. A download that is cut after some progress is not an error, since the
+// next one starts where it stopped.
+func (x *execution) fetchPiece(ctx context.Context, p piece) error {
 	before := x.offsets[p.stream]
 	data, err := x.toolbox.DownloadFrom(ctx, p.path, before-p.start)
-	if e := rest.Failure(err); e.Status == http.StatusNotFound && !turnedAway(e) {
+	if e := rest.Failure(err); e.Status == http.StatusNotFound && !refusedByProxy(e) {
 		return nil
 	}
 	if err != nil {
 		return x.classify(ctx, err)
 	}
 	defer data.Close()
-	_, err = io.Copy(providerkit.WriterFunc(func(b []byte) (int, error) {
-		writing = x.pass(p.stream, b)
-		return len(b), writing
-	}), data)
-	if writing == nil && x.offsets[p.stream] == before {
+	var writeErr error
+	output := providerkit.WriterFunc(func(b []byte) (int, error) {
+		writeErr = x.pass(p.stream, b)
+		return len(b), writeErr
+	})
+	_, err = io.Copy(output, data)
+	if writeErr == nil && x.offsets[p.stream] == before {
 		return err
 	}
-	return writing
+	return writeErr
 }
 
-// longestMark allows, in MaxOutput, for what the launcher adds to a stream.
-const longestMark = 32
+// maxMarkSize allows, in MaxOutput, for what the launcher adds to a stream.
+const maxMarkSize = 32
 
 func (x *execution) pass(stream int, data []byte) error {
-	if limit := x.provider.cfg.MaxOutput; limit > 0 && x.offsets[stream]+int64(len(data))-longestMark > limit && !x.Streams[stream].Ended() {
-		return &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("the command wrote over MaxOutput, %d bytes", limit)}
+	limit := x.provider.cfg.MaxOutput
+	written := x.offsets[stream] + int64(len(data)) - maxMarkSize
+	if limit > 0 && written > limit && !x.Streams[stream].Ended() {
+		detail := fmt.Errorf("the command wrote over MaxOutput, %d bytes", limit)
+		return &providers.Error{Kind: providers.ErrCapacity, Err: detail}
 	}
 	x.offsets[stream] += int64(len(data))
 	_, err := x.Streams[stream].Write(data)

@@ -35,11 +35,13 @@ func (p *Provider) open(ctx context.Context, started wire.Sandbox) (_ *sandbox, 
 	}
 	proxy := started.ToolboxProxyURL
 	if proxy == "" {
-		if proxy, err = p.api.ToolboxURL(ctx, started.ID); err != nil {
+		proxy, err = p.api.ToolboxURL(ctx, started.ID)
+		if err != nil {
 			return nil, hosted.Classify(err)
 		}
 	}
-	if proxy, err = rest.BaseURL("the toolbox's address", proxy); err != nil {
+	proxy, err = rest.BaseURL("the toolbox's address", proxy)
+	if err != nil {
 		return nil, err
 	}
 	if strings.HasPrefix(p.cfg.APIURL, "https:") && !strings.HasPrefix(proxy, "https:") {
@@ -67,7 +69,8 @@ func (s *sandbox) findFolders(ctx context.Context) error {
 		homeErr <- err
 	}()
 	workdir, err := s.toolbox.WorkDir(ctx)
-	if err = cmp.Or(err, <-homeErr); err == nil && (!path.IsAbs(workdir) || !path.IsAbs(s.home)) {
+	err = cmp.Or(err, <-homeErr)
+	if err == nil && (!path.IsAbs(workdir) || !path.IsAbs(s.home)) {
 		err = errors.New("the daemon did not tell its working directory and its home")
 	}
 	s.workdir = path.Clean(workdir)
@@ -92,7 +95,7 @@ func (s *sandbox) PortURL(ctx context.Context, port int) (endpoint providers.End
 		return providers.Endpoint{}, err
 	}
 	if slices.Contains(daemonPorts, port) {
-		return providers.Endpoint{}, providerkit.Refuse(providers.ErrInvalid, "port %d is the daemon's own", port)
+		return providers.Endpoint{}, providerkit.Invalid("port %d is the daemon's own", port)
 	}
 	var preview wire.Preview
 	if s.public {
@@ -101,14 +104,16 @@ func (s *sandbox) PortURL(ctx context.Context, port int) (endpoint providers.End
 		endpoint.ExpiresAt = time.Now().Add(signedURLLife)
 		preview, err = s.provider.api.SignedPreview(ctx, s.id, port, signedURLLife)
 	}
-	if err = classify(err, s.id); err == nil && preview.SandboxID != s.id {
+	err = classify(err, s.id)
+	if err == nil && preview.SandboxID != s.id {
 		err = hosted.Mismatch(preview.SandboxID)
 	}
 	if err != nil {
-		return providers.Endpoint{}, hosted.Harmless(err)
+		return providers.Endpoint{}, hosted.MarkNoEffect(err)
 	}
-	endpoint.URL, endpoint.Transport = preview.URL, s.provider.client.Transport()
-	// or a lower tier's browsers get a page of Daytona's
+	endpoint.URL = preview.URL
+	endpoint.Transport = s.provider.client.Transport()
+	// Without this header, browsers get Daytona's warning page on the lower tiers.
 	endpoint.Header = map[string]string{"X-Daytona-Skip-Preview-Warning": "true"}
 	// A self-hosted server's previews are under localhost, which browsers resolve and many systems do not.
 	if address, err := url.Parse(preview.URL); err == nil && strings.HasSuffix(address.Hostname(), ".localhost") {
@@ -142,12 +147,13 @@ func (s *sandbox) classify(ctx context.Context, err error) error {
 	case e.Unsent, e.Status == http.StatusTooManyRequests:
 		return hosted.Classify(err)
 	}
-	undelivered := turnedAway(e)
+	undelivered := refusedByProxy(e)
 	ifRunning := providers.ErrUnavailable
 	switch {
 	case undelivered:
 	case e.Status == http.StatusNotFound && e.Message == "":
-		undelivered, ifRunning = true, fs.ErrNotExist
+		undelivered = true
+		ifRunning = fs.ErrNotExist
 	case e.Status == http.StatusForbidden:
 		ifRunning = fs.ErrPermission
 	case e.Status == http.StatusBadRequest && hosted.FileErrorKind(e.Verbatim()) != nil:
@@ -158,11 +164,11 @@ func (s *sandbox) classify(ctx context.Context, err error) error {
 	return hosted.Explain(ctx, s.provider, s.id, err, undelivered && !e.Repeated, ifRunning)
 }
 
-// turnedAway reports whether the proxy or the runner refused a request, so that the daemon never saw it.
-func turnedAway(e *rest.Error) bool {
-	return e.Structured && (e.Status == http.StatusUnauthorized ||
-		e.Status == http.StatusBadRequest && e.Mentions("no IP address found", "failed to get runner info") ||
-		e.Status == http.StatusNotFound && e.Mentions("container not found"))
+// refusedByProxy reports whether the proxy or the runner refused a request, so that the daemon never saw it.
+func refusedByProxy(e *rest.Error) bool {
+	return (e.Structured && e.Status == http.StatusUnauthorized) ||
+		e.Says(http.StatusBadRequest, "no IP address found", "failed to get runner info") ||
+		e.Says(http.StatusNotFound, "container not found")
 }
 
 // run is a [hosted.Runner].

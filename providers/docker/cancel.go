@@ -10,42 +10,48 @@ import (
 )
 
 const (
-	// killPatience is how long the ending of a cancelled command is kept at, however slow the engine or the host.
-	killPatience = 10 * time.Minute
-	// survivalPatience is how long its processes may outlast being killed, as they do while they wait for a disk.
-	survivalPatience = time.Minute
+	// killTimeout bounds the tries to end a cancelled command, however slow the engine or the host is.
+	killTimeout = 10 * time.Minute
+	// survivalTimeout is how long its processes may outlast being killed, as they do while they wait for a disk.
+	survivalTimeout = time.Minute
 )
 
-// stop ends the command's processes. If ctx ends first it returns, and that work goes on.
+// stop ends the command's processes. If ctx ends first it returns, and the work goes on in the background.
 func (x *execution) stop(ctx context.Context, grace time.Duration) {
 	done := make(chan struct{})
-	x.stopping = append(x.stopping, done)
-	go func() {
+	x.stopping.Go(func() {
 		defer close(done)
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace+killPatience)
-		defer cancel()
-		if reason, must := x.kill(ctx, grace); must {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
-			defer cancel()
-			halt, _ := x.process.sandbox.halt(ctx, reason) // if the engine does not answer, nothing more can be done
-			x.halt.Store(halt)
-		}
-	}()
+		x.killOrHalt(ctx, grace)
+	})
 	select {
 	case <-done:
 	case <-ctx.Done():
 	}
 }
 
+// killOrHalt ends the command's processes, and stops the whole container if that is the only way.
+func (x *execution) killOrHalt(ctx context.Context, grace time.Duration) {
+	killCtx, cancelKill := wait.CleanupContext(ctx, grace+killTimeout)
+	defer cancelKill()
+	reason, mustHalt := x.kill(killCtx, grace)
+	if !mustHalt {
+		return
+	}
+	haltCtx, cancelHalt := wait.CleanupContext(ctx, time.Minute)
+	defer cancelHalt()
+	halt, _ := x.process.sandbox.halt(haltCtx, reason) // if the engine does not answer, nothing more can be done
+	x.halt.Store(halt)
+}
+
 // kill runs the script that ends the command until that succeeds. It reports whether the container must be stopped
-// instead, which only what the sandbox does can make so.
+// instead. Only the sandbox's own behaviour leads to that; a slow engine never does.
 func (x *execution) kill(ctx context.Context, grace time.Duration) (_ haltReason, mustHalt bool) {
 	s := x.process.sandbox
 	var failingSince time.Time
 	for tries := 1; ; tries++ {
 		p, err := s.tryStart(ctx, task{Program: x.Tag.Stop(grace, false), user: x.user, dir: "/"})
-		began := err == nil
-		if began {
+		started := err == nil
+		if started {
 			err = x.awaitKill(ctx, p)
 		}
 		switch {
@@ -56,10 +62,10 @@ func (x *execution) kill(ctx context.Context, grace time.Duration) (_ haltReason
 			return atProcessLimit, true
 		case errors.Is(err, providers.ErrNotRunning), errors.Is(err, providers.ErrNotFound):
 			return haltReason{}, false
-		case !began: // the engine is slow, or away
+		case !started: // the engine is slow or unreachable, so try again
 		case failingSince.IsZero() && ctx.Err() == nil:
 			failingSince = time.Now()
-		case time.Since(failingSince) > survivalPatience:
+		case time.Since(failingSince) > survivalTimeout:
 			return unkillable, true
 		}
 		if wait.Sleep(ctx, wait.BackOff(200*time.Millisecond, 10*time.Second, tries)) != nil {
@@ -76,16 +82,11 @@ func (x *execution) awaitKill(ctx context.Context, p *process) error {
 	return err
 }
 
-// close ends the connection, but not before a cancelled command is dead, or that could take its input for complete.
+// close ends the connection once every stop has finished. Closing it sooner would end the input of a cancelled
+// command, which could then act on partial input.
 func (x *execution) close() {
-	if len(x.stopping) == 0 {
-		x.process.conn.Close()
-		return
-	}
 	go func() {
-		for _, done := range x.stopping {
-			<-done
-		}
+		x.stopping.Wait()
 		x.process.conn.Close()
 	}()
 }

@@ -3,7 +3,6 @@ package docker
 import (
 	"archive/tar"
 	"context"
-	"errors"
 	"path"
 	"time"
 
@@ -20,20 +19,21 @@ import (
 // workspace is gone is not found.
 func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox, err error) {
 	defer providerkit.Describe(ctx, &err, "docker: connect", id)
-	w := &waking{provider: p, id: id}
-	if err := hosted.Poll(ctx, 5*time.Minute, "the container to settle", func() (bool, error) {
+	w := &waker{provider: p, id: id}
+	err = hosted.Poll(ctx, 5*time.Minute, "the container to settle", func() (bool, error) {
 		return w.advance(ctx)
-	}); err != nil {
-		if w.acted {
-			return nil, hosted.Unsure(err)
-		}
+	})
+	if err != nil && w.acted {
+		return nil, hosted.MarkUncertain(err)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return newSandbox(p, id, w.running, w.halt)
 }
 
-// waking is one call to Connect.
-type waking struct {
+// waker holds the state of one call to Connect.
+type waker struct {
 	provider *Provider
 	id       string
 	// acted means that it has made or started the container.
@@ -44,9 +44,9 @@ type waking struct {
 }
 
 // advance takes one step towards a running container with a fresh idle timer, and reports whether it was the last.
-func (w *waking) advance(ctx context.Context) (done bool, _ error) {
+func (w *waker) advance(ctx context.Context) (done bool, _ error) {
 	p := w.provider
-	c, err := w.look(ctx)
+	c, err := w.findOrRemake(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -58,24 +58,29 @@ func (w *waking) advance(ctx context.Context) (done bool, _ error) {
 		err = p.renewTimer(ctx, c.ID)
 		w.running = c
 	case container.StatePaused:
-		if _, err = p.client.ContainerUnpause(ctx, c.ID, client.ContainerUnpauseOptions{}); err == nil || mentions(err, "is not paused") {
+		_, err = p.client.ContainerUnpause(ctx, c.ID, client.ContainerUnpauseOptions{})
+		if err == nil || mentions(err, "is not paused") {
 			return false, nil
 		}
 	case container.StateCreated, container.StateExited:
 		return w.start(ctx, c)
 	case container.StateDead:
-		return false, providerkit.Refuse(providers.ErrNotRunning, "the engine failed to remove the container, and cannot start it: remove it by hand")
+		return false, providerkit.Refuse(
+			providers.ErrNotRunning,
+			"the engine failed to remove the container, and cannot start it: remove it by hand",
+		)
 	default:
 		return false, nil
 	}
 	if isNotRunning(err) { // its state has changed meanwhile
 		return false, nil
 	}
-	return unlessRemoved(p.classifyOn(ctx, c.ID, err))
+	err = p.classifyOn(ctx, c.ID, err)
+	return err == nil, ignoreNotFound(err) // the next step makes a removed container again
 }
 
-// look returns the sandbox's container. If there is none it makes one, and returns nil.
-func (w *waking) look(ctx context.Context) (*container.InspectResponse, error) {
+// findOrRemake returns the sandbox's container. If there is none it makes one, and returns nil.
+func (w *waker) findOrRemake(ctx context.Context) (*container.InspectResponse, error) {
 	s, err := w.provider.find(ctx, w.id)
 	switch {
 	case err != nil:
@@ -90,7 +95,7 @@ func (w *waking) look(ctx context.Context) (*container.InspectResponse, error) {
 	return nil, err
 }
 
-func (w *waking) start(ctx context.Context, c *container.InspectResponse) (done bool, err error) {
+func (w *waker) start(ctx context.Context, c *container.InspectResponse) (done bool, err error) {
 	if halt := haltOf(c); halt != nil {
 		w.halt = halt
 	}
@@ -101,20 +106,12 @@ func (w *waking) start(ctx context.Context, c *container.InspectResponse) (done 
 		err = w.provider.start(ctx, c)
 	}
 	if err != nil {
-		return unlessRemoved(err)
+		return false, ignoreNotFound(err) // the next step makes a removed container again
 	}
 	w.acted = true
 	// This also checks that the engine did not make the volume again for the start.
-	w.running, err = w.look(ctx)
+	w.running, err = w.findOrRemake(ctx)
 	return w.running != nil, err
-}
-
-// unlessRemoved ends a wake with err, unless that says that the container has gone, after which it is made again.
-func unlessRemoved(err error) (done bool, _ error) {
-	if errors.Is(err, providers.ErrNotFound) {
-		return false, nil
-	}
-	return true, err
 }
 
 // renewTimer signals main.sh. A signal needs no new process, so it also works at the process limit.
@@ -125,7 +122,7 @@ func (p *Provider) renewTimer(ctx context.Context, containerID string) error {
 
 func (p *Provider) start(ctx context.Context, c *container.InspectResponse) error {
 	_, err := p.client.ContainerStart(ctx, c.ID, client.ContainerStartOptions{})
-	if errdefs.IsNotFound(err) && mentions(err, "network") || mentions(err, "could not find a network") {
+	if isNetworkMissing(err) {
 		if err := p.rejoinNetwork(ctx, c); err != nil {
 			return err
 		}
@@ -139,17 +136,22 @@ func (p *Provider) start(ctx context.Context, c *container.InspectResponse) erro
 // link in their place.
 func (p *Provider) prepare(ctx context.Context, c *container.InspectResponse) error {
 	user, err := userOf(c)
-	labels := c.Config.Labels
-	if err != nil || labels[ownerLabel] == user.String() && labels[remadeLabel] == "" {
+	if err != nil {
 		return err
 	}
-	if _, err := p.client.ContainerStatPath(ctx, c.ID, client.ContainerStatPathOptions{Path: "/bin/sh"}); errdefs.IsNotFound(err) {
-		if _, err := p.inspect(ctx, c.ID); err != nil {
+	labels := c.Config.Labels
+	preparedByImage := labels[ownerLabel] == user.String() && labels[remadeLabel] == ""
+	if preparedByImage {
+		return nil
+	}
+	_, err = p.client.ContainerStatPath(ctx, c.ID, client.ContainerStatPathOptions{Path: "/bin/sh"})
+	if errdefs.IsNotFound(err) {
+		if _, err := p.inspect(ctx, c.ID); err != nil { // it may be the container that is missing
 			return err
 		}
-		return invalid("the image %.200q has no /bin/sh", c.Config.Image)
+		return providerkit.Invalid("the image %.200q has no /bin/sh", c.Config.Image)
 	}
-	return p.unpack(ctx, c.ID, "/",
-		file{header: tar.Header{Typeflag: tar.TypeDir, Name: path.Base(workdir), Mode: 0o755, Uid: user.uid, Gid: user.gid}},
-		file{header: tar.Header{Typeflag: tar.TypeDir, Name: stateDir[1:], Mode: 0o1777}})
+	workspace := tar.Header{Typeflag: tar.TypeDir, Name: path.Base(workdir), Mode: 0o755, Uid: user.uid, Gid: user.gid}
+	state := tar.Header{Typeflag: tar.TypeDir, Name: stateDir[1:], Mode: 0o1777}
+	return p.unpack(ctx, c.ID, "/", file{header: workspace}, file{header: state})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
@@ -24,7 +25,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers
 	defer providerkit.Describe(ctx, &err, "docker: create", "")
 	r, engine, err := p.accept(ctx, spec)
 	if err != nil {
-		return providers.Info{}, hosted.Harmless(err)
+		return providers.Info{}, hosted.MarkNoEffect(err)
 	}
 	id := newID()
 	labels := specLabels(id, spec)
@@ -32,7 +33,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers
 	r.HasSettings = len(kept.Env) > 0 || kept.Open
 	request, err := p.plan(ctx, engine, labels, r, kept)
 	if err != nil {
-		return providers.Info{}, hosted.Harmless(err)
+		return providers.Info{}, hosted.MarkNoEffect(err)
 	}
 
 	if err := p.makeVolume(ctx, r.workspaceVolume(engine, labels)); err != nil {
@@ -49,7 +50,8 @@ func (r recipe) workspaceVolume(engine engine, labels map[string]string) client.
 	request := client.VolumeCreateOptions{Name: labels[idLabel], Labels: maps.Clone(labels)}
 	encoded, _ := json.Marshal(r) // its numbers are finite
 	request.Labels[recipeLabel] = string(encoded)
-	if user, _ := parseOwner(r.User); engine.isPodman { // whose archive calls give all that they write to root
+	if engine.isPodman { // its archive calls make root the owner of all that they write
+		user, _ := parseOwner(r.User) // the recipe is valid
 		request.DriverOpts = map[string]string{"o": fmt.Sprintf("uid=%d,gid=%d", user.uid, user.gid)}
 	}
 	return request
@@ -58,14 +60,21 @@ func (r recipe) workspaceVolume(engine engine, labels map[string]string) client.
 func (p *Provider) makeVolume(ctx context.Context, request client.VolumeCreateOptions) error {
 	created, err := p.client.VolumeCreate(ctx, request)
 	if err == nil && created.Volume.Name != request.Name {
-		return hosted.Unsure(hosted.Mismatch(created.Volume.Name))
+		return hosted.MarkUncertain(hosted.Mismatch(created.Volume.Name))
 	}
 	return classify(ctx, err)
 }
 
 // makeRest makes all of a sandbox but the workspace's volume.
-func (p *Provider) makeRest(ctx context.Context, request client.ContainerCreateOptions, labels map[string]string, r recipe, kept settings) error {
-	if err := p.makeVolume(ctx, client.VolumeCreateOptions{Name: stateVolume(request.Name), Labels: labels}); err != nil {
+func (p *Provider) makeRest(
+	ctx context.Context,
+	request client.ContainerCreateOptions,
+	labels map[string]string,
+	r recipe,
+	kept settings,
+) error {
+	state := client.VolumeCreateOptions{Name: stateVolume(request.Name), Labels: labels}
+	if err := p.makeVolume(ctx, state); err != nil {
 		return err
 	}
 	containerID, err := p.makeContainer(ctx, request)
@@ -81,10 +90,10 @@ func (p *Provider) undoCreate(ctx context.Context, id string, cause error) error
 	if !providers.NoEffect(cause) {
 		return cause
 	}
-	ctx, cancel := hosted.Afterwards(ctx)
+	ctx, cancel := wait.CleanupContext(ctx, hosted.CleanupTimeout)
 	defer cancel()
 	if p.remove(ctx, id) != nil {
-		return hosted.Unsure(cause)
+		return hosted.MarkUncertain(cause)
 	}
 	return cause
 }
@@ -96,7 +105,7 @@ func (p *Provider) makeContainer(ctx context.Context, request client.ContainerCr
 	created, err := p.client.ContainerCreate(ctx, request)
 	if errdefs.IsNotFound(err) && mentions(err, "no such image", "image not known") {
 		if err := p.pull(ctx, request.Config.Image); err != nil {
-			return "", hosted.Harmless(err)
+			return "", hosted.MarkNoEffect(err)
 		}
 		created, err = p.client.ContainerCreate(ctx, request)
 	}
@@ -106,7 +115,7 @@ func (p *Provider) makeContainer(ctx context.Context, request client.ContainerCr
 	case err != nil:
 		return "", classify(ctx, err)
 	case !containerID.MatchString(created.ID):
-		return "", hosted.Unsure(hosted.Mismatch(created.ID))
+		return "", hosted.MarkUncertain(hosted.Mismatch(created.ID))
 	}
 	return created.ID, nil
 }
@@ -120,27 +129,29 @@ func (p *Provider) Check(ctx context.Context, spec providers.Spec) (hasImage boo
 		_, err = p.checkNetwork(ctx, cmp.Or(r.Network, p.sharedNetwork), r.Network == "")
 	}
 	if err != nil {
-		return false, hosted.Harmless(err)
+		return false, hosted.MarkNoEffect(err)
 	}
 	if _, err = p.client.ImageInspect(ctx, r.Image); errdefs.IsNotFound(err) {
 		return false, nil
 	}
-	return err == nil, hosted.Harmless(classify(ctx, err))
+	return err == nil, hosted.MarkNoEffect(classify(ctx, err))
 }
 
 // accept returns a spec's recipe, if it is valid and the engine can enforce it.
 func (p *Provider) accept(ctx context.Context, spec providers.Spec) (recipe, engine, error) {
 	options, err := hosted.Options[Options](spec)
 	if err == nil {
-		options, err = options.complete()
+		options, err = options.withDefaults()
 	}
-	switch err := cmp.Or(providerkit.Live(ctx), spec.Validate(), err); {
+	switch err := cmp.Or(providerkit.CheckContext(ctx), spec.Validate(), err); {
 	case err != nil:
 		return recipe{}, engine{}, err
 	case len(spec.Network.Allow) > 0:
-		return recipe{}, engine{}, invalid("the network can be open or blocked, but not filtered: see Options.Network")
+		return recipe{}, engine{}, providerkit.Invalid(
+			"the network can be open or blocked, but not filtered: see Options.Network",
+		)
 	case len(encodeEnv(spec.Env)) > providers.MaxCommandSize:
-		return recipe{}, engine{}, invalid("Env is over %d bytes long as JSON", providers.MaxCommandSize)
+		return recipe{}, engine{}, providerkit.Invalid("Env is over %d bytes long as JSON", providers.MaxCommandSize)
 	}
 	if spec.Network.Block {
 		options.Network = ""
@@ -155,27 +166,9 @@ func (p *Provider) accept(ctx context.Context, spec providers.Spec) (recipe, eng
 		return r, e, err
 	}
 	if e.isPodman && spec.Network.Open && r.Network == "" {
-		return r, e, invalid("Podman would let open sandboxes reach each other: to accept that, name a network in Options.Network")
+		return r, e, providerkit.Invalid(
+			"Podman would let open sandboxes reach each other: to accept that, name a network in Options.Network",
+		)
 	}
 	return r, e, e.canEnforce(options)
-}
-
-func (p *Provider) pull(ctx context.Context, image string) error {
-	progress, err := p.client.ImagePull(ctx, image, client.ImagePullOptions{})
-	if err == nil {
-		defer progress.Close()
-		err = progress.Wait(ctx)
-	}
-	if err == nil {
-		return nil
-	}
-	failure := providerkit.AsError(classify(ctx, err))
-	failure.Err = fmt.Errorf("the engine lacks the image %.200q, and pulling it failed: %w", image, failure.Err)
-	switch {
-	case mentions(err, "toomanyrequests", "too many requests", "rate limit"):
-		failure.Kind = providers.ErrCapacity
-	case mentions(err, "pull access denied", "manifest unknown", "no matching manifest", "not found", "no basic auth credentials", "unauthorized"):
-		failure.Kind = providers.ErrInvalid
-	}
-	return &failure
 }

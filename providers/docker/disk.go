@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/shell"
+	"github.com/sandbind/sandbind/internal/wait"
 )
 
 // disk.sh looks for these files, which only root can make.
@@ -23,22 +24,19 @@ func (s *sandbox) DiskLimit() int64 { return s.diskLimit }
 
 // Overfill implements [providers.DiskLimiter].
 func (s *sandbox) Overfill(ctx context.Context, fill func() error) error {
-	if err := s.tellWatch(ctx, beginFilling); err != nil {
+	if err := s.signalDiskWatch(ctx, beginFilling); err != nil {
 		return err
 	}
-	filling := fill()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*startPatience)
+	fillErr := fill()
+	ctx, cancel := wait.CleanupContext(ctx, 2*startTimeout)
 	defer cancel()
-	return cmp.Or(filling, s.tellWatch(ctx, endFilling))
+	return cmp.Or(fillErr, s.signalDiskWatch(ctx, endFilling))
 }
 
-func (s *sandbox) tellWatch(ctx context.Context, line string) (err error) {
+// signalDiskWatch runs beginFilling or endFilling as root.
+func (s *sandbox) signalDiskWatch(ctx context.Context, line string) (err error) {
 	defer providerkit.Describe(ctx, &err, "docker: overfill", s.id)
-	p, err := s.start(ctx, task{Program: shell.Run("sh", line), user: "0:0", dir: "/"})
-	if err != nil {
-		return err
-	}
-	code, output, err := p.finish(ctx, nil)
+	code, output, err := s.runTask(ctx, task{Program: shell.Run("sh", line), user: "0:0", dir: "/"})
 	if err == nil && code != 0 {
 		return fmt.Errorf("exit code %d: %q", code, output)
 	}

@@ -45,9 +45,9 @@ type Provider struct {
 	client        client.APIClient
 	image         string
 	sharedNetwork string
-	// first is the first engine that answered.
-	first atomic.Pointer[engine]
-	// makingNetwork is a lock that a context can give up on.
+	// firstEngine is the first engine that answered.
+	firstEngine atomic.Pointer[engine]
+	// makingNetwork is a lock. It is a channel so that a wait for it can be cancelled.
 	makingNetwork chan struct{}
 }
 
@@ -58,7 +58,9 @@ var networkName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
 // New returns a provider. It does not contact the engine.
 func New(cfg Config) (*Provider, error) {
 	p := &Provider{
-		client: cfg.Client, image: cmp.Or(cfg.Image, DefaultImage), sharedNetwork: cmp.Or(cfg.SharedNetwork, "sandbind"),
+		client:        cfg.Client,
+		image:         cmp.Or(cfg.Image, DefaultImage),
+		sharedNetwork: cmp.Or(cfg.SharedNetwork, "sandbind"),
 		makingNetwork: make(chan struct{}, 1),
 	}
 	var err error
@@ -76,16 +78,30 @@ func New(cfg Config) (*Provider, error) {
 	return p, nil
 }
 
-// newClient refuses what only the docker command understands, since the client would use another engine in silence.
+// newClient refuses settings that only the docker command understands, since the client would silently use another
+// engine.
 func newClient(host string) (*client.Client, error) {
-	scheme, _, _ := strings.Cut(host, "://")
-	switch context := os.Getenv("DOCKER_CONTEXT"); {
-	case host == "" && context != "" && context != "default":
-		return nil, errors.New("DOCKER_CONTEXT is not supported: set DOCKER_HOST to the address that 'docker context ls' shows")
+	dockerContext := os.Getenv("DOCKER_CONTEXT")
+	switch {
+	case host == "" && dockerContext != "" && dockerContext != "default":
+		return nil, errors.New(
+			"DOCKER_CONTEXT is not supported: set DOCKER_HOST to the address that 'docker context ls' shows",
+		)
 	case host == "":
 		host = client.DefaultDockerHost
-	case scheme != "unix" && scheme != "tcp" && scheme != "npipe", scheme == "tcp" && strings.Contains(host, "@"):
-		return nil, errors.New("the engine's address must start with unix://, tcp:// or npipe://, and name no user: for ssh, forward the socket or set Config.Client")
+	case !isSupportedHost(host):
+		return nil, errors.New(
+			"the engine's address must start with unix://, tcp:// or npipe://, and name no user: " +
+				"for ssh, forward the socket or set Config.Client",
+		)
 	}
 	return client.New(client.WithTLSClientConfigFromEnv(), client.WithHost(host), client.WithAPIVersionFromEnv())
+}
+
+func isSupportedHost(host string) bool {
+	scheme, _, _ := strings.Cut(host, "://")
+	if scheme == "tcp" {
+		return !strings.Contains(host, "@")
+	}
+	return scheme == "unix" || scheme == "npipe"
 }

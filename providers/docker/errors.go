@@ -9,6 +9,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/client"
 
+	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -19,27 +20,31 @@ func classify(ctx context.Context, err error) error {
 		return nil
 	}
 	e := &providers.Error{Err: fmt.Errorf("%.500s", strings.TrimPrefix(err.Error(), "Error response from daemon: "))}
+	unreachable := client.IsErrConnectionFailed(err)
+	socketForbidden := unreachable && mentions(err, "permission denied")
+	neverConnected := unreachable && mentions(err, "is the docker daemon running", "check if the path is correct")
 	switch {
 	case ctx.Err() != nil:
 		e.Err = ctx.Err()
-	case errdefs.IsUnauthorized(err), errdefs.IsPermissionDenied(err), client.IsErrConnectionFailed(err) && mentions(err, "permission denied"):
+	case errdefs.IsUnauthorized(err), errdefs.IsPermissionDenied(err), socketForbidden:
 		e.Kind = providers.ErrUnauthorized
 	case errdefs.IsInvalidArgument(err):
 		e.Kind = providers.ErrInvalid
 	case errdefs.IsResourceExhausted(err):
 		e.Kind = providers.ErrCapacity
 	}
-	e.NoEffect = e.Kind != nil || client.IsErrConnectionFailed(err) && mentions(err, "is the docker daemon running", "check if the path is correct")
+	e.NoEffect = e.Kind != nil || neverConnected
 	if e.Kind == nil && mentions(err, "no space left on device", "no available ipv4 addresses", "exchange full") {
 		e.Kind = providers.ErrCapacity
 	}
 	return e
 }
 
-// classifyOn is classify for a call on one container or volume. It is not found only if the right engine says so
-// by its name.
+// classifyOn is classify for a call on one container or volume. It returns ErrNotFound only if the engine is the
+// expected one, and its error names that container or volume.
 func (p *Provider) classifyOn(ctx context.Context, name string, err error) error {
-	if !errdefs.IsNotFound(err) || !mentions(err, "no such container", "no such volume") || !mentions(err, name) {
+	missing := errdefs.IsNotFound(err) && mentions(err, "no such container", "no such volume")
+	if !missing || !mentions(err, name) {
 		return classify(ctx, err)
 	}
 	if _, err := p.sameEngine(ctx); err != nil {
@@ -48,7 +53,23 @@ func (p *Provider) classifyOn(ctx context.Context, name string, err error) error
 	return errAbsent
 }
 
-var errAbsent error = &providers.Error{Kind: providers.ErrNotFound, NoEffect: true, Err: errors.New("the engine does not have it")}
+var (
+	errAbsent = providerkit.Refuse(providers.ErrNotFound, "the engine does not have it")
+	// errContainerRemoved is not ErrNotFound, because a sandbox outlasts its container.
+	errContainerRemoved = providerkit.Refuse(providers.ErrNotRunning, "the container was removed")
+)
+
+func ignoreNotFound(err error) error {
+	if errors.Is(err, providers.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// isNetworkMissing reports whether a container failed to start because its network was removed.
+func isNetworkMissing(err error) bool {
+	return (errdefs.IsNotFound(err) && mentions(err, "network")) || mentions(err, "could not find a network")
+}
 
 // isNotRunning reports whether the engine refused a signal, because the container has stopped.
 func isNotRunning(err error) bool {

@@ -33,32 +33,21 @@ type execution struct {
 	process *process
 	user    string
 	stdin   io.Reader
-	// stopping has a channel for each stop that was begun, which is closed at its end.
-	stopping []chan struct{}
+	// stopping counts the calls to stop whose work has yet to finish.
+	stopping sync.WaitGroup
 	halt     atomic.Pointer[providers.Halt]
 }
 
 func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
 	defer providerkit.Describe(ctx, &err, "docker: exec", s.id)
 	dir, err := providerkit.Resolve(workdir, cmp.Or(cmd.Dir, "."))
-	if err := cmp.Or(providerkit.Live(ctx), cmd.Validate(), err); err != nil {
+	if err := cmp.Or(providerkit.CheckContext(ctx), cmd.Validate(), err); err != nil {
 		return providers.Result{}, err
 	}
-	name, _, _ := strings.Cut(cmd.User, ":")
-	// no name is the container's own user
-	if uid, _ := strconv.Atoi(name); uid == timerUID || cmd.User != "" && name == "" {
-		return providers.Result{}, invalid("commands cannot run as the user %.80q", cmd.User)
+	if isReservedUser(cmd.User) {
+		return providers.Result{}, providerkit.Invalid("commands cannot run as the user %.80q", cmd.User)
 	}
-	env := map[string]string{}
-	if cmd.User == "" {
-		env["HOME"] = workdir
-		env["USER"] = "sandbox"
-	} else if s.systemPath != "" {
-		env["PATH"] = s.systemPath // or root would run what the sandbox's user put there
-	}
-	maps.Copy(env, s.env)
-	maps.Copy(env, cmd.Env)
-	cmd.Env = env
+	cmd.Env = s.commandEnv(cmd)
 
 	x := &execution{Launch: hosted.NewLaunch(cmd), user: cmp.Or(cmd.User, s.user.String()), stdin: cmd.Stdin}
 	x.process, err = s.start(ctx, task{Program: x.Program(startScript), user: x.user, dir: dir})
@@ -76,19 +65,42 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	return providers.Result{ExitCode: x.ExitCode(), OutOfMemory: x.OutOfMemory()}, nil
 }
 
+// isReservedUser reports whether a command would run as the main process's user. The engine takes ":GROUP" to
+// mean that user.
+func isReservedUser(user string) bool {
+	name, _, _ := strings.Cut(user, ":")
+	uid, _ := strconv.Atoi(name)
+	return uid == timerUID || (user != "" && name == "")
+}
+
+// commandEnv returns the defaults, overridden by the spec's variables and then by the command's.
+func (s *sandbox) commandEnv(cmd providers.Command) map[string]string {
+	env := map[string]string{}
+	if cmd.User == "" {
+		env["HOME"] = workdir
+		env["USER"] = "sandbox"
+	} else if s.systemPath != "" {
+		env["PATH"] = s.systemPath // so that root does not run programs from the workspace
+	}
+	maps.Copy(env, s.env)
+	maps.Copy(env, cmd.Env)
+	return env
+}
+
 // follow passes output on until the command has ended, and its children have had a moment to end theirs.
 func (x *execution) follow(ctx context.Context) error {
 	following, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	onEnd := sync.OnceFunc(func() {
-		if !x.Stopping() {
-			x.endInput()
-			time.AfterFunc(shell.ChildPatience, func() {
-				if !x.Stopping() {
-					abort(nil)
-				}
-			})
+		if x.Stopping() {
+			return
 		}
+		x.endInput()
+		time.AfterFunc(shell.ChildOutputTimeout, func() {
+			if !x.Stopping() {
+				abort(nil)
+			}
+		})
 	})
 	watch := func(s *hosted.Stream) io.Writer {
 		return providerkit.WriterFunc(func(data []byte) (int, error) {

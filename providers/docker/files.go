@@ -5,13 +5,12 @@ import (
 	_ "embed"
 	"io"
 	"io/fs"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/hostfs"
 	"github.com/sandbind/sandbind/internal/providerkit"
-	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
@@ -22,8 +21,8 @@ var filesSource string
 
 var filesScript = hosted.FilesScript(filesSource)
 
-// tidyPatience is how long a Write that has failed waits for its temporary file to be removed.
-const tidyPatience = 5 * time.Second
+// tempRemovalTimeout is how long a Write that has failed waits for its temporary file to be removed.
+const tempRemovalTimeout = 5 * time.Second
 
 func (s *sandbox) onFile(ctx context.Context, op, name string, do func(abs string) error) error {
 	return providerkit.OnPath(ctx, "docker: "+op, s, name, do)
@@ -41,15 +40,16 @@ func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, er
 		go func() {
 			defer stop()
 			defer p.conn.Close()
-			complaint := providers.NewOutputBuffer(0, 1024)
-			code, err := p.run(sending, w, complaint, nil)
+			stderr := providers.NewOutputBuffer(0, 1024)
+			code, err := p.run(sending, w, stderr, nil)
 			if err == nil && code != 0 {
-				err = hosted.FileError(code, complaint.String())
+				err = hosted.FileError(code, stderr.String())
 			}
 			w.CloseWithError(err)
 		}()
+		// The script sends "+" once it has opened the file.
 		if _, err := io.ReadFull(r, make([]byte, len("+"))); err != nil {
-			return hosted.Harmless(err)
+			return hosted.MarkNoEffect(err)
 		}
 		file = providerkit.Download(ctx, download{r, stop})
 		return nil
@@ -69,23 +69,29 @@ func (d download) Close() error {
 
 func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
 	return s.onFile(ctx, "write", name, func(abs string) error {
-		temp := ".sandbind-" + random.Hex(8)
-		spare := ".sandbind-" + random.Hex(8)
-		p, err := s.start(ctx, s.ownTask(shell.Run("sh", filesScript, "receive", abs, strconv.FormatUint(uint64(mode.Perm()), 8), temp, spare)))
+		temp := hostfs.TemporaryName()
+		spare := hostfs.TemporaryName()
+		permissions := strconv.FormatUint(uint64(mode.Perm()), 8)
+		p, err := s.start(ctx, s.ownTask(shell.Run("sh", filesScript, "receive", abs, permissions, temp, spare)))
 		if err != nil {
 			return err
 		}
-		// After a failure here the input just ends, and the script, which finds it cut, tidies up.
+		// Complete input ends with the temporary file's name. After a failure the input ends without it, so the
+		// script removes that file.
 		sending, fail := context.WithCancelCause(ctx)
 		defer fail(nil)
+		trailer := providerkit.Reader(sending, strings.NewReader(temp))
+		input := providerkit.Reader(sending, io.MultiReader(r, trailer))
+
 		waiting, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 		defer giveUp()
-		defer context.AfterFunc(sending, func() {
-			time.AfterFunc(tidyPatience, giveUp)
+		unwatch := context.AfterFunc(sending, func() {
+			time.AfterFunc(tempRemovalTimeout, giveUp)
 			_ = p.conn.CloseWrite()
-		})()
+		})
+		defer unwatch()
 		code, output, err := p.finish(waiting, func() {
-			_, err := providerkit.Feed(p.conn.Conn, providerkit.Reader(sending, io.MultiReader(r, providerkit.Reader(sending, strings.NewReader(temp)))), inputBuffer)
+			_, err := providerkit.Feed(p.conn.Conn, input, inputBuffer)
 			if err != nil {
 				fail(err)
 				return
@@ -107,7 +113,7 @@ func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.F
 func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInfo, err error) {
 	err = s.onFile(ctx, "stat", name, func(abs string) error {
 		info, err = hosted.Runner(s.run).Stat(ctx, abs)
-		return hosted.Harmless(err)
+		return hosted.MarkNoEffect(err)
 	})
 	return info, err
 }
@@ -115,9 +121,9 @@ func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInf
 func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.FileInfo, err error) {
 	err = s.onFile(ctx, "read directory", name, func(abs string) error {
 		infos, err = hosted.ListByCommand(ctx, s, abs)
-		return hosted.Harmless(err)
+		return hosted.MarkNoEffect(err)
 	})
-	slices.SortFunc(infos, func(a, b providers.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+	providerkit.SortByName(infos)
 	return infos, err
 }
 

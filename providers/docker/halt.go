@@ -18,12 +18,12 @@ const (
 	exitNoPrograms = 127
 	exitKilled     = 128 + 9
 	exitTerminated = 128 + 15
-	// These are the ends by two signals that the main process does not catch.
+	// These come from SIGUSR1 and SIGUSR2, which the main process does not catch.
 	exitProcessLimit = 128 + 10
 	exitUnkillable   = 128 + 12
 )
 
-// haltReason is one for which the host stops a container.
+// haltReason is why the host stops a container, with the signal that records it in the exit code.
 type haltReason struct {
 	signal string
 	cause  string
@@ -38,19 +38,23 @@ var (
 func haltOf(c *container.InspectResponse) *providers.Halt {
 	labels := c.Config.Labels
 	if c.State.Status == container.StateCreated && labels[remadeLabel] == remadeBare {
-		return newHalt("its container and its second volume were removed, so it has lost its environment's variables and network", c.Created)
+		const cause = "its container and its second volume were removed, " +
+			"so it has lost its environment's variables and network"
+		return newHalt(cause, c.Created)
 	}
 	if c.State.Status != container.StateExited {
 		return nil
 	}
 	switch code := c.State.ExitCode; {
 	case code == exitDiskFull:
-		return newHalt("it went over its disk limit of "+formatSize(diskLimit(c))+", and will be again unless files are deleted", c.State.FinishedAt)
+		cause := "it went over its disk limit of " + formatSize(diskLimit(c))
+		return newHalt(cause+", and will be again unless files are deleted", c.State.FinishedAt)
 	case code == exitProcessLimit:
 		return newHalt(atProcessLimit.cause, c.State.FinishedAt)
 	case code == exitUnkillable:
 		return newHalt(unkillable.cause, c.State.FinishedAt)
-	case c.State.OOMKilled && labels[gVisorLabel] != "": // other runtimes keep the flag after a kill that they survive
+	case c.State.OOMKilled && labels[gVisorLabel] != "":
+		// Only under gVisor does the flag prove the cause. Other runtimes keep it after a kill that they survive.
 		return newHalt("it went over its memory limit of "+formatSize(c.HostConfig.Memory), c.State.FinishedAt)
 	case !slices.Contains([]int{0, exitNoPrograms, exitKilled, exitTerminated}, code):
 		return newHalt(fmt.Sprint("the engine or its runtime ended it, with exit code ", code), c.State.FinishedAt)
@@ -59,7 +63,7 @@ func haltOf(c *container.InspectResponse) *providers.Halt {
 }
 
 func newHalt(cause, at string) *providers.Halt {
-	parsed, _ := time.Parse(time.RFC3339Nano, at) // the cause matters more
+	parsed, _ := time.Parse(time.RFC3339Nano, at) // a halt is worth reporting even with no time
 	return &providers.Halt{Cause: cause, At: parsed}
 }
 

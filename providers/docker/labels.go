@@ -56,8 +56,10 @@ func specLabels(id string, spec providers.Spec) map[string]string {
 
 var states = map[container.ContainerState]providers.State{
 	container.StateRunning: providers.Running,
-	container.StateCreated: providers.Suspended, container.StateExited: providers.Suspended, container.StatePaused: providers.Suspended,
-	container.StateDead: providers.Broken,
+	container.StateCreated: providers.Suspended,
+	container.StateExited:  providers.Suspended,
+	container.StatePaused:  providers.Suspended,
+	container.StateDead:    providers.Broken,
 }
 
 // describe returns what the labels of one of a sandbox's parts say.
@@ -84,7 +86,7 @@ func dockerState(status container.ContainerState) container.ContainerState {
 	return status
 }
 
+// describeContainer is describe for a sandbox that has a container. status has been through dockerState.
 func describeContainer(id string, status container.ContainerState, labels map[string]string) providers.Info {
-	status = dockerState(status)
 	return describe(id, cmp.Or(states[status], providers.Changing), string(status), labels)
 }

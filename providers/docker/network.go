@@ -47,13 +47,13 @@ func (s *sandbox) CloseNetwork(ctx context.Context) (err error) {
 	c, err := s.provider.inspect(ctx, s.containerID)
 	switch {
 	case err != nil:
-		return s.ifRemoved(ctx, err)
+		return s.explainNotFound(ctx, err)
 	case !isOpen(c):
 	case c.State.Status != container.StateRunning:
 		return providerkit.Refuse(providers.ErrNotRunning, "the container is %s", c.State.Status)
 	default:
 		if err := s.restartClosed(ctx); err != nil {
-			return hosted.Unsure(s.ifRemoved(ctx, err))
+			return hosted.MarkUncertain(s.explainNotFound(ctx, err))
 		}
 	}
 	s.mayBeOpen.Store(false)
@@ -71,22 +71,24 @@ func (s *sandbox) restartClosed(ctx context.Context) error {
 			return err
 		}
 	}
-	// Another process may be doing the same, so the outcome counts and not the answers.
-	leaving := p.leaveSharedNetwork(ctx, id)
+	// Another process may be doing the same, so an error here matters only if the container is still on the network.
+	leaveErr := p.leaveSharedNetwork(ctx, id)
 	c, err := p.inspect(ctx, id)
 	switch {
 	case err != nil:
 		return err
 	case isOpen(c):
-		return cmp.Or(leaving, errors.New("the engine has left the container on its network"))
+		return cmp.Or(leaveErr, errors.New("the engine has left the container on its network"))
 	}
 	if err := p.start(ctx, c); err != nil {
 		return err
 	}
-	if c, err = p.inspect(ctx, id); err == nil {
-		s.boot.Store(&providers.Boot{System: systemOf(c)})
+	c, err = p.inspect(ctx, id)
+	if err != nil {
+		return err
 	}
-	return err
+	s.boot.Store(&providers.Boot{System: systemOf(c)})
+	return nil
 }
 
 func (p *Provider) leaveSharedNetwork(ctx context.Context, id string) error {
@@ -95,13 +97,13 @@ func (p *Provider) leaveSharedNetwork(ctx context.Context, id string) error {
 		return err
 	}
 	name := string(c.HostConfig.NetworkMode)
-	_, leaving := p.client.NetworkDisconnect(ctx, name, client.NetworkDisconnectOptions{Container: id, Force: true})
+	_, leaveErr := p.client.NetworkDisconnect(ctx, name, client.NetworkDisconnectOptions{Container: id, Force: true})
 	delete(c.NetworkSettings.Networks, name)
 	if len(c.NetworkSettings.Networks) > 0 { // an operator has connected it to another
-		return classify(ctx, leaving)
+		return classify(ctx, leaveErr)
 	}
-	_, joining := p.client.NetworkConnect(ctx, network.NetworkNone, client.NetworkConnectOptions{Container: id})
-	return classify(ctx, cmp.Or(leaving, joining))
+	_, joinErr := p.client.NetworkConnect(ctx, network.NetworkNone, client.NetworkConnectOptions{Container: id})
+	return classify(ctx, cmp.Or(leaveErr, joinErr))
 }
 
 // joinNetwork adds a network to a request: the named one, or else the shared one.
@@ -113,19 +115,22 @@ func (p *Provider) joinNetwork(ctx context.Context, request *client.ContainerCre
 	}
 	id, err := p.networkID(ctx, name, shared)
 	request.HostConfig.NetworkMode = container.NetworkMode(name)
-	request.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{name: {NetworkID: id}}}
+	endpoints := map[string]*network.EndpointSettings{name: {NetworkID: id}}
+	request.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: endpoints}
 	return err
 }
 
 // rejoinNetwork mends a stopped container whose network was removed, as "docker network prune" does.
 func (p *Provider) rejoinNetwork(ctx context.Context, c *container.InspectResponse) error {
 	name := string(c.HostConfig.NetworkMode)
+	// Newer engines need a container's first network to exist even if it has left that.
 	id, err := p.networkID(ctx, name, c.Config.Labels[sharedLabel] != "")
-	if err == nil && !wasClosed(c) { // newer engines want its first network to exist all the same
-		_, err = p.client.NetworkConnect(ctx, id, client.NetworkConnectOptions{Container: c.ID, EndpointConfig: &network.EndpointSettings{NetworkID: id}})
-		err = classify(ctx, err)
+	if err != nil || wasClosed(c) {
+		return err
 	}
-	return err
+	options := client.NetworkConnectOptions{Container: c.ID, EndpointConfig: &network.EndpointSettings{NetworkID: id}}
+	_, err = p.client.NetworkConnect(ctx, id, options)
+	return classify(ctx, err)
 }
 
 // networkID finds a network that is fit for sandboxes. It makes a shared one that is missing.
@@ -137,7 +142,8 @@ func (p *Provider) networkID(ctx context.Context, name string, shared bool) (str
 	if err := p.makeNetwork(ctx, name); err != nil {
 		return "", err
 	}
-	if id, err = p.checkNetwork(ctx, name, shared); err == nil && id == "" {
+	id, err = p.checkNetwork(ctx, name, shared)
+	if err == nil && id == "" {
 		err = fmt.Errorf("the network %q was removed as soon as it was made", name)
 	}
 	return id, err
@@ -149,11 +155,14 @@ func (p *Provider) checkNetwork(ctx context.Context, name string, shared bool) (
 	case err != nil, found == nil && shared:
 		return "", err
 	case found == nil:
-		return "", invalid("the engine has no network %q", name)
+		return "", providerkit.Invalid("the engine has no network %q", name)
 	case found.Driver == "host":
-		return "", invalid("the network %q is the host's own, which would isolate nothing", name)
+		return "", providerkit.Invalid("the network %q is the host's own, which would isolate nothing", name)
 	case shared && (found.Driver != "bridge" || found.Options[trafficOption] != "false"):
-		return "", invalid("the network %q exists, and lets containers reach each other: remove it, or set Config.SharedNetwork", name)
+		return "", providerkit.Invalid(
+			"the network %q exists, and lets containers reach each other: remove it, or set Config.SharedNetwork",
+			name,
+		)
 	default:
 		return found.ID, nil
 	}
@@ -167,9 +176,10 @@ func (p *Provider) findNetwork(ctx context.Context, name string) (*network.Summa
 	if err != nil || len(named) == 0 {
 		return nil, classify(ctx, err)
 	}
-	return new(slices.MinFunc(named, func(a, b network.Summary) int {
+	oldest := slices.MinFunc(named, func(a, b network.Summary) int {
 		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
-	})), nil
+	})
+	return &oldest, nil
 }
 
 func (p *Provider) makeNetwork(ctx context.Context, name string) error {
@@ -191,7 +201,11 @@ func (p *Provider) makeNetwork(ctx context.Context, name string) error {
 	if standard != nil && standard.Options[mtuOption] != "" {
 		options[mtuOption] = standard.Options[mtuOption]
 	}
-	_, err = p.client.NetworkCreate(ctx, name, client.NetworkCreateOptions{Driver: "bridge", Options: options, Labels: map[string]string{sandboxLabel: "true"}})
+	_, err = p.client.NetworkCreate(ctx, name, client.NetworkCreateOptions{
+		Driver:  "bridge",
+		Options: options,
+		Labels:  map[string]string{sandboxLabel: "true"},
+	})
 	if errdefs.IsConflict(err) { // another process was first
 		return nil
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
-	"github.com/sandbind/sandbind/providers"
 )
 
 // Unlimited lifts a limit in [Options].
@@ -46,44 +45,63 @@ type Options struct {
 type Mount struct{ Source, Target string }
 
 const (
-	leastMemory    = 32 << 20
-	leastDisk      = 1 << 20
-	leastProcesses = 32 // a command's launcher and the runtime need about ten
+	minMemory    = 32 << 20
+	minDisk      = 1 << 20
+	minProcesses = 32 // a command's launcher and the runtime need about ten
 	// timerUID runs the main process of a container with no disk limit. Commands can neither signal nor trace it.
 	timerUID = 65531
 )
 
-// complete returns the options with their defaults, if they are valid.
-func (o Options) complete() (Options, error) {
+// withDefaults returns the options with their defaults filled in, or an error if they are not valid.
+func (o Options) withDefaults() (Options, error) {
 	o.CPUs = cmp.Or(o.CPUs, 1)
 	o.Memory = cmp.Or(o.Memory, 1<<30)
 	o.Processes = cmp.Or(o.Processes, 512)
 	o.Disk = cmp.Or(o.Disk, 10<<30)
 	user, err := parseOwner(cmp.Or(o.User, "1000"))
+	cpusInRange := o.CPUs >= 0.01 && o.CPUs < 1e6 // false for NaN
 	switch {
 	case err != nil || user.uid == 0 || user.uid == timerUID:
-		return o, invalid(`Options.User must be "UID" or "UID:GID" in numbers, and the UID neither 0 nor %d`, timerUID)
-	case o.CPUs != Unlimited && (o.CPUs < 0.01 || !(o.CPUs < 1e6)):
-		return o, invalid("Options.CPUs is %v: it must be at least 0.01, or Unlimited", o.CPUs)
-	case o.Memory != Unlimited && o.Memory < leastMemory:
-		return o, invalid("Options.Memory is %d bytes: it must be at least 32 MiB, or Unlimited", o.Memory)
-	case o.Processes != Unlimited && o.Processes < leastProcesses:
-		return o, invalid("Options.Processes is %d: it must be at least %d, or Unlimited", o.Processes, leastProcesses)
-	case o.Disk != Unlimited && o.Disk < leastDisk:
-		return o, invalid("Options.Disk is %d bytes: it must be at least 1 MiB, or Unlimited", o.Disk)
+		return o, providerkit.Invalid(
+			`Options.User must be "UID" or "UID:GID" in numbers, and the UID neither 0 nor %d`,
+			timerUID,
+		)
+	case o.CPUs != Unlimited && !cpusInRange:
+		return o, providerkit.Invalid("Options.CPUs is %v: it must be at least 0.01, or Unlimited", o.CPUs)
+	case o.Memory != Unlimited && o.Memory < minMemory:
+		return o, providerkit.Invalid("Options.Memory is %d bytes: it must be at least 32 MiB, or Unlimited", o.Memory)
+	case o.Processes != Unlimited && o.Processes < minProcesses:
+		return o, providerkit.Invalid(
+			"Options.Processes is %d: it must be at least %d, or Unlimited",
+			o.Processes,
+			minProcesses,
+		)
+	case o.Disk != Unlimited && o.Disk < minDisk:
+		return o, providerkit.Invalid("Options.Disk is %d bytes: it must be at least 1 MiB, or Unlimited", o.Disk)
 	case o.Network != "" && !networkName.MatchString(o.Network):
-		return o, invalid("Options.Network is %.80q, which is not the name of a network", o.Network)
+		return o, providerkit.Invalid("Options.Network is %.80q, which is not the name of a network", o.Network)
 	}
 	for _, m := range o.Mounts {
-		target := path.Clean(m.Target)
-		_, inside := providerkit.Below(workdir, target)
-		if !path.IsAbs(m.Source) || !path.IsAbs(target) || inside || target == "/" || target == stateDir {
-			return o, invalid("Options.Mounts has %.200q at %.200q: both must be absolute paths, and the target outside %s and not %s",
-				m.Source, m.Target, workdir, stateDir)
+		if !m.isValid() {
+			return o, providerkit.Invalid(
+				"Options.Mounts has %.200q at %.200q: both must be absolute paths, "+
+					"and the target outside %s and not %s",
+				m.Source,
+				m.Target,
+				workdir,
+				stateDir,
+			)
 		}
 	}
 	o.User = user.String()
 	return o, nil
+}
+
+func (m Mount) isValid() bool {
+	target := path.Clean(m.Target)
+	_, inWorkspace := providerkit.Below(workdir, target)
+	reserved := inWorkspace || target == "/" || target == stateDir
+	return path.IsAbs(m.Source) && path.IsAbs(target) && !reserved
 }
 
 type owner struct{ uid, gid int }
@@ -98,8 +116,4 @@ func parseOwner(text string) (owner, error) {
 	uid, userErr := strconv.ParseUint(user, 10, 31)
 	gid, groupErr := strconv.ParseUint(group, 10, 31)
 	return owner{int(uid), int(gid)}, cmp.Or(userErr, groupErr)
-}
-
-func invalid(format string, args ...any) error {
-	return providerkit.Refuse(providers.ErrInvalid, format, args...)
 }

@@ -32,7 +32,7 @@ type parts struct {
 	id string
 	// labels are those of the workspace's volume, or else of any other part.
 	labels map[string]string
-	// container is nil if there is none. Its State, Config and HostConfig are set.
+	// container is nil if there is none. find sets its State, Config and HostConfig; a listing, only State.Status.
 	container *container.InspectResponse
 	// lost says what became of the workspace, if that is gone.
 	lost string
@@ -51,14 +51,12 @@ func (s parts) info() providers.Info {
 	case s.container == nil:
 		return describe(s.id, providers.Suspended, noContainer, s.labels)
 	}
-	info := describeContainer(s.id, s.container.State.Status, s.labels)
-	info.Halt = haltOf(s.container)
-	return info
+	return describeContainer(s.id, s.container.State.Status, s.labels)
 }
 
 // find reads a sandbox. It is not found only if no part of it is left.
 func (p *Provider) find(ctx context.Context, id string) (parts, error) {
-	if err := providerkit.Live(ctx); err != nil {
+	if err := providerkit.CheckContext(ctx); err != nil {
 		return parts{}, err
 	}
 	switch {
@@ -105,9 +103,9 @@ func (p *Provider) volumeLabels(ctx context.Context, id, name string) (map[strin
 	case errors.Is(err, providers.ErrNotFound):
 		return nil, nil
 	case err != nil:
-		return nil, hosted.Harmless(err)
+		return nil, hosted.MarkNoEffect(err)
 	case reply.Volume.Name != name:
-		return nil, hosted.Harmless(hosted.Mismatch(reply.Volume.Name))
+		return nil, hosted.MarkNoEffect(hosted.Mismatch(reply.Volume.Name))
 	case reply.Volume.Labels[idLabel] != id:
 		return nil, nil
 	}
@@ -121,7 +119,10 @@ func (p *Provider) findInLayer(ctx context.Context, id string) (parts, error) {
 		return parts{}, err
 	}
 	if c.Config.Labels[sandboxLabel] == "" || c.Config.Labels[idLabel] != "" {
-		return parts{}, providerkit.Refuse(providers.ErrNotFound, "that container is not a sandbox, or not known by that ID")
+		return parts{}, providerkit.Refuse(
+			providers.ErrNotFound,
+			"that container is not a sandbox, or not known by that ID",
+		)
 	}
 	s := parts{id: id, labels: c.Config.Labels, container: c}
 	if c.State.Status != container.StateExited {
@@ -137,18 +138,21 @@ func (p *Provider) findInLayer(ctx context.Context, id string) (parts, error) {
 	if !slices.ContainsFunc(diff.Changes, inWorkspace) {
 		s.lost = layerLost
 	}
-	return s, hosted.Harmless(p.classifyOn(ctx, id, err))
+	return s, hosted.MarkNoEffect(p.classifyOn(ctx, id, err))
 }
 
 // inspect reads a container by its whole ID or its name. Its State, Config and HostConfig are set.
 func (p *Provider) inspect(ctx context.Context, name string) (*container.InspectResponse, error) {
 	reply, err := p.client.ContainerInspect(ctx, name, client.ContainerInspectOptions{})
-	switch c := reply.Container; {
-	case err != nil:
-		return nil, hosted.Harmless(p.classifyOn(ctx, name, err))
-	case c.ID != name && c.Name != "/"+name, c.State == nil, c.Config == nil, c.HostConfig == nil:
-		return nil, hosted.Harmless(hosted.Mismatch(c.ID))
+	if err != nil {
+		return nil, hosted.MarkNoEffect(p.classifyOn(ctx, name, err))
 	}
-	reply.Container.State.Status = dockerState(reply.Container.State.Status)
-	return &reply.Container, nil
+	c := &reply.Container
+	matches := c.ID == name || c.Name == "/"+name
+	complete := c.State != nil && c.Config != nil && c.HostConfig != nil
+	if !matches || !complete {
+		return nil, hosted.MarkNoEffect(hosted.Mismatch(c.ID))
+	}
+	c.State.Status = dockerState(c.State.Status)
+	return c, nil
 }

@@ -35,7 +35,7 @@ func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error
 		Env:  map[string]string{"PATH": "/usr/bin:/bin:" + cmp.Or(s.systemPath, "/usr/local/bin")},
 	})
 	t.unmarked = true
-	p, err := s.tryStart(ctx, t) // a visitor is no reason to stop a full sandbox
+	p, err := s.tryStart(ctx, t) // unlike start, this does not stop a sandbox that is at its process limit
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error
 	if err != nil {
 		_ = ours.Close()
 		p.conn.Close()
-		return nil, hosted.Harmless(err)
+		return nil, hosted.MarkNoEffect(err)
 	}
 	go func() {
 		<-p.done
@@ -75,7 +75,8 @@ type portConn struct {
 
 func (c portConn) Read(data []byte) (int, error) {
 	n, err := c.Conn.Read(data)
-	if errors.Is(err, io.EOF) && !errors.Is(c.relay.err, errServerClosed) { // the pipe ends only once the relay is done
+	// The pipe ends only once the relay is done, so its error is set by then.
+	if errors.Is(err, io.EOF) && !errors.Is(c.relay.err, errServerClosed) {
 		err = fmt.Errorf("docker: the sandbox stopped, or the connection to the engine broke: %w", io.ErrUnexpectedEOF)
 	}
 	return n, err
@@ -86,14 +87,18 @@ func (s *sandbox) relayFailure(ctx context.Context, port int, report string) err
 	case strings.Contains(report, "connect: "):
 		return providerkit.Refuse(providers.ErrPortClosed, "port %d", port)
 	case strings.Contains(report, "no room"):
-		return providerkit.Refuse(providers.ErrCapacity, "the sandbox has used three quarters of its process limit, and the rest is kept for commands")
+		return providerkit.Refuse(
+			providers.ErrCapacity,
+			"the sandbox has used three quarters of its process limit, and the rest is kept for commands",
+		)
 	case strings.Contains(report, "not found"):
-		return invalid("the image lacks bash, which relays connections")
+		return providerkit.Invalid("the image lacks bash, which relays connections")
 	}
 	return s.explain(ctx, fmt.Errorf("the relay failed: %q", strings.TrimSpace(report)))
 }
 
-// relay takes the output of relay.sh. A mark could not end it: bytes that may begin one would be held back.
+// relay takes the output of relay.sh. It finds the end by counting bytes. Looking for an end mark would delay any
+// bytes that might be the start of one.
 type relay struct {
 	conn        net.Conn
 	connected   chan struct{}
@@ -127,7 +132,7 @@ func (r *relay) passOn(data []byte) (int, error) {
 func (r *relay) readReport(data []byte) (int, error) {
 	n, _ := r.report.Write(data)
 	if match := bytesCopied.FindStringSubmatch(r.report.String()); match != nil {
-		r.total, _ = strconv.ParseInt(match[1], 10, 64) // out of range is the most
+		r.total, _ = strconv.ParseInt(match[1], 10, 64) // a number out of range gives the largest int64
 	}
 	return n, r.checkEnd()
 }

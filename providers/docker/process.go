@@ -33,10 +33,10 @@ const (
 )
 
 const (
-	// startPatience is how long the engine may take to start a process.
-	startPatience = time.Minute
-	// limitPatience is how long a sandbox may be too full of processes to start one, before it is stopped.
-	limitPatience = 3 * time.Second
+	// startTimeout is how long the engine may take to start a process.
+	startTimeout = time.Minute
+	// processLimitTimeout is how long a sandbox may be too full of processes to start one, before it is stopped.
+	processLimitTimeout = 3 * time.Second
 )
 
 // task is a program to run in a sandbox.
@@ -58,39 +58,47 @@ type process struct {
 	tag     shell.Tag
 	conn    client.HijackedResponse
 
-	mu             sync.Mutex // held during a write to either
+	mu             sync.Mutex // held during a write to stdout or stderr
 	stdout, stderr io.Writer
 
 	done chan struct{} // closed once no more output will come
 	err  error         // why; nil if the connection ended cleanly
 }
 
-// start returns a process that is ready, and has yet to run its program. A sandbox that stays too full of
-// processes for that is of no use to anybody, not even to kill them, so start stops it.
+// start returns a process that is ready, and has yet to run its program. If the sandbox stays at its process limit,
+// not even a kill can run in it, so start stops the sandbox.
 func (s *sandbox) start(ctx context.Context, t task) (*process, error) {
-	for deadline := time.Now().Add(limitPatience); ; {
+	deadline := time.Now().Add(processLimitTimeout)
+	for {
 		p, err := s.tryStart(ctx, t)
 		if !errors.Is(err, errProcessLimit) {
 			return p, err
 		}
 		if time.Now().After(deadline) {
-			halt, err := s.halt(ctx, atProcessLimit)
-			if err != nil {
-				return nil, &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("%w, and could not be stopped: %s", errProcessLimit, err.Error())}
-			}
-			return nil, &providers.Error{Kind: providers.ErrCapacity, Err: halt}
+			return nil, s.haltAtProcessLimit(ctx)
 		}
-		if err := wait.Sleep(ctx, limitPatience/10); err != nil {
-			return nil, hosted.Harmless(err)
+		if err := wait.Sleep(ctx, processLimitTimeout/10); err != nil {
+			return nil, hosted.MarkNoEffect(err)
 		}
 	}
 }
 
+// haltAtProcessLimit stops the sandbox, and returns the error for the command that could not start.
+func (s *sandbox) haltAtProcessLimit(ctx context.Context) error {
+	halt, err := s.halt(ctx, atProcessLimit)
+	if err != nil {
+		detail := fmt.Errorf("%w, and could not be stopped: %s", errProcessLimit, err.Error())
+		return &providers.Error{Kind: providers.ErrCapacity, Err: detail}
+	}
+	return &providers.Error{Kind: providers.ErrCapacity, Err: halt}
+}
+
+// tryStart is one try of start.
 func (s *sandbox) tryStart(ctx context.Context, t task) (*process, error) {
-	p, err := wait.For(ctx, "the engine", startPatience, func(ctx context.Context) (*process, error) {
+	p, err := wait.For(ctx, "the engine", startTimeout, func(ctx context.Context) (*process, error) {
 		p, err := s.attach(ctx, t)
 		if err != nil {
-			err = s.ifRemoved(ctx, s.provider.classifyOn(ctx, s.containerID, err))
+			err = s.explainNotFound(ctx, s.provider.classifyOn(ctx, s.containerID, err))
 		} else if err = p.awaitReady(ctx, t); err != nil {
 			p.conn.Close()
 		}
@@ -99,7 +107,7 @@ func (s *sandbox) tryStart(ctx context.Context, t task) (*process, error) {
 		}
 		return p, err
 	})
-	return p, hosted.Harmless(err)
+	return p, hosted.MarkNoEffect(err)
 }
 
 func (s *sandbox) attach(ctx context.Context, t task) (*process, error) {
@@ -108,8 +116,12 @@ func (s *sandbox) attach(ctx context.Context, t task) (*process, error) {
 		p.tag = shell.NewTag()
 	}
 	options := client.ExecCreateOptions{
-		Cmd:  slices.Concat([]string{"/bin/sh", "-c", processScript, "sh", string(p.tag), t.dir}, t.Argv),
-		User: t.user, WorkingDir: "/", AttachStdin: true, AttachStdout: true, AttachStderr: true,
+		Cmd:          slices.Concat([]string{"/bin/sh", "-c", processScript, "sh", string(p.tag), t.dir}, t.Argv),
+		User:         t.user,
+		WorkingDir:   "/",
+		AttachStdin:  true,
+		AttachStdout: true,
+		AttachStderr: true,
 	}
 	for name, value := range t.Env {
 		options.Env = append(options.Env, name+"="+value)
@@ -129,13 +141,16 @@ func (s *sandbox) attach(ctx context.Context, t task) (*process, error) {
 // awaitReady starts reading the connection. If the runtime fails, the engine writes why as if it were output.
 func (p *process) awaitReady(ctx context.Context, t task) error {
 	greeting := make(chan string, 1)
-	complaint := providers.NewOutputBuffer(500, 0)
-	p.redirect(providerkit.WriterFunc(func(data []byte) (int, error) {
-		if text := string(data); (text == ready || text == noDir) && len(greeting) == 0 {
+	output := providers.NewOutputBuffer(500, 0)
+	stdout := providerkit.WriterFunc(func(data []byte) (int, error) {
+		text := string(data)
+		isGreeting := text == ready || text == noDir
+		if isGreeting && len(greeting) == 0 {
 			greeting <- text
 		}
-		return complaint.Write(data)
-	}), complaint)
+		return output.Write(data)
+	})
+	p.redirect(stdout, output)
 	go func() {
 		defer close(p.done)
 		defer close(greeting)
@@ -145,19 +160,26 @@ func (p *process) awaitReady(ctx context.Context, t task) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case word := <-greeting:
-		switch said := strings.TrimSpace(complaint.String()); {
-		case word == ready:
-			return nil
-		case word == noDir:
-			return invalid("the directory %.200q does not exist, or cannot be entered: a command that starts in another can mend that", t.dir)
-		case strings.Contains(said, "unable to find user"), strings.Contains(said, "unable to find group"):
-			return invalid("the image has no user %.80q", t.user)
-		case strings.Contains(said, "in sandbox: try again"): // from gVisor
-			return &providers.Error{Kind: providers.ErrCapacity, Err: errProcessLimit}
-		default:
-			return &providers.Error{Err: fmt.Errorf("the process did not start: %q", said)}
-		}
+		return t.startError(word, strings.TrimSpace(output.String()))
 	}
+}
+
+// startError explains what process.sh, or the engine in its place, wrote first. It is nil if the process is ready.
+func (t task) startError(greeting, output string) error {
+	switch {
+	case greeting == ready:
+		return nil
+	case greeting == noDir:
+		return providerkit.Invalid(
+			"the directory %.200q does not exist, or cannot be entered: a command that starts in another can mend that",
+			t.dir,
+		)
+	case strings.Contains(output, "unable to find user"), strings.Contains(output, "unable to find group"):
+		return providerkit.Invalid("the image has no user %.80q", t.user)
+	case strings.Contains(output, "in sandbox: try again"): // from gVisor
+		return &providers.Error{Kind: providers.ErrCapacity, Err: errProcessLimit}
+	}
+	return &providers.Error{Err: fmt.Errorf("the process did not start: %q", output)}
 }
 
 func (p *process) writerTo(current *io.Writer) io.Writer {
@@ -233,7 +255,12 @@ func (p *process) finish(ctx context.Context, feed func()) (int, string, error) 
 
 // run is a [hosted.Runner].
 func (s *sandbox) run(ctx context.Context, program shell.Program) (int, string, error) {
-	p, err := s.start(ctx, s.ownTask(program))
+	return s.runTask(ctx, s.ownTask(program))
+}
+
+// runTask starts a short program, and returns its exit code and the end of its output.
+func (s *sandbox) runTask(ctx context.Context, t task) (int, string, error) {
+	p, err := s.start(ctx, t)
 	if err != nil {
 		return 0, "", err
 	}

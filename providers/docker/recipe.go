@@ -35,13 +35,22 @@ type recipe struct {
 }
 
 // plan returns the request that makes a sandbox's container. labels are those that all its parts have.
-func (p *Provider) plan(ctx context.Context, engine engine, labels map[string]string, r recipe, kept settings) (client.ContainerCreateOptions, error) {
+func (p *Provider) plan(
+	ctx context.Context,
+	engine engine,
+	labels map[string]string,
+	r recipe,
+	kept settings,
+) (client.ContainerCreateOptions, error) {
 	user, err := parseOwner(r.User)
 	if err != nil {
 		return client.ContainerCreateOptions{}, errRecipe
 	}
 	id := labels[idLabel]
 	diskKiB := (max(r.Disk, 0) + 1023) / 1024
+	mainArgs := []string{
+		fmt.Sprint(r.IdleSeconds), fmt.Sprint(diskKiB), fmt.Sprint(user.uid), fmt.Sprint(user.gid), r.mountLines(),
+	}
 	request := client.ContainerCreateOptions{
 		Name: id,
 		Config: &container.Config{
@@ -49,7 +58,7 @@ func (p *Provider) plan(ctx context.Context, engine engine, labels map[string]st
 			Labels:      maps.Clone(labels),
 			Env:         append(r.threadVariables(), encodeEnv(kept.Env), mainVariable+"="+mainScript),
 			Entrypoint:  []string{"/bin/sh", "-c", `eval "$` + mainVariable + `"`, "sandbind-main"},
-			Cmd:         []string{fmt.Sprint(r.IdleSeconds), fmt.Sprint(diskKiB), fmt.Sprint(user.uid), fmt.Sprint(user.gid), r.mountLines()},
+			Cmd:         mainArgs,
 			User:        owner{timerUID, timerUID}.String(),
 			WorkingDir:  "/",
 			StopSignal:  "SIGTERM",
@@ -77,7 +86,8 @@ func (p *Provider) plan(ctx context.Context, engine engine, labels map[string]st
 func limitUnderGVisor(request *client.ContainerCreateOptions, processes int64) {
 	request.Config.Labels[gVisorLabel] = strconv.FormatInt(processes, 10)
 	if processes != Unlimited {
-		request.HostConfig.Ulimits = append(request.HostConfig.Ulimits, &container.Ulimit{Name: "nproc", Soft: processes, Hard: processes})
+		limit := &container.Ulimit{Name: "nproc", Soft: processes, Hard: processes}
+		request.HostConfig.Ulimits = append(request.HostConfig.Ulimits, limit)
 		request.HostConfig.PidsLimit = new(4*processes + 128)
 	}
 }
@@ -90,7 +100,8 @@ func watchDisk(request *client.ContainerCreateOptions, limit int64) {
 	// SYS_PTRACE shows the files that are deleted and still open.
 	request.HostConfig.CapAdd = []string{"DAC_OVERRIDE", "SYS_PTRACE"}
 	// This stops one runaway file at once. It is only a soft limit, since some runtimes make huge files in memory.
-	request.HostConfig.Ulimits = append(request.HostConfig.Ulimits, &container.Ulimit{Name: "fsize", Soft: limit, Hard: Unlimited})
+	fileSize := &container.Ulimit{Name: "fsize", Soft: limit, Hard: Unlimited}
+	request.HostConfig.Ulimits = append(request.HostConfig.Ulimits, fileSize)
 }
 
 // hostConfig returns all that confines a container, apart from its network and its disk.
@@ -101,7 +112,7 @@ func (r recipe) hostConfig(engine engine, id string) *container.HostConfig {
 		IpcMode:     container.IPCModePrivate,
 		ShmSize:     engine.MemTotal / 2,
 		Runtime:     r.Runtime,
-		Init:        new(true), // or orphans would use up the process limit
+		Init:        new(true), // it reaps orphans, which would use up the process limit
 		LogConfig:   container.LogConfig{Type: "none"},
 		Mounts: []mount.Mount{
 			{Type: mount.TypeVolume, Source: id, Target: workdir},
@@ -111,7 +122,7 @@ func (r recipe) hostConfig(engine engine, id string) *container.HostConfig {
 	host.Ulimits = []*container.Ulimit{{Name: "core"}} // the host may collect core dumps, outside every limit
 	host.PidsLimit = &r.Processes
 	if engine.setsSharedMemorySysctl() {
-		// or shared memory would outlive a process killed for using it
+		// Without this, shared memory outlives a process that was killed for using it.
 		host.Sysctls = map[string]string{"kernel.shm_rmid_forced": "1"}
 	}
 	if r.CPUs != Unlimited {
@@ -128,7 +139,11 @@ func (r recipe) hostConfig(engine engine, id string) *container.HostConfig {
 	for _, m := range r.Mounts {
 		// Before Docker 25, a mount below a read-only one stays writable.
 		host.Mounts = append(host.Mounts, mount.Mount{
-			Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: true, BindOptions: &mount.BindOptions{NonRecursive: true},
+			Type:        mount.TypeBind,
+			Source:      m.Source,
+			Target:      m.Target,
+			ReadOnly:    true,
+			BindOptions: &mount.BindOptions{NonRecursive: true},
 		})
 	}
 	return host

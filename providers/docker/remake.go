@@ -18,6 +18,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
@@ -32,9 +33,14 @@ type settings struct {
 // settingsFile is root's, in a folder where others can neither remove nor replace it.
 const settingsFile = stateDir + "/.sandbind-settings"
 
-var errRecipe = providerkit.Refuse(providers.ErrMismatch, "the volume's %s is not as this provider writes it", recipeLabel)
+var errRecipe = providerkit.Refuse(
+	providers.ErrMismatch,
+	"the volume's %s is not as this provider writes it",
+	recipeLabel,
+)
 
-// remake gives a sandbox a container in place of one that was removed. It also succeeds if another has been first.
+// remake gives a sandbox a container in place of one that was removed. It also succeeds if another caller has just
+// made one.
 func (p *Provider) remake(ctx context.Context, s parts) error {
 	var r recipe
 	if json.Unmarshal([]byte(s.labels[recipeLabel]), &r) != nil {
@@ -53,9 +59,10 @@ func (p *Provider) remake(ctx context.Context, s parts) error {
 	}
 	var kept settings
 	var found bool
-	// In a volume that was made again, the file would be the sandbox's own work.
+	// In a volume that was made again, the sandbox's own code could have written the file.
 	if r.HasSettings && original {
-		if kept, found, err = p.readSettings(ctx, s.id, r.Image); err != nil {
+		kept, found, err = p.readSettings(ctx, s.id, r.Image)
+		if err != nil {
 			return err
 		}
 	}
@@ -89,7 +96,8 @@ func (p *Provider) ensureStateVolume(ctx context.Context, s parts) (original boo
 
 func (p *Provider) writeSettings(ctx context.Context, containerID string, kept settings) error {
 	encoded, _ := json.Marshal(kept) // it has only text
-	return p.unpack(ctx, containerID, stateDir, file{tar.Header{Name: path.Base(settingsFile), Mode: 0o600}, encoded})
+	header := tar.Header{Name: path.Base(settingsFile), Mode: 0o600}
+	return p.unpack(ctx, containerID, stateDir, file{header: header, content: encoded})
 }
 
 type file struct {
@@ -114,14 +122,19 @@ func (p *Provider) unpack(ctx context.Context, containerID, dir string, files ..
 	if err := w.Close(); err != nil {
 		return err
 	}
-	_, err := p.client.CopyToContainer(ctx, containerID, client.CopyToContainerOptions{DestinationPath: dir, Content: &archive})
+	options := client.CopyToContainerOptions{DestinationPath: dir, Content: &archive}
+	_, err := p.client.CopyToContainer(ctx, containerID, options)
 	return p.classifyOn(ctx, containerID, err)
 }
 
 // readSettings reaches the volume through a container that is never started.
 func (p *Provider) readSettings(ctx context.Context, id, image string) (kept settings, found bool, _ error) {
 	reader, err := p.makeContainer(ctx, client.ContainerCreateOptions{
-		Config: &container.Config{Image: image, Entrypoint: []string{"true"}, Labels: map[string]string{sandboxLabel: "true", idLabel: id}},
+		Config: &container.Config{
+			Image:      image,
+			Entrypoint: []string{"true"},
+			Labels:     map[string]string{sandboxLabel: "true", idLabel: id},
+		},
 		HostConfig: &container.HostConfig{
 			NetworkMode: network.NetworkNone,
 			Mounts:      []mount.Mount{{Type: mount.TypeVolume, Source: stateVolume(id), Target: stateDir}},
@@ -131,15 +144,18 @@ func (p *Provider) readSettings(ctx context.Context, id, image string) (kept set
 		return kept, false, err
 	}
 	defer func() {
-		ctx, cancel := hosted.Afterwards(ctx)
+		ctx, cancel := wait.CleanupContext(ctx, hosted.CleanupTimeout)
 		defer cancel()
-		_, _ = p.removeContainer(ctx, reader) // or it goes with the sandbox
+		_, _ = p.removeContainer(ctx, reader) // best effort: deleting the sandbox also removes it
 	}()
 
 	copied, err := p.client.CopyFromContainer(ctx, reader, client.CopyFromContainerOptions{SourcePath: settingsFile})
 	if errdefs.IsNotFound(err) {
 		_, err := p.inspect(ctx, reader) // to be sure that it is the file which is missing
-		return kept, false, withoutLoss(err)
+		if errors.Is(err, providers.ErrNotFound) {
+			return kept, false, errContainerRemoved
+		}
+		return kept, false, err
 	}
 	if err != nil {
 		return kept, false, classify(ctx, err)
@@ -154,15 +170,7 @@ func (p *Provider) readSettings(ctx context.Context, id, image string) (kept set
 		return kept, false, classify(ctx, err)
 	}
 	if json.Unmarshal(encoded, &kept) != nil {
-		return settings{}, false, nil // they are as good as gone
+		return settings{}, false, nil // damaged settings count as lost
 	}
 	return kept, true, nil
-}
-
-// withoutLoss keeps the removal of a container from reading as that of its sandbox.
-func withoutLoss(err error) error {
-	if errors.Is(err, providers.ErrNotFound) {
-		return providerkit.Refuse(providers.ErrNotRunning, "the container was removed")
-	}
-	return err
 }

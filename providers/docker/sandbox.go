@@ -22,7 +22,7 @@ import (
 
 const (
 	workdir = "/workspace"
-	// stateDir is where the toolkit keeps what must outlast a sleep, and need not be backed up.
+	// stateDir is where the toolkit keeps what must outlast a suspend, and need not be backed up.
 	stateDir = "/var/tmp"
 )
 
@@ -39,7 +39,12 @@ type sandbox struct {
 	boot      atomic.Pointer[providers.Boot]
 }
 
-var errNotOurs = providerkit.Refuse(providers.ErrMismatch, "the container's %s or %s is not as this provider writes it", userLabel, specVariable)
+var errNotOurs = providerkit.Refuse(
+	providers.ErrMismatch,
+	"the container's %s or %s is not as this provider writes it",
+	userLabel,
+	specVariable,
+)
 
 func userOf(c *container.InspectResponse) (owner, error) {
 	user, err := parseOwner(c.Config.Labels[userLabel])
@@ -52,25 +57,32 @@ func userOf(c *container.InspectResponse) (owner, error) {
 // newSandbox returns a handle on a container that has been started. halt is what it was woken from, or nil.
 func newSandbox(p *Provider, id string, c *container.InspectResponse, halt *providers.Halt) (providers.Sandbox, error) {
 	user, err := userOf(c)
-	s := &sandbox{provider: p, id: id, containerID: c.ID, user: user}
-	s.diskLimit = diskLimit(c)
+	if err != nil {
+		return nil, err
+	}
+	s := &sandbox{provider: p, id: id, containerID: c.ID, user: user, diskLimit: diskLimit(c)}
 	s.mayBeOpen.Store(isOpen(c))
 	s.boot.Store(&providers.Boot{System: systemOf(c), Halt: halt})
 	for _, variable := range c.Config.Env {
 		if encoded, ok := strings.CutPrefix(variable, specVariable+"="); ok {
-			err = cmp.Or(err, json.Unmarshal([]byte(encoded), &s.env))
+			if err := json.Unmarshal([]byte(encoded), &s.env); err != nil {
+				return nil, errNotOurs
+			}
 		}
-		if folders, ok := strings.CutPrefix(variable, "PATH="); ok {
-			s.systemPath = strings.Join(slices.DeleteFunc(strings.Split(folders, ":"), func(folder string) bool {
-				_, inside := providerkit.Below(workdir, folder)
-				return inside || !path.IsAbs(folder)
-			}), ":")
+		if searchPath, ok := strings.CutPrefix(variable, "PATH="); ok {
+			s.systemPath = withoutWorkspace(searchPath)
 		}
-	}
-	if err != nil {
-		return nil, errNotOurs
 	}
 	return s, nil
+}
+
+// withoutWorkspace drops from a PATH the folders that are relative, or in the workspace.
+func withoutWorkspace(searchPath string) string {
+	folders := slices.DeleteFunc(strings.Split(searchPath, ":"), func(folder string) bool {
+		_, inside := providerkit.Below(workdir, folder)
+		return inside || !path.IsAbs(folder)
+	})
+	return strings.Join(folders, ":")
 }
 
 // systemOf names the files outside a container's volumes.
@@ -86,10 +98,12 @@ func (s *sandbox) Workdir() string      { return workdir }
 func (s *sandbox) Boot() providers.Boot { return *s.boot.Load() }
 
 func (s *sandbox) As(target any) bool {
+	if s.diskLimit > 0 && providerkit.As[providers.DiskLimiter](target, s) {
+		return true
+	}
 	return providerkit.As[providers.PortDialer](target, s) ||
 		providerkit.As[providers.NetworkCloser](target, s) ||
-		providerkit.As[providers.Booted](target, s) ||
-		s.diskLimit > 0 && providerkit.As[providers.DiskLimiter](target, s)
+		providerkit.As[providers.Booted](target, s)
 }
 
 func (s *sandbox) KeepAlive(ctx context.Context) (err error) {
@@ -98,11 +112,12 @@ func (s *sandbox) KeepAlive(ctx context.Context) (err error) {
 	if isNotRunning(err) {
 		return providerkit.Refuse(providers.ErrNotRunning, "the container is stopped")
 	}
-	return s.ifRemoved(ctx, s.provider.classifyOn(ctx, s.containerID, err))
+	return s.explainNotFound(ctx, s.provider.classifyOn(ctx, s.containerID, err))
 }
 
-// ifRemoved turns an error which says that the container has gone into what that means for the sandbox.
-func (s *sandbox) ifRemoved(ctx context.Context, err error) error {
+// explainNotFound turns a container's ErrNotFound into ErrNotRunning, unless the workspace is gone too.
+// It returns any other error unchanged.
+func (s *sandbox) explainNotFound(ctx context.Context, err error) error {
 	if !errors.Is(err, providers.ErrNotFound) {
 		return err
 	}
@@ -110,7 +125,7 @@ func (s *sandbox) ifRemoved(ctx context.Context, err error) error {
 	if findErr != nil || found.lost != "" {
 		return cmp.Or(findErr, err)
 	}
-	return withoutLoss(err)
+	return errContainerRemoved
 }
 
 var errProcessLimit = errors.New("the sandbox is at its process limit")
@@ -120,27 +135,33 @@ var errProcessLimit = errors.New("the sandbox is at its process limit")
 func (s *sandbox) explain(ctx context.Context, cause error) error {
 	c, err := s.provider.inspect(ctx, s.containerID)
 	if err != nil {
-		return hosted.Unsure(s.ifRemoved(ctx, err))
+		return hosted.MarkUncertain(s.explainNotFound(ctx, err))
 	}
 	switch halt := haltOf(c); {
 	case halt != nil:
 		return &providers.Error{Kind: providers.ErrNotRunning, Err: halt}
 	case !c.State.Running && c.State.ExitCode == exitNoPrograms:
-		return &providers.Error{Kind: providers.ErrInvalid, Err: fmt.Errorf("the image %.200q lacks /bin/sh, grep, sed or the core utilities", c.Config.Image)}
-		// the flag stays set after a kill that it survived
+		detail := fmt.Errorf("the image %.200q lacks /bin/sh, grep, sed or the core utilities", c.Config.Image)
+		return &providers.Error{Kind: providers.ErrInvalid, Err: detail}
 	case !c.State.Running && c.State.OOMKilled && c.State.ExitCode == exitKilled:
-		return &providers.Error{Kind: providers.ErrNotRunning, Err: errors.New("the container has stopped, and had run out of memory")}
+		// The exit code is checked too, since the flag stays set after a kill that the container survived.
+		detail := errors.New("the container has stopped, and had run out of memory")
+		return &providers.Error{Kind: providers.ErrNotRunning, Err: detail}
 	case c.State.Status != container.StateRunning:
 		return &providers.Error{Kind: providers.ErrNotRunning, Err: fmt.Errorf("the container is %s", c.State.Status)}
 	case s.isFull(ctx, c):
-		return &providers.Error{Kind: providers.ErrCapacity, Err: fmt.Errorf("%w of %d", errProcessLimit, processLimit(c))}
+		detail := fmt.Errorf("%w of %d", errProcessLimit, processLimit(c))
+		return &providers.Error{Kind: providers.ErrCapacity, Err: detail}
 	}
-	return hosted.Unsure(cause)
+	return hosted.MarkUncertain(cause)
 }
 
 // isFull reports whether there is too little room for the runtime's threads and a launcher.
 func (s *sandbox) isFull(ctx context.Context, c *container.InspectResponse) bool {
-	const room, gVisorThreads = 12, 64 // the engine counts those too
+	const (
+		room          = 12
+		gVisorThreads = 64 // the engine counts gVisor's own threads too
+	)
 	limit := processLimit(c)
 	if limit <= 0 {
 		return false
@@ -154,7 +175,10 @@ func (s *sandbox) isFull(ctx context.Context, c *container.InspectResponse) bool
 		limit += gVisorThreads
 	}
 	var stats container.StatsResponse
-	return json.NewDecoder(reply.Body).Decode(&stats) == nil && int64(stats.PidsStats.Current)+room >= limit
+	if err := json.NewDecoder(reply.Body).Decode(&stats); err != nil {
+		return false
+	}
+	return int64(stats.PidsStats.Current)+room >= limit
 }
 
 // processLimit is not positive if there is none.
@@ -162,5 +186,8 @@ func processLimit(c *container.InspectResponse) int64 {
 	if limit, err := strconv.ParseInt(c.Config.Labels[gVisorLabel], 10, 64); err == nil {
 		return limit
 	}
-	return *cmp.Or(c.HostConfig.PidsLimit, new(int64))
+	if c.HostConfig.PidsLimit == nil {
+		return 0
+	}
+	return *c.HostConfig.PidsLimit
 }

@@ -98,7 +98,8 @@ func (c *Config) complete() (err error) {
 	if !domainPattern.MatchString(c.Domain) {
 		return errors.New("the Domain (E2B_DOMAIN) is not a host name")
 	}
-	c.APIURL, err = rest.BaseURL("APIURL (E2B_API_URL)", cmp.Or(c.APIURL, os.Getenv("E2B_API_URL"), "https://api."+c.Domain))
+	apiURL := cmp.Or(c.APIURL, os.Getenv("E2B_API_URL"), "https://api."+c.Domain)
+	c.APIURL, err = rest.BaseURL("APIURL (E2B_API_URL)", apiURL)
 	if err != nil {
 		return err
 	}
@@ -125,8 +126,8 @@ func (p *Provider) Identity(ctx context.Context) (_ providers.Identity, err erro
 
 var ownTeamPattern = regexp.MustCompile(`^You \(([0-9a-fA-F-]{36})\)`)
 
-// findTeam has no "who am I" to call. But asking for another team's metrics is refused with a message
-// that names the key's own.
+// findTeam returns the key's team. The API has no call for that, but it refuses a request for another team's
+// metrics with a message that names the key's own.
 func (p *Provider) findTeam(ctx context.Context) (string, error) {
 	named := strings.ToLower(p.cfg.TeamID)
 	err := p.api.CheckTeam(ctx, cmp.Or(named, "00000000-0000-0000-0000-000000000000"))
@@ -139,9 +140,11 @@ func (p *Provider) findTeam(ctx context.Context) (string, error) {
 		return "", providerkit.Refuse(providers.ErrUnauthorized, "the key is not of team %q: %w", named, err)
 	case failure.Status == http.StatusForbidden && own != nil:
 		return strings.ToLower(own[1]), nil
-	case failure.Status == http.StatusInternalServerError && named != "" && failure.Structured && failure.Mentions("team metrics"):
+	case named != "" && failure.Says(http.StatusInternalServerError, "team metrics"):
 		return named, nil // the metrics are read only once the team has passed
-	case failure.Status == http.StatusForbidden, failure.Status == http.StatusNotImplemented, wire.UnknownRoute(failure):
+	case failure.Status == http.StatusForbidden:
+		return named, nil
+	case failure.Status == http.StatusNotImplemented, wire.UnknownRoute(failure): // the server cannot tell
 		return named, nil
 	}
 	return "", hosted.Classify(err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/shell"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/e2b/internal/wire"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
@@ -27,8 +28,8 @@ var startScript = hosted.Launcher(startSource)
 const (
 	// launcherDone is the exit code of start.sh. The command's own comes in its streams.
 	launcherDone = 251
-	// startPatience is how long a cancelled command is waited for to start, so that it can then be killed.
-	startPatience = 5 * time.Second
+	// startTimeout is how long a cancelled command is waited for to start, so that it can then be killed.
+	startTimeout = 5 * time.Second
 )
 
 // execution is one command.
@@ -49,13 +50,20 @@ type execution struct {
 func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
 	defer providerkit.Describe(ctx, &err, "e2b: exec", s.ID())
 	dir, err := providerkit.Resolve(s.workdir, cmp.Or(cmd.Dir, "."))
-	if err := cmp.Or(providerkit.Live(ctx), cmd.Validate(), err); err != nil {
+	if err := cmp.Or(providerkit.CheckContext(ctx), cmd.Validate(), err); err != nil {
 		return providers.Result{}, err
 	}
 	if strings.Contains(cmd.User, ":") {
-		return providers.Result{}, providerkit.Refuse(providers.ErrInvalid, "the user's name has a colon")
+		return providers.Result{}, providerkit.Invalid("the user's name has a colon")
 	}
-	x := &execution{sandbox: s, Launch: hosted.NewLaunch(cmd), daemon: *s.envd, dir: dir, stdin: cmd.Stdin, started: make(chan struct{})}
+	x := &execution{
+		sandbox: s,
+		Launch:  hosted.NewLaunch(cmd),
+		daemon:  *s.envd,
+		dir:     dir,
+		stdin:   cmd.Stdin,
+		started: make(chan struct{}),
+	}
 	x.daemon.User = cmp.Or(cmd.User, s.envd.User)
 	if cmd.Stdin != nil && !s.closesStdin {
 		x.stdinFile = "/tmp/.sandbind-" + string(x.Tag)
@@ -66,7 +74,7 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 		err = x.Run(ctx, x.follow, x.stop)
 	}
 	if err != nil && x.stdinFile != "" {
-		ctx, cancel := hosted.Afterwards(ctx)
+		ctx, cancel := wait.CleanupContext(ctx, hosted.CleanupTimeout)
 		defer cancel()
 		_ = x.daemon.Remove(ctx, x.stdinFile) // the sandbox may be gone
 	}
@@ -81,40 +89,57 @@ func (x *execution) follow(ctx context.Context) error {
 	// The stream outlasts a cancellation until the command has started, or the kill could come too soon.
 	streaming, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abort(nil)
-	defer context.AfterFunc(ctx, func() {
+	unwatch := context.AfterFunc(ctx, func() {
 		select {
 		case <-x.started:
 		case <-streaming.Done():
-		case <-time.After(startPatience):
+		case <-time.After(startTimeout):
 		}
 		abort(ctx.Err())
-	})()
+	})
+	defer unwatch()
+
 	process := wire.NewProcess(x.Program(startScript, x.stdinFile), x.dir)
 	stream, err := x.daemon.Start(streaming, process, x.stdin != nil)
-	if err == nil {
-		defer stream.Close()
-		x.pid, err = stream.AwaitStart()
+	if err != nil {
+		return x.explain(ctx, context.Cause(streaming), err)
 	}
-	if err == nil {
-		close(x.started)
-		if x.stdin != nil {
-			go x.feed(streaming, abort)
-		}
-		if err = x.passOutput(stream); err == nil {
-			return x.finish(ctx, stream, abort)
-		}
+	defer stream.Close()
+	x.pid, err = stream.AwaitStart()
+	if err != nil {
+		return x.explain(ctx, context.Cause(streaming), err)
 	}
-	switch failure, fromDaemon := errors.AsType[*rest.Error](err); {
-	case context.Cause(streaming) != nil:
-		return hosted.Unsure(context.Cause(streaming))
-	case fromDaemon && x.pid != 0:
+	close(x.started)
+	if x.stdin != nil {
+		go x.feed(streaming, abort)
+	}
+	if err := x.passOutput(stream); err != nil {
+		return x.explain(ctx, context.Cause(streaming), err)
+	}
+	return x.finish(ctx, stream, abort)
+}
+
+// explain returns the error for a stream that failed with err. aborted is why this side ended it, if it did.
+func (x *execution) explain(ctx context.Context, aborted, err error) error {
+	if aborted != nil {
+		return hosted.MarkUncertain(aborted)
+	}
+	if failure, fromDaemon := errors.AsType[*rest.Error](err); fromDaemon && x.pid != 0 {
 		return hosted.Explain(ctx, x.provider, x.ID(), failure, false, providers.ErrUnavailable)
 	}
 	return x.classify(ctx, err)
 }
 
+func (x *execution) stdout() *hosted.Stream { return x.Streams[0] }
+
+// stderr is the same as stdout if the command has one stream for both.
+func (x *execution) stderr() *hosted.Stream { return x.Streams[len(x.Streams)-1] }
+
+// never makes [wire.Stream.Copy] go on until the process ends.
+func never() bool { return false }
+
 func (x *execution) passOutput(stream *wire.Stream) error {
-	end, err := stream.Copy(x.Streams[0], x.Streams[len(x.Streams)-1], x.Ended)
+	end, err := stream.Copy(x.stdout(), x.stderr(), x.Ended)
 	switch {
 	case err != nil:
 		return err
@@ -124,23 +149,24 @@ func (x *execution) passOutput(stream *wire.Stream) error {
 		return hosted.ErrOutputCut
 	default: // the launcher could not start
 		x.exitCode = end.Code()
-		return cmp.Or(x.Streams[0].Flush(), x.Streams[len(x.Streams)-1].Flush())
+		return cmp.Or(x.stdout().Flush(), x.stderr().Flush())
 	}
 	return nil
 }
 
 // finish gives the command's children a moment to end their output. Only a writer's error counts by now.
 func (x *execution) finish(ctx context.Context, stream *wire.Stream, abort context.CancelCauseFunc) error {
-	defer time.AfterFunc(shell.ChildPatience, func() {
+	timer := time.AfterFunc(shell.ChildOutputTimeout, func() {
 		if !x.Stopping() {
 			abort(nil)
 		}
-	}).Stop()
+	})
+	defer timer.Stop()
 	if !x.Stopping() {
 		x.endInput(ctx)
 	}
 	if x.Ended() {
-		if _, err := stream.Copy(x.Streams[0], x.Streams[len(x.Streams)-1], func() bool { return false }); providerkit.FromStream(err) {
+		if _, err := stream.Copy(x.stdout(), x.stderr(), never); providerkit.FromStream(err) {
 			return err
 		}
 	}
@@ -150,27 +176,34 @@ func (x *execution) finish(ctx context.Context, stream *wire.Stream, abort conte
 
 // endInput lets the launcher of a command that is over exit.
 func (x *execution) endInput(ctx context.Context) {
-	if x.stdin != nil && !x.stdinClosed.Swap(true) {
-		ctx, cancel := context.WithTimeout(ctx, shell.ChildPatience)
-		defer cancel()
-		_ = x.daemon.CloseStdin(ctx, x.pid) // it may have exited
+	if x.stdin == nil {
+		return
 	}
+	if alreadyClosed := x.stdinClosed.Swap(true); alreadyClosed {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, shell.ChildOutputTimeout)
+	defer cancel()
+	_ = x.daemon.CloseStdin(ctx, x.pid) // it may have exited
 }
 
 // feed sends stdin, and closes it only once all of it has arrived.
 func (x *execution) feed(ctx context.Context, abort context.CancelCauseFunc) {
-	var sending error
-	complete, err := providerkit.Feed(providerkit.WriterFunc(func(p []byte) (int, error) {
-		sending = x.daemon.SendInput(ctx, x.pid, p)
-		return len(p), sending
-	}), providerkit.Reader(ctx, x.stdin), 512<<10)
+	var sendErr error
+	send := providerkit.WriterFunc(func(p []byte) (int, error) {
+		sendErr = x.daemon.SendInput(ctx, x.pid, p)
+		return len(p), sendErr
+	})
+	complete, err := providerkit.Feed(send, providerkit.Reader(ctx, x.stdin), 512<<10)
 	if complete {
 		x.stdinClosed.Store(true)
-		sending = x.daemon.CloseStdin(ctx, x.pid)
+		sendErr = x.daemon.CloseStdin(ctx, x.pid)
 	}
-	// These two say that the command has ended or has closed its stdin, which is its own business.
-	if code := rest.Failure(sending).Code; sending != nil && code != "not_found" && code != "internal" {
-		err = fmt.Errorf("sending stdin: %w", sending)
+	// These two codes mean that the command has ended or has closed its stdin, which is not a failure.
+	code := rest.Failure(sendErr).Code
+	stoppedReading := code == "not_found" || code == "internal"
+	if sendErr != nil && !stoppedReading {
+		err = fmt.Errorf("sending stdin: %w", sendErr)
 	}
 	if err != nil {
 		abort(err)
@@ -184,7 +217,7 @@ func (x *execution) stop(ctx context.Context, grace time.Duration) {
 		select {
 		case <-x.started:
 			started = true
-		case <-time.After(startPatience):
+		case <-time.After(startTimeout):
 		}
 	}
 	root := x.daemon
@@ -211,7 +244,7 @@ func runOn(ctx context.Context, daemon wire.Envd, p shell.Program) (int, string,
 	}
 	defer stream.Close()
 	output := providers.NewOutputBuffer(0, 4096)
-	end, err := stream.Copy(output, output, func() bool { return false })
+	end, err := stream.Copy(output, output, never)
 	if err != nil {
 		return 0, "", err
 	}

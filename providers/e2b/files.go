@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"net/http"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
@@ -23,13 +22,14 @@ func (s *sandbox) onFile(ctx context.Context, op, name string, do func(abs strin
 
 func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, err error) {
 	err = s.onFile(ctx, "open", name, func(abs string) error {
-		if file, err = s.envd.Download(ctx, abs); err == nil {
+		file, err = s.envd.Download(ctx, abs)
+		if err == nil {
 			file = providerkit.Download(ctx, file)
 		}
-		if e := rest.Failure(err); e.Status == http.StatusNotFound && e.Structured && e.Mentions("path '", "does not exist") {
+		if rest.Failure(err).Says(http.StatusNotFound, "path '", "does not exist") {
 			return hosted.Refused(fs.ErrNotExist, err)
 		}
-		return hosted.Harmless(s.classify(ctx, err))
+		return hosted.MarkNoEffect(s.classify(ctx, err))
 	})
 	return file, err
 }
@@ -53,7 +53,7 @@ func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInf
 		}
 		info = describeEntry(entry)
 		info.Name = path.Base(abs)
-		return hosted.Harmless(s.classify(ctx, err))
+		return hosted.MarkNoEffect(s.classify(ctx, err))
 	})
 	return info, err
 }
@@ -61,16 +61,19 @@ func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInf
 func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.FileInfo, err error) {
 	err = s.onFile(ctx, "read directory", name, func(abs string) error {
 		entries, err := s.envd.ListDir(ctx, abs)
-		if e := rest.Failure(err); e.TooLong || e.Code == "internal" && hosted.FileErrorKind(e.Verbatim()) == nil {
-			infos, err = hosted.ListByCommand(ctx, s, abs) // the daemon cannot encode a name that is not UTF-8
-			return hosted.Harmless(err)
+		e := rest.Failure(err)
+		// The daemon fails in this way on a name that is not UTF-8.
+		cannotEncode := e.Code == "internal" && hosted.FileErrorKind(e.Verbatim()) == nil
+		if e.TooLong || cannotEncode {
+			infos, err = hosted.ListByCommand(ctx, s, abs)
+			return hosted.MarkNoEffect(err)
 		}
 		for _, entry := range entries {
 			infos = append(infos, describeEntry(entry))
 		}
-		return hosted.Harmless(s.classify(ctx, err))
+		return hosted.MarkNoEffect(s.classify(ctx, err))
 	})
-	slices.SortFunc(infos, func(a, b providers.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+	providerkit.SortByName(infos)
 	return infos, err
 }
 
@@ -93,7 +96,8 @@ func (s *sandbox) RemoveAll(ctx context.Context, name string) error {
 }
 
 func isLink(e wire.Entry) bool {
-	return e.IsSymlink || e.SymlinkTarget != "" || e.Type == "FILE_TYPE_SYMLINK" || strings.HasPrefix(e.Permissions, "L")
+	hasLinkType := e.Type == "FILE_TYPE_SYMLINK" || strings.HasPrefix(e.Permissions, "L")
+	return e.IsSymlink || e.SymlinkTarget != "" || hasLinkType
 }
 
 func describeEntry(e wire.Entry) providers.FileInfo {

@@ -2,35 +2,37 @@ package e2b
 
 import (
 	"context"
-	"net/netip"
 	"strings"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
-	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
 
 // checkNetwork refuses rules that the service would accept and not keep.
 func checkNetwork(allow, deny []string) error {
 	for _, allowed := range allow {
-		allowedRange, isRange := parseRange(allowed)
+		allowedRange, isRange := hosted.ParseRange(allowed)
 		if !isRange && strings.ContainsAny(allowed, ":/") {
-			return providerkit.Refuse(providers.ErrInvalid, "%.80q is neither a domain nor a range: E2B matches a domain on ports 80 and 443, and takes no port", allowed)
+			return providerkit.Invalid(
+				"%.80q is neither a domain nor a range: E2B matches a domain on ports 80 and 443, and takes no port",
+				allowed,
+			)
 		}
 		for _, denied := range deny {
-			if deniedRange, _ := parseRange(denied); deniedRange.Bits() != 0 && (!isRange || allowedRange.Overlaps(deniedRange)) {
-				return providerkit.Refuse(providers.ErrInvalid, "on E2B an allowed destination wins over a denied one, so DenyOut cannot keep %.80q out of %.80q: narrow Network.Allow instead", denied, allowed)
+			deniedRange, _ := hosted.ParseRange(denied)
+			deniesAll := deniedRange.Bits() == 0
+			mayOverlap := !isRange || allowedRange.Overlaps(deniedRange) // a domain may resolve to any address
+			if mayOverlap && !deniesAll {
+				return providerkit.Invalid(
+					"on E2B an allowed destination wins over a denied one, "+
+						"so DenyOut cannot keep %.80q out of %.80q: narrow Network.Allow instead",
+					denied,
+					allowed,
+				)
 			}
 		}
 	}
 	return nil
-}
-
-func parseRange(text string) (_ netip.Prefix, ok bool) {
-	if address, err := netip.ParseAddr(text); err == nil {
-		return netip.PrefixFrom(address, address.BitLen()), true
-	}
-	prefix, err := netip.ParsePrefix(text)
-	return prefix, err == nil
 }
 
 func (p *Provider) warnOfPublicPorts() {

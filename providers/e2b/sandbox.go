@@ -30,22 +30,37 @@ type sandbox struct {
 	closesStdin bool
 }
 
-func (p *Provider) open(ctx context.Context, connected wire.Sandbox, idleSeconds int, templateUser bool) (*sandbox, error) {
+func (p *Provider) open(
+	ctx context.Context,
+	connected wire.Sandbox,
+	idleSeconds int,
+	templateUser bool,
+) (*sandbox, error) {
 	s := &sandbox{
-		provider: p, domain: cmp.Or(connected.Domain, p.cfg.Domain), idleSeconds: idleSeconds, trafficToken: connected.TrafficToken,
-		envd: &wire.Envd{Client: p.client, SandboxID: connected.ID, AccessToken: connected.AccessToken, User: p.cfg.User},
+		provider:     p,
+		domain:       cmp.Or(connected.Domain, p.cfg.Domain),
+		idleSeconds:  idleSeconds,
+		trafficToken: connected.TrafficToken,
+		envd: &wire.Envd{
+			Client:      p.client,
+			SandboxID:   connected.ID,
+			AccessToken: connected.AccessToken,
+			User:        p.cfg.User,
+		},
 	}
 	if !domainPattern.MatchString(s.domain) {
 		return nil, errors.New("the sandbox's domain is not a host name")
 	}
 	version := make([]int, 3)
-	_, _ = fmt.Sscanf(connected.EnvdVersion, "%d.%d.%d", &version[0], &version[1], &version[2]) // unreadable is old
+	// A version that cannot be read counts as old.
+	_, _ = fmt.Sscanf(connected.EnvdVersion, "%d.%d.%d", &version[0], &version[1], &version[2])
 	s.closesStdin = slices.Compare(version, []int{0, 5, 2}) >= 0
 	// An older daemon has no default user.
 	if !templateUser || slices.Compare(version, []int{0, 4, 0}) < 0 {
 		s.envd.User = cmp.Or(s.envd.User, "user")
 	}
-	switch host := wire.EnvdPort + "-" + connected.ID + "." + s.domain; {
+	host := wire.EnvdPort + "-" + connected.ID + "." + s.domain
+	switch {
 	case p.cfg.GatewayURL != "":
 		s.envd.URL = p.cfg.GatewayURL
 		s.envd.Host = host
@@ -56,18 +71,26 @@ func (p *Provider) open(ctx context.Context, connected wire.Sandbox, idleSeconds
 	default:
 		s.envd.URL = "https://" + host
 	}
-	// The sandbox has just been resumed, and the proxy may learn of that a moment late.
+	return s, s.findWorkdir(ctx)
+}
+
+// findWorkdir asks the daemon for its working directory. It retries for a while, since the proxy may learn late
+// that the sandbox has woken.
+func (s *sandbox) findWorkdir(ctx context.Context) error {
 	var failure error
-	err := hosted.Poll(ctx, transitionPatience/8, "its daemon", func() (bool, error) {
+	err := hosted.Poll(ctx, transitionTimeout/8, "its daemon", func() (bool, error) {
 		var entry wire.Entry
 		entry, failure = s.envd.Stat(ctx, "")
 		s.workdir = path.Clean(entry.Path)
 		return rest.Failure(failure).Status != http.StatusBadGateway, nil
 	})
-	if err = cmp.Or(failure, err); err == nil && !path.IsAbs(s.workdir) {
-		err = errors.New("the daemon did not tell its working directory")
+	if err := cmp.Or(failure, err); err != nil {
+		return err
 	}
-	return s, err
+	if !path.IsAbs(s.workdir) {
+		return errors.New("the daemon did not tell its working directory")
+	}
+	return nil
 }
 
 func (s *sandbox) ID() string         { return s.envd.SandboxID }
@@ -75,16 +98,18 @@ func (s *sandbox) Workdir() string    { return s.workdir }
 func (s *sandbox) As(target any) bool { return providerkit.As[providers.Ports](target, s) }
 
 func (s *sandbox) PortURL(ctx context.Context, port int) (providers.Endpoint, error) {
-	if err := cmp.Or(providerkit.Live(ctx), providerkit.CheckPort(port)); err != nil {
+	if err := cmp.Or(providerkit.CheckContext(ctx), providerkit.CheckPort(port)); err != nil {
 		return providers.Endpoint{}, providerkit.BlameCaller(ctx, err)
 	}
 	address := url.URL{Scheme: "https", Host: fmt.Sprintf("%d-%s.%s", port, s.ID(), s.domain)}
 	endpoint := providers.Endpoint{Transport: s.provider.client.Transport()}
-	if gateway, err := url.Parse(cmp.Or(s.provider.cfg.GatewayURL, s.provider.cfg.SandboxURL)); err == nil && gateway.Host != "" {
-		if s.provider.cfg.GatewayURL != "" {
+	cfg := s.provider.cfg
+	if gateway, err := url.Parse(cmp.Or(cfg.GatewayURL, cfg.SandboxURL)); err == nil && gateway.Host != "" {
+		if cfg.GatewayURL != "" {
 			address.Scheme = gateway.Scheme
 		}
-		endpoint.Transport = s.provider.client.Through(gateway, http.Header{"E2b-Sandbox-Id": {s.ID()}, "E2b-Sandbox-Port": {strconv.Itoa(port)}})
+		routing := http.Header{"E2b-Sandbox-Id": {s.ID()}, "E2b-Sandbox-Port": {strconv.Itoa(port)}}
+		endpoint.Transport = s.provider.client.Through(gateway, routing)
 	}
 	endpoint.URL = address.String()
 	if s.trafficToken != "" {
@@ -114,18 +139,35 @@ func (s *sandbox) classify(ctx context.Context, err error) error {
 		return hosted.Refused(fs.ErrNotExist, err)
 	case e.Code == "permission_denied":
 		return hosted.Refused(fs.ErrPermission, err)
-	case e.Code == "invalid_argument", e.Code == "unauthenticated", e.Status == http.StatusUnauthorized && e.Mentions("looking up user"),
-		e.Status == http.StatusBadRequest && e.Structured,
-		e.Status == http.StatusInternalServerError && e.Structured && e.Mentions(": not a directory", "path is a file"):
-		return hosted.Refused(providers.ErrInvalid, err) // "unauthenticated" is an unknown user, not a bad token
+	case isInvalidRequest(e):
+		return hosted.Refused(providers.ErrInvalid, err)
 	case e.Status == http.StatusInsufficientStorage:
 		return &providers.Error{Kind: providers.ErrCapacity, Err: err}
-	case e.Structured && (e.Status == http.StatusInternalServerError || e.Code == "internal") && hosted.FileErrorKind(e.Verbatim()) != nil:
+	case isInternalError(e) && hosted.FileErrorKind(e.Verbatim()) != nil:
 		return &providers.Error{Kind: hosted.FileErrorKind(e.Verbatim()), Err: err}
 	case e.Unsent, e.Status == http.StatusUnauthorized, e.Status == http.StatusTooManyRequests:
 		return hosted.Classify(err)
 	}
-	undelivered := e.Structured && e.Code == "" &&
-		(e.Status == http.StatusBadGateway && e.Mentions("sandbox was not found") || e.Status == http.StatusConflict)
-	return hosted.Explain(ctx, s.provider, s.ID(), err, undelivered, providers.ErrUnavailable)
+	return hosted.Explain(ctx, s.provider, s.ID(), err, refusedByProxy(e), providers.ErrUnavailable)
+}
+
+// isInvalidRequest reports whether the daemon blamed the request's arguments, path or user.
+func isInvalidRequest(e *rest.Error) bool {
+	// "unauthenticated" means an unknown user, and not a bad token.
+	unknownUser := e.Code == "unauthenticated" || (e.Status == http.StatusUnauthorized && e.Mentions("looking up user"))
+	badArgument := e.Code == "invalid_argument" || (e.Status == http.StatusBadRequest && e.Structured)
+	badPath := e.Says(http.StatusInternalServerError, ": not a directory", "path is a file")
+	return unknownUser || badArgument || badPath
+}
+
+func isInternalError(e *rest.Error) bool {
+	return e.Structured && (e.Status == http.StatusInternalServerError || e.Code == "internal")
+}
+
+// refusedByProxy reports whether the proxy refused a request, so that the daemon never saw it.
+func refusedByProxy(e *rest.Error) bool {
+	if !e.Structured || e.Code != "" {
+		return false
+	}
+	return e.Status == http.StatusConflict || e.Says(http.StatusBadGateway, "sandbox was not found")
 }

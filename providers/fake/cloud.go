@@ -17,7 +17,7 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
-// Config gives a [Cloud] the habits of a real service. The zero Config has none of them.
+// Config makes a [Cloud] behave like a real service, with delays and limits. The zero Config has none.
 type Config struct {
 	// Latency is how long every call takes.
 	Latency time.Duration
@@ -74,7 +74,7 @@ func New(cfg Config) *Cloud {
 	return &Cloud{cfg: cfg, machines: map[string]*machine{}, calls: map[Op]int{}}
 }
 
-// Configure changes the service's habits from now on.
+// Configure changes the service's Config from now on.
 func (c *Cloud) Configure(change func(*Config)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -171,7 +171,7 @@ func (c *Cloud) sorted() []*machine {
 	return slices.SortedFunc(maps.Values(c.machines), func(a, b *machine) int { return strings.Compare(a.id, b.id) })
 }
 
-// settle applies the timers that have run out, which saves running any.
+// settle applies the timers that have run out. The cloud runs no real timers, so each read calls this first.
 func (c *Cloud) settle(m *machine) {
 	switch {
 	case !m.goneAt.IsZero():
@@ -179,9 +179,14 @@ func (c *Cloud) settle(m *machine) {
 		if time.Since(m.deletingAt) >= c.cfg.DeleteDelay {
 			m.vanish(m.deletingAt.Add(c.cfg.DeleteDelay))
 		}
-	case m.state == providers.Running && !c.cfg.NoSuspend && m.spec.IdleTimeout > 0 && time.Since(m.activeAt) >= m.spec.IdleTimeout:
+	case !c.cfg.NoSuspend && m.isIdle():
 		m.setStateAt(providers.Suspended, m.activeAt.Add(m.spec.IdleTimeout))
 	}
+}
+
+// isIdle reports whether the sandbox is running, and its idle timer has run out.
+func (m *machine) isIdle() bool {
+	return m.state == providers.Running && m.spec.IdleTimeout > 0 && time.Since(m.activeAt) >= m.spec.IdleTimeout
 }
 
 func (m *machine) setState(state providers.State) { m.setStateAt(state, time.Now()) }
@@ -208,5 +213,10 @@ func (m *machine) vanish(at time.Time) {
 }
 
 func (m *machine) info() providers.Info {
-	return providers.Info{ID: m.id, State: m.state, Labels: maps.Clone(m.spec.Labels), Annotations: maps.Clone(m.spec.Annotations)}
+	return providers.Info{
+		ID:          m.id,
+		State:       m.state,
+		Labels:      maps.Clone(m.spec.Labels),
+		Annotations: maps.Clone(m.spec.Annotations),
+	}
 }

@@ -85,7 +85,7 @@ func (c *Cloud) admit(op Op, id string) (Fault, Config) {
 	c.calls[op]++
 	c.calls[OpAny]++
 	for i, f := range c.faults {
-		if f.Op != OpAny && f.Op != op || f.ID != "" && f.ID != id {
+		if !f.matches(op, id) {
 			continue
 		}
 		if f.Skip > 0 {
@@ -104,7 +104,7 @@ func (c *Cloud) admit(op Op, id string) (Fault, Config) {
 // call runs effect, without the lock, inside whatever the script holds for it.
 func (p *provider) call(ctx context.Context, op Op, id string, effect func(Config) error) (err error) {
 	defer providerkit.Describe(ctx, &err, "fake: "+string(op), id)
-	if err := providerkit.Live(ctx); err != nil {
+	if err := providerkit.CheckContext(ctx); err != nil {
 		return err
 	}
 	fault, cfg := p.cloud.admit(op, id)
@@ -127,6 +127,16 @@ func (p *provider) call(ctx context.Context, op Op, id string, effect func(Confi
 	return err
 }
 
+func (f Fault) matches(op Op, id string) bool {
+	return (f.Op == OpAny || f.Op == op) && (f.ID == "" || f.ID == id)
+}
+
+// refusals are the kinds of error that a service answers with in place of acting.
+var refusals = []error{
+	providers.ErrNotFound, providers.ErrNotRunning, providers.ErrUnauthorized, providers.ErrInvalid,
+	providers.ErrCapacity,
+}
+
 func (f Fault) apply(ctx context.Context) error {
 	if f.Frozen {
 		ctx = context.WithoutCancel(ctx)
@@ -141,7 +151,6 @@ func (f Fault) apply(ctx context.Context) error {
 	if f.Err == providers.ErrUnavailable { //nolint:errorlint // the bare kind, not an error of that kind
 		return &providers.Error{}
 	}
-	refusals := []error{providers.ErrNotFound, providers.ErrNotRunning, providers.ErrUnauthorized, providers.ErrInvalid, providers.ErrCapacity}
 	if slices.Contains(refusals, f.Err) {
 		return &providers.Error{Kind: f.Err, NoEffect: !f.AfterEffect}
 	}

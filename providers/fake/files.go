@@ -61,9 +61,9 @@ func (m *machine) mkdirAll(abs string) error {
 func requireKind(f file, abs string, dir bool) error {
 	switch {
 	case dir && !f.mode.IsDir():
-		return providerkit.Refuse(providers.ErrInvalid, "%q is not a directory", abs)
+		return providerkit.Invalid("%q is not a directory", abs)
 	case !dir && f.mode.IsDir():
-		return providerkit.Refuse(providers.ErrInvalid, "%q is a directory", abs)
+		return providerkit.Invalid("%q is a directory", abs)
 	}
 	return nil
 }
@@ -84,19 +84,24 @@ func (s *sandbox) Open(ctx context.Context, name string) (io.ReadCloser, error) 
 		alive = m.running
 		return requireKind(f, abs, false)
 	})
-	return result(providerkit.Download(ctx, io.NopCloser(providerkit.ReaderFunc(func(p []byte) (int, error) {
+	if err != nil {
+		return nil, err
+	}
+	whileRunning := providerkit.ReaderFunc(func(p []byte) (int, error) {
 		if alive.Err() != nil {
 			return 0, errStopped()
 		}
 		return content.Read(p)
-	}))), err)
+	})
+	return providerkit.Download(ctx, io.NopCloser(whileRunning)), nil
 }
 
 func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
 	return s.provider.call(ctx, OpWrite, s.id, func(Config) error {
-		if err := s.at(name, func(m *machine, abs string) error {
+		err := s.at(name, func(m *machine, abs string) error {
 			return requireKind(m.files[abs], abs, false)
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 		data, err := io.ReadAll(providerkit.Input(ctx, r))

@@ -14,8 +14,8 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
-// deletePatience is how long Delete waits for a sandbox to read as gone.
-const deletePatience = 30 * time.Second
+// deleteTimeout is how long Delete waits for a sandbox to read as gone.
+const deleteTimeout = 30 * time.Second
 
 type provider struct {
 	cloud    *Cloud
@@ -51,7 +51,7 @@ func (p *provider) Create(ctx context.Context, spec providers.Spec) (providers.I
 	var info providers.Info
 	err := p.call(ctx, OpCreate, "", func(Config) error {
 		if spec.Options != nil {
-			return providerkit.Refuse(providers.ErrInvalid, "there are no options, and got %T", spec.Options)
+			return providerkit.Invalid("there are no options, and got %T", spec.Options)
 		}
 		if err := spec.Validate(); err != nil {
 			return err
@@ -65,8 +65,11 @@ func (p *provider) Create(ctx context.Context, spec providers.Spec) (providers.I
 		defer p.cloud.mu.Unlock()
 		p.cloud.created++
 		m := &machine{
-			id: fmt.Sprintf("fake-%08d", p.cloud.created), account: p.account, spec: spec,
-			files: emptyWorkspace(), createdAt: time.Now(),
+			id:        fmt.Sprintf("fake-%08d", p.cloud.created),
+			account:   p.account,
+			spec:      spec,
+			files:     emptyWorkspace(),
+			createdAt: time.Now(),
 		}
 		m.setState(providers.Running)
 		p.cloud.machines[m.id] = m
@@ -122,10 +125,10 @@ func (p *provider) Delete(ctx context.Context, id string) error {
 			p.cloud.settle(m)
 			return nil
 		})
-		if err := cmp.Or(err, wait.Sleep(ctx, min(left, deletePatience))); err != nil {
+		if err := cmp.Or(err, wait.Sleep(ctx, min(left, deleteTimeout))); err != nil {
 			return err
 		}
-		if left > deletePatience {
+		if left > deleteTimeout {
 			return errors.New("the delete was accepted and has not finished")
 		}
 		return nil
@@ -134,7 +137,8 @@ func (p *provider) Delete(ctx context.Context, id string) error {
 
 func (p *provider) List(ctx context.Context, labels map[string]string) iter.Seq2[providers.Info, error] {
 	return func(yield func(providers.Info, error) bool) {
-		for after, more := "", true; more; {
+		after := ""
+		for more := true; more; {
 			var page []providers.Info
 			err := p.call(ctx, OpList, "", func(Config) error {
 				page, more = p.page(labels, after)
@@ -160,8 +164,10 @@ func (p *provider) page(labels map[string]string, after string) (page []provider
 	defer c.mu.Unlock()
 	for _, m := range c.sorted() {
 		c.settle(m)
-		listed := time.Since(m.createdAt) >= c.cfg.ListDelay && (m.goneAt.IsZero() || time.Since(m.goneAt) < c.cfg.ListStale)
-		if m.id <= after || m.account != p.account || !listed || !providerkit.HasLabels(m.spec.Labels, labels) {
+		indexed := time.Since(m.createdAt) >= c.cfg.ListDelay
+		dropped := !m.goneAt.IsZero() && time.Since(m.goneAt) >= c.cfg.ListStale
+		matches := m.account == p.account && providerkit.HasLabels(m.spec.Labels, labels)
+		if m.id <= after || !indexed || dropped || !matches {
 			continue
 		}
 		if len(page) == cmp.Or(c.cfg.PageSize, 100) {

@@ -76,20 +76,23 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (providers.Re
 			maps.Copy(env, cmd.Env)
 			dir, err := providerkit.Resolve(workdir, cmp.Or(cmd.Dir, "."))
 			if err == nil && !m.files[dir].mode.IsDir() {
-				return providerkit.Refuse(providers.ErrInvalid, "the directory %q does not exist", dir)
+				return providerkit.Invalid("the directory %q does not exist", dir)
 			}
 			return err
 		})
 		if err != nil || cfg.Exec == nil {
 			return err
 		}
-		cmd.Env, cmd.Stdout, cmd.Stderr = env, providerkit.OrDiscard(cmd.Stdout), providerkit.OrDiscard(cmd.Stderr)
+		cmd.Env = env
+		cmd.Stdout = providerkit.OrDiscard(cmd.Stdout)
+		cmd.Stderr = providerkit.OrDiscard(cmd.Stderr)
 		if cmd.Stdin == nil {
 			cmd.Stdin = strings.NewReader("")
 		}
 		running, kill := context.WithCancel(ctx)
 		defer kill()
-		defer context.AfterFunc(alive, kill)()
+		unwatch := context.AfterFunc(alive, kill)
+		defer unwatch()
 		ended.ExitCode = cfg.Exec(running, s, cmd)
 		if s.running(func(*machine) error { return alive.Err() }) != nil {
 			return cmp.Or[error](ctx.Err(), errStopped())

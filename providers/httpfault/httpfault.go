@@ -89,19 +89,24 @@ func (s *Script) match(r *http.Request) (Fault, bool) {
 	defer s.mu.Unlock()
 	s.requests++
 	for i, f := range s.faults {
-		switch {
-		case f.Method != "" && f.Method != r.Method || !strings.HasSuffix(r.URL.Path, f.Path):
-		case f.Skip > 0:
-			f.Skip--
-		default:
-			f.Times--
-			if f.Times == 0 {
-				s.faults = slices.Delete(s.faults, i, i+1)
-			}
-			return *f, true
+		if !f.matches(r) {
+			continue
 		}
+		if f.Skip > 0 {
+			f.Skip--
+			continue
+		}
+		f.Times--
+		if f.Times == 0 {
+			s.faults = slices.Delete(s.faults, i, i+1)
+		}
+		return *f, true
 	}
 	return Fault{}, false
+}
+
+func (f Fault) matches(r *http.Request) bool {
+	return (f.Method == "" || f.Method == r.Method) && strings.HasSuffix(r.URL.Path, f.Path)
 }
 
 type discard struct{}

@@ -27,7 +27,7 @@ func (s *sandbox) StateDir() string { return s.stateDir }
 func (s *sandbox) Detach(ctx context.Context, cmd providers.Command) (err error) {
 	defer providerkit.Describe(ctx, &err, "local: detach", s.id)
 	if cmd.Stdin != nil || cmd.Stdout != nil || cmd.Stderr != nil {
-		return providerkit.Refuse(providers.ErrInvalid, "a detached command has no streams")
+		return providerkit.Invalid("a detached command has no streams")
 	}
 	command, lock, err := s.admit(ctx, cmd)
 	if err != nil {
@@ -35,7 +35,11 @@ func (s *sandbox) Detach(ctx context.Context, cmd providers.Command) (err error)
 	}
 	defer lock.Close()
 	p := s.provider
-	life := confine.Lifetime{Present: s.hostDir, Absent: [2]string{p.path(s.id, suspendedFile), p.path(s.id, deletingFile)}, Lock: lock}
+	life := confine.Lifetime{
+		Present: s.hostDir,
+		Absent:  [2]string{p.path(s.id, suspendedFile), p.path(s.id, deletingFile)},
+		Lock:    lock,
+	}
 	if err := s.currentJail().Detach(command, life); err != nil {
 		return startFailure(ctx, command, err)
 	}
@@ -45,7 +49,7 @@ func (s *sandbox) Detach(ctx context.Context, cmd providers.Command) (err error)
 // DialPort reaches only this sandbox's own servers, even if it shares the host's ports.
 func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error) {
 	defer providerkit.Describe(ctx, &err, "local: dial port", s.id)
-	if err := cmp.Or(providerkit.Live(ctx), providerkit.CheckPort(port)); err != nil {
+	if err := cmp.Or(providerkit.CheckContext(ctx), providerkit.CheckPort(port)); err != nil {
 		return nil, err
 	}
 	conn, err := s.ports.Dial(ctx, s.currentJail(), port)

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/sandbind/sandbind/internal/hostfs"
@@ -34,14 +33,17 @@ func (s *sandbox) onFile(ctx context.Context, op, name string, do func(root *os.
 	if err := cmp.Or(s.checkRunning(ctx), hostFailure(err)); err != nil {
 		return err
 	}
-	if abs, err = hostfs.Resolve(root, s.workdir, abs, op != opRemove); err != nil {
+	removing := op == opRemove
+	abs, err = hostfs.Resolve(root, s.workdir, abs, !removing)
+	if err != nil {
 		return classify(err)
 	}
 	rel, inside := providerkit.Below(s.workdir, abs)
-	if !inside || op == opRemove && rel == "." {
-		return providerkit.Refuse(providers.ErrInvalid, "%q is outside the workspace", name)
+	if !inside || (removing && rel == ".") {
+		return providerkit.Invalid("%q is outside the workspace", name)
 	}
-	if err = do(root, rel); err == nil {
+	err = do(root, rel)
+	if err == nil {
 		return nil
 	}
 	if stopped := s.checkRunning(context.WithoutCancel(ctx)); stopped != nil {
@@ -50,10 +52,16 @@ func (s *sandbox) onFile(ctx context.Context, op, name string, do func(root *os.
 	return classify(err)
 }
 
+// badPathErrnos are the failures that the caller's path is to blame for.
+var badPathErrnos = []syscall.Errno{
+	syscall.ENOTDIR, syscall.EISDIR, syscall.EEXIST, syscall.ELOOP, syscall.ENAMETOOLONG,
+}
+
+// classify gives a failed file operation its kind.
 func classify(err error) error {
 	failure, ok := errors.AsType[*fs.PathError](err)
-	if renaming, renamed := errors.AsType[*os.LinkError](err); renamed {
-		failure = &fs.PathError{Op: renaming.Op, Path: renaming.New, Err: renaming.Err}
+	if linkErr, isLinkErr := errors.AsType[*os.LinkError](err); isLinkErr {
+		failure = &fs.PathError{Op: linkErr.Op, Path: linkErr.New, Err: linkErr.Err}
 		ok = true
 	}
 	switch {
@@ -71,8 +79,8 @@ func classify(err error) error {
 	}
 	// os.Root has no exported error for a path that escapes, and it alone comes with no errno.
 	errno, _ := errors.AsType[syscall.Errno](failure.Err)
-	if slices.Contains([]syscall.Errno{0, syscall.ENOTDIR, syscall.EISDIR, syscall.EEXIST, syscall.ELOOP, syscall.ENAMETOOLONG}, errno) {
-		return providerkit.Refuse(providers.ErrInvalid, "%q: %w", failure.Path, failure.Err)
+	if errno == 0 || slices.Contains(badPathErrnos, errno) {
+		return providerkit.Invalid("%q: %w", failure.Path, failure.Err)
 	}
 	return err
 }
@@ -117,7 +125,7 @@ func (s *sandbox) ReadDir(ctx context.Context, name string) (described []provide
 		}
 		return err
 	})
-	slices.SortFunc(described, func(a, b providers.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+	providerkit.SortByName(described)
 	return described, err
 }
 
@@ -135,5 +143,10 @@ func (s *sandbox) RemoveAll(ctx context.Context, name string) error {
 }
 
 func describe(info fs.FileInfo) providers.FileInfo {
-	return providers.FileInfo{Name: providerkit.Name(info.Name()), Size: info.Size(), Mode: info.Mode() & (fs.ModeType | fs.ModePerm), ModTime: info.ModTime()}
+	return providers.FileInfo{
+		Name:    providerkit.Name(info.Name()),
+		Size:    info.Size(),
+		Mode:    info.Mode() & (fs.ModeType | fs.ModePerm),
+		ModTime: info.ModTime(),
+	}
 }

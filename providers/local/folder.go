@@ -47,7 +47,8 @@ func (p *Provider) openDir(dir string) (err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	if dir, err = filepath.Abs(dir); err != nil {
+	dir, err = filepath.Abs(dir)
+	if err != nil {
 		return err
 	}
 	p.dir, err = filepath.EvalSymlinks(dir)
@@ -96,11 +97,15 @@ func (p *Provider) clearScratch() {
 	}
 }
 
-// checkDir fails if the folder was unmounted or replaced, when a missing sandbox proves nothing. The folder is
-// this provider's account, so that is as a key that no longer works.
+// checkDir fails if the folder was unmounted or replaced, since a missing sandbox then proves nothing. The error
+// is ErrUnauthorized, because the folder plays the part of this provider's account.
 func (p *Provider) checkDir() error {
 	if account, err := os.ReadFile(p.path(accountFile)); err != nil || string(account) != p.account {
-		return providerkit.Refuse(providers.ErrUnauthorized, "%s is no longer the folder that was opened: mount it again, or start the program anew", p.dir)
+		return providerkit.Refuse(
+			providers.ErrUnauthorized,
+			"%s is no longer the folder that was opened: mount it again, or start the program anew",
+			p.dir,
+		)
 	}
 	return nil
 }
@@ -126,7 +131,8 @@ func (p *Provider) makeFolder(id string, meta metadata, closed bool) error {
 			err = root.WriteFile(filepath.Join(scratch, closedFile), nil, 0o600)
 		}
 		if err == nil {
-			err = hostfs.WriteAtomic(root, filepath.Join(scratch, metadataFile), 0o600, hostfs.From(bytes.NewReader(data)))
+			content := hostfs.From(bytes.NewReader(data))
+			err = hostfs.WriteAtomic(root, filepath.Join(scratch, metadataFile), 0o600, content)
 		}
 		if err == nil {
 			return root.Rename(scratch, id)
@@ -155,7 +161,8 @@ func (p *Provider) removeFolder(id string) error {
 }
 
 func (p *Provider) load(ctx context.Context, id string) (meta metadata, state providers.State, err error) {
-	if state, err = p.state(ctx, id); err != nil {
+	state, err = p.state(ctx, id)
+	if err != nil {
 		return meta, "", err
 	}
 	data, err := os.ReadFile(p.path(id, metadataFile))
@@ -166,7 +173,7 @@ func (p *Provider) load(ctx context.Context, id string) (meta metadata, state pr
 }
 
 func (p *Provider) state(ctx context.Context, id string) (providers.State, error) {
-	if err := providerkit.Live(ctx); err != nil {
+	if err := providerkit.CheckContext(ctx); err != nil {
 		return "", err
 	}
 	// Checked in the reverse of the order in which a delete changes them.
@@ -196,8 +203,8 @@ func (p *Provider) explain(ctx context.Context, id string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if _, gone := p.state(ctx, id); gone != nil {
-		return gone
+	if _, stateErr := p.state(ctx, id); stateErr != nil {
+		return stateErr
 	}
 	return hostFailure(err)
 }

@@ -79,14 +79,14 @@ func New(ctx context.Context, cfg Config) (*Provider, error) {
 // Identity implements [providers.Provider]. The account is a random name kept in the folder, so a
 // folder that was moved is the same account, and an empty one in its place is another.
 func (p *Provider) Identity(ctx context.Context) (providers.Identity, error) {
-	return providers.Identity{Kind: "local", Account: p.account}, providerkit.Live(ctx)
+	return providers.Identity{Kind: "local", Account: p.account}, providerkit.CheckContext(ctx)
 }
 
 // Create implements [providers.Provider]. It refuses templates, options and allow lists, and when
 // unconfined it refuses to block the network.
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers.Info, err error) {
 	defer providerkit.Describe(ctx, &err, "local: create", "")
-	if err := cmp.Or(providerkit.Live(ctx), spec.Validate(), p.honours(spec), p.checkDir()); err != nil {
+	if err := cmp.Or(providerkit.CheckContext(ctx), spec.Validate(), p.checkSupported(spec), p.checkDir()); err != nil {
 		return providers.Info{}, err
 	}
 	id := "local-" + random.Hex(10)
@@ -97,16 +97,17 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (_ providers
 	return p.Inspect(context.WithoutCancel(ctx), id)
 }
 
-func (p *Provider) honours(spec providers.Spec) error {
+// checkSupported refuses a spec that this provider cannot honour.
+func (p *Provider) checkSupported(spec providers.Spec) error {
 	switch {
 	case spec.Template != "":
-		return providerkit.Refuse(providers.ErrInvalid, "there are no templates")
+		return providerkit.Invalid("there are no templates")
 	case spec.Options != nil:
-		return providerkit.Refuse(providers.ErrInvalid, "there are no options, and got %T", spec.Options)
+		return providerkit.Invalid("there are no options, and got %T", spec.Options)
 	case len(spec.Network.Allow) > 0:
-		return providerkit.Refuse(providers.ErrInvalid, "the network can be open or blocked, but not filtered")
+		return providerkit.Invalid("the network can be open or blocked, but not filtered")
 	case spec.Network.Block && !p.confined():
-		return providerkit.Refuse(providers.ErrInvalid, "the network cannot be blocked when unconfined")
+		return providerkit.Invalid("the network cannot be blocked when unconfined")
 	}
 	return nil
 }
@@ -133,7 +134,7 @@ func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox,
 	case state == providers.Changing || state == providers.Lost:
 		return nil, providerkit.Refuse(providers.ErrNotRunning, "its files are gone or going")
 	case meta.NoNetwork && !p.confined():
-		return nil, providerkit.Refuse(providers.ErrInvalid, "its network is blocked, which needs confinement")
+		return nil, providerkit.Invalid("its network is blocked, which needs confinement")
 	}
 	if err := os.Remove(p.path(id, suspendedFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, hostFailure(err)
@@ -165,14 +166,15 @@ var idPattern = regexp.MustCompile(`^local-[0-9a-f]{20}$`)
 func (p *Provider) List(ctx context.Context, labels map[string]string) iter.Seq2[providers.Info, error] {
 	return func(yield func(providers.Info, error) bool) {
 		entries, err := os.ReadDir(p.dir)
-		if err = cmp.Or(providerkit.Live(ctx), hostFailure(err), p.checkDir()); err != nil {
+		if err = cmp.Or(providerkit.CheckContext(ctx), hostFailure(err), p.checkDir()); err != nil {
 			providerkit.Describe(ctx, &err, "local: list", "")
 			yield(providers.Info{}, err)
 			return
 		}
 		for _, entry := range entries {
 			info, err := p.Inspect(ctx, entry.Name())
-			if errors.Is(err, providers.ErrNotFound) || err == nil && !providerkit.HasLabels(info.Labels, labels) {
+			filteredOut := err == nil && !providerkit.HasLabels(info.Labels, labels)
+			if filteredOut || errors.Is(err, providers.ErrNotFound) {
 				continue
 			}
 			if !yield(info, err) || err != nil {

@@ -67,8 +67,11 @@ func (s *sandbox) markClosed(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := os.WriteFile(p.path(s.id, closedFile), nil, 0o600); err != nil || !suspended {
+	if err := os.WriteFile(p.path(s.id, closedFile), nil, 0o600); err != nil {
 		return err
+	}
+	if !suspended {
+		return nil
 	}
 	return os.RemoveAll(p.path(s.id, suspendedFile))
 }

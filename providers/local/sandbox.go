@@ -28,12 +28,16 @@ type sandbox struct {
 
 func newSandbox(p *Provider, id string, meta metadata) *sandbox {
 	s := &sandbox{provider: p, id: id, hostDir: p.path(id, workspaceDir), env: meta.Env, jail: p.jail}
-	s.workdir, s.stateDir = s.hostDir, p.path(id, stateDir)
+	s.workdir = s.hostDir
+	s.stateDir = p.path(id, stateDir)
 	if p.confined() {
 		s.workdir = "/workspace"
 		s.stateDir = "/var/tmp"
 	}
-	s.jail.Writable = []confine.Mount{{Host: s.hostDir, Inside: s.workdir}, {Host: p.path(id, stateDir), Inside: s.stateDir}}
+	s.jail.Writable = []confine.Mount{
+		{Host: s.hostDir, Inside: s.workdir},
+		{Host: p.path(id, stateDir), Inside: s.stateDir},
+	}
 	s.jail.StartLock = p.path(id)
 	s.blocked = meta.NoNetwork
 	return s
@@ -70,8 +74,14 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	watching.Go(func() { s.killWhenStopped(running, kill) })
 
 	code, err := s.currentJail().Run(running, confine.Task{
-		Command: command, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, OneStream: providerkit.OneStream(cmd),
-		Interrupt: ctx.Done(), GracePeriod: cmd.GracePeriod, Dead: func() { _ = lock.Close() },
+		Command:     command,
+		Stdin:       cmd.Stdin,
+		Stdout:      cmd.Stdout,
+		Stderr:      cmd.Stderr,
+		OneStream:   providerkit.OneStream(cmd),
+		Interrupt:   ctx.Done(),
+		GracePeriod: cmd.GracePeriod,
+		Dead:        func() { _ = lock.Close() },
 	})
 	if err != nil {
 		return providers.Result{}, startFailure(ctx, command, err)
@@ -86,10 +96,11 @@ func (s *sandbox) admit(ctx context.Context, cmd providers.Command) (c confine.C
 		return c, nil, err
 	}
 	if cmd.User != "" {
-		return c, nil, providerkit.Refuse(providers.ErrInvalid, "commands cannot run as another user")
+		return c, nil, providerkit.Invalid("commands cannot run as another user")
 	}
 	// Lock, then check: a stop either sees the lock or is seen here.
-	if lock, err = os.Open(s.provider.path(s.id, metadataFile)); err == nil {
+	lock, err = os.Open(s.provider.path(s.id, metadataFile))
+	if err == nil {
 		err = lockShared(lock)
 	}
 	if err := cmp.Or(s.checkRunning(ctx), hostFailure(err)); err != nil {
@@ -104,7 +115,7 @@ func (s *sandbox) admit(ctx context.Context, cmd providers.Command) (c confine.C
 
 func startFailure(ctx context.Context, c confine.Command, err error) error {
 	if errors.Is(err, confine.ErrNoDir) {
-		return providerkit.Refuse(providers.ErrInvalid, "the directory %q does not exist, or cannot be entered", c.Dir)
+		return providerkit.Invalid("the directory %q does not exist, or cannot be entered", c.Dir)
 	}
 	return cmp.Or(ctx.Err(), err)
 }
@@ -118,8 +129,11 @@ func (s *sandbox) killWhenStopped(ctx context.Context, kill context.CancelCauseF
 			return
 		case <-ticker.C:
 		}
-		if state, err := s.provider.state(ctx, s.id); errors.Is(err, providers.ErrNotFound) || err == nil && state != providers.Running {
-			kill(&providers.Error{Kind: providers.ErrNotRunning, Err: errors.New("it was stopped while the command ran")})
+		state, err := s.provider.state(ctx, s.id)
+		stopped := err == nil && state != providers.Running
+		if stopped || errors.Is(err, providers.ErrNotFound) {
+			detail := errors.New("it was stopped while the command ran")
+			kill(&providers.Error{Kind: providers.ErrNotRunning, Err: detail})
 		}
 	}
 }

@@ -34,21 +34,34 @@ func refuse(status int, format string, args ...any) (int, any) {
 	return status, refusal{status, fmt.Sprintf(format, args...)}
 }
 
+// controlHandler answers a request to the control plane with a status, and a reply that may be nil or a refusal.
+type controlHandler func(r *http.Request, organization string) (int, any)
+
+// authorize calls handle if the request has a valid key, and is within the rate limit.
+func (s *Server) authorize(w http.ResponseWriter, r *http.Request, handle controlHandler) (int, any) {
+	organization := s.organization(r)
+	if organization == "" {
+		return refuse(http.StatusUnauthorized, "Invalid API key")
+	}
+	if s.host.OverLimit(w, organization, s.cfg.RateLimit, "Retry-After-Authenticated") {
+		return refuse(http.StatusTooManyRequests, "ThrottlerException: Too Many Requests")
+	}
+	return handle(r, organization)
+}
+
 func (s *Server) routeControlPlane(mux *http.ServeMux) {
-	route := func(pattern string, handle func(r *http.Request, organization string) (int, any)) {
+	route := func(pattern string, handle controlHandler) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			defer s.lock()()
-			status, reply := refuse(http.StatusUnauthorized, "Invalid API key")
-			switch organization := s.organization(r); {
-			case organization == "":
-			case s.host.OverLimit(w, organization, s.cfg.RateLimit, "Retry-After-Authenticated"):
-				status, reply = refuse(http.StatusTooManyRequests, "ThrottlerException: Too Many Requests")
-			default:
-				status, reply = handle(r, organization)
-			}
+			s.lock()
+			defer s.mu.Unlock()
+			status, reply := s.authorize(w, r, handle)
 			if refused, ok := reply.(refusal); ok {
 				reply = emulator.Object{
-					"path": r.URL.Path, "timestamp": s.host.Now(), "statusCode": status, "error": http.StatusText(status), "message": refused.message,
+					"path":       r.URL.Path,
+					"timestamp":  s.host.Now(),
+					"statusCode": status,
+					"error":      http.StatusText(status),
+					"message":    refused.message,
 				}
 			}
 			if reply == nil {
@@ -92,11 +105,21 @@ func (s *Server) routeControlPlane(mux *http.ServeMux) {
 // find tries the ID, and then the name.
 func (s *Server) find(organization, idOrName string) (found *sandbox) {
 	for _, box := range s.sandboxes {
-		if box.organization == organization && box.state != "destroyed" && (box.id == idOrName || found == nil && box.asked.Name == idOrName) {
+		if !box.isVisibleTo(organization) {
+			continue
+		}
+		if box.id == idOrName {
+			return box
+		}
+		if box.asked.Name == idOrName {
 			found = box
 		}
 	}
 	return found
+}
+
+func (box *sandbox) isVisibleTo(organization string) bool {
+	return box.organization == organization && box.state != "destroyed"
 }
 
 func (s *Server) currentKey(_ *http.Request, organization string) (int, any) {
@@ -123,7 +146,12 @@ func (s *Server) overQuota(organization string) bool {
 const quotaMessage = "Total CPU limit exceeded. Maximum allowed: %d."
 
 func (s *Server) create(r *http.Request, organization string) (int, any) {
-	asked := newSandbox{AutoStopInterval: 15, AutoDeleteInterval: -1, Env: map[string]string{}, Labels: map[string]string{}}
+	asked := newSandbox{
+		AutoStopInterval:   15,
+		AutoDeleteInterval: -1,
+		Env:                map[string]string{},
+		Labels:             map[string]string{},
+	}
 	switch err := emulator.ReadJSON(r, &asked); {
 	case err != nil || asked.AutoStopInterval < 0:
 		return refuse(http.StatusBadRequest, "The body is not valid")
@@ -144,7 +172,8 @@ func (s *Server) create(r *http.Request, organization string) (int, any) {
 	}
 	s.created++
 	id := fmt.Sprintf("%08d-0000-4000-8000-%s", s.created, random.Hex(6))
-	machine, err := s.host.NewMachine(id, asked.Env, asked.NetworkBlockAll || asked.NetworkAllowList+asked.DomainAllowList != "")
+	noNetwork := asked.NetworkBlockAll || asked.NetworkAllowList != "" || asked.DomainAllowList != ""
+	machine, err := s.host.NewMachine(id, asked.Env, noNetwork)
 	if err != nil {
 		return refuse(http.StatusInternalServerError, "%v", err)
 	}
@@ -158,11 +187,25 @@ func (s *Server) create(r *http.Request, organization string) (int, any) {
 func (s *Server) listed(box *sandbox) emulator.Object {
 	asked := box.asked
 	reply := emulator.Object{
-		"id": box.id, "organizationId": box.organization, "name": asked.Name, "labels": asked.Labels,
-		"user": cmp.Or(asked.User, "daytona"), "target": cmp.Or(asked.Target, "us"), "public": asked.Public,
-		"networkBlockAll": asked.NetworkBlockAll, "cpu": max(asked.CPU, 1), "memory": max(asked.Memory, 1), "disk": cmp.Or(asked.Disk, 3), "gpu": asked.GPU,
-		"state": box.state, "desiredState": box.desired, "recoverable": box.recoverable, "toolboxProxyUrl": s.host.URL + "/toolbox",
-		"autoStopInterval": asked.AutoStopInterval, "autoDeleteInterval": asked.AutoDeleteInterval, "createdAt": box.createdAt,
+		"id":                 box.id,
+		"organizationId":     box.organization,
+		"name":               asked.Name,
+		"labels":             asked.Labels,
+		"user":               cmp.Or(asked.User, "daytona"),
+		"target":             cmp.Or(asked.Target, "us"),
+		"public":             asked.Public,
+		"networkBlockAll":    asked.NetworkBlockAll,
+		"cpu":                max(asked.CPU, 1),
+		"memory":             max(asked.Memory, 1),
+		"disk":               cmp.Or(asked.Disk, 3),
+		"gpu":                asked.GPU,
+		"state":              box.state,
+		"desiredState":       box.desired,
+		"recoverable":        box.recoverable,
+		"toolboxProxyUrl":    s.host.URL + "/toolbox",
+		"autoStopInterval":   asked.AutoStopInterval,
+		"autoDeleteInterval": asked.AutoDeleteInterval,
+		"createdAt":          box.createdAt,
 	}
 	if box.errorReason != "" {
 		reply["errorReason"] = box.errorReason
@@ -180,8 +223,10 @@ func (s *Server) list(r *http.Request, organization string) (int, any) {
 	query := r.URL.Query()
 	now := s.host.Now()
 	var labels map[string]string
-	if query.Has("labels") && json.Unmarshal([]byte(query.Get("labels")), &labels) != nil {
-		return refuse(http.StatusBadRequest, "labels is not valid JSON")
+	if query.Has("labels") {
+		if err := json.Unmarshal([]byte(query.Get("labels")), &labels); err != nil {
+			return refuse(http.StatusBadRequest, "labels is not valid JSON")
+		}
 	}
 	items := []emulator.Object{}
 	for _, id := range slices.Sorted(maps.Keys(s.sandboxes)) {
@@ -190,17 +235,17 @@ func (s *Server) list(r *http.Request, organization string) (int, any) {
 			box.state = "started"
 			box.desired = "started"
 		}
-		if box.organization == organization && box.state != "destroyed" && now.Sub(box.createdAt) >= s.cfg.ListDelay &&
-			providerkit.HasLabels(box.asked.Labels, labels) && (!query.Has("states") || slices.Contains(query["states"], box.state)) {
+		indexed := now.Sub(box.createdAt) >= s.cfg.ListDelay
+		inState := !query.Has("states") || slices.Contains(query["states"], box.state)
+		if box.isVisibleTo(organization) && indexed && inState && providerkit.HasLabels(box.asked.Labels, labels) {
 			items = append(items, s.listed(&box))
 		}
 	}
 	if s.cfg.Legacy {
 		return http.StatusOK, items
 	}
-	page, next := emulator.Page(items, func(item emulator.Object) string {
-		return item["id"].(string)
-	}, query.Get("cursor"), query.Get("limit"), s.cfg.PageSize)
+	idOf := func(item emulator.Object) string { return item["id"].(string) }
+	page, next := emulator.Page(items, idOf, query.Get("cursor"), query.Get("limit"), s.cfg.PageSize)
 	reply := emulator.Object{"items": page, "nextCursor": nil}
 	if next != "" {
 		reply["nextCursor"] = next
@@ -208,8 +253,11 @@ func (s *Server) list(r *http.Request, organization string) (int, any) {
 	return http.StatusOK, reply
 }
 
+// settledStates are those in which the service accepts a request to change the state.
+var settledStates = []string{"started", "stopped", "archived", "archiving", "paused", "error", "build_failed"}
+
 func settled(box *sandbox) bool {
-	return slices.Contains([]string{"started", "stopped", "archived", "archiving", "paused", "error", "build_failed"}, box.state)
+	return slices.Contains(settledStates, box.state)
 }
 
 const busyMessage = "Sandbox state change in progress"

@@ -71,9 +71,15 @@ func (t *toolbox) info(name string) (emulator.Object, error) {
 		return nil, err
 	}
 	return emulator.Object{
-		"name": path.Base(t.machine.Abs(name)), "size": info.Size(), "isDir": info.IsDir(), "mode": info.Mode().String(),
-		"permissions": fmt.Sprintf("%04o", info.Mode().Perm()), "owner": "1000", "group": "1000",
-		"modTime": info.ModTime().UTC().String(), "modifiedAt": info.ModTime().UTC(),
+		"name":        path.Base(t.machine.Abs(name)),
+		"size":        info.Size(),
+		"isDir":       info.IsDir(),
+		"mode":        info.Mode().String(),
+		"permissions": fmt.Sprintf("%04o", info.Mode().Perm()),
+		"owner":       "1000",
+		"group":       "1000",
+		"modTime":     info.ModTime().UTC().String(),
+		"modifiedAt":  info.ModTime().UTC(),
 	}, nil
 }
 
@@ -93,7 +99,8 @@ func (t *toolbox) remove(r *http.Request, name string) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if name == "" || info.IsDir() && r.URL.Query().Get("recursive") != "true" {
+	recursive := r.URL.Query().Get("recursive") == "true"
+	if name == "" || (info.IsDir() && !recursive) {
 		return nil, fs.ErrInvalid
 	}
 	return nil, t.machine.RemoveAll(name)
@@ -168,8 +175,9 @@ func (t *toolbox) bulkDownload(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", form.FormDataContentType())
 	addPart := func(kind, name, contentType string, content io.Reader) {
 		disposition := mime.FormatMediaType("form-data", map[string]string{"name": kind, "filename": name})
-		if part, err := form.CreatePart(textproto.MIMEHeader{"Content-Disposition": {disposition}, "Content-Type": {contentType}}); err == nil {
-			_, _ = io.Copy(part, content) // the client has gone
+		header := textproto.MIMEHeader{"Content-Disposition": {disposition}, "Content-Type": {contentType}}
+		if part, err := form.CreatePart(header); err == nil {
+			_, _ = io.Copy(part, content) // it fails only if the client has gone
 		}
 	}
 	for _, name := range asked.Paths {
@@ -179,8 +187,12 @@ func (t *toolbox) bulkDownload(w http.ResponseWriter, r *http.Request) {
 			_ = file.Close()
 			continue
 		}
-		code := map[bool]string{true: "FILE_NOT_FOUND", false: "INVALID_FILE_PATH"}[errors.Is(err, fs.ErrNotExist)]
-		failure, _ := json.Marshal(emulator.Object{"statusCode": statusFor(err), "code": code, "message": name + ": " + emulator.Errno(err)})
+		code := "INVALID_FILE_PATH"
+		if errors.Is(err, fs.ErrNotExist) {
+			code = "FILE_NOT_FOUND"
+		}
+		message := name + ": " + emulator.Errno(err)
+		failure, _ := json.Marshal(emulator.Object{"statusCode": statusFor(err), "code": code, "message": message})
 		addPart("error", name, "application/json", strings.NewReader(string(failure)))
 	}
 }

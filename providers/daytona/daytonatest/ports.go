@@ -22,11 +22,13 @@ type signedURL struct {
 
 // previewURL is under localhost, as a self-hosted server's is by default.
 func (s *Server) previewURL(port, idOrSecret string) string {
-	return fmt.Sprintf("http://%s-%s.proxy.localhost%s", port, idOrSecret, s.host.URL[strings.LastIndex(s.host.URL, ":"):])
+	serverPort := s.host.URL[strings.LastIndex(s.host.URL, ":"):]
+	return fmt.Sprintf("http://%s-%s.proxy.localhost%s", port, idOrSecret, serverPort)
 }
 
 func (s *Server) preview(r *http.Request, box *sandbox) (int, any) {
-	return http.StatusOK, emulator.Object{"sandboxId": box.id, "url": s.previewURL(r.PathValue("port"), box.id), "token": "preview-" + box.id}
+	url := s.previewURL(r.PathValue("port"), box.id)
+	return http.StatusOK, emulator.Object{"sandboxId": box.id, "url": url, "token": "preview-" + box.id}
 }
 
 // signedPreview gives an address whose secret is in its host name, and is for one port.
@@ -38,7 +40,8 @@ func (s *Server) signedPreview(r *http.Request, box *sandbox) (int, any) {
 	}
 	token := random.Hex(8)
 	s.signed[token] = signedURL{box.id, port, s.host.Now().Add(time.Duration(life) * time.Second)}
-	return http.StatusOK, emulator.Object{"sandboxId": box.id, "port": port, "token": token, "url": s.previewURL(strconv.Itoa(port), token)}
+	url := s.previewURL(strconv.Itoa(port), token)
+	return http.StatusOK, emulator.Object{"sandboxId": box.id, "port": port, "token": token, "url": url}
 }
 
 var previewHost = regexp.MustCompile(`^(\d{1,5})-([^.]+)\.proxy\.localhost(:\d+)?$`)
@@ -58,18 +61,23 @@ func (s *Server) withPorts(next http.Handler) http.Handler {
 		case "started":
 			box.machine.ServePort(w, r, port, func() { w.WriteHeader(http.StatusBadGateway) })
 		default:
-			failToolbox(w, r, http.StatusBadRequest, "BAD_REQUEST", "bad request: no IP address found. Is the Sandbox started?")
+			failNotStarted(w, r)
 		}
 	})
 }
 
 // previewed returns a copy of the sandbox that a request may reach, or the zero one.
 func (s *Server) previewed(r *http.Request, port int, idOrSecret string) sandbox {
-	defer s.lock()()
+	s.lock()
+	defer s.mu.Unlock()
 	box := s.sandboxes[idOrSecret]
-	if signed, ok := s.signed[idOrSecret]; ok && signed.port == port && s.host.Now().Before(signed.expiresAt) {
+	signed, isSigned := s.signed[idOrSecret]
+	switch {
+	case isSigned && signed.port == port && s.host.Now().Before(signed.expiresAt):
 		box = s.sandboxes[signed.id]
-	} else if box == nil || !box.asked.Public && r.Header.Get("X-Daytona-Preview-Token") != "preview-"+box.id {
+	case box == nil:
+		return sandbox{}
+	case !box.asked.Public && r.Header.Get("X-Daytona-Preview-Token") != "preview-"+box.id:
 		return sandbox{}
 	}
 	box.activeAt = s.host.Now()

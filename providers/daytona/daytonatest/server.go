@@ -28,7 +28,7 @@ const (
 	OrganizationID = "22222222-2222-4222-8222-222222222222"
 )
 
-// Config gives a [Server] the service's awkward habits. With the zero Config a change of state is still
+// Config gives a [Server] the service's delays, limits and variations. With the zero Config a change of state is still
 // answered before it has happened, and is done by the next request.
 type Config struct {
 	// TransitionTime is how long creating, starting, stopping and destroying take. Meanwhile changes get a 409.
@@ -39,7 +39,8 @@ type Config struct {
 	PageSize int
 	// MaxRunning is each organization's quota of running sandboxes.
 	MaxRunning int
-	// RateLimit is how many requests each organization may make of the control plane in a second, in bursts of as many.
+	// RateLimit is how many requests each organization may make of the control plane in a second, in bursts of
+	// as many.
 	RateLimit int
 	// Snapshots lists the snapshots that exist besides the default one.
 	Snapshots []string
@@ -90,7 +91,12 @@ func New(cfg Config) (_ *Server, err error) {
 	mux := http.NewServeMux()
 	s.routeControlPlane(mux)
 	mux.HandleFunc("/toolbox/{id}/", s.proxy)
-	system := emulator.System{Home: cmp.Or(cfg.Home, "/home/daytona"), Shell: cfg.Shell, DiskSize: cfg.DiskSize, Unprivileged: true}
+	system := emulator.System{
+		Home:         cmp.Or(cfg.Home, "/home/daytona"),
+		Shell:        cfg.Shell,
+		DiskSize:     cfg.DiskSize,
+		Unprivileged: true,
+	}
 	s.host, err = emulator.NewHost(system, s.Faults.Wrap(s.withPorts(mux)))
 	if err != nil {
 		return nil, err
@@ -115,12 +121,14 @@ func (s *Server) SetKey(key, organization string) { s.host.SetKey(key, organizat
 // Advance moves the server's clock ahead, so that its timers run out.
 func (s *Server) Advance(d time.Duration) {
 	s.host.Advance(d)
-	s.lock()()
+	s.lock() // this applies the timers
+	defer s.mu.Unlock()
 }
 
 // Sandboxes returns the IDs of the sandboxes that exist, in any organization, oldest first.
 func (s *Server) Sandboxes() []string {
-	defer s.lock()()
+	s.lock()
+	defer s.mu.Unlock()
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.sandboxes)), func(id string) bool {
 		return s.sandboxes[id].state == "destroyed"
 	})
@@ -146,41 +154,47 @@ func (s *Server) Break(id, reason string, recoverable bool) {
 
 // LoseContainer leaves a sandbox's record without its container, as a runner that has lost it does.
 func (s *Server) LoseContainer(id string) {
-	s.Break(id, "not found: failed to inspect sandbox container "+id+": Error response from daemon: No such container: "+id, false)
+	reason := "not found: failed to inspect sandbox container " + id +
+		": Error response from daemon: No such container: " + id
+	s.Break(id, reason, false)
 	s.tamper(id, func(box *sandbox) { box.machine.Destroy() })
 }
 
 func (s *Server) tamper(id string, change func(*sandbox)) {
-	defer s.lock()()
+	s.lock()
+	defer s.mu.Unlock()
 	if box := s.sandboxes[id]; box != nil && box.state != "destroyed" {
 		change(box)
 	}
 }
 
-// lock takes the server's lock, and applies the transitions and timers that have come due.
-func (s *Server) lock() (unlock func()) {
+// lock takes s.mu, and applies the transitions and timers that have come due.
+func (s *Server) lock() {
 	s.mu.Lock()
 	now := s.host.Now()
 	for _, box := range s.sandboxes {
 		if !box.arrivesAt.IsZero() && !now.Before(box.arrivesAt) {
 			s.arrive(box, box.desired)
 		}
-		if idle := box.asked.AutoStopInterval; box.state == "started" && idle > 0 && now.Sub(box.activeAt) >= time.Duration(idle)*time.Minute {
+		stopAfter := time.Duration(box.asked.AutoStopInterval) * time.Minute
+		if box.state == "started" && stopAfter > 0 && now.Sub(box.activeAt) >= stopAfter {
 			s.arrive(box, "stopped")
 		}
-		if kept := box.asked.AutoDeleteInterval; box.state == "stopped" && kept >= 0 && now.Sub(box.changedAt) >= time.Duration(kept)*time.Minute {
+		deleteAfter := time.Duration(box.asked.AutoDeleteInterval) * time.Minute
+		if box.state == "stopped" && deleteAfter >= 0 && now.Sub(box.changedAt) >= deleteAfter {
 			s.arrive(box, "destroyed")
 		}
 	}
-	return s.mu.Unlock
 }
 
-// depart starts a change of state.
+// depart puts a sandbox in the state through, from which it reaches the state to after Config.TransitionTime.
 func (s *Server) depart(box *sandbox, through, to string) {
 	s.arrive(box, through)
-	box.desired, box.arrivesAt = to, s.host.Now().Add(s.cfg.TransitionTime)
+	box.desired = to
+	box.arrivesAt = s.host.Now().Add(s.cfg.TransitionTime)
 }
 
+// arrive puts a sandbox in a state at once.
 func (s *Server) arrive(box *sandbox, state string) {
 	now := s.host.Now()
 	box.state = state
@@ -208,23 +222,29 @@ func (s *Server) organization(r *http.Request) string {
 
 // proxy answers as the layers in front of a daemon do, none of which says plainly what is wrong.
 func (s *Server) proxy(w http.ResponseWriter, r *http.Request) {
-	unlock := s.lock()
+	s.lock()
 	var box sandbox
 	if found := s.sandboxes[r.PathValue("id")]; found != nil && found.organization == s.organization(r) {
 		found.activeAt = s.host.Now()
 		box = *found
 	}
-	unlock()
+	s.mu.Unlock()
 	switch box.state {
 	case "", "destroyed":
-		failToolbox(w, r, http.StatusUnauthorized, "UNAUTHORIZED", "unauthorized: authentication failed: Bearer token is invalid")
+		const message = "unauthorized: authentication failed: Bearer token is invalid"
+		failToolbox(w, r, http.StatusUnauthorized, "UNAUTHORIZED", message)
 	case "started":
 		emulator.ServeUntil(box.toolbox.running, w, r, http.StripPrefix("/toolbox/"+box.id, box.toolbox))
 	case "stopping", "destroying":
 		w.WriteHeader(http.StatusBadGateway)
 	case "archived", "error":
-		failToolbox(w, r, http.StatusNotFound, "NOT_FOUND", "not found: sandbox container not found: No such container: "+box.id)
+		message := "not found: sandbox container not found: No such container: " + box.id
+		failToolbox(w, r, http.StatusNotFound, "NOT_FOUND", message)
 	default:
-		failToolbox(w, r, http.StatusBadRequest, "BAD_REQUEST", "bad request: no IP address found. Is the Sandbox started?")
+		failNotStarted(w, r)
 	}
+}
+
+func failNotStarted(w http.ResponseWriter, r *http.Request) {
+	failToolbox(w, r, http.StatusBadRequest, "BAD_REQUEST", "bad request: no IP address found. Is the Sandbox started?")
 }

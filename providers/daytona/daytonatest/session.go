@@ -60,7 +60,8 @@ func newSession(machine *emulator.Machine, shell string) (_ *session, err error)
 // collect frames one stream by lines, so a partial line waits for its newline or the command's end.
 func (s *session) collect(pipe *os.File, marker string) {
 	lines := bufio.NewReader(pipe)
-	for current := 0; ; {
+	current := 0 // the index of the command that is writing
+	for {
 		line, err := lines.ReadString('\n')
 		if err != nil {
 			return // a command that ends the shell never gets an exit code
@@ -74,8 +75,8 @@ func (s *session) collect(pipe *os.File, marker string) {
 			}
 			if divided {
 				c.exitCode, _ = strconv.Atoi(code)
-				current = current + 1
-				c.open = c.open - 1
+				current++
+				c.open--
 				if c.open == 0 {
 					close(c.done)
 				}
@@ -87,19 +88,28 @@ func (s *session) collect(pipe *os.File, marker string) {
 
 // submit sources a command into the shell. An asynchronous one gets a stdin that never ends.
 func (s *session) submit(text string, async, echoInput bool) (*command, error) {
-	c := &command{id: "00000000-0000-4000-8000-" + random.Hex(6), text: text, echoInput: echoInput, open: 2, done: make(chan struct{})}
-	file, input := s.dir+"/"+c.id, "</dev/null"
+	c := &command{
+		id:        "00000000-0000-4000-8000-" + random.Hex(6),
+		text:      text,
+		echoInput: echoInput,
+		open:      2,
+		done:      make(chan struct{}),
+	}
+	file := s.dir + "/" + c.id
 	if _, err := s.machine.Save(file, strings.NewReader(text)); err != nil {
 		return nil, err
 	}
 	prepare := ""
+	input := "</dev/null"
 	if async {
-		prepare, input = "mkfifo "+file+".in; ", "<>"+file+".in"
+		prepare = "mkfifo " + file + ".in; "
+		input = "<>" + file + ".in"
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.commands = append(s.commands, c)
-	_, err := fmt.Fprintf(s.shell.Stdin, "%s. %s %s; daytona_code=$?; echo %s$daytona_code; echo %[4]s$daytona_code >&2\n", prepare, file, input, s.divider)
+	const line = "%s. %s %s; daytona_code=$?; echo %s$daytona_code; echo %[4]s$daytona_code >&2\n"
+	_, err := fmt.Fprintf(s.shell.Stdin, line, prepare, file, input, s.divider)
 	return c, err
 }
 

@@ -27,8 +27,10 @@ func (t *toolbox) routeSessions() {
 				handle(w, r, s)
 			case strings.HasSuffix(pattern, "/exec"):
 				emulator.JSON(w, http.StatusInternalServerError, emulator.Object{
-					"statusCode": http.StatusInternalServerError, "message": "failed to execute command: not found: session not found",
-					"timestamp": time.Time{}, "path": "",
+					"statusCode": http.StatusInternalServerError,
+					"message":    "failed to execute command: not found: session not found",
+					"timestamp":  time.Time{},
+					"path":       "",
 				})
 			default:
 				failToolbox(w, r, http.StatusNotFound, "NOT_FOUND", "not found: session not found")
@@ -38,9 +40,8 @@ func (t *toolbox) routeSessions() {
 	onCommand := func(pattern string, handle func(http.ResponseWriter, *http.Request, *session, *command)) {
 		onSession(pattern, func(w http.ResponseWriter, r *http.Request, s *session) {
 			commands := s.all()
-			if i := slices.IndexFunc(commands, func(c *command) bool {
-				return c.id == r.PathValue("command")
-			}); i >= 0 {
+			i := slices.IndexFunc(commands, func(c *command) bool { return c.id == r.PathValue("command") })
+			if i >= 0 {
 				handle(w, r, s, commands[i])
 			} else {
 				failToolbox(w, r, http.StatusNotFound, "NOT_FOUND", "not found: command not found")
@@ -60,11 +61,13 @@ func (t *toolbox) routeSessions() {
 		s.close()
 		w.WriteHeader(http.StatusNoContent)
 	})
-	onCommand("GET /process/session/{session}/command/{command}", func(w http.ResponseWriter, _ *http.Request, s *session, c *command) {
-		emulator.JSON(w, http.StatusOK, s.describe(c))
-	})
+	onCommand("GET /process/session/{session}/command/{command}", describeCommand)
 	onCommand("GET /process/session/{session}/command/{command}/logs", t.logs)
 	onCommand("POST /process/session/{session}/command/{command}/input", input)
+}
+
+func describeCommand(w http.ResponseWriter, _ *http.Request, s *session, c *command) {
+	emulator.JSON(w, http.StatusOK, s.describe(c))
 }
 
 func (s *session) all() []*command {
@@ -112,11 +115,13 @@ func (t *toolbox) sessionExec(w http.ResponseWriter, r *http.Request, s *session
 	async := asked.RunAsync || asked.Async
 	c, err := s.submit(asked.Command, async, !asked.SuppressInputEcho)
 	if err != nil {
-		failToolbox(w, r, http.StatusInternalServerError, "INTERNAL_SERVER_ERROR", "failed to execute command: "+emulator.Errno(err))
+		message := "failed to execute command: " + emulator.Errno(err)
+		failToolbox(w, r, http.StatusInternalServerError, "INTERNAL_SERVER_ERROR", message)
 		return
 	}
 	if async {
-		emulator.JSON(w, http.StatusAccepted, emulator.Object{"cmdId": c.id, "output": nil, "stdout": nil, "stderr": nil, "exitCode": nil})
+		reply := emulator.Object{"cmdId": c.id, "output": nil, "stdout": nil, "stderr": nil, "exitCode": nil}
+		emulator.JSON(w, http.StatusAccepted, reply)
 		return
 	}
 	select {
@@ -138,7 +143,8 @@ func formatLog(r *http.Request, log string) emulator.Object {
 	case r.Header.Get("X-Daytona-SDK-Version") != "":
 		streams := map[string]string{}
 		for line := range strings.Lines(log) {
-			streams[line[:min(len(line), 3)]] += line[min(len(line), 3):]
+			markerSize := min(len(line), len(stdoutMarker))
+			streams[line[:markerSize]] += line[markerSize:]
 		}
 		reply["stdout"] = streams[stdoutMarker]
 		reply["stderr"] = streams[stderrMarker]
@@ -169,7 +175,8 @@ func (t *toolbox) follow(w http.ResponseWriter, r *http.Request, s *session, c *
 	}
 	defer conn.CloseNow() //nolint:errcheck // it is closed already on the usual path
 	ctx := conn.CloseRead(t.running)
-	for sent := 0; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+	sent := 0
+	for ctx.Err() == nil {
 		log, _, ended := s.read(c)
 		for slice := range slices.Chunk([]byte(log[sent:]), 1024) {
 			_ = conn.Write(ctx, websocket.MessageBinary, slice) // a failure ends ctx
@@ -179,18 +186,29 @@ func (t *toolbox) follow(w http.ResponseWriter, r *http.Request, s *session, c *
 			_ = conn.Close(websocket.StatusNormalClosure, "")
 			return
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 
 func input(w http.ResponseWriter, r *http.Request, s *session, c *command) {
 	var asked struct{ Data string }
-	switch _, code, ended := s.read(c); {
-	case !readBody(w, r, &asked):
-	case ended:
-		failToolbox(w, r, http.StatusGone, "GONE", fmt.Sprint("gone: command has already completed with exit code ", code))
-	case asked.Data == "" || s.sendInput(c, asked.Data) != nil:
-		failToolbox(w, r, http.StatusBadRequest, "BAD_REQUEST", "bad request: the input is empty, or the command takes none")
-	default:
-		w.WriteHeader(http.StatusNoContent)
+	_, code, ended := s.read(c)
+	if !readBody(w, r, &asked) {
+		return
 	}
+	if ended {
+		message := fmt.Sprint("gone: command has already completed with exit code ", code)
+		failToolbox(w, r, http.StatusGone, "GONE", message)
+		return
+	}
+	const refused = "bad request: the input is empty, or the command takes none"
+	if asked.Data == "" {
+		failToolbox(w, r, http.StatusBadRequest, "BAD_REQUEST", refused)
+		return
+	}
+	if err := s.sendInput(c, asked.Data); err != nil {
+		failToolbox(w, r, http.StatusBadRequest, "BAD_REQUEST", refused)
+		return
+	}
+	w.WriteHeader(http.StatusNoContent)
 }

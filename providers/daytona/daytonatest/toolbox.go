@@ -28,15 +28,24 @@ type toolbox struct {
 }
 
 func newToolbox(machine *emulator.Machine, shell string) *toolbox {
-	t := &toolbox{ServeMux: http.NewServeMux(), machine: machine, running: machine.Boot(), sessions: map[string]*session{}}
-	if shell = cmp.Or(shell, "/bin/bash"); path.Base(shell) != "bash" && path.Base(shell) != "zsh" {
+	t := &toolbox{
+		ServeMux: http.NewServeMux(),
+		machine:  machine,
+		running:  machine.Boot(),
+		sessions: map[string]*session{},
+	}
+	shell = cmp.Or(shell, "/bin/bash")
+	if name := path.Base(shell); name != "bash" && name != "zsh" {
 		shell = "/bin/sh"
 	}
 	t.shell = "/usr/bin/setsid " + shell
 	_, _ = machine.Save(sessionsFolder+"/entrypoint/output.log", strings.NewReader("started\n")) // the disk may be full
-	for route, reply := range map[string]emulator.Object{
-		"work-dir": {"dir": machine.Home}, "user-home-dir": {"dir": machine.Home}, "version": {"version": "0.190.0"},
-	} {
+	fixedReplies := map[string]emulator.Object{
+		"work-dir":      {"dir": machine.Home},
+		"user-home-dir": {"dir": machine.Home},
+		"version":       {"version": "0.190.0"},
+	}
+	for route, reply := range fixedReplies {
 		t.HandleFunc("GET /"+route, func(w http.ResponseWriter, _ *http.Request) {
 			emulator.JSON(w, http.StatusOK, reply)
 		})
@@ -54,7 +63,12 @@ func newToolbox(machine *emulator.Machine, shell string) *toolbox {
 
 func failToolbox(w http.ResponseWriter, r *http.Request, status int, code, message string) {
 	emulator.JSON(w, status, emulator.Object{
-		"statusCode": status, "message": message, "code": code, "timestamp": time.Now().UTC(), "path": r.URL.Path, "method": r.Method,
+		"statusCode": status,
+		"message":    message,
+		"code":       code,
+		"timestamp":  time.Now().UTC(),
+		"path":       r.URL.Path,
+		"method":     r.Method,
 	})
 }
 
@@ -83,13 +97,16 @@ func (t *toolbox) execute(w http.ResponseWriter, r *http.Request) {
 	}
 	for name := range asked.Envs {
 		if !envNamePattern.MatchString(name) {
-			failToolbox(w, r, http.StatusBadRequest, "BAD_REQUEST", "bad request: invalid environment variable name: '"+name+"'")
+			message := "bad request: invalid environment variable name: '" + name + "'"
+			failToolbox(w, r, http.StatusBadRequest, "BAD_REQUEST", message)
 			return
 		}
 	}
-	p, err := t.machine.Start(confine.Command{Argv: []string{"/bin/sh", "-c", "exec " + t.shell + " 2>&1"}, Env: asked.Envs, Dir: asked.Cwd})
+	argv := []string{"/bin/sh", "-c", "exec " + t.shell + " 2>&1"}
+	p, err := t.machine.Start(confine.Command{Argv: argv, Env: asked.Envs, Dir: asked.Cwd})
 	if err != nil {
-		emulator.JSON(w, http.StatusOK, emulator.Object{"exitCode": -1, "result": "fork/exec /usr/bin/bash: no such file or directory"})
+		reply := emulator.Object{"exitCode": -1, "result": "fork/exec /usr/bin/bash: no such file or directory"}
+		emulator.JSON(w, http.StatusOK, reply)
 		return
 	}
 	defer p.Close()

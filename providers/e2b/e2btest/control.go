@@ -32,6 +32,8 @@ type newSandbox struct {
 	}
 }
 
+func (n newSandbox) deniesAll() bool { return slices.Contains(n.Network.DenyOut, "0.0.0.0/0") }
+
 func fail(w http.ResponseWriter, status int, format string, args ...any) {
 	emulator.JSON(w, status, emulator.Object{"code": status, "message": fmt.Sprintf(format, args...)})
 }
@@ -53,7 +55,8 @@ func (s *Server) controlPlane() http.Handler {
 				fail(w, http.StatusTooManyRequests, "Rate limit exceeded")
 				return
 			}
-			defer s.lock()()
+			s.lock()
+			defer s.mu.Unlock()
 			handle(w, r, team)
 		})
 	}
@@ -98,7 +101,8 @@ func (s *Server) teamMetric(w http.ResponseWriter, r *http.Request, team string)
 		return
 	}
 	now := s.host.Now()
-	emulator.JSON(w, http.StatusOK, emulator.Object{"timestamp": now, "timestampUnix": now.Unix(), "value": s.running(team)})
+	reply := emulator.Object{"timestamp": now, "timestampUnix": now.Unix(), "value": s.running(team)}
+	emulator.JSON(w, http.StatusOK, reply)
 }
 
 func (s *Server) running(team string) (n int) {
@@ -110,50 +114,77 @@ func (s *Server) running(team string) (n int) {
 	return n
 }
 
-func (s *Server) overQuota(w http.ResponseWriter, team string) bool {
+// refuseOverQuota replies with an error if the team may run no more sandboxes, and reports whether it did.
+func (s *Server) refuseOverQuota(w http.ResponseWriter, team string) bool {
 	over := s.cfg.MaxRunning > 0 && s.running(team) >= s.cfg.MaxRunning
 	if over {
-		fail(w, http.StatusTooManyRequests, "you have reached the maximum number of concurrent E2B sandboxes (%d)", s.cfg.MaxRunning)
+		const message = "you have reached the maximum number of concurrent E2B sandboxes (%d)"
+		fail(w, http.StatusTooManyRequests, message, s.cfg.MaxRunning)
 	}
 	return over
 }
 
 func (s *Server) create(w http.ResponseWriter, r *http.Request, team string) {
 	v2 := strings.HasPrefix(r.URL.Path, "/v2/")
-	asked := newSandbox{Timeout: map[bool]int{false: 15, true: 300}[v2], AutoPauseMemory: true}
+	asked := newSandbox{Timeout: 15, AutoPauseMemory: true}
+	if v2 {
+		asked.Timeout = 300
+	}
 	err := emulator.ReadJSON(r, &asked)
-	denyAll := slices.Contains(asked.Network.DenyOut, "0.0.0.0/0")
 	switch {
 	case err != nil || asked.TemplateID == "":
 		fail(w, http.StatusBadRequest, "validation error: the body needs a templateID")
 	case asked.Timeout <= 0 || asked.Timeout > maxTimeout:
 		fail(w, http.StatusBadRequest, "Timeout must be positive, and at most 24 hours")
-	case len(asked.Network.AllowOut) > 0 && !denyAll:
+	case len(asked.Network.AllowOut) > 0 && !asked.deniesAll():
 		fail(w, http.StatusBadRequest, "allowOut needs 0.0.0.0/0 in denyOut")
 	case asked.TemplateID != "base" && !slices.Contains(s.cfg.Templates, asked.TemplateID):
 		fail(w, http.StatusNotFound, "template '%s' not found", asked.TemplateID)
-	case !s.overQuota(w, team):
-		s.created++
-		now := s.host.Now()
-		box := &sandbox{id: fmt.Sprintf("i%06d%s", s.created, random.Hex(7)), team: team, asked: asked, createdAt: now}
-		box.endAt = now.Add(time.Duration(asked.Timeout) * time.Second)
-		if v2 || asked.Secure {
-			box.token = random.Hex(32)
-		}
-		box.machine, err = s.host.NewMachine(box.id, asked.EnvVars, denyAll || asked.AllowInternet != nil && !*asked.AllowInternet)
-		if err != nil {
-			fail(w, http.StatusInternalServerError, "%v", err)
-			return
-		}
-		s.sandboxes[box.id] = box
-		s.resume(box)
-		emulator.JSON(w, http.StatusCreated, s.connection(box))
+	default:
+		asked.Secure = asked.Secure || v2
+		s.createValid(w, team, asked)
 	}
 }
 
+func (s *Server) createValid(w http.ResponseWriter, team string, asked newSandbox) {
+	if s.refuseOverQuota(w, team) {
+		return
+	}
+	s.created++
+	now := s.host.Now()
+	box := &sandbox{
+		id:        fmt.Sprintf("i%06d%s", s.created, random.Hex(7)),
+		team:      team,
+		asked:     asked,
+		createdAt: now,
+		endAt:     now.Add(time.Duration(asked.Timeout) * time.Second),
+	}
+	if asked.Secure {
+		box.token = random.Hex(32)
+	}
+	noInternet := asked.AllowInternet != nil && !*asked.AllowInternet
+	machine, err := s.host.NewMachine(box.id, asked.EnvVars, noInternet || asked.deniesAll())
+	if err != nil {
+		fail(w, http.StatusInternalServerError, "%v", err)
+		return
+	}
+	box.machine = machine
+	s.sandboxes[box.id] = box
+	s.resume(box)
+	emulator.JSON(w, http.StatusCreated, s.connection(box))
+}
+
 func (s *Server) summary(box *sandbox) emulator.Object {
-	version := map[bool]string{false: "0.6.13", true: "0.2.0"}[s.cfg.Legacy]
-	return emulator.Object{"sandboxID": box.id, "templateID": box.asked.TemplateID, "clientID": "emulator", "envdVersion": version}
+	version := "0.6.13"
+	if s.cfg.Legacy {
+		version = "0.2.0"
+	}
+	return emulator.Object{
+		"sandboxID":   box.id,
+		"templateID":  box.asked.TemplateID,
+		"clientID":    "emulator",
+		"envdVersion": version,
+	}
 }
 
 func withToken(reply emulator.Object, box *sandbox) emulator.Object {
@@ -181,7 +212,12 @@ func (box *sandbox) state() string {
 func (s *Server) listed(box *sandbox) emulator.Object {
 	reply := s.summary(box)
 	maps.Copy(reply, emulator.Object{
-		"startedAt": box.startedAt, "endAt": box.endAt, "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024, "state": box.state(),
+		"startedAt":  box.startedAt,
+		"endAt":      box.endAt,
+		"cpuCount":   2,
+		"memoryMB":   512,
+		"diskSizeMB": 1024,
+		"state":      box.state(),
 	})
 	if box.asked.Metadata != nil {
 		reply["metadata"] = box.asked.Metadata
@@ -194,12 +230,17 @@ func (s *Server) get(w http.ResponseWriter, _ *http.Request, box *sandbox) {
 	if public := box.asked.Network.AllowPublicTraffic; public != nil {
 		reply["network"] = emulator.Object{"allowPublicTraffic": *public}
 	}
-	reply["lifecycle"] = emulator.Object{"autoResume": false, "onTimeout": map[bool]string{false: "kill", true: "pause"}[box.asked.AutoPause]}
+	onTimeout := "kill"
+	if box.asked.AutoPause {
+		onTimeout = "pause"
+	}
+	reply["lifecycle"] = emulator.Object{"autoResume": false, "onTimeout": onTimeout}
 	emulator.JSON(w, http.StatusOK, reply)
 }
 
-// waitOut lets go of the lock until a pause has finished, and reports whether the sandbox still exists.
-func (s *Server) waitOut(w http.ResponseWriter, box *sandbox) bool {
+// awaitPause lets go of the lock until a pause has finished, and reports whether the sandbox still exists.
+// If it does not, awaitPause has replied.
+func (s *Server) awaitPause(w http.ResponseWriter, box *sandbox) bool {
 	wait := box.pausingUntil.Sub(s.host.Now())
 	s.mu.Unlock()
 	time.Sleep(wait)
@@ -215,15 +256,19 @@ func (s *Server) connect(w http.ResponseWriter, r *http.Request, box *sandbox) {
 	if strings.HasPrefix(r.URL.Path, "/v2/") {
 		asked.Timeout = 300
 	}
-	if emulator.ReadJSON(r, &asked) != nil || asked.Timeout <= 0 || asked.Timeout > maxTimeout {
+	err := emulator.ReadJSON(r, &asked)
+	if err != nil || asked.Timeout <= 0 || asked.Timeout > maxTimeout {
 		fail(w, http.StatusBadRequest, "Timeout must be positive, and at most 24 hours")
 		return
 	}
-	if !s.waitOut(w, box) || box.running == nil && s.overQuota(w, box.team) {
+	if !s.awaitPause(w, box) {
 		return
 	}
 	status := http.StatusOK
 	if box.running == nil {
+		if s.refuseOverQuota(w, box.team) {
+			return
+		}
 		s.resume(box)
 		status = http.StatusCreated
 	}
@@ -250,7 +295,7 @@ func (s *Server) requestPause(w http.ResponseWriter, r *http.Request, box *sandb
 	default:
 		s.pause(box, asked.Memory)
 		box.pausingUntil = s.host.Now().Add(s.cfg.PauseTime)
-		if s.waitOut(w, box) {
+		if s.awaitPause(w, box) {
 			w.WriteHeader(http.StatusNoContent)
 		}
 	}
@@ -258,8 +303,10 @@ func (s *Server) requestPause(w http.ResponseWriter, r *http.Request, box *sandb
 
 func (s *Server) moveDeadline(w http.ResponseWriter, r *http.Request, box *sandbox) {
 	var asked struct{ Timeout, Duration int }
-	switch now := s.host.Now(); {
-	case emulator.ReadJSON(r, &asked) != nil || asked.Duration > 3600:
+	now := s.host.Now()
+	err := emulator.ReadJSON(r, &asked)
+	switch {
+	case err != nil || asked.Duration > 3600:
 		fail(w, http.StatusBadRequest, "validation error: the body is not valid")
 	case now.Before(box.pausingUntil):
 		fail(w, http.StatusConflict, "Sandbox '%s' is being paused", box.id)
@@ -284,12 +331,14 @@ func (s *Server) list(w http.ResponseWriter, r *http.Request, team string) {
 	var matches []*sandbox
 	for _, id := range slices.Sorted(maps.Keys(s.sandboxes)) {
 		box := s.sandboxes[id]
-		if box.team == team && s.host.Now().Sub(box.createdAt) >= s.cfg.ListDelay && providerkit.HasLabels(box.asked.Metadata, filter) &&
-			strings.Contains(cmp.Or(query.Get("state"), box.state()), box.state()) {
+		indexed := s.host.Now().Sub(box.createdAt) >= s.cfg.ListDelay
+		inState := query.Get("state") == "" || strings.Contains(query.Get("state"), box.state())
+		if box.team == team && indexed && inState && providerkit.HasLabels(box.asked.Metadata, filter) {
 			matches = append(matches, box)
 		}
 	}
-	page, next := emulator.Page(matches, func(box *sandbox) string { return box.id }, query.Get("nextToken"), query.Get("limit"), s.cfg.PageSize)
+	idOf := func(box *sandbox) string { return box.id }
+	page, next := emulator.Page(matches, idOf, query.Get("nextToken"), query.Get("limit"), s.cfg.PageSize)
 	reply := []emulator.Object{}
 	for _, box := range page {
 		reply = append(reply, s.listed(box))

@@ -28,8 +28,12 @@ func rpcErrorf(code, format string, args ...any) *rpcError {
 }
 
 var rpcStatus = map[string]int{
-	"invalid_argument": http.StatusBadRequest, "unauthenticated": http.StatusUnauthorized, "not_found": http.StatusNotFound,
-	"already_exists": http.StatusConflict, "internal": http.StatusInternalServerError, "unimplemented": http.StatusNotImplemented,
+	"invalid_argument": http.StatusBadRequest,
+	"unauthenticated":  http.StatusUnauthorized,
+	"not_found":        http.StatusNotFound,
+	"already_exists":   http.StatusConflict,
+	"internal":         http.StatusInternalServerError,
+	"unimplemented":    http.StatusNotImplemented,
 }
 
 // message has the fields of every request that the emulator takes.
@@ -51,30 +55,27 @@ type message struct {
 
 func newDaemon(machine *emulator.Machine, legacy bool) *daemon {
 	d := &daemon{ServeMux: http.NewServeMux(), machine: machine}
-	unary := map[string]func(message) (emulator.Object, *rpcError){
-		"filesystem.Filesystem/Stat": d.stat, "filesystem.Filesystem/ListDir": d.listDir, "filesystem.Filesystem/MakeDir": d.makeDir,
-		"filesystem.Filesystem/Move": d.move, "filesystem.Filesystem/Remove": d.remove,
-		"process.Process/List": d.list, "process.Process/SendInput": d.sendInput, "process.Process/SendSignal": d.sendSignal,
+	methods := map[string]unaryMethod{
+		"filesystem.Filesystem/Stat":    d.stat,
+		"filesystem.Filesystem/ListDir": d.listDir,
+		"filesystem.Filesystem/MakeDir": d.makeDir,
+		"filesystem.Filesystem/Move":    d.move,
+		"filesystem.Filesystem/Remove":  d.remove,
+		"process.Process/List":          d.list,
+		"process.Process/SendInput":     d.sendInput,
+		"process.Process/SendSignal":    d.sendSignal,
 	}
 	if !legacy {
-		unary["process.Process/CloseStdin"] = d.closeStdin
+		methods["process.Process/CloseStdin"] = d.closeStdin
 	}
-	for method, call := range unary {
-		d.HandleFunc("POST /"+method, func(w http.ResponseWriter, r *http.Request) {
-			var asked message
-			var reply emulator.Object
-			failure := d.checkUser(r)
-			if failure == nil && emulator.ReadJSON(r, &asked) != nil {
-				failure = rpcErrorf("invalid_argument", "the message is not valid JSON")
-			}
-			if failure == nil {
-				reply, failure = call(asked)
-			}
+	for name, method := range methods {
+		d.HandleFunc("POST /"+name, func(w http.ResponseWriter, r *http.Request) {
+			reply, failure := d.call(r, method)
 			if failure != nil {
 				emulator.JSON(w, rpcStatus[failure.Code], failure)
-			} else {
-				emulator.JSON(w, http.StatusOK, reply)
+				return
 			}
+			emulator.JSON(w, http.StatusOK, reply)
 		})
 	}
 	d.HandleFunc("POST /process.Process/Start", d.streaming(d.start))
@@ -82,6 +83,20 @@ func newDaemon(machine *emulator.Machine, legacy bool) *daemon {
 	d.HandleFunc("GET /files", d.onFiles(d.download))
 	d.HandleFunc("POST /files", d.onFiles(d.upload))
 	return d
+}
+
+// unaryMethod is an RPC with one request and one reply.
+type unaryMethod func(message) (emulator.Object, *rpcError)
+
+func (d *daemon) call(r *http.Request, method unaryMethod) (emulator.Object, *rpcError) {
+	if failure := d.checkUser(r); failure != nil {
+		return nil, failure
+	}
+	var asked message
+	if err := emulator.ReadJSON(r, &asked); err != nil {
+		return nil, rpcErrorf("invalid_argument", "the message is not valid JSON")
+	}
+	return method(asked)
 }
 
 func (d *daemon) knows(user string) bool {

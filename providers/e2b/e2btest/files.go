@@ -40,7 +40,8 @@ func (d *daemon) entry(abs string) (emulator.Object, error) {
 	}
 	if info.Mode()&fs.ModeSymlink != 0 {
 		entry["symlinkTarget"] = abs
-		if info, _ = d.machine.Stat(abs, true); info == nil {
+		info, _ = d.machine.Stat(abs, true)
+		if info == nil { // the link dangles
 			return entry, nil
 		}
 		entry["symlinkTarget"] = d.machine.Real(abs, true)
@@ -71,16 +72,20 @@ func (d *daemon) stat(asked message) (emulator.Object, *rpcError) {
 
 func (d *daemon) listDir(asked message) (emulator.Object, *rpcError) {
 	abs := d.abs(asked.Path)
-	if info, err := d.machine.Stat(abs, true); err != nil {
+	info, err := d.machine.Stat(abs, true)
+	if err != nil {
 		return nil, lookupFailure("path", abs, err)
-	} else if !info.IsDir() {
+	}
+	if !info.IsDir() {
 		return nil, rpcErrorf("invalid_argument", "path is not a directory: %s", abs)
 	}
 	entries := d.walk(abs, max(asked.Depth, 1))
-	if slices.ContainsFunc(entries, func(entry emulator.Object) bool {
-		return !utf8.ValidString(entry["path"].(string))
-	}) {
-		return nil, rpcErrorf("internal", "marshal message: proto: field filesystem.EntryInfo.name contains invalid UTF-8")
+	notUTF8 := func(entry emulator.Object) bool { return !utf8.ValidString(entry["path"].(string)) }
+	if slices.ContainsFunc(entries, notUTF8) {
+		return nil, rpcErrorf(
+			"internal",
+			"marshal message: proto: field filesystem.EntryInfo.name contains invalid UTF-8",
+		)
 	}
 	if len(entries) > 0 {
 		return emulator.Object{"entries": entries}, nil
@@ -155,7 +160,8 @@ func (d *daemon) download(w http.ResponseWriter, r *http.Request, name string) {
 	case errors.Is(err, hostfs.ErrNotRegular):
 		fail(w, http.StatusBadRequest, "path '%s' is a directory", abs)
 	case err != nil:
-		fail(w, http.StatusInternalServerError, "error checking if path exists '%s': stat %[1]s: %s", abs, emulator.Errno(err))
+		const message = "error checking if path exists '%s': stat %[1]s: %s"
+		fail(w, http.StatusInternalServerError, message, abs, emulator.Errno(err))
 	default:
 		defer file.Close()
 		info, _ := file.Stat()
@@ -189,12 +195,16 @@ func (d *daemon) upload(w http.ResponseWriter, r *http.Request, name string) {
 			return
 		}
 	case err != nil:
-		fail(w, http.StatusBadRequest, "unsupported content type: %s, expected multipart/form-data or application/octet-stream", kind)
+		const message = "unsupported content type: %s, expected multipart/form-data or application/octet-stream"
+		fail(w, http.StatusBadRequest, message, kind)
 		return
 	default:
 		for part, err := form.NextPart(); err == nil; part, err = form.NextPart() {
 			_, params, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
-			if part.FormName() == "file" && !save(cmp.Or(name, params["filename"]), part) {
+			if part.FormName() != "file" {
+				continue
+			}
+			if !save(cmp.Or(name, params["filename"]), part) {
 				return
 			}
 		}

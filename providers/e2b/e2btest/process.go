@@ -61,14 +61,8 @@ func (d *daemon) streaming(find func(message, *listener, time.Duration) (*proces
 		milliseconds, _ := strconv.Atoi(r.Header.Get("Connect-Timeout-Ms"))
 		timeout := time.Duration(milliseconds) * time.Millisecond
 
-		var asked message
-		asked.user, _, _ = r.BasicAuth()
 		var p *process
-		body, _ := io.ReadAll(io.LimitReader(r.Body, 4<<20))
-		failure := d.checkUser(r)
-		if failure == nil && (len(body) < 5 || int(binary.BigEndian.Uint32(body[1:])) != len(body)-5 || json.Unmarshal(body[5:], &asked) != nil) {
-			failure = rpcErrorf("invalid_argument", "the request is not one frame of JSON")
-		}
+		asked, failure := d.readStreamRequest(r)
 		if failure == nil {
 			p, failure = find(asked, l, timeout)
 		}
@@ -77,21 +71,49 @@ func (d *daemon) streaming(find func(message, *listener, time.Duration) (*proces
 			failure = d.relay(w, r, p, l, timeout)
 		}
 		if failure != nil {
-			writeFrame(w, 2, emulator.Object{"error": failure})
+			writeFrame(w, flagLastFrame, emulator.Object{"error": failure})
 		} else {
-			writeFrame(w, 2, emulator.Object{})
+			writeFrame(w, flagLastFrame, emulator.Object{})
 		}
 	}
 }
 
+// A frame of the Connect protocol is a byte of flags, a big-endian length of four bytes, and JSON.
+const (
+	frameHeaderSize = 5
+	flagLastFrame   = 2
+)
+
+func (d *daemon) readStreamRequest(r *http.Request) (asked message, _ *rpcError) {
+	asked.user, _, _ = r.BasicAuth()
+	body, _ := io.ReadAll(io.LimitReader(r.Body, 4<<20))
+	if failure := d.checkUser(r); failure != nil {
+		return asked, failure
+	}
+	invalid := rpcErrorf("invalid_argument", "the request is not one frame of JSON")
+	if len(body) < frameHeaderSize || int(binary.BigEndian.Uint32(body[1:])) != len(body)-frameHeaderSize {
+		return asked, invalid
+	}
+	if err := json.Unmarshal(body[frameHeaderSize:], &asked); err != nil {
+		return asked, invalid
+	}
+	return asked, nil
+}
+
 func writeFrame(w http.ResponseWriter, flags byte, message emulator.Object) {
 	data, _ := json.Marshal(message)
-	// the client has gone
-	_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{flags}, uint32(len(data))), data...))
+	header := binary.BigEndian.AppendUint32([]byte{flags}, uint32(len(data)))
+	_, _ = w.Write(append(header, data...)) // it fails only if the client has gone
 	_ = http.NewResponseController(w).Flush()
 }
 
-func (d *daemon) relay(w http.ResponseWriter, r *http.Request, p *process, l *listener, timeout time.Duration) *rpcError {
+func (d *daemon) relay(
+	w http.ResponseWriter,
+	r *http.Request,
+	p *process,
+	l *listener,
+	timeout time.Duration,
+) *rpcError {
 	send := func(kind string, event emulator.Object) {
 		writeFrame(w, 0, emulator.Object{"event": emulator.Object{kind: event}})
 	}
@@ -130,7 +152,13 @@ func (d *daemon) start(asked message, l *listener, timeout time.Duration) (*proc
 	if err != nil {
 		return nil, rpcErrorf("invalid_argument", "error starting process '%s %v': %v", config.Cmd, config.Args, err)
 	}
-	p := &process{Process: started, config: config, tag: asked.Tag, ended: make(chan struct{}), listeners: []*listener{l}}
+	p := &process{
+		Process:   started,
+		config:    config,
+		tag:       asked.Tag,
+		ended:     make(chan struct{}),
+		listeners: []*listener{l},
+	}
 	if asked.Stdin != nil && !*asked.Stdin {
 		_ = p.Stdin.Close()
 	}
@@ -148,23 +176,29 @@ func (d *daemon) startAs(user string, config processConfig) (*confine.Process, e
 	}
 	env := map[string]string{"USER": user, "LOGNAME": user}
 	maps.Copy(env, config.Envs)
-	return d.machine.Start(confine.Command{Argv: append([]string{config.Cmd}, config.Args...), Env: env, Dir: dir, ForeignPipes: user != "root"})
+	return d.machine.Start(confine.Command{
+		Argv:         append([]string{config.Cmd}, config.Args...),
+		Env:          env,
+		Dir:          dir,
+		ForeignPipes: user != "root",
+	})
 }
 
-// supervise ends a process only once its streams have closed, which a child can put off, unless it was signalled.
+// supervise reports a process's end once its streams have closed, which a child can delay. For a process that was
+// signalled it does not wait.
 func (d *daemon) supervise(p *process, timeout time.Duration) {
 	defer p.Close()
 	if timeout > 0 {
-		defer time.AfterFunc(timeout, func() { _ = d.signal(p, "KILL") }).Stop()
+		timer := time.AfterFunc(timeout, func() { _ = d.signal(p, "KILL") })
+		defer timer.Stop()
 	}
 	var pumps sync.WaitGroup
 	for name, pipe := range map[string]*os.File{"stdout": p.Stdout, "stderr": p.Stderr} {
-		pumps.Go(func() {
-			_, _ = providerkit.Feed(providerkit.WriterFunc(func(data []byte) (int, error) {
-				p.publish(emulator.Object{name: slices.Clone(data)})
-				return len(data), nil
-			}), pipe, 32<<10)
+		publish := providerkit.WriterFunc(func(data []byte) (int, error) {
+			p.publish(emulator.Object{name: slices.Clone(data)})
+			return len(data), nil
 		})
+		pumps.Go(func() { _, _ = providerkit.Feed(publish, pipe, 32<<10) })
 	}
 	code := p.Wait()
 	p.mu.Lock()
@@ -213,7 +247,8 @@ func (d *daemon) find(asked message, endedToo bool) (*process, *rpcError) {
 	defer d.mu.Unlock()
 	selector := asked.Process
 	for _, p := range slices.Backward(d.processes) {
-		if (p.PID == selector.PID || selector.Tag != "" && p.tag == selector.Tag) && (endedToo || p.alive()) {
+		selected := p.PID == selector.PID || (selector.Tag != "" && p.tag == selector.Tag)
+		if selected && (endedToo || p.alive()) {
 			return p, nil
 		}
 	}
@@ -242,10 +277,11 @@ func (d *daemon) list(message) (emulator.Object, *rpcError) {
 		if !p.alive() {
 			continue
 		}
-		listed = append(listed, emulator.Object{"config": p.config, "pid": p.PID})
+		entry := emulator.Object{"config": p.config, "pid": p.PID}
 		if p.tag != "" {
-			listed[len(listed)-1]["tag"] = p.tag
+			entry["tag"] = p.tag
 		}
+		listed = append(listed, entry)
 		reply["processes"] = listed
 	}
 	return reply, nil

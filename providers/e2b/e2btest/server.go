@@ -32,7 +32,7 @@ const (
 	TeamID = "11111111-1111-4111-8111-111111111111"
 )
 
-// Config gives a [Server] the service's awkward habits. The zero Config has none of them.
+// Config gives a [Server] the service's delays, limits and variations. The zero Config has none of them.
 type Config struct {
 	// PauseTime is how long a pause takes. Meanwhile the sandbox reads as paused, and another pause gets a 409.
 	PauseTime time.Duration
@@ -95,13 +95,14 @@ func New(cfg Config) (_ *Server, err error) {
 	s := &Server{cfg: cfg, sandboxes: map[string]*sandbox{}}
 	control := s.controlPlane()
 	system := emulator.System{Home: cmp.Or(cfg.Home, "/home/user"), Shell: cfg.Shell, DiskSize: cfg.DiskSize}
-	s.host, err = emulator.NewHost(system, s.Faults.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	route := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if id, port := routedTo(r); id != "" {
 			s.proxy(w, r, id, port)
 		} else {
 			control.ServeHTTP(w, r)
 		}
-	})))
+	})
+	s.host, err = emulator.NewHost(system, s.Faults.Wrap(route))
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +114,13 @@ func New(cfg Config) (_ *Server, err error) {
 
 // ClientConfig returns the settings that point a provider at this server.
 func (s *Server) ClientConfig() e2b.Config {
-	return e2b.Config{APIKey: APIKey, APIURL: s.URL, SandboxURL: s.URL, Domain: "e2b.test", Logger: slog.New(slog.DiscardHandler)}
+	return e2b.Config{
+		APIKey:     APIKey,
+		APIURL:     s.URL,
+		SandboxURL: s.URL,
+		Domain:     "e2b.test",
+		Logger:     slog.New(slog.DiscardHandler),
+	}
 }
 
 // Close stops the server and its processes, and removes its files.
@@ -125,25 +132,28 @@ func (s *Server) SetKey(key, team string) { s.host.SetKey(key, team) }
 // Advance moves the server's clock ahead, so that its timers run out.
 func (s *Server) Advance(d time.Duration) {
 	s.host.Advance(d)
-	s.lock()()
+	s.lock() // this applies the deadlines
+	defer s.mu.Unlock()
 }
 
 // Sandboxes returns the IDs of the sandboxes that exist, in any team, oldest first.
 func (s *Server) Sandboxes() []string {
-	defer s.lock()()
+	s.lock()
+	defer s.mu.Unlock()
 	return slices.Sorted(maps.Keys(s.sandboxes))
 }
 
 // Remove deletes a sandbox behind its owner's back, if there is one.
 func (s *Server) Remove(id string) {
-	defer s.lock()()
+	s.lock()
+	defer s.mu.Unlock()
 	if box := s.sandboxes[id]; box != nil {
 		s.kill(box)
 	}
 }
 
-// lock takes the server's lock, and applies the deadlines that have passed.
-func (s *Server) lock() (unlock func()) {
+// lock takes s.mu, and applies the deadlines that have passed.
+func (s *Server) lock() {
 	s.mu.Lock()
 	for _, box := range s.sandboxes {
 		switch {
@@ -154,14 +164,14 @@ func (s *Server) lock() (unlock func()) {
 			s.kill(box)
 		}
 	}
-	return s.mu.Unlock
 }
 
 func (s *Server) resume(box *sandbox) {
 	if box.daemon == nil {
 		box.daemon = newDaemon(box.machine, s.cfg.Legacy)
 	}
-	box.running, box.startedAt = box.machine.Boot(), s.host.Now()
+	box.running = box.machine.Boot()
+	box.startedAt = s.host.Now()
 }
 
 func (s *Server) pause(box *sandbox, keepMemory bool) {
@@ -171,7 +181,8 @@ func (s *Server) pause(box *sandbox, keepMemory bool) {
 		box.machine.Stop()
 		box.daemon = nil
 	}
-	box.running, box.endAt = nil, s.host.Now()
+	box.running = nil
+	box.endAt = s.host.Now()
 }
 
 func (s *Server) kill(box *sandbox) {
@@ -185,27 +196,32 @@ var portHost = regexp.MustCompile(`^(\d{1,5})-([^.]+)\.`)
 
 // routedTo returns the sandbox and the port that a request is for, by its headers or by a Host such as 49983-id.domain.
 func routedTo(r *http.Request) (id string, port int) {
-	id, number := r.Header.Get("E2b-Sandbox-Id"), r.Header.Get("E2b-Sandbox-Port")
+	id = r.Header.Get("E2b-Sandbox-Id")
+	number := r.Header.Get("E2b-Sandbox-Port")
 	if match := portHost.FindStringSubmatch(r.Host); match != nil {
-		number, id = match[1], match[2]
+		number = match[1]
+		id = match[2]
 	}
-	port, _ = strconv.Atoi(number) // none is the daemon's
+	port, _ = strconv.Atoi(number) // with no port, the request is for the daemon
 	return id, cmp.Or(port, daemonPort)
 }
 
 func (s *Server) proxy(w http.ResponseWriter, r *http.Request, id string, port int) {
-	unlock := s.lock()
+	s.lock()
 	var daemon *daemon
 	var running context.Context
 	box := s.sandboxes[id]
 	if box != nil {
-		daemon, running = box.daemon, box.running
+		daemon = box.daemon
+		running = box.running
 	}
-	unlock()
+	s.mu.Unlock()
+	trafficToken := r.Header.Get("E2b-Traffic-Access-Token")
 	switch {
 	case running == nil:
-		emulator.JSON(w, http.StatusBadGateway, emulator.Object{"sandboxId": id, "message": "The sandbox was not found", "code": http.StatusBadGateway})
-	case port != daemonPort && box.hasPrivatePorts() && r.Header.Get("E2b-Traffic-Access-Token") != "traffic-"+box.token:
+		reply := emulator.Object{"sandboxId": id, "message": "The sandbox was not found", "code": http.StatusBadGateway}
+		emulator.JSON(w, http.StatusBadGateway, reply)
+	case port != daemonPort && box.hasPrivatePorts() && trafficToken != "traffic-"+box.token:
 		fail(w, http.StatusForbidden, "the traffic access token is missing or invalid")
 	case port != daemonPort:
 		box.machine.ServePort(w, r, port, func() {
@@ -216,7 +232,8 @@ func (s *Server) proxy(w http.ResponseWriter, r *http.Request, id string, port i
 	case box.token != "" && r.Header.Get("X-Access-Token") == "" && r.URL.Path == "/files":
 		fail(w, http.StatusUnauthorized, "missing signature query parameter")
 	case box.token != "" && r.Header.Get("X-Access-Token") != box.token:
-		fail(w, http.StatusUnauthorized, "unauthorized access, please provide a valid access token or method signing if supported")
+		const message = "unauthorized access, please provide a valid access token or method signing if supported"
+		fail(w, http.StatusUnauthorized, message)
 	default:
 		emulator.ServeUntil(running, w, r, daemon)
 	}

@@ -38,7 +38,8 @@ func TestWhatWouldNotHoldIsRefusedWithItsReason(t *testing.T) {
 		{d.provider, providers.Spec{Options: daytona.Options{User: "daytona"}}, ""},
 	} {
 		before := e.faults.Requests() + d.faults.Requests()
-		if _, err := c.provider.Create(t.Context(), c.spec); c.reason == "" {
+		_, err := c.provider.Create(t.Context(), c.spec)
+		if c.reason == "" {
 			OK(t, err)
 		} else {
 			Is(t, err, providers.ErrInvalid)

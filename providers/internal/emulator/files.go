@@ -33,7 +33,7 @@ func (m *Machine) rel(name string, follow bool) string { return "." + m.Real(nam
 func (m *Machine) changeable(name string, follow bool) (string, error) {
 	real := m.Real(name, follow)
 	inside := slices.ContainsFunc(m.writable(), func(dir string) bool { return strings.HasPrefix(real, dir+"/") })
-	if !inside || m.unprivileged && m.inReadOnlyFolder(real) {
+	if !inside || (m.unprivileged && m.inReadOnlyFolder(real)) {
 		return "", &fs.PathError{Op: "write", Path: real, Err: syscall.EACCES}
 	}
 	return "." + real, nil
@@ -84,6 +84,7 @@ func (m *Machine) MkdirAll(name string, mode fs.FileMode) error {
 	if info, err := m.Stat(name, true); err == nil && info.IsDir() {
 		return nil
 	}
+	// The folder may be made if a file in it may be written.
 	rel, err := m.changeable(m.Real(name, true)+"/x", false)
 	if err == nil {
 		err = m.root.MkdirAll(path.Dir(rel), mode.Perm())
@@ -141,10 +142,10 @@ func (m *Machine) Rename(from, to string) error {
 
 // RemoveAll removes a tree, which may be the home directory itself.
 func (m *Machine) RemoveAll(name string) error {
-	rel, err := m.changeable(name, false)
 	if m.Abs(name) == m.Home {
-		rel, err = "."+m.Home, nil
+		return hostfs.RemoveAll(m.root, "."+m.Home)
 	}
+	rel, err := m.changeable(name, false)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ package emulator
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"log"
@@ -122,8 +121,8 @@ func (h *Host) Account(key string) string {
 	return h.keys[key]
 }
 
-// OverLimit counts a request of an account that may make so many in a second. If it is over that, it also
-// sets the named header to the seconds to wait.
+// OverLimit counts a request, and reports whether it takes the account over perSecond. If so, it also sets the named
+// header to the seconds to wait.
 func (h *Host) OverLimit(w http.ResponseWriter, account string, perSecond int, header string) bool {
 	over := !h.limiter.Allow(account, perSecond, h.Now())
 	if over {
@@ -146,82 +145,16 @@ func (h *Host) NewMachine(id string, env map[string]string, noNetwork bool) (*Ma
 		return nil, net.ErrClosed
 	}
 	m := &Machine{
-		Home: h.system.Home, User: path.Base(h.system.Home), dir: path.Join(h.dir, id), env: env, unprivileged: h.system.Unprivileged,
-		jail: confine.Jail{Bubblewrap: h.bubblewrap, NoNetwork: noNetwork, Shell: h.system.Shell},
+		Home:         h.system.Home,
+		User:         path.Base(h.system.Home),
+		dir:          path.Join(h.dir, id),
+		env:          env,
+		unprivileged: h.system.Unprivileged,
+		jail:         confine.Jail{Bubblewrap: h.bubblewrap, NoNetwork: noNetwork, Shell: h.system.Shell},
 	}
 	if err := m.format(h.system.DiskSize); err != nil {
 		return nil, err
 	}
 	h.machines = append(h.machines, m)
 	return m, nil
-}
-
-// ServeUntil serves a request to a daemon, and breaks the connection if its machine stops meanwhile.
-func ServeUntil(running context.Context, w http.ResponseWriter, r *http.Request, daemon http.Handler) {
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
-	broken := make(chan struct{})
-	stop := context.AfterFunc(running, func() {
-		defer close(broken)
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now())
-		cancel()
-	})
-	daemon.ServeHTTP(cutWriter{w, running}, r.WithContext(ctx))
-	if !stop() {
-		<-broken
-		panic(http.ErrAbortHandler)
-	}
-}
-
-// cutWriter lets nothing out once the machine has stopped, such as the exit of a command that the stop killed.
-type cutWriter struct {
-	http.ResponseWriter
-	running context.Context
-}
-
-func (w cutWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func (w cutWriter) Write(p []byte) (int, error) {
-	if w.running.Err() != nil {
-		return 0, ErrStopped
-	}
-	return w.ResponseWriter.Write(p)
-}
-
-// JSON writes a reply.
-func JSON(w http.ResponseWriter, status int, body any) {
-	if w.Header().Get("Content-Type") == "" {
-		w.Header().Set("Content-Type", "application/json")
-	}
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // the client has gone
-}
-
-// Object is a JSON object.
-type Object = map[string]any
-
-// ReadJSON decodes a request's body, which may be empty.
-func ReadJSON(r *http.Request, into any) error {
-	if err := json.NewDecoder(io.LimitReader(r.Body, 16<<20)).Decode(into); !errors.Is(err, io.EOF) {
-		return err
-	}
-	return nil
-}
-
-// Page cuts one page from items, whose names must be in order, and returns the cursor for the next.
-func Page[T any](items []T, name func(T) string, cursor, limit string, most int) (page []T, next string) {
-	size, err := strconv.Atoi(limit)
-	if err != nil || size < 1 {
-		size = 100
-	}
-	if most > 0 {
-		size = min(size, most)
-	}
-	for len(items) > 0 && name(items[0]) <= cursor {
-		items = items[1:]
-	}
-	if len(items) <= size {
-		return items, ""
-	}
-	return items[:size], name(items[size-1])
 }

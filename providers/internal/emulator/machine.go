@@ -3,7 +3,6 @@ package emulator
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -51,28 +50,38 @@ func (m *Machine) format(diskSize int64) (err error) {
 	}
 	top := m.dir
 	if diskSize > 0 {
-		m.jail.Disks, err = confine.NewDisks(m.jail.Bubblewrap, map[string]int64{m.dir: diskSize, m.dir + sharedMemory: sharedMemorySize})
+		sizes := map[string]int64{m.dir: diskSize, m.dir + sharedMemory: sharedMemorySize}
+		m.jail.Disks, err = confine.NewDisks(m.jail.Bubblewrap, sizes)
 		if err != nil {
 			return err
 		}
 		top = m.jail.Disks.Path(m.dir)
 	}
-	m.root, err = os.OpenRoot(top)
-	for _, inside := range m.writable() {
-		if err == nil {
-			err = m.root.MkdirAll(inside[1:], 0o755)
-		}
-		m.jail.Writable = append(m.jail.Writable, confine.Mount{Host: m.dir + inside, Inside: inside})
-	}
-	for _, name := range homeFiles {
-		if err == nil {
-			err = m.root.WriteFile(path.Join(m.Home[1:], name), []byte("# ~/"+name+"\n"), 0o644)
-		}
-	}
+	err = m.populate(top)
 	if err != nil && m.jail.Disks != nil {
 		m.jail.Disks.Close()
 	}
 	return err
+}
+
+// populate opens top as the machine's root, and fills it.
+func (m *Machine) populate(top string) (err error) {
+	m.root, err = os.OpenRoot(top)
+	if err != nil {
+		return err
+	}
+	for _, inside := range m.writable() {
+		if err := m.root.MkdirAll(inside[1:], 0o755); err != nil {
+			return err
+		}
+		m.jail.Writable = append(m.jail.Writable, confine.Mount{Host: m.dir + inside, Inside: inside})
+	}
+	for _, name := range homeFiles {
+		if err := m.root.WriteFile(path.Join(m.Home[1:], name), []byte("# ~/"+name+"\n"), 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Destroy kills a machine's processes and removes its files.
@@ -96,8 +105,8 @@ func (m *Machine) empty(dir string) {
 	}
 }
 
-// ErrStopped means that the machine is not running.
-var ErrStopped = errors.New("the machine is stopped")
+// errStopped means that the machine is not running.
+var errStopped = errors.New("the machine is stopped")
 
 // Boot lets the machine run commands, and returns a context that ends when it stops.
 func (m *Machine) Boot() context.Context {
@@ -159,7 +168,7 @@ func (m *Machine) Start(c confine.Command) (_ *confine.Process, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.running == nil {
-		return nil, ErrStopped
+		return nil, errStopped
 	}
 	// File calls can remove the home directory, and can put nothing else in its place.
 	if err := m.root.MkdirAll(m.Home[1:], 0o755); err != nil {
@@ -168,12 +177,14 @@ func (m *Machine) Start(c confine.Command) (_ *confine.Process, err error) {
 	all := map[string]string{"PATH": confine.Path, "HOME": m.Home, "USER": m.User, "LOGNAME": m.User}
 	maps.Copy(all, m.env)
 	maps.Copy(all, c.Env)
-	c.Env, c.Dir = all, m.Abs(c.Dir)
+	c.Env = all
+	c.Dir = m.Abs(c.Dir)
 	if m.jail.Group != nil {
-		if p, err := m.jail.Start(c); err == nil || errors.Is(err, confine.ErrNoDir) || !m.jail.Group.Ended() {
+		p, err := m.jail.Start(c)
+		if err == nil || errors.Is(err, confine.ErrNoDir) || !m.jail.Group.Ended() {
 			return p, err
 		}
-		m.jail.Group.Close()
+		m.jail.Group.Close() // a command has killed the group, so a new one is made
 	}
 	m.jail.Group, err = m.jail.NewGroup()
 	if err != nil {
@@ -189,8 +200,9 @@ func (m *Machine) Kill(signal string, pid int) error {
 		return err
 	}
 	defer p.Close()
-	if complaint, _ := io.ReadAll(p.Stderr); p.Wait() != 0 {
-		return fmt.Errorf("%s", complaint)
+	stderr, _ := io.ReadAll(p.Stderr)
+	if code := p.Wait(); code != 0 {
+		return errors.New(string(stderr))
 	}
 	return nil
 }

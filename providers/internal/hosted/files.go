@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/hostfs"
 	"github.com/sandbind/sandbind/internal/providerkit"
-	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
@@ -28,12 +28,8 @@ var filesScript = FilesScript("")
 // FilesScript returns files.sh with more functions. Its first argument names the function to call.
 func FilesScript(functions string) string { return shell.Script(functions, filesSource) }
 
-const cleanUpPatience = 15 * time.Second
-
-// Afterwards returns a context for cleaning up after work that may have been cancelled.
-func Afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), cleanUpPatience)
-}
+// CleanupTimeout bounds the cleaning up after work that may have been cancelled.
+const CleanupTimeout = 15 * time.Second
 
 // Runner runs a short program of the adapter's own, and returns its exit code and the end of its output.
 type Runner func(ctx context.Context, p shell.Program) (code int, output string, err error)
@@ -57,22 +53,32 @@ func FileError(code int, output string) error {
 	return &providers.Error{Kind: kind, Err: fmt.Errorf("exit code %d: %q", code, output[max(0, len(output)-300):])}
 }
 
-// fileErrorKinds has the system's words for the failures that are no outage.
+// fileErrorKinds maps the system's messages to kinds, for the failures that are not an outage.
 var fileErrorKinds = map[string]error{
-	"no space left on device": providers.ErrCapacity, "disk quota exceeded": providers.ErrCapacity,
-	"file too large": providers.ErrCapacity, "file size limit exceeded": providers.ErrCapacity,
-	"permission denied": fs.ErrPermission, "read-only file system": fs.ErrPermission, "operation not permitted": fs.ErrPermission,
-	"not a directory": providers.ErrInvalid, "is a directory": providers.ErrInvalid, "file exists": providers.ErrInvalid,
-	"not a regular file": providers.ErrInvalid, "too many levels of symbolic links": providers.ErrInvalid, "file name too long": providers.ErrInvalid,
+	"no space left on device":           providers.ErrCapacity,
+	"disk quota exceeded":               providers.ErrCapacity,
+	"file too large":                    providers.ErrCapacity,
+	"file size limit exceeded":          providers.ErrCapacity,
+	"permission denied":                 fs.ErrPermission,
+	"read-only file system":             fs.ErrPermission,
+	"operation not permitted":           fs.ErrPermission,
+	"not a directory":                   providers.ErrInvalid,
+	"is a directory":                    providers.ErrInvalid,
+	"file exists":                       providers.ErrInvalid,
+	"not a regular file":                providers.ErrInvalid,
+	"too many levels of symbolic links": providers.ErrInvalid,
+	"file name too long":                providers.ErrInvalid,
 }
 
-// FileErrorKind returns the kind of failure that a message from a sandbox names, or nil. The last words count,
-// since a path comes before them and may hold any.
+// FileErrorKind returns the kind of failure that a message from a sandbox names, or nil. The last match wins,
+// since the message starts with a path, which may contain any of the phrases.
 func FileErrorKind(message string) (kind error) {
-	message, last := strings.ToLower(message), -1
-	for words, meaning := range fileErrorKinds {
-		if i := strings.LastIndex(message, words); i > last {
-			kind, last = meaning, i
+	message = strings.ToLower(message)
+	last := -1
+	for phrase, meaning := range fileErrorKinds {
+		if i := strings.LastIndex(message, phrase); i > last {
+			kind = meaning
+			last = i
 		}
 	}
 	return kind
@@ -107,18 +113,23 @@ func (run Runner) Stat(ctx context.Context, abs string) (providers.FileInfo, err
 
 // WriteAtomic makes an upload atomic, and sets its mode, which neither service can: it uploads to a
 // temporary name beside the file, and renames that. remove must reach whatever upload can.
-func (run Runner) WriteAtomic(ctx context.Context, abs string, mode fs.FileMode, upload, remove func(ctx context.Context, temp string) error) error {
-	tempName := func() string { return ".sandbind-" + random.Hex(8) }
-	temp := path.Join(path.Dir(abs), tempName())
+func (run Runner) WriteAtomic(
+	ctx context.Context,
+	abs string,
+	mode fs.FileMode,
+	upload, remove func(ctx context.Context, temp string) error,
+) error {
+	temp := path.Join(path.Dir(abs), hostfs.TemporaryName())
 	err := upload(ctx, temp)
 	if providers.NoEffect(err) {
 		return err
 	}
 	if err == nil {
-		err = Unsure(run.onFiles(ctx, "replace", temp, abs, strconv.FormatUint(uint64(mode.Perm()), 8), tempName()))
+		permissions := strconv.FormatUint(uint64(mode.Perm()), 8)
+		err = MarkUncertain(run.onFiles(ctx, "replace", temp, abs, permissions, hostfs.TemporaryName()))
 	}
 	if err != nil {
-		ctx, cancel := Afterwards(ctx)
+		ctx, cancel := wait.CleanupContext(ctx, CleanupTimeout)
 		defer cancel()
 		// The daemon may not have got as far as making the file.
 		_ = wait.Sleep(ctx, 100*time.Millisecond)
@@ -134,17 +145,18 @@ const maxListing = 64 << 20
 // encode a name.
 func ListByCommand(ctx context.Context, s providers.Sandbox, abs string) ([]providers.FileInfo, error) {
 	var listing strings.Builder
-	complaint := providers.NewOutputBuffer(0, 1024)
+	stdout := providerkit.WriterFunc(func(p []byte) (int, error) {
+		if listing.Len()+len(p) > maxListing {
+			return 0, fmt.Errorf("%w: the folder's listing is over %d bytes long", providers.ErrCapacity, maxListing)
+		}
+		return listing.Write(p)
+	})
+	stderr := providers.NewOutputBuffer(0, 1024)
 	list := shell.Run("sh", filesScript, "list", abs)
-	result, err := s.Exec(ctx, providers.Command{Args: list.Argv, Env: list.Env, Dir: "/", Stderr: complaint,
-		Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
-			if listing.Len()+len(p) > maxListing {
-				return 0, fmt.Errorf("%w: the folder's listing is over %d bytes long", providers.ErrCapacity, maxListing)
-			}
-			return listing.Write(p)
-		})})
+	cmd := providers.Command{Args: list.Argv, Env: list.Env, Dir: "/", Stdout: stdout, Stderr: stderr}
+	result, err := s.Exec(ctx, cmd)
 	if err == nil && result.ExitCode != 0 {
-		err = FileError(result.ExitCode, complaint.String())
+		err = FileError(result.ExitCode, stderr.String())
 	}
 	if err != nil {
 		return nil, err
@@ -155,6 +167,7 @@ func ListByCommand(ctx context.Context, s providers.Sandbox, abs string) ([]prov
 // fileTypes is keyed by the top four bits of a Linux file mode.
 var fileTypes = map[uint64]fs.FileMode{0o10: 0, 0o04: fs.ModeDir, 0o12: fs.ModeSymlink}
 
+// parseListing reads the output of files.sh: for each file its attributes and then its name, each ending in a slash.
 func parseListing(listing string) (infos []providers.FileInfo, _ error) {
 	for pair := range slices.Chunk(strings.Split(listing, "/"), 2) {
 		if len(pair) == 1 && strings.TrimSpace(pair[0]) == "" {
@@ -173,8 +186,14 @@ func parseListing(listing string) (infos []providers.FileInfo, _ error) {
 		if !known {
 			kind = fs.ModeIrregular
 		}
-		modTime, _ := time.Parse("2006-01-02 15:04:05 -0700", strings.Join(fields[2:5], " ")) // zero past the year 9999
-		infos = append(infos, providers.FileInfo{Name: providerkit.Name(pair[1]), Size: size, Mode: kind | fs.FileMode(bits).Perm(), ModTime: modTime})
+		// A time past the year 9999 does not parse, and is left zero.
+		modTime, _ := time.Parse("2006-01-02 15:04:05 -0700", strings.Join(fields[2:5], " "))
+		infos = append(infos, providers.FileInfo{
+			Name:    providerkit.Name(pair[1]),
+			Size:    size,
+			Mode:    kind | fs.FileMode(bits).Perm(),
+			ModTime: modTime,
+		})
 	}
 	return infos, nil
 }

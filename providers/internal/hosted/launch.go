@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/shell"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -73,18 +74,24 @@ func (l *Launch) ExitCode() int { return l.Streams[0].ExitCode() }
 func (l *Launch) OutOfMemory() bool { return l.Streams[0].status&outOfMemory != 0 }
 
 // ErrOutputCut means that the launcher ended without passing on all of a command's output.
-var ErrOutputCut = errors.New("the command's output was cut: something in the sandbox killed its launcher, or removed its files")
+var ErrOutputCut = errors.New(
+	"the command's output was cut: something in the sandbox killed its launcher, or removed its files",
+)
 
-// lastOutputPatience is how long the output of a command that was stopped gently may take to arrive.
-const lastOutputPatience = 5 * time.Second
+// lastOutputTimeout is how long the output of a command that was stopped gently may take to arrive.
+const lastOutputTimeout = 5 * time.Second
 
 // Run calls follow, which starts the command and passes its output on. If that fails, or ctx ends, it ends the
 // command's processes by having stop run a program in the sandbox. follow's context outlasts a grace period.
-func (l *Launch) Run(ctx context.Context, follow func(context.Context) error, stop func(ctx context.Context, grace time.Duration)) error {
+func (l *Launch) Run(
+	ctx context.Context,
+	follow func(context.Context) error,
+	stop func(ctx context.Context, grace time.Duration),
+) error {
 	following, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
 	stopWithin := func(ctx context.Context, grace time.Duration) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace+cleanUpPatience)
+		ctx, cancel := wait.CleanupContext(ctx, grace+CleanupTimeout)
 		defer cancel()
 		stop(ctx, grace)
 	}
@@ -97,13 +104,14 @@ func (l *Launch) Run(ctx context.Context, follow func(context.Context) error, st
 			stopWithin(ctx, l.cmd.GracePeriod)
 			select {
 			case <-following.Done():
-			case <-time.After(lastOutputPatience):
+			case <-time.After(lastOutputTimeout):
 			}
 		}
 	})
 	err := follow(following)
 	abort()
-	if !unwatch() {
+	cancelled := !unwatch()
+	if cancelled {
 		<-stopped
 		err = &providers.Error{Err: ctx.Err(), NoEffect: providers.NoEffect(err)}
 	}

@@ -55,12 +55,7 @@ func (s *Stream) Write(p []byte) (int, error) {
 	if len(s.held) > 0 {
 		data = slices.Concat(s.held, p)
 	}
-	cut := bytes.Index(data, s.mark)
-	if cut < 0 {
-		if cut = bytes.LastIndexByte(data, s.mark[0]); cut < 0 || !bytes.HasPrefix(s.mark, data[cut:]) {
-			cut = len(data)
-		}
-	}
+	cut := s.markStart(data)
 	end := cut + len(s.mark) + statusDigits
 	if end > len(data) {
 		s.held = bytes.Clone(data[cut:])
@@ -77,6 +72,17 @@ func (s *Stream) Write(p []byte) (int, error) {
 		return len(p), s.pass(data[:cut])
 	}
 	return len(p), s.pass(slices.Concat(data[:cut], data[end:]))
+}
+
+// markStart returns where the mark begins in data, even if data ends partway through it, or else len(data).
+func (s *Stream) markStart(data []byte) int {
+	if i := bytes.Index(data, s.mark); i >= 0 {
+		return i
+	}
+	if i := bytes.LastIndexByte(data, s.mark[0]); i >= 0 && bytes.HasPrefix(s.mark, data[i:]) {
+		return i
+	}
+	return len(data)
 }
 
 // Flush passes on what is held back, for a stream that has ended with no mark.

@@ -62,6 +62,11 @@ func (e *Error) Mentions(phrases ...string) bool {
 	return false
 }
 
+// Says reports whether the reply is the service's own error, with this status and any of the phrases.
+func (e *Error) Says(status int, phrases ...string) bool {
+	return e.Structured && e.Status == status && e.Mentions(phrases...)
+}
+
 // Failure returns the *Error in err, or one with no status that wraps err.
 func Failure(err error) *Error {
 	if failure, ok := errors.AsType[*Error](err); ok {
@@ -74,9 +79,10 @@ func transportError(err error) *Error {
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapper.Err
 	}
-	network, _ := errors.AsType[*net.OpError](err)
+	opErr, isOpErr := errors.AsType[*net.OpError](err)
+	dialFailed := isOpErr && opErr.Op == "dial"
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	return &Error{Err: err, Unsent: untrusted || network != nil && network.Op == "dial"}
+	return &Error{Err: err, Unsent: dialFailed || untrusted}
 }
 
 func readError(resp *http.Response) *Error {

@@ -25,7 +25,9 @@ type through struct {
 
 func (t *through) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
-	r.Host, r.URL.Scheme, r.URL.Host = cmp.Or(r.Host, r.URL.Host), t.gateway.Scheme, t.gateway.Host
+	r.Host = cmp.Or(r.Host, r.URL.Host)
+	r.URL.Scheme = t.gateway.Scheme
+	r.URL.Host = t.gateway.Host
 	maps.Copy(r.Header, t.header)
 	return t.base.RoundTrip(r)
 }

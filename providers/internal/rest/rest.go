@@ -27,8 +27,8 @@ const (
 	maxTries = 4
 	// maxWait is the longest that a rate limit is waited out. A longer one is the caller's to handle.
 	maxWait = 10 * time.Second
-	// DefaultStall is past the 70 s for which E2B may work on one request.
-	DefaultStall = 90 * time.Second
+	// defaultStall is past the 70 s for which E2B may work on one request.
+	defaultStall = 90 * time.Second
 )
 
 // Client sends requests to one service.
@@ -54,7 +54,7 @@ func New(base *http.Client, stall time.Duration, secrets ...string) *Client {
 	// A whole-request timeout would cut long commands, and a redirect would carry the key elsewhere.
 	own.Timeout = 0
 	own.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{http: &own, Stall: cmp.Or(stall, DefaultStall), secrets: secrets}
+	return &Client{http: &own, Stall: cmp.Or(stall, defaultStall), secrets: secrets}
 }
 
 // Request is one call.
@@ -68,8 +68,8 @@ type Request struct {
 	Stream io.ReadCloser
 	// Repeatable allows another try even if an earlier one may have landed. A GET always is.
 	Repeatable bool
-	// Patient waits for the reply's header for as long as the context lasts.
-	Patient bool
+	// NoHeaderTimeout waits for the reply's header for as long as the context lasts.
+	NoHeaderTimeout bool
 	// Secrets are kept out of errors, besides the client's own.
 	Secrets []string
 }
@@ -85,11 +85,13 @@ func (c *Client) Call(ctx context.Context, req Request, out any) (http.Header, e
 		case err != nil:
 			return err
 		case len(body) > maxReply:
-			return &Error{Status: resp.StatusCode, TooLong: true, Message: fmt.Sprintf("the reply is over %d bytes long", maxReply)}
+			message := fmt.Sprintf("the reply is over %d bytes long", maxReply)
+			return &Error{Status: resp.StatusCode, TooLong: true, Message: message}
 		case out != nil && json.Unmarshal(body, out) != nil:
 			// The body is not quoted: a reply may echo the sandbox's variables.
-			return &Error{Status: resp.StatusCode, Message: fmt.Sprintf(
-				"the reply (%.40q) is not the JSON expected: is the URL right?", resp.Header.Get("Content-Type"))}
+			contentType := resp.Header.Get("Content-Type")
+			message := fmt.Sprintf("the reply (%.40q) is not the JSON expected: is the URL right?", contentType)
+			return &Error{Status: resp.StatusCode, Message: message}
 		}
 		return nil
 	})
@@ -106,38 +108,51 @@ func (c *Client) Open(ctx context.Context, req Request) (opened *http.Response, 
 }
 
 func (c *Client) retry(ctx context.Context, req Request, accept func(*http.Response) error) error {
-	landed := false
+	mayHaveLanded := false
 	for try := 1; ; try++ {
 		failure := c.try(ctx, req, accept)
 		if failure == nil {
 			return nil
 		}
-		failure.verbatim, failure.Message = failure.Message, c.Redact(failure.Message, req.Secrets)
-		failure.Repeated = landed
-		landed = landed || !failure.Unsent && failure.Status != http.StatusTooManyRequests
-		again := c.worthRepeating(req, failure)
-		if again && failure.Status == http.StatusTooManyRequests {
-			ratelimit.Report(ctx, failure.RetryAfter)
+		failure.verbatim = failure.Message
+		failure.Message = c.Redact(failure.Message, req.Secrets)
+		failure.Repeated = mayHaveLanded
+		rateLimited := failure.Status == http.StatusTooManyRequests
+		if !failure.Unsent && !rateLimited {
+			mayHaveLanded = true
 		}
-		if !again || try == maxTries || req.Stream != nil || failure.RetryAfter > maxWait || ctx.Err() != nil {
+
+		transient := req.isRetryable(failure)
+		if rateLimited {
+			failure.RetryAfter, transient = c.RateLimit(failure)
+		}
+		if !transient || failure.Header.Get("Should-Retry") == "false" {
 			return failure
 		}
-		if err := wait.Sleep(ctx, max(failure.RetryAfter, wait.Jitter(50*time.Millisecond<<try))); err != nil {
+		if rateLimited {
+			ratelimit.Report(ctx, failure.RetryAfter)
+		}
+		if try == maxTries || req.Stream != nil || failure.RetryAfter > maxWait || ctx.Err() != nil {
+			return failure
+		}
+		pause := max(failure.RetryAfter, wait.Jitter(50*time.Millisecond<<try))
+		if err := wait.Sleep(ctx, pause); err != nil {
 			failure.Err = err
 			return failure
 		}
 	}
 }
 
-func (c *Client) worthRepeating(req Request, failure *Error) bool {
-	transient := failure.Unsent
-	switch {
-	case failure.Status == http.StatusTooManyRequests:
-		failure.RetryAfter, transient = c.RateLimit(failure)
-	case req.Repeatable || req.Method == http.MethodGet:
-		transient = failure.Status == 0 || failure.Status >= http.StatusBadGateway && failure.Status <= http.StatusGatewayTimeout
+// isRetryable reports whether another try is safe and may succeed, after a failure that is not a rate limit.
+func (r Request) isRetryable(failure *Error) bool {
+	if !r.Repeatable && r.Method != http.MethodGet {
+		return failure.Unsent
 	}
-	return transient && failure.Header.Get("Should-Retry") != "false"
+	switch failure.Status {
+	case 0, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return false
 }
 
 func (c *Client) try(ctx context.Context, req Request, accept func(*http.Response) error) *Error {
@@ -150,7 +165,7 @@ func (c *Client) try(ctx context.Context, req Request, accept func(*http.Respons
 		dog.close()
 		return &Error{Unsent: true, Err: err}
 	}
-	if !req.Patient {
+	if !req.NoHeaderTimeout {
 		dog.arm()
 	}
 	resp, err := c.http.Do(request)
@@ -208,10 +223,16 @@ func (c *Client) Redact(text string, secrets []string) string {
 // in case it holds a password.
 func BaseURL(name, raw string) (string, error) {
 	u, err := url.Parse(strings.TrimSpace(raw))
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+	if err != nil || !isBaseURL(u) {
 		return "", fmt.Errorf("%s is not an http or https URL without credentials or a query", name)
 	}
 	return strings.TrimRight(u.String(), "/"), nil
+}
+
+func isBaseURL(u *url.URL) bool {
+	isHTTP := u.Scheme == "http" || u.Scheme == "https"
+	hasExtras := u.User != nil || u.RawQuery != "" || u.Fragment != ""
+	return isHTTP && u.Host != "" && !hasExtras
 }
 
 // Credential checks that a key can be sent in a header, and returns it without surrounding space.

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"mime/multipart"
-	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -93,40 +91,4 @@ func (r *watchedReply) Read(p []byte) (int, error) {
 func (r *watchedReply) Close() error {
 	defer r.dog.close()
 	return r.body.Close()
-}
-
-// Upload streams content as the file part of a form, after the given name and value pairs. An error from
-// content is returned as it is, and content is not read once Upload has returned, unless ctx has ended.
-func (c *Client) Upload(ctx context.Context, req Request, part string, content io.Reader, out any, fields ...[2]string) error {
-	reader, writer := io.Pipe()
-	form := multipart.NewWriter(writer)
-	sourceErr := make(chan error, 1)
-	go func() {
-		for _, field := range fields {
-			_ = form.WriteField(field[0], field[1]) // a broken pipe shows in the reply
-		}
-		var complete bool
-		file, err := form.CreateFormFile(part, "upload")
-		if err != nil {
-			sourceErr <- nil
-			return
-		}
-		if complete, err = providerkit.Feed(file, content, 64<<10); complete {
-			_ = form.Close()
-		}
-		sourceErr <- err
-		writer.CloseWithError(err)
-	}()
-	req.Method, req.Stream, req.Header = http.MethodPost, reader, req.Header.Clone()
-	req.Header.Set("Content-Type", form.FormDataContentType())
-	_, err := c.Call(ctx, req, out)
-	_ = reader.Close()
-	select {
-	case failure := <-sourceErr:
-		if failure != nil {
-			return failure
-		}
-	case <-ctx.Done():
-	}
-	return err
 }

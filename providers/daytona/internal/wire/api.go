@@ -92,7 +92,8 @@ func (a *API) get(ctx context.Context, path string, out any) error {
 
 // Create asks for a sandbox, once.
 func (a *API) Create(ctx context.Context, body NewSandbox) (s Sandbox, err error) {
-	err = a.call(ctx, rest.Request{Method: http.MethodPost, URL: "/sandbox", JSON: body, Secrets: slices.Collect(maps.Values(body.Env))}, &s)
+	secrets := slices.Collect(maps.Values(body.Env))
+	err = a.call(ctx, rest.Request{Method: http.MethodPost, URL: "/sandbox", JSON: body, Secrets: secrets}, &s)
 	return s, err
 }
 
@@ -104,7 +105,8 @@ func (a *API) Get(ctx context.Context, idOrName string) (s Sandbox, err error) {
 
 // Start asks for a sandbox to start. Like Stop and Delete, it returns once that is accepted.
 func (a *API) Start(ctx context.Context, id string) error {
-	return a.call(ctx, rest.Request{Method: http.MethodPost, URL: "/sandbox/" + id + "/start", Repeatable: true}, &Sandbox{})
+	req := rest.Request{Method: http.MethodPost, URL: "/sandbox/" + id + "/start", Repeatable: true}
+	return a.call(ctx, req, &Sandbox{})
 }
 
 // Stop asks for a sandbox to stop.
@@ -119,7 +121,8 @@ func (a *API) Delete(ctx context.Context, id string) error {
 
 // Touch restarts the idle clock. It succeeds whatever the sandbox's state.
 func (a *API) Touch(ctx context.Context, id string) error {
-	return a.call(ctx, rest.Request{Method: http.MethodPost, URL: "/sandbox/" + id + "/last-activity", JSON: struct{}{}, Repeatable: true}, nil)
+	route := "/sandbox/" + id + "/last-activity"
+	return a.call(ctx, rest.Request{Method: http.MethodPost, URL: route, JSON: struct{}{}, Repeatable: true}, nil)
 }
 
 // Page is one page of a listing.
@@ -177,6 +180,7 @@ func (a *API) Preview(ctx context.Context, id string, port int) (p Preview, err 
 
 // SignedPreview returns an address that opens one port, and nothing else, for a time.
 func (a *API) SignedPreview(ctx context.Context, id string, port int, life time.Duration) (p Preview, err error) {
-	err = a.get(ctx, fmt.Sprintf("/sandbox/%s/ports/%d/signed-preview-url?expiresInSeconds=%d", id, port, life/time.Second), &p)
+	route := fmt.Sprintf("/sandbox/%s/ports/%d/signed-preview-url?expiresInSeconds=%d", id, port, life/time.Second)
+	err = a.get(ctx, route, &p)
 	return p, err
 }

@@ -84,8 +84,9 @@ type executeRequest struct {
 // script ran: the exit code is the shell's. Dropping the connection does not stop it.
 func (t *Toolbox) Execute(ctx context.Context, script Script) (output string, err error) {
 	req := t.request(http.MethodPost, "/process/execute", nil)
-	req.JSON = executeRequest{Command: resetOptions + readInOneGo + restoreVariables + script.Text, Envs: noStartupFiles}
-	req.Patient = script.Long
+	command := resetOptions + readInOneGo + restoreVariables + script.Text
+	req.JSON = executeRequest{Command: command, Envs: noStartupFiles}
+	req.NoHeaderTimeout = script.Long
 	req.Repeatable = script.Repeatable
 	req.Secrets = script.Secrets
 	var reply struct{ Result string }
@@ -153,16 +154,25 @@ func (t *Toolbox) DownloadFrom(ctx context.Context, path string, offset int64) (
 	if err != nil {
 		return nil, err
 	}
-	if resp.StatusCode == http.StatusPartialContent {
-		if !strings.HasPrefix(resp.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", offset)) {
-			err = errors.New("the reply is for another range than the one asked for")
-		}
-	} else if _, err = io.CopyN(io.Discard, resp.Body, offset); errors.Is(err, io.EOF) {
-		err = nil // the file is empty, or something on the way ignores ranges
-	}
-	if err != nil {
+	if err := skipTo(resp, offset); err != nil {
 		_ = resp.Body.Close()
 		return nil, err
 	}
 	return resp.Body, nil
+}
+
+// skipTo makes sure that the next byte of a reply to a range request is the one at offset.
+func skipTo(resp *http.Response, offset int64) error {
+	if resp.StatusCode == http.StatusPartialContent {
+		if !strings.HasPrefix(resp.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", offset)) {
+			return errors.New("the reply is for another range than the one asked for")
+		}
+		return nil
+	}
+	// The file is empty, or something on the way ignores ranges.
+	_, err := io.CopyN(io.Discard, resp.Body, offset)
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }

@@ -79,7 +79,7 @@ func (a *API) call(ctx context.Context, req rest.Request, out any) error {
 
 // Create makes a sandbox. It is never repeated once sent, since a server may ignore the idempotency key.
 func (a *API) Create(ctx context.Context, body NewSandbox, idempotencyKey string) (created Sandbox, err error) {
-	err = either(&a.oldCreate, func(prefix string) error {
+	err = withRouteFallback(&a.oldCreate, func(prefix string) error {
 		body.Secure = prefix == "" // v2 always is; without it an older server leaves envd open to all
 		req := a.request(http.MethodPost, prefix+"/sandboxes", body)
 		req.Secrets = slices.Collect(maps.Values(body.EnvVars))
@@ -94,7 +94,7 @@ func (a *API) Create(ctx context.Context, body NewSandbox, idempotencyKey string
 
 // Connect resumes a sandbox if need be, and extends its deadline.
 func (a *API) Connect(ctx context.Context, id string, timeout int) (connected Sandbox, err error) {
-	err = either(&a.oldConnect, func(prefix string) error {
+	err = withRouteFallback(&a.oldConnect, func(prefix string) error {
 		req := a.request(http.MethodPost, prefix+"/sandboxes/"+id+"/connect", map[string]int{"timeout": timeout})
 		req.Repeatable = true
 		return a.call(ctx, req, &connected)
@@ -102,8 +102,8 @@ func (a *API) Connect(ctx context.Context, id string, timeout int) (connected Sa
 	return connected, err
 }
 
-// either tries a v2 route and then the unversioned one, and remembers if only that one works.
-func either(old *atomic.Bool, call func(prefix string) error) error {
+// withRouteFallback tries a v2 route and then the unversioned one, and remembers in old if only that one works.
+func withRouteFallback(old *atomic.Bool, call func(prefix string) error) error {
 	if !old.Load() {
 		if err := call("/v2"); err == nil || !UnknownRoute(rest.Failure(err)) {
 			return err
@@ -122,7 +122,8 @@ func UnknownRoute(e *rest.Error) bool {
 	case http.StatusMethodNotAllowed:
 		return true
 	case http.StatusNotFound, http.StatusBadRequest:
-		return e.Mentions("no matching operation", "method not allowed") || e.Status == http.StatusNotFound && !e.Structured
+		plainNotFound := e.Status == http.StatusNotFound && !e.Structured
+		return plainNotFound || e.Mentions("no matching operation", "method not allowed")
 	}
 	return false
 }
@@ -135,7 +136,8 @@ func (a *API) Get(ctx context.Context, id string) (detail Sandbox, err error) {
 
 // Pause blocks until the sandbox is paused.
 func (a *API) Pause(ctx context.Context, id string, keepMemory bool) error {
-	return a.call(ctx, a.request(http.MethodPost, "/sandboxes/"+id+"/pause", map[string]bool{"memory": keepMemory}), nil)
+	req := a.request(http.MethodPost, "/sandboxes/"+id+"/pause", map[string]bool{"memory": keepMemory})
+	return a.call(ctx, req, nil)
 }
 
 // Extend moves a running sandbox's deadline to at least this many seconds from now.
@@ -157,7 +159,11 @@ func (a *API) Kill(ctx context.Context, id string) error {
 
 // List returns one page of running and paused sandboxes. Servers differ in how often they decode the
 // filter, so its names and values must need no escaping.
-func (a *API) List(ctx context.Context, filter map[string]string, token string) (page []Sandbox, next string, err error) {
+func (a *API) List(
+	ctx context.Context,
+	filter map[string]string,
+	token string,
+) (page []Sandbox, next string, err error) {
 	query := url.Values{"limit": {"100"}}
 	var pairs []string
 	for _, name := range slices.Sorted(maps.Keys(filter)) {

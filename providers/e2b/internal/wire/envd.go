@@ -28,8 +28,10 @@ type Envd struct {
 
 func (e Envd) request(method, path string) rest.Request {
 	header := http.Header{
-		"E2b-Sandbox-Id": {e.SandboxID}, "E2b-Sandbox-Port": {EnvdPort}, "Connect-Protocol-Version": {"1"},
-		// A compressed download has no length, by which a cut one is told from a whole one.
+		"E2b-Sandbox-Id":           {e.SandboxID},
+		"E2b-Sandbox-Port":         {EnvdPort},
+		"Connect-Protocol-Version": {"1"},
+		// A compressed download has no length, and without that a cut one looks whole.
 		"Accept-Encoding": {"identity"},
 	}
 	if e.User != "" {
@@ -38,13 +40,19 @@ func (e Envd) request(method, path string) rest.Request {
 	if e.AccessToken != "" {
 		header.Set("X-Access-Token", e.AccessToken)
 	}
-	return rest.Request{Method: method, URL: e.URL + path, Host: e.Host, Header: header, Secrets: []string{e.AccessToken}}
+	return rest.Request{
+		Method:  method,
+		URL:     e.URL + path,
+		Host:    e.Host,
+		Header:  header,
+		Secrets: []string{e.AccessToken},
+	}
 }
 
 func (e Envd) unary(ctx context.Context, method string, in, out any) error {
 	req := e.request(http.MethodPost, method)
 	req.JSON = in
-	req.Patient = method == "/process.Process/SendInput" // it blocks while the command's pipe is full
+	req.NoHeaderTimeout = method == "/process.Process/SendInput" // it blocks while the command's pipe is full
 	_, err := e.Client.Call(ctx, req, out)
 	return err
 }

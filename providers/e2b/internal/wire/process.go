@@ -50,9 +50,10 @@ type End struct {
 var signals = []string{
 	"hangup", "interrupt", "quit", "illegal instruction", "trace/breakpoint trap", "aborted", "bus error",
 	"floating point exception", "killed", "user defined signal 1", "segmentation fault", "user defined signal 2",
-	"broken pipe", "alarm clock", "terminated", "stack fault", "child exited", "continued", "stopped (signal)", "stopped",
-	"stopped (tty input)", "stopped (tty output)", "urgent I/O condition", "CPU time limit exceeded", "file size limit exceeded",
-	"virtual timer expired", "profiling timer expired", "window changed", "I/O possible", "power failure", "bad system call",
+	"broken pipe", "alarm clock", "terminated", "stack fault", "child exited", "continued", "stopped (signal)",
+	"stopped", "stopped (tty input)", "stopped (tty output)", "urgent I/O condition", "CPU time limit exceeded",
+	"file size limit exceeded", "virtual timer expired", "profiling timer expired", "window changed", "I/O possible",
+	"power failure", "bad system call",
 }
 
 // Code returns the exit code as a shell would report it, or 255 for a signal that is not known.
@@ -84,7 +85,8 @@ func (e Envd) Start(ctx context.Context, process Process, stdin bool) (*Stream, 
 	if err != nil {
 		return nil, err
 	}
-	return &Stream{body: resp.Body, redact: func(text string) string { return e.Client.Redact(text, req.Secrets) }}, nil
+	redact := func(text string) string { return e.Client.Redact(text, req.Secrets) }
+	return &Stream{body: resp.Body, redact: redact}, nil
 }
 
 // SendInput writes to a process's stdin.
@@ -95,7 +97,8 @@ func (e Envd) SendInput(ctx context.Context, pid int, data []byte) error {
 
 // CloseStdin needs envd 0.5.2.
 func (e Envd) CloseStdin(ctx context.Context, pid int) error {
-	return e.unary(ctx, "/process.Process/CloseStdin", map[string]any{"process": map[string]int{"pid": pid}}, &struct{}{})
+	body := map[string]any{"process": map[string]int{"pid": pid}}
+	return e.unary(ctx, "/process.Process/CloseStdin", body, &struct{}{})
 }
 
 // Stream decodes the Connect protocol's frames: a flag byte, a big-endian length, and JSON.
