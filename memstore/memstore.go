@@ -100,13 +100,18 @@ func (s *Store) scan(ctx context.Context, match func(storekit.Row) bool) iter.Se
 		}
 		s.mu.RUnlock()
 		slices.SortFunc(rows, func(a, b storekit.Row) int {
-			return cmp.Or(cmp.Compare(a.DueAt, b.DueAt), cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Session, b.Session))
+			return cmp.Or(
+				cmp.Compare(a.DueAt, b.DueAt),
+				cmp.Compare(a.Tenant, b.Tenant),
+				cmp.Compare(a.Session, b.Session),
+			)
 		})
-		storekit.Pages(ctx, func(storekit.Row) ([]storekit.Row, error) {
+		pages := storekit.Pages(ctx, func(storekit.Row) ([]storekit.Row, error) {
 			page := rows[:min(len(rows), storekit.PageSize)]
 			rows = rows[len(page):]
 			return page, nil
-		})(yield)
+		})
+		pages(yield)
 	}
 }
 

@@ -1,13 +1,10 @@
 package otelsandbind
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"time"
 
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/sandbind/sandbind/binding"
@@ -29,13 +26,20 @@ type capScope struct {
 	name     string
 }
 
-// capUse has the least of its sandboxes' limits, which differ after a change.
+// capUse is how full one cap is. limit is the lowest that its sandboxes record, since those differ after a change.
 type capUse struct{ used, limit int }
 
+// addPlace counts one sandbox against a cap, if it has one.
 func (c *census) addPlace(scope capScope, limit int) {
-	if use := c.caps[scope]; limit > 0 {
-		c.caps[scope] = capUse{use.used + 1, min(cmp.Or(use.limit, limit), limit)}
+	if limit <= 0 {
+		return
 	}
+	use := c.caps[scope]
+	use.used++
+	if use.limit == 0 || limit < use.limit {
+		use.limit = limit
+	}
+	c.caps[scope] = use
 }
 
 func (c *census) countCaps(ofTenant bool) (used, full int64) {
@@ -59,8 +63,8 @@ func takeCensus(ctx context.Context, store binding.Store) (census, error) {
 		c.runsWaiting += int64(len(b.Runs))
 		for _, e := range b.Entries {
 			tenantCap, environmentCap := e.Caps()
-			c.addPlace(capScope{true, b.Key.Tenant}, tenantCap)
-			c.addPlace(capScope{false, e.Environment}, environmentCap)
+			c.addPlace(capScope{ofTenant: true, name: b.Key.Tenant}, tenantCap)
+			c.addPlace(capScope{name: e.Environment}, environmentCap)
 			c.byState[e.State]++
 			if e.State == binding.Deleting && (c.oldestDelete.IsZero() || e.ChangedAt.Before(c.oldestDelete)) {
 				c.oldestDelete = e.ChangedAt
@@ -75,49 +79,72 @@ func takeCensus(ctx context.Context, store binding.Store) (census, error) {
 	return c, nil
 }
 
+// storeGauges describe the whole store, from a census that is taken at most once in each interval.
+type storeGauges struct {
+	store    binding.Store
+	interval time.Duration
+
+	sandboxes           metric.Int64ObservableGauge
+	deleteAge           metric.Float64ObservableGauge
+	capUsed, capFull    metric.Int64ObservableGauge
+	runsWaiting         metric.Int64ObservableGauge
+	poolSize, poolReady metric.Int64ObservableGauge
+
+	mu   sync.Mutex
+	last census
+}
+
+// watch registers the gauges of a store, until stop is called.
 func watch(meter metric.Meter, store binding.Store, interval time.Duration) (stop func() error, err error) {
-	sandboxes, countErr := meter.Int64ObservableGauge("sandbind.sandboxes", metric.WithDescription("Sandboxes on record"))
-	age, ageErr := meter.Float64ObservableGauge("sandbind.pending_delete.age", metric.WithUnit("s"), metric.WithDescription("Age of the oldest pending delete"))
-	used, usedErr := meter.Int64ObservableGauge("sandbind.cap.used", metric.WithDescription("Sandboxes with a place under a cap"))
-	full, fullErr := meter.Int64ObservableGauge("sandbind.cap.full", metric.WithDescription("Caps with no room"))
-	waiting, waitingErr := meter.Int64ObservableGauge("sandbind.usage.waiting", metric.WithDescription("Runs that the Usage hook has yet to take"))
-	size, sizeErr := meter.Int64ObservableGauge("sandbind.pool.size", metric.WithDescription("Sandboxes that a pool should have"))
-	ready, readyErr := meter.Int64ObservableGauge("sandbind.pool.ready", metric.WithDescription("Sandboxes that a pool has on offer"))
-	if err := errors.Join(countErr, ageErr, usedErr, fullErr, waitingErr, sizeErr, readyErr); err != nil {
-		return nil, err
+	f := &factory{meter: meter}
+	g := &storeGauges{
+		store:       store,
+		interval:    interval,
+		sandboxes:   f.observedGauge("sandbind.sandboxes", "Sandboxes on record"),
+		deleteAge:   f.observedSeconds("sandbind.pending_delete.age", "Age of the oldest pending delete"),
+		capUsed:     f.observedGauge("sandbind.cap.used", "Sandboxes with a place under a cap"),
+		capFull:     f.observedGauge("sandbind.cap.full", "Caps with no room"),
+		runsWaiting: f.observedGauge("sandbind.usage.waiting", "Runs that the Usage hook has yet to take"),
+		poolSize:    f.observedGauge("sandbind.pool.size", "Sandboxes that a pool should have"),
+		poolReady:   f.observedGauge("sandbind.pool.ready", "Sandboxes that a pool has on offer"),
 	}
-	var mu sync.Mutex
-	var last census
-	registration, err := meter.RegisterCallback(func(ctx context.Context, observer metric.Observer) (err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if time.Since(last.takenAt) >= interval {
-			if last, err = takeCensus(ctx, store); err != nil {
-				return err
-			}
-		}
-		for _, state := range binding.States() {
-			observer.ObserveInt64(sandboxes, last.byState[state], metric.WithAttributes(attribute.String("sandbind.state", string(state))))
-		}
-		var seconds float64
-		if !last.oldestDelete.IsZero() {
-			seconds = max(0, time.Since(last.oldestDelete).Seconds())
-		}
-		observer.ObserveFloat64(age, seconds)
-		for _, ofTenant := range []bool{true, false} {
-			places, scopes := last.countCaps(ofTenant)
-			observer.ObserveInt64(used, places, capLabel(ofTenant))
-			observer.ObserveInt64(full, scopes, capLabel(ofTenant))
-		}
-		observer.ObserveInt64(waiting, last.runsWaiting)
-		for _, pool := range last.pools {
-			observer.ObserveInt64(size, int64(pool.Size), poolLabel(pool.Environment))
-			observer.ObserveInt64(ready, int64(pool.Ready), poolLabel(pool.Environment))
-		}
-		return nil
-	}, sandboxes, age, used, full, waiting, size, ready)
+	if f.err != nil {
+		return nil, f.err
+	}
+	registration, err := meter.RegisterCallback(g.observe,
+		g.sandboxes, g.deleteAge, g.capUsed, g.capFull, g.runsWaiting, g.poolSize, g.poolReady)
 	if err != nil {
 		return nil, err
 	}
 	return registration.Unregister, nil
+}
+
+func (g *storeGauges) observe(ctx context.Context, observer metric.Observer) (err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if time.Since(g.last.takenAt) >= g.interval {
+		g.last, err = takeCensus(ctx, g.store)
+		if err != nil {
+			return err
+		}
+	}
+	for _, state := range binding.States() {
+		observer.ObserveInt64(g.sandboxes, g.last.byState[state], label("sandbind.state", string(state)))
+	}
+	var seconds float64
+	if !g.last.oldestDelete.IsZero() {
+		seconds = max(0, time.Since(g.last.oldestDelete).Seconds())
+	}
+	observer.ObserveFloat64(g.deleteAge, seconds)
+	for _, ofTenant := range []bool{true, false} {
+		used, full := g.last.countCaps(ofTenant)
+		observer.ObserveInt64(g.capUsed, used, capLabel(ofTenant))
+		observer.ObserveInt64(g.capFull, full, capLabel(ofTenant))
+	}
+	observer.ObserveInt64(g.runsWaiting, g.last.runsWaiting)
+	for _, pool := range g.last.pools {
+		observer.ObserveInt64(g.poolSize, int64(pool.Size), poolLabel(pool.Environment))
+		observer.ObserveInt64(g.poolReady, int64(pool.Ready), poolLabel(pool.Environment))
+	}
+	return nil
 }

@@ -4,7 +4,7 @@
 //	sandbind.cap.refusals        counter       sandbind.cap: "tenant" or "environment"
 //	sandbind.cap.used            gauge         sandbind.cap: sandboxes with a place under one
 //	sandbind.cap.full            gauge         sandbind.cap: tenants or environments with no room
-//	sandbind.running.time        counter, s    sandbind.purpose, sandbind.estimated: of ended runs, if there is a Usage hook
+//	sandbind.running.time        counter, s    sandbind.purpose, sandbind.estimated: of ended runs, given a Usage hook
 //	sandbind.usage.waiting       gauge         ended runs that the Usage hook has yet to take
 //	sandbind.pool.requests       counter       sandbind.environment, sandbind.outcome: "hit" or "miss"
 //	sandbind.pool.size           gauge         sandbind.environment: what its pool should have
@@ -63,30 +63,40 @@ type instruments struct {
 	due, stalled                   metric.Int64Gauge
 }
 
-// Attach instruments a manager that is yet to be made, beside any Trace, OnEvent and OnSweep that cfg has or
-// is given later. Call stop before closing the store.
+func newInstruments(meter metric.Meter, tracer trace.Tracer) (*instruments, error) {
+	f := &factory{meter: meter}
+	in := &instruments{
+		tracer:         tracer,
+		acquires:       f.secondsHistogram("sandbind.acquire.duration", "Time to get a lease"),
+		losses:         f.counter("sandbind.losses", "Sandboxes confirmed lost"),
+		events:         f.counter("sandbind.events", "Lifecycle events"),
+		providerErrors: f.counter("sandbind.provider.errors", "Failed calls to a provider"),
+		refusals:       f.counter("sandbind.cap.refusals", "Operations refused by a full cap"),
+		poolRequests:   f.counter("sandbind.pool.requests", "New sandboxes that a pool had, or did not have"),
+		runningTime:    f.secondsCounter("sandbind.running.time", "Length of the runs that have ended"),
+		lateness:       f.secondsGauge("sandbind.sweep.lateness", "How long the oldest step has been due"),
+		due:            f.gauge("sandbind.sweep.due", "Records that wait for a step"),
+		stalled:        f.gauge("sandbind.sweep.stalled", "Environments in which the sweep gets no work done"),
+	}
+	return in, f.err
+}
+
+// Attach instruments the manager that will be made from cfg. Any Trace, OnEvent and OnSweep that cfg has, or is given
+// later, still run. Call stop before closing the store.
 func Attach(cfg *lifecycle.Config, opts *Options) (stop func() error, err error) {
 	opts = cmp.Or(opts, &Options{})
 	meter := cmp.Or(opts.MeterProvider, otel.GetMeterProvider()).Meter(scope)
-	in := &instruments{tracer: cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope)}
-	var errs [11]error
-	in.acquires, errs[0] = meter.Float64Histogram("sandbind.acquire.duration", metric.WithUnit("s"), metric.WithDescription("Time to get a lease"),
-		metric.WithExplicitBucketBoundaries(.0001, .001, .005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300))
-	in.losses, errs[1] = meter.Int64Counter("sandbind.losses", metric.WithDescription("Sandboxes confirmed lost"))
-	in.events, errs[2] = meter.Int64Counter("sandbind.events", metric.WithDescription("Lifecycle events"))
-	in.providerErrors, errs[3] = meter.Int64Counter("sandbind.provider.errors", metric.WithDescription("Failed calls to a provider"))
-	in.lateness, errs[5] = meter.Float64Gauge("sandbind.sweep.lateness", metric.WithUnit("s"), metric.WithDescription("How long the oldest step has been due"))
-	in.due, errs[6] = meter.Int64Gauge("sandbind.sweep.due", metric.WithDescription("Records that wait for a step"))
-	in.stalled, errs[7] = meter.Int64Gauge("sandbind.sweep.stalled", metric.WithDescription("Environments in which the sweep gets no work done"))
-	in.refusals, errs[8] = meter.Int64Counter("sandbind.cap.refusals", metric.WithDescription("Operations refused by a full cap"))
-	in.runningTime, errs[9] = meter.Float64Counter("sandbind.running.time", metric.WithUnit("s"), metric.WithDescription("Length of the runs that have ended"))
-	in.poolRequests, errs[10] = meter.Int64Counter("sandbind.pool.requests", metric.WithDescription("New sandboxes that a pool had, or did not have"))
+	tracer := cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope)
+	in, err := newInstruments(meter, tracer)
+	if err != nil {
+		return nil, err
+	}
 	stop = func() error { return nil }
 	if opts.Store != nil {
-		stop, errs[4] = watch(meter, opts.Store, cmp.Or(opts.ScanInterval, time.Minute))
-	}
-	if err := errors.Join(errs[:]...); err != nil {
-		return nil, err
+		stop, err = watch(meter, opts.Store, cmp.Or(opts.ScanInterval, time.Minute))
+		if err != nil {
+			return nil, err
+		}
 	}
 
 	// The second Extend puts it after every other edit, which may add the Usage hook.
@@ -124,10 +134,14 @@ func (in *instruments) instrument(cfg *lifecycle.Config) {
 	}
 }
 
-type traceFunc = func(context.Context, string, binding.Key) (context.Context, func(lifecycle.Origin, error))
+type (
+	endFunc   = func(lifecycle.Origin, error)
+	traceFunc = func(context.Context, string, binding.Key) (context.Context, endFunc)
+	usageHook = func(context.Context, lifecycle.Run) error
+)
 
 func (in *instruments) trace(own traceFunc) traceFunc {
-	return func(ctx context.Context, operation string, key binding.Key) (context.Context, func(lifecycle.Origin, error)) {
+	return func(ctx context.Context, operation string, key binding.Key) (context.Context, endFunc) {
 		began := time.Now()
 		ownEnd := func(lifecycle.Origin, error) {}
 		ctx, span := in.tracer.Start(ctx, "sandbind."+operation)
@@ -152,17 +166,25 @@ func (in *instruments) trace(own traceFunc) traceFunc {
 	}
 }
 
+func label(name, value string) metric.MeasurementOption {
+	return metric.WithAttributes(attribute.String(name, value))
+}
+
 func capLabel(ofTenant bool) metric.MeasurementOption {
-	return metric.WithAttributes(attribute.String("sandbind.cap", map[bool]string{true: "tenant", false: "environment"}[ofTenant]))
+	if ofTenant {
+		return label("sandbind.cap", "tenant")
+	}
+	return label("sandbind.cap", "environment")
 }
 
 // meter counts a run each time that the hook takes it, which after a crash may be twice.
-func (in *instruments) meter(hook func(context.Context, lifecycle.Run) error) func(context.Context, lifecycle.Run) error {
+func (in *instruments) meter(hook usageHook) usageHook {
 	return func(ctx context.Context, run lifecycle.Run) error {
 		err := hook(ctx, run)
 		if err == nil && !run.Open {
-			in.runningTime.Add(ctx, run.End.Sub(run.Start).Seconds(), metric.WithAttributes(
-				attribute.String("sandbind.purpose", string(run.Purpose)), attribute.Bool("sandbind.estimated", run.Estimated)))
+			purpose := attribute.String("sandbind.purpose", string(run.Purpose))
+			estimated := attribute.Bool("sandbind.estimated", run.Estimated)
+			in.runningTime.Add(ctx, run.End.Sub(run.Start).Seconds(), metric.WithAttributes(purpose, estimated))
 		}
 		return err
 	}
@@ -178,19 +200,21 @@ func end(span trace.Span, err error) {
 
 func (in *instruments) count(e lifecycle.Event) {
 	ctx := context.Background()
-	in.events.Add(ctx, 1, metric.WithAttributes(attribute.String("sandbind.event", string(e.Kind)), attribute.String("sandbind.reason", string(e.Reason))))
+	kind := attribute.String("sandbind.event", string(e.Kind))
+	reason := attribute.String("sandbind.reason", string(e.Reason))
+	in.events.Add(ctx, 1, metric.WithAttributes(kind, reason))
 	switch e.Kind {
 	case lifecycle.EventLost:
 		in.losses.Add(ctx, 1)
 	case lifecycle.EventPoolHit:
-		in.poolRequests.Add(ctx, 1, poolLabel(e.Environment), metric.WithAttributes(attribute.String("sandbind.outcome", "hit")))
+		in.poolRequests.Add(ctx, 1, poolLabel(e.Environment), label("sandbind.outcome", "hit"))
 	case lifecycle.EventPoolMiss:
-		in.poolRequests.Add(ctx, 1, poolLabel(e.Environment), metric.WithAttributes(attribute.String("sandbind.outcome", "miss")))
+		in.poolRequests.Add(ctx, 1, poolLabel(e.Environment), label("sandbind.outcome", "miss"))
 	}
 }
 
 func poolLabel(environment string) metric.MeasurementOption {
-	return metric.WithAttributes(attribute.String("sandbind.environment", environment))
+	return label("sandbind.environment", environment)
 }
 
 func (in *instruments) gauge(status lifecycle.SweepStatus) {

@@ -20,12 +20,24 @@ var errorTypes = []struct {
 	name string
 	err  error
 }{
-	{"canceled", context.Canceled}, {"lost", lifecycle.ErrLost}, {"account_changed", lifecycle.ErrAccountChanged},
-	{"binding_changed", lifecycle.ErrBindingChanged}, {"pending", lifecycle.ErrPending}, {"ended", lifecycle.ErrEnded},
-	{"quota", lifecycle.ErrQuota}, {"outdated", lifecycle.ErrOutdated}, {"interrupted", lifecycle.ErrInterrupted},
-	{"destroying", lifecycle.ErrDestroying}, {"busy", lifecycle.ErrBusy}, {"not_found", providers.ErrNotFound},
-	{"not_running", providers.ErrNotRunning}, {"unauthorized", providers.ErrUnauthorized}, {"invalid", providers.ErrInvalid},
-	{"capacity", providers.ErrCapacity}, {"mismatch", providers.ErrMismatch}, {"timeout", context.DeadlineExceeded},
+	{"canceled", context.Canceled},
+	{"lost", lifecycle.ErrLost},
+	{"account_changed", lifecycle.ErrAccountChanged},
+	{"binding_changed", lifecycle.ErrBindingChanged},
+	{"pending", lifecycle.ErrPending},
+	{"ended", lifecycle.ErrEnded},
+	{"quota", lifecycle.ErrQuota},
+	{"outdated", lifecycle.ErrOutdated},
+	{"interrupted", lifecycle.ErrInterrupted},
+	{"destroying", lifecycle.ErrDestroying},
+	{"busy", lifecycle.ErrBusy},
+	{"not_found", providers.ErrNotFound},
+	{"not_running", providers.ErrNotRunning},
+	{"unauthorized", providers.ErrUnauthorized},
+	{"invalid", providers.ErrInvalid},
+	{"capacity", providers.ErrCapacity},
+	{"mismatch", providers.ErrMismatch},
+	{"timeout", context.DeadlineExceeded},
 	{"unavailable", providers.ErrUnavailable},
 }
 
@@ -47,7 +59,8 @@ func (in *instruments) call(ctx context.Context, operation string) (context.Cont
 			err = nil // an answer, not a failure
 		}
 		if err != nil && !errors.Is(err, context.Canceled) {
-			in.providerErrors.Add(ctx, 1, metric.WithAttributes(attribute.String("sandbind.operation", operation), errorType(err)))
+			name := attribute.String("sandbind.operation", operation)
+			in.providerErrors.Add(ctx, 1, metric.WithAttributes(name, errorType(err)))
 		}
 		end(span, err)
 	}

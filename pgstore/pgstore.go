@@ -63,21 +63,24 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Store, error)
 	return s, nil
 }
 
-// migrate runs no DDL on a schema that is up to date, so the application's role then needs no right to.
+// migrate runs no DDL on a schema that is up to date, so the application's role then needs no right to run any.
 func (s *Store) migrate(ctx context.Context, tx pgx.Tx, mustExist bool) error {
 	scripts, err := storekit.Migrations(migrationFiles)
 	if err != nil {
 		return err
 	}
-	if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('sandbind:' || $1))`, unprepared, s.schema); err != nil {
+	const lock = `SELECT pg_advisory_xact_lock(hashtext('sandbind:' || $1))`
+	if _, err := tx.Exec(ctx, lock, unprepared, s.schema); err != nil {
 		return err
 	}
+	const whatExists = `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1),
+		EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'sandbind_migrations')`
 	var hasSchema, hasTables bool
 	var version int
-	err = tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1),
-		EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'sandbind_migrations')`, unprepared, s.schema).Scan(&hasSchema, &hasTables)
+	err = tx.QueryRow(ctx, whatExists, unprepared, s.schema).Scan(&hasSchema, &hasTables)
 	if err == nil && hasTables {
-		err = tx.QueryRow(ctx, s.tables.Replace(`SELECT coalesce(max(version), 0) FROM {migrations}`), unprepared).Scan(&version)
+		latest := s.tables.Replace(`SELECT coalesce(max(version), 0) FROM {migrations}`)
+		err = tx.QueryRow(ctx, latest, unprepared).Scan(&version)
 	}
 	if err := cmp.Or(err, storekit.CheckSchema(version, len(scripts))); err != nil {
 		return err

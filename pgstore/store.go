@@ -40,8 +40,9 @@ func (s *Store) Put(ctx context.Context, b binding.Binding, prev binding.Revisio
 	if prev == "" {
 		return s.change(ctx, `INSERT INTO {bindings} VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`, args...)
 	}
-	return s.change(ctx, `UPDATE {bindings} SET revision = $3, due_at = $4, data = $5 WHERE tenant = $1 AND session = $2 AND revision = $6`,
-		append(args, string(prev))...)
+	const update = `UPDATE {bindings} SET revision = $3, due_at = $4, data = $5
+		WHERE tenant = $1 AND session = $2 AND revision = $6`
+	return s.change(ctx, update, append(args, string(prev))...)
 }
 
 // Delete implements [binding.Store].
@@ -52,7 +53,8 @@ func (s *Store) Delete(ctx context.Context, key binding.Key, prev binding.Revisi
 	if err := key.Validate(); err != nil {
 		return err
 	}
-	return s.change(ctx, `DELETE FROM {bindings} WHERE tenant = $1 AND session = $2 AND revision = $3`, []byte(key.Tenant), []byte(key.Session), string(prev))
+	const statement = `DELETE FROM {bindings} WHERE tenant = $1 AND session = $2 AND revision = $3`
+	return s.change(ctx, statement, []byte(key.Tenant), []byte(key.Session), string(prev))
 }
 
 // List implements [binding.Store].
@@ -64,15 +66,16 @@ func (s *Store) List(ctx context.Context, q binding.Query) iter.Seq2[binding.Bin
 		if q.Tenant != "" {
 			return s.rows(ctx, `tenant = $2 AND session > $3 ORDER BY session`, []byte(q.Tenant), []byte(after.Session))
 		}
-		return s.rows(ctx, `(tenant, session) > ($2, $3) ORDER BY tenant, session`, []byte(after.Tenant), []byte(after.Session))
+		const where = `(tenant, session) > ($2, $3) ORDER BY tenant, session`
+		return s.rows(ctx, where, []byte(after.Tenant), []byte(after.Session))
 	})
 }
 
 // Due implements [binding.Store].
 func (s *Store) Due(ctx context.Context, by time.Time) iter.Seq2[binding.Binding, error] {
 	return storekit.Pages(ctx, func(after storekit.Row) ([]storekit.Row, error) {
-		return s.rows(ctx, `(due_at, tenant, session) > ($2, $3, $4) AND due_at <= $5 ORDER BY due_at, tenant, session`,
-			after.DueAt, []byte(after.Tenant), []byte(after.Session), by.UnixMilli())
+		const where = `(due_at, tenant, session) > ($2, $3, $4) AND due_at <= $5 ORDER BY due_at, tenant, session`
+		return s.rows(ctx, where, after.DueAt, []byte(after.Tenant), []byte(after.Session), by.UnixMilli())
 	})
 }
 
@@ -81,10 +84,11 @@ func (s *Store) rows(ctx context.Context, where string, args ...any) ([]storekit
 	return s.rowsUpTo(ctx, storekit.PageSize, where, args...)
 }
 
-// rowsUpTo gives the limit as $1.
+// rowsUpTo returns at most limit rows. The limit is $1, so the parameters in where start at $2.
 func (s *Store) rowsUpTo(ctx context.Context, limit int, where string, args ...any) ([]storekit.Row, error) {
-	query := s.tables.Replace(`SELECT tenant, session, revision, due_at, data FROM {bindings} WHERE ` + where + ` LIMIT $1`)
-	rows, _ := s.pool.Query(ctx, query, append([]any{unprepared, limit}, args...)...) // CollectRows has its error
+	const selectRows = `SELECT tenant, session, revision, due_at, data FROM {bindings} WHERE `
+	query := s.tables.Replace(selectRows + where + ` LIMIT $1`)
+	rows, _ := s.pool.Query(ctx, query, append([]any{unprepared, limit}, args...)...) // CollectRows returns its error
 	page, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r storekit.Row, err error) {
 		var tenant, session []byte
 		err = row.Scan(&tenant, &session, &r.Revision, &r.DueAt, &r.Data)
@@ -110,7 +114,8 @@ func (s *Store) Settings(ctx context.Context) (map[string]string, error) {
 }
 
 func (s *Store) settings(ctx context.Context, where string, args ...any) (map[string]string, error) {
-	rows, _ := s.pool.Query(ctx, s.tables.Replace(`SELECT name, value FROM {settings} WHERE `+where), append([]any{unprepared}, args...)...)
+	query := s.tables.Replace(`SELECT name, value FROM {settings} WHERE ` + where)
+	rows, _ := s.pool.Query(ctx, query, append([]any{unprepared}, args...)...) // ForEachRow returns its error
 	settings := map[string]string{}
 	var name, value []byte
 	_, err := pgx.ForEachRow(rows, []any{&name, &value}, func() error {
@@ -128,19 +133,27 @@ func (s *Store) SwapSetting(ctx context.Context, name, prev, next string) error 
 	case prev == next:
 		return storekit.RequireSetting(ctx, s, name, prev)
 	case prev == "":
-		return s.change(ctx, `INSERT INTO {settings} VALUES ($1, $2) ON CONFLICT DO NOTHING`, []byte(name), []byte(next))
+		const insert = `INSERT INTO {settings} VALUES ($1, $2) ON CONFLICT DO NOTHING`
+		return s.change(ctx, insert, []byte(name), []byte(next))
 	case next == "":
 		return s.change(ctx, `DELETE FROM {settings} WHERE name = $1 AND value = $2`, []byte(name), []byte(prev))
 	}
-	return s.change(ctx, `UPDATE {settings} SET value = $3 WHERE name = $1 AND value = $2`, []byte(name), []byte(prev), []byte(next))
+	const update = `UPDATE {settings} SET value = $3 WHERE name = $1 AND value = $2`
+	return s.change(ctx, update, []byte(name), []byte(prev), []byte(next))
 }
 
 // change runs a conditional statement. One that changes no row failed its condition.
 func (s *Store) change(ctx context.Context, statement string, args ...any) error {
-	const serializationFailure = "40001" // how the same race ends under a stricter default isolation level
 	tag, err := s.pool.Exec(ctx, s.tables.Replace(statement), append([]any{unprepared}, args...)...)
-	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && failure.Code == serializationFailure || err == nil && tag.RowsAffected() == 0 {
+	unchanged := err == nil && tag.RowsAffected() == 0
+	if unchanged || isSerializationFailure(err) {
 		return binding.ErrConflict
 	}
 	return wrap(err)
+}
+
+// isSerializationFailure reports whether a statement lost a race under a stricter isolation level than the default.
+func isSerializationFailure(err error) bool {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && failure.Code == "40001"
 }

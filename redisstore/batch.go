@@ -26,7 +26,10 @@ func (s *Store) GetBatch(ctx context.Context, keys []binding.Key) iter.Seq2[bind
 	return func(yield func(binding.Binding, error) bool) {
 		for i, reply := range replies {
 			b, err := s.decode(member(keys[i]), reply)
-			if !errors.Is(err, binding.ErrNotFound) && !yield(b, err) {
+			if errors.Is(err, binding.ErrNotFound) {
+				continue
+			}
+			if !yield(b, err) {
 				return
 			}
 		}

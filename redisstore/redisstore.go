@@ -64,10 +64,11 @@ func (s *Store) checkServer(ctx context.Context, opts *Options) error {
 		return err
 	}
 	found, _ := s.findRisks(ctx) // hosted servers often hide their settings
-	if len(found.grave) > 0 && !opts.AllowLoss {
-		return fmt.Errorf("%w: %s; mend that, or set Options.AllowLoss", ErrNotDurable, strings.Join(found.grave, "; "))
+	if len(found.severe) > 0 && !opts.AllowLoss {
+		problems := strings.Join(found.severe, "; ")
+		return fmt.Errorf("%w: %s; mend that, or set Options.AllowLoss", ErrNotDurable, problems)
 	}
-	for _, warning := range found.all() {
+	for _, warning := range union(found.severe, found.minor) {
 		cmp.Or(opts.Logger, slog.Default()).Warn("redisstore: " + warning)
 	}
 	return nil
@@ -76,8 +77,10 @@ func (s *Store) checkServer(ctx context.Context, opts *Options) error {
 func (s *Store) open(ctx context.Context, mustExist bool) error {
 	name := s.prefix + "{meta}:version"
 	version, err := s.client.Get(ctx, name).Int()
-	if errors.Is(err, redis.Nil) && !mustExist { // and only then, since a full server refuses any write
-		if err = s.client.SetNX(ctx, name, layoutVersion, 0).Err(); err == nil {
+	// It writes only if the key is missing, since a full server refuses any write.
+	if errors.Is(err, redis.Nil) && !mustExist {
+		err = s.client.SetNX(ctx, name, layoutVersion, 0).Err()
+		if err == nil {
 			version, err = s.client.Get(ctx, name).Int()
 		}
 	}

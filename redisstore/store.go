@@ -107,7 +107,8 @@ func (s *Store) Put(ctx context.Context, b binding.Binding, prev binding.Revisio
 	if err != nil {
 		return err
 	}
-	return s.change(ctx, writeRecord, s.keys(member(b.Key)), member(b.Key), string(prev), row.Revision, due(row.DueAt), row.Data)
+	name := member(b.Key)
+	return s.change(ctx, writeRecord, s.keys(name), name, string(prev), row.Revision, due(row.DueAt), row.Data)
 }
 
 // Delete implements [binding.Store].
@@ -137,15 +138,19 @@ func (s *Store) Due(ctx context.Context, by time.Time) iter.Seq2[binding.Binding
 // scan merges a range of one index across the shards. An item is a member after its first skip bytes.
 func (s *Store) scan(ctx context.Context, index, from, to string, skip int) iter.Seq2[binding.Binding, error] {
 	return func(yield func(binding.Binding, error) bool) {
-		for from := from; ; {
+		from := from // the listing can be ranged over again
+		for {
 			items, replies, err := s.page(ctx, index, from, to, skip)
 			if err != nil {
 				yield(binding.Binding{}, wrap(err))
 				return
 			}
 			for i, reply := range replies {
-				// A record may have been deleted since the index was read.
-				if b, err := s.decode(items[i][skip:], reply); !errors.Is(err, binding.ErrNotFound) && !yield(b, err) {
+				b, err := s.decode(items[i][skip:], reply)
+				if errors.Is(err, binding.ErrNotFound) { // it was deleted after the index was read
+					continue
+				}
+				if !yield(b, err) {
 					return
 				}
 			}
@@ -157,14 +162,24 @@ func (s *Store) scan(ctx context.Context, index, from, to string, skip int) iter
 	}
 }
 
-func (s *Store) page(ctx context.Context, index, from, to string, skip int) (items []string, replies []*redis.SliceCmd, err error) {
+func (s *Store) page(
+	ctx context.Context,
+	index, from, to string,
+	skip int,
+) (items []string, replies []*redis.SliceCmd, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, nil, err
 	}
 	pipe := s.client.Pipeline()
 	var ranges [shards]*redis.StringSliceCmd
 	for n := range ranges {
-		ranges[n] = pipe.ZRangeArgs(ctx, redis.ZRangeArgs{Key: s.shard(uint32(n)) + index, Start: from, Stop: to, ByLex: true, Count: storekit.PageSize})
+		ranges[n] = pipe.ZRangeArgs(ctx, redis.ZRangeArgs{
+			Key:   s.shard(uint32(n)) + index,
+			Start: from,
+			Stop:  to,
+			ByLex: true,
+			Count: storekit.PageSize,
+		})
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, nil, err

@@ -23,7 +23,9 @@ func (s *Store) Backup(ctx context.Context, path string) error {
 
 func (s *Store) backUp(ctx context.Context, path string) error {
 	path, err := filepath.Abs(path)
-	if _, absent := os.Lstat(path); err != nil || absent == nil {
+	_, statErr := os.Lstat(path)
+	exists := statErr == nil
+	if err != nil || exists {
 		return errors.Join(err, fs.ErrExist)
 	}
 	temp, err := os.CreateTemp(filepath.Dir(path), ".sandbind-backup-")

@@ -26,7 +26,19 @@ func (w *writer) setUp(ctx context.Context, mustExist bool) error {
 	if version == 0 && mustExist {
 		return fmt.Errorf("the file holds no sandbind store: %w", fs.ErrNotExist)
 	}
-	for _, pragma := range []struct{ name, want string }{{"journal_mode", "wal"}, {"synchronous", "2"}, {"fullfsync", "1"}} {
+	if err := w.setDurability(ctx); err != nil {
+		return err
+	}
+	if version == len(scripts) {
+		return nil
+	}
+	return w.transact(func() error { return w.migrate(ctx, scripts) })
+}
+
+// setDurability turns on WAL mode and a full sync for each commit.
+func (w *writer) setDurability(ctx context.Context) error {
+	pragmas := []struct{ name, want string }{{"journal_mode", "wal"}, {"synchronous", "2"}, {"fullfsync", "1"}}
+	for _, pragma := range pragmas {
 		if _, err := w.conn.ExecContext(ctx, "PRAGMA "+pragma.name+" = "+pragma.want); err != nil {
 			return err
 		}
@@ -39,10 +51,7 @@ func (w *writer) setUp(ctx context.Context, mustExist bool) error {
 			return fmt.Errorf("%s is %s and cannot be set to %s", pragma.name, got, pragma.want)
 		}
 	}
-	if version == len(scripts) {
-		return nil
-	}
-	return w.transact(func() error { return w.migrate(ctx, scripts) })
+	return nil
 }
 
 func (w *writer) migrate(ctx context.Context, scripts []string) error {
@@ -51,7 +60,8 @@ func (w *writer) migrate(ctx context.Context, scripts []string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := w.conn.ExecContext(ctx, `CREATE TABLE IF NOT EXISTS sandbind_migrations (version INTEGER PRIMARY KEY)`); err != nil {
+	const createTable = `CREATE TABLE IF NOT EXISTS sandbind_migrations (version INTEGER PRIMARY KEY)`
+	if _, err := w.conn.ExecContext(ctx, createTable); err != nil {
 		return err
 	}
 	for ; version < len(scripts); version++ {
@@ -71,7 +81,8 @@ func (w *writer) schemaVersion(ctx context.Context, known int) (int, error) {
 	if err != nil || tables == 0 {
 		return 0, err
 	}
-	if err := w.conn.GetContext(ctx, &version, `SELECT coalesce(max(version), 0) FROM sandbind_migrations`); err != nil {
+	const latest = `SELECT coalesce(max(version), 0) FROM sandbind_migrations`
+	if err := w.conn.GetContext(ctx, &version, latest); err != nil {
 		return 0, err
 	}
 	return version, storekit.CheckSchema(version, known)

@@ -81,10 +81,11 @@ func (s *Store) open(ctx context.Context, mustExist bool) error {
 	s.readers.SetMaxOpenConns(size)
 	s.readers.SetMaxIdleConns(size)
 	for i, query := range readSQL {
-		if err := whileBusy(ctx, func() (err error) {
+		err := whileBusy(ctx, func() (err error) {
 			s.reads[i], err = s.readers.PreparexContext(ctx, query)
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 	}

@@ -30,11 +30,12 @@ const (
 const selectRows = `SELECT tenant, session, revision, due_at, data FROM sandbind_bindings `
 
 var readSQL = [readCount]string{
-	getBinding:   `SELECT revision, data FROM sandbind_bindings WHERE tenant = ? AND session = ?`,
-	getBindings:  selectRows + `WHERE (tenant, session) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))`,
-	listAll:      selectRows + `WHERE (tenant, session) > (?, ?) ORDER BY tenant, session LIMIT ?`,
-	listTenant:   selectRows + `WHERE tenant = ? AND session > ? ORDER BY session LIMIT ?`,
-	listDue:      selectRows + `WHERE (due_at, tenant, session) > (?, ?, ?) AND due_at <= ? ORDER BY due_at, tenant, session LIMIT ?`,
+	getBinding:  `SELECT revision, data FROM sandbind_bindings WHERE tenant = ? AND session = ?`,
+	getBindings: selectRows + `WHERE (tenant, session) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))`,
+	listAll:     selectRows + `WHERE (tenant, session) > (?, ?) ORDER BY tenant, session LIMIT ?`,
+	listTenant:  selectRows + `WHERE tenant = ? AND session > ? ORDER BY session LIMIT ?`,
+	listDue: selectRows + `WHERE (due_at, tenant, session) > (?, ?, ?) AND due_at <= ?
+		ORDER BY due_at, tenant, session LIMIT ?`,
 	getSetting:   `SELECT value FROM sandbind_settings WHERE name = ?`,
 	getSettings:  `SELECT name, value FROM sandbind_settings WHERE name IN (SELECT value FROM json_each(?))`,
 	listSettings: `SELECT name, value FROM sandbind_settings`,
@@ -53,8 +54,10 @@ const (
 )
 
 var writeSQL = [writeCount]string{
-	insertBinding: `INSERT INTO sandbind_bindings (revision, due_at, data, tenant, session) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
-	updateBinding: `UPDATE sandbind_bindings SET revision = ?, due_at = ?, data = ? WHERE tenant = ? AND session = ? AND revision = ?`,
+	insertBinding: `INSERT INTO sandbind_bindings (revision, due_at, data, tenant, session) VALUES (?, ?, ?, ?, ?)
+		ON CONFLICT DO NOTHING`,
+	updateBinding: `UPDATE sandbind_bindings SET revision = ?, due_at = ?, data = ?
+		WHERE tenant = ? AND session = ? AND revision = ?`,
 	deleteBinding: `DELETE FROM sandbind_bindings WHERE tenant = ? AND session = ? AND revision = ?`,
 	insertSetting: `INSERT INTO sandbind_settings (name, value) VALUES (?, ?) ON CONFLICT DO NOTHING`,
 	updateSetting: `UPDATE sandbind_settings SET value = ? WHERE name = ? AND value = ?`,

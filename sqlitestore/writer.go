@@ -48,8 +48,9 @@ type write struct {
 
 func openWriter(ctx context.Context, path string, mustExist bool) (*writer, error) {
 	// SQLite's own busy handler backs off for so long that it starves a process, so it is off.
-	// Writes go to sessions at random, so the page cache and the log between checkpoints get up to 32 MiB each.
-	db, err := sqlx.Open("sqlite", dsn(path, "busy_timeout(0)", "cache_size(-32768)", "wal_autocheckpoint(8192)", "secure_delete(1)"))
+	// Writes go to sessions at random, so the page cache and the write-ahead log get up to 32 MiB each.
+	address := dsn(path, "busy_timeout(0)", "cache_size(-32768)", "wal_autocheckpoint(8192)", "secure_delete(1)")
+	db, err := sqlx.Open("sqlite", address)
 	if err != nil {
 		return nil, err
 	}
@@ -108,16 +109,20 @@ func (w *writer) do(ctx context.Context, statement writeStatement, args ...any) 
 		return err
 	}
 	req := &write{ctx: ctx, statement: statement, args: args, done: make(chan error, 1)}
-	for queue := w.queue; ; queue = nil {
-		select {
-		case queue <- req:
-		case err := <-req.done:
-			return err
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-w.stopped:
-			return errClosed
-		}
+	select {
+	case w.queue <- req:
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-w.stopped:
+		return errClosed
+	}
+	select {
+	case err := <-req.done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-w.stopped:
+		return errClosed
 	}
 }
 
@@ -132,16 +137,9 @@ func (w *writer) run(ctx context.Context) {
 			batch = append(batch[:0], first)
 		}
 		err := whileBusy(ctx, func() error {
-			return w.transact(func() error {
-				for i := 0; i < len(batch); i++ {
-					if err := w.apply(batch[i]); err != nil {
-						return err
-					}
-					if i == len(batch)-1 && len(batch) < maxBatch && len(w.queue) > 0 {
-						batch = append(batch, <-w.queue)
-					}
-				}
-				return nil
+			return w.transact(func() (err error) {
+				batch, err = w.applyBatch(batch)
+				return err
 			})
 		})
 		if err != nil && ctx.Err() != nil {
@@ -155,6 +153,21 @@ func (w *writer) run(ctx context.Context) {
 		}
 		clear(batch)
 	}
+}
+
+// applyBatch applies the writes, and then those that are queued meanwhile, up to maxBatch. It returns all that it
+// has taken, even after an error.
+func (w *writer) applyBatch(batch []*write) ([]*write, error) {
+	for i := 0; i < len(batch); i++ {
+		if err := w.apply(batch[i]); err != nil {
+			return batch, err
+		}
+		isLast := i == len(batch)-1
+		if isLast && len(batch) < maxBatch && len(w.queue) > 0 {
+			batch = append(batch, <-w.queue)
+		}
+	}
+	return batch, nil
 }
 
 func (w *writer) apply(req *write) error {
@@ -195,7 +208,7 @@ func whileBusy(ctx context.Context, try func() error) error {
 	var deadline time.Time
 	for {
 		err := try()
-		if failure, ok := errors.AsType[*sqlite.Error](err); !ok || failure.Code()&0xff != sqlite3.SQLITE_BUSY {
+		if !isBusy(err) {
 			return err
 		}
 		switch {
@@ -208,4 +221,10 @@ func whileBusy(ctx context.Context, try func() error) error {
 		}
 		time.Sleep(200*time.Microsecond + rand.N(800*time.Microsecond))
 	}
+}
+
+func isBusy(err error) bool {
+	const primaryCode = 0xff // the higher bits hold the extended code
+	failure, ok := errors.AsType[*sqlite.Error](err)
+	return ok && failure.Code()&primaryCode == sqlite3.SQLITE_BUSY
 }

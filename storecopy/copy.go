@@ -72,8 +72,11 @@ type contents struct {
 	copying  bool // it is the destination of a copy that has not finished
 }
 
-// survey reads a source through, and hands each record to visit once.
-func (s source) survey(visit func(binding.Binding, []byte) error) (c contents, err error) {
+// visitor is called with a record and its encoding.
+type visitor func(b binding.Binding, encoded []byte) error
+
+// survey reads a source through, and calls visit, unless that is nil, once for each record.
+func (s source) survey(visit visitor) (c contents, err error) {
 	c.settings, err = s.settings()
 	if err != nil {
 		return c, err
@@ -82,17 +85,22 @@ func (s source) survey(visit func(binding.Binding, []byte) error) (c contents, e
 	c.copying = c.settings[settings.CopyName] != ""
 	delete(c.settings, settings.CopyName)
 	for b, err := range s.records {
-		var data []byte
-		if err == nil {
-			data, err = binding.Encode(b)
-		}
-		if _, repeated := c.records[keyDigest(b.Key)]; err == nil && !repeated {
-			c.records[keyDigest(b.Key)] = digestOf(data)
-			if visit != nil {
-				err = visit(b, data)
-			}
-		}
 		if err != nil {
+			return c, err
+		}
+		data, err := binding.Encode(b)
+		if err != nil {
+			return c, err
+		}
+		key := keyDigest(b.Key)
+		if _, repeated := c.records[key]; repeated {
+			continue
+		}
+		c.records[key] = digestOf(data)
+		if visit == nil {
+			continue
+		}
+		if err := visit(b, data); err != nil {
 			return c, err
 		}
 	}
@@ -103,7 +111,7 @@ func (c contents) equal(other contents) bool {
 	return maps.Equal(c.settings, other.settings) && maps.Equal(c.records, other.records)
 }
 
-func (c contents) report() Report { return Report{len(c.records), len(c.settings)} }
+func (c contents) report() Report { return Report{Records: len(c.records), Settings: len(c.settings)} }
 
 var errUnfinished = errors.New("the source is itself an unfinished copy")
 
@@ -129,7 +137,8 @@ func Copy(ctx context.Context, dst, src binding.Store, opts *Options) (Report, e
 	return report, nil
 }
 
-func transfer(ctx context.Context, dst binding.Store, src source, check func(binding.Binding, []byte) error, opts Options) (Report, error) {
+// transfer makes dst equal to src. check, unless it is nil, may refuse a record before anything is written.
+func transfer(ctx context.Context, dst binding.Store, src source, check visitor, opts Options) (Report, error) {
 	want, err := src.survey(check)
 	if err != nil {
 		return Report{}, err
@@ -163,13 +172,27 @@ func transfer(ctx context.Context, dst binding.Store, src source, check func(bin
 	if err := writeRecords(ctx, dst, src, have, surplus); err != nil {
 		return Report{}, err
 	}
-	if again, err := src.survey(nil); err != nil || !again.equal(want) {
-		return Report{}, cmp.Or(err, ErrSourceInUse)
+	if err := src.verify(want, ErrSourceInUse); err != nil {
+		return Report{}, err
 	}
-	if have, err = storeSource(ctx, dst).survey(nil); err != nil || !have.equal(want) {
-		return Report{}, cmp.Or(err, errors.New("the destination does not hold what was written to it"))
+	if err := storeSource(ctx, dst).verify(want, errNotWritten); err != nil {
+		return Report{}, err
 	}
 	return want.report(), settings.Set(ctx, dst, settings.CopyName, "")
+}
+
+var errNotWritten = errors.New("the destination does not hold what was written to it")
+
+// verify reads the source again, and returns mismatch unless it holds want.
+func (s source) verify(want contents, mismatch error) error {
+	got, err := s.survey(nil)
+	if err != nil {
+		return err
+	}
+	if !got.equal(want) {
+		return mismatch
+	}
+	return nil
 }
 
 func writeSettings(ctx context.Context, dst binding.Store, have, want map[string]string) error {
@@ -178,10 +201,15 @@ func writeSettings(ctx context.Context, dst binding.Store, have, want map[string
 	}
 	// The deployment goes first, and only if absent, so that a manager or a copy that races this one is noticed.
 	if deployment := want[settings.DeploymentName]; deployment != "" {
-		if owner, err := settings.SetIfAbsent(ctx, dst, settings.DeploymentName, deployment); err != nil || owner != deployment {
-			return cmp.Or(err, ErrOtherDeployment)
+		owner, err := settings.SetIfAbsent(ctx, dst, settings.DeploymentName, deployment)
+		if err != nil {
+			return err
+		}
+		if owner != deployment {
+			return ErrOtherDeployment
 		}
 	}
+	// A name that only the destination has is set to "", which deletes it.
 	for _, names := range []map[string]string{want, have} {
 		for name := range names {
 			if err := settings.Set(ctx, dst, name, want[name]); err != nil {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"iter"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -73,8 +74,11 @@ func export(w *bufio.Writer, src source) (Report, error) {
 		writeJSON("setting", setting{name, value})
 	}
 	written, err := src.survey(func(_ binding.Binding, data []byte) error { return write("record", data) })
-	if err != nil || !written.equal(first) {
-		return Report{}, cmp.Or(err, ErrSourceInUse)
+	if err != nil {
+		return Report{}, err
+	}
+	if !written.equal(first) {
+		return Report{}, ErrSourceInUse
 	}
 	writeJSON("end", end{len(first.settings) + len(first.records)})
 	return first.report(), w.Flush()
@@ -84,29 +88,34 @@ func export(w *bufio.Writer, src source) (Report, error) {
 // damaged line. A byte-order mark, CRLF line ends and blank lines make no difference.
 func Import(ctx context.Context, dst binding.Store, r io.ReadSeeker, opts *Options) (Report, error) {
 	found := map[string]string{}
-	err := readExport(r, found, func(binding.Binding) error { return ctx.Err() })
-	var report Report
-	if err == nil {
-		report, err = transfer(ctx, dst, source{
-			settings: func() (map[string]string, error) { return found, nil },
-			records: func(yield func(binding.Binding, error) bool) {
-				stopped := errors.New("stopped")
-				err := readExport(r, map[string]string{}, func(b binding.Binding) error {
-					if !yield(b, nil) {
-						return stopped
-					}
-					return nil
-				})
-				if err != nil && !errors.Is(err, stopped) {
-					yield(binding.Binding{}, err)
-				}
-			},
-		}, nil, *cmp.Or(opts, &Options{}))
+	if err := readExport(r, found, func(binding.Binding) error { return ctx.Err() }); err != nil {
+		return Report{}, fmt.Errorf("import: %w", err)
 	}
+	src := source{
+		settings: func() (map[string]string, error) { return found, nil },
+		records:  exportedRecords(r),
+	}
+	report, err := transfer(ctx, dst, src, nil, *cmp.Or(opts, &Options{}))
 	if err != nil {
 		return Report{}, fmt.Errorf("import: %w", err)
 	}
 	return report, nil
+}
+
+// exportedRecords yields the records of an export, from its start each time.
+func exportedRecords(r io.ReadSeeker) iter.Seq2[binding.Binding, error] {
+	return func(yield func(binding.Binding, error) bool) {
+		stopped := errors.New("stopped")
+		err := readExport(r, map[string]string{}, func(b binding.Binding) error {
+			if !yield(b, nil) {
+				return stopped
+			}
+			return nil
+		})
+		if err != nil && !errors.Is(err, stopped) {
+			yield(binding.Binding{}, err)
+		}
+	}
 }
 
 // Verify checks an export as [Import] does, with no store.
@@ -136,27 +145,33 @@ func readExport(file io.ReadSeeker, found map[string]string, visit func(binding.
 			}
 		}
 	}
-	if err := lines.Err(); err != nil || !r.ended {
-		return fmt.Errorf("line %d: %w", number, cmp.Or(err, errors.New("the file stops short of the export's end")))
+	if err := lines.Err(); err != nil {
+		return fmt.Errorf("line %d: %w", number, err)
+	}
+	if !r.ended {
+		return fmt.Errorf("line %d: the file stops short of the export's end", number)
 	}
 	return nil
 }
 
 func (r *exportReader) take(text []byte) error {
 	var l line
+	err := json.Unmarshal(text, &l)
+	isFirst := !r.started
+	isHeader := l.Type == "header"
 	switch {
-	case json.Unmarshal(text, &l) != nil || l.Value == nil:
+	case err != nil || l.Value == nil:
 		return errors.New("it is not a line of a sandbind export")
 	case crc32.ChecksumIEEE(l.Value) != l.CRC32:
 		return errors.New("it does not match its checksum")
-	case r.ended || r.started == (l.Type == "header"):
+	case r.ended || isFirst != isHeader:
 		return fmt.Errorf("a line of type %.20q is out of place", l.Type)
 	}
 	r.started = true
 	switch l.Type {
 	case "header":
 		var h header
-		if json.Unmarshal(l.Value, &h) != nil || h.Version != exportVersion {
+		if err := json.Unmarshal(l.Value, &h); err != nil || h.Version != exportVersion {
 			return fmt.Errorf("the export has version %d, and this release reads %d", h.Version, exportVersion)
 		}
 		return nil
@@ -173,8 +188,9 @@ func (r *exportReader) take(text []byte) error {
 	case "end":
 		var e end
 		r.ended = true
-		if json.Unmarshal(l.Value, &e) != nil || e.Lines != len(r.settings)+len(r.keys) {
-			return fmt.Errorf("the export should have %d settings and records, and has %d", e.Lines, len(r.settings)+len(r.keys))
+		count := len(r.settings) + len(r.keys)
+		if err := json.Unmarshal(l.Value, &e); err != nil || e.Lines != count {
+			return fmt.Errorf("the export should have %d settings and records, and has %d", e.Lines, count)
 		}
 		return nil
 	}

@@ -18,7 +18,7 @@ type Query struct {
 	// From and To bound the period, which includes From and not To. A run that crosses either is cut there, so
 	// periods that meet add up. A zero time is no bound.
 	From, To time.Time
-	// These, if set, take only that one's runs.
+	// Each of these, if set, selects only the runs that match it.
 	Tenant, Environment, Session string
 	// Totals are always by tenant. These divide them further. Destroyed sessions share one with no Session.
 	ByEnvironment, BySession bool
@@ -29,7 +29,7 @@ type Total struct {
 	Tenant, Environment, Session string // the last two if the query divides by them
 	// Measured is users' time whose start and stop were seen, and Estimated the rest of users' time.
 	Measured, Estimated time.Duration
-	// Maintenance is time that was not a user's, such as a wake for a save. A warm pool's has a tenant of its own.
+	// Maintenance is time that was not a user's, such as a wake for a backup. A warm pool's has a tenant of its own.
 	Maintenance time.Duration
 	// Runs counts the runs, and Open those that had not ended when they were last recorded, up to 15 minutes ago.
 	Runs, Open int
@@ -42,7 +42,11 @@ func (l *Ledger) Totals(ctx context.Context, q Query) ([]Total, error) {
 		return nil, fmt.Errorf("usage: totals: %w", err)
 	}
 	slices.SortFunc(totals, func(a, b Total) int {
-		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Environment, b.Environment), cmp.Compare(a.Session, b.Session))
+		return cmp.Or(
+			cmp.Compare(a.Tenant, b.Tenant),
+			cmp.Compare(a.Environment, b.Environment),
+			cmp.Compare(a.Session, b.Session),
+		)
 	})
 	return totals, nil
 }
@@ -63,11 +67,15 @@ func (l *Ledger) totals(ctx context.Context, q Query) (totals []Total, _ error) 
 	for rows.Next() {
 		var t Total
 		var measured, estimated, maintenance int64
-		if err := rows.Scan(&t.Tenant, &t.Environment, &t.Session, &measured, &estimated, &maintenance, &t.Runs, &t.Open); err != nil {
+		err := rows.Scan(&t.Tenant, &t.Environment, &t.Session, &measured, &estimated, &maintenance, &t.Runs, &t.Open)
+		if err != nil {
 			return nil, err
 		}
 		if max(measured, estimated, maintenance) > math.MaxInt64/int64(time.Millisecond) {
-			return nil, fmt.Errorf("the total of %q is over the 292 years that a Duration holds: ask for a shorter period", t.Tenant)
+			return nil, fmt.Errorf(
+				"the total of %q is over the 292 years that a Duration holds: ask for a shorter period",
+				t.Tenant,
+			)
 		}
 		t.Measured = time.Duration(measured) * time.Millisecond
 		t.Estimated = time.Duration(estimated) * time.Millisecond
@@ -77,6 +85,18 @@ func (l *Ledger) totals(ctx context.Context, q Query) (totals []Total, _ error) 
 	return totals, rows.Err()
 }
 
+// totalsSQL takes the period as $1 and $2, and the users' purpose as $3. COLUMNS and FILTERS are placeholders.
+const totalsSQL = `
+	SELECT tenant, environment, session,
+		CAST(SUM(CASE WHEN purpose = $3 AND estimated = 0 THEN ms ELSE 0 END) AS BIGINT),
+		CAST(SUM(CASE WHEN purpose = $3 AND estimated = 1 THEN ms ELSE 0 END) AS BIGINT),
+		CAST(SUM(CASE WHEN purpose <> $3 THEN ms ELSE 0 END) AS BIGINT), COUNT(*), SUM(is_open)
+	FROM (
+		SELECT tenant, COLUMNS, purpose, estimated, is_open,
+			CASE WHEN end_ms < $2 THEN end_ms ELSE $2 END - CASE WHEN start_ms > $1 THEN start_ms ELSE $1 END AS ms
+		FROM sandbind_usage WHERE end_ms > $1 AND start_ms < $2 FILTERS
+	) AS runs GROUP BY tenant, environment, session`
+
 func (q Query) statement() (string, []any) {
 	to := int64(math.MaxInt64)
 	if !q.To.IsZero() {
@@ -84,10 +104,13 @@ func (q Query) statement() (string, []any) {
 	}
 	args := []any{q.From.UnixMilli(), to, string(lifecycle.RunForUser)}
 	where := ""
-	for _, filter := range [][2]string{{"tenant", q.Tenant}, {"environment", q.Environment}, {"session", q.Session}} {
-		if filter[1] != "" {
-			args = append(args, filter[1])
-			where += fmt.Sprintf(" AND %s = $%d", filter[0], len(args))
+	filters := []struct{ column, value string }{
+		{"tenant", q.Tenant}, {"environment", q.Environment}, {"session", q.Session},
+	}
+	for _, filter := range filters {
+		if filter.value != "" {
+			args = append(args, filter.value)
+			where += fmt.Sprintf(" AND %s = $%d", filter.column, len(args))
 		}
 	}
 	column := func(name string, wanted bool) string {
@@ -96,14 +119,6 @@ func (q Query) statement() (string, []any) {
 		}
 		return "CAST('' AS TEXT) AS " + name
 	}
-	return strings.NewReplacer("COLUMNS", column("environment", q.ByEnvironment)+", "+column("session", q.BySession), "FILTERS", where).Replace(`
-		SELECT tenant, environment, session,
-			CAST(SUM(CASE WHEN purpose = $3 AND estimated = 0 THEN ms ELSE 0 END) AS BIGINT),
-			CAST(SUM(CASE WHEN purpose = $3 AND estimated = 1 THEN ms ELSE 0 END) AS BIGINT),
-			CAST(SUM(CASE WHEN purpose <> $3 THEN ms ELSE 0 END) AS BIGINT), COUNT(*), SUM(is_open)
-		FROM (
-			SELECT tenant, COLUMNS, purpose, estimated, is_open,
-				CASE WHEN end_ms < $2 THEN end_ms ELSE $2 END - CASE WHEN start_ms > $1 THEN start_ms ELSE $1 END AS ms
-			FROM sandbind_usage WHERE end_ms > $1 AND start_ms < $2 FILTERS
-		) AS runs GROUP BY tenant, environment, session`), args
+	columns := column("environment", q.ByEnvironment) + ", " + column("session", q.BySession)
+	return strings.NewReplacer("COLUMNS", columns, "FILTERS", where).Replace(totalsSQL), args
 }

@@ -29,8 +29,8 @@ type Ledger struct {
 // is there. With SQLite, give db a busy timeout.
 func New(db *sql.DB) *Ledger { return &Ledger{db: db} }
 
-// Attach has a manager that is yet to be made record its runs in the ledger, and take a session's name off them a day
-// after it is destroyed. The host's own hooks, whether they are set before or after this, run first.
+// Attach adds hooks to cfg that record each run in the ledger, and remove a session's name from its runs a day after
+// it is destroyed. Call it before lifecycle.New. The host's own hooks run first, whether set before or after this.
 func (l *Ledger) Attach(cfg *lifecycle.Config) { cfg.Extend(l.addHooks) }
 
 func (l *Ledger) addHooks(cfg *lifecycle.Config) {
@@ -50,8 +50,9 @@ func (l *Ledger) addHooks(cfg *lifecycle.Config) {
 // take the same statements.
 var schema = []string{
 	`CREATE TABLE IF NOT EXISTS sandbind_usage (
-		run_id TEXT PRIMARY KEY, tenant TEXT NOT NULL, session TEXT NOT NULL, environment TEXT NOT NULL, token TEXT NOT NULL,
-		purpose TEXT NOT NULL, start_ms BIGINT NOT NULL, end_ms BIGINT NOT NULL, is_open INTEGER NOT NULL, estimated INTEGER NOT NULL)`,
+		run_id TEXT PRIMARY KEY, tenant TEXT NOT NULL, session TEXT NOT NULL, environment TEXT NOT NULL,
+		token TEXT NOT NULL, purpose TEXT NOT NULL, start_ms BIGINT NOT NULL, end_ms BIGINT NOT NULL,
+		is_open INTEGER NOT NULL, estimated INTEGER NOT NULL)`,
 	`CREATE INDEX IF NOT EXISTS sandbind_usage_by_tenant ON sandbind_usage (tenant, end_ms)`,
 	`CREATE INDEX IF NOT EXISTS sandbind_usage_by_end ON sandbind_usage (end_ms)`,
 }
@@ -63,20 +64,44 @@ func (l *Ledger) prepare(ctx context.Context) error {
 	if l.ready.Load() {
 		return nil
 	}
-	// A table that is there needs no right to make one.
+	// Looking first lets a role use an existing table without the right to make one.
 	if _, err := l.db.ExecContext(ctx, `SELECT 1 FROM sandbind_usage WHERE 1 = 0`); err != nil {
-		for _, statement := range schema {
-			// On PostgreSQL, one of two that race fails, and finds the other's work the second time.
-			if _, err = l.db.ExecContext(ctx, statement); err != nil {
-				_, err = l.db.ExecContext(ctx, statement)
-			}
-			if err != nil {
-				return fmt.Errorf("making its table: %w", err)
-			}
+		if err := l.createTable(ctx); err != nil {
+			return fmt.Errorf("making its table: %w", err)
 		}
 	}
 	l.ready.Store(true)
 	return nil
+}
+
+func (l *Ledger) createTable(ctx context.Context) error {
+	for _, statement := range schema {
+		_, err := l.db.ExecContext(ctx, statement)
+		if err != nil {
+			// On PostgreSQL, if two processes race, one fails. Its second try finds what the other made.
+			_, err = l.db.ExecContext(ctx, statement)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const recordSQL = `
+	INSERT INTO sandbind_usage
+		(run_id, tenant, session, environment, token, purpose, start_ms, end_ms, is_open, estimated)
+	VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+	ON CONFLICT (run_id) DO UPDATE SET
+		end_ms = excluded.end_ms, is_open = excluded.is_open, estimated = excluded.estimated, purpose = excluded.purpose
+	WHERE sandbind_usage.is_open = 1 AND (excluded.is_open = 0 OR excluded.end_ms > sandbind_usage.end_ms)`
+
+// flag returns a bool as the schema stores it.
+func flag(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
 }
 
 // Record stores a run. It may be called again for one, in any order: an ended run is final, and an open one only grows.
@@ -84,16 +109,11 @@ func (l *Ledger) Record(ctx context.Context, run lifecycle.Run) error {
 	if run.ID == "" || run.Start.IsZero() || run.End.Before(run.Start) {
 		return fmt.Errorf("usage: the run %q has no ID or no start, or ends before it starts", run.ID)
 	}
-	flag := map[bool]int{true: 1}
 	err := l.prepare(ctx)
 	if err == nil {
-		_, err = l.db.ExecContext(ctx, `
-			INSERT INTO sandbind_usage (run_id, tenant, session, environment, token, purpose, start_ms, end_ms, is_open, estimated)
-			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
-			ON CONFLICT (run_id) DO UPDATE SET end_ms = excluded.end_ms, is_open = excluded.is_open, estimated = excluded.estimated, purpose = excluded.purpose
-			WHERE sandbind_usage.is_open = 1 AND (excluded.is_open = 0 OR excluded.end_ms > sandbind_usage.end_ms)`,
+		_, err = l.db.ExecContext(ctx, recordSQL,
 			run.ID, run.Key.Tenant, run.Key.Session, run.Environment, string(run.Token), string(run.Purpose),
-			run.Start.UnixMilli(), run.End.UnixMilli(), flag[run.Open], flag[run.Estimated])
+			run.Start.UnixMilli(), run.End.UnixMilli(), flag(run.Open), flag(run.Estimated))
 	}
 	if err != nil {
 		return fmt.Errorf("usage: recording a run: %w", err)
@@ -116,7 +136,7 @@ func (l *Ledger) erase(ctx context.Context, e lifecycle.Erasing) (time.Duration,
 	}
 	err := l.prepare(ctx)
 	if err == nil {
-		statement := fmt.Sprintf("UPDATE sandbind_usage SET session = '' WHERE tenant = $1 AND (%s) AND %s", earlier, named)
+		statement := "UPDATE sandbind_usage SET session = '' WHERE tenant = $1 AND (" + earlier + ") AND " + named
 		_, err = l.db.ExecContext(ctx, statement, args...)
 	}
 	if err != nil {
