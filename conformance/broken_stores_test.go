@@ -190,7 +190,11 @@ func (s *tableStore) Put(ctx context.Context, b binding.Binding, prev binding.Re
 			return binding.ErrConflict
 		}
 	}
-	s.roundTrip(s.mistake == "lock per handle" || s.mistake == "check-then-insert" && !found || s.mistake == "check-then-update" && found)
+	checksFirst := mistake("check-then-insert")
+	if found {
+		checksFirst = "check-then-update"
+	}
+	s.roundTrip(s.mistake == "lock per handle" || s.mistake == checksFirst)
 	switch s.mistake {
 	case "64 KiB column":
 		row.Data = row.Data[:min(len(row.Data), 65535)]

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -10,7 +9,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -87,11 +85,14 @@ func (h ProviderHarness) try(t *testing.T, tc testCase[*providerCheck]) []string
 	if f.Provider == nil || f.Second == nil {
 		return []string{"the fixture needs both Provider and Second"}
 	}
-	if err := checkDeclared(h.Abilities,
-		supplied{OtherAccount, "OtherAccount", f.OtherAccount != nil}, supplied{Unauthorized, "Unauthorized", f.Unauthorized != nil},
-		supplied{Unreachable, "Unreachable", f.Unreachable != nil}, supplied{OverCapacity, "OverCapacity", f.OverCapacity != nil},
+	err := checkDeclared(h.Abilities,
+		supplied{OtherAccount, "OtherAccount", f.OtherAccount != nil},
+		supplied{Unauthorized, "Unauthorized", f.Unauthorized != nil},
+		supplied{Unreachable, "Unreachable", f.Unreachable != nil},
+		supplied{OverCapacity, "OverCapacity", f.OverCapacity != nil},
 		supplied{LoseReply, "LoseReply", f.LoseReply != nil},
-	); err != nil {
+	)
+	if err != nil {
 		return []string{err.Error()}
 	}
 	limit := cmp.Or(h.Timeout, 3*time.Minute)
@@ -129,7 +130,11 @@ func (c *providerCheck) spec() providers.Spec {
 }
 
 // tryCreate is the only caller of Create, so that everything made is cleaned up.
-func (c *providerCheck) tryCreate(ctx context.Context, p providers.Provider, spec providers.Spec) (providers.Info, error) {
+func (c *providerCheck) tryCreate(
+	ctx context.Context,
+	p providers.Provider,
+	spec providers.Spec,
+) (providers.Info, error) {
 	c.madeMu.Lock()
 	slot := len(c.made)
 	c.made = append(c.made, madeSandbox{by: p})
@@ -150,21 +155,27 @@ func (c *providerCheck) cleanUp(limit time.Duration) (failures []string) {
 	for _, m := range made {
 		ids := []string{m.id}
 		if m.id == "" {
-			ids = nil
-			for info, err := range m.by.List(ctx, map[string]string{runLabel: c.run}) {
-				// Checked again, since a broken filter must not cost anybody their sandboxes.
-				if err == nil && info.Labels[runLabel] == c.run {
-					ids = append(ids, info.ID)
-				}
-			}
+			ids = c.listOwn(ctx, m.by)
 		}
 		for _, id := range ids {
 			if err := m.by.Delete(ctx, id); err != nil && !errors.Is(err, providers.ErrNotFound) {
-				failures = append(failures, fmt.Sprintf("sandbox %s could not be cleaned up, and may be running: %v", id, err))
+				failure := fmt.Sprintf("sandbox %s could not be cleaned up, and may be running: %v", id, err)
+				failures = append(failures, failure)
 			}
 		}
 	}
 	return failures
+}
+
+// listOwn returns the IDs of this case's sandboxes.
+func (c *providerCheck) listOwn(ctx context.Context, p providers.Provider) (ids []string) {
+	for info, err := range p.List(ctx, map[string]string{runLabel: c.run}) {
+		// The label is checked again, so that a broken filter cannot get other sandboxes deleted.
+		if err == nil && info.Labels[runLabel] == c.run {
+			ids = append(ids, info.ID)
+		}
+	}
+	return ids
 }
 
 func (c *providerCheck) create(spec providers.Spec) providers.Info {
@@ -190,83 +201,14 @@ func (c *providerCheck) inspect(id string) providers.Info {
 	return info
 }
 
-// box is a running sandbox, and a folder in it that is the case's own.
-type box struct {
-	*providerCheck
-	providers.Sandbox
-	dir string
-}
-
-func (c *providerCheck) box() box { return c.boxFrom(c.spec()) }
-
-func (c *providerCheck) boxFrom(spec providers.Spec) box {
-	b := box{c, c.connect(c.Provider, c.create(spec).ID), "conformance-" + random.Hex(4)}
-	c.ok("MkdirAll", b.MkdirAll(c.ctx, b.dir))
-	return b
-}
-
-func (b box) path(name string) string { return b.dir + "/" + name }
-
-func (b box) write(name, content string) {
-	b.ok(fmt.Sprintf("Write of %q", name), b.Write(b.ctx, b.path(name), strings.NewReader(content), 0o644))
-}
-
-func (b box) read(name string) string {
-	f, err := b.Open(b.ctx, b.path(name))
-	b.ok(fmt.Sprintf("Open of %q", name), err)
-	data, err := io.ReadAll(f)
-	b.ok(fmt.Sprintf("reading %q", name), errors.Join(err, f.Close()))
-	return string(data)
-}
-
-func (b box) names(dir string) []string {
-	infos, err := b.ReadDir(b.ctx, b.path(dir))
-	b.ok("ReadDir", err)
-	var names []string
-	for _, info := range infos {
-		names = append(names, info.Name)
-	}
-	return names
-}
-
-// ran is how a command ended.
-type ran struct {
-	ExitCode       int
-	Stdout, Stderr string
-}
-
-// exec runs a command, by default in the box's folder.
-func (b box) exec(cmd providers.Command) ran {
-	var stdout, stderr bytes.Buffer
-	cmd.Dir = cmp.Or(cmd.Dir, b.dir)
-	cmd.Stdout = &stdout
-	cmd.Stderr = &stderr
-	result, err := b.Exec(b.ctx, cmd)
-	b.ok(fmt.Sprintf("Exec of %.200q", cmd.Argv()), err)
-	return ran{result.ExitCode, stdout.String(), stderr.String()}
-}
-
-func (b box) shell(line string) ran { return b.exec(providers.Command{Shell: line}) }
-
-// everyCall makes each call of a handle once, and returns the errors.
-func (b box) everyCall(ctx context.Context) map[string]error {
-	f, opening := b.Open(ctx, b.path("file"))
-	if opening == nil {
-		_ = f.Close()
-	}
-	return map[string]error{
-		"Exec": errOf(b.Exec(ctx, providers.Command{Args: []string{"rm", b.path("file")}})), "Open": opening,
-		"Write": b.Write(ctx, b.path("file"), strings.NewReader("changed"), 0o644),
-		"Stat":  errOf(b.Stat(ctx, b.path("file"))), "ReadDir": errOf(b.ReadDir(ctx, b.dir)),
-		"MkdirAll": b.MkdirAll(ctx, b.path("dir")), "RemoveAll": b.RemoveAll(ctx, b.path("file")),
-	}
-}
-
 // noise returns size bytes that are the same every time, and not text.
 func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
 
 var errSource = errors.New("the test's reader failed")
 
-func failingAfter(r io.Reader) io.Reader {
-	return io.MultiReader(r, providerkit.ReaderFunc(func([]byte) (int, error) { return 0, errSource }))
+// failWith returns a reader that fails at once.
+func failWith(err error) io.Reader {
+	return providerkit.ReaderFunc(func([]byte) (int, error) { return 0, err })
 }
+
+func failingAfter(r io.Reader) io.Reader { return io.MultiReader(r, failWith(errSource)) }

@@ -9,7 +9,7 @@ var networkCases = []testCase[*providerCheck]{{
 	needs: ClosesNetwork | Shell,
 	run: func(c *providerCheck) {
 		b := c.boxOn(providers.Network{})
-		c.equal("its routes", ran{}, b.routes())
+		c.equal("its routes", execResult{}, b.routes())
 		c.ok("CloseNetwork", b.closeNetwork())
 	},
 }, {
@@ -23,12 +23,12 @@ var networkCases = []testCase[*providerCheck]{{
 		other := b
 		other.Sandbox = c.connect(c.Second, b.ID())
 		c.ok("CloseNetwork", b.closeNetwork())
-		c.equal("its routes, through another handle", ran{}, other.routes())
+		c.equal("its routes, through another handle", execResult{}, other.routes())
 		c.ok("a second CloseNetwork", other.closeNetwork())
 		if c.harness.Abilities&Suspend != 0 {
 			c.ok("Suspend", c.Provider.Suspend(c.ctx, b.ID()))
 			b.Sandbox = c.connect(c.Provider, b.ID())
-			c.equal("its routes after a wake", ran{}, b.routes())
+			c.equal("its routes after a wake", execResult{}, b.routes())
 		}
 		c.equal("the file", "kept", b.read("file"))
 	},
@@ -41,7 +41,7 @@ func (c *providerCheck) boxOn(network providers.Network) box {
 }
 
 // routes lists the sandbox's IPv4 routes. Loopback has none there.
-func (b box) routes() ran { return b.shell("tail -n +2 /proc/net/route") }
+func (b box) routes() execResult { return b.shell("tail -n +2 /proc/net/route") }
 
 func (b box) closeNetwork() error {
 	var closer providers.NetworkCloser

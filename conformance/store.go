@@ -49,7 +49,11 @@ func (h StoreHarness) try(t *testing.T, tc testCase[*storeCheck]) []string {
 	if f.Store == nil || f.Second == nil {
 		return []string{"the fixture needs both Store and Second"}
 	}
-	if err := checkDeclared(h.Abilities, supplied{Reopen, "Reopen", f.Reopen != nil}, supplied{Plant, "Plant", f.Plant != nil}); err != nil {
+	err := checkDeclared(h.Abilities,
+		supplied{Reopen, "Reopen", f.Reopen != nil},
+		supplied{Plant, "Plant", f.Plant != nil},
+	)
+	if err != nil {
 		return []string{err.Error()}
 	}
 	return within(cmp.Or(h.Timeout, 2*time.Minute), func(c *check) { tc.run(&storeCheck{c, f}) })
@@ -68,10 +72,18 @@ var (
 // record returns a small valid record with a new revision.
 func record(key binding.Key) binding.Binding {
 	token := binding.NewToken()
-	return binding.Binding{Key: key, Revision: binding.NewRevision(), DueAt: epoch, Entries: []binding.Entry{{
-		Token: token, ID: "id-" + string(token), Environment: "default", Kind: "fake", Account: "account",
-		Labels: map[string]string{"token": string(token)}, State: binding.Ready, Reason: binding.ReasonRequested, CreatedAt: epoch,
-	}}}
+	entry := binding.Entry{
+		Token:       token,
+		ID:          "id-" + string(token),
+		Environment: "default",
+		Kind:        "fake",
+		Account:     "account",
+		Labels:      map[string]string{"token": string(token)},
+		State:       binding.Ready,
+		Reason:      binding.ReasonRequested,
+		CreatedAt:   epoch,
+	}
+	return binding.Binding{Key: key, Revision: binding.NewRevision(), DueAt: epoch, Entries: []binding.Entry{entry}}
 }
 
 func (c *storeCheck) handle(i int) binding.Store {

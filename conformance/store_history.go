@@ -28,13 +28,14 @@ type outcome struct {
 	err error
 }
 
-// register models a record as its revision. A write that failed lands if its condition holds at some
-// moment of its interval. That of an unknown outcome never ends, so it may also be put after all the
-// rest, which is the same as never landing.
+// register models a record as its revision. A write that returned an error may still land, if its condition holds
+// at some moment of its interval. The interval of a write with an unknown outcome never ends, so that write may be
+// ordered after all the rest, which is the same as never landing.
 var register = porcupine.Model{
 	Init: func() any { return binding.Revision("") },
 	Step: func(state, input, output any) (bool, any) {
-		in, out := input.(access), output.(outcome)
+		in := input.(access)
+		out := output.(outcome)
 		switch {
 		case !in.write:
 			return out.saw == state, state
@@ -56,20 +57,27 @@ func (c *storeCheck) recordHistory() []porcupine.Operation {
 		if !errors.Is(err, binding.ErrNotFound) {
 			c.ok("Get", err)
 		}
-		histories[client] = append(histories[client],
-			porcupine.Operation{ClientId: client, Input: access{}, Output: outcome{saw: b.Revision}, Call: call, Return: clock.Add(1)})
+		histories[client] = append(histories[client], porcupine.Operation{
+			ClientId: client,
+			Input:    access{},
+			Output:   outcome{saw: b.Revision},
+			Call:     call,
+			Return:   clock.Add(1),
+		})
 		return b.Revision
 	}
-	write := func(client int, prev binding.Revision, deletes bool, patience time.Duration) {
-		ctx, cancel := context.WithTimeout(c.ctx, patience)
+	write := func(client int, prev binding.Revision, deletes bool, timeout time.Duration) {
+		ctx, cancel := context.WithTimeout(c.ctx, timeout)
 		defer cancel()
 		b := record(chat)
 		op := porcupine.Operation{ClientId: client, Call: clock.Add(1)}
 		var err error
 		if deletes {
-			op.Input, err = access{write: true, prev: prev}, c.handle(client).Delete(ctx, chat, prev)
+			op.Input = access{write: true, prev: prev}
+			err = c.handle(client).Delete(ctx, chat, prev)
 		} else {
-			op.Input, err = access{write: true, prev: prev, next: b.Revision}, c.handle(client).Put(ctx, b, prev)
+			op.Input = access{write: true, prev: prev, next: b.Revision}
+			err = c.handle(client).Put(ctx, b, prev)
 		}
 		op.Output = outcome{err: err}
 		op.Return = clock.Add(1)
@@ -85,19 +93,19 @@ func (c *storeCheck) recordHistory() []porcupine.Operation {
 		common := read(round % clients)
 		c.together(clients, func(client int) {
 			random := rand.New(rand.NewPCG(uint64(round), uint64(client)))
-			patience := c.patience
+			timeout := c.lagTimeout
 			if client == 0 && round%4 == 0 {
-				patience = time.Duration(random.IntN(500)) * time.Microsecond
+				timeout = time.Duration(random.IntN(500)) * time.Microsecond
 			}
-			write(client, common, random.IntN(4) == 0, patience)
-			write(client, read(client), random.IntN(4) == 0, c.patience)
+			write(client, common, random.IntN(4) == 0, timeout)
+			write(client, read(client), random.IntN(4) == 0, c.lagTimeout)
 			read(client)
 		})
 	}
 	return slices.Concat(histories...)
 }
 
-func checkHistory(history []porcupine.Operation, patience time.Duration) error {
+func checkHistory(history []porcupine.Operation, timeout time.Duration) error {
 	const enough = 20
 	var won, lost int
 	for _, op := range history {
@@ -109,9 +117,10 @@ func checkHistory(history []porcupine.Operation, patience time.Duration) error {
 			lost++
 		}
 	}
-	switch result, info := porcupine.CheckOperationsVerbose(register, history, patience); {
+	switch result, info := porcupine.CheckOperationsVerbose(register, history, timeout); {
 	case result == porcupine.Illegal:
-		return fmt.Errorf("no order of the calls explains their results; these follow the longest that does:\n%s", unexplained(history, info))
+		const message = "no order of the calls explains their results; these follow the longest that does:\n%s"
+		return fmt.Errorf(message, unexplained(history, info))
 	case result == porcupine.Unknown:
 		return errors.New("the checker ran out of time")
 	case won < enough || lost < enough:
@@ -134,7 +143,8 @@ func unexplained(history []porcupine.Operation, info porcupine.LinearizationInfo
 	slices.SortFunc(left, func(a, b porcupine.Operation) int { return int(a.Call - b.Call) })
 	var text strings.Builder
 	for _, op := range left[:min(len(left), 8)] {
-		in, out := op.Input.(access), op.Output.(outcome)
+		in := op.Input.(access)
+		out := op.Output.(outcome)
 		if in.write {
 			fmt.Fprintf(&text, "  client %d wrote %.8q over %.8q: error %v\n", op.ClientId, in.next, in.prev, out.err)
 		} else {

@@ -18,7 +18,8 @@ var settingCases = []testCase[*storeCheck]{{
 			{"b", "b"}, {"b", ""}, {"a", "a"}, {"a", "b"}, {"b", ""}, {"b", "c"}, {"", "c"},
 		} {
 			what := fmt.Sprintf("SwapSetting from %q to %q, on the value %q,", swap[0], swap[1], value)
-			if err := c.handle(i).SwapSetting(c.ctx, "name", swap[0], swap[1]); swap[0] == value {
+			err := c.handle(i).SwapSetting(c.ctx, "name", swap[0], swap[1])
+			if swap[0] == value {
 				c.ok(what, err)
 				value = swap[1]
 			} else {

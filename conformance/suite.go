@@ -98,8 +98,8 @@ func runAll[C any](t *testing.T, declared Ability, cases []testCase[C], try func
 type check struct {
 	ctx    context.Context
 	cancel context.CancelFunc
-	// patience is how long to wait for something that is allowed to lag.
-	patience time.Duration
+	// lagTimeout is how long to wait for something that is allowed to lag.
+	lagTimeout time.Duration
 
 	mu       sync.Mutex
 	failures []string
@@ -107,7 +107,7 @@ type check struct {
 
 // within runs a case for at most the time limit, and returns its failures.
 func within(limit time.Duration, body func(*check)) []string {
-	c := &check{patience: limit / 4}
+	c := &check{lagTimeout: limit / 4}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	defer c.cancel()
 	done := make(chan struct{})
@@ -121,7 +121,7 @@ func within(limit time.Duration, body func(*check)) []string {
 		c.note(fmt.Sprintf("the case did not finish in %v: look for a deadlock, or raise the harness's Timeout", limit))
 		select {
 		case <-done:
-		case <-time.After(c.patience):
+		case <-time.After(c.lagTimeout):
 		}
 	}
 	c.mu.Lock()
@@ -138,7 +138,7 @@ func (c *check) guard(body func()) {
 	body()
 }
 
-// note keeps the first failure and ends the case's context. What fails after that is only its echo.
+// note keeps the first failure and ends the case's context. Later failures follow from that, and are dropped.
 func (c *check) note(failure string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -186,8 +186,10 @@ func (c *check) equal(what string, want, got any) {
 // eventually is equal for something that may lag.
 func (c *check) eventually(what string, want any, get func() any) {
 	got := get()
-	for deadline := time.Now().Add(c.patience); !cmp.Equal(want, got, cmpopts.EquateEmpty()) && time.Now().Before(deadline); got = get() {
-		time.Sleep(c.patience / 200)
+	deadline := time.Now().Add(c.lagTimeout)
+	for !cmp.Equal(want, got, cmpopts.EquateEmpty()) && time.Now().Before(deadline) {
+		time.Sleep(c.lagTimeout / 200)
+		got = get()
 	}
 	c.equal(what, want, got)
 }

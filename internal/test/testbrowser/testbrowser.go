@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"strings"
 	"testing"
 
 	. "github.com/sandbind/sandbind/internal/test/testkit"
@@ -26,6 +25,8 @@ type Browser struct {
 // Object is a JSON object.
 type Object = map[string]any
 
+var driverPort = regexp.MustCompile(`successfully on port (\d+)`)
+
 // New starts a browser that reaches only this machine, or skips the test.
 func New(t *testing.T) *Browser {
 	chromium := NeedProgram(t, "chromium")
@@ -37,18 +38,24 @@ func New(t *testing.T) *Browser {
 		_ = driver.Wait()
 	})
 	b := &Browser{T: t, Downloads: t.TempDir()}
-	for lines := bufio.NewScanner(stdout); b.url == "" && lines.Scan(); {
-		if port := regexp.MustCompile(`successfully on port (\d+)`).FindStringSubmatch(lines.Text()); port != nil {
+	lines := bufio.NewScanner(stdout)
+	for b.url == "" && lines.Scan() {
+		if port := driverPort.FindStringSubmatch(lines.Text()); port != nil {
 			b.url = "http://127.0.0.1:" + port[1] + "/session"
 		}
 	}
-	args := strings.Fields("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --window-size=900,860")
-	args = append(args, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost, EXCLUDE *.localhost")
+	args := []string{
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+		"--disable-component-update", "--disable-sync", "--window-size=900,860",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost, EXCLUDE *.localhost",
+	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox")
 	}
 	options := Object{"binary": chromium, "args": args, "prefs": Object{"download.default_directory": b.Downloads}}
-	b.url += "/" + b.Send("POST", "", Object{"capabilities": Object{"alwaysMatch": Object{"goog:chromeOptions": options}}}).(Object)["sessionId"].(string)
+	capabilities := Object{"alwaysMatch": Object{"goog:chromeOptions": options}}
+	session := b.Send("POST", "", Object{"capabilities": capabilities}).(Object)
+	b.url += "/" + session["sessionId"].(string)
 	t.Cleanup(func() { b.Send("DELETE", "", nil) })
 	return b
 }
@@ -69,7 +76,9 @@ func (b *Browser) try(method, path string, body Object) (value any, ok bool) {
 	if body != nil {
 		content = bytes.NewReader(Must(json.Marshal(body))(b))
 	}
-	resp := Must(http.DefaultClient.Do(Must(http.NewRequest(method, b.url+path, content))(b)))(b) //nolint:bodyclose // just below
+	request := Must(http.NewRequest(method, b.url+path, content))(b)
+	resp, err := http.DefaultClient.Do(request)
+	OK(b, err)
 	defer resp.Body.Close()
 	var reply struct{ Value any }
 	OK(b, json.NewDecoder(resp.Body).Decode(&reply))
@@ -100,7 +109,8 @@ func (b *Browser) Eval(expression string) any {
 func (b *Browser) WaitFor(condition string) {
 	b.Helper()
 	Eventually(b, condition, func() bool {
-		value, _ := b.try("POST", "/execute/sync", Object{"script": "return Boolean(" + condition + ")", "args": []any{}})
+		script := Object{"script": "return Boolean(" + condition + ")", "args": []any{}}
+		value, _ := b.try("POST", "/execute/sync", script)
 		return value == true
 	})
 }

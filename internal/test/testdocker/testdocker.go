@@ -69,13 +69,19 @@ func (e *Engine) ProviderThrough(c client.APIClient) *docker.Provider {
 }
 
 // VolumeCreate also arranges for the removal of the volume, and of the container of the same name.
-func (e *Engine) VolumeCreate(ctx context.Context, options client.VolumeCreateOptions) (client.VolumeCreateResult, error) {
+func (e *Engine) VolumeCreate(
+	ctx context.Context,
+	options client.VolumeCreateOptions,
+) (client.VolumeCreateResult, error) {
 	e.RemoveAtEnd(strings.TrimSuffix(options.Name, "-tmp"))
 	return e.APIClient.VolumeCreate(ctx, options)
 }
 
 // ContainerCreate also arranges for the container's removal.
-func (e *Engine) ContainerCreate(ctx context.Context, options client.ContainerCreateOptions) (client.ContainerCreateResult, error) {
+func (e *Engine) ContainerCreate(
+	ctx context.Context,
+	options client.ContainerCreateOptions,
+) (client.ContainerCreateResult, error) {
 	if options.Name != "" {
 		e.RemoveAtEnd(options.Name)
 	}
@@ -123,7 +129,9 @@ func (*Engine) ImagePull(context.Context, string, client.ImagePullOptions) (clie
 
 // Networks returns the IDs of the networks whose names start with e.Network.
 func (e *Engine) Networks() (ids []string) {
-	for _, n := range testkit.Must(e.NetworkList(context.Background(), client.NetworkListOptions{Filters: client.Filters{}.Add("name", e.Network)}))(e.t).Items {
+	options := client.NetworkListOptions{Filters: client.Filters{}.Add("name", e.Network)}
+	listed := testkit.Must(e.NetworkList(context.Background(), options))(e.t)
+	for _, n := range listed.Items {
 		ids = append(ids, n.ID)
 	}
 	return ids

@@ -3,7 +3,6 @@ package testproviders
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 	"strings"
@@ -78,7 +77,5 @@ func On(t *testing.T, names []string, test func(*testing.T, providers.Provider))
 func FreePort(t testing.TB) int {
 	listener := testkit.Must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
 	defer listener.Close()
-	var port int
-	testkit.Must(fmt.Sscanf(listener.Addr().String(), "127.0.0.1:%d", &port))(t)
-	return port
+	return listener.Addr().(*net.TCPAddr).Port
 }

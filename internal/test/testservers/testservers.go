@@ -29,7 +29,7 @@ type Server struct {
 	dir     string
 	port    string
 	argv    []string
-	ready   string // what its log says once it is
+	ready   string // what its log says once it is ready
 	process *exec.Cmd
 	exited  chan struct{}
 }
@@ -137,14 +137,20 @@ func Postgres(t testing.TB) *Server {
 	initdb := program(t, "initdb")
 	s := newServer(t)
 	s.write("password", Password)
-	base := []string{initdb, "-D", "data", "-U", "sandbind", "-A", "scram-sha-256", "--pwfile", "password", "-N", "-E", "UTF8", "--no-locale"}
-	if s.command(append(base, "--locale-provider=icu", "--icu-locale=en-US-u-ka-shifted")...).Run() != nil {
+	base := []string{
+		initdb, "-D", "data", "-U", "sandbind", "-A", "scram-sha-256", "--pwfile", "password",
+		"-N", "-E", "UTF8", "--no-locale",
+	}
+	withICU := s.command(append(base, "--locale-provider=icu", "--icu-locale=en-US-u-ka-shifted")...)
+	if err := withICU.Run(); err != nil { // not every build has ICU
 		if out, err := s.command(base...).CombinedOutput(); err != nil {
 			t.Fatalf("initdb: %v\n%s", err, out)
 		}
 	}
-	s.argv = []string{filepath.Join(filepath.Dir(initdb), "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", s.port, "-k", ""}
-	s.ready, s.URL = "ready to accept connections", postgresURL(s.port)
+	postgres := filepath.Join(filepath.Dir(initdb), "postgres")
+	s.argv = []string{postgres, "-D", "data", "-h", "127.0.0.1", "-p", s.port, "-k", ""}
+	s.ready = "ready to accept connections"
+	s.URL = postgresURL(s.port)
 	s.Start()
 	return s
 }
@@ -161,15 +167,30 @@ func PostgresURL(t testing.TB) string {
 	return Postgres(t).URL
 }
 
+// pgBouncerConfig takes the server's port, and then the pooler's own.
+const pgBouncerConfig = `[databases]
+* = host=127.0.0.1 port=%s
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %s
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = users
+pool_mode = transaction
+default_pool_size = 3
+server_round_robin = 1
+`
+
 // PgBouncer starts a transaction pooler, with fewer connections than its clients have, before a new server.
 func PgBouncer(t testing.TB) *Server {
 	bouncer := program(t, "pgbouncer")
 	behind := Postgres(t)
 	s := newServer(t)
 	s.write("users", `"sandbind" "`+Password+`"`+"\n")
-	s.write("ini", "[databases]\n* = host=127.0.0.1 port="+behind.port+"\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = "+s.port+
-		"\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n")
-	s.argv, s.ready, s.URL = []string{bouncer, "ini"}, "process up", postgresURL(s.port)
+	s.write("ini", fmt.Sprintf(pgBouncerConfig, behind.port, s.port))
+	s.argv = []string{bouncer, "ini"}
+	s.ready = "process up"
+	s.URL = postgresURL(s.port)
 	s.Start()
 	return s
 }
@@ -178,10 +199,11 @@ func PgBouncer(t testing.TB) *Server {
 func Redis(t testing.TB, settings ...string) *Server {
 	redis := program(t, "redis-server")
 	s := newServer(t)
-	s.argv = slices.Concat([]string{
-		redis, "--bind", "127.0.0.1", "--port", s.port, "--requirepass", Password, "--save", "", "--appendonly", "yes", "--appendfsync", "always",
-	}, settings)
-	s.ready, s.URL = "Ready to accept connections", "redis://:"+Password+"@"+s.Addr()
+	durable := []string{"--save", "", "--appendonly", "yes", "--appendfsync", "always"}
+	argv := []string{redis, "--bind", "127.0.0.1", "--port", s.port, "--requirepass", Password}
+	s.argv = slices.Concat(argv, durable, settings)
+	s.ready = "Ready to accept connections"
+	s.URL = "redis://:" + Password + "@" + s.Addr()
 	s.Start()
 	return s
 }
@@ -205,10 +227,12 @@ func RedisCluster(t testing.TB) (addrs []string) {
 	}
 	var nodes []*Server
 	for range 3 {
-		nodes = append(nodes, Redis(t, "--cluster-enabled", "yes", "--cluster-port", freePort(t)))
-		addrs = append(addrs, nodes[len(nodes)-1].Addr())
+		node := Redis(t, "--cluster-enabled", "yes", "--cluster-port", freePort(t))
+		nodes = append(nodes, node)
+		addrs = append(addrs, node.Addr())
 	}
-	Contains(t, cli(append(append([]string{"--cluster", "create"}, addrs...), "--cluster-yes")...), "All 16384 slots covered")
+	create := slices.Concat([]string{"--cluster", "create"}, addrs, []string{"--cluster-yes"})
+	Contains(t, cli(create...), "All 16384 slots covered")
 	for _, node := range nodes {
 		Eventually(t, "the cluster", func() bool {
 			return strings.Contains(cli("-p", node.port, "cluster", "info"), "cluster_state:ok")

@@ -24,17 +24,19 @@ func Open(ctx context.Context, location string) (_ binding.Store, closeStore fun
 			return nil, nil, err
 		}
 		store, err := pgstore.New(ctx, pool, &pgstore.Options{Schema: name})
-		return store, func() error {
+		closePool := func() error {
 			pool.Close()
 			return nil
-		}, err
+		}
+		return store, closePool, err
 	case strings.HasPrefix(url, "redis://"):
 		options, err := redis.ParseURL(url)
 		if err != nil {
 			return nil, nil, err
 		}
 		client := redis.NewClient(options)
-		store, err := redisstore.New(ctx, client, &redisstore.Options{Prefix: name, Logger: slog.New(slog.DiscardHandler)})
+		storeOptions := &redisstore.Options{Prefix: name, Logger: slog.New(slog.DiscardHandler)}
+		store, err := redisstore.New(ctx, client, storeOptions)
 		return store, client.Close, err
 	}
 	store, err := sqlitestore.Open(ctx, location, nil)
