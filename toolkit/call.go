@@ -54,7 +54,13 @@ func (k *Kit) Call(ctx context.Context, lease *lifecycle.Lease, request Call) (R
 	}
 	canonical, _ := json.Marshal([]any{cmp.Or(request.ID, random.Hex(16)), t.name, args}) // it was JSON
 	name := sha256.Sum256(canonical)
-	c := &call{cfg: k.cfg, lease: lease, name: hex.EncodeToString(name[:8]), args: args, stream: cmp.Or(request.Output, io.Discard)}
+	c := &call{
+		cfg:    k.cfg,
+		lease:  lease,
+		name:   hex.EncodeToString(name[:8]),
+		args:   args,
+		stream: cmp.Or(request.Output, io.Discard),
+	}
 	if request.NoYield {
 		c.cfg.YieldAfter = c.cfg.CommandTimeout + time.Minute
 	}
@@ -68,7 +74,8 @@ func (k *Kit) Call(ctx context.Context, lease *lifecycle.Lease, request Call) (R
 		err = c.perform(ctx, t, request.ID != "" && !t.readOnly && t.name != Preview)
 	}
 	if err != nil {
-		return Result{Text: strings.Join(c.parts, "\n"), Output: strings.Join(c.shown, "\n")}, fmt.Errorf("toolkit: %s: %w", t.name, err)
+		partial := Result{Text: strings.Join(c.parts, "\n"), Output: strings.Join(c.shown, "\n")}
+		return partial, fmt.Errorf("toolkit: %s: %w", t.name, err)
 	}
 	return c.result, nil
 }
@@ -151,7 +158,8 @@ const mostImages, largestImage = 8, 3 << 20
 
 // imageType goes by the content, and is empty for what a model cannot be shown.
 func imageType(data []byte) string {
-	if kind := http.DetectContentType(data); slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
+	kind := http.DetectContentType(data)
+	if slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
 		return kind
 	}
 	return ""
@@ -159,7 +167,12 @@ func imageType(data []byte) string {
 
 func (c *call) addImage(data []byte, about string) {
 	if kind := imageType(data); kind == "" || len(data) > largestImage || len(c.result.Images) == mostImages {
-		c.say("[An image is not shown: a result has up to %d, each a PNG, JPEG, GIF or WebP of up to %d MiB. %s]", mostImages, largestImage>>20, about)
+		c.say(
+			"[An image is not shown: a result has up to %d, each a PNG, JPEG, GIF or WebP of up to %d MiB. %s]",
+			mostImages,
+			largestImage>>20,
+			about,
+		)
 	} else {
 		c.result.Images = append(c.result.Images, Image{kind, data})
 		c.repeat("[Image %d: %s]", len(c.result.Images), about)

@@ -12,7 +12,9 @@ import (
 var editTool = tool{
 	name: EditFile, run: editFile,
 	parameters: []parameter{
-		pathParameter, {"old_text", text, "The exact text to replace, without line numbers.", true}, {"new_text", text, "What to put in its place.", true},
+		pathParameter,
+		{"old_text", text, "The exact text to replace, without line numbers.", true},
+		{"new_text", text, "What to put in its place.", true},
 		{"replace_all", boolean, "Replace every occurrence. Otherwise there must be just one.", false},
 	},
 	describe: described("Replace a piece of text in a file, and leave the rest as it is."),
@@ -60,7 +62,10 @@ func replace(content, old, replacement string, all bool) (edited string, count i
 	count = len(found)
 	switch {
 	case count == 0:
-		return "", 0, refuse("old_text is not in the file. Read it again, and copy the text exactly, with its spaces and without line numbers.")
+		return "", 0, refuse(
+			"old_text is not in the file. Read it again, and copy the text exactly, " +
+				"with its spaces and without line numbers.",
+		)
 	case count > 1 && !all:
 		return "", 0, refuse("old_text is in the file %d times. Add the lines around it, or set replace_all.", count)
 	case !utf8.ValidString(content) && strings.ContainsFunc(old+replacement, func(r rune) bool {
@@ -70,7 +75,8 @@ func replace(content, old, replacement string, all bool) (edited string, count i
 	case len(content)+count*len(replacement) > 4*largestEdit:
 		return "", 0, refuse("The file would grow too large. Edit it with code.")
 	}
-	if line, _, _ := strings.Cut(content[found[0][0]:], "\n"); strings.HasSuffix(line, "\r") || strings.HasSuffix(content[:found[0][0]], "\r\n") {
+	line, _, _ := strings.Cut(content[found[0][0]:], "\n")
+	if strings.HasSuffix(line, "\r") || strings.HasSuffix(content[:found[0][0]], "\r\n") {
 		replacement = strings.ReplaceAll(toLF.Replace(replacement), "\n", "\r\n")
 	}
 	return pattern.ReplaceAllLiteralString(content, replacement), count, nil

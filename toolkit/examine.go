@@ -12,8 +12,13 @@ import (
 
 // Only these names can reach a description, so a sandbox cannot put its own words there.
 var (
-	knownPrograms = strings.Fields("bash cargo curl ffmpeg gcc git go java jq make node npm pandoc rg sqlite3 unzip uv wget")
-	knownPackages = strings.Fields("PIL bs4 docx duckdb flask matplotlib numpy openpyxl pandas pip plotly polars pyarrow pypdf requests scipy seaborn sklearn sympy torch")
+	knownPrograms = strings.Fields(
+		"bash cargo curl ffmpeg gcc git go java jq make node npm pandoc rg sqlite3 unzip uv wget",
+	)
+	knownPackages = strings.Fields(
+		"PIL bs4 docx duckdb flask matplotlib numpy openpyxl pandas pip plotly polars pyarrow pypdf " +
+			"requests scipy seaborn sklearn sympy torch",
+	)
 	pythonVersion = regexp.MustCompile(`(?m)^python (3\.\d{1,2})$`)
 )
 
@@ -32,7 +37,14 @@ for name in sys.argv[1:]: importlib.util.find_spec(name) and print("imports", na
 // sandbox has. If it has no fit Python, that tool is left out. Do it once for each environment, or for each session.
 func (k *Kit) Examine(ctx context.Context, s providers.Sandbox) (*Kit, error) {
 	printed := providers.NewOutputBuffer(4<<10, 0)
-	args := []string{"/bin/sh", "-c", examineScript, k.cfg.PythonProgram, strings.Join(knownPrograms, " "), strings.Join(knownPackages, " ")}
+	args := []string{
+		"/bin/sh",
+		"-c",
+		examineScript,
+		k.cfg.PythonProgram,
+		strings.Join(knownPrograms, " "),
+		strings.Join(knownPackages, " "),
+	}
 	if _, err := s.Exec(ctx, providers.Command{Args: args, Stdout: printed}); err != nil {
 		return nil, fmt.Errorf("toolkit: examining the sandbox: %w", err)
 	}
@@ -42,7 +54,11 @@ func (k *Kit) Examine(ctx context.Context, s providers.Sandbox) (*Kit, error) {
 			return !slices.Contains(lines, verb+name)
 		})
 	}
-	examined := &Kit{cfg: k.cfg, tools: slices.Clone(k.tools), found: &inventory{packages: among(knownPackages, "imports "), programs: among(knownPrograms, "has ")}}
+	examined := &Kit{
+		cfg:   k.cfg,
+		tools: slices.Clone(k.tools),
+		found: &inventory{packages: among(knownPackages, "imports "), programs: among(knownPrograms, "has ")},
+	}
 	if version := pythonVersion.FindStringSubmatch(printed.String()); version != nil {
 		examined.found.python = version[1]
 	} else {

@@ -21,9 +21,18 @@ var pathParameter = parameter{"path", text, "The file's path, relative to the wo
 func described(description string) func(*Kit) string { return func(*Kit) string { return description } }
 
 var readTool = tool{
-	name: ReadFile, run: readFile, readOnly: true,
-	parameters: []parameter{pathParameter, {"start_line", integer, "The first line to read, counted from 1.", false}, {"end_line", integer, "The last line to read.", false}},
-	describe:   described("Read a text file, or a range of its lines. Each comes after its number and a tab. A PNG, JPEG, GIF or WebP is shown as an image."),
+	name:     ReadFile,
+	run:      readFile,
+	readOnly: true,
+	parameters: []parameter{
+		pathParameter,
+		{"start_line", integer, "The first line to read, counted from 1.", false},
+		{"end_line", integer, "The last line to read.", false},
+	},
+	describe: described(
+		"Read a text file, or a range of its lines. Each comes after its number and a tab. A PNG, JPEG, " +
+			"GIF or WebP is shown as an image.",
+	),
 }
 
 var writeTool = tool{
@@ -33,9 +42,14 @@ var writeTool = tool{
 }
 
 var listTool = tool{
-	name: ListFiles, run: listFiles, readOnly: true,
-	parameters: []parameter{{"path", text, "The folder. The default is the workspace.", false}, {"depth", integer, "How many levels to list, from 1 to 10. The default is 2.", false}},
-	describe:   described("List a folder's files, with their sizes in bytes. Folders end in a slash."),
+	name:     ListFiles,
+	run:      listFiles,
+	readOnly: true,
+	parameters: []parameter{
+		{"path", text, "The folder. The default is the workspace.", false},
+		{"depth", integer, "How many levels to list, from 1 to 10. The default is 2.", false},
+	},
+	describe: described("List a folder's files, with their sizes in bytes. Folders end in a slash."),
 }
 
 // aboutFile turns an error into a refusal, if it is the path's fault.
@@ -46,9 +60,15 @@ func aboutFile(name string, err error) error {
 	case errors.Is(err, fs.ErrPermission):
 		return refuse("%.200q may not be used so: permission denied.", name)
 	case errors.Is(err, providers.ErrInvalid) && (path.IsAbs(name) || strings.HasPrefix(name, "..")):
-		return refuse("%.200q cannot be used: this tool may be limited to the workspace. Give a relative path, or use code.", name)
+		return refuse(
+			"%.200q cannot be used: this tool may be limited to the workspace. Give a relative path, or use code.",
+			name,
+		)
 	case errors.Is(err, providers.ErrInvalid):
-		return refuse("%.200q cannot be used: it is a folder where a file is needed, or the other way round, or is no path.", name)
+		return refuse(
+			"%.200q cannot be used: it is a folder where a file is needed, or the other way round, or is no path.",
+			name,
+		)
 	}
 	return err
 }
@@ -84,7 +104,11 @@ func readFile(ctx context.Context, c *call) error {
 		return err
 	case imageType(start) != "" && bytes.ContainsFunc(start, func(r rune) bool { return r < '\t' }):
 		if info.Size > largestImage {
-			return refuse("%.200q is over %d MiB. Make a smaller copy, as display(PIL.Image.open(path)) does in Python.", name, largestImage>>20)
+			return refuse(
+				"%.200q is over %d MiB. Make a smaller copy, as display(PIL.Image.open(path)) does in Python.",
+				name,
+				largestImage>>20,
+			)
 		}
 		image, err := io.ReadAll(io.LimitReader(content, largestImage+1))
 		c.addImage(image, fmt.Sprintf("%.200q, %d bytes", name, info.Size))
@@ -179,7 +203,8 @@ func listFiles(ctx context.Context, c *call) error {
 			} else if entry.Mode.IsDir() {
 				line = quoteIfOdd(name + "/")
 			}
-			if entry.Mode.IsDir() && queue[i].level < depth && !slices.Contains([]string{".git", "node_modules", ".venv", "__pycache__", ".cache"}, entry.Name) {
+			generated := slices.Contains([]string{".git", "node_modules", ".venv", "__pycache__", ".cache"}, entry.Name)
+			if entry.Mode.IsDir() && queue[i].level < depth && !generated {
 				queue = append(queue, folder{name, queue[i].level + 1})
 			}
 			room -= len(line) + 1

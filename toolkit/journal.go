@@ -58,7 +58,8 @@ func (c *closing) noteEnded(handle string) { c.yielded = append(c.yielded, nameO
 const longestAnswer = 64 << 20
 
 func (c *call) journal(ctx context.Context, stdin io.Reader, args ...string) ([]byte, error) {
-	program := shell.Run("sh", journalScript, slices.Concat([]string{folders.Calls(c.lease), c.lease.Workdir(), c.name}, args)...)
+	common := []string{folders.Calls(c.lease), c.lease.Workdir(), c.name}
+	program := shell.Run("sh", journalScript, slices.Concat(common, args)...)
 	var printed bytes.Buffer
 	_, err := c.lease.Exec(ctx, providers.Command{
 		Args: program.Argv, Env: program.Env, Dir: "/", Stdin: stdin,
@@ -96,7 +97,8 @@ func (c *call) open(ctx context.Context, patient bool) (o opening, _ error) {
 			o.told = rest
 		case "yielded":
 			handle, number, _ := strings.Cut(rest, " ")
-			if heard, err := strconv.ParseUint(number, 10, 60); err == nil && handlePattern.MatchString(handle) && len(o.yielded) < 256 {
+			heard, err := strconv.ParseUint(number, 10, 60)
+			if err == nil && handlePattern.MatchString(handle) && len(o.yielded) < 256 {
 				o.yielded[handle] = int64(heard)
 			}
 		case "unwritable":
@@ -115,7 +117,8 @@ func (c *call) close(ctx context.Context, remember bool) error {
 		encoded, _ := json.Marshal(c.result) // it has only text, numbers and bytes
 		result = bytes.NewReader(encoded)
 	}
-	_, err := c.journal(ctx, result, append([]string{"close", c.heard.String(), strconv.FormatBool(remember)}, c.after.yielded...)...)
+	args := append([]string{"close", c.heard.String(), strconv.FormatBool(remember)}, c.after.yielded...)
+	_, err := c.journal(ctx, result, args...)
 	return err
 }
 

@@ -31,7 +31,11 @@ func (c *call) gatherNotices(ctx context.Context) error {
 	all, err := process.List(ctx, c.lease)
 	for _, s := range all {
 		if _, yielded := c.before.yielded[s.Ref]; yielded && s.State == process.Lost && s.Ref != c.args.text("handle") {
-			c.notice("The command %.200q was ended before it had finished, as when the sandbox sleeps. Its handle was %s.", s.Command, s.Ref)
+			c.notice(
+				"The command %.200q was ended before it had finished, as when the sandbox sleeps. Its handle was %s.",
+				s.Command,
+				s.Ref,
+			)
 			c.after.noteEnded(s.Ref)
 		}
 	}
@@ -112,17 +116,31 @@ func (c *call) noticeFiles() {
 	saved := formatTime(c.lease.RestoredAt())
 	switch restored := !c.lease.RestoredAt().IsZero(); {
 	case reason == binding.ReasonUndone || reason == binding.ReasonSuperseded:
-		c.notice("%s Its files are as it left them. What was done since in another sandbox is not here, and its running commands have ended.", happened)
+		c.notice(
+			"%s Its files are as it left them. What was done since in another sandbox is not here, "+
+				"and its running commands have ended.",
+			happened,
+		)
 		return
 	case reason == binding.ReasonMoved && predecessor.EarlierReason != "":
 		// This sandbox's journal does not know whether the model heard of that.
 		earlier := binding.Predecessor{Reason: predecessor.EarlierReason, At: predecessor.EarlierAt}
-		c.notice("%s After that, the workspace was moved at %s, with the files that it then had: check before you rely on older ones. %s",
-			describePredecessor(earlier), formatTime(predecessor.At), elseIsGone)
+		c.notice(
+			"%s After that, the workspace was moved at %s, with the files that it then had: "+
+				"check before you rely on older ones. %s",
+			describePredecessor(earlier),
+			formatTime(predecessor.At),
+			elseIsGone,
+		)
 	case reason == binding.ReasonMoved:
 		c.notice("%s %s", happened, elseIsGone)
 	case reason == binding.ReasonLost && restored:
-		c.notice("%s The workspace's files are as they were saved at %s, and later changes are gone. %s", happened, saved, elseIsGone)
+		c.notice(
+			"%s The workspace's files are as they were saved at %s, and later changes are gone. %s",
+			happened,
+			saved,
+			elseIsGone,
+		)
 	case restored:
 		c.notice("%s The workspace's files are as they were at %s. %s", happened, saved, elseIsGone)
 	case reason == binding.ReasonRewound:
@@ -135,7 +153,11 @@ func (c *call) noticeFiles() {
 		for _, omission := range restoration.Omitted {
 			paths = append(paths, omission.Path)
 		}
-		c.notice("Some files could not be saved, and are missing: %d in all, among them %q.", restoration.OmittedCount, paths)
+		c.notice(
+			"Some files could not be saved, and are missing: %d in all, among them %q.",
+			restoration.OmittedCount,
+			paths,
+		)
 	}
 }
 

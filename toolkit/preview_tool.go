@@ -11,13 +11,23 @@ import (
 )
 
 var previewTool = tool{
-	name: Preview, run: runPreview, resumable: true,
+	name:      Preview,
+	run:       runPreview,
+	resumable: true,
 	parameters: []parameter{
 		{"port", integer, "The port that the server listens on.", true},
-		{"command", text, "The shell command that runs the server in the foreground. Leave it out if that was given before.", false},
+		{
+			"command",
+			text,
+			"The shell command that runs the server in the foreground. Leave it out if that was given before.",
+			false,
+		},
 	},
-	describe: described("Start a web server, and get a link that shows it to the user. Give its command here, and not to the shell: " +
-		"it is then started again after a crash or a sleep, so the link keeps working. Another command for the same port replaces it."),
+	describe: described(
+		"Start a web server, and get a link that shows it to the user. Give its command here, and not to the shell: " +
+			"it is then started again after a crash or a sleep, so the link keeps working. " +
+			"Another command for the same port replaces it.",
+	),
 }
 
 func runPreview(ctx context.Context, c *call) error {
@@ -75,5 +85,10 @@ func (c *call) explainClosedPort(ctx context.Context, name string, port int) err
 	if status.Crashes > 0 {
 		state = fmt.Sprintf("keeps ending, last with the exit code %d", status.ExitCode)
 	}
-	return refuse("Nothing listens on port %d. The server %s. Its last output:\n%s", port, state, cut(string(out.Data), c.cfg.MaxOutput))
+	return refuse(
+		"Nothing listens on port %d. The server %s. Its last output:\n%s",
+		port,
+		state,
+		cut(string(out.Data), c.cfg.MaxOutput),
+	)
 }

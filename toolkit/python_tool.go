@@ -14,9 +14,15 @@ var pythonTool = tool{
 	name: Python, run: runPython, resumable: true,
 	parameters: []parameter{{"code", text, "The code of one cell.", true}},
 	describe: func(k *Kit) string {
-		return fmt.Sprintf("Run Python in the workspace, as a notebook's cell. Variables, imports and functions last between calls. "+
-			"You get what it prints and the value of its last expression. Open matplotlib figures, and images or tables passed to display(), are shown. "+
-			"Top-level await and lines such as `!pip install x` work; input() does not. A cell is interrupted after %v.%s", k.cfg.PythonTimeout, k.found.aboutPython())
+		return fmt.Sprintf(
+			"Run Python in the workspace, as a notebook's cell. Variables, imports and functions last between calls. "+
+				"You get what it prints and the value of its last expression. Open matplotlib figures, "+
+				"and images or tables passed to display(), are shown. "+
+				"Top-level await and lines such as `!pip install x` work; input() does not. "+
+				"A cell is interrupted after %v.%s",
+			k.cfg.PythonTimeout,
+			k.found.aboutPython(),
+		)
 	},
 }
 
@@ -33,10 +39,17 @@ func runPython(ctx context.Context, c *call) error {
 	if r.LateOutput != "" {
 		c.say("[Printed since the last cell:]\n%s\n[This cell:]", cut(r.LateOutput, c.cfg.MaxOutput/4))
 	}
-	if half := c.cfg.MaxOutput / 2; r.OutputSize <= int64(c.cfg.MaxOutput) || len(r.Output) <= c.cfg.MaxOutput {
+	half := c.cfg.MaxOutput / 2
+	if r.OutputSize <= int64(c.cfg.MaxOutput) || len(r.Output) <= c.cfg.MaxOutput {
 		c.say("%s", cut(r.Output, 3*c.cfg.MaxOutput))
 	} else {
-		c.sayCut(r.Output[:half], r.Output[len(r.Output)-half:], r.OutputSize, r.OutputFile, r.OutputFileSize == r.OutputSize)
+		c.sayCut(
+			r.Output[:half],
+			r.Output[len(r.Output)-half:],
+			r.OutputSize,
+			r.OutputFile,
+			r.OutputFileSize == r.OutputSize,
+		)
 	}
 	c.sayDisplays(r)
 	if r.Exception != nil {

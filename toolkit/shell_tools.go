@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit/internal/folders"
@@ -27,9 +28,15 @@ var shellTool = tool{
 	name: Shell, run: runShell, resumable: true,
 	parameters: []parameter{{"command", text, "A shell script.", true}},
 	describe: func(k *Kit) string {
-		return fmt.Sprintf("Run a shell command. Each starts in the workspace, in a new shell with no terminal. You get its output and exit code. "+
-			"If it, or a job that it put in the background, is still running after %v, you get a handle for the process tool, and it goes on for up to %v.%s",
-			k.cfg.YieldAfter, k.cfg.CommandTimeout, k.found.aboutPrograms())
+		return fmt.Sprintf(
+			"Run a shell command. Each starts in the workspace, in a new shell with no terminal. "+
+				"You get its output and exit code. "+
+				"If it, or a job that it put in the background, is still running after %v, "+
+				"you get a handle for the process tool, and it goes on for up to %v.%s",
+			k.cfg.YieldAfter,
+			k.cfg.CommandTimeout,
+			k.found.aboutPrograms(),
+		)
 	},
 }
 
@@ -42,7 +49,11 @@ var processTool = tool{
 		{"stop", boolean, "End it, with its children.", false},
 	},
 	describe: func(k *Kit) string {
-		return fmt.Sprintf("Get the new output of a shell command that is still running, waiting up to %v for it to end. You can first feed it, or stop it.", k.cfg.YieldAfter)
+		return fmt.Sprintf(
+			"Get the new output of a shell command that is still running, waiting up to %v for it to end. "+
+				"You can first feed it, or stop it.",
+			k.cfg.YieldAfter,
+		)
 	},
 }
 
@@ -69,9 +80,10 @@ func runShell(ctx context.Context, c *call) error {
 		command = ". " + path.Join(folders.Calls(c.lease), "call."+c.name, "script")
 	}
 	name := commandPrefix + c.name
-	status, err := process.Start(ctx, c.lease, name, process.Spec{ // timeout keeps the limit with no replica there
-		Args: []string{"/usr/bin/timeout", "-k", "2", fmt.Sprint(c.cfg.CommandTimeout.Seconds()), c.shell(), "-c", waitForJobs + command}, Input: true,
-	})
+	// timeout keeps the limit even when no replica is there.
+	seconds := fmt.Sprint(c.cfg.CommandTimeout.Seconds())
+	args := []string{"/usr/bin/timeout", "-k", "2", seconds, c.shell(), "-c", waitForJobs + command}
+	status, err := process.Start(ctx, c.lease, name, process.Spec{Args: args, Input: true})
 	if err != nil && !errors.Is(err, process.ErrNameTaken) { // which a replica with other limits has done
 		return c.stopIfAsked(ctx, name, err)
 	}
@@ -144,7 +156,9 @@ func (c *call) follow(ctx context.Context, handle string, from int64) error {
 		c.say("%s", strings.ToValidUTF8(kept.String(), "\uFFFD"))
 	} else {
 		var file []byte
-		if file, err = c.journal(ctx, nil, "join_output", path.Join(folders.Processes(c.lease), nameOf(handle))); len(file) > 0 {
+		folder := path.Join(folders.Processes(c.lease), nameOf(handle))
+		file, err = c.journal(ctx, nil, "join_output", folder)
+		if len(file) > 0 {
 			file = []byte(path.Join(folders.Calls(c.lease), "call."+c.name, "output.txt"))
 		}
 		c.sayCut(head, tail, last.Next-from, string(file), last.Status.OutputSize <= wholeOutput)
@@ -169,14 +183,24 @@ func (c *call) sayCut(head, tail string, size int64, file string, whole bool) {
 	} else if file != "" {
 		where = " Commands and cells can read more of it in " + file
 	}
-	c.say("%s\n[%d of %d bytes are left out here.%s]\n%s", strings.ToValidUTF8(head, "\uFFFD"), max(0, size-int64(len(head)+len(tail))), size, where, strings.ToValidUTF8(tail, "\uFFFD"))
+	c.say(
+		"%s\n[%d of %d bytes are left out here.%s]\n%s",
+		strings.ToValidUTF8(head, "\uFFFD"),
+		max(0, size-int64(len(head)+len(tail))),
+		size,
+		where,
+		strings.ToValidUTF8(tail, "\uFFFD"),
+	)
 }
 
 func (c *call) sayState(handle string, last process.Output) {
 	s := last.Status
 	if !last.Done() {
 		c.after.noteYielded(handle, last.Next)
-		c.say("[Still running. Use the process tool with the handle %s to get more output, feed it or stop it.]", handle)
+		c.say(
+			"[Still running. Use the process tool with the handle %s to get more output, feed it or stop it.]",
+			handle,
+		)
 		return
 	}
 	c.after.noteEnded(handle)
@@ -197,7 +221,7 @@ func (c *call) sayState(handle string, last process.Output) {
 // stopIfAsked stops a command if the error is a cancel or an interrupt, and returns that error.
 func (c *call) stopIfAsked(ctx context.Context, name string, err error) error {
 	if ctx.Err() != nil || errors.Is(err, lifecycle.ErrInterrupted) {
-		stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+		stopping, cancel := wait.CleanupContext(ctx, 15*time.Second)
 		defer cancel()
 		// It fails on a lease that has ended, which only detaches. An interrupt that follows a cancel may cut it.
 		if _, err := process.Stop(stopping, c.lease, name, stopGrace); errors.Is(err, lifecycle.ErrInterrupted) {

@@ -46,7 +46,12 @@ func (t tool) schema() map[string]any {
 			required = append(required, p.name)
 		}
 	}
-	return map[string]any{"type": "object", "properties": properties, "required": required, "additionalProperties": false}
+	return map[string]any{
+		"type":                 "object",
+		"properties":           properties,
+		"required":             required,
+		"additionalProperties": false,
+	}
 }
 
 // refusal is an error for the model, which it can act on.
@@ -77,7 +82,11 @@ const maxArguments = 2 << 20
 // parse takes null for an argument that is left out, as models send it.
 func (t tool) parse(raw json.RawMessage) (args arguments, _ error) {
 	if len(raw) > maxArguments {
-		return nil, refuse("The arguments are %d bytes long, over the limit of %d. Do it in parts.", len(raw), maxArguments)
+		return nil, refuse(
+			"The arguments are %d bytes long, over the limit of %d. Do it in parts.",
+			len(raw),
+			maxArguments,
+		)
 	}
 	if err := json.Unmarshal(raw, &args); err != nil && len(bytes.TrimSpace(raw)) > 0 {
 		return nil, refuse("The arguments are not a JSON object. %s", t.usage())

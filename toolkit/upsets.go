@@ -30,8 +30,11 @@ func (h heard) String() string { return fmt.Sprint(h.workspace, " ", h.haltedAt,
 func (c *call) noticeUpsets() {
 	if halt, ok := c.lease.LastHalt(); ok && halt.At.UnixMilli() != c.heard.haltedAt {
 		c.heard.haltedAt = halt.At.UnixMilli()
-		c.notice("The sandbox was stopped at %s because %s. Its running commands ended, and the workspace's files are kept.",
-			formatTime(halt.At), halt.Cause)
+		c.notice(
+			"The sandbox was stopped at %s because %s. Its running commands ended, and the workspace's files are kept.",
+			formatTime(halt.At),
+			halt.Cause,
+		)
 	}
 	if resetAt := c.lease.ResetAt(); !resetAt.IsZero() && resetAt.UnixMilli() != c.heard.resetAt {
 		c.heard.resetAt = resetAt.UnixMilli()

@@ -37,7 +37,11 @@ type callID struct {
 // It keeps nothing between requests, so any replica can serve any. A client stops a call by closing its
 // connection, or by a cancellation that reaches the same replica. The host's own check is the only one: the
 // Host header is not examined.
-func NewHandler(m *lifecycle.Manager, cfg Config, sessionFor func(*http.Request) (binding.Key, error)) (http.Handler, error) {
+func NewHandler(
+	m *lifecycle.Manager,
+	cfg Config,
+	sessionFor func(*http.Request) (binding.Key, error),
+) (http.Handler, error) {
 	if sessionFor == nil {
 		return nil, errors.New("mcp: a function must map each request to its session")
 	}
@@ -70,7 +74,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		Params struct{ RequestID json.RawMessage }
 	}
 	_ = json.Unmarshal(body, &message) // the SDK refuses what is not a message
-	switch client := r.Header.Get(clientHeader); message.Method {
+	client := r.Header.Get(clientHeader)
+	switch message.Method {
 	case "initialize":
 		w.Header().Set(clientHeader, random.Hex(16)) // it only tells two clients' request IDs apart
 	case "tools/call":

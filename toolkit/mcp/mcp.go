@@ -62,26 +62,39 @@ func (unclosed) Close() error { return nil }
 func (s service) server(life context.Context, key binding.Key) *sdk.Server {
 	server := sdk.NewServer(&sdk.Implementation{Name: "sandbind", Version: "1"}, nil)
 	for _, tool := range s.Kit.Tools() {
-		definition := &sdk.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Schema, Annotations: &sdk.ToolAnnotations{ReadOnlyHint: tool.ReadOnly}}
-		server.AddTool(definition, func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
-			ctx, cancel := context.WithCancel(ctx)
-			defer cancel()
-			defer context.AfterFunc(life, cancel)()
-			result, err := s.call(ctx, key, tool, request)
-			if err != nil {
-				return nil, s.report(ctx, key, err)
-			}
-			content := []sdk.Content{&sdk.TextContent{Text: result.Text}}
-			for _, image := range result.Images {
-				content = append(content, &sdk.ImageContent{MIMEType: image.MIMEType, Data: image.Data})
-			}
-			return &sdk.CallToolResult{Content: content, IsError: result.IsError}, nil
-		})
+		definition := &sdk.Tool{
+			Name:        tool.Name,
+			Description: tool.Description,
+			InputSchema: tool.Schema,
+			Annotations: &sdk.ToolAnnotations{ReadOnlyHint: tool.ReadOnly},
+		}
+		server.AddTool(
+			definition,
+			func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+				ctx, cancel := context.WithCancel(ctx)
+				defer cancel()
+				defer context.AfterFunc(life, cancel)()
+				result, err := s.call(ctx, key, tool, request)
+				if err != nil {
+					return nil, s.report(ctx, key, err)
+				}
+				content := []sdk.Content{&sdk.TextContent{Text: result.Text}}
+				for _, image := range result.Images {
+					content = append(content, &sdk.ImageContent{MIMEType: image.MIMEType, Data: image.Data})
+				}
+				return &sdk.CallToolResult{Content: content, IsError: result.IsError}, nil
+			},
+		)
 	}
 	return server
 }
 
-func (s service) call(ctx context.Context, key binding.Key, tool toolkit.Tool, request *sdk.CallToolRequest) (result toolkit.Result, err error) {
+func (s service) call(
+	ctx context.Context,
+	key binding.Key,
+	tool toolkit.Tool,
+	request *sdk.CallToolRequest,
+) (result toolkit.Result, err error) {
 	progress := startProgress(ctx, request)
 	defer progress.stop()
 	var opts []lifecycle.AcquireOption
@@ -96,7 +109,11 @@ func (s service) call(ctx context.Context, key binding.Key, tool toolkit.Tool, r
 	}
 	defer lease.Release()
 	// A request's ID starts again on each connection, so it is no call's ID.
-	result, err = s.Kit.Call(ctx, lease, toolkit.Call{Name: tool.Name, Arguments: request.Params.Arguments, Output: progress})
+	result, err = s.Kit.Call(
+		ctx,
+		lease,
+		toolkit.Call{Name: tool.Name, Arguments: request.Params.Arguments, Output: progress},
+	)
 	if err == nil && s.AfterCall != nil && !tool.ReadOnly {
 		if failure := s.AfterCall(ctx, lease); failure != nil {
 			s.log("sandbind: AfterCall failed", key, failure)
@@ -106,7 +123,8 @@ func (s service) call(ctx context.Context, key binding.Key, tool toolkit.Tool, r
 }
 
 func (s service) log(message string, key binding.Key, err error) {
-	cmp.Or(s.Logger, slog.Default()).Warn(message, "tenant", key.Tenant, "session", key.Session, "error", redact.Text(err.Error()))
+	cmp.Or(s.Logger, slog.Default()).
+		Warn(message, "tenant", key.Tenant, "session", key.Session, "error", redact.Text(err.Error()))
 }
 
 // report keeps the error's text from the client, since it may name other sessions.

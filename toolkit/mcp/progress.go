@@ -7,6 +7,7 @@ import (
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/sandbind/sandbind/providers"
 )
 
 const (
@@ -20,13 +21,13 @@ const (
 type progress struct {
 	stop   func()
 	mu     sync.Mutex
-	unsent []byte
+	unsent *providers.OutputBuffer
 }
 
 func startProgress(ctx context.Context, request *sdk.CallToolRequest) *progress {
 	ctx, cancel := context.WithCancel(ctx)
 	var sending sync.WaitGroup
-	p := &progress{stop: func() {
+	p := &progress{unsent: providers.NewOutputBuffer(0, longestMessage), stop: func() {
 		cancel()
 		sending.Wait()
 	}}
@@ -45,7 +46,10 @@ func startProgress(ctx context.Context, request *sdk.CallToolRequest) *progress 
 			}
 			if message := p.take(); message != "" || tick%quietTicks == 0 {
 				// the result fails too
-				_ = request.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: token, Progress: float64(tick), Message: message})
+				_ = request.Session.NotifyProgress(
+					ctx,
+					&sdk.ProgressNotificationParams{ProgressToken: token, Progress: float64(tick), Message: message},
+				)
 			}
 		}
 	})
@@ -55,15 +59,13 @@ func startProgress(ctx context.Context, request *sdk.CallToolRequest) *progress 
 func (p *progress) Write(data []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.unsent = append(p.unsent, data...)
-	p.unsent = p.unsent[max(0, len(p.unsent)-longestMessage):]
-	return len(data), nil
+	return p.unsent.Write(data)
 }
 
 func (p *progress) take() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	message := strings.ToValidUTF8(string(p.unsent), "")
-	p.unsent = nil
-	return message
+	head, tail, _ := p.unsent.Parts()
+	p.unsent = providers.NewOutputBuffer(0, longestMessage)
+	return strings.ToValidUTF8(head+tail, "")
 }

@@ -48,7 +48,12 @@ func (h *Handler) forward(w http.ResponseWriter, r *http.Request, g grant) {
 	v.join()
 	defer v.leave()
 	proxy := &httputil.ReverseProxy{
-		Rewrite: h.rewrite, Transport: v, ModifyResponse: cleanResponse, FlushInterval: -1, BufferPool: buffers{}, ErrorLog: silent,
+		Rewrite:        h.rewrite,
+		Transport:      v,
+		ModifyResponse: cleanResponse,
+		FlushInterval:  -1,
+		BufferPool:     buffers{},
+		ErrorLog:       silent,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			if r.Context().Err() == nil && !v.session.failed() {
 				h.logFailure(g.key(), err)
@@ -64,7 +69,8 @@ var silent = log.New(io.Discard, "", 0)
 
 func (h *Handler) logFailure(key binding.Key, err error) {
 	if pageFor(err, 0) == pageFailed {
-		h.cfg.Logger.Warn("sandbind: a preview failed", "tenant", key.Tenant, "session", key.Session, "error", redact.Text(err.Error()))
+		h.cfg.Logger.Warn("sandbind: a preview failed",
+			"tenant", key.Tenant, "session", key.Session, "error", redact.Text(err.Error()))
 	}
 }
 
@@ -83,7 +89,9 @@ func (v *visit) RoundTrip(r *http.Request) (resp *http.Response, err error) {
 		if u, err = v.session.upstream(v.waiting, v.g.Port); err != nil {
 			return nil, err
 		}
-		if resp, err = u.send(v.waiting, r); !isGone(err) || body.touched.Load() || !providers.NoEffect(err) && r.Method != http.MethodGet {
+		resp, err = u.send(v.waiting, r)
+		repeatable := !body.touched.Load() && (providers.NoEffect(err) || r.Method == http.MethodGet)
+		if !isGone(err) || !repeatable {
 			break
 		}
 		v.session.end()
@@ -99,7 +107,8 @@ func (v *visit) RoundTrip(r *http.Request) (resp *http.Response, err error) {
 }
 
 func isGone(err error) bool {
-	return errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrNotRunning) || errors.Is(err, lifecycle.ErrLeaseEnded)
+	return errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrNotRunning) ||
+		errors.Is(err, lifecycle.ErrLeaseEnded)
 }
 
 func (v *visit) join() {

@@ -55,7 +55,12 @@ func (h *Handler) Link(key binding.Key, port int, validFor time.Duration) (strin
 	case err != nil:
 		return "", fmt.Errorf("preview: %w", err)
 	case providerkit.CheckPort(port) != nil || slices.Contains(providersPorts, port):
-		return "", fmt.Errorf("preview: %w: %d is not a port, or is one of the providers' own: %v", providers.ErrInvalid, port, providersPorts)
+		return "", fmt.Errorf(
+			"preview: %w: %d is not a port, or is one of the providers' own: %v",
+			providers.ErrInvalid,
+			port,
+			providersPorts,
+		)
 	case validFor <= 0:
 		return "", fmt.Errorf("preview: %w: a link must be valid for some time", providers.ErrInvalid)
 	}
@@ -63,8 +68,15 @@ func (h *Handler) Link(key binding.Key, port int, validFor time.Duration) (strin
 	if err != nil {
 		return "", fmt.Errorf("preview: %w", err)
 	}
-	g := grant{Tenant: key.Tenant, Session: key.Session, Identity: identity, Port: port, Expires: time.Now().Add(validFor).Unix() + 1}
-	return fmt.Sprintf("%s://%s.%s/?%s=%s", h.base.Scheme, g.label(), h.base.Host, tokenParameter, h.sign(tokenParameter, g)), nil
+	g := grant{
+		Tenant:   key.Tenant,
+		Session:  key.Session,
+		Identity: identity,
+		Port:     port,
+		Expires:  time.Now().Add(validFor).Unix() + 1,
+	}
+	token := h.sign(tokenParameter, g)
+	return fmt.Sprintf("%s://%s.%s/?%s=%s", h.base.Scheme, g.label(), h.base.Host, tokenParameter, token), nil
 }
 
 var encoding = base64.RawURLEncoding
@@ -146,7 +158,8 @@ func (h *Handler) authorize(r *http.Request) (g grant, byLink bool, refusal *pag
 func (h *Handler) mayUseCookie(r *http.Request, g grant) bool {
 	site := r.Header.Get("Sec-Fetch-Site")
 	origin := r.Header.Get("Origin")
-	if site == "same-origin" || origin == "" && (site == "" || site == "none" || isNavigation(r)) {
+	harmless := site == "" || site == "none" || isNavigation(r)
+	if site == "same-origin" || (origin == "" && harmless) {
 		return true
 	}
 	if origin == "" {

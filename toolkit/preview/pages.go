@@ -26,17 +26,49 @@ func (p *page) Error() string { return p.Title }
 
 var (
 	pageUnknownHost = &page{status: http.StatusNotFound, Title: "There is no preview here", Text: "Check the link."}
-	pageBadLink     = &page{status: http.StatusForbidden, Title: "This link is not valid", Text: "Check that it was copied whole, or ask for a new one."}
-	pageExpired     = &page{status: http.StatusForbidden, Title: "This link has expired", Text: "Ask for a new one."}
-	pageForbidden   = &page{status: http.StatusForbidden, Title: "Not allowed", Text: "A preview takes no requests from other sites, and has no service workers."}
-	pageNoLink      = &page{status: http.StatusForbidden, Title: "This preview needs its link",
-		Text: "Open it by the link that you were given. If this is a frame, your browser may block its cookie: open the link in a new tab."}
+	pageBadLink     = &page{
+		status: http.StatusForbidden,
+		Title:  "This link is not valid",
+		Text:   "Check that it was copied whole, or ask for a new one.",
+	}
+	pageExpired   = &page{status: http.StatusForbidden, Title: "This link has expired", Text: "Ask for a new one."}
+	pageForbidden = &page{
+		status: http.StatusForbidden,
+		Title:  "Not allowed",
+		Text:   "A preview takes no requests from other sites, and has no service workers.",
+	}
+	pageNoLink = &page{
+		status: http.StatusForbidden,
+		Title:  "This preview needs its link",
+		Text: "Open it by the link that you were given. If this is a frame, your browser may block its cookie: " +
+			"open the link in a new tab.",
+	}
 
-	pageWaiting = &page{status: http.StatusServiceUnavailable, Title: "Starting the preview", Text: "This page will load it as soon as it is ready.", retrySeconds: 1}
-	pageAsleep  = &page{status: http.StatusServiceUnavailable, Title: "This preview is asleep", Text: "It has not been used for a while.", Action: "Wake it"}
-	pageNoRoom  = &page{status: http.StatusTooManyRequests, Title: "Too many sandboxes are running", Text: "This one will start when there is room.", retrySeconds: 10}
-	pageEnded   = &page{status: http.StatusGone, Title: "This session has ended", Text: "It has no sandbox to show."}
-	pageFailed  = &page{status: http.StatusBadGateway, Title: "The preview cannot be reached", Text: "Something went wrong on the way to it.", Action: "Try again"}
+	pageWaiting = &page{
+		status:       http.StatusServiceUnavailable,
+		Title:        "Starting the preview",
+		Text:         "This page will load it as soon as it is ready.",
+		retrySeconds: 1,
+	}
+	pageAsleep = &page{
+		status: http.StatusServiceUnavailable,
+		Title:  "This preview is asleep",
+		Text:   "It has not been used for a while.",
+		Action: "Wake it",
+	}
+	pageNoRoom = &page{
+		status:       http.StatusTooManyRequests,
+		Title:        "Too many sandboxes are running",
+		Text:         "This one will start when there is room.",
+		retrySeconds: 10,
+	}
+	pageEnded  = &page{status: http.StatusGone, Title: "This session has ended", Text: "It has no sandbox to show."}
+	pageFailed = &page{
+		status: http.StatusBadGateway,
+		Title:  "The preview cannot be reached",
+		Text:   "Something went wrong on the way to it.",
+		Action: "Try again",
+	}
 )
 
 // pageFor returns the page for a failure to reach a port. It is pageFailed only for what the host should hear of.
@@ -45,15 +77,31 @@ func pageFor(err error, port int) *page {
 		return own
 	}
 	if crash, ok := errors.AsType[*process.CrashError](err); ok {
-		return &page{status: http.StatusBadGateway, Title: "The server keeps stopping", retrySeconds: 5,
-			Text: fmt.Sprintf("Nothing listens on port %d. Its service last ended with the exit code %d.", port, crash.Status.ExitCode)}
+		return &page{
+			status:       http.StatusBadGateway,
+			Title:        "The server keeps stopping",
+			retrySeconds: 5,
+			Text: fmt.Sprintf(
+				"Nothing listens on port %d. Its service last ended with the exit code %d.",
+				port,
+				crash.Status.ExitCode,
+			),
+		}
 	}
 	switch {
 	case errors.Is(err, providers.ErrPortClosed):
-		return &page{status: http.StatusBadGateway, Title: fmt.Sprint("Nothing listens on port ", port), Text: "This page will load the server once it has been started.", retrySeconds: 5}
+		return &page{
+			status:       http.StatusBadGateway,
+			Title:        fmt.Sprint("Nothing listens on port ", port),
+			Text:         "This page will load the server once it has been started.",
+			retrySeconds: 5,
+		}
 	case errors.Is(err, lifecycle.ErrQuota):
 		return pageNoRoom
-	case errors.Is(err, lifecycle.ErrNoSandbox), errors.Is(err, lifecycle.ErrEnded), errors.Is(err, lifecycle.ErrDestroying), errors.Is(err, lifecycle.ErrLost):
+	case errors.Is(err, lifecycle.ErrNoSandbox),
+		errors.Is(err, lifecycle.ErrEnded),
+		errors.Is(err, lifecycle.ErrDestroying),
+		errors.Is(err, lifecycle.ErrLost):
 		return pageEnded
 		// another replica may answer the next try
 	case errors.Is(err, lifecycle.ErrClosed), errors.Is(err, context.Canceled):

@@ -55,10 +55,16 @@ type Handler struct {
 
 const shortestKey = 32
 
+// isOrigin reports whether u is an http or https URL with a host and nothing more.
+func isOrigin(u *url.URL) bool {
+	isHTTP := u.Scheme == "http" || u.Scheme == "https"
+	return isHTTP && u.Hostname() != "" && u.String() == u.Scheme+"://"+u.Host
+}
+
 // New checks cfg, and returns a handler for the manager's sessions. Without Keys, it reads one from the store.
 func New(m *lifecycle.Manager, cfg Config) (*Handler, error) {
 	base, err := url.Parse(strings.ToLower(strings.TrimSuffix(cfg.URL, "/")))
-	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Hostname() == "" || base.String() != base.Scheme+"://"+base.Host {
+	if err != nil || !isOrigin(base) {
 		return nil, errors.New(`preview: URL must be a scheme and a host, such as "https://preview.example.net"`)
 	}
 	local := strings.HasSuffix("."+base.Hostname(), ".localhost")
@@ -66,7 +72,9 @@ func New(m *lifecycle.Manager, cfg Config) (*Handler, error) {
 	case m == nil:
 		return nil, errors.New("preview: the manager is nil")
 	case net.ParseIP(base.Hostname()) != nil || strings.Contains(base.Host, "*"):
-		return nil, errors.New("preview: URL needs a plain host name, such as localhost, since each preview has a name below it")
+		return nil, errors.New(
+			"preview: URL needs a plain host name, such as localhost, since each preview has a name below it",
+		)
 	case base.Scheme == "http" && !local:
 		return nil, errors.New("preview: URL must be https, except on localhost, or browsers refuse the cookie")
 	case slices.ContainsFunc(cfg.Keys, func(key []byte) bool { return len(key) < shortestKey }):

@@ -71,9 +71,13 @@ func (r route) send(in *http.Request) (*http.Response, error) {
 
 // isText is false for downloads and media, which must arrive unchanged.
 func isText(resp *http.Response) bool {
+	isDownload := strings.HasPrefix(resp.Header.Get("Content-Disposition"), "attachment")
+	if isDownload || resp.StatusCode == http.StatusSwitchingProtocols {
+		return false
+	}
 	kind, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
-	return resp.StatusCode != http.StatusSwitchingProtocols && !strings.HasPrefix(resp.Header.Get("Content-Disposition"), "attachment") &&
-		(kind == "" || strings.HasPrefix(kind, "text/") || strings.HasSuffix(kind, "json") || strings.HasSuffix(kind, "xml") || strings.HasSuffix(kind, "javascript"))
+	isCode := strings.HasSuffix(kind, "json") || strings.HasSuffix(kind, "xml") || strings.HasSuffix(kind, "javascript")
+	return kind == "" || strings.HasPrefix(kind, "text/") || isCode
 }
 
 // mask overwrites secrets with as many x. It holds back only bytes that may begin one, so streams stay live.

@@ -59,7 +59,13 @@ func (h *Handler) join(id sessionID, activeAt time.Time) *session {
 	defer h.mu.Unlock()
 	s := h.sessions[id]
 	if s == nil || !s.enter(activeAt) {
-		s = &session{h: h, sessionID: id, ready: make(chan struct{}), drained: make(chan struct{}), upstreams: map[int]*upstream{}}
+		s = &session{
+			h:         h,
+			sessionID: id,
+			ready:     make(chan struct{}),
+			drained:   make(chan struct{}),
+			upstreams: map[int]*upstream{},
+		}
 		s.streams, s.endStreams = context.WithCancel(context.Background())
 		s.enter(activeAt)
 		h.sessions[id] = s
@@ -156,7 +162,8 @@ func (s *session) acquire() (*lifecycle.Lease, error) {
 			return nil, err
 		}
 	}
-	lease, err := s.h.m.Acquire(ctx, s.key, append(slices.Clone(opts), lifecycle.Passive(), lifecycle.NoNewSession())...)
+	passive := append(slices.Clone(opts), lifecycle.Passive(), lifecycle.NoNewSession())
+	lease, err := s.h.m.Acquire(ctx, s.key, passive...)
 	if err == nil && !s.matches(lease.Identity()) { // it was destroyed and made again meanwhile
 		lease.Release()
 		return nil, pageEnded

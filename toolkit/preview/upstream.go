@@ -152,11 +152,12 @@ func (u *upstream) send(waiting context.Context, r *http.Request) (*http.Respons
 	began = time.Now()
 	resp, err := route.send(r)
 	// Providers' proxies say so of a closed port and of a stopped sandbox, in a way that a server could too.
-	if err != nil || !slices.Contains([]int{http.StatusBadGateway, http.StatusBadRequest, http.StatusUnauthorized}, resp.StatusCode) ||
-		resp.StatusCode != http.StatusBadGateway && !route.looksLikeProxy(resp) {
+	if err != nil || !route.mayBeFromProxy(resp) {
 		return resp, err
 	}
-	if route, err = u.open(waiting, began); err == nil && (r.Body != nil || r.Method != http.MethodGet && r.Method != http.MethodHead) {
+	route, err = u.open(waiting, began)
+	repeatable := r.Body == nil && (r.Method == http.MethodGet || r.Method == http.MethodHead)
+	if err == nil && !repeatable {
 		return resp, nil
 	}
 	_ = resp.Body.Close()
@@ -164,6 +165,16 @@ func (u *upstream) send(waiting context.Context, r *http.Request) (*http.Respons
 		return nil, err
 	}
 	return route.send(r)
+}
+
+func (rt route) mayBeFromProxy(resp *http.Response) bool {
+	switch resp.StatusCode {
+	case http.StatusBadGateway:
+		return true
+	case http.StatusBadRequest, http.StatusUnauthorized:
+		return rt.looksLikeProxy(resp)
+	}
+	return false
 }
 
 // looksLikeProxy tells, by its first bytes, Daytona's refusal for a sandbox that is not running from a server's own.
@@ -174,5 +185,6 @@ func (route) looksLikeProxy(resp *http.Response) bool {
 	body, _ := io.ReadAll(resp.Body) // a server's that is cut is passed on so
 	_ = resp.Body.Close()
 	resp.Body = io.NopCloser(strings.NewReader(string(body)))
-	return strings.Contains(string(body), "no IP address found") || strings.Contains(string(body), "unauthorized: authentication failed")
+	return strings.Contains(string(body), "no IP address found") ||
+		strings.Contains(string(body), "unauthorized: authentication failed")
 }

@@ -71,10 +71,25 @@ func parseStatus(line, sandbox string) (s Status, ok bool) {
 	var run, last, encoded string
 	var ended int64
 	var about info
-	_, err := fmt.Sscan(line, &s.Name, &run, &s.digest, &s.State, &s.ExitCode, &ended, &s.OutputSize, &s.Crashes, &last, &encoded)
+	_, err := fmt.Sscan(
+		line,
+		&s.Name,
+		&run,
+		&s.digest,
+		&s.State,
+		&s.ExitCode,
+		&ended,
+		&s.OutputSize,
+		&s.Crashes,
+		&last,
+		&encoded,
+	)
 	s.Ref = s.Name + "@" + sandbox + run
-	if err != nil || checkName(s.Name) != nil || !refPattern.MatchString(s.Ref) || json.Unmarshal(decode(encoded), &about) != nil ||
-		!slices.Contains([]State{Running, Restarting, Exited, Stopped, Lost}, s.State) {
+	if err != nil || checkName(s.Name) != nil || !refPattern.MatchString(s.Ref) {
+		return s, false
+	}
+	knownState := slices.Contains([]State{Running, Restarting, Exited, Stopped, Lost}, s.State)
+	if err := json.Unmarshal(decode(encoded), &about); err != nil || !knownState {
 		return s, false
 	}
 	s.Command = about.Command

@@ -115,7 +115,8 @@ func Stop(ctx context.Context, s providers.Sandbox, name string, grace time.Dura
 		return Status{}, invalid("the grace period is negative, or over %v", providers.MaxGracePeriod)
 	}
 	const hundredth = 10 * time.Millisecond
-	a, err := ask(ctx, s, name, call{function: "stop", args: []string{strconv.Itoa(int((grace + hundredth - 1) / hundredth))}})
+	ticks := int((grace + hundredth - 1) / hundredth)
+	a, err := ask(ctx, s, name, call{function: "stop", args: []string{strconv.Itoa(ticks)}})
 	if err == nil && a.verdict == "undeclared" {
 		return Status{Name: a.name, State: Stopped, ExitCode: -1, Service: true}, nil
 	}

@@ -27,14 +27,23 @@ func parseDeclaration(name string, text []byte) declaration {
 		err = d.spec.validate()
 	}
 	if err != nil {
-		d.spec, d.problem = Spec{Service: true}, fmt.Errorf("%s/%s.json is not a service's declaration: %.200s", servicesFolder, name, err.Error())
+		d.spec = Spec{Service: true}
+		d.problem = fmt.Errorf("%s/%s.json is not a service's declaration: %.200s", servicesFolder, name, err.Error())
 	}
 	return d
 }
 
 // status is that of a service which this sandbox has not run.
 func (d declaration) status() Status {
-	s := Status{Name: d.name, State: Lost, ExitCode: -1, Command: d.spec.summary(), Service: true, Port: d.spec.Port, digest: d.spec.digest()}
+	s := Status{
+		Name:     d.name,
+		State:    Lost,
+		ExitCode: -1,
+		Command:  d.spec.summary(),
+		Service:  true,
+		Port:     d.spec.Port,
+		digest:   d.spec.digest(),
+	}
 	if d.problem != nil {
 		s.Problem = d.problem.Error()
 	}

@@ -137,7 +137,14 @@ func launch(ctx context.Context, s providers.Sandbox, name string, spec Spec, mo
 	if mode == "declare" {
 		declaration = base64.StdEncoding.EncodeToString(encode(spec))
 	}
-	about := encode(info{Command: spec.summary(), StartedAt: time.Now().UTC().Truncate(time.Second), Service: spec.Service, Port: spec.Port})
+	about := encode(
+		info{
+			Command:   spec.summary(),
+			StartedAt: time.Now().UTC().Truncate(time.Second),
+			Service:   spec.Service,
+			Port:      spec.Port,
+		},
+	)
 	supervisor := shell.Run("sandbind-process", superviseScript, slices.Concat(tableArgs(s, name), []string{
 		mode, run, spec.digest(), base64.StdEncoding.EncodeToString(about), declaration, string(shell.NewTag()),
 		strconv.Itoa(cmp.Or(spec.MaxOutput, 8<<20) / 4), strconv.FormatBool(spec.Input),
@@ -146,11 +153,13 @@ func launch(ctx context.Context, s providers.Sandbox, name string, spec Spec, mo
 
 	start := call{function: "start", args: []string{run}}
 	dir := cmp.Or(spec.Dir, ".")
-	if detacher := providers.Detacher(nil); !s.As(&detacher) {
+	supervise := providers.Command{Args: supervisor.Argv, Env: supervisor.Env, Dir: dir}
+	var detacher providers.Detacher
+	if !s.As(&detacher) {
 		start.args = slices.Concat(start.args, []string{string(shell.NewTag())}, supervisor.Argv)
 		start.env = supervisor.Env
 		start.dir = dir
-	} else if err := detacher.Detach(ctx, providers.Command{Args: supervisor.Argv, Env: supervisor.Env, Dir: dir}); err != nil {
+	} else if err := detacher.Detach(ctx, supervise); err != nil {
 		return Status{}, fmt.Errorf("process %q: %w", name, err)
 	}
 	a, err := ask(ctx, s, name, start)

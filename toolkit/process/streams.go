@@ -44,7 +44,11 @@ func Follow(ctx context.Context, s providers.Sandbox, name string, offset int64)
 				out.Dropped = out.Status.OutputSize - offset
 				out.Next = out.Status.OutputSize
 			}
-			if (err != nil || out.Next > offset || out.Done()) && !yield(out, err) || err != nil || out.Done() {
+			if err != nil || out.Done() {
+				yield(out, err)
+				return
+			}
+			if out.Next > offset && !yield(out, nil) {
 				return
 			}
 			name, offset = out.Status.Ref, out.Next

@@ -49,7 +49,9 @@ var (
 
 func checkName(name string) error {
 	if !namePattern.MatchString(name) {
-		return invalid("a name is 1 to 64 letters, digits, dots, dashes and underscores, and starts with no dot or dash")
+		return invalid(
+			"a name is 1 to 64 letters, digits, dots, dashes and underscores, and starts with no dot or dash",
+		)
 	}
 	return nil
 }
@@ -82,7 +84,9 @@ func ask(ctx context.Context, s providers.Sandbox, nameOrRef string, c call) (a 
 	c.name = nameOrRef
 	var elsewhere bool
 	if ref := refPattern.FindStringSubmatch(nameOrRef); ref != nil {
-		c.name, c.run, elsewhere = ref[1], ref[3], ref[2] != sandboxDigest(s)
+		c.name = ref[1]
+		c.run = ref[3]
+		elsewhere = ref[2] != sandboxDigest(s)
 	}
 	err = checkName(c.name)
 	switch {

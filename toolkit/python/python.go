@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 )
@@ -120,7 +121,12 @@ const (
 func (c Cell) request() (request, error) {
 	switch {
 	case len(c.Code) > maxCode:
-		return request{}, fmt.Errorf("%w: the code is %d bytes long, over the limit of %d", providers.ErrInvalid, len(c.Code), maxCode)
+		return request{}, fmt.Errorf(
+			"%w: the code is %d bytes long, over the limit of %d",
+			providers.ErrInvalid,
+			len(c.Code),
+			maxCode,
+		)
 	case c.MaxOutput != 0 && (c.MaxOutput < 1<<10 || c.MaxOutput > mostOutput):
 		return request{}, fmt.Errorf("%w: MaxOutput must be from 1 KiB to 8 MiB", providers.ErrInvalid)
 	case c.Timeout < 0 || c.MaxSaved < 0:
@@ -128,8 +134,12 @@ func (c Cell) request() (request, error) {
 	}
 	name := sha256.Sum256(fmt.Appendf(nil, "%q%s", cmp.Or(c.ID, random.Hex(16)), c.Code))
 	return request{
-		Verb: "run", Name: hex.EncodeToString(name[:12]), Code: c.Code, Timeout: cmp.Or(c.Timeout, 5*time.Minute).Seconds(),
-		MaxOutput: cmp.Or(c.MaxOutput, 1<<20), MaxSaved: cmp.Or(c.MaxSaved, 256<<20),
+		Verb:      "run",
+		Name:      hex.EncodeToString(name[:12]),
+		Code:      c.Code,
+		Timeout:   cmp.Or(c.Timeout, 5*time.Minute).Seconds(),
+		MaxOutput: cmp.Or(c.MaxOutput, 1<<20),
+		MaxSaved:  cmp.Or(c.MaxSaved, 256<<20),
 	}, nil
 }
 
@@ -149,7 +159,7 @@ func Run(ctx context.Context, s providers.Sandbox, cell Cell) (Result, error) {
 		return v.result, nil
 	}
 	if ctx.Err() != nil || errors.Is(err, lifecycle.ErrInterrupted) {
-		stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTime)
+		stopping, cancel := wait.CleanupContext(ctx, stopTime)
 		defer cancel()
 		v.request.Verb = "stop"
 		// It fails on a lease that has ended, which only detaches. An interrupt that follows a cancel may cut it.

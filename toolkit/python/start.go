@@ -55,12 +55,24 @@ func start(ctx context.Context, s providers.Sandbox, program string, again bool)
 	if again {
 		out, err := process.Read(ctx, s, processName, 0)
 		if err == nil && out.Status.State == process.Exited && out.Status.ExitCode < 128 {
-			return fmt.Errorf("%w: the sandbox's %s cannot run cells: %q", errors.ErrUnsupported, program, out.Data[max(0, len(out.Data)-500):])
+			return fmt.Errorf(
+				"%w: the sandbox's %s cannot run cells: %q",
+				errors.ErrUnsupported,
+				program,
+				out.Data[max(0, len(out.Data)-500):],
+			)
 		} else if err == nil && !out.Status.State.Ended() {
 			return nil
 		}
 	}
-	result, err := s.Exec(ctx, providers.Command{Args: []string{"/bin/sh", "-c", install, folder, random.Hex(8)}, Dir: "/", Stdin: bytes.NewReader(archive())})
+	result, err := s.Exec(
+		ctx,
+		providers.Command{
+			Args:  []string{"/bin/sh", "-c", install, folder, random.Hex(8)},
+			Dir:   "/",
+			Stdin: bytes.NewReader(archive()),
+		},
+	)
 	if err != nil {
 		return err
 	} else if result.ExitCode != 0 {
