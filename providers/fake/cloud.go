@@ -143,17 +143,11 @@ func (c *Cloud) SetLabel(id, name, value string) {
 }
 
 // NetworkOpen reports whether a sandbox exists and has a direct network. It has one if it was made with
-// [providers.Network.Open] or given one by [Cloud.OpenNetwork], until it is closed.
+// [providers.Network.Open], until it is closed.
 func (c *Cloud) NetworkOpen(id string) bool {
 	open := false
 	c.tamper(id, func(m *machine) { open = m.spec.Network.Open })
 	return open
-}
-
-// OpenNetwork gives a sandbox a direct network behind its owner's back, as if it had been made with one. It does
-// nothing if there is no such sandbox.
-func (c *Cloud) OpenNetwork(id string) {
-	c.tamper(id, func(m *machine) { m.spec.Network = providers.Network{Open: true} })
 }
 
 func (c *Cloud) tamper(id string, change func(*machine)) {

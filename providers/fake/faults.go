@@ -49,8 +49,6 @@ type Fault struct {
 
 	// Wait, if set, blocks the call until it is closed or the call's context ends.
 	Wait <-chan struct{}
-	// Frozen makes Wait ignore the context, as a paused process would.
-	Frozen bool
 	// Err, if set, is what the call returns. Use [providers.ErrNotFound] for a false not-found, and
 	// [providers.ErrUnavailable] or any other error for a failure of unknown outcome.
 	Err error
@@ -138,9 +136,6 @@ var refusals = []error{
 }
 
 func (f Fault) apply(ctx context.Context) error {
-	if f.Frozen {
-		ctx = context.WithoutCancel(ctx)
-	}
 	if f.Wait != nil {
 		select {
 		case <-f.Wait:

@@ -79,9 +79,6 @@ type Status struct {
 	digest string
 }
 
-// Succeeded reports whether the process ended by itself with the exit code 0.
-func (s Status) Succeeded() bool { return s.State == Exited && s.ExitCode == 0 }
-
 // Get returns a process's status.
 func Get(ctx context.Context, s providers.Sandbox, name string) (Status, error) {
 	a, err := ask(ctx, s, name, call{function: "get"})
