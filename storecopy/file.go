@@ -160,7 +160,9 @@ func (r *exportReader) take(text []byte) error {
 	isFirst := !r.started
 	isHeader := l.Type == "header"
 	switch {
-	case err != nil || l.Value == nil:
+	case err != nil:
+		return fmt.Errorf("it is not a line of a sandbind export, which is JSON in UTF-8: %w", err)
+	case l.Value == nil:
 		return errors.New("it is not a line of a sandbind export")
 	case crc32.ChecksumIEEE(l.Value) != l.CRC32:
 		return errors.New("it does not match its checksum")

@@ -106,6 +106,15 @@ func TestImportTakesAnyLineEnds(t *testing.T) {
 	}
 }
 
+func TestImportNamesTheCauseOfALineThatDoesNotParse(t *testing.T) {
+	good := export(t, deployment(t))
+	unmarked := Must(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder().String(good))(t)
+	err := storecopy.Verify(strings.NewReader(unmarked))
+	Mentions(t, err, "line 1: it is not a line of a sandbind export")
+	Mentions(t, err, "JSON in UTF-8")
+	Mentions(t, err, `invalid character '\x00'`)
+}
+
 func TestDamagedImportNamesTheLineAndChangesNothing(t *testing.T) {
 	lines := slices.Collect(strings.Lines(export(t, deployment(t))))
 	with := func(sixth string) string { return strings.Join(lines[:5], "") + sixth + lines[6] }
