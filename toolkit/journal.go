@@ -75,11 +75,11 @@ func (c *call) journal(ctx context.Context, stdin io.Reader, args ...string) ([]
 
 // open notes that the call has been tried. If it is patient, it gives an earlier try three seconds to finish.
 func (c *call) open(ctx context.Context, patient bool) (o opening, _ error) {
-	patience := "0"
+	timeout := "0"
 	if patient {
-		patience = "30"
+		timeout = "30"
 	}
-	printed, err := c.journal(ctx, nil, "open", patience)
+	printed, err := c.journal(ctx, nil, "open", timeout)
 	o.yielded = map[string]int64{}
 	for len(printed) > 0 && err == nil {
 		var line []byte

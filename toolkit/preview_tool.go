@@ -41,7 +41,7 @@ func runPreview(ctx context.Context, c *call) error {
 		return err
 	}
 	name := fmt.Sprint("preview-", port)
-	patience := 3 * time.Second
+	timeout := 3 * time.Second
 	if command != "" {
 		spec := process.Spec{Args: []string{c.shell(), "-c", waitForJobs + command}, Service: true, Port: port}
 		if _, err = process.Start(ctx, c.lease, name, spec); errors.Is(err, process.ErrNameTaken) {
@@ -51,10 +51,10 @@ func runPreview(ctx context.Context, c *call) error {
 		}
 	}
 	if command != "" || c.before.hasServices {
-		patience = 30 * time.Second
+		timeout = 30 * time.Second
 	}
 	if err == nil {
-		waiting, cancel := context.WithTimeout(ctx, patience)
+		waiting, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		err = process.WaitForPort(waiting, c.lease, port)
 	}

@@ -1,9 +1,9 @@
 # shellcheck shell=sh
-# Usage: launch.sh DIRECTORY TAG ONE_STREAM PATIENCE GRACE PROGRAM [ARG...]
+# Usage: launch.sh DIRECTORY TAG ONE_STREAM CHILD_TICKS GRACE PROGRAM [ARG...]
 # It reports on descriptor 3 that the jail is set up, which tells a failure of bubblewrap from one of the command.
 # TAG may be empty. ONE_STREAM is true or false.
-# If PATIENCE is 0 it becomes the command. Otherwise it is the jail's first process, with which the jail ends. It
-# then waits for the command's children for PATIENCE twentieths of a second, or after a SIGTERM for GRACE.
+# If CHILD_TICKS is 0 it becomes the command. Otherwise it is the jail's first process, with which the jail ends. It
+# then waits for the command's children for CHILD_TICKS twentieths of a second, or after a SIGTERM for GRACE.
 
 cd -- "$1" 2>/dev/null || {
 	echo nodir >&3

@@ -22,7 +22,7 @@ import (
 )
 
 // A navigation waits so long for a wake before it gets the waiting page, and any other request so long before it fails.
-const pagePatience, requestPatience = 2 * time.Second, 2 * time.Minute
+const pageTimeout, requestTimeout = 2 * time.Second, 2 * time.Minute
 
 // visit is one request on its way to a sandbox.
 type visit struct {
@@ -38,11 +38,11 @@ type visit struct {
 func (h *Handler) forward(w http.ResponseWriter, r *http.Request, g grant) {
 	ctx, cut := context.WithDeadline(r.Context(), time.Unix(g.Expires, 0))
 	defer cut()
-	patience := requestPatience
+	timeout := requestTimeout
 	if isNavigation(r) {
-		patience = pagePatience
+		timeout = pageTimeout
 	}
-	waiting, cancel := context.WithTimeoutCause(ctx, patience, pageWaiting)
+	waiting, cancel := context.WithTimeoutCause(ctx, timeout, pageWaiting)
 	defer cancel()
 	v := &visit{h: h, g: g, waiting: waiting, cut: cut}
 	v.join()

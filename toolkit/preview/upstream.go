@@ -105,13 +105,13 @@ func (u *upstream) awaitPort() (r route, err error) {
 	if err != nil {
 		return r, err
 	}
-	patience := unknownPortStart
+	timeout := unknownPortStart
 	if slices.ContainsFunc(services, func(s process.Status) bool {
 		return (s.Port == u.port || s.StartedNow && s.Port == 0) && s.Problem == ""
 	}) {
-		patience = serviceStart
+		timeout = serviceStart
 	}
-	waiting, cancel := context.WithTimeout(ctx, patience)
+	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := process.WaitForPort(waiting, lease, u.port); err != nil || u.dialing != nil {
 		return r, err
