@@ -22,11 +22,20 @@ func TestEachMistakeWithLastingProcessesIsCaught(t *testing.T) {
 	} {
 		t.Run(string(m), func(t *testing.T) {
 			t.Parallel()
-			p := carelessProvider{testkit.Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: true}))(t), m, t.TempDir(), new(sync.WaitGroup)}
+			p := carelessProvider{
+				testkit.Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: true}))(t),
+				m,
+				t.TempDir(),
+				new(sync.WaitGroup),
+			}
 			h := ProviderHarness{Timeout: 20 * time.Second, New: func(*testing.T) ProviderFixture {
 				return ProviderFixture{Provider: p, Second: p}
 			}}
-			if failures := h.try(t, caseNamed(t, providerCases, name)); len(failures) == 0 || strings.Contains(failures[0], "did not finish") {
+			if failures := h.try(
+				t,
+				caseNamed(t, providerCases, name),
+			); len(failures) == 0 ||
+				strings.Contains(failures[0], "did not finish") {
 				t.Errorf("%s did not catch it: %q", name, failures)
 			}
 			p.running.Wait()

@@ -23,17 +23,38 @@ import (
 
 // brokenProviders maps each mistake to the case that is meant to catch it.
 var brokenProviders = map[mistake]string{
-	"identity per value": "Identity", "identity per service": "OtherAccount", "annotations dropped": "LabelsAndAnnotations",
-	"options ignored": "InvalidSpec", "only the first page": "List", "only one label filtered": "List",
-	"inspect wakes": "Suspend", "suspend loses files": "Suspend", "suspend not repeatable": "Suspend",
-	"suspend lost": "Suspend", "repeated delete succeeds": "Delete", "delete returns on acceptance": "Delete",
-	"swallowed delete error": "Unreachable", "any error read as not-found": "Unauthorized", "quota read as an outage": "OverCapacity",
-	"missing file read as missing sandbox": "MissingFile", "empty path removes all": "InvalidPaths", "mode ignored": "Modes",
-	"names trimmed": "OddNames", "write in place": "AtomicWrite", "cut download ends cleanly": "LargeFile",
-	"arguments joined": "Arguments", "variables dropped": "EnvAndDir", "spec's variables dropped": "SpecEnv", "non-zero exit is an error": "ExitCodes",
-	"failed command resent": "ExitCodes", "resent after a lost reply": "LostReply", "streams merged": "Streams",
-	"output as text": "Streams", "stdin error read as EOF": "StreamErrors", "output held until exit": "OutputBeforeExit",
-	"cancel only disconnects": "CancelKillsTree",
+	"identity per value":                   "Identity",
+	"identity per service":                 "OtherAccount",
+	"annotations dropped":                  "LabelsAndAnnotations",
+	"options ignored":                      "InvalidSpec",
+	"only the first page":                  "List",
+	"only one label filtered":              "List",
+	"inspect wakes":                        "Suspend",
+	"suspend loses files":                  "Suspend",
+	"suspend not repeatable":               "Suspend",
+	"suspend lost":                         "Suspend",
+	"repeated delete succeeds":             "Delete",
+	"delete returns on acceptance":         "Delete",
+	"swallowed delete error":               "Unreachable",
+	"any error read as not-found":          "Unauthorized",
+	"quota read as an outage":              "OverCapacity",
+	"missing file read as missing sandbox": "MissingFile",
+	"empty path removes all":               "InvalidPaths",
+	"mode ignored":                         "Modes",
+	"names trimmed":                        "OddNames",
+	"write in place":                       "AtomicWrite",
+	"cut download ends cleanly":            "LargeFile",
+	"arguments joined":                     "Arguments",
+	"variables dropped":                    "EnvAndDir",
+	"spec's variables dropped":             "SpecEnv",
+	"non-zero exit is an error":            "ExitCodes",
+	"failed command resent":                "ExitCodes",
+	"resent after a lost reply":            "LostReply",
+	"streams merged":                       "Streams",
+	"output as text":                       "Streams",
+	"stdin error read as EOF":              "StreamErrors",
+	"output held until exit":               "OutputBeforeExit",
+	"cancel only disconnects":              "CancelKillsTree",
 }
 
 func TestEachBrokenProviderIsCaughtAndCleanedUp(t *testing.T) {
@@ -75,26 +96,40 @@ func (m mistake) providerHarness(shell bool, service *providers.Provider) Provid
 	var loseReply atomic.Bool
 	wrap := func(p providers.Provider) providers.Provider { return &brokenProvider{p, m, random.Hex(4), &loseReply} }
 	if shell {
-		return ProviderHarness{Abilities: Suspend | Shell | Strict | LoseReply, New: func(t *testing.T) ProviderFixture {
-			*service = testkit.Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: !testkit.HaveBubblewrap()}))(t)
-			return ProviderFixture{Provider: wrap(*service), Second: wrap(*service), LoseReply: func() {
-				loseReply.Store(true)
-			}}
-		}}
+		return ProviderHarness{
+			Abilities: Suspend | Shell | Strict | LoseReply,
+			New: func(t *testing.T) ProviderFixture {
+				*service = testkit.Must(
+					local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: !testkit.HaveBubblewrap()}),
+				)(t)
+				return ProviderFixture{Provider: wrap(*service), Second: wrap(*service), LoseReply: func() {
+					loseReply.Store(true)
+				}}
+			},
+		}
 	}
 	failing := func(err error) providers.Provider {
 		cloud := fake.New(fake.Config{})
 		cloud.Inject(fake.Fault{Err: err})
 		return wrap(cloud.Provider("account"))
 	}
-	return ProviderHarness{Abilities: Suspend | Strict | OtherAccount | Unauthorized | Unreachable | OverCapacity, New: func(*testing.T) ProviderFixture {
-		cloud := fake.New(fake.Config{PageSize: 2})
-		*service = cloud.Provider("account")
-		return ProviderFixture{
-			Provider: wrap(*service), Second: wrap(*service), OtherAccount: wrap(cloud.Provider("other")),
-			Unauthorized: failing(providers.ErrUnauthorized), Unreachable: failing(providers.ErrUnavailable), OverCapacity: failing(providers.ErrCapacity),
-		}
-	}}
+	return ProviderHarness{
+		Abilities: Suspend | Strict | OtherAccount | Unauthorized | Unreachable | OverCapacity,
+		New: func(*testing.T) ProviderFixture {
+			cloud := fake.New(fake.Config{PageSize: 2})
+			*service = cloud.Provider("account")
+			return ProviderFixture{
+				Provider:     wrap(*service),
+				Second:       wrap(*service),
+				OtherAccount: wrap(cloud.Provider("other")),
+				Unauthorized: failing(
+					providers.ErrUnauthorized,
+				),
+				Unreachable:  failing(providers.ErrUnavailable),
+				OverCapacity: failing(providers.ErrCapacity),
+			}
+		},
+	}
 }
 
 type brokenProvider struct {
@@ -172,7 +207,8 @@ func (p *brokenProvider) Delete(ctx context.Context, id string) error {
 		return errOf(p.Inspect(ctx, id))
 	}
 	err := p.Provider.Delete(ctx, id)
-	if p.mistake == "swallowed delete error" || p.mistake == "repeated delete succeeds" && errors.Is(err, providers.ErrNotFound) {
+	if p.mistake == "swallowed delete error" ||
+		p.mistake == "repeated delete succeeds" && errors.Is(err, providers.ErrNotFound) {
 		return nil
 	}
 	return err
@@ -234,7 +270,8 @@ func (s *brokenSandbox) Exec(ctx context.Context, cmd providers.Command) (provid
 	switch {
 	case s.p.mistake == "non-zero exit is an error" && result.ExitCode != 0:
 		err = errors.New("command failed")
-	case s.p.mistake == "failed command resent" && result.ExitCode > 128, s.p.mistake == "resent after a lost reply" && err != nil:
+	case s.p.mistake == "failed command resent" && result.ExitCode > 128,
+		s.p.mistake == "resent after a lost reply" && err != nil:
 		return s.Sandbox.Exec(ctx, cmd)
 	}
 	return result, err

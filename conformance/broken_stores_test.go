@@ -19,23 +19,49 @@ import (
 
 // brokenStores maps each mistake to the case that is meant to catch it.
 var brokenStores = map[mistake]string{
-	"cached read": "RoundTrip", "cached miss": "RoundTrip", "due time kept in seconds": "Due",
-	"create overwrites": "ConditionalPut", "update inserts when absent": "RevisionAcrossDelete",
-	"unconditional delete": "ConditionalDelete", "delete of nothing succeeds": "ConditionalDelete",
-	"case-folding key": "ExactKeys", "joined key": "ExactKeys", "padded key": "ExactKeys", "key cut at 255": "ExactKeys",
-	"no check of the key": "InvalidInput", "64 KiB column": "LargestRecord", "JSON column": "UnknownFields",
-	"returns what it keeps": "NoSharedMemory", "trusts the key in the data": "CorruptRecord",
-	"corrupt read as absent": "CorruptRecord", "newer read as corrupt": "NewerVersion",
-	"any error read as not-found": "Cancellation", "write-behind": "Reopen",
-	"tenant as a prefix": "ListByTenant", "only the first page": "ListThousands", "pages by offset": "ListThousands",
-	"lock held in the loop body": "LoopBody", "listing stops at corruption": "CorruptInListing",
-	"listing skips corruption": "CorruptInListing", "due excludes its bound": "Due", "due in key order": "Due",
-	"due not updated": "Due", "same value skips the check": "SwapSetting", "empty setting kept": "SwapSetting",
-	"settings map shared": "ExactSettings", "check-then-insert": "RacingCreates", "check-then-update": "RacingUpdates",
-	"check-then-delete": "RacingUpdates", "lock per handle": "RacingCreates", "check-then-swap": "RacingSettings",
-	"read from a lagging replica": "Linearizable", "conflict read as success": "ManagerOneSandbox",
-	"update ignores the revision": "ManagerDestroyDetectsChange", "batch cut at 100": "GetBatch",
-	"batch skips corruption": "CorruptInBatch", "batch of every setting": "SettingBatch",
+	"cached read":                 "RoundTrip",
+	"cached miss":                 "RoundTrip",
+	"due time kept in seconds":    "Due",
+	"create overwrites":           "ConditionalPut",
+	"update inserts when absent":  "RevisionAcrossDelete",
+	"unconditional delete":        "ConditionalDelete",
+	"delete of nothing succeeds":  "ConditionalDelete",
+	"case-folding key":            "ExactKeys",
+	"joined key":                  "ExactKeys",
+	"padded key":                  "ExactKeys",
+	"key cut at 255":              "ExactKeys",
+	"no check of the key":         "InvalidInput",
+	"64 KiB column":               "LargestRecord",
+	"JSON column":                 "UnknownFields",
+	"returns what it keeps":       "NoSharedMemory",
+	"trusts the key in the data":  "CorruptRecord",
+	"corrupt read as absent":      "CorruptRecord",
+	"newer read as corrupt":       "NewerVersion",
+	"any error read as not-found": "Cancellation",
+	"write-behind":                "Reopen",
+	"tenant as a prefix":          "ListByTenant",
+	"only the first page":         "ListThousands",
+	"pages by offset":             "ListThousands",
+	"lock held in the loop body":  "LoopBody",
+	"listing stops at corruption": "CorruptInListing",
+	"listing skips corruption":    "CorruptInListing",
+	"due excludes its bound":      "Due",
+	"due in key order":            "Due",
+	"due not updated":             "Due",
+	"same value skips the check":  "SwapSetting",
+	"empty setting kept":          "SwapSetting",
+	"settings map shared":         "ExactSettings",
+	"check-then-insert":           "RacingCreates",
+	"check-then-update":           "RacingUpdates",
+	"check-then-delete":           "RacingUpdates",
+	"lock per handle":             "RacingCreates",
+	"check-then-swap":             "RacingSettings",
+	"read from a lagging replica": "Linearizable",
+	"conflict read as success":    "ManagerOneSandbox",
+	"update ignores the revision": "ManagerDestroyDetectsChange",
+	"batch cut at 100":            "GetBatch",
+	"batch skips corruption":      "CorruptInBatch",
+	"batch of every setting":      "SettingBatch",
 }
 
 func TestEachBrokenStoreIsCaught(t *testing.T) {
@@ -70,7 +96,11 @@ type mistake string
 
 func (m mistake) storeHarness() StoreHarness {
 	return StoreHarness{Abilities: Reopen | Plant, New: func(*testing.T) StoreFixture {
-		db := &table{rows: map[string]storekit.Row{}, previous: map[string]storekit.Row{}, settings: map[string]string{}}
+		db := &table{
+			rows:     map[string]storekit.Row{},
+			previous: map[string]storekit.Row{},
+			settings: map[string]string{},
+		}
 		return StoreFixture{
 			Store: &tableStore{table: db, mistake: m}, Second: &tableStore{table: db, mistake: m},
 			Reopen: func(context.Context) (binding.Store, error) {
@@ -232,7 +262,8 @@ func (s *tableStore) Delete(ctx context.Context, key binding.Key, prev binding.R
 
 func (s *tableStore) List(ctx context.Context, q binding.Query) iter.Seq2[binding.Binding, error] {
 	return s.scan(cmp.Or(q.Validate(), ctx.Err()), false, func(row storekit.Row) bool {
-		return q.Tenant == "" || row.Tenant == q.Tenant || s.mistake == "tenant as a prefix" && strings.HasPrefix(row.Tenant, q.Tenant)
+		return q.Tenant == "" || row.Tenant == q.Tenant ||
+			s.mistake == "tenant as a prefix" && strings.HasPrefix(row.Tenant, q.Tenant)
 	})
 }
 
@@ -291,7 +322,11 @@ func (s *tableStore) Setting(ctx context.Context, name string) (string, error) {
 }
 
 func (s *tableStore) SwapSetting(ctx context.Context, name, prev, next string) error {
-	if err := cmp.Or(binding.ValidateSetting(name, next), ctx.Err()); err != nil || prev == next && s.mistake == "same value skips the check" {
+	if err := cmp.Or(
+		binding.ValidateSetting(name, next),
+		ctx.Err(),
+	); err != nil ||
+		prev == next && s.mistake == "same value skips the check" {
 		return err
 	}
 	s.mu.Lock()

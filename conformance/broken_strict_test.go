@@ -15,11 +15,19 @@ import (
 
 // strictMistakes maps each mistake that only Strict catches to the case that is meant to catch it.
 var strictMistakes = map[mistake]string{
-	"output through a file": "StreamsByName", "one writer, two pipes": "OneStream", "waits for the pipes": "BackgroundChild",
-	"launcher in the command's group": "OwnProcessGroup", "launcher on the command's PATH": "OwnVariables",
-	"cancel reaches the group alone": "CancelKillsEveryDescendant", "grace ignored": "GracePeriod", "launcher in plain sight": "HiddenLauncher",
-	"cancel read as an outage": "CallersOwnFailureInACommand", "reader's error read as an outage": "CallersOwnFailure",
-	"link replaced": "WriteThroughLinks", "refusal read as an outage": "ReadOnlyFolders", "odd name fails the listing": "NamesThatAreNotText",
+	"output through a file":            "StreamsByName",
+	"one writer, two pipes":            "OneStream",
+	"waits for the pipes":              "BackgroundChild",
+	"launcher in the command's group":  "OwnProcessGroup",
+	"launcher on the command's PATH":   "OwnVariables",
+	"cancel reaches the group alone":   "CancelKillsEveryDescendant",
+	"grace ignored":                    "GracePeriod",
+	"launcher in plain sight":          "HiddenLauncher",
+	"cancel read as an outage":         "CallersOwnFailureInACommand",
+	"reader's error read as an outage": "CallersOwnFailure",
+	"link replaced":                    "WriteThroughLinks",
+	"refusal read as an outage":        "ReadOnlyFolders",
+	"odd name fails the listing":       "NamesThatAreNotText",
 }
 
 // laxSandbox makes one of strictMistakes.
@@ -45,7 +53,11 @@ func (s laxSandbox) Exec(ctx context.Context, cmd providers.Command) (providers.
 		wrap(`exec env "$@"`)
 	case "cancel reaches the group alone":
 		if strings.Contains(cmd.Shell, "setsid") {
-			go s.Sandbox.Exec(context.WithoutCancel(ctx), providers.Command{Shell: "./tick 2.ticks", Dir: cmd.Dir}) //nolint:errcheck // ends with the sandbox
+			//nolint:errcheck // ends with the sandbox
+			go s.Sandbox.Exec(
+				context.WithoutCancel(ctx),
+				providers.Command{Shell: "./tick 2.ticks", Dir: cmd.Dir},
+			)
 		}
 	case "grace ignored":
 		cmd.GracePeriod = min(cmd.GracePeriod, 0)

@@ -65,13 +65,18 @@ func TestMetricsAndSpans(t *testing.T) {
 		spans := tracetest.NewSpanRecorder()
 		heard := 0
 		cfg := lifecycle.Config{
-			Namespace: "app", DefaultEnvironment: "private-env", Logger: slog.New(slog.DiscardHandler), OnEvent: func(lifecycle.Event) { heard++ },
+			Namespace:          "app",
+			DefaultEnvironment: "private-env",
+			Logger:             slog.New(slog.DiscardHandler),
+			OnEvent:            func(lifecycle.Event) { heard++ },
 			Lookup: func(context.Context, string) (lifecycle.Environment, error) {
 				return lifecycle.Environment{Provider: cloud.Provider("a")}, nil
 			},
 		}
 		stop := Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{
-			Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader)), TracerProvider: trace.NewTracerProvider(trace.WithSpanProcessor(spans)),
+			Store:          store,
+			MeterProvider:  metric.NewMeterProvider(metric.WithReader(reader)),
+			TracerProvider: trace.NewTracerProvider(trace.WithSpanProcessor(spans)),
 		}))(t)
 		m := Must(lifecycle.New(ctx, store, cfg))(t)
 		lease := Must(m.Acquire(ctx, key))(t)
@@ -89,10 +94,19 @@ func TestMetricsAndSpans(t *testing.T) {
 		for _, span := range spans.Ended() {
 			seen += fmt.Sprintln(span.Name(), span.Parent().IsValid(), span.Status().Description, span.Attributes())
 		}
-		Contains(t, seen, "sandbind.acquire.duration{sandbind.outcome=replaced} 2.0", "sandbind.acquire.duration{sandbind.outcome=error} 0\n",
-			"sandbind.losses{} 1\n", "sandbind.provider.errors{error.type=unavailable,sandbind.operation=delete} 1\n",
-			"sandbind.sandboxes{sandbind.state=deleting} 1\n", "sandbind.sandboxes{sandbind.state=ready} 0\n", "sandbind.pending_delete.age{} 62",
-			"sandbind.provider.create true", "sandbind.end false pending")
+		Contains(
+			t,
+			seen,
+			"sandbind.acquire.duration{sandbind.outcome=replaced} 2.0",
+			"sandbind.acquire.duration{sandbind.outcome=error} 0\n",
+			"sandbind.losses{} 1\n",
+			"sandbind.provider.errors{error.type=unavailable,sandbind.operation=delete} 1\n",
+			"sandbind.sandboxes{sandbind.state=deleting} 1\n",
+			"sandbind.sandboxes{sandbind.state=ready} 0\n",
+			"sandbind.pending_delete.age{} 62",
+			"sandbind.provider.create true",
+			"sandbind.end false pending",
+		)
 		Equal(t, "a name is revealed", strings.Contains(seen, "private"), false)
 		Equal(t, "the host's own listener was kept", heard > 0, true)
 		OK(t, stop())
@@ -107,12 +121,20 @@ func TestCapsAndUsage(t *testing.T) {
 		first := binding.Key{Tenant: "private", Session: "1"}
 		second := binding.Key{Tenant: "private", Session: "2"}
 		cfg := lifecycle.Config{
-			Namespace: "app", Environments: []lifecycle.Environment{{Name: "private", MaxRunning: 5, Provider: fake.New(fake.Config{}).Provider("a")}},
+			Namespace: "app",
+			Environments: []lifecycle.Environment{
+				{Name: "private", MaxRunning: 5, Provider: fake.New(fake.Config{}).Provider("a")},
+			},
 			Limits: func(context.Context, string) (lifecycle.Limits, error) {
 				return lifecycle.Limits{MaxRunning: 1}, nil
 			},
 		}
-		stop := Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}))(t)
+		stop := Must(
+			otelsandbind.Attach(
+				&cfg,
+				&otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))},
+			),
+		)(t)
 		// What is set or attached afterwards is instrumented too.
 		cfg.OnEvent = func(lifecycle.Event) {}
 		cfg.Extend(func(cfg *lifecycle.Config) {
@@ -127,8 +149,17 @@ func TestCapsAndUsage(t *testing.T) {
 		OK(t, m.Suspend(ctx, first))
 		Must(m.Acquire(ctx, second))(t).Release()
 		OK(t, m.Shutdown(ctx))
-		Contains(t, collect(t, reader), "cap.refusals{sandbind.cap=tenant} 1\n", "cap.used{sandbind.cap=environment} 1\n", "cap.full{sandbind.cap=tenant} 1\n",
-			"cap.full{sandbind.cap=environment} 0\n", "running.time{sandbind.estimated=false,sandbind.purpose=user} 60", "usage.waiting{} 0\n", "sandbind.event=interrupted")
+		Contains(
+			t,
+			collect(t, reader),
+			"cap.refusals{sandbind.cap=tenant} 1\n",
+			"cap.used{sandbind.cap=environment} 1\n",
+			"cap.full{sandbind.cap=tenant} 1\n",
+			"cap.full{sandbind.cap=environment} 0\n",
+			"running.time{sandbind.estimated=false,sandbind.purpose=user} 60",
+			"usage.waiting{} 0\n",
+			"sandbind.event=interrupted",
+		)
 		OK(t, stop())
 	})
 }
@@ -141,23 +172,40 @@ func TestPools(t *testing.T) {
 		cfg := lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{
 			{Name: "eu", Pool: lifecycle.Pool{Size: 3}, Provider: fake.New(fake.Config{}).Provider("a")},
 		}}
-		stop := Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}))(t)
+		stop := Must(
+			otelsandbind.Attach(
+				&cfg,
+				&otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))},
+			),
+		)(t)
 		m := Must(lifecycle.New(ctx, store, cfg))(t)
 		Must(m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "1"}))(t).Release()
 		go m.Run(ctx)
 		synctest.Wait()
 		Must(m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "2"}))(t).Release()
 		OK(t, m.Shutdown(ctx))
-		Contains(t, collect(t, reader), "pool.size{sandbind.environment=eu} 3\n", "pool.ready{sandbind.environment=eu} 2\n",
-			"pool.requests{sandbind.environment=eu,sandbind.outcome=hit} 1\n", "pool.requests{sandbind.environment=eu,sandbind.outcome=miss} 1\n")
+		Contains(
+			t,
+			collect(t, reader),
+			"pool.size{sandbind.environment=eu} 3\n",
+			"pool.ready{sandbind.environment=eu} 2\n",
+			"pool.requests{sandbind.environment=eu,sandbind.outcome=hit} 1\n",
+			"pool.requests{sandbind.environment=eu,sandbind.outcome=miss} 1\n",
+		)
 		OK(t, stop())
 	})
 }
 
 func ExampleAttach() {
 	ctx, spans := context.Background(), tracetest.NewSpanRecorder()
-	cfg := lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{{Name: "default", Provider: fake.New(fake.Config{}).Provider("a")}}}
-	stop, _ := otelsandbind.Attach(&cfg, &otelsandbind.Options{TracerProvider: trace.NewTracerProvider(trace.WithSpanProcessor(spans))})
+	cfg := lifecycle.Config{
+		Namespace:    "app",
+		Environments: []lifecycle.Environment{{Name: "default", Provider: fake.New(fake.Config{}).Provider("a")}},
+	}
+	stop, _ := otelsandbind.Attach(
+		&cfg,
+		&otelsandbind.Options{TracerProvider: trace.NewTracerProvider(trace.WithSpanProcessor(spans))},
+	)
 	defer stop() //nolint:errcheck // an example
 
 	m, _ := lifecycle.New(ctx, memstore.New(), cfg)
@@ -190,12 +238,24 @@ func TestStalledSweepShowsInTheMetrics(t *testing.T) {
 				return lifecycle.Environment{}, io.EOF
 			},
 		}
-		Must(otelsandbind.Attach(&cfg, &otelsandbind.Options{MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}))(t)
+		Must(
+			otelsandbind.Attach(
+				&cfg,
+				&otelsandbind.Options{MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))},
+			),
+		)(t)
 		m := Must(lifecycle.New(ctx, store, cfg))(t)
 		time.Sleep(2 * time.Hour)
 		go m.Run(ctx)
 		time.Sleep(40 * time.Second)
 		OK(t, m.Close(ctx))
-		Contains(t, collect(t, reader), "sandbind.sweep.lateness{} 36", "sandbind.sweep.due{} 1\n", "sandbind.sweep.stalled{} 1\n", "sandbind.event=stalled")
+		Contains(
+			t,
+			collect(t, reader),
+			"sandbind.sweep.lateness{} 36",
+			"sandbind.sweep.due{} 1\n",
+			"sandbind.sweep.stalled{} 1\n",
+			"sandbind.event=stalled",
+		)
 	})
 }

@@ -42,15 +42,26 @@ func testStore(t *testing.T, url string) {
 			opts, schema := newSchema(t, admin)
 			first, second := connect(t, url), connect(t, url)
 			return conformance.StoreFixture{
-				Store: Must(pgstore.New(t.Context(), first, opts))(t), Second: Must(pgstore.New(t.Context(), second, opts))(t),
+				Store: Must(
+					pgstore.New(t.Context(), first, opts),
+				)(t),
+				Second: Must(pgstore.New(t.Context(), second, opts))(t),
 				Reopen: func(ctx context.Context) (binding.Store, error) {
 					first.Close()
 					second.Close()
 					return pgstore.New(ctx, connect(t, url), opts)
 				},
 				Plant: func(ctx context.Context, key binding.Key, data []byte) error {
-					return Err(admin.Exec(ctx, "UPDATE "+schema+".sandbind_bindings SET data = $1 WHERE tenant = $2 AND session = $3",
-						pgx.QueryExecModeExec, data, []byte(key.Tenant), []byte(key.Session)))
+					return Err(
+						admin.Exec(
+							ctx,
+							"UPDATE "+schema+".sandbind_bindings SET data = $1 WHERE tenant = $2 AND session = $3",
+							pgx.QueryExecModeExec,
+							data,
+							[]byte(key.Tenant),
+							[]byte(key.Session),
+						),
+					)
 				},
 			}
 		},
@@ -74,9 +85,17 @@ func TestOpening(t *testing.T) {
 		})
 	}
 	replicas.Wait()
-	Contains(t, strings.Join(Must(Must(pgstore.New(ctx, pool, opts))(t).Check(ctx))(t), ""), "synchronous_commit is off")
+	Contains(
+		t,
+		strings.Join(Must(Must(pgstore.New(ctx, pool, opts))(t).Check(ctx))(t), ""),
+		"synchronous_commit is off",
+	)
 
 	Must(pool.Exec(ctx, "INSERT INTO "+schema+".sandbind_migrations VALUES (99)"))(t)
 	Mentions(t, Err(pgstore.New(ctx, pool, opts)), "version 99", "upgrade")
-	Mentions(t, Err(pgstore.New(ctx, connect(t, strings.Replace(server.URL, testservers.Password, "wrong", 1)), nil)), "password authentication failed")
+	Mentions(
+		t,
+		Err(pgstore.New(ctx, connect(t, strings.Replace(server.URL, testservers.Password, "wrong", 1)), nil)),
+		"password authentication failed",
+	)
 }

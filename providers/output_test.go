@@ -49,8 +49,17 @@ func TestOutputBufferKeepsTheMostThatFitsBetweenCharacters(t *testing.T) {
 			}
 		}
 		head, tail, dropped := b.Parts()
-		Equal(t, fmt.Sprintf("%q cut to %d and %d", text, headSize, tailSize),
-			fmt.Sprintf("%q %q %d", head, tail, dropped), fmt.Sprintf("%q %q %d", wantHead, wantTail, len(text)-len(wantHead)-len(wantTail)))
+		Equal(
+			t,
+			fmt.Sprintf("%q cut to %d and %d", text, headSize, tailSize),
+			fmt.Sprintf(
+				"%q %q %d",
+				head,
+				tail,
+				dropped,
+			),
+			fmt.Sprintf("%q %q %d", wantHead, wantTail, len(text)-len(wantHead)-len(wantTail)),
+		)
 	}
 }
 

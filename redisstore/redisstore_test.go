@@ -55,7 +55,9 @@ func TestConformanceOnACluster(t *testing.T) {
 	testStore(t, func() redis.UniversalClient {
 		return redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs, Password: testservers.Password})
 	})
-	replicas := redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs, Password: testservers.Password, RouteRandomly: true})
+	replicas := redis.NewClusterClient(
+		&redis.ClusterOptions{Addrs: addrs, Password: testservers.Password, RouteRandomly: true},
+	)
 	defer replicas.Close()
 	Mentions(t, Err(redisstore.New(t.Context(), replicas, nil)), "replicas")
 }
@@ -75,7 +77,13 @@ func TestOpening(t *testing.T) {
 	Mentions(t, Err(redisstore.New(ctx, client, &redisstore.Options{Prefix: "{app}"})), "brace")
 
 	var log strings.Builder
-	store := Must(redisstore.New(ctx, client, &redisstore.Options{AllowLoss: true, Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
+	store := Must(
+		redisstore.New(
+			ctx,
+			client,
+			&redisstore.Options{AllowLoss: true, Logger: slog.New(slog.NewTextHandler(&log, nil))},
+		),
+	)(t)
 	Contains(t, log.String(), "appendonly is no", "allkeys-lru")
 	OK(t, store.Put(ctx, Record(binding.Key{Tenant: "a", Session: "b"}), ""))
 	Contains(t, client.Info(ctx, "keyspace").Val(), "keys=4,expires=0")
@@ -89,10 +97,24 @@ func TestServerThatHidesItsSettingsOrIsFull(t *testing.T) {
 		client := redis.NewClient(Must(redis.ParseURL(testservers.Redis(t, settings...).URL))(t))
 		t.Cleanup(func() { _ = client.Close() })
 		var log strings.Builder
-		Must(redisstore.New(t.Context(), client, &redisstore.Options{AllowLoss: true, Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
+		Must(
+			redisstore.New(
+				t.Context(),
+				client,
+				&redisstore.Options{AllowLoss: true, Logger: slog.New(slog.NewTextHandler(&log, nil))},
+			),
+		)(t)
 		return client, log.String()
 	}
-	hiding, log := open("--rename-command", "CONFIG", "HIDDEN", "--appendonly", "no", "--maxmemory-policy", "allkeys-lru")
+	hiding, log := open(
+		"--rename-command",
+		"CONFIG",
+		"HIDDEN",
+		"--appendonly",
+		"no",
+		"--maxmemory-policy",
+		"allkeys-lru",
+	)
 	Contains(t, log, "appendonly is no", "allkeys-lru")
 	Is(t, Err(redisstore.New(t.Context(), hiding, nil)), redisstore.ErrNotDurable)
 
@@ -119,7 +141,10 @@ func TestAClientThatCouldReadStaleRecordsIsRefused(t *testing.T) {
 		cache(options)
 		Mentions(t, open(redis.NewClient(options)), "client-side caching")
 	}
-	cluster := &redis.ClusterOptions{Addrs: []string{primary.Addr()}, ClientSideCacheConfig: &redis.ClientSideCacheConfig{}}
+	cluster := &redis.ClusterOptions{
+		Addrs:                 []string{primary.Addr()},
+		ClientSideCacheConfig: &redis.ClientSideCacheConfig{},
+	}
 	Mentions(t, open(redis.NewClusterClient(cluster)), "client-side caching")
 
 	// A Sentinel client with ReplicaOnly differs from others only in the server that it dials.

@@ -24,7 +24,15 @@ func TestConformance(t *testing.T) {
 					return open(t, path), err
 				},
 				Plant: func(ctx context.Context, key binding.Key, data []byte) error {
-					return Err(raw.ExecContext(ctx, `UPDATE sandbind_bindings SET data = ? WHERE tenant = ? AND session = ?`, data, key.Tenant, key.Session))
+					return Err(
+						raw.ExecContext(
+							ctx,
+							`UPDATE sandbind_bindings SET data = ? WHERE tenant = ? AND session = ?`,
+							data,
+							key.Tenant,
+							key.Session,
+						),
+					)
 				},
 			}
 		},

@@ -91,7 +91,11 @@ func TestBadFilesAreNamedAndLeftAlone(t *testing.T) {
 
 func TestMustExistCreatesNothing(t *testing.T) {
 	dir := t.TempDir()
-	Is(t, Err(sqlitestore.Open(t.Context(), filepath.Join(dir, "sub", "s.db"), &sqlitestore.Options{MustExist: true})), fs.ErrNotExist)
+	Is(
+		t,
+		Err(sqlitestore.Open(t.Context(), filepath.Join(dir, "sub", "s.db"), &sqlitestore.Options{MustExist: true})),
+		fs.ErrNotExist,
+	)
 	Equal(t, "files", len(Must(os.ReadDir(dir))(t)), 0)
 }
 

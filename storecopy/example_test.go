@@ -15,7 +15,15 @@ func ExampleCopy() {
 	ctx := context.Background()
 	old := memstore.New()
 	next := memstore.New()
-	err := old.Put(ctx, binding.Binding{Key: binding.Key{Tenant: "acme", Session: "chat"}, Revision: binding.NewRevision(), DueAt: time.Unix(1, 0)}, "")
+	err := old.Put(
+		ctx,
+		binding.Binding{
+			Key:      binding.Key{Tenant: "acme", Session: "chat"},
+			Revision: binding.NewRevision(),
+			DueAt:    time.Unix(1, 0),
+		},
+		"",
+	)
 	if err != nil {
 		log.Fatal(err)
 	}

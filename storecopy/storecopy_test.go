@@ -21,7 +21,8 @@ import (
 
 func join(t testing.TB, store binding.Store) error {
 	m, err := lifecycle.New(t.Context(), store, lifecycle.Config{
-		Namespace: "app", Environments: []lifecycle.Environment{{Name: "main", Provider: fake.New(fake.Config{}).Provider("a")}},
+		Namespace:    "app",
+		Environments: []lifecycle.Environment{{Name: "main", Provider: fake.New(fake.Config{}).Provider("a")}},
 	})
 	if err != nil {
 		return err
@@ -54,7 +55,11 @@ func TestCopyIsRepeatableAndOverwritesNothingUnasked(t *testing.T) {
 		Equal(t, "report", Must(storecopy.Copy(ctx, dst, src, nil))(t), storecopy.Report{Records: 3, Settings: 2})
 	}
 	Equal(t, "the copy", sorted(export(t, dst)), sorted(export(t, src)))
-	Is(t, Err(storecopy.Copy(ctx, deployment(t), src, &storecopy.Options{Overwrite: true})), storecopy.ErrOtherDeployment)
+	Is(
+		t,
+		Err(storecopy.Copy(ctx, deployment(t), src, &storecopy.Options{Overwrite: true})),
+		storecopy.ErrOtherDeployment,
+	)
 
 	OK(t, dst.Put(ctx, Record(key(9)), ""))
 	OK(t, dst.Put(ctx, Record(key(0)), Must(dst.Get(ctx, key(0)))(t).Revision))

@@ -30,7 +30,11 @@ func backupsIn(dir string) workspace.Backups {
 	return workspace.Backups{Storage: workspace.Folder(filepath.Join(dir, "backups")), Incremental: true}
 }
 
-func manageIn(ctx context.Context, dir string, environments ...lifecycle.Environment) (*lifecycle.Manager, io.Closer, error) {
+func manageIn(
+	ctx context.Context,
+	dir string,
+	environments ...lifecycle.Environment,
+) (*lifecycle.Manager, io.Closer, error) {
 	store, err := sqlitestore.Open(ctx, filepath.Join(dir, "store.db"), nil)
 	if err != nil {
 		return nil, nil, err
@@ -41,7 +45,13 @@ func manageIn(ctx context.Context, dir string, environments ...lifecycle.Environ
 	return m, store, err
 }
 
-var slowCall = request("slow", "python", args{"code": "print('begun')\nimport os, time\nwhile not os.path.exists('go'): time.sleep(.02)\nsales['units'] += 1"})
+var slowCall = request(
+	"slow",
+	"python",
+	args{
+		"code": "print('begun')\nimport os, time\nwhile not os.path.exists('go'): time.sleep(.02)\nsales['units'] += 1",
+	},
+)
 
 // analyseAndStay is a replica that loads and plots a table, and is killed during its next call.
 func analyseAndStay(dir []string) error {
@@ -58,11 +68,24 @@ func analyseAndStay(dir []string) error {
 	if err != nil {
 		return err
 	}
-	if err := lease.WriteFile(ctx, "ventes été.csv", []byte("\ufeffregion,units\r\n\"Nord, Est\",3\r\nSüd,4\r\n"), 0o644); err != nil {
+	if err := lease.WriteFile(
+		ctx,
+		"ventes été.csv",
+		[]byte("\ufeffregion,units\r\n\"Nord, Est\",3\r\nSüd,4\r\n"),
+		0o644,
+	); err != nil {
 		return err
 	}
 	kit, _ := toolkit.New(toolkit.Config{})
-	r, err := kit.Call(ctx, lease, request("load", "python", args{"code": "import pandas as pd\nsales = pd.read_csv('ventes été.csv')\nsales.plot.bar(x='region');"}))
+	r, err := kit.Call(
+		ctx,
+		lease,
+		request(
+			"load",
+			"python",
+			args{"code": "import pandas as pd\nsales = pd.read_csv('ventes été.csv')\nsales.plot.bar(x='region');"},
+		),
+	)
 	if err != nil || len(r.Images) != 1 {
 		return errors.Join(err, errors.New(r.Text))
 	}
@@ -94,7 +117,12 @@ func TestAnAnalysisOutlivesItsReplicaItsSandboxAndItsProvider(t *testing.T) {
 	OK(t, replica.Process.Kill())
 	Mentions(t, replica.Wait(), "killed")
 
-	m, store, err := manageIn(ctx, dir, lifecycle.Environment{Name: "docker", Provider: docker}, lifecycle.Environment{Name: "local", Provider: here})
+	m, store, err := manageIn(
+		ctx,
+		dir,
+		lifecycle.Environment{Name: "docker", Provider: docker},
+		lifecycle.Environment{Name: "local", Provider: here},
+	)
 	OK(t, err)
 	defer store.Close()
 	defer m.Close(context.Background())
@@ -110,6 +138,14 @@ func TestAnAnalysisOutlivesItsReplicaItsSandboxAndItsProvider(t *testing.T) {
 	h.lease = Must(m.Acquire(ctx, chat, lifecycle.InEnvironment("docker")))(t)
 	defer h.lease.Release()
 	r := h.python("sales")
-	Contains(t, h.lease.Environment()+r.Text, "docker", "was lost", "came back: os, pd, sales", "Nord, Est      4", "Süd      5")
+	Contains(
+		t,
+		h.lease.Environment()+r.Text,
+		"docker",
+		"was lost",
+		"came back: os, pd, sales",
+		"Nord, Est      4",
+		"Süd      5",
+	)
 	Contains(t, r.Displays[0].HTML, "<table")
 }

@@ -57,7 +57,13 @@ func BenchmarkPython(b *testing.B) {
 				add("start-ms", timed(func() { Equal(b, "1+1", cell("1+1"), "2") }))
 				var ours, seconds, theirs float64
 				Must(fmt.Sscan(cell(pssOfGroup+"pss('sandbind[-_](process|server)|^dd')"), &ours))(b)
-				Must(fmt.Sscan(Must(h.lease.Run(ctx, "sh", "-c", environment+` python3 -c "$0"`, jupyter))(b).Stdout, &seconds, &theirs))(b)
+				Must(
+					fmt.Sscan(
+						Must(h.lease.Run(ctx, "sh", "-c", environment+` python3 -c "$0"`, jupyter))(b).Stdout,
+						&seconds,
+						&theirs,
+					),
+				)(b)
 				add("MiB", ours/1024)
 				add("ipykernel-MiB", theirs/1024)
 				add("ipykernel-start-ms", seconds*1000)
@@ -67,7 +73,15 @@ func BenchmarkPython(b *testing.B) {
 					add("true-ms", timed(func() { Must(h.lease.Run(ctx, "true"))(b) }))
 				}
 				for _, files := range []string{"0", "100"} {
-					Must(h.lease.Run(ctx, "sh", "-c", `rm -rf tree; for i in $(seq $0); do mkdir -p tree/$i; (cd tree/$i; touch $(seq 100)); done`, files))(b)
+					Must(
+						h.lease.Run(
+							ctx,
+							"sh",
+							"-c",
+							`rm -rf tree; for i in $(seq $0); do mkdir -p tree/$i; (cd tree/$i; touch $(seq 100)); done`,
+							files,
+						),
+					)(b)
 					for range 3 {
 						add(map[string]string{"0": "tool-ms", "100": "tool-10k-files-ms"}[files], timed(func() {
 							h.callAs(fmt.Sprint(time.Now()), "python", args{"code": "1+1"})
@@ -94,7 +108,11 @@ func lendJupyter(b *testing.B, h *host, provider string) string {
 		return "PYTHONPATH="
 	}
 	// The copy stays outside the workspace, and goes through a pipe with the libraries that pyzmq loads.
-	pack := exec.Command("sh", "-c", `tar -ch /usr/lib/python3/dist-packages $(ldd /usr/lib/python3/dist-packages/zmq/backend/cython/context*.so | grep -o '/\S*' | grep -v 'libc\.\|libm\.\|ld-')`)
+	pack := exec.Command(
+		"sh",
+		"-c",
+		`tar -ch /usr/lib/python3/dist-packages $(ldd /usr/lib/python3/dist-packages/zmq/backend/cython/context*.so | grep -o '/\S*' | grep -v 'libc\.\|libm\.\|ld-')`,
+	)
 	archive := Must(pack.StdoutPipe())(b)
 	OK(b, pack.Start())
 	Must(h.lease.Exec(b.Context(), providers.Command{Shell: "tar -x -C /var/tmp", Stdin: archive}))(b)

@@ -97,7 +97,10 @@ type haltingSandbox struct {
 func (s haltingSandbox) Exec(ctx context.Context, cmd providers.Command) (providers.Result, error) {
 	result, err := s.Sandbox.Exec(ctx, cmd)
 	if s.countdown.Add(-1) == 0 {
-		err = &providers.Error{Kind: providers.ErrNotRunning, Err: &providers.Halt{Cause: "it was full", At: time.Now()}}
+		err = &providers.Error{
+			Kind: providers.ErrNotRunning,
+			Err:  &providers.Halt{Cause: "it was full", At: time.Now()},
+		}
 	}
 	return result, err
 }

@@ -40,10 +40,19 @@ type host struct {
 func newHost(t testing.TB, p providers.Provider, cfg toolkit.Config) *host {
 	NeedProgram(t, "/usr/bin/python3")
 	NeedGNUTools(t)
-	managed := lifecycle.Config{Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{{Name: "here", Provider: p}}}
+	managed := lifecycle.Config{
+		Namespace:    "test",
+		Logger:       slog.New(slog.DiscardHandler),
+		Environments: []lifecycle.Environment{{Name: "here", Provider: p}},
+	}
 	backups := workspace.Backups{Storage: workspace.Memory()}
 	backups.Attach(&managed)
-	h := &host{TB: t, Manager: Must(lifecycle.New(t.Context(), memstore.New(), managed))(t), backups: backups, provider: p}
+	h := &host{
+		TB:       t,
+		Manager:  Must(lifecycle.New(t.Context(), memstore.New(), managed))(t),
+		backups:  backups,
+		provider: p,
+	}
 	t.Cleanup(func() { OK(t, h.Close(context.Background())) })
 	cfg.Previews = Must(preview.New(h.Manager, preview.Config{URL: "http://localhost"}))(t)
 	h.kit = Must(toolkit.New(cfg))(t)
@@ -108,11 +117,21 @@ func (h *host) until(r toolkit.Result, text string) (said string, last toolkit.R
 func TestEachToolOnEveryProvider(t *testing.T) {
 	on(t, testproviders.Real, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
 		const name = "my dir/é $(x).txt"
-		Equal(h, "write", h.call("write_file", args{"path": name, "content": "one\ntwo\n"}).Text, "Written.\n[Files made or changed: \"my dir/é $(x).txt\" (8 bytes)]")
+		Equal(
+			h,
+			"write",
+			h.call("write_file", args{"path": name, "content": "one\ntwo\n"}).Text,
+			"Written.\n[Files made or changed: \"my dir/é $(x).txt\" (8 bytes)]",
+		)
 		h.call("edit_file", args{"path": name, "old_text": "two", "new_text": "2"})
 		Equal(h, "read", h.call("read_file", args{"path": name, "start_line": 2, "end_line": nil}).Text, "2\t2")
 		r := h.shell("cat my*/*; echo oops >&2; cp -p my*/* copy; exit 3")
-		Equal(h, "shell", fmt.Sprint(r.Text, r.IsError, r.Files), "one\n2\noops\n[Exit code 3.]\n[Files made or changed: \"copy\" (6 bytes)]false [{copy 6}]")
+		Equal(
+			h,
+			"shell",
+			fmt.Sprint(r.Text, r.IsError, r.Files),
+			"one\n2\noops\n[Exit code 3.]\n[Files made or changed: \"copy\" (6 bytes)]false [{copy 6}]",
+		)
 		Equal(h, "python", h.python("x = open('copy').read()\nprint('hi')\nx").Text, "hi\n'one\\n2\\n'")
 		listing := h.call("list_files", nil).Text
 		Contains(h, listing, "copy\t6\nmy dir/\nmy dir/é $(x).txt\t6")
@@ -136,7 +155,10 @@ func TestBadArgumentsTellTheModelWhatToDo(t *testing.T) {
 			{"process", `{"handle": "sandbind-python", "stop": true}`, "not a handle"}, {"list_files", `{"depth": 11}`, "1 to 10"}, {"preview", `{"port": 49983}`, "Choose another"},
 			{"python", `{"code": "` + strings.Repeat("#", 3<<20) + `"}`, "in parts"}, {"python", `{"code": "` + strings.Repeat("#", 3<<19) + `"}`, "over the limit"},
 		} {
-			h.refused(Must(h.kit.Call(h.Context(), h.lease, toolkit.Call{Name: c[0], Arguments: []byte(c[1])}))(h), c[2])
+			h.refused(
+				Must(h.kit.Call(h.Context(), h.lease, toolkit.Call{Name: c[0], Arguments: []byte(c[1])}))(h),
+				c[2],
+			)
 		}
 		h.refused(h.python("1 / 0"), "1 / 0", "ZeroDivisionError")
 		h.lease.Release()
@@ -146,12 +168,23 @@ func TestBadArgumentsTellTheModelWhatToDo(t *testing.T) {
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	on(t, []string{"local"}, toolkit.Config{MaxOutput: 1024, YieldAfter: time.Minute}, func(h *host) {
-		h.shell(`printf '\357\273\277a\r\nb\351\r\nb\r\n' >dos; chmod 755 dos; seq 1000 >long; printf %2000s >wide; echo >>wide; echo end >>wide
-			printf '\211PNG\r\n\032\n\0' >picture; printf 'a\0' >binary; echo 'GIF89a is a format' >note; mkfifo pipe; : >empty; mkdir many; cd many; touch $(seq 300)`)
+		h.shell(
+			`printf '\357\273\277a\r\nb\351\r\nb\r\n' >dos; chmod 755 dos; seq 1000 >long; printf %2000s >wide; echo >>wide; echo end >>wide
+			printf '\211PNG\r\n\032\n\0' >picture; printf 'a\0' >binary; echo 'GIF89a is a format' >note; mkfifo pipe; : >empty; mkdir many; cd many; touch $(seq 300)`,
+		)
 		h.refused(h.call("edit_file", args{"path": "dos", "old_text": "b", "new_text": ""}), "2 times")
 		h.refused(h.call("edit_file", args{"path": "dos", "old_text": "c", "new_text": ""}), "not in the file")
 		h.call("edit_file", args{"path": "dos", "old_text": "a\nb", "new_text": "A\n\nB"})
-		Equal(h, "the edited file", fmt.Sprintf("%q %v", Must(h.lease.ReadFile(h.Context(), "dos"))(h), Must(h.lease.Stat(h.Context(), "dos"))(h).Mode), `"\ufeffA\r\n\r\nB\xe9\r\nb\r\n" -rwxr-xr-x`)
+		Equal(
+			h,
+			"the edited file",
+			fmt.Sprintf(
+				"%q %v",
+				Must(h.lease.ReadFile(h.Context(), "dos"))(h),
+				Must(h.lease.Stat(h.Context(), "dos"))(h).Mode,
+			),
+			`"\ufeffA\r\n\r\nB\xe9\r\nb\r\n" -rwxr-xr-x`,
+		)
 		h.refused(h.call("edit_file", args{"path": "dos", "old_text": "A", "new_text": "é"}), "not UTF-8")
 		h.shell(`printf 'a\r\nb\ncdefghijklmn' >mixed`)
 		h.call("edit_file", args{"path": "mixed", "old_text": "a\nb", "new_text": "1\n2"})
@@ -184,7 +217,10 @@ func TestASlowCommandYieldsAndIsFedStoppedOrLost(t *testing.T) {
 	on(t, []string{"local", "daytona"}, toolkit.Config{YieldAfter: 300 * time.Millisecond}, func(h *host) {
 		_, r := h.until(h.shell("echo name?; read -r name; echo hello $name | tee greeting; cat"), "name?")
 		h.nextTurn(func() {})
-		said, _ := h.until(h.call("process", args{"handle": h.handleIn(r), "input": "you\n", "end_input": true}), "Exit code 0")
+		said, _ := h.until(
+			h.call("process", args{"handle": h.handleIn(r), "input": "you\n", "end_input": true}),
+			"Exit code 0",
+		)
 		Contains(h, said, "hello you", `"greeting"`)
 		Equal(h, "output told twice", strings.Contains(said, "name?"), false)
 		h.refused(h.call("process", args{"handle": h.handleIn(r), "input": "late"}), "not sent")
@@ -205,7 +241,9 @@ func TestASlowCommandYieldsAndIsFedStoppedOrLost(t *testing.T) {
 		Equal(h, "notices afterwards", len(h.call("list_files", nil).Notices), 0)
 		h.refused(h.call("process", args{"handle": third}), "ended before it had finished")
 
-		h.kit = Must(toolkit.New(toolkit.Config{CommandTimeout: 100 * time.Millisecond, PythonTimeout: 100 * time.Millisecond}))(h)
+		h.kit = Must(
+			toolkit.New(toolkit.Config{CommandTimeout: 100 * time.Millisecond, PythonTimeout: 100 * time.Millisecond}),
+		)(h)
 		h.refused(h.shell("sleep 300"), "time limit of 100ms")
 		h.refused(h.python("while True: pass"), "time limit of 100ms", "variables are kept")
 	})
@@ -264,9 +302,18 @@ func TestTheNextCallHearsOfFilesVariablesAndServers(t *testing.T) {
 	on(t, []string{"local"}, toolkit.Config{}, func(h *host) {
 		port := testproviders.FreePort(h)
 		h.refused(h.call("preview", args{"port": port, "command": "echo no flask; exit 1"}), "keeps ending", "no flask")
-		r := h.callAs("1", "preview", args{"port": port, "command": fmt.Sprint("python3 -m http.server -b 127.0.0.1 ", port, " &")})
+		r := h.callAs(
+			"1",
+			"preview",
+			args{"port": port, "command": fmt.Sprint("python3 -m http.server -b 127.0.0.1 ", port, " &")},
+		)
 		Contains(h, r.Text, "Give the user this link: "+r.Link, ".localhost/?")
-		Equal(h, "files with the link", h.shell("grep -rlD skip 'sandbind-previe[w]=' . /var/tmp").Text, "[Exit code 1.]")
+		Equal(
+			h,
+			"files with the link",
+			h.shell("grep -rlD skip 'sandbind-previe[w]=' . /var/tmp").Text,
+			"[Exit code 1.]",
+		)
 		h.python("kept, gone = 1, (n for n in 'a')")
 
 		id := h.lease.ID()
@@ -275,24 +322,63 @@ func TestTheNextCallHearsOfFilesVariablesAndServers(t *testing.T) {
 			OK(h, h.provider.Delete(h.Context(), id))
 		})
 		cancelled, cancel := context.WithCancel(h.Context())
-		Is(h, Err(h.kit.Call(cancelled, h.lease, onOutput(request("", "python", args{"code": "print()\nwhile True: pass"}), cancel))), context.Canceled)
+		Is(
+			h,
+			Err(
+				h.kit.Call(
+					cancelled,
+					h.lease,
+					onOutput(request("", "python", args{"code": "print()\nwhile True: pass"}), cancel),
+				),
+			),
+			context.Canceled,
+		)
 		h.nextTurn(func() {})
-		Contains(h, h.python("kept").Text, "was lost and has been replaced", "came back: kept.", "These did not: gone, as it could not be saved", "have been started again", "]\n1")
+		Contains(
+			h,
+			h.python("kept").Text,
+			"was lost and has been replaced",
+			"came back: kept.",
+			"These did not: gone, as it could not be saved",
+			"have been started again",
+			"]\n1",
+		)
 		Equal(h, "told again", h.python("kept").Text, "1")
 	})
 }
 
 func TestTheHostPicksTheToolsAndTheSandboxDescribesThem(t *testing.T) {
-	on(t, []string{"local"}, toolkit.Config{Tools: []string{"python", "shell"}, PythonTimeout: time.Minute}, func(h *host) {
-		tools := Must(h.kit.Examine(h.Context(), h.lease))(h).Tools()
-		Contains(h, fmt.Sprint(len(tools), tools), "3 [{python ", "after 1m0s. It is Python 3.", "The programs include: bash", "{process ")
-		Equal(h, "a schema", string(Must(json.Marshal(tools[1].Schema))(h)),
-			`{"additionalProperties":false,"properties":{"command":{"description":"A shell script.","type":"string"}},"required":["command"],"type":"object"}`)
-		h.refused(h.call("list_files", nil), "no tool")
-		without := Must(toolkit.New(toolkit.Config{PythonProgram: "absent"}))(h)
-		Equal(h, "the first tool with no Python", Must(without.Examine(h.Context(), h.lease))(h).Tools()[0].Name, "shell")
-		for says, cfg := range map[string]toolkit.Config{"no tool": {Tools: []string{"bash"}}, "Previews": {Tools: []string{"preview"}}, "negative": {YieldAfter: -1}, "MaxOutput": {MaxOutput: 1}} {
-			Mentions(h, Err(toolkit.New(cfg)), says)
-		}
-	})
+	on(
+		t,
+		[]string{"local"},
+		toolkit.Config{Tools: []string{"python", "shell"}, PythonTimeout: time.Minute},
+		func(h *host) {
+			tools := Must(h.kit.Examine(h.Context(), h.lease))(h).Tools()
+			Contains(
+				h,
+				fmt.Sprint(len(tools), tools),
+				"3 [{python ",
+				"after 1m0s. It is Python 3.",
+				"The programs include: bash",
+				"{process ",
+			)
+			Equal(
+				h,
+				"a schema",
+				string(Must(json.Marshal(tools[1].Schema))(h)),
+				`{"additionalProperties":false,"properties":{"command":{"description":"A shell script.","type":"string"}},"required":["command"],"type":"object"}`,
+			)
+			h.refused(h.call("list_files", nil), "no tool")
+			without := Must(toolkit.New(toolkit.Config{PythonProgram: "absent"}))(h)
+			Equal(
+				h,
+				"the first tool with no Python",
+				Must(without.Examine(h.Context(), h.lease))(h).Tools()[0].Name,
+				"shell",
+			)
+			for says, cfg := range map[string]toolkit.Config{"no tool": {Tools: []string{"bash"}}, "Previews": {Tools: []string{"preview"}}, "negative": {YieldAfter: -1}, "MaxOutput": {MaxOutput: 1}} {
+				Mentions(h, Err(toolkit.New(cfg)), says)
+			}
+		},
+	)
 }

@@ -31,7 +31,14 @@ func open(t *testing.T, driver, source string) *sql.DB {
 
 func onBothDatabases(t *testing.T, test func(*testing.T, *sql.DB)) {
 	t.Run("sqlite", func(t *testing.T) {
-		test(t, open(t, "sqlite", filepath.Join(t.TempDir(), "u.db")+"?_pragma=busy_timeout(30000)&_pragma=synchronous(off)"))
+		test(
+			t,
+			open(
+				t,
+				"sqlite",
+				filepath.Join(t.TempDir(), "u.db")+"?_pragma=busy_timeout(30000)&_pragma=synchronous(off)",
+			),
+		)
 	})
 	t.Run("postgres", func(t *testing.T) { test(t, open(t, "pgx", testservers.Postgres(t).URL)) })
 }
@@ -40,7 +47,12 @@ var midnight = time.Date(2030, 2, 1, 0, 0, 0, 0, time.UTC)
 
 func run(id, tenant, session string, from, to time.Duration) lifecycle.Run {
 	return lifecycle.Run{
-		ID: id, Key: binding.Key{Tenant: tenant, Session: session}, Environment: "eu", Start: midnight.Add(from), End: midnight.Add(to), Purpose: lifecycle.RunForUser,
+		ID:          id,
+		Key:         binding.Key{Tenant: tenant, Session: session},
+		Environment: "eu",
+		Start:       midnight.Add(from),
+		End:         midnight.Add(to),
+		Purpose:     lifecycle.RunForUser,
 	}
 }
 
@@ -68,7 +80,12 @@ func TestRunsCountOnceAndAreCutAtThePeriodsEdges(t *testing.T) {
 			OK(t, ledger.Record(ctx, r))
 		}
 		Equal(t, "January", totals(usage.Query{To: midnight}), "[{acme   1h0m0s 0s 0s 1 0}]")
-		Equal(t, "February", totals(usage.Query{From: midnight}), "[{acme   30m0s 2h0m0s 1m0s 3 0} {"+odd+"   2h0m0s 0s 0s 1 1}]")
+		Equal(
+			t,
+			"February",
+			totals(usage.Query{From: midnight}),
+			"[{acme   30m0s 2h0m0s 1m0s 3 0} {"+odd+"   2h0m0s 0s 0s 1 1}]",
+		)
 		Equal(t, "divided", totals(usage.Query{Tenant: "acme", From: midnight, ByEnvironment: true, BySession: true}),
 			"[{acme eu one 30m0s 0s 0s 1 0} {acme eu two 0s 2h0m0s 0s 1 0} {acme us two 0s 0s 1m0s 1 0}]")
 		Equal(t, "filtered", totals(usage.Query{Environment: "eu", Session: odd}), "[{"+odd+"   2h0m0s 0s 0s 1 1}]")
@@ -119,7 +136,10 @@ func TestAPausedSandboxIsNotBilled(t *testing.T) {
 		defer store.Close()
 		ledger := usage.New(open(t, "sqlite", path+"?_pragma=busy_timeout(30000)"))
 		heard := 0
-		cfg := lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "eu", Provider: cloud.Provider("a")}}}
+		cfg := lifecycle.Config{
+			Namespace:    "test",
+			Environments: []lifecycle.Environment{{Name: "eu", Provider: cloud.Provider("a")}},
+		}
 		cfg.Hooks.Usage = func(context.Context, lifecycle.Run) error {
 			heard++
 			return nil
@@ -132,7 +152,12 @@ func TestAPausedSandboxIsNotBilled(t *testing.T) {
 		OK(t, m.Suspend(ctx, lease.Key()))
 		time.Sleep(3 * time.Hour)
 		OK(t, m.Close(ctx))
-		Equal(t, "totals", fmt.Sprint(Must(ledger.Totals(ctx, usage.Query{}))(t), cloud.RunningTime(lease.ID()), heard), "[{acme   10m0s 0s 0s 1 0}] 10m0s 1")
+		Equal(
+			t,
+			"totals",
+			fmt.Sprint(Must(ledger.Totals(ctx, usage.Query{}))(t), cloud.RunningTime(lease.ID()), heard),
+			"[{acme   10m0s 0s 0s 1 0}] 10m0s 1",
+		)
 		Equal(t, "the store's problems", len(Must(store.Check(ctx))(t)), 0)
 	})
 }
@@ -158,7 +183,11 @@ func TestADeletedSessionKeepsItsTotalsAndLosesItsName(t *testing.T) {
 			return text
 		}
 
-		erasing := lifecycle.Erasing{Key: late.Key, At: midnight.Add(2 * time.Hour), Destroyed: []binding.Token{late.Token}}
+		erasing := lifecycle.Erasing{
+			Key:       late.Key,
+			At:        midnight.Add(2 * time.Hour),
+			Destroyed: []binding.Token{late.Token},
+		}
 		Must(ledger.Erase(ctx, erasing))(t)
 		Equal(t, "after a destroy", sessions(), "acme/=2 acme/one=1 acme/two=1 other/one=1 ")
 

@@ -33,9 +33,25 @@ func TestStopReachesWhatRunsUnderSudo(t *testing.T) {
 	for useSudo, survivors := range map[bool]string{true: "0\n", false: "2\n"} {
 		tag := shell.NewTag()
 		stop := tag.Stop(10*time.Millisecond, useSudo)
-		args := []string{"--mount", "--pid", "--net", "--fork", "--kill-child", "--mount-proc", "sh", "-c", underSudo, "sh"}
+		args := []string{
+			"--mount",
+			"--pid",
+			"--net",
+			"--fork",
+			"--kill-child",
+			"--mount-proc",
+			"sh",
+			"-c",
+			underSudo,
+			"sh",
+		}
 		cmd := exec.CommandContext(t.Context(), "unshare", append(args, stop.Argv...)...)
-		cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LAUNCHER=" + shell.Enter + launcher, "TAG=" + string(tag), "WORD=" + tag.Launcher()}
+		cmd.Env = []string{
+			"PATH=/usr/sbin:/usr/bin:/sbin:/bin",
+			"LAUNCHER=" + shell.Enter + launcher,
+			"TAG=" + string(tag),
+			"WORD=" + tag.Launcher(),
+		}
 		for name, value := range stop.Env {
 			cmd.Env = append(cmd.Env, name+"="+value)
 		}

@@ -34,10 +34,31 @@ func byHand(b *testing.B, stdin io.Reader, stdout io.Writer, args ...string) {
 func runByHand(b *testing.B, e *testdocker.Engine) string {
 	name := "sandbind-test-" + random.Hex(6)
 	e.RemoveAtEnd(name)
-	byHand(b, nil, nil, "run", "-d", "--name", name, "--pull=never", "--init", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--cpus=1",
-		"--memory=1g", "--memory-swap=1g", "--pids-limit=512", "--log-driver=none", "--network=none", "--user=1000:1000", "--workdir=/workspace",
+	byHand(
+		b,
+		nil,
+		nil,
+		"run",
+		"-d",
+		"--name",
+		name,
+		"--pull=never",
+		"--init",
+		"--cap-drop=ALL",
+		"--security-opt=no-new-privileges",
+		"--cpus=1",
+		"--memory=1g",
+		"--memory-swap=1g",
+		"--pids-limit=512",
+		"--log-driver=none",
+		"--network=none",
+		"--user=1000:1000",
+		"--workdir=/workspace",
 		"--volume="+name+":/workspace",
-		testdocker.Image, "sleep", "3600")
+		testdocker.Image,
+		"sleep",
+		"3600",
+	)
 	return name
 }
 

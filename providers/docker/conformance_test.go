@@ -35,9 +35,15 @@ func TestConformance(t *testing.T) {
 		New: func(t *testing.T) conformance.ProviderFixture {
 			lossy := &lossyClient{APIClient: e}
 			return conformance.ProviderFixture{
-				Provider: e.ProviderThrough(lossy), Second: e.Provider(), LoseReply: func() { lossy.armed.Store(true) },
-				OtherAccount: newAddress(t, newStandIn()).provider(t), Unauthorized: newAddress(t, forbidding).provider(t),
-				Unreachable: Must(docker.New(docker.Config{Host: "unix://" + filepath.Join(t.TempDir(), "s")}))(t),
+				Provider:  e.ProviderThrough(lossy),
+				Second:    e.Provider(),
+				LoseReply: func() { lossy.armed.Store(true) },
+				OtherAccount: newAddress(
+					t,
+					newStandIn(),
+				).provider(t),
+				Unauthorized: newAddress(t, forbidding).provider(t),
+				Unreachable:  Must(docker.New(docker.Config{Host: "unix://" + filepath.Join(t.TempDir(), "s")}))(t),
 			}
 		},
 	})
@@ -49,9 +55,12 @@ func TestConformanceOnBusyBox(t *testing.T) {
 	}
 	e := testdocker.Need(t)
 	spec := providers.Spec{Template: importImage(t, e, allOfBusyBox(t))}
-	conformance.TestSandbox(t, conformance.ProviderHarness{Abilities: abilities, New: func(*testing.T) conformance.ProviderFixture {
-		return conformance.ProviderFixture{Provider: e.Provider(), Second: e.Provider(), Spec: spec}
-	}})
+	conformance.TestSandbox(
+		t,
+		conformance.ProviderHarness{Abilities: abilities, New: func(*testing.T) conformance.ProviderFixture {
+			return conformance.ProviderFixture{Provider: e.Provider(), Second: e.Provider(), Spec: spec}
+		}},
+	)
 }
 
 // lossyClient, once armed, cuts the next exec's connection as soon as the command has been told to run.
@@ -60,7 +69,11 @@ type lossyClient struct {
 	armed atomic.Bool
 }
 
-func (c *lossyClient) ExecAttach(ctx context.Context, id string, options client.ExecAttachOptions) (client.ExecAttachResult, error) {
+func (c *lossyClient) ExecAttach(
+	ctx context.Context,
+	id string,
+	options client.ExecAttachOptions,
+) (client.ExecAttachResult, error) {
 	attached, err := c.APIClient.ExecAttach(ctx, id, options)
 	if err == nil && c.armed.Swap(false) {
 		attached.Conn = closingAfterWrite{attached.Conn}

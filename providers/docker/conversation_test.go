@@ -137,11 +137,14 @@ func TestACancelThatTheEngineDelaysStopsNothingElse(t *testing.T) {
 	started := startedAt(t, e, s)
 
 	ctx, cancel := context.WithCancel(t.Context())
-	_, err := s.Exec(ctx, providers.Command{Shell: "echo; exec sleep 602", Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
-		stalling.Store(true)
-		cancel()
-		return len(p), nil
-	})})
+	_, err := s.Exec(
+		ctx,
+		providers.Command{Shell: "echo; exec sleep 602", Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
+			stalling.Store(true)
+			cancel()
+			return len(p), nil
+		})},
+	)
 	Is(t, err, context.Canceled)
 	Eventually(t, "only the cancelled command to end", func() bool {
 		return shell(t, s, "echo $(pgrep -af '^sleep 60[12]' | cut -d' ' -f3)") == "601"
@@ -155,7 +158,11 @@ func TestAConversationOnASlowAndBusyHost(t *testing.T) {
 	}
 	e := testdocker.Need(t)
 	for range 8 {
-		shell(t, open(t, e.Provider(), providers.Spec{}), "for i in 1 2 3 4; do timeout 1200 sh -c 'while :; do :; done' >/dev/null 2>&1 & done")
+		shell(
+			t,
+			open(t, e.Provider(), providers.Spec{}),
+			"for i in 1 2 3 4; do timeout 1200 sh -c 'while :; do :; done' >/dev/null 2>&1 & done",
+		)
 	}
 	var requests atomic.Int64
 	c := converse(t, slowProxy(t, e, func(*http.Request) time.Duration {
@@ -183,17 +190,28 @@ func TestAWorkspaceThatIsOverItsLimitComesBack(t *testing.T) {
 	pause := func(ctx context.Context, s providers.Sandbox) error {
 		return Err(s.Exec(ctx, providers.Command{Shell: "sleep 3"}))
 	}
-	c := converse(t, p, patient, withSpec(providers.Spec{Options: docker.Options{Disk: smallDisk}}), func(cfg *lifecycle.Config) {
-		cfg.Hooks.AfterFill = func(ctx context.Context, made *lifecycle.Preparation) error {
-			return pause(ctx, made.Sandbox)
-		}
-		cfg.Hooks.Warm = func(ctx context.Context, w lifecycle.Warming) error {
-			if !w.Again {
-				return nil
+	c := converse(
+		t,
+		p,
+		patient,
+		withSpec(providers.Spec{Options: docker.Options{Disk: smallDisk}}),
+		func(cfg *lifecycle.Config) {
+			cfg.Hooks.AfterFill = func(ctx context.Context, made *lifecycle.Preparation) error {
+				return pause(ctx, made.Sandbox)
 			}
-			return Err(w.Sandbox.Exec(ctx, providers.Command{Shell: "head -c 5000000 /dev/urandom >/var/tmp/warm$$; sleep 3"}))
-		}
-	})
+			cfg.Hooks.Warm = func(ctx context.Context, w lifecycle.Warming) error {
+				if !w.Again {
+					return nil
+				}
+				return Err(
+					w.Sandbox.Exec(
+						ctx,
+						providers.Command{Shell: "head -c 5000000 /dev/urandom >/var/tmp/warm$$; sleep 3"},
+					),
+				)
+			}
+		},
+	)
 	size := 40 << 20
 	if e.IsGVisor() { // where holes count
 		size = 0

@@ -40,13 +40,32 @@ func TestOptionsTakeEffect(t *testing.T) {
 	own := e.Network + "-own"
 	Must(e.NetworkCreate(ctx, own, client.NetworkCreateOptions{Internal: true}))(t)
 	s := open(t, e.Provider(), providers.Spec{Options: &docker.Options{
-		CPUs: docker.Unlimited, Memory: 64 << 20, Processes: docker.Unlimited, User: "2000", Runtime: "runc", Network: own,
-		Mounts: []docker.Mount{{Source: data, Target: "/data"}},
+		CPUs:      docker.Unlimited,
+		Memory:    64 << 20,
+		Processes: docker.Unlimited,
+		User:      "2000",
+		Runtime:   "runc",
+		Network:   own,
+		Mounts:    []docker.Mount{{Source: data, Target: "/data"}},
 	}})
-	Equal(t, "inside", shell(t, s, cgroup+"echo $(id -u) $(stat -c %u .) $(cat /data/file) $(cgroup memory.max memory/memory.limit_in_bytes)"), "2000 2000 shared 67108864")
+	Equal(
+		t,
+		"inside",
+		shell(
+			t,
+			s,
+			cgroup+"echo $(id -u) $(stat -c %u .) $(cat /data/file) $(cgroup memory.max memory/memory.limit_in_bytes)",
+		),
+		"2000 2000 shared 67108864",
+	)
 	Is(t, s.Write(ctx, "/data/new", strings.NewReader(""), 0o644), fs.ErrPermission)
 	c := Must(e.ContainerInspect(ctx, s.ID(), client.ContainerInspectOptions{}))(t).Container
-	Equal(t, "on the engine", fmt.Sprint(c.HostConfig.NanoCPUs, len(c.NetworkSettings.Networks), c.NetworkSettings.Networks[own] != nil), "0 1 true")
+	Equal(
+		t,
+		"on the engine",
+		fmt.Sprint(c.HostConfig.NanoCPUs, len(c.NetworkSettings.Networks), c.NetworkSettings.Networks[own] != nil),
+		"0 1 true",
+	)
 
 	var out strings.Builder
 	Must(s.Exec(ctx, providers.Command{Shell: "id -u; grep CapEff /proc/self/status", User: "root", Stdout: &out}))(t)
@@ -63,7 +82,15 @@ func TestOptionsTakeEffect(t *testing.T) {
 		refused(t, Err(e.Provider().Create(ctx, providers.Spec{Options: options, Labels: labels})), mention)
 	}
 	Equal(t, "what those left", partsLeft(t, e), 0)
-	refused(t, Err(Must(docker.New(docker.Config{Client: e, Image: testdocker.Image, SharedNetwork: own}))(t).Create(ctx, online)), "reach each other")
+	refused(
+		t,
+		Err(
+			Must(
+				docker.New(docker.Config{Client: e, Image: testdocker.Image, SharedNetwork: own}),
+			)(t).Create(ctx, online),
+		),
+		"reach each other",
+	)
 }
 
 func TestSandboxesThatRaceShareOneNetwork(t *testing.T) {
@@ -90,7 +117,11 @@ func TestSandboxesThatRaceShareOneNetwork(t *testing.T) {
 	Equal(t, "the MTU", mtu(e.Network), mtu("bridge"))
 
 	// Where the engine allows it, another process has made one of the same name.
-	_, _ = e.NetworkCreate(t.Context(), e.Network, client.NetworkCreateOptions{Options: map[string]string{"com.docker.network.bridge.enable_icc": "false"}})
+	_, _ = e.NetworkCreate(
+		t.Context(),
+		e.Network,
+		client.NetworkCreateOptions{Options: map[string]string{"com.docker.network.bridge.enable_icc": "false"}},
+	)
 	shell(t, open(t, e.Provider(), online), "true")
 }
 
@@ -112,8 +143,16 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 			refused(t, create(newStandIn(), providers.Spec{Options: options}), mention)
 		}
 	}
-	refused(t, create(newStandIn(), providers.Spec{Network: providers.Network{Allow: []string{"example.com"}}}), "not filtered")
-	refused(t, create(newStandIn(), providers.Spec{Env: map[string]string{"A": strings.Repeat("a", 200<<10)}}), "Env is")
+	refused(
+		t,
+		create(newStandIn(), providers.Spec{Network: providers.Network{Allow: []string{"example.com"}}}),
+		"not filtered",
+	)
+	refused(
+		t,
+		create(newStandIn(), providers.Spec{Env: map[string]string{"A": strings.Repeat("a", 200<<10)}}),
+		"Env is",
+	)
 
 	for mention, weaken := range map[string]func(*standIn){
 		"1.41 or later":   func(s *standIn) { s.version = "1.40" },
@@ -135,8 +174,16 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 	podman := newStandIn()
 	podman.product = "Podman Engine"
 	podman.info.Runtimes = map[string]system.RuntimeWithStatus{"runsc": {}}
-	refused(t, create(podman, providers.Spec{Options: docker.Options{Runtime: "runsc"}}), "Podman ignores Options.Runtime")
-	refused(t, create(podman, providers.Spec{Options: docker.Options{Mounts: []docker.Mount{{Source: "/a", Target: "/a"}}}}), "Options.Mounts")
+	refused(
+		t,
+		create(podman, providers.Spec{Options: docker.Options{Runtime: "runsc"}}),
+		"Podman ignores Options.Runtime",
+	)
+	refused(
+		t,
+		create(podman, providers.Spec{Options: docker.Options{Mounts: []docker.Mount{{Source: "/a", Target: "/a"}}}}),
+		"Options.Mounts",
+	)
 	refused(t, create(podman, online), "reach each other")
 }
 
@@ -222,13 +269,20 @@ func TestAMissingImageIsPulled(t *testing.T) {
 func TestTheEngineIsFoundAsDockersClientFindsIt(t *testing.T) {
 	t.Setenv("DOCKER_HOST", newAddress(t, newStandIn()).host)
 	t.Setenv("DOCKER_CONTEXT", "remote")
-	Equal(t, "the identity", Must(Must(docker.New(docker.Config{}))(t).Identity(t.Context()))(t), providers.Identity{Kind: "docker", Account: "another/overlay2"})
+	Equal(
+		t,
+		"the identity",
+		Must(Must(docker.New(docker.Config{}))(t).Identity(t.Context()))(t),
+		providers.Identity{Kind: "docker", Account: "another/overlay2"},
+	)
 	t.Setenv("DOCKER_HOST", "")
 	Mentions(t, Err(docker.New(docker.Config{})), "DOCKER_CONTEXT")
 	for _, host := range []string{"ssh://host", "/var/run/docker.sock", "tcp://user:password@host"} {
 		Mentions(t, Err(docker.New(docker.Config{Host: host})), "must start with")
 	}
-	_, err := Must(docker.New(docker.Config{Host: "unix:///absent/docker.sock"}))(t).Inspect(t.Context(), strings.Repeat("a", 64))
+	_, err := Must(
+		docker.New(docker.Config{Host: "unix:///absent/docker.sock"}),
+	)(t).Inspect(t.Context(), strings.Repeat("a", 64))
 	Mentions(t, err, "/absent/docker.sock")
 	Equal(t, "a missing socket passes for a missing file", errors.Is(err, fs.ErrNotExist), false)
 }

@@ -72,7 +72,11 @@ func TestAMountDoesNotCountAgainstTheDiskLimit(t *testing.T) {
 		Mounts: []docker.Mount{{Source: data, Target: "/var/tmp/my data"}},
 	}})
 	// With the mount it would be over its limit from the start, and stopped as soon as it grew.
-	shell(t, s, "head -c 8000000 /dev/zero >kept; for i in 1 2 3 4 5; do head -c 6000000 /dev/zero >f; sleep 1.2; rm f; sleep 1.2; done")
+	shell(
+		t,
+		s,
+		"head -c 8000000 /dev/zero >kept; for i in 1 2 3 4 5; do head -c 6000000 /dev/zero >f; sleep 1.2; rm f; sleep 1.2; done",
+	)
 }
 
 func TestASandboxThatIsTooFullOfProcessesToWatchIsStopped(t *testing.T) {
@@ -83,7 +87,13 @@ func TestASandboxThatIsTooFullOfProcessesToWatchIsStopped(t *testing.T) {
 	}
 	p := e.Provider()
 	s := open(t, p, providers.Spec{Options: docker.Options{Processes: 32, CPUs: 0.2}})
-	Must(e.ContainerUpdate(t.Context(), s.ID(), client.ContainerUpdateOptions{Resources: &container.Resources{PidsLimit: new(int64(1))}}))(t)
+	Must(
+		e.ContainerUpdate(
+			t.Context(),
+			s.ID(),
+			client.ContainerUpdateOptions{Resources: &container.Resources{PidsLimit: new(int64(1))}},
+		),
+	)(t)
 	var halt *providers.Halt
 	Eventually(t, "the stop", func() bool {
 		halt = Must(p.Inspect(t.Context(), s.ID()))(t).Halt
@@ -95,13 +105,22 @@ func TestASandboxThatIsTooFullOfProcessesToWatchIsStopped(t *testing.T) {
 func TestDeletedFilesInMemoryAreNoDisk(t *testing.T) {
 	t.Parallel()
 	s := open(t, testdocker.Need(t).Provider(), providers.Spec{Options: docker.Options{Disk: smallDisk}})
-	shell(t, s, `exec 3>/dev/shm/a; rm /dev/shm/a; head -c 12000000 /dev/zero >&3; head -c 12000000 /dev/zero >f; sleep 4`)
+	shell(
+		t,
+		s,
+		`exec 3>/dev/shm/a; rm /dev/shm/a; head -c 12000000 /dev/zero >&3; head -c 12000000 /dev/zero >f; sleep 4`,
+	)
 }
 
 func TestOneFileCannotPassTheDiskLimit(t *testing.T) {
 	t.Parallel()
 	s := open(t, testdocker.Need(t).Provider(), providers.Spec{Options: docker.Options{Disk: smallDisk}})
-	Equal(t, "reserving too much", shell(t, s, "{ fallocate -l 64M big || echo refused; } 2>/dev/null | tail -1"), "refused")
+	Equal(
+		t,
+		"reserving too much",
+		shell(t, s, "{ fallocate -l 64M big || echo refused; } 2>/dev/null | tail -1"),
+		"refused",
+	)
 	err := s.Write(t.Context(), "big", noise(2*smallDisk), 0o644)
 	if _, halted := errors.AsType[*providers.Halt](err); !halted {
 		Is(t, err, providers.ErrCapacity)

@@ -108,7 +108,14 @@ func importImageWith(t *testing.T, e *testdocker.Engine, programs, files []strin
 	}
 	OK(t, w.Close())
 	name := "sandbind-test-" + random.Hex(6)
-	progress := Must(e.ImageImport(t.Context(), client.ImageImportSource{Source: &archive, SourceName: "-"}, name, client.ImageImportOptions{Changes: changes}))(t)
+	progress := Must(
+		e.ImageImport(
+			t.Context(),
+			client.ImageImportSource{Source: &archive, SourceName: "-"},
+			name,
+			client.ImageImportOptions{Changes: changes},
+		),
+	)(t)
 	defer progress.Close()
 	Must(io.Copy(io.Discard, progress))(t)
 	id := Must(e.ImageInspect(t.Context(), name))(t).ID
@@ -155,9 +162,12 @@ func (a *address) provider(t *testing.T) *docker.Provider {
 func proxyTo(e *testdocker.Engine) http.Handler {
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "docker" },
-		Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return e.Dialer()(ctx)
-		}},
+		Transport: &http.Transport{
+			DisableKeepAlives: true,
+			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+				return e.Dialer()(ctx)
+			},
+		},
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -200,7 +210,13 @@ type standIn struct {
 
 func newStandIn() *standIn {
 	return &standIn{product: "Engine", version: "1.41", routes: map[string]http.HandlerFunc{}, info: system.Info{
-		ID: "another", Driver: "overlay2", OSType: "linux", CPUCfsQuota: true, MemoryLimit: true, SwapLimit: true, PidsLimit: true,
+		ID:          "another",
+		Driver:      "overlay2",
+		OSType:      "linux",
+		CPUCfsQuota: true,
+		MemoryLimit: true,
+		SwapLimit:   true,
+		PidsLimit:   true,
 	}}
 }
 

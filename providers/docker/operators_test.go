@@ -27,7 +27,13 @@ import (
 )
 
 // turn runs a line through a manager of its own, as a restarted process would.
-func turn(t *testing.T, store binding.Store, p providers.Provider, line string, changes ...change) (*lifecycle.Lease, string) {
+func turn(
+	t *testing.T,
+	store binding.Store,
+	p providers.Provider,
+	line string,
+	changes ...change,
+) (*lifecycle.Lease, string) {
 	t.Helper()
 	m := manage(t, store, p, changes...)
 	defer m.Close(t.Context())
@@ -44,16 +50,24 @@ func TestAStopIsAWake(t *testing.T) {
 
 	stop()
 	lease, out := turn(t, store, p, "cat file")
-	Equal(t, "the turn after docker stop", fmt.Sprintln(lease.ID(), lease.Origin(), out), fmt.Sprintln(first.ID(), "woken kept"))
+	Equal(
+		t,
+		"the turn after docker stop",
+		fmt.Sprintln(lease.ID(), lease.Origin(), out),
+		fmt.Sprintln(first.ID(), "woken kept"),
+	)
 	Must(e.ContainerPause(ctx, first.ID(), client.ContainerPauseOptions{}))(t)
 	lease, out = turn(t, store, p, "cat file")
 	Equal(t, "the turn after docker pause", lease.ID()+out, first.ID()+"kept")
 
 	held := Must(manage(t, store, p).Acquire(ctx, chat))(t)
-	_, err := held.Exec(ctx, providers.Command{Shell: "echo; sleep 600", Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
-		stop()
-		return len(p), nil
-	})})
+	_, err := held.Exec(
+		ctx,
+		providers.Command{Shell: "echo; sleep 600", Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
+			stop()
+			return len(p), nil
+		})},
+	)
 	Is(t, err, providers.ErrNotRunning)
 	Equal(t, "the same lease's next command", shell(t, held, "cat file"), "kept")
 }
@@ -89,7 +103,12 @@ func TestAnEngineThatIsSilentOrAnotherKeepsTheBinding(t *testing.T) {
 			Err(s.Stat(ctx, "file")), listError(ctx, p),
 		} {
 			Is(t, err, providers.ErrUnavailable)
-			Equal(t, err.Error()+" says missing", errors.Is(err, providers.ErrNotFound) || errors.Is(err, fs.ErrNotExist), false)
+			Equal(
+				t,
+				err.Error()+" says missing",
+				errors.Is(err, providers.ErrNotFound) || errors.Is(err, fs.ErrNotExist),
+				false,
+			)
 		}
 	}
 	at.serve(newStandIn())
@@ -143,7 +162,12 @@ func TestNothingIsLeftAfterADestroyOrALostReply(t *testing.T) {
 				return partsLeft(t, e) == 0
 			})
 			for _, mounted := range mounts {
-				Equal(t, mounted.Destination+" has gone", errdefs.IsNotFound(Err(e.VolumeInspect(ctx, mounted.Name, client.VolumeInspectOptions{}))), true)
+				Equal(
+					t,
+					mounted.Destination+" has gone",
+					errdefs.IsNotFound(Err(e.VolumeInspect(ctx, mounted.Name, client.VolumeInspectOptions{}))),
+					true,
+				)
 			}
 		})
 	}
@@ -169,7 +193,15 @@ func TestOtherContainersAreNeverTouched(t *testing.T) {
 	p := e.Provider()
 	sandbox := Must(p.Create(ctx, providers.Spec{}))(t).ID
 	itsContainer := Must(e.ContainerInspect(ctx, sandbox, client.ContainerInspectOptions{}))(t).Container.ID
-	other := Must(e.ContainerCreate(ctx, client.ContainerCreateOptions{Name: e.Network + "-other", Config: &container.Config{Image: testdocker.Image, Cmd: []string{"true"}}}))(t).ID
+	other := Must(
+		e.ContainerCreate(
+			ctx,
+			client.ContainerCreateOptions{
+				Name:   e.Network + "-other",
+				Config: &container.Config{Image: testdocker.Image, Cmd: []string{"true"}},
+			},
+		),
+	)(t).ID
 	for _, id := range []string{other, itsContainer, itsContainer[:12], e.Network + "-other"} {
 		Is(t, p.Delete(ctx, id), providers.ErrNotFound)
 		Must(e.ContainerInspect(ctx, id, client.ContainerInspectOptions{}))(t)
@@ -184,10 +216,18 @@ func TestAnImageThatKnowsNothingOfSandbind(t *testing.T) {
 	t.Parallel()
 	e, ctx := testdocker.Need(t), t.Context()
 	p := e.Provider()
-	spec := providers.Spec{Template: importImage(t, e, allOfBusyBox(t), `ENTRYPOINT ["/bin/false"]`, "USER 7", "WORKDIR /tmp"), Options: docker.Options{User: "2000:3000"}}
+	spec := providers.Spec{
+		Template: importImage(t, e, allOfBusyBox(t), `ENTRYPOINT ["/bin/false"]`, "USER 7", "WORKDIR /tmp"),
+		Options:  docker.Options{User: "2000:3000"},
+	}
 	s := open(t, p, spec)
 	OK(t, s.Write(ctx, "a/file", strings.NewReader("kept"), 0o600))
-	Equal(t, "the owners", shell(t, s, "echo $(stat -c %u:%g . a/file) $(stat -c %u:%a /var/tmp)"), "2000:3000 2000:3000 0:1777")
+	Equal(
+		t,
+		"the owners",
+		shell(t, s, "echo $(stat -c %u:%g . a/file) $(stat -c %u:%a /var/tmp)"),
+		"2000:3000 2000:3000 0:1777",
+	)
 	Mentions(t, Err(s.Exec(ctx, providers.Command{Shell: "true", User: "absent"})), `no user "absent"`)
 	Mentions(t, Err(s.(providers.PortDialer).DialPort(ctx, 80)), "lacks bash")
 

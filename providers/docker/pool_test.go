@@ -25,8 +25,13 @@ func managePool(t testing.TB, warm string) (m *lifecycle.Manager, awaitFull func
 	namespace := "test-" + random.Hex(4)
 	start := func() *lifecycle.Manager {
 		m := Must(lifecycle.New(t.Context(), store, lifecycle.Config{
-			Namespace: namespace, Logger: slog.New(slog.DiscardHandler), SweepInterval: time.Second,
-			Environments: []lifecycle.Environment{{Name: "pooled", Provider: p, Pool: lifecycle.Pool{Size: 1}}, {Name: "plain", Provider: p}},
+			Namespace:     namespace,
+			Logger:        slog.New(slog.DiscardHandler),
+			SweepInterval: time.Second,
+			Environments: []lifecycle.Environment{
+				{Name: "pooled", Provider: p, Pool: lifecycle.Pool{Size: 1}},
+				{Name: "plain", Provider: p},
+			},
 			Hooks: lifecycle.Hooks{Warm: func(ctx context.Context, w lifecycle.Warming) error {
 				return Err(w.Sandbox.Exec(ctx, providers.Command{Shell: warm}))
 			}},

@@ -29,9 +29,11 @@ func TestDialPortNeedsNoNetwork(t *testing.T) {
 	data := Must(io.ReadAll(noise(3 << 20)))(t)
 	OK(t, s.Write(ctx, "file", bytes.NewReader(data), 0o644))
 	startServer(t, s)
-	web := &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return dialer.DialPort(ctx, 8000)
-	}}}
+	web := &http.Client{
+		Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialPort(ctx, 8000)
+		}},
+	}
 	for range 2 {
 		response, err := web.Get("http://sandbox/file")
 		OK(t, err)

@@ -32,12 +32,31 @@ func TestZeroOptionsAreSafe(t *testing.T) {
 		"CapPrm: 0000000000000000 CapEff: 0000000000000000 0")
 	if e.IsGVisor() { // whose kernel shows neither the engine's filters nor its cgroups
 		host := Must(e.ContainerInspect(t.Context(), s.ID(), client.ContainerInspectOptions{}))(t).Container.HostConfig
-		Equal(t, "the limits", fmt.Sprintln(host.Memory, shell(t, s, "bash -c 'ulimit -Hu'"), host.NanoCPUs), "1073741824 512 1000000000\n")
+		Equal(
+			t,
+			"the limits",
+			fmt.Sprintln(host.Memory, shell(t, s, "bash -c 'ulimit -Hu'"), host.NanoCPUs),
+			"1073741824 512 1000000000\n",
+		)
 		return
 	}
-	Equal(t, "filters", shell(t, s, `echo $(grep -E '^(NoNewPrivs|Seccomp):' /proc/self/status)`), "NoNewPrivs: 1 Seccomp: 2")
-	Equal(t, "the limits", shell(t, s, cgroup+`echo $(cgroup memory.max memory/memory.memsw.limit_in_bytes) $(cgroup pids.max pids/pids.max) \
-		$(cgroup cpu.max cpu/cpu.cfs_quota_us | cut -d' ' -f1)`), "1073741824 512 100000")
+	Equal(
+		t,
+		"filters",
+		shell(t, s, `echo $(grep -E '^(NoNewPrivs|Seccomp):' /proc/self/status)`),
+		"NoNewPrivs: 1 Seccomp: 2",
+	)
+	Equal(
+		t,
+		"the limits",
+		shell(
+			t,
+			s,
+			cgroup+`echo $(cgroup memory.max memory/memory.memsw.limit_in_bytes) $(cgroup pids.max pids/pids.max) \
+		$(cgroup cpu.max cpu/cpu.cfs_quota_us | cut -d' ' -f1)`,
+		),
+		"1073741824 512 100000",
+	)
 }
 
 func TestOpenSandboxesCannotReachEachOther(t *testing.T) {
@@ -47,20 +66,28 @@ func TestOpenSandboxesCannotReachEachOther(t *testing.T) {
 	s := open(t, e.Provider(), online)
 	neighbour := open(t, e.Provider(), online)
 	startServer(t, neighbour)
-	knock := fmt.Sprintf(`timeout 2 bash -c ': </dev/tcp/%s/8000' 2>/dev/null && echo reached || echo no`, shell(t, neighbour, "hostname -i"))
+	knock := fmt.Sprintf(
+		`timeout 2 bash -c ': </dev/tcp/%s/8000' 2>/dev/null && echo reached || echo no`,
+		shell(t, neighbour, "hostname -i"),
+	)
 	Equal(t, "the server, from its own sandbox", shell(t, neighbour, knock), "reached")
 	Equal(t, "the server, from another", shell(t, s, knock), "no")
 }
 
 // startServer serves the workspace on port 8000, and logs each request to a stream that nobody reads.
 func startServer(t *testing.T, s providers.Sandbox) {
-	shell(t, s, `python -m http.server 8000 & until bash -c ': </dev/tcp/localhost/8000' 2>/dev/null; do sleep 0.1; done`)
+	shell(
+		t,
+		s,
+		`python -m http.server 8000 & until bash -c ': </dev/tcp/localhost/8000' 2>/dev/null; do sleep 0.1; done`,
+	)
 }
 
 // leaseWith returns a lease on a small sandbox that has a file.
 func leaseWith(t *testing.T, p providers.Provider, options docker.Options) *lifecycle.Lease {
 	m := Must(lifecycle.New(t.Context(), memstore.New(), lifecycle.Config{
-		Namespace: "test", Environments: []lifecycle.Environment{{Name: "default", Provider: p, Spec: providers.Spec{Options: options}}},
+		Namespace:    "test",
+		Environments: []lifecycle.Environment{{Name: "default", Provider: p, Spec: providers.Spec{Options: options}}},
 	}))(t)
 	t.Cleanup(func() { OK(t, m.Close(context.Background())) })
 	lease := Must(m.Acquire(t.Context(), chat))(t)
@@ -95,13 +122,16 @@ func TestWhatUsersCodeDoes(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		var during error
-		_, err := s.Exec(ctx, providers.Command{Shell: line, Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
-			if ctx.Err() == nil {
-				_, _, during = try(ctx, neighbour, "true")
-				cancel()
-			}
-			return len(p), nil
-		})})
+		_, err := s.Exec(
+			ctx,
+			providers.Command{Shell: line, Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
+				if ctx.Err() == nil {
+					_, _, during = try(ctx, neighbour, "true")
+					cancel()
+				}
+				return len(p), nil
+			})},
+		)
 		OK(t, during)
 		Is(t, err, context.Canceled)
 	}
@@ -115,7 +145,12 @@ func TestWhatUsersCodeDoes(t *testing.T) {
 		shell(t, s, "sleep 600 >/dev/null 2>&1 &")
 		out := Must(s.Run(t.Context(), "python", "-c", "b'x' * (1 << 30)"))(t)
 		Equal(t, "the result", out, lifecycle.Output{ExitCode: 137, OutOfMemory: true})
-		Equal(t, "a kill for another reason", Must(s.Run(t.Context(), "sh", "-c", "kill -9 $$"))(t), lifecycle.Output{ExitCode: 137})
+		Equal(
+			t,
+			"a kill for another reason",
+			Must(s.Run(t.Context(), "sh", "-c", "kill -9 $$"))(t),
+			lifecycle.Output{ExitCode: 137},
+		)
 		Equal(t, "who dies first", shell(t, s, "cat /proc/self/oom_score_adj /proc/$PPID/oom_score_adj"), "1000\n0")
 		shell(t, s, "pkill -x sleep -u 1000") // it has survived
 	})
@@ -130,7 +165,12 @@ while True: c.memset(l.shmat(l.shmget(0, 8 << 20, 0o600), None, 0), 1, 8 << 20)`
 		Equal(t, "segments left", shell(t, s, "sed 1d /proc/sysvipc/shm"), "")
 	})
 	check("a program planted for root", func(t *testing.T) {
-		Equal(t, "the user's own", shell(t, s, "mkdir -p .local/bin; ln -s /bin/echo .local/bin/id; id planted"), "planted")
+		Equal(
+			t,
+			"the user's own",
+			shell(t, s, "mkdir -p .local/bin; ln -s /bin/echo .local/bin/id; id planted"),
+			"planted",
+		)
 		var out strings.Builder
 		Must(s.Exec(t.Context(), providers.Command{Shell: "id -u", User: "root", Stdout: &out}))(t)
 		Equal(t, "root's", out.String(), "0\n")
@@ -192,7 +232,11 @@ func TestTheIdleTimerIsBeyondCommands(t *testing.T) {
 	e := testdocker.Need(t)
 	p := e.Provider()
 	// The main process would load this library, if the spec's variables reached it.
-	spec := providers.Spec{IdleTimeout: 4 * time.Second, Env: map[string]string{"LD_LIBRARY_PATH": "/workspace"}, Options: docker.Options{Disk: docker.Unlimited}}
+	spec := providers.Spec{
+		IdleTimeout: 4 * time.Second,
+		Env:         map[string]string{"LD_LIBRARY_PATH": "/workspace"},
+		Options:     docker.Options{Disk: docker.Unlimited},
+	}
 	s := open(t, p, spec)
 	for _, variable := range Must(e.ContainerInspect(t.Context(), s.ID(), client.ContainerInspectOptions{}))(t).Container.Config.Env {
 		Equal(t, variable+" reaches the main process", strings.HasPrefix(variable, "LD_"), false)
@@ -205,7 +249,13 @@ func TestTheIdleTimerIsBeyondCommands(t *testing.T) {
 	started := startedAt(t, e, s)
 	// The timer's own sleep ends meanwhile, and as under a fork bomb there is no room for another.
 	if !e.IsGVisor() && !e.IsPodman() { // which cannot change a limit
-		Must(e.ContainerUpdate(t.Context(), s.ID(), client.ContainerUpdateOptions{Resources: &container.Resources{PidsLimit: new(int64(1))}}))(t)
+		Must(
+			e.ContainerUpdate(
+				t.Context(),
+				s.ID(),
+				client.ContainerUpdateOptions{Resources: &container.Resources{PidsLimit: new(int64(1))}},
+			),
+		)(t)
 	}
 	for i := range 12 {
 		if i < 6 {
@@ -244,13 +294,19 @@ func TestSlowReadersLoseNothing(t *testing.T) {
 		count++
 		go func() {
 			var got int64
-			_, err := s.Exec(t.Context(), providers.Command{Shell: fmt.Sprint("head -c ", size, " /dev/zero"), Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
-				if got == 0 {
-					time.Sleep(5 * time.Second)
-				}
-				got += int64(len(p))
-				return len(p), nil
-			})})
+			_, err := s.Exec(
+				t.Context(),
+				providers.Command{
+					Shell: fmt.Sprint("head -c ", size, " /dev/zero"),
+					Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
+						if got == 0 {
+							time.Sleep(5 * time.Second)
+						}
+						got += int64(len(p))
+						return len(p), nil
+					}),
+				},
+			)
 			results <- fmt.Sprint(size-got, " ", err)
 		}()
 	}

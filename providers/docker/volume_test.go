@@ -37,7 +37,9 @@ func TestASandboxOutlastsItsContainer(t *testing.T) {
 	e, store, ctx := testdocker.Need(t), memstore.New(), t.Context()
 	p := e.Provider()
 	const secret = "hunter2-é"
-	spec := withSpec(providers.Spec{Env: map[string]string{"TOKEN": secret}, Options: docker.Options{Memory: 256 << 20}})
+	spec := withSpec(
+		providers.Spec{Env: map[string]string{"TOKEN": secret}, Options: docker.Options{Memory: 256 << 20}},
+	)
 	warm := func(cfg *lifecycle.Config) {
 		cfg.Hooks.Warm = func(ctx context.Context, w lifecycle.Warming) error {
 			return Err(w.Sandbox.Exec(ctx, providers.Command{Shell: fmt.Sprint("echo ", w.Again, " >>/tmp/warm")}))
@@ -53,12 +55,25 @@ func TestASandboxOutlastsItsContainer(t *testing.T) {
 	removeContainer(t, e, id)
 	Equal(t, "its state", Must(p.Inspect(ctx, id))(t).State, providers.Suspended)
 	lease := Must(manage(t, store, p, spec, warm).Acquire(ctx, chat))(t)
-	Equal(t, "the lease", fmt.Sprintln(lease.ID(), lease.Origin(), lease.ResetAt().IsZero()), fmt.Sprintln(id, "woken false"))
+	Equal(
+		t,
+		"the lease",
+		fmt.Sprintln(lease.ID(), lease.Origin(), lease.ResetAt().IsZero()),
+		fmt.Sprintln(id, "woken false"),
+	)
 	const look = "echo $(cat file /var/tmp/file /tmp/warm) $(ls /tmp) $TOKEN"
 	Equal(t, "what it has", shell(t, lease, look), "kept too true warm "+secret)
-	Equal(t, "its memory", Must(e.ContainerInspect(ctx, id, client.ContainerInspectOptions{}))(t).Container.HostConfig.Memory, 256<<20)
-	Equal(t, "what its user can do to the settings", shell(t, lease,
-		"f=/var/tmp/.sandbind-settings; ls $f; { cat $f || rm -f $f || mv $f /var/tmp/x || echo nothing; } 2>/dev/null"),
+	Equal(
+		t,
+		"its memory",
+		Must(e.ContainerInspect(ctx, id, client.ContainerInspectOptions{}))(t).Container.HostConfig.Memory,
+		256<<20,
+	)
+	Equal(t, "what its user can do to the settings", shell(
+		t,
+		lease,
+		"f=/var/tmp/.sandbind-settings; ls $f; { cat $f || rm -f $f || mv $f /var/tmp/x || echo nothing; } 2>/dev/null",
+	),
 		"/var/tmp/.sandbind-settings\nnothing")
 
 	removeContainer(t, e, id)
@@ -68,7 +83,11 @@ func TestASandboxOutlastsItsContainer(t *testing.T) {
 func TestRacingWakesMakeOneContainer(t *testing.T) {
 	t.Parallel()
 	e := testdocker.Need(t)
-	s := open(t, e.Provider(), providers.Spec{Env: map[string]string{"A": "b"}, Labels: map[string]string{"test": e.Network}})
+	s := open(
+		t,
+		e.Provider(),
+		providers.Spec{Env: map[string]string{"A": "b"}, Labels: map[string]string{"test": e.Network}},
+	)
 	removeContainer(t, e, s.ID())
 	errs := make([]error, 3)
 	var racing sync.WaitGroup
@@ -78,7 +97,12 @@ func TestRacingWakesMakeOneContainer(t *testing.T) {
 	racing.Wait()
 	OK(t, errors.Join(errs...))
 	filters := client.Filters{}.Add("label", "sandbind.id="+s.ID())
-	Equal(t, "containers", len(Must(e.ContainerList(t.Context(), client.ContainerListOptions{All: true, Filters: filters}))(t).Items), 1)
+	Equal(
+		t,
+		"containers",
+		len(Must(e.ContainerList(t.Context(), client.ContainerListOptions{All: true, Filters: filters}))(t).Items),
+		1,
+	)
 }
 
 func TestAnEmptiedWorkspaceIsNotFilledFromTheImageAgain(t *testing.T) {
@@ -112,7 +136,9 @@ func TestAVolumeThatHasGoneIsALoss(t *testing.T) {
 			loss, _ := lease.LastLoss()
 			Equal(t, "the next turn", string(lease.Origin())+" "+loss.ID+out, "replaced "+first.ID())
 			OK(t, manage(t, store, p).Destroy(ctx, chat))
-			left := Must(e.VolumeList(ctx, client.VolumeListOptions{Filters: client.Filters{}.Add("name", first.ID())}))(t)
+			left := Must(
+				e.VolumeList(ctx, client.VolumeListOptions{Filters: client.Filters{}.Add("name", first.ID())}),
+			)(t)
 			Equal(t, "volumes left", len(left.Items), 0)
 		})
 	}
@@ -183,7 +209,12 @@ func TestReconcileFindsAStrayThatIsOnlyAVolume(t *testing.T) {
 
 	findings := Must(m.Reconcile(ctx, "default"))(t)
 	Equal(t, "findings", len(findings), 1)
-	Equal(t, "the finding", fmt.Sprintln(findings[0].Kind, findings[0].ID, findings[0].Key), fmt.Sprintln("stray", lease.ID(), chat))
+	Equal(
+		t,
+		"the finding",
+		fmt.Sprintln(findings[0].Kind, findings[0].ID, findings[0].Key),
+		fmt.Sprintln("stray", lease.ID(), chat),
+	)
 	OK(t, m.DeleteStray(ctx, "default", lease.ID()))
 	Equal(t, "parts left", partsLeft(t, e), 0)
 }
@@ -196,8 +227,12 @@ func TestAContainerOfTheFirstFormat(t *testing.T) {
 	id := Must(e.ContainerCreate(ctx, client.ContainerCreateOptions{
 		Name: e.Network,
 		Config: &container.Config{
-			Image:      testdocker.Image,
-			Labels:     map[string]string{"sandbind": "true", "sandbind.user": "1000:1000", "sandbind.spec.test": e.Network},
+			Image: testdocker.Image,
+			Labels: map[string]string{
+				"sandbind":           "true",
+				"sandbind.user":      "1000:1000",
+				"sandbind.spec.test": e.Network,
+			},
 			Env:        []string{`SANDBIND_SPEC_ENV={"A":"b"}`},
 			Entrypoint: []string{"/bin/sh", "-c", "sleep 3600 & wait"},
 			User:       "65531:65531",

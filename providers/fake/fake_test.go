@@ -13,13 +13,22 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	awkward := fake.Config{PageSize: 2, ListDelay: 20 * time.Millisecond, ListStale: 20 * time.Millisecond, DeleteDelay: 5 * time.Millisecond}
+	awkward := fake.Config{
+		PageSize:    2,
+		ListDelay:   20 * time.Millisecond,
+		ListStale:   20 * time.Millisecond,
+		DeleteDelay: 5 * time.Millisecond,
+	}
 	for abilities, cfg := range map[conformance.Ability]fake.Config{conformance.Suspend: awkward, 0: {NoSuspend: true}} {
 		conformance.TestProvider(t, conformance.ProviderHarness{
 			Abilities: abilities | conformance.Strict | conformance.OtherAccount,
 			New: func(*testing.T) conformance.ProviderFixture {
 				cloud := fake.New(cfg)
-				return conformance.ProviderFixture{Provider: cloud.Provider("a"), Second: cloud.Provider("a"), OtherAccount: cloud.Provider("b")}
+				return conformance.ProviderFixture{
+					Provider:     cloud.Provider("a"),
+					Second:       cloud.Provider("a"),
+					OtherAccount: cloud.Provider("b"),
+				}
 			},
 		})
 	}

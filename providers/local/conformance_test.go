@@ -34,7 +34,11 @@ func TestConformance(t *testing.T) {
 						return Must(local.New(t.Context(), local.Config{Dir: dir, Unconfined: unconfined}))(t)
 					}
 					dir := t.TempDir()
-					return conformance.ProviderFixture{Provider: in(dir), Second: in(dir), OtherAccount: in(t.TempDir())}
+					return conformance.ProviderFixture{
+						Provider:     in(dir),
+						Second:       in(dir),
+						OtherAccount: in(t.TempDir()),
+					}
 				},
 			})
 		})

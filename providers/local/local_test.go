@@ -52,7 +52,12 @@ func TestCommandsSeeOnlyTheirWorkspace(t *testing.T) {
 	if strings.Contains(out, "hunter2") || !strings.Contains(out, "CapEff:\t0000000000000000") || code != 0 {
 		t.Errorf("the command has more than it should, or failed with %d:\n%s", code, out)
 	}
-	Equal(t, "the file", string(Must(os.ReadFile(filepath.Join(dir, "sandboxes", s.ID(), "workspace", "file")))(t)), "made\n")
+	Equal(
+		t,
+		"the file",
+		string(Must(os.ReadFile(filepath.Join(dir, "sandboxes", s.ID(), "workspace", "file")))(t)),
+		"made\n",
+	)
 }
 
 func TestFoldersAmongTheSystemsCanBeHidden(t *testing.T) {

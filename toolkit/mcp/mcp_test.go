@@ -35,19 +35,23 @@ func newConfig(t *testing.T) config {
 	NeedProgram(t, "/usr/bin/python3")
 	quiet := slog.New(slog.DiscardHandler)
 	m := Must(lifecycle.New(t.Context(), memstore.New(), lifecycle.Config{
-		Namespace: "test", Logger: quiet, Environments: []lifecycle.Environment{{Name: "here", Provider: testproviders.New(t, "local"), MaxRunning: 2}},
+		Namespace:    "test",
+		Logger:       quiet,
+		Environments: []lifecycle.Environment{{Name: "here", Provider: testproviders.New(t, "local"), MaxRunning: 2}},
 	}))(t)
 	t.Cleanup(func() { OK(t, m.Close(context.Background())) })
 	return config{mcp.Config{Kit: Must(toolkit.New(toolkit.Config{}))(t), Logger: quiet}, m}
 }
 
 func listen(t *testing.T, cfg config) string {
-	server := httptest.NewServer(Must(mcp.NewHandler(cfg.manager, cfg.Config, func(r *http.Request) (binding.Key, error) {
-		if session, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer key-of-"); ok {
-			return binding.Key{Tenant: "acme", Session: session}, nil
-		}
-		return binding.Key{}, errors.New("a private reason")
-	}))(t))
+	server := httptest.NewServer(
+		Must(mcp.NewHandler(cfg.manager, cfg.Config, func(r *http.Request) (binding.Key, error) {
+			if session, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer key-of-"); ok {
+				return binding.Key{Tenant: "acme", Session: session}, nil
+			}
+			return binding.Key{}, errors.New("a private reason")
+		}))(t),
+	)
 	t.Cleanup(server.Close)
 	return server.URL
 }
@@ -66,25 +70,62 @@ func connect(t *testing.T, way transport.Interface, version string) peer {
 	p.OnNotification(func(n protocol.JSONRPCNotification) {
 		p.progress <- fmt.Sprint(n.Params.AdditionalFields["message"])
 	})
-	Must(p.Initialize(t.Context(), protocol.InitializeRequest{Params: protocol.InitializeParams{ProtocolVersion: version, ClientInfo: protocol.Implementation{Name: "test", Version: "1"}}}))(t)
+	Must(
+		p.Initialize(
+			t.Context(),
+			protocol.InitializeRequest{
+				Params: protocol.InitializeParams{
+					ProtocolVersion: version,
+					ClientInfo:      protocol.Implementation{Name: "test", Version: "1"},
+				},
+			},
+		),
+	)(t)
 	return p
 }
 
 func overHTTP(t *testing.T, url, session, version string) peer {
-	return connect(t, Must(transport.NewStreamableHTTP(url, transport.WithHTTPHeaders(map[string]string{"Authorization": "Bearer key-of-" + session})))(t), version)
+	return connect(
+		t,
+		Must(
+			transport.NewStreamableHTTP(
+				url,
+				transport.WithHTTPHeaders(map[string]string{"Authorization": "Bearer key-of-" + session}),
+			),
+		)(t),
+		version,
+	)
 }
 
 func overPipes(t *testing.T, cfg config, version string) peer {
 	requests, toServer := io.Pipe()
 	replies, toClient := io.Pipe()
 	go func() {
-		toClient.CloseWithError(mcp.Serve(t.Context(), cfg.manager, cfg.Config, binding.Key{Tenant: "acme", Session: "chat"}, requests, toClient))
+		toClient.CloseWithError(
+			mcp.Serve(
+				t.Context(),
+				cfg.manager,
+				cfg.Config,
+				binding.Key{Tenant: "acme", Session: "chat"},
+				requests,
+				toClient,
+			),
+		)
 	}()
 	return connect(t, transport.NewIO(replies, toServer, io.NopCloser(strings.NewReader(""))), version)
 }
 
 func (p peer) try(ctx context.Context, code string) (*protocol.CallToolResult, error) {
-	return p.CallTool(ctx, protocol.CallToolRequest{Params: protocol.CallToolParams{Name: "python", Arguments: map[string]any{"code": code}, Meta: &protocol.Meta{ProgressToken: "t"}}})
+	return p.CallTool(
+		ctx,
+		protocol.CallToolRequest{
+			Params: protocol.CallToolParams{
+				Name:      "python",
+				Arguments: map[string]any{"code": code},
+				Meta:      &protocol.Meta{ProgressToken: "t"},
+			},
+		},
+	)
 }
 
 func (p peer) python(code string) string {
@@ -110,11 +151,28 @@ func (p peer) hangUpOnALoop() {
 }
 
 func (p peer) cancelALoop() {
-	params := map[string]any{"name": "python", "arguments": map[string]any{"code": loop}, "_meta": map[string]any{"progressToken": "t"}}
-	go p.GetTransport().SendRequest(p.Context(), transport.JSONRPCRequest{JSONRPC: "2.0", ID: protocol.NewRequestId("loop"), Method: "tools/call", Params: params}) //nolint:errcheck // it is cancelled
+	params := map[string]any{
+		"name":      "python",
+		"arguments": map[string]any{"code": loop},
+		"_meta":     map[string]any{"progressToken": "t"},
+	}
+	loop := transport.JSONRPCRequest{
+		JSONRPC: "2.0",
+		ID:      protocol.NewRequestId("loop"),
+		Method:  "tools/call",
+		Params:  params,
+	}
+	go p.GetTransport().SendRequest(p.Context(), loop) //nolint:errcheck // it is cancelled
 	p.awaitLoop()
-	cancellation := protocol.Notification{Method: "notifications/cancelled", Params: protocol.NotificationParams{AdditionalFields: map[string]any{"requestId": "loop"}}}
-	OK(p.T, p.GetTransport().SendNotification(p.Context(), protocol.JSONRPCNotification{JSONRPC: "2.0", Notification: cancellation}))
+	cancellation := protocol.Notification{
+		Method: "notifications/cancelled",
+		Params: protocol.NotificationParams{AdditionalFields: map[string]any{"requestId": "loop"}},
+	}
+	OK(
+		p.T,
+		p.GetTransport().
+			SendNotification(p.Context(), protocol.JSONRPCNotification{JSONRPC: "2.0", Notification: cancellation}),
+	)
 }
 
 func TestAnIndependentClient(t *testing.T) {
@@ -135,8 +193,18 @@ func TestAnIndependentClient(t *testing.T) {
 				}
 				Equal(t, "tools", len(Must(p.ListTools(t.Context(), protocol.ListToolsRequest{}))(t).Tools), 7)
 				Equal(t, "a cell", p.python("x = 41\nx + 1"), "42")
-				r := Must(p.try(t.Context(), "class P:\n    def _repr_png_(self): return b'\\x89PNG\\r\\n\\x1a\\n'\ndisplay(P())\n1 / 0"))(t)
-				Equal(t, "an error and an image", fmt.Sprint(r.IsError, r.Content[1].(protocol.ImageContent).MIMEType, after.Load()), "trueimage/png2")
+				r := Must(
+					p.try(
+						t.Context(),
+						"class P:\n    def _repr_png_(self): return b'\\x89PNG\\r\\n\\x1a\\n'\ndisplay(P())\n1 / 0",
+					),
+				)(t)
+				Equal(
+					t,
+					"an error and an image",
+					fmt.Sprint(r.IsError, r.Content[1].(protocol.ImageContent).MIMEType, after.Load()),
+					"trueimage/png2",
+				)
 
 				if way == "HTTP" && version != older { // where a cancellation is the end of the request
 					p.hangUpOnALoop()
@@ -163,7 +231,12 @@ func TestEachRequestOverHTTPIsMappedToItsSession(t *testing.T) {
 		resp := Must(http.DefaultClient.Do(request))(t) //nolint:bodyclose // just below
 		recorded := string(Must(io.ReadAll(resp.Body))(t))
 		OK(t, resp.Body.Close())
-		Equal(t, "the refusal", fmt.Sprint(resp.StatusCode, strings.Contains(recorded, "private")), fmt.Sprint(want, false))
+		Equal(
+			t,
+			"the refusal",
+			fmt.Sprint(resp.StatusCode, strings.Contains(recorded, "private")),
+			fmt.Sprint(want, false),
+		)
 	}
 	first := overHTTP(t, url, "first", version)
 	first.python("secret = 1")

@@ -38,7 +38,11 @@ func startAndStay(args []string) error {
 	if err != nil {
 		return err
 	}
-	m, err := lifecycle.New(ctx, store, lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "here", Provider: p}}})
+	m, err := lifecycle.New(
+		ctx,
+		store,
+		lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "here", Provider: p}}},
+	)
 	if err != nil {
 		return err
 	}

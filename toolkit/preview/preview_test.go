@@ -30,7 +30,12 @@ import (
 
 func (s *site) socket() *websocket.Conn {
 	s.Helper()
-	conn, _, err := websocket.Dial(s.Context(), s.at("/socket"), &websocket.DialOptions{HTTPClient: s.client}) //nolint:bodyclose // the library does
+	//nolint:bodyclose // the library does
+	conn, _, err := websocket.Dial(
+		s.Context(),
+		s.at("/socket"),
+		&websocket.DialOptions{HTTPClient: s.client},
+	)
 	OK(s, err)
 	s.Cleanup(func() { _ = conn.CloseNow() })
 	OK(s, conn.Write(s.Context(), websocket.MessageText, []byte("note:")))
@@ -47,18 +52,41 @@ func TestRequestsAreForwardedAndOutliveTheSandbox(t *testing.T) {
 		s := newSite(t, p, withBackups).serve()
 		cookie := s.cookie()
 
-		r := s.get(s.origin()+"/echo", "Cookie", "theme=dark; "+cookie, "Referer", s.link, "X-Daytona-Preview-Token", "from-the-browser")
+		r := s.get(
+			s.origin()+"/echo",
+			"Cookie",
+			"theme=dark; "+cookie,
+			"Referer",
+			s.link,
+			"X-Daytona-Preview-Token",
+			"from-the-browser",
+		)
 		var seen map[string]string
 		OK(t, json.Unmarshal([]byte(r.text), &seen))
-		Equal(t, "what the server saw", fmt.Sprintln(seen["cookie"], seen["referer"], seen["x-daytona-preview-token"] == "from-the-browser"), "theme=dark  false\n")
+		Equal(
+			t,
+			"what the server saw",
+			fmt.Sprintln(seen["cookie"], seen["referer"], seen["x-daytona-preview-token"] == "from-the-browser"),
+			"theme=dark  false\n",
+		)
 		Contains(t, s.get(s.at("/echo/a%2Fb?z=%2f&a")).text, `"/echo/a%2Fb?z=%2f&a"`)
 		Equal(t, "a link to itself", r.Header.Get("Location"), s.origin()+"/next")
 
 		r = s.get(s.at("/cookies"))
-		Equal(t, "its cookies", fmt.Sprint(r.Header.Values("Set-Cookie")[1:], r.Header.Values("Clear-Site-Data")), "[theme=dark; Path=/] []")
+		Equal(
+			t,
+			"its cookies",
+			fmt.Sprint(r.Header.Values("Set-Cookie")[1:], r.Header.Values("Clear-Site-Data")),
+			"[theme=dark; Path=/] []",
+		)
 
 		upload := bytes.Repeat([]byte("\x00\xffupload"), 300_000)
-		s.want(s.read(s.open(http.MethodPost, s.at("/"), bytes.NewReader(upload))), http.StatusOK, fmt.Sprintf("%x", sha256.Sum256(upload))) //nolint:bodyclose // read does
+		s.want(
+			//nolint:bodyclose // read does
+			s.read(s.open(http.MethodPost, s.at("/"), bytes.NewReader(upload))),
+			http.StatusOK,
+			fmt.Sprintf("%x", sha256.Sum256(upload)),
+		)
 
 		slow := s.open(http.MethodGet, s.at("/slow"), nil)
 		defer slow.Body.Close()
@@ -120,7 +148,9 @@ func TestOnlyItsOwnValidLinkReachesASession(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, fake.New(fake.Config{}).Provider("account"))
 	signedWith := func(url string, keys ...[]byte) string {
-		return Must(Must(preview.New(s.Manager, preview.Config{URL: url, Keys: keys}))(t).Link(chat, s.port, time.Hour))(t)
+		return Must(
+			Must(preview.New(s.Manager, preview.Config{URL: url, Keys: keys}))(t).Link(chat, s.port, time.Hour),
+		)(t)
 	}
 	queryOf := func(link string) string { return s.origin() + "/?" + Must(url.Parse(link))(t).RawQuery }
 	brief := Must(s.handler.Link(chat, s.port, time.Nanosecond))(t)
@@ -151,7 +181,12 @@ func TestOnlyItsOwnValidLinkReachesASession(t *testing.T) {
 	} {
 		before := s.store.reads.Load()
 		r := s.get(c.url, c.headers...)
-		Equal(t, name, fmt.Sprint(r.StatusCode, strings.Contains(r.text, c.says), s.store.reads.Load()-before), "403 true 0")
+		Equal(
+			t,
+			name,
+			fmt.Sprint(r.StatusCode, strings.Contains(r.text, c.says), s.store.reads.Load()-before),
+			"403 true 0",
+		)
 	}
 	s.want(s.get(s.link), http.StatusGone, "has ended")
 	Equal(t, "sandboxes made for a link", len(Must(s.Status(t.Context(), chat))(t).Sandboxes), 0)
@@ -169,8 +204,21 @@ func TestALinkOfTheFirstFormat(t *testing.T) {
 	r := s.get("http://8000-6cbd14b0cb6e6279fa4d23bc77b298d7.localhost/app?tab=2&sandbind-preview="+
 		"eyJ0IjoiYWNtZSIsInMiOiJjaGF0IiwicCI6ODAwMCwiZSI6NDEwMjQ0NDgwMH0.blBEMpYxumten6nv12fKxtMUtVoOTpzSnenQJmCfDHA", "Accept", "text/html")
 	s.want(r, http.StatusSeeOther)
-	Contains(t, r.Header.Get("Set-Cookie"), "__Host-sandbind-preview=", "HttpOnly", "Secure", "SameSite=None", "Partitioned")
-	Equal(t, "where it leads", r.Header.Get("Location"), "http://8000-6cbd14b0cb6e6279fa4d23bc77b298d7.localhost/app?tab=2")
+	Contains(
+		t,
+		r.Header.Get("Set-Cookie"),
+		"__Host-sandbind-preview=",
+		"HttpOnly",
+		"Secure",
+		"SameSite=None",
+		"Partitioned",
+	)
+	Equal(
+		t,
+		"where it leads",
+		r.Header.Get("Location"),
+		"http://8000-6cbd14b0cb6e6279fa4d23bc77b298d7.localhost/app?tab=2",
+	)
 }
 
 func TestBadSettingsAndLinksAreRefused(t *testing.T) {
@@ -214,7 +262,14 @@ func TestPagesTellWhyThereIsNothingToShow(t *testing.T) {
 		s.want(s.get(s.link), http.StatusBadGateway, fmt.Sprint("Nothing listens on port ", s.port))
 
 		s.turn(chat, func(lease *lifecycle.Lease) {
-			Must(process.Start(t.Context(), lease, "web", process.Spec{Shell: "echo '<script>'; exit 7", Service: true, Port: s.port}))(t)
+			Must(
+				process.Start(
+					t.Context(),
+					lease,
+					"web",
+					process.Spec{Shell: "echo '<script>'; exit 7", Service: true, Port: s.port},
+				),
+			)(t)
 		})
 		Eventually(t, "the page of a crash", func() bool { return strings.Contains(s.get(s.link).text, "exit code 7") })
 
@@ -276,7 +331,12 @@ func TestAServerThatAnswersEarly(t *testing.T) {
 	needPython(t)
 	s := newSite(t, testproviders.New(t, "local")).serve()
 	r := s.get(s.at("/cookies?hints"))
-	Equal(t, "after early hints", fmt.Sprint(r.Cookies()[0].Name, " ", r.Header.Get("Content-Security-Policy")), "__Host-sandbind-preview img-src *;")
+	Equal(
+		t,
+		"after early hints",
+		fmt.Sprint(r.Cookies()[0].Name, " ", r.Header.Get("Content-Security-Policy")),
+		"__Host-sandbind-preview img-src *;",
+	)
 
 	body, upload := io.Pipe()
 	request := Must(http.NewRequestWithContext(t.Context(), http.MethodPost, s.at("/early"), body))(t)

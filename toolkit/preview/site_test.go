@@ -73,7 +73,11 @@ func newSiteOn(t testing.TB, store binding.Store, p providers.Provider, changes 
 	server := httptest.NewUnstartedServer(nil)
 	s := &site{TB: t, store: &countingStore{Store: store}, provider: p, port: testproviders.FreePort(t)}
 	s.url = fmt.Sprint("http://localhost:", server.Listener.Addr().(*net.TCPAddr).Port)
-	cfg := lifecycle.Config{Namespace: "test", Logger: quiet, Environments: []lifecycle.Environment{{Name: "here", Provider: p}}}
+	cfg := lifecycle.Config{
+		Namespace:    "test",
+		Logger:       quiet,
+		Environments: []lifecycle.Environment{{Name: "here", Provider: p}},
+	}
 	cfg.Trace = func(ctx context.Context, _ string, _ binding.Key) (context.Context, func(lifecycle.Origin, error)) {
 		return ctx, func(origin lifecycle.Origin, _ error) {
 			if origin == lifecycle.Woken {
@@ -89,7 +93,11 @@ func newSiteOn(t testing.TB, store binding.Store, p providers.Provider, changes 
 	s.handler = Must(preview.New(s.Manager, previews))(t)
 	s.link = Must(s.handler.Link(chat, s.port, time.Hour))(t)
 	server.Config.Handler = s.handler.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintf(w, `<!doctype html><title>application</title><iframe src="%s"></iframe>`, r.URL.Query().Get("frame"))
+		fmt.Fprintf(
+			w,
+			`<!doctype html><title>application</title><iframe src="%s"></iframe>`,
+			r.URL.Query().Get("frame"),
+		)
 	}))
 	server.Start()
 	s.client = &http.Client{
@@ -136,7 +144,12 @@ func declare(ctx context.Context, lease *lifecycle.Lease, port int) error {
 		err = lease.WriteFile(ctx, "note", []byte("first"), 0o644)
 	}
 	if err == nil {
-		_, err = process.Start(ctx, lease, "web", process.Spec{Args: []string{"python3", "server.py", fmt.Sprint(port)}, Service: true, Port: port})
+		_, err = process.Start(
+			ctx,
+			lease,
+			"web",
+			process.Spec{Args: []string{"python3", "server.py", fmt.Sprint(port)}, Service: true, Port: port},
+		)
 	}
 	return err
 }

@@ -91,7 +91,12 @@ func (b box) follow(name, until string) (text string, last process.Output) {
 func (b box) wantEnd(name string, state process.State, code int, output string) {
 	b.Helper()
 	text, last := b.follow(name, "")
-	Equal(b.T, "the end of "+name, fmt.Sprint(last.Status.State, " ", last.Status.ExitCode, " ", text), fmt.Sprint(state, " ", code, " ", output))
+	Equal(
+		b.T,
+		"the end of "+name,
+		fmt.Sprint(last.Status.State, " ", last.Status.ExitCode, " ", text),
+		fmt.Sprint(state, " ", code, " ", output),
+	)
 }
 
 // wantStill checks that nothing appends to the file "ticks" any more.
@@ -107,11 +112,23 @@ func TestAProcessIsStartedFedAndFollowedFromAnywhere(t *testing.T) {
 		const awkward = "a b'\"$(x)`y`\\\n\t*é"
 		files := b.shell("mkdir 'my dir'; ls -A")
 		spec := process.Spec{
-			Args: []string{"/bin/sh", "-c", `printf '%s|%s|%s|%s\n' "$0" "$name" "$PATH" "${PWD##*/}"; echo error >/dev/stderr; /bin/cat; exit 3`, awkward},
-			Env:  map[string]string{"name": awkward, "PATH": "/nowhere"}, Dir: "my dir", Input: true,
+			Args: []string{
+				"/bin/sh",
+				"-c",
+				`printf '%s|%s|%s|%s\n' "$0" "$name" "$PATH" "${PWD##*/}"; echo error >/dev/stderr; /bin/cat; exit 3`,
+				awkward,
+			},
+			Env:   map[string]string{"name": awkward, "PATH": "/nowhere"},
+			Dir:   "my dir",
+			Input: true,
 		}
 		started := b.start("job", spec)
-		Equal(b.T, "at first", fmt.Sprint(started.State, started.StartedNow, started.ExitCode, started.Succeeded()), "runningtrue -1 false")
+		Equal(
+			b.T,
+			"at first",
+			fmt.Sprint(started.State, started.StartedNow, started.ExitCode, started.Succeeded()),
+			"runningtrue -1 false",
+		)
 		head := awkward + "|" + awkward + "|/nowhere|my dir\nerror\n"
 		text, _ := b.reconnect().follow("job", "error\n")
 		Equal(b.T, "while it runs", text, head)
@@ -176,7 +193,12 @@ func TestStopIsGentleAndReachesTheWholeTree(t *testing.T) {
 
 func TestChildrenEndWithTheirCommand(t *testing.T) {
 	on(t, bothWays, func(b box) {
-		b.start("job", process.Spec{Shell: `(` + ticking + `) & trap - INT; sh -c 'kill -INT $$; echo SIGINT is ignored'; echo done`})
+		b.start(
+			"job",
+			process.Spec{
+				Shell: `(` + ticking + `) & trap - INT; sh -c 'kill -INT $$; echo SIGINT is ignored'; echo done`,
+			},
+		)
 		b.wantEnd("job", process.Exited, 0, "done\n")
 		b.wantStill()
 		Eventually(b.T, "its supervisor to go", func() bool { return b.shell("pgrep -f 'sandbind-[p]rocess$'") == "" })
@@ -197,23 +219,27 @@ func TestAProcessOutlivesCancelledCallsAndCommonKills(t *testing.T) {
 }
 
 func TestAProcessThatASuspendOrALossEndedSaysSo(t *testing.T) {
-	testproviders.On(t, append([]string{"unconfined"}, testproviders.Real...), func(t *testing.T, p providers.Provider) {
-		b := newBox(t, p, endingAtSuspend(p))
-		ref := b.start("job", process.Spec{Shell: `echo began; (setsid sh -c '` + ticking + `' &); sleep 300`}).Ref
-		b.start("done", process.Spec{Shell: "true"})
-		Eventually(b.T, "ticks", func() bool { return b.shell("ls ticks") == "ticks" && b.get("done").Succeeded() })
-		OK(b.T, b.provider.Suspend(b.ctx, b.ID()))
-		b = b.reconnect()
-		b.wantEnd("job", process.Lost, -1, "began\n")
-		b.wantStill()
-		Equal(b.T, "one that had finished", b.get("done").Succeeded(), true)
-		Equal(b.T, "stopped afterwards", Must(process.Stop(b.ctx, b, "job", time.Second))(b.T).State, process.Lost)
+	testproviders.On(
+		t,
+		append([]string{"unconfined"}, testproviders.Real...),
+		func(t *testing.T, p providers.Provider) {
+			b := newBox(t, p, endingAtSuspend(p))
+			ref := b.start("job", process.Spec{Shell: `echo began; (setsid sh -c '` + ticking + `' &); sleep 300`}).Ref
+			b.start("done", process.Spec{Shell: "true"})
+			Eventually(b.T, "ticks", func() bool { return b.shell("ls ticks") == "ticks" && b.get("done").Succeeded() })
+			OK(b.T, b.provider.Suspend(b.ctx, b.ID()))
+			b = b.reconnect()
+			b.wantEnd("job", process.Lost, -1, "began\n")
+			b.wantStill()
+			Equal(b.T, "one that had finished", b.get("done").Succeeded(), true)
+			Equal(b.T, "stopped afterwards", Must(process.Stop(b.ctx, b, "job", time.Second))(b.T).State, process.Lost)
 
-		replacement := newBox(b.T, b.provider, providers.Spec{})
-		replacement.wantEnd(ref, process.Lost, -1, "")
-		Is(b.T, Err(process.Get(b.ctx, replacement, "job")), process.ErrNoProcess)
-		Is(b.T, process.Write(b.ctx, replacement, ref, strings.NewReader("x")), process.ErrInputClosed)
-	})
+			replacement := newBox(b.T, b.provider, providers.Spec{})
+			replacement.wantEnd(ref, process.Lost, -1, "")
+			Is(b.T, Err(process.Get(b.ctx, replacement, "job")), process.ErrNoProcess)
+			Is(b.T, process.Write(b.ctx, replacement, ref, strings.NewReader("x")), process.ErrInputClosed)
+		},
+	)
 }
 
 func TestProcessesGoOnAfterAPauseThatKeepsMemory(t *testing.T) {
@@ -246,13 +272,21 @@ func TestAProcessWhoseSupervisorIsKilledIsNoSuccess(t *testing.T) {
 
 func TestOutputIsBoundedAndWhatWasDroppedIsTold(t *testing.T) {
 	on(t, everywhere, func(b box) {
-		b.start("job", process.Spec{Shell: "echo first; yes 123456789 | head -c 2000000; echo last", MaxOutput: 256 << 10})
+		b.start(
+			"job",
+			process.Spec{Shell: "echo first; yes 123456789 | head -c 2000000; echo last", MaxOutput: 256 << 10},
+		)
 		status := Must(process.Wait(b.ctx, b, "job"))(b.T)
 		text, last := b.follow("job", "")
 		head, rest, _ := strings.Cut(text, "[")
 		dropped, tail, _ := strings.Cut(rest, "]")
 		Equal(b.T, "dropped", dropped, fmt.Sprint(2000011-len(head)-len(tail)))
-		Equal(b.T, "its ends and its size", fmt.Sprint(head[:6], tail[len(tail)-5:], status.OutputSize, last.Next), "first\nlast\n2000011 2000011")
+		Equal(
+			b.T,
+			"its ends and its size",
+			fmt.Sprint(head[:6], tail[len(tail)-5:], status.OutputSize, last.Next),
+			"first\nlast\n2000011 2000011",
+		)
 		if len(head) < 64<<10 || len(tail) < 64<<10 || len(head)+len(tail) > 256<<10 {
 			b.Errorf("%d and %d bytes are kept", len(head), len(tail))
 		}
@@ -264,7 +298,9 @@ func TestOldResultsAreCleared(t *testing.T) {
 		b.start("running", process.Spec{Shell: "sleep 300"})
 		b.start("old", process.Spec{Shell: "true"})
 		Must(process.Wait(b.ctx, b, "old"))(b.T)
-		b.shell(`cd /var/tmp/sandbind-processes; for i in $(seq 70); do mkdir copy$i; cp old/[eilo]* copy$i; touch -d "$i minutes ago" copy$i; done; touch -d '25 hours ago' old running`)
+		b.shell(
+			`cd /var/tmp/sandbind-processes; for i in $(seq 70); do mkdir copy$i; cp old/[eilo]* copy$i; touch -d "$i minutes ago" copy$i; done; touch -d '25 hours ago' old running`,
+		)
 		b.start("new", process.Spec{Shell: "true"})
 		Eventually(b.T, "the clearing", func() bool { return len(Must(process.List(b.ctx, b))(b.T)) == 64+1 })
 		Is(b.T, Err(process.Get(b.ctx, b, "old")), process.ErrNoProcess)
@@ -311,11 +347,15 @@ func TestAForgedTableGivesNoNonsense(t *testing.T) {
 	on(t, []string{"local"}, func(b box) {
 		b.start("job", process.Spec{Shell: "echo out"})
 		Must(process.Wait(b.ctx, b, "job"))(b.T)
-		b.shell(`cd /var/tmp/sandbind-processes; for name in 'bad name' state size; do mkdir "$name"; cp job/[eilo]* "$name"; done
-			echo 'fine 0 0 0' >state/exit; echo 'exited 0 99999999999999999 1000000000000099' >size/exit; mkdir empty`)
+		b.shell(
+			`cd /var/tmp/sandbind-processes; for name in 'bad name' state size; do mkdir "$name"; cp job/[eilo]* "$name"; done
+			echo 'fine 0 0 0' >state/exit; echo 'exited 0 99999999999999999 1000000000000099' >size/exit; mkdir empty`,
+		)
 		Equal(b.T, "listed", len(Must(process.List(b.ctx, b))(b.T)), 2)
 		b.wantEnd("size", process.Exited, 0, "out\n[95]")
-		b.shell(`cd /var/tmp/sandbind-processes; { printf 'a b '; head -c 5000000 /dev/zero | tr '\0' x; echo; } >job/info`)
+		b.shell(
+			`cd /var/tmp/sandbind-processes; { printf 'a b '; head -c 5000000 /dev/zero | tr '\0' x; echo; } >job/info`,
+		)
 		if err := Err(process.List(b.ctx, b)); err == nil || errors.Is(err, process.ErrNoProcess) {
 			b.Errorf("a huge answer gave %v", err)
 		}

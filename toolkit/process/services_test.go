@@ -25,7 +25,14 @@ import (
 func server(t *testing.T) process.Spec {
 	NeedProgram(t, "/usr/bin/python3")
 	port := testproviders.FreePort(t)
-	return process.Spec{Shell: fmt.Sprintf(`echo "up with $TOKEN"; exec python3 -m http.server -b 127.0.0.1 %d >/dev/null 2>&1`, port), Service: true, Port: port}
+	return process.Spec{
+		Shell: fmt.Sprintf(
+			`echo "up with $TOKEN"; exec python3 -m http.server -b 127.0.0.1 %d >/dev/null 2>&1`,
+			port,
+		),
+		Service: true,
+		Port:    port,
+	}
 }
 
 func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
@@ -34,10 +41,14 @@ func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
 		ctx := t.Context()
 		key := binding.Key{Tenant: "acme", Session: "chat"}
 		spec := server(t)
-		cfg := lifecycle.Config{Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{
-			{Name: "here", Provider: p, Spec: endingAtSuspend(p)},
-			{Name: "there", Provider: testproviders.New(t, "local")},
-		}}
+		cfg := lifecycle.Config{
+			Namespace: "test",
+			Logger:    slog.New(slog.DiscardHandler),
+			Environments: []lifecycle.Environment{
+				{Name: "here", Provider: p, Spec: endingAtSuspend(p)},
+				{Name: "there", Provider: testproviders.New(t, "local")},
+			},
+		}
 		workspace.Backups{Storage: workspace.Memory()}.Attach(&cfg)
 		m := Must(lifecycle.New(ctx, memstore.New(), cfg))(t)
 		defer m.Close(context.Background())
@@ -54,7 +65,12 @@ func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
 				Equal(t, "before it is started "+token, b.get("web").State, process.Lost)
 				for _, startedNow := range []bool{true, false} {
 					services := Must(process.StartServices(ctx, b))(t)
-					Equal(t, "the services "+token, fmt.Sprint(len(services), services[0].State, services[0].StartedNow), fmt.Sprint(1, process.Running, startedNow))
+					Equal(
+						t,
+						"the services "+token,
+						fmt.Sprint(len(services), services[0].State, services[0].StartedNow),
+						fmt.Sprint(1, process.Running, startedNow),
+					)
 				}
 				OK(t, process.WaitForPort(ctx, b, spec.Port))
 				Equal(t, "its output "+token, string(Must(process.Read(ctx, b, "web", 0))(t).Data), output)
@@ -67,7 +83,12 @@ func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
 			b.start("build", process.Spec{Shell: "echo ran >>runs; sleep 300"})
 			OK(t, process.WaitForPort(ctx, b, spec.Port))
 			Equal(t, "what git sees of it", b.shell("git status --short 2>/dev/null | grep sandbind"), "")
-			Equal(t, "files with the lease's secret", b.shell("grep -rlD skip secret-first . /var/tmp | grep -v '/out\\.'"), "")
+			Equal(
+				t,
+				"files with the lease's secret",
+				b.shell("grep -rlD skip secret-first . /var/tmp | grep -v '/out\\.'"),
+				"",
+			)
 		})
 		OK(t, m.Suspend(ctx, key))
 		id := comesBack("woken", "up with secret-first\nup with secret-woken\n")
@@ -89,7 +110,10 @@ func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
 func TestACrashingServiceBacksOffAndShowsItsLastOutput(t *testing.T) {
 	on(t, append([]string{"docker", "e2b zsh"}, bothWays...), func(b box) {
 		port := testproviders.FreePort(b.T)
-		b.start("web", process.Spec{Shell: "date +%s >>starts; echo no module named flask >&2; exit 7", Service: true, Port: port})
+		b.start(
+			"web",
+			process.Spec{Shell: "date +%s >>starts; echo no module named flask >&2; exit 7", Service: true, Port: port},
+		)
 		err := process.WaitForPort(b.ctx, b, port)
 		crash, _ := errors.AsType[*process.CrashError](err)
 		Mentions(b.T, err, "exit code 7", "no module named flask")
@@ -100,8 +124,17 @@ func TestACrashingServiceBacksOffAndShowsItsLastOutput(t *testing.T) {
 		if second-first < 1 || third-second < 2 {
 			b.Errorf("it was started at %d, %d and %d", first, second, third)
 		}
-		Is(b.T, Err(process.Start(b.ctx, b, "web", process.Spec{Shell: "sleep 300", Service: true})), process.ErrNameTaken)
-		Equal(b.T, "stopped while it waits", Must(process.Stop(b.ctx, b, "web", time.Minute))(b.T).State, process.Stopped)
+		Is(
+			b.T,
+			Err(process.Start(b.ctx, b, "web", process.Spec{Shell: "sleep 300", Service: true})),
+			process.ErrNameTaken,
+		)
+		Equal(
+			b.T,
+			"stopped while it waits",
+			Must(process.Stop(b.ctx, b, "web", time.Minute))(b.T).State,
+			process.Stopped,
+		)
 		mended := b.start("web", process.Spec{Shell: "sleep 300", Service: true})
 		Equal(b.T, "declared anew", fmt.Sprint(mended.State, mended.Crashes, mended.OutputSize), "running0 0")
 	})
@@ -109,8 +142,10 @@ func TestACrashingServiceBacksOffAndShowsItsLastOutput(t *testing.T) {
 
 func TestADamagedDeclarationIsToldAndHoldsUpNoOther(t *testing.T) {
 	on(t, bothWays, func(b box) {
-		b.shell(`mkdir -p .sandbind/services; cd .sandbind/services; echo '{' >a.json; echo '{"shell":"true","dir":"gone"}' >b.json
-			printf '{\r\n "shell": "sleep 300"\r\n}\r\n' >c.json; mkfifo d.json; echo '{}' >'bad name.json'`)
+		b.shell(
+			`mkdir -p .sandbind/services; cd .sandbind/services; echo '{' >a.json; echo '{"shell":"true","dir":"gone"}' >b.json
+			printf '{\r\n "shell": "sleep 300"\r\n}\r\n' >c.json; mkfifo d.json; echo '{}' >'bad name.json'`,
+		)
 		services := Must(process.StartServices(b.ctx, b))(b.T)
 		Equal(b.T, "services", len(services), 3)
 		Contains(b.T, services[0].Problem, "a.json is not a service's declaration")
@@ -143,7 +178,10 @@ func TestAFullDiskDropsOutputAndEndsNoProcess(t *testing.T) {
 	emulator := Must(e2btest.New(e2btest.Config{DiskSize: 1 << 20}))(t)
 	defer emulator.Close()
 	b := newBox(t, Must(e2b.New(emulator.ClientConfig()))(t), providers.Spec{})
-	b.start("job", process.Spec{Shell: "echo first; read -r _; head -c 20000 /dev/zero; read -r _; echo last", Input: true})
+	b.start(
+		"job",
+		process.Spec{Shell: "echo first; read -r _; head -c 20000 /dev/zero; read -r _; echo last", Input: true},
+	)
 	b.follow("job", "first")
 	b.shell("cat /dev/zero >fill")
 	Mentions(t, Err(process.Start(b.ctx, b, "next", process.Spec{Shell: "true"})), "full")
@@ -163,7 +201,11 @@ func TestAServiceRecoversInAFolderThatIsMadeAnewAndKeepsItsPort(t *testing.T) {
 		Eventually(b.T, "the new script to run", func() bool {
 			return strings.Contains(string(Must(process.Read(b.ctx, b, "web", 0))(b.T).Data), "mended")
 		})
-		Mentions(b.T, Err(process.Start(b.ctx, b, "second", process.Spec{Shell: "true", Service: true, Port: 1})), `service "web"`)
+		Mentions(
+			b.T,
+			Err(process.Start(b.ctx, b, "second", process.Spec{Shell: "true", Service: true, Port: 1})),
+			`service "web"`,
+		)
 	})
 }
 

@@ -74,21 +74,33 @@ func (b box) want(code, want string) python.Result {
 
 func TestCellsOnEveryProvider(t *testing.T) {
 	on(t, append([]string{"e2b zsh"}, testproviders.Real...), func(b box) {
-		b.want("import os, sys\nx = 41\nprint('é'); os.system('echo child >&2'); print('last', file=sys.stderr)\nx + 1", "é\nchild\nlast\n→42")
+		b.want(
+			"import os, sys\nx = 41\nprint('é'); os.system('echo child >&2'); print('last', file=sys.stderr)\nx + 1",
+			"é\nchild\nlast\n→42",
+		)
 		b.want("len('''"+strings.Repeat(`"$(x)é`, 50_000)+"''')", "→300000")
 
 		var streamed strings.Builder
-		r := b.runCell(python.Cell{Code: "import time\nprint('early', end='')\nwhile not os.path.exists('go'): time.sleep(.01)\nprint(' late')",
-			Output: providerkit.WriterFunc(func(p []byte) (int, error) {
-				streamed.Write(p)
-				return len(p), b.Write(b.Context(), "go", strings.NewReader(""), 0o644)
-			})})
+		r := b.runCell(
+			python.Cell{
+				Code: "import time\nprint('early', end='')\nwhile not os.path.exists('go'): time.sleep(.01)\nprint(' late')",
+				Output: providerkit.WriterFunc(func(p []byte) (int, error) {
+					streamed.Write(p)
+					return len(p), b.Write(b.Context(), "go", strings.NewReader(""), 0o644)
+				}),
+			},
+		)
 		Equal(b.T, "the output", streamed.String()+r.Output, "early late\nearly late\n")
 
 		r = b.runCell(python.Cell{Code: "while True: pass", Timeout: 200 * time.Millisecond})
 		Equal(b.T, "an endless loop", fmt.Sprint(r.End, " ", r.VariablesLost), "timed out false")
 		r = b.run("print('bye'); os._exit(3)")
-		Equal(b.T, "an exit", fmt.Sprintln(r.End, r.VariablesLost, r.Output, r.Detail), "crashed true bye\n Python exited with the code 3\n")
+		Equal(
+			b.T,
+			"an exit",
+			fmt.Sprintln(r.End, r.VariablesLost, r.Output, r.Detail),
+			"crashed true bye\n Python exited with the code 3\n",
+		)
 		Equal(b.T, "what came back", fmt.Sprint(b.want("x", "→41").Restart.Restored), "[os sys time x]")
 		Equal(b.T, "told again", b.want("x", "→41").Restart, nil)
 	})
@@ -126,8 +138,21 @@ func TestTheLanguage(t *testing.T) {
 		Contains(b.T, r.Exception.Traceback, "line 2, in inner\n    1 / 0\n", "KeyError: 'k'")
 		Equal(b.T, "our frames in "+r.Exception.Traceback, strings.Contains(r.Exception.Traceback, "sandbind"), false)
 
-		r = b.run("class Rich:\n    def _repr_html_(self): return '<b>'\n    def _repr_png_(self): return b'PNG', {}\ndisplay(1, Rich)\nRich()")
-		Equal(b.T, "displays", fmt.Sprintln(len(r.Displays), r.Displays[0].Text, r.Displays[1].HTML, r.Displays[2].HTML, string(r.Displays[2].PNG)), "3 1  <b> PNG\n")
+		r = b.run(
+			"class Rich:\n    def _repr_html_(self): return '<b>'\n    def _repr_png_(self): return b'PNG', {}\ndisplay(1, Rich)\nRich()",
+		)
+		Equal(
+			b.T,
+			"displays",
+			fmt.Sprintln(
+				len(r.Displays),
+				r.Displays[0].Text,
+				r.Displays[1].HTML,
+				r.Displays[2].HTML,
+				string(r.Displays[2].PNG),
+			),
+			"3 1  <b> PNG\n",
+		)
 		r = b.run("display(*range(40))")
 		Equal(b.T, "displays kept and dropped", fmt.Sprint(len(r.Displays), r.DisplaysDropped), "32 8")
 	})
@@ -159,15 +184,28 @@ func TestWhatACellCanDoToItsInterpreter(t *testing.T) {
 		}
 
 		b.run("import subprocess; server = subprocess.Popen(['sleep', '300'])")
-		Equal(b.T, "variables lost with a child", b.runCell(python.Cell{Code: "os.system('sleep 300')", Timeout: 200 * time.Millisecond}).VariablesLost, false)
+		Equal(
+			b.T,
+			"variables lost with a child",
+			b.runCell(python.Cell{Code: "os.system('sleep 300')", Timeout: 200 * time.Millisecond}).VariablesLost,
+			false,
+		)
 		b.want("print(server.poll())", "None\n→")
 
-		b.want("def later():\n    while not os.path.exists('go'): time.sleep(.01)\n    print('late'); os.remove('go')\nthreading.Thread(target=later).start()", "→")
+		b.want(
+			"def later():\n    while not os.path.exists('go'): time.sleep(.01)\n    print('late'); os.remove('go')\nthreading.Thread(target=later).start()",
+			"→",
+		)
 		Must(b.Exec(b.Context(), providers.Command{Shell: "touch go; while [ -e go ]; do sleep 0.01; done"}))(b.T)
 		Equal(b.T, "a thread's output", b.want("print('own')", "own\n→").LateOutput, "late\n")
 
 		r := b.runCell(python.Cell{Code: "print('x' + 'é' * 50_000_000)", MaxOutput: 1024})
-		Equal(b.T, "a long print", r.Output, "x"+strings.Repeat("é", 255)+"\n[99998980 bytes dropped]\n"+strings.Repeat("é", 255)+"\n")
+		Equal(
+			b.T,
+			"a long print",
+			r.Output,
+			"x"+strings.Repeat("é", 255)+"\n[99998980 bytes dropped]\n"+strings.Repeat("é", 255)+"\n",
+		)
 		b.want(fmt.Sprintf("os.path.getsize(%q)", r.OutputFile), "→100000002")
 	})
 }
@@ -177,7 +215,11 @@ func TestACellRunsOnceAndIsStoppedByItsCaller(t *testing.T) {
 		var group sync.WaitGroup
 		for range 4 {
 			group.Go(func() {
-				r, err := python.Run(b.Context(), b, python.Cell{ID: "first", Code: "runs = globals().get('runs', 0) + 1\nruns"})
+				r, err := python.Run(
+					b.Context(),
+					b,
+					python.Cell{ID: "first", Code: "runs = globals().get('runs', 0) + 1\nruns"},
+				)
 				if err != nil || r.Value != "1" {
 					b.Errorf("%+v, %v", r, err)
 				}
@@ -186,10 +228,14 @@ func TestACellRunsOnceAndIsStoppedByItsCaller(t *testing.T) {
 		group.Wait()
 
 		ctx, cancel := context.WithCancel(b.Context())
-		cell := python.Cell{ID: "second", Code: "runs += 1\nprint('begun')\nwhile True: pass", Output: providerkit.WriterFunc(func(p []byte) (int, error) {
-			cancel()
-			return len(p), nil
-		})}
+		cell := python.Cell{
+			ID:   "second",
+			Code: "runs += 1\nprint('begun')\nwhile True: pass",
+			Output: providerkit.WriterFunc(func(p []byte) (int, error) {
+				cancel()
+				return len(p), nil
+			}),
+		}
 		r, err := python.Run(ctx, b, cell)
 		Is(b.T, err, context.Canceled)
 		Equal(b.T, "cancelled", r.End, python.Cancelled)

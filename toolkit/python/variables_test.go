@@ -53,9 +53,17 @@ crashes = Crashes()
 os.rename('helper.py', 'away.py')`, "→")
 		names, reasons := b.restart()
 		Equal(b.T, "missing", names, "crashes file helper numbers thing")
-		Contains(b.T, reasons["thing"]+reasons["crashes"]+reasons["numbers"], "No module named 'helper'", "crashed", "generator")
-		b.want("rate = 10\nscaled(1), points, same is points, isinstance(points[0], Point), Point.made, xml.dom.minidom.Node.TEXT_NODE, open('kept').read()",
-			"→(20, [Point(x=1), <Colour.RED: 1>], True, True, 1, 3, 'kept')")
+		Contains(
+			b.T,
+			reasons["thing"]+reasons["crashes"]+reasons["numbers"],
+			"No module named 'helper'",
+			"crashed",
+			"generator",
+		)
+		b.want(
+			"rate = 10\nscaled(1), points, same is points, isinstance(points[0], Point), Point.made, xml.dom.minidom.Node.TEXT_NODE, open('kept').read()",
+			"→(20, [Point(x=1), <Colour.RED: 1>], True, True, 1, 3, 'kept')",
+		)
 
 		b.want("os.rename('away.py', 'helper.py'); crashes = None; del same", "→")
 		names, _ = b.restart()
@@ -73,7 +81,12 @@ os.rename('helper.py', 'away.py')`, "→")
 		b.want("class EndsSavers:\n    def __reduce__(self): os.killpg(0, 9)\nsmall, fatal = 3, EndsSavers()", "→")
 		b.run("os._exit(0)")
 		r := b.want("small", "→2")
-		Equal(b.T, "after a save that failed", fmt.Sprint(r.Restart.Stale, " ", r.Restart.Missing["fatal"]), "true it had not been saved yet")
+		Equal(
+			b.T,
+			"after a save that failed",
+			fmt.Sprint(r.Restart.Stale, " ", r.Restart.Missing["fatal"]),
+			"true it had not been saved yet",
+		)
 
 		OK(b.T, python.Flush(b.Context(), b))
 		OK(b.T, b.Write(b.Context(), ".sandbind/python/variables.json", strings.NewReader("{"), 0o644))
@@ -85,7 +98,10 @@ os.rename('helper.py', 'away.py')`, "→")
 func TestWhatComesBackBehavesAsBefore(t *testing.T) {
 	onEachPython(t, func(b box) {
 		const class = "@dataclass\nclass C:\n    x: int\n    _n = 0\n    def f(self): return 'old'\n"
-		b.want("from dataclasses import dataclass, fields\nfrom random import seed, random\nfrom os import environ\n"+class+"older = C(1)", "→")
+		b.want(
+			"from dataclasses import dataclass, fields\nfrom random import seed, random\nfrom os import environ\n"+class+"older = C(1)",
+			"→",
+		)
 		b.want(class+`def patched(self): return 'patched'
 C._n, C.f, C.lock = 5, patched, (n for n in 'a')
 registered = []
@@ -105,8 +121,10 @@ file, reads = open('text'), Reads()`, "→")
 		b.want("file.read()", "→'whole'")
 		names, _ := b.restart()
 		Equal(b.T, "missing", names, "C.lock file")
-		b.want("seed(1); first = random(); seed(1)\nfirst == random(), older, older.f(), C._n, fields(C)[0].type, registered, which(), environ is __import__('os').environ",
-			`→(True, C(x=1), 'patched', 5, <class 'int'>, ['h'], 'first\nline', True)`)
+		b.want(
+			"seed(1); first = random(); seed(1)\nfirst == random(), older, older.f(), C._n, fields(C)[0].type, registered, which(), environ is __import__('os').environ",
+			`→(True, C(x=1), 'patched', 5, <class 'int'>, ['h'], 'first\nline', True)`,
+		)
 	})
 }
 
@@ -131,7 +149,14 @@ func TestVariablesFollowTheirFilesThroughASleepARewindAndAMove(t *testing.T) {
 		ctx := t.Context()
 		key := binding.Key{Tenant: "acme", Session: "chat"}
 		backups := workspace.Backups{Storage: workspace.Memory(), Incremental: true}
-		cfg := lifecycle.Config{Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{{Name: "here", Provider: p}, {Name: "there", Provider: testproviders.New(t, "e2b")}}}
+		cfg := lifecycle.Config{
+			Namespace: "test",
+			Logger:    slog.New(slog.DiscardHandler),
+			Environments: []lifecycle.Environment{
+				{Name: "here", Provider: p},
+				{Name: "there", Provider: testproviders.New(t, "e2b")},
+			},
+		}
 		backups.Attach(&cfg)
 		m := Must(lifecycle.New(ctx, memstore.New(), cfg))(t)
 		defer m.Close(context.Background())
@@ -144,8 +169,18 @@ func TestVariablesFollowTheirFilesThroughASleepARewindAndAMove(t *testing.T) {
 			return r
 		}
 		// Saving this takes a moment, which a checkpoint must wait for.
-		turn("one", "import os, time\nclass Slow:\n    def __reduce__(self): time.sleep(.2); return int, ()\nn, slow = 1, Slow()\nos.environ['TOKEN']", "→'secret-1'", map[string]string{"TOKEN": "secret-1", "OLD": "x"})
-		turn("two", "n += 1\nos.environ['TOKEN'], os.environ.get('OLD'), os.system('grep -rlD skip secret-[1] .')", "→('secret-2', None, 256)", map[string]string{"TOKEN": "secret-2"})
+		turn(
+			"one",
+			"import os, time\nclass Slow:\n    def __reduce__(self): time.sleep(.2); return int, ()\nn, slow = 1, Slow()\nos.environ['TOKEN']",
+			"→'secret-1'",
+			map[string]string{"TOKEN": "secret-1", "OLD": "x"},
+		)
+		turn(
+			"two",
+			"n += 1\nos.environ['TOKEN'], os.environ.get('OLD'), os.system('grep -rlD skip secret-[1] .')",
+			"→('secret-2', None, 256)",
+			map[string]string{"TOKEN": "secret-2"},
+		)
 		OK(t, m.Suspend(ctx, key))
 		Equal(t, "told of the sleep", turn("three", "n", "→2", nil).Restart != nil, true)
 		OK(t, backups.Rewind(ctx, m, key, "one", nil))
@@ -186,5 +221,10 @@ table`)
 	OK(t, python.Flush(t.Context(), b))
 	r = b.run("hog = [b'x' * (50 << 20) for _ in range(100)]")
 	Contains(t, string(r.End)+r.Detail, "crashed", "memory")
-	Equal(t, "figures shown again", len(b.want("rate = 3\nscaled(int(table.a.sum())), open('kept').read()", "→(9, 'kept')").Displays), 0)
+	Equal(
+		t,
+		"figures shown again",
+		len(b.want("rate = 3\nscaled(int(table.a.sum())), open('kept').read()", "→(9, 'kept')").Displays),
+		0,
+	)
 }

@@ -32,7 +32,8 @@ func TestCapsAndTurnsHoldOnEveryStore(t *testing.T) {
 				store, closeStore, err := teststores.Open(ctx, where)
 				OK(t, err)
 				m := Must(lifecycle.New(ctx, store, lifecycle.Config{
-					Namespace: "test", Environments: []lifecycle.Environment{{Name: "main", Provider: cloud.Provider("a")}},
+					Namespace:    "test",
+					Environments: []lifecycle.Environment{{Name: "main", Provider: cloud.Provider("a")}},
 					Limits: func(context.Context, string) (lifecycle.Limits, error) {
 						return lifecycle.Limits{MaxRunning: 3}, nil
 					},
@@ -56,7 +57,8 @@ func TestCapsAndTurnsHoldOnEveryStore(t *testing.T) {
 					key := binding.Key{Tenant: "turns", Session: "one"}
 					lease, err := managers[i%4].Acquire(ctx, key, lifecycle.Exclusive())
 					defer lease.Release()
-					if err != nil || inTurn.Add(1) > 1 || Err(managers[0].Status(ctx, key)) != nil || inTurn.Add(-1) > 0 {
+					if err != nil || inTurn.Add(1) > 1 || Err(managers[0].Status(ctx, key)) != nil ||
+						inTurn.Add(-1) > 0 {
 						t.Errorf("turns overlapped, or one failed: %v", err)
 					}
 				})

@@ -40,8 +40,12 @@ func TestConformance(t *testing.T) {
 					Must(full.provider.Create(t.Context(), providers.Spec{}))(t)
 					s.SetKey("other-key", otherAccount)
 					return conformance.ProviderFixture{
-						Provider: s.provider, Second: s.client(s.key), OtherAccount: s.client("other-key"), Unauthorized: s.client("revoked-key"),
-						Unreachable: gateway.provider, OverCapacity: full.provider,
+						Provider:     s.provider,
+						Second:       s.client(s.key),
+						OtherAccount: s.client("other-key"),
+						Unauthorized: s.client("revoked-key"),
+						Unreachable:  gateway.provider,
+						OverCapacity: full.provider,
 						LoseReply: func() {
 							s.faults.Inject(httpfault.Fault{Path: s.execPath, Times: 1, AfterEffect: true})
 						},
@@ -116,7 +120,12 @@ func TestADaemonAloneCanPass(t *testing.T) {
 	s := startDaytona(t, habits{unchecked: true})
 	r := newReplayer(t, s, s.sandbox(t))
 	target := Must(url.Parse(r.base))(t)
-	daemon := httptest.NewServer(&httputil.ReverseProxy{ErrorLog: log.New(io.Discard, "", 0), Rewrite: func(p *httputil.ProxyRequest) { p.SetURL(target) }})
+	daemon := httptest.NewServer(
+		&httputil.ReverseProxy{
+			ErrorLog: log.New(io.Discard, "", 0),
+			Rewrite:  func(p *httputil.ProxyRequest) { p.SetURL(target) },
+		},
+	)
 	defer daemon.Close()
 	testDaemonAt(t, "daytona", daemon.URL)
 }
@@ -127,7 +136,10 @@ func toolboxAt(t testing.TB, address string) *http.Client {
 	return &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
 		if toolboxPrefix.MatchString(r.URL.Path) {
 			r = r.Clone(r.Context())
-			r.URL.Scheme, r.URL.Host, r.URL.Path, r.Host = daemon.Scheme, daemon.Host, toolboxPrefix.ReplaceAllString(r.URL.Path, ""), daemon.Host
+			r.URL.Scheme, r.URL.Host, r.URL.Path, r.Host = daemon.Scheme, daemon.Host, toolboxPrefix.ReplaceAllString(
+				r.URL.Path,
+				"",
+			), daemon.Host
 		}
 		return http.DefaultTransport.RoundTrip(r)
 	})}

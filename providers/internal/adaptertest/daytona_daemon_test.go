@@ -91,7 +91,11 @@ func TestADaytonaDaemonThatIsTooOldIsRefused(t *testing.T) {
 			}
 			defer resp.Body.Close()
 			body := strings.Replace(string(Must(io.ReadAll(resp.Body))(t)), "{", `{"daemonVersion":"`+version+`",`, 1)
-			return &http.Response{StatusCode: resp.StatusCode, Header: resp.Header, Body: io.NopCloser(strings.NewReader(body))}, nil
+			return &http.Response{
+				StatusCode: resp.StatusCode,
+				Header:     resp.Header,
+				Body:       io.NopCloser(strings.NewReader(body)),
+			}, nil
 		})}
 		p := Must(daytona.New(daytona.Config{APIKey: s.key, APIURL: s.url, HTTPClient: reporting}))(t)
 		_, err := p.Connect(t.Context(), id)

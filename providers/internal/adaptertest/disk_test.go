@@ -62,7 +62,12 @@ func TestStreamsNeedNoDiskOfTheirOwnSize(t *testing.T) {
 		// This is more than the disk and /dev/shm hold together.
 		const size = 90 << 20
 		want, got := sha256.New(), sha256.New()
-		Must(to.Exec(t.Context(), providers.Command{Args: []string{"cat"}, Stdin: io.TeeReader(noise(size), want), Stdout: got}))(t)
+		Must(
+			to.Exec(
+				t.Context(),
+				providers.Command{Args: []string{"cat"}, Stdin: io.TeeReader(noise(size), want), Stdout: got},
+			),
+		)(t)
 		Equal(t, "the checksum", fmt.Sprintf("%x", got.Sum(nil)), fmt.Sprintf("%x", want.Sum(nil)))
 	})
 }
@@ -72,8 +77,17 @@ func TestChildInTheBackgroundLivesOnAndFillsNoDisk(t *testing.T) {
 		box := s.sandbox(t)
 		const server = `(until [ -e go ]; do sleep 0.05; done; head -c 100000000 /dev/zero && echo >&2 && : >wrote; sleep 600) & echo up`
 		Equal(t, "output", shell(t, box, server), "up\n")
-		shell(t, box, `: >go; i=0; until [ -e wrote ]; do [ $((i += 1)) -lt 1200 ] || exit; sleep 0.05; done; test -e wrote`)
-		Equal(t, "file systems with over 2 MiB in use", shell(t, box, `df -k . /dev/shm | awk 'NR > 1 && $3 > 2048'`), "")
+		shell(
+			t,
+			box,
+			`: >go; i=0; until [ -e wrote ]; do [ $((i += 1)) -lt 1200 ] || exit; sleep 0.05; done; test -e wrote`,
+		)
+		Equal(
+			t,
+			"file systems with over 2 MiB in use",
+			shell(t, box, `df -k . /dev/shm | awk 'NR > 1 && $3 > 2048'`),
+			"",
+		)
 	})
 }
 
@@ -85,7 +99,12 @@ func TestFolderWithVeryManyEntries(t *testing.T) {
 		box := s.sandbox(t)
 		shell(t, box, fmt.Sprintf("mkdir /dev/shm/d; cd /dev/shm/d; seq -f %%0%d.0f %d | xargs touch", width, count))
 		infos := Must(box.ReadDir(t.Context(), "/dev/shm/d"))(t)
-		Equal(t, "the count, and the last", fmt.Sprint(len(infos), " ", infos[len(infos)-1].Name), fmt.Sprintf("%d %0*d", count, width, count))
+		Equal(
+			t,
+			"the count, and the last",
+			fmt.Sprint(len(infos), " ", infos[len(infos)-1].Name),
+			fmt.Sprintf("%d %0*d", count, width, count),
+		)
 	})
 }
 
@@ -99,8 +118,18 @@ func TestDaytonasOwnFolderIsNeitherTakenNorOverwritten(t *testing.T) {
 	Equal(t, "what was taken", shell(t, other, files), "./.bash_logout ./.bashrc ./.profile ./project/.daytona/mine\n")
 
 	shell(t, other, "mkdir .daytona; : >.daytona/stale")
-	Equal(t, "what was skipped", fmt.Sprint(Must(workspace.Copy(t.Context(), other, daytona, nil))(t).Skipped), "[.daytona]")
+	Equal(
+		t,
+		"what was skipped",
+		fmt.Sprint(Must(workspace.Copy(t.Context(), other, daytona, nil))(t).Skipped),
+		"[.daytona]",
+	)
 	Equal(t, "what is there", shell(t, daytona, files),
 		"./.bash_logout ./.bashrc ./.daytona/sessions/entrypoint/output.log ./.profile ./project/.daytona/mine\n")
-	Equal(t, "files, when it is asked for by name", Must(workspace.Pull(t.Context(), daytona, ".daytona", t.TempDir(), nil))(t).Files, 1)
+	Equal(
+		t,
+		"files, when it is asked for by name",
+		Must(workspace.Pull(t.Context(), daytona, ".daytona", t.TempDir(), nil))(t).Files,
+		1,
+	)
 }

@@ -68,7 +68,12 @@ func TestRetries(t *testing.T) {
 			lost := once(reply(s.createPath, status, ""))
 			lost.AfterEffect = true
 			s.faults.Inject(lost)
-			Equal(t, "no effect", providers.NoEffect(Err(s.provider.Create(t.Context(), providers.Spec{Token: fmt.Sprint("c", i)}))), false)
+			Equal(
+				t,
+				"no effect",
+				providers.NoEffect(Err(s.provider.Create(t.Context(), providers.Spec{Token: fmt.Sprint("c", i)}))),
+				false,
+			)
 			Equal(t, "sandboxes", len(s.Sandboxes()), 2+i)
 		}
 	})
@@ -119,8 +124,21 @@ func TestDaytonaCommandOutlivesACutRequest(t *testing.T) {
 		}),
 	}}))(t)
 	box := Must(p.Connect(t.Context(), id))(t)
-	Equal(t, "output", shell(t, box, ": > started; echo a; until [ -e /dev/shm/.sandbind-$SANDBIND_COMMAND.watched ]; do sleep 0.05; done; echo b"), "a\nb\n")
-	Is(t, Err(box.Exec(t.Context(), providers.Command{Shell: "head -c 2000000 /dev/zero; sleep 600"})), providers.ErrCapacity)
+	Equal(
+		t,
+		"output",
+		shell(
+			t,
+			box,
+			": > started; echo a; until [ -e /dev/shm/.sandbind-$SANDBIND_COMMAND.watched ]; do sleep 0.05; done; echo b",
+		),
+		"a\nb\n",
+	)
+	Is(
+		t,
+		Err(box.Exec(t.Context(), providers.Command{Shell: "head -c 2000000 /dev/zero; sleep 600"})),
+		providers.ErrCapacity,
+	)
 	Eventually(t, "no files but this command's", func() bool {
 		return shell(t, box, "find /tmp /dev/shm -name '.sandbind*' ! -name *$SANDBIND_COMMAND*") == ""
 	})
@@ -130,7 +148,10 @@ func TestSpecsOnTheWire(t *testing.T) {
 	var sent string
 	spy := &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
 		sent = fmt.Sprintln(r.URL, r.Header, string(Must(io.ReadAll(r.Body))(t)))
-		return &http.Response{StatusCode: http.StatusUnauthorized, Body: io.NopCloser(strings.NewReader(`{"message":"no"}`))}, nil
+		return &http.Response{
+			StatusCode: http.StatusUnauthorized,
+			Body:       io.NopCloser(strings.NewReader(`{"message":"no"}`)),
+		}, nil
 	})}
 	for name, value := range map[string]string{
 		"E2B_API_KEY": "e-key\n", "E2B_DOMAIN": "e2b.test", "E2B_API_URL": "", "DAYTONA_API_KEY": "", "DAYTONA_JWT_TOKEN": "jwt",
@@ -138,24 +159,48 @@ func TestSpecsOnTheWire(t *testing.T) {
 	} {
 		t.Setenv(name, value)
 	}
-	spec := providers.Spec{Token: "t1", IdleTimeout: 61 * time.Second, Network: providers.Network{Allow: []string{"example.org", "192.0.2.1"}}}
+	spec := providers.Spec{
+		Token:       "t1",
+		IdleTimeout: 61 * time.Second,
+		Network:     providers.Network{Allow: []string{"example.org", "192.0.2.1"}},
+	}
 	e := Must(e2b.New(e2b.Config{HTTPClient: spy}))(t)
 	d := Must(daytona.New(daytona.Config{HTTPClient: spy}))(t)
 
 	spec.Options = e2b.Options{PrivatePorts: true}
 	Is(t, Err(e.Create(t.Context(), spec)), providers.ErrUnauthorized)
-	Contains(t, sent, "https://api.e2b.test/v2/sandboxes", "[e-key]", "idempotency-key:[t1]", `"timeout":61,"autoPause":true`,
-		`"allowOut":["example.org","192.0.2.1"],"denyOut":["0.0.0.0/0"],"allowPublicTraffic":false`)
+	Contains(
+		t,
+		sent,
+		"https://api.e2b.test/v2/sandboxes",
+		"[e-key]",
+		"idempotency-key:[t1]",
+		`"timeout":61,"autoPause":true`,
+		`"allowOut":["example.org","192.0.2.1"],"denyOut":["0.0.0.0/0"],"allowPublicTraffic":false`,
+	)
 	spec.Options = &daytona.Options{Image: "python:3.13", CPU: 2}
 	spec.Network.Allow = []string{"192.0.2.1"}
 	Is(t, Err(d.Create(t.Context(), spec)), providers.ErrUnauthorized)
-	Contains(t, sent, "https://daytona.test/api/sandbox ", "[Bearer jwt]", "[org]", `"name":"sandbind-t1"`, `FROM python:3.13\n"},"cpu":2`, `"target":"eu"`,
-		`"networkAllowList":"192.0.2.1/32","autoStopInterval":2,"autoDeleteInterval":-1`)
+	Contains(
+		t,
+		sent,
+		"https://daytona.test/api/sandbox ",
+		"[Bearer jwt]",
+		"[org]",
+		`"name":"sandbind-t1"`,
+		`FROM python:3.13\n"},"cpu":2`,
+		`"target":"eu"`,
+		`"networkAllowList":"192.0.2.1/32","autoStopInterval":2,"autoDeleteInterval":-1`,
+	)
 
 	for _, options := range []any{daytona.Options{CPU: 2}, daytona.Options{Image: "x\nRUN evil"}, e2b.Options{}} {
 		Is(t, Err(d.Create(t.Context(), providers.Spec{Options: options})), providers.ErrInvalid)
 	}
-	Is(t, Err(e.Create(t.Context(), providers.Spec{Labels: map[string]string{"host-mount": "x"}})), providers.ErrInvalid)
+	Is(
+		t,
+		Err(e.Create(t.Context(), providers.Spec{Labels: map[string]string{"host-mount": "x"}})),
+		providers.ErrInvalid,
+	)
 	err := Err(e2b.New(e2b.Config{APIURL: "https://bob:hunter2@e2b.test"}))
 	Equal(t, "refused without the password", err != nil && !strings.Contains(err.Error(), "hunter2"), true)
 	t.Setenv("E2B_API_KEY", "")
@@ -171,7 +216,11 @@ func TestEmulatedSandboxesAreApart(t *testing.T) {
 		const sleepers = "grep -l '^sleep' /proc/[0-9]*/comm | wc -l"
 		Equal(t, "its own processes", shell(t, b, sleepers), "1\n")
 		Equal(t, "another's processes", shell(t, a, sleepers), "0\n")
-		shell(t, a, "ln -s "+outside+" link; ln -s ../../../../../../../../.."+outside+" up; test ! -e "+outside+" && test ! -w /usr")
+		shell(
+			t,
+			a,
+			"ln -s "+outside+" link; ln -s ../../../../../../../../.."+outside+" up; test ! -e "+outside+" && test ! -w /usr",
+		)
 		for _, name := range []string{outside, "link", "up"} {
 			Is(t, Err(a.Open(t.Context(), name)), os.ErrNotExist)
 		}

@@ -22,10 +22,20 @@ func TestCommandMayEmptyTmpAndKillItsNamesakes(t *testing.T) {
 		box := s.sandbox(t)
 		const killHelpers = `for p in $(grep -lxE 'cat|dd' /proc/[0-9]*/comm); do p=${p%/comm}; kill ${p#/proc/}; done 2>/dev/null`
 		for _, pause := range []string{"0.05", "0.5"} {
-			Equal(t, "output", shell(t, box, "echo a; sleep "+pause+"; find /tmp -mindepth 1 -delete; "+killHelpers+"; echo b"), "a\nb\n")
+			Equal(
+				t,
+				"output",
+				shell(t, box, "echo a; sleep "+pause+"; find /tmp -mindepth 1 -delete; "+killHelpers+"; echo b"),
+				"a\nb\n",
+			)
 		}
 		// What it cannot survive is an error, and never a short output.
-		err := Err(box.Exec(t.Context(), providers.Command{Shell: "sleep 0.2; " + strings.Replace(killHelpers, "kill", "kill -9", 1)}))
+		err := Err(
+			box.Exec(
+				t.Context(),
+				providers.Command{Shell: "sleep 0.2; " + strings.Replace(killHelpers, "kill", "kill -9", 1)},
+			),
+		)
 		Equal(t, "an error", err != nil, true)
 	})
 }
@@ -37,7 +47,12 @@ func TestStdinThatStaysOpen(t *testing.T) {
 		defer w.Close()
 		for size, line := range map[int64]string{0: "echo 0", 100_000: "head -c 60000 >/dev/null; echo 0"} {
 			var out strings.Builder
-			Must(box.Exec(t.Context(), providers.Command{Shell: line, Stdin: io.MultiReader(noise(size), idle), Stdout: &out}))(t)
+			Must(
+				box.Exec(
+					t.Context(),
+					providers.Command{Shell: line, Stdin: io.MultiReader(noise(size), idle), Stdout: &out},
+				),
+			)(t)
 			Equal(t, "output", out.String(), "0\n")
 		}
 	})
@@ -54,9 +69,22 @@ func TestAnotherSandboxsErrorInAWriterStillKillsTheCommand(t *testing.T) {
 	onBoth(t, habits{}, func(t *testing.T, s *service) {
 		box := s.sandbox(t)
 		foreign := Err(box.Open(t.Context(), "absent"))
-		err := Err(box.Exec(t.Context(), providers.Command{Shell: "echo; sleep 601", Stdout: providerkit.WriterFunc(func([]byte) (int, error) { return 0, foreign })}))
+		err := Err(
+			box.Exec(
+				t.Context(),
+				providers.Command{
+					Shell:  "echo; sleep 601",
+					Stdout: providerkit.WriterFunc(func([]byte) (int, error) { return 0, foreign }),
+				},
+			),
+		)
 		Is(t, err, foreign)
-		Equal(t, "no effect, and survivors", fmt.Sprint(providers.NoEffect(err), " ", shell(t, box, "grep -lsz ^601$ /proc/[0-9]*/cmdline | wc -l")), "false 0\n")
+		Equal(
+			t,
+			"no effect, and survivors",
+			fmt.Sprint(providers.NoEffect(err), " ", shell(t, box, "grep -lsz ^601$ /proc/[0-9]*/cmdline | wc -l")),
+			"false 0\n",
+		)
 	})
 }
 
@@ -77,8 +105,16 @@ func TestGentleStopBeforeTheStartStillStops(t *testing.T) {
 		time.Sleep(delay)
 		return http.DefaultTransport.RoundTrip(r)
 	})}
-	box := Must(Must(e2b.New(e2b.Config{APIKey: s.key, APIURL: s.url, SandboxURL: s.url, HTTPClient: slow}))(t).Connect(t.Context(), id))(t)
-	Is(t, Err(box.Exec(ctx, providers.Command{Shell: "sleep 3; : >ran", GracePeriod: time.Millisecond})), context.Canceled)
+	box := Must(
+		Must(
+			e2b.New(e2b.Config{APIKey: s.key, APIURL: s.url, SandboxURL: s.url, HTTPClient: slow}),
+		)(t).Connect(t.Context(), id),
+	)(t)
+	Is(
+		t,
+		Err(box.Exec(ctx, providers.Command{Shell: "sleep 3; : >ran", GracePeriod: time.Millisecond})),
+		context.Canceled,
+	)
 	Is(t, Err(box.Stat(t.Context(), "ran")), fs.ErrNotExist)
 }
 
@@ -101,7 +137,11 @@ func TestCancelledCommandsLastOutputArrives(t *testing.T) {
 func TestSandboxWorksAfterEverythingInItWasKilled(t *testing.T) {
 	onBoth(t, habits{}, func(t *testing.T, s *service) {
 		box := s.sandbox(t)
-		Is(t, Err(box.Exec(t.Context(), providers.Command{Shell: "sleep 0.1; kill -9 -1; sleep 1"})), providers.ErrUnavailable)
+		Is(
+			t,
+			Err(box.Exec(t.Context(), providers.Command{Shell: "sleep 0.1; kill -9 -1; sleep 1"})),
+			providers.ErrUnavailable,
+		)
 		Equal(t, "output", shell(t, box, "echo hi"), "hi\n")
 	})
 }
@@ -109,7 +149,10 @@ func TestSandboxWorksAfterEverythingInItWasKilled(t *testing.T) {
 func TestLauncherAddsNothingToTheStreams(t *testing.T) {
 	onBoth(t, habits{}, func(t *testing.T, s *service) {
 		var stdout, stderr strings.Builder
-		result := Must(s.sandbox(t).Exec(t.Context(), providers.Command{Shell: "trap '' TERM; sleep 0.2; kill -TERM -1; echo on", Stdout: &stdout, Stderr: &stderr}))(t)
+		result := Must(
+			s.sandbox(t).
+				Exec(t.Context(), providers.Command{Shell: "trap '' TERM; sleep 0.2; kill -TERM -1; echo on", Stdout: &stdout, Stderr: &stderr}),
+		)(t)
 		Equal(t, "the result", fmt.Sprintf("%d %q %q", result.ExitCode, &stdout, &stderr), `0 "on\n" ""`)
 	})
 }

@@ -68,7 +68,13 @@ func timeShortCommand(b *testing.B, name string, s *service, oneStream bool) {
 		Equal(b, "output", stdout.String(), "hi\n")
 		time.Sleep(20 * time.Millisecond) // so that neither pays for the other's clean-up
 		began = time.Now()
-		Equal(b, "status", fmt.Sprint(r.finish(r.send(request))["status"]), "200") //nolint:bodyclose // finish closes it
+		Equal(
+			b,
+			"status",
+			//nolint:bodyclose // finish closes it
+			fmt.Sprint(r.finish(r.send(request))["status"]),
+			"200",
+		)
 		bare += time.Since(began)
 		time.Sleep(20 * time.Millisecond)
 	}

@@ -33,7 +33,9 @@ func deploy(t *testing.T, s *service) deployment { return deployment{t, s, memst
 
 func (d deployment) manager(key string) *lifecycle.Manager {
 	m := Must(lifecycle.New(d.Context(), d.store, lifecycle.Config{
-		Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{{Name: "main", Provider: d.client(key)}},
+		Namespace:    "test",
+		Logger:       slog.New(slog.DiscardHandler),
+		Environments: []lifecycle.Environment{{Name: "main", Provider: d.client(key)}},
 	}))(d)
 	d.Cleanup(func() { OK(d, m.Close(context.Background())) })
 	return m
@@ -180,7 +182,9 @@ func TestRevokedRotatedAndForeignKeys(t *testing.T) {
 			id := d.mustTurn(s.key, 1)
 			s.SetKey(s.key, "")
 			Is(t, d.failingTurn(s.key), providers.ErrUnauthorized)
-			restore := s.faults.Inject(reply("", 401, `{"message":"Sandbox with ID or name `+id+` not found, sandbox `+id+` not found"}`))
+			restore := s.faults.Inject(
+				reply("", 401, `{"message":"Sandbox with ID or name `+id+` not found, sandbox `+id+` not found"}`),
+			)
 			Is(t, d.failingTurn(s.key), providers.ErrUnauthorized)
 			restore()
 
@@ -188,7 +192,12 @@ func TestRevokedRotatedAndForeignKeys(t *testing.T) {
 			Equal(t, "sandbox", d.mustTurn("rotated-key", 2), id)
 			s.SetKey("foreign-key", otherAccount)
 			Is(t, d.failingTurn("foreign-key"), lifecycle.ErrAccountChanged)
-			Is(t, d.manager("foreign-key").Destroy(t.Context(), chat), lifecycle.ErrPending, lifecycle.ErrAccountChanged)
+			Is(
+				t,
+				d.manager("foreign-key").Destroy(t.Context(), chat),
+				lifecycle.ErrPending,
+				lifecycle.ErrAccountChanged,
+			)
 			Equal(t, "sandboxes", strings.Join(s.Sandboxes(), ""), id)
 		})
 	}
@@ -230,7 +239,12 @@ func TestLeaseWakesASandboxStoppedFromOutside(t *testing.T) {
 			OK(t, lease.Write(ctx, name, input(), 0o644))
 			OK(t, s.provider.Suspend(ctx, lease.ID()))
 			var out strings.Builder
-			Must(lease.Exec(ctx, providers.Command{Shell: "cmp - " + name + " && echo same", Stdin: input(), Stdout: &out}))(t)
+			Must(
+				lease.Exec(
+					ctx,
+					providers.Command{Shell: "cmp - " + name + " && echo same", Stdin: input(), Stdout: &out},
+				),
+			)(t)
 			Equal(t, name, out.String(), "same\n")
 		}
 	})

@@ -118,7 +118,9 @@ func route(r *http.Request) (input *openapi3filter.RequestValidationInput, name 
 		path = strings.TrimPrefix(path, "/v2")
 	}
 	input = &openapi3filter.RequestValidationInput{Request: r.Clone(r.Context()), Options: &openapi3filter.Options{
-		AuthenticationFunc: openapi3filter.NoopAuthenticationFunc, SkipSettingDefaults: true, ExcludeRequestBody: r.Body != nil && r.GetBody == nil,
+		AuthenticationFunc:  openapi3filter.NoopAuthenticationFunc,
+		SkipSettingDefaults: true,
+		ExcludeRequestBody:  r.Body != nil && r.GetBody == nil,
 	}}
 	input.Request.Body = http.NoBody
 	if r.GetBody != nil {
@@ -126,12 +128,19 @@ func route(r *http.Request) (input *openapi3filter.RequestValidationInput, name 
 	}
 	for _, template := range specs[spec].Paths.InMatchingOrder() {
 		item := specs[spec].Paths.Value(template)
-		if strings.Count(template, "/") != strings.Count(strings.TrimPrefix(path, spec), "/") || item.GetOperation(r.Method) == nil {
+		if strings.Count(template, "/") != strings.Count(strings.TrimPrefix(path, spec), "/") ||
+			item.GetOperation(r.Method) == nil {
 			continue
 		}
 		pattern := regexp.MustCompile("^" + pathParameter.ReplaceAllString(template, "(?P<$1>[^/]+)") + "$")
 		if values := pattern.FindStringSubmatch(strings.TrimPrefix(path, spec)); values != nil {
-			input.Route = &routers.Route{Spec: specs[spec], Path: template, PathItem: item, Method: r.Method, Operation: item.GetOperation(r.Method)}
+			input.Route = &routers.Route{
+				Spec:      specs[spec],
+				Path:      template,
+				PathItem:  item,
+				Method:    r.Method,
+				Operation: item.GetOperation(r.Method),
+			}
 			input.PathParams = map[string]string{}
 			for i, parameter := range pattern.SubexpNames() {
 				input.PathParams[parameter] = values[i]
@@ -147,8 +156,13 @@ func TestTheOpenAPICheckCanFail(t *testing.T) {
 	onBoth(t, habits{}, func(t *testing.T, s *service) {
 		var problems string
 		client := validating(t, func(problem string) { problems += problem })
-		s.faults.Inject(httpfault.Fault{Status: 200, Header: http.Header{"Content-Type": {"application/json"}}, Body: "{}"})
-		resp := Must(client.Post(s.url+s.createPath, "application/json", strings.NewReader(`{"timeout":"soon","cpu":"many"}`)))(t) //nolint:bodyclose // closed on the next line
+		s.faults.Inject(
+			httpfault.Fault{Status: 200, Header: http.Header{"Content-Type": {"application/json"}}, Body: "{}"},
+		)
+		resp := Must(
+			//nolint:bodyclose // closed on the next line
+			client.Post(s.url+s.createPath, "application/json", strings.NewReader(`{"timeout":"soon","cpu":"many"}`)),
+		)(t)
 		OK(t, resp.Body.Close())
 		Contains(t, problems, "request POST", "reply POST")
 	})

@@ -35,7 +35,12 @@ func TestDaytonaPortsNeverCarryTheSandboxsOwnToken(t *testing.T) {
 
 	id, public := s.endpoint(t, daytona.Options{PublicPorts: true})
 	Contains(t, public.URL, "://8080-"+id+".")
-	Equal(t, "a public one's token and expiry", fmt.Sprint(strings.Contains(fmt.Sprint(public.Header), id), public.ExpiresAt.IsZero()), "false true")
+	Equal(
+		t,
+		"a public one's token and expiry",
+		fmt.Sprint(strings.Contains(fmt.Sprint(public.Header), id), public.ExpiresAt.IsZero()),
+		"false true",
+	)
 }
 
 func TestE2BPortsArePrivateUnlessAskedFor(t *testing.T) {
@@ -44,7 +49,12 @@ func TestE2BPortsArePrivateUnlessAskedFor(t *testing.T) {
 	p := Must(e2b.New(e2b.Config{APIKey: s.key, APIURL: s.url, Logger: slog.New(slog.NewTextHandler(&log, nil))}))(t)
 	for _, options := range []e2b.Options{{}, {PrivatePorts: true}, {PublicPorts: true}} {
 		id := Must(p.Create(t.Context(), providers.Spec{Options: options}))(t).ID
-		Equal(t, fmt.Sprintf("public with %+v", options), Must(p.HasPublicPorts(t.Context(), id))(t), options.PublicPorts)
+		Equal(
+			t,
+			fmt.Sprintf("public with %+v", options),
+			Must(p.HasPublicPorts(t.Context(), id))(t),
+			options.PublicPorts,
+		)
 	}
 	Equal(t, "the log", log.String(), "")
 

@@ -49,7 +49,11 @@ type controlPlane struct {
 }
 
 func newControlPlane() *controlPlane {
-	c := &controlPlane{mux: http.NewServeMux(), sandboxes: map[string]emulator.Object{}, allow: func() bool { return true }}
+	c := &controlPlane{
+		mux:       http.NewServeMux(),
+		sandboxes: map[string]emulator.Object{},
+		allow:     func() bool { return true },
+	}
 	c.mux.HandleFunc("GET /teams/", func(w http.ResponseWriter, _ *http.Request) {
 		emulator.JSON(w, http.StatusOK, emulator.Object{})
 	})
@@ -65,7 +69,8 @@ func newControlPlane() *controlPlane {
 	} {
 		c.mux.HandleFunc(route, func(w http.ResponseWriter, r *http.Request) {
 			box := c.sandboxes[r.PathValue("id")]
-			if state == "paused" && box["pausedOnce"] == nil && box["metadata"].(map[string]any)["annotation.sandbind-tenant"] == "idle" {
+			if state == "paused" && box["pausedOnce"] == nil &&
+				box["metadata"].(map[string]any)["annotation.sandbind-tenant"] == "idle" {
 				box["pausedOnce"] = true
 				c.pauses++
 			}
@@ -136,9 +141,22 @@ func sweepUnderALimit(t *testing.T, idle, count int, latency time.Duration, allo
 	ctx, store, plane := t.Context(), memstore.New(), newControlPlane()
 	managers := make([]*lifecycle.Manager, count)
 	for i := range managers {
-		p := Must(e2b.New(e2b.Config{APIKey: "key", Logger: slog.New(slog.DiscardHandler), TeamID: otherAccount, APIURL: "http://plane.test", SandboxURL: "http://plane.test", HTTPClient: &http.Client{Transport: plane}}))(t)
+		p := Must(
+			e2b.New(
+				e2b.Config{
+					APIKey:     "key",
+					Logger:     slog.New(slog.DiscardHandler),
+					TeamID:     otherAccount,
+					APIURL:     "http://plane.test",
+					SandboxURL: "http://plane.test",
+					HTTPClient: &http.Client{Transport: plane},
+				},
+			),
+		)(t)
 		managers[i] = Must(lifecycle.New(ctx, store, lifecycle.Config{
-			Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{{Name: "main", Provider: p}},
+			Namespace:    "test",
+			Logger:       slog.New(slog.DiscardHandler),
+			Environments: []lifecycle.Environment{{Name: "main", Provider: p}},
 		}))(t)
 		defer managers[i].Close(context.Background())
 	}
@@ -178,7 +196,14 @@ func sweepUnderALimit(t *testing.T, idle, count int, latency time.Duration, allo
 	users.Wait()
 	plane.mu.Lock()
 	defer plane.mu.Unlock()
-	t.Logf("%.2f times the least possible time; %d of %d acquires failed; %d calls refused, %d served", ratio, failures.Load(), acquires.Load(), plane.refused, plane.served)
+	t.Logf(
+		"%.2f times the least possible time; %d of %d acquires failed; %d calls refused, %d served",
+		ratio,
+		failures.Load(),
+		acquires.Load(),
+		plane.refused,
+		plane.served,
+	)
 	// The small run has too few users to measure one in a hundred.
 	if ratio > 1.5 || failures.Load() > acquires.Load()/int64(Scale(10, 100)) {
 		t.Fail()

@@ -28,14 +28,23 @@ func TestDaytonaEmulatorAnswersAsTheDaemonDid(t *testing.T) {
 	}
 
 	// The recording leaves out the uploads' bodies, and the files that were made between its requests.
-	uploads := map[string]string{"bulk upload (fields files[0].path, files[0].file)": "d/x/a.txt", "bulk upload onto a directory": "d"}
+	uploads := map[string]string{
+		"bulk upload (fields files[0].path, files[0].file)": "d/x/a.txt",
+		"bulk upload onto a directory":                      "d",
+	}
 	for _, rec := range toolboxRecordings(t, "files") {
 		if path := uploads[rec.Case]; path != "" {
-			rec.Request.Body = Must(json.Marshal("--BB\r\nContent-Disposition: form-data; name=\"files[0].path\"\r\n\r\n" + path +
-				"\r\n--BB\r\nContent-Disposition: form-data; name=\"files[0].file\"; filename=\"f\"\r\n\r\nHELLO\r\n--BB--\r\n"))(t)
+			rec.Request.Body = Must(
+				json.Marshal("--BB\r\nContent-Disposition: form-data; name=\"files[0].path\"\r\n\r\n" + path +
+					"\r\n--BB\r\nContent-Disposition: form-data; name=\"files[0].file\"; filename=\"f\"\r\n\r\nHELLO\r\n--BB--\r\n"),
+			)(t)
 		}
 		if rec.Case == "chmod" {
-			shell(t, box, `cd d; ln -s x/a.txt ln; ln -s nope dangling; : > empty; : > secret; chmod 0 secret; mkdir -p ../n/m; printf 'a\377\000b' > ../n/m/a.bin`)
+			shell(
+				t,
+				box,
+				`cd d; ln -s x/a.txt ln; ln -s nope dangling; : > empty; : > secret; chmod 0 secret; mkdir -p ../n/m; printf 'a\377\000b' > ../n/m/a.bin`,
+			)
 		}
 		r.replay(rec.Case, rec)
 	}
@@ -71,14 +80,24 @@ func (r *replayer) followLogs() {
 	for _, f := range recorded.Frames[:len(recorded.Frames)-1] {
 		want += string(Must(hex.DecodeString(f.Hex))(r))
 	}
-	conn, _, err := websocket.Dial(r.Context(), r.base+r.mapped(recorded.Path), &websocket.DialOptions{HTTPHeader: r.header}) //nolint:bodyclose // the library's
+	//nolint:bodyclose // the library's
+	conn, _, err := websocket.Dial(
+		r.Context(),
+		r.base+r.mapped(recorded.Path),
+		&websocket.DialOptions{HTTPHeader: r.header},
+	)
 	for err == nil {
 		var data []byte
 		_, data, err = conn.Read(r.Context())
 		got += string(data)
 	}
 	Equal(r, "the log", sortedLines(got), sortedLines(want))
-	Equal(r, "the close code", fmt.Sprintf("%04x", int(websocket.CloseStatus(err))), recorded.Frames[len(recorded.Frames)-1].Hex)
+	Equal(
+		r,
+		"the close code",
+		fmt.Sprintf("%04x", int(websocket.CloseStatus(err))),
+		recorded.Frames[len(recorded.Frames)-1].Hex,
+	)
 }
 
 func TestDaytonaAdapterReadsTheDaemonsReplies(t *testing.T) {

@@ -28,7 +28,9 @@ func envdRecordings(t *testing.T, files ...string) (all map[string]recording) {
 
 func startRequest(line string) recordedRequest {
 	return recordedRequest{
-		Method: "POST", Path: "/process.Process/Start", Headers: map[string]string{"X-Access-Token": "test-token", "Content-Type": "application/connect+json"},
+		Method:  "POST",
+		Path:    "/process.Process/Start",
+		Headers: map[string]string{"X-Access-Token": "test-token", "Content-Type": "application/connect+json"},
 		Message: fmt.Appendf(nil, `{"process":{"cmd":"/bin/sh","args":["-c",%q]},"stdin":false}`, line),
 	}
 }
@@ -98,9 +100,16 @@ func TestE2BEmulatorAnswersAsEnvdDid(t *testing.T) {
 	r.expect("stdin_cat", rec, stream)
 
 	// The recorded command runs on a timer. This one waits for the test instead, at the same two places.
-	gates := strings.NewReplacer("sleep .2; echo lost; sleep 1", "echo lost; : > lost; until [ -e go ]; do sleep .02; done")
+	gates := strings.NewReplacer(
+		"sleep .2; echo lost; sleep 1",
+		"echo lost; : > lost; until [ -e go ]; do sleep .02; done",
+	)
 	rec, listing := take("dropped_stream"), take("list")
-	rec.Request.Message, listing.Response.Body = []byte(gates.Replace(string(rec.Request.Message))), []byte(gates.Replace(string(listing.Response.Body)))
+	rec.Request.Message, listing.Response.Body = []byte(
+		gates.Replace(string(rec.Request.Message)),
+	), []byte(
+		gates.Replace(string(listing.Response.Body)),
+	)
 	OK(t, r.started("49", r.send(rec.Request)).Body.Close())
 	Eventually(t, "the lost line", func() bool { return Err(box.Stat(t.Context(), "lost")) == nil })
 	time.Sleep(100 * time.Millisecond)
@@ -132,7 +141,11 @@ func TestE2BEmulatorTakesTheRecordedSDKRequests(t *testing.T) {
 		if strings.HasSuffix(sent.URL, "/snapshots") {
 			continue // not emulated
 		}
-		request := recordedRequest{Method: sent.Method, Path: strings.Replace(sent.URL, "iabc123", box.ID(), 1), Headers: sent.Headers}
+		request := recordedRequest{
+			Method:  sent.Method,
+			Path:    strings.Replace(sent.URL, "iabc123", box.ID(), 1),
+			Headers: sent.Headers,
+		}
 		request.Body = Must(json.Marshal(sent.Body))(t)
 		if strings.HasSuffix(sent.URL, "/Start") {
 			request.Body, request.Message = nil, []byte(sent.Body)

@@ -95,7 +95,16 @@ func newReplayer(t testing.TB, s *service, box providers.Sandbox) *replayer {
 		r.header.Set("Authorization", "Bearer "+s.key)
 		return r
 	}
-	detail := r.finish(r.send(recordedRequest{Method: "GET", Path: "/sandboxes/" + box.ID(), Headers: map[string]string{"X-API-Key": s.key}})) //nolint:bodyclose // finish closes it
+	detail := r.finish(
+		//nolint:bodyclose // finish closes it
+		r.send(
+			recordedRequest{
+				Method:  "GET",
+				Path:    "/sandboxes/" + box.ID(),
+				Headers: map[string]string{"X-API-Key": s.key},
+			},
+		),
+	)
 	r.token = detail["body"].(map[string]any)["envdAccessToken"].(string)
 	r.header.Set("E2b-Sandbox-Id", box.ID())
 	return r
@@ -121,7 +130,9 @@ func (r *replayer) send(request recordedRequest) *http.Response {
 	if request.Message != nil {
 		body = frame(0, body)
 	}
-	req := Must(http.NewRequestWithContext(r.Context(), request.Method, r.base+r.mapped(request.Path), bytes.NewReader(body)))(r)
+	req := Must(
+		http.NewRequestWithContext(r.Context(), request.Method, r.base+r.mapped(request.Path), bytes.NewReader(body)),
+	)(r)
 	req.Header = r.header.Clone()
 	for name, value := range request.Headers {
 		req.Header.Set(name, strings.Replace(value, "test-token", r.token, 1))
@@ -131,12 +142,22 @@ func (r *replayer) send(request recordedRequest) *http.Response {
 
 func (r *replayer) finish(resp *http.Response) map[string]any {
 	defer resp.Body.Close()
-	return digest(resp.StatusCode, resp.Header.Get("Content-Type"), resp.Header.Get("Content-Range"), Must(io.ReadAll(resp.Body))(r))
+	return digest(
+		resp.StatusCode,
+		resp.Header.Get("Content-Type"),
+		resp.Header.Get("Content-Range"),
+		Must(io.ReadAll(resp.Body))(r),
+	)
 }
 
 func (r *replayer) expect(name string, rec recording, resp *http.Response) {
 	r.Helper()
-	want := digest(rec.Response.Status, rec.Response.contentType(), rec.Response.ContentRange+rec.Response.Headers["Content-Range"], rec.Response.bytes())
+	want := digest(
+		rec.Response.Status,
+		rec.Response.contentType(),
+		rec.Response.ContentRange+rec.Response.Headers["Content-Range"],
+		rec.Response.bytes(),
+	)
 	if diff := cmp.Diff(want, r.finish(resp)); diff != "" {
 		r.Errorf("%s (-real +emulated):\n%s", name, diff)
 	}

@@ -63,11 +63,26 @@ func onBoth(t *testing.T, h habits, test func(*testing.T, *service)) {
 func startE2B(t testing.TB, h habits) *service {
 	NeedBubblewrap(t)
 	srv := Must(e2btest.New(e2btest.Config{
-		PauseTime: h.transition, ListDelay: h.listDelay, PageSize: 2, MaxRunning: h.maxRunning, RateLimit: h.rateLimit, Legacy: h.legacy, Home: h.home,
-		Shell: h.shell, DiskSize: h.diskSize,
+		PauseTime:  h.transition,
+		ListDelay:  h.listDelay,
+		PageSize:   2,
+		MaxRunning: h.maxRunning,
+		RateLimit:  h.rateLimit,
+		Legacy:     h.legacy,
+		Home:       h.home,
+		Shell:      h.shell,
+		DiskSize:   h.diskSize,
 	}))(t)
 	t.Cleanup(func() { OK(t, srv.Close()) })
-	s := &service{emulated: srv, faults: &srv.Faults, url: srv.URL, key: e2btest.APIKey, account: e2btest.TeamID, createPath: "/sandboxes", execPath: "/Start"}
+	s := &service{
+		emulated:   srv,
+		faults:     &srv.Faults,
+		url:        srv.URL,
+		key:        e2btest.APIKey,
+		account:    e2btest.TeamID,
+		createPath: "/sandboxes",
+		execPath:   "/Start",
+	}
 	s.client = func(key string) providers.Provider {
 		cfg := srv.ClientConfig()
 		cfg.APIKey, cfg.HTTPClient, cfg.StallTimeout = key, checkedClient(t, h), h.stall
@@ -80,7 +95,11 @@ func startE2B(t testing.TB, h habits) *service {
 		return Must(e2b.New(cfg))(t)
 	}
 	s.notFound = func(id string) httpfault.Fault {
-		return reply(id, 404, `{"code":404,"message":"Sandbox \"`+id+`\" doesn't exist or you don't have access to it"}`)
+		return reply(
+			id,
+			404,
+			`{"code":404,"message":"Sandbox \"`+id+`\" doesn't exist or you don't have access to it"}`,
+		)
 	}
 	s.rateLimited = func(seconds string) httpfault.Fault {
 		return httpfault.Fault{Status: 429, Header: http.Header{"Retry-After": {seconds}, injected: {"yes"}}}
@@ -92,11 +111,26 @@ func startE2B(t testing.TB, h habits) *service {
 func startDaytona(t testing.TB, h habits) *service {
 	NeedBubblewrap(t)
 	srv := Must(daytonatest.New(daytonatest.Config{
-		TransitionTime: h.transition, ListDelay: h.listDelay, PageSize: 2, MaxRunning: h.maxRunning, RateLimit: h.rateLimit, Legacy: h.legacy, Home: h.home,
-		Shell: h.shell, DiskSize: h.diskSize,
+		TransitionTime: h.transition,
+		ListDelay:      h.listDelay,
+		PageSize:       2,
+		MaxRunning:     h.maxRunning,
+		RateLimit:      h.rateLimit,
+		Legacy:         h.legacy,
+		Home:           h.home,
+		Shell:          h.shell,
+		DiskSize:       h.diskSize,
 	}))(t)
 	t.Cleanup(func() { OK(t, srv.Close()) })
-	s := &service{emulated: srv, faults: &srv.Faults, url: srv.URL, key: daytonatest.APIKey, account: daytonatest.OrganizationID, createPath: "/sandbox", execPath: "/execute"}
+	s := &service{
+		emulated:   srv,
+		faults:     &srv.Faults,
+		url:        srv.URL,
+		key:        daytonatest.APIKey,
+		account:    daytonatest.OrganizationID,
+		createPath: "/sandbox",
+		execPath:   "/execute",
+	}
 	s.client = func(key string) providers.Provider {
 		cfg := srv.ClientConfig()
 		cfg.APIKey, cfg.HTTPClient, cfg.StallTimeout = key, checkedClient(t, h), h.stall
@@ -109,7 +143,10 @@ func startDaytona(t testing.TB, h habits) *service {
 		return reply(id, 404, `{"statusCode":404,"message":"Sandbox with ID or name `+id+` not found"}`)
 	}
 	s.rateLimited = func(seconds string) httpfault.Fault {
-		return httpfault.Fault{Status: 429, Header: http.Header{"Retry-After-Sandbox-Create": {seconds}, injected: {"yes"}}}
+		return httpfault.Fault{
+			Status: 429,
+			Header: http.Header{"Retry-After-Sandbox-Create": {seconds}, injected: {"yes"}},
+		}
 	}
 	s.provider = s.client(s.key)
 	return s
@@ -136,7 +173,9 @@ func (s *service) sandboxFrom(t testing.TB, spec providers.Spec) providers.Sandb
 func shell(t testing.TB, s providers.Sandbox, line string) string {
 	t.Helper()
 	var out strings.Builder
-	if result := Must(s.Exec(t.Context(), providers.Command{Shell: line, Stdout: &out, Stderr: &out}))(t); result.ExitCode != 0 {
+	if result := Must(
+		s.Exec(t.Context(), providers.Command{Shell: line, Stdout: &out, Stderr: &out}),
+	)(t); result.ExitCode != 0 {
 		t.Fatalf("%s: exit code %d: %s", line, result.ExitCode, &out)
 	}
 	return out.String()

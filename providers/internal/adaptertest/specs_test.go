@@ -63,8 +63,15 @@ func TestE2BSandboxWithoutTheTemplateUserMarkKeepsItsUser(t *testing.T) {
 	Equal(t, "a new sandbox's user", shell(t, s.sandbox(t), "echo $USER"), "app\n")
 	created := newReplayer(t, s, s.sandbox(t))
 	created.header = http.Header{}
-	resp := created.send(recordedRequest{Method: "POST", Path: "/v2/sandboxes", Headers: map[string]string{"X-API-Key": s.key}, //nolint:bodyclose // finish closes it
-		JSON: []byte(`{"templateID":"base","autoPause":true,"metadata":{"sandbind.idle-seconds":"300"}}`)})
+	//nolint:bodyclose // finish closes it
+	resp := created.send(
+		recordedRequest{
+			Method:  "POST",
+			Path:    "/v2/sandboxes",
+			Headers: map[string]string{"X-API-Key": s.key},
+			JSON:    []byte(`{"templateID":"base","autoPause":true,"metadata":{"sandbind.idle-seconds":"300"}}`),
+		},
+	)
 	id := created.finish(resp)["body"].(map[string]any)["sandboxID"].(string)
 	Equal(t, "an older one's", shell(t, Must(s.provider.Connect(t.Context(), id))(t), "echo $USER"), "user\n")
 }
@@ -73,7 +80,11 @@ func TestE2BIdentityNeedsNoMetrics(t *testing.T) {
 	s := startE2B(t, habits{})
 	for message, want := range map[string]error{"Error querying max team metrics": nil, "internal error": providers.ErrUnavailable} {
 		s.faults.Inject(once(reply("", 500, `{"code":500,"message":"`+message+`"}`)))
-		Is(t, Err(Must(e2b.New(e2b.Config{APIKey: s.key, APIURL: s.url, TeamID: s.account}))(t).Identity(t.Context())), want)
+		Is(
+			t,
+			Err(Must(e2b.New(e2b.Config{APIKey: s.key, APIURL: s.url, TeamID: s.account}))(t).Identity(t.Context())),
+			want,
+		)
 	}
 }
 

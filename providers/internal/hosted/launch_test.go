@@ -18,12 +18,22 @@ func TestStreamFindsItsMarkHoweverItIsCut(t *testing.T) {
 		for piece := range slices.Chunk([]byte(output+"\xff\xfe"+string(l.Tag)+"042later"), size) {
 			Equal(t, "bytes taken", Must(l.Streams[0].Write(piece))(t), len(piece))
 		}
-		Equal(t, "the result", fmt.Sprintf("%q %v %d", &got, l.Ended(), l.ExitCode()), fmt.Sprintf("%q true 42", output+"later"))
+		Equal(
+			t,
+			"the result",
+			fmt.Sprintf("%q %v %d", &got, l.Ended(), l.ExitCode()),
+			fmt.Sprintf("%q true 42", output+"later"),
+		)
 	}
 }
 
 func TestOnlyTheLastWordsOfAMessageGiveItsKind(t *testing.T) {
-	Equal(t, "the kind", FileErrorKind("mv: cannot move '/permission denied/a': No space left on device"), providers.ErrCapacity)
+	Equal(
+		t,
+		"the kind",
+		FileErrorKind("mv: cannot move '/permission denied/a': No space left on device"),
+		providers.ErrCapacity,
+	)
 	Equal(t, "the kind", FileErrorKind("mv: Input/output error"), nil)
 }
 
