@@ -1,19 +1,14 @@
 package workspace
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/workspace/internal/repo"
 )
-
-// ErrNoBackup means that a session has no such backup, or none since it was last destroyed.
-var ErrNoBackup = errors.New("no backup")
 
 // Backups saves and restores sessions' workspaces. Only Storage is required. Give each deployment its own.
 type Backups struct {
@@ -33,88 +28,70 @@ type Backups struct {
 	MaxAge time.Duration
 }
 
-// Backup describes one backup, full or incremental.
-type Backup struct {
-	// Name is what the [Storage] knows it by. Unless it is Incremental, that is a gzipped tar archive.
-	Name    string
-	Token   binding.Token // the sandbox that it was taken from
-	SavedAt time.Time
-	// Retained means that it was taken from a sandbox that was no longer current, and Discarded that the
-	// session was destroyed afterwards. Restore passes over both.
-	Retained, Discarded bool
-	// ID is a short name for it. A method that takes a checkpoint takes that, or its Label.
-	ID, Label   string
-	Incremental bool
-	// OmittedCount is how much [Backup.Omitted] lists. In the result of [Backups.List], only a checkpoint has it.
-	OmittedCount int
-
-	sequence int
-	// rewinding marks the first tree of a sandbox that a rewind, a rebuild or a move may never have made current.
-	rewinding bool
-	size      int64 // of a checkpoint's manifest
-	report    *report
-}
-
-// report is behind a pointer so that backups can be compared.
-type report struct {
-	omitted []Omission
-	damaged []error
-}
-
-func (b Backup) withReport(omitted []Omission, damaged []error) Backup {
-	b.report = nil
-	b.OmittedCount = len(omitted)
-	if len(omitted)+len(damaged) > 0 {
-		b.report = &report{omitted, damaged}
+func (b Backups) repository() repo.Repository {
+	return repo.Repository{
+		Storage:     b.Storage,
+		Incremental: b.Incremental,
+		Root:        b.Options.Root,
+		Copier:      b.Options.copier(),
+		Retention: repo.Retention{
+			Keep:         b.Keep,
+			KeepLabelled: b.KeepLabelled,
+			MaxAge:       b.MaxAge,
+			EraseOnEnd:   b.EraseOnEnd,
+		},
 	}
-	return b
 }
 
-// Omitted lists what the backup had to leave out. It is empty in the result of [Backups.List], which reads no
-// backup: use [Backups.Find].
-func (b Backup) Omitted() []Omission { return slices.Clone(cmp.Or(b.report, &report{}).omitted) }
+// Backup describes one backup, full or incremental.
+//
+//	ID           string        // a short name; a method that takes a checkpoint takes this, or the Label
+//	Label        string        // from Backups.Checkpoint
+//	Name         string        // what the Storage knows it by
+//	Incremental  bool          // it is a checkpoint, and not a gzipped tar archive
+//	Token        binding.Token // the sandbox that it was taken from
+//	SavedAt      time.Time
+//	Retained     bool          // that sandbox was no longer current, so Restore passes over it
+//	Discarded    bool          // the session was destroyed afterwards, so Restore passes over it
+//	OmittedCount int           // how much Omitted lists; in the result of List, only a checkpoint has it
+//
+// Its method Omitted() []Omission lists what it had to leave out. That is empty in the result of [Backups.List],
+// which reads no backup: use [Backups.Find].
+//
+// Its method Damaged() []error tells, in the result of [Backups.Latest] or [Backups.Restore], why each newer backup
+// was passed over.
+type Backup = repo.Backup
 
-// Damaged tells, in the result of [Backups.Latest] or [Backups.Restore], why each newer backup was passed over.
-func (b Backup) Damaged() []error { return slices.Clone(cmp.Or(b.report, &report{}).damaged) }
+// Attach connects backups to a manager that is yet to be made. The host's own hooks, whether they are set before or
+// after this, run first.
+//
+//   - Unsaved work is backed up before the library suspends or deletes it.
+//   - A lost sandbox is replaced only if there is a verified backup.
+//   - A session's new sandbox gets exactly the tree of its latest backup, whatever its template or the Prepare
+//     hook put there, before the AfterFill hook runs. Lease.RestoredAt tells how old those files are, and
+//     Lease.Restoration what they lack. If that undoes what Prepare wrote, the manager's logger is told.
+//   - After a Destroy, an End or a Purge, the session starts clean, and a sweep erases its backups a day later.
+func (b Backups) Attach(cfg *lifecycle.Config) { cfg.Extend(b.repository().AddHooks) }
 
 // List returns a session's backups, newest first, without verifying them.
 func (b Backups) List(ctx context.Context, key binding.Key) ([]Backup, error) {
-	s, err := b.session(ctx, key)
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(s.backups, func(backup Backup) bool { return backup.rewinding }), nil
+	return b.repository().List(ctx, key)
 }
 
 // Save backs up a lease's workspace now, as after an important turn. It reads back and verifies what it wrote,
-// and only then prunes older backups. A file that cannot be saved does not fail it: see [Backup.Omitted].
+// and only then prunes older backups. A file that cannot be saved does not fail it: the result's Omitted lists those.
 func (b Backups) Save(ctx context.Context, lease *lifecycle.Lease) (Backup, error) {
-	return b.saveLease(ctx, lease, "")
+	return b.repository().Save(ctx, lease)
 }
 
 // Latest verifies and returns the backup that [Backups.Restore] would use: the newest that is not damaged.
 // If all are, the error is [ErrDamaged]. A failure of the storage is an error, and no reason to go further back.
 func (b Backups) Latest(ctx context.Context, key binding.Key) (Backup, error) {
-	return b.latestFor(ctx, key, "")
-}
-
-func (b Backups) latestFor(ctx context.Context, key binding.Key, lost binding.Token) (latest Backup, err error) {
-	err = b.inSession(ctx, "verify", key, func(s *session, o Options) (err error) {
-		latest, err = s.latest(ctx, lost, o.Limits, checking(ctx))
-		return err
-	})
-	return latest, err
+	return b.repository().Latest(ctx, key, "")
 }
 
 // Restore copies the files of [Backups.Latest] into a sandbox, over any of the same names. With
 // [Options.Mirror] it also removes what the backup lacks.
-func (b Backups) Restore(ctx context.Context, key binding.Key, to providers.Sandbox) (restored Backup, err error) {
-	err = b.inSession(ctx, "restore", key, func(s *session, o Options) error {
-		_, err := s.latest(ctx, "", o.Limits, func(v saved) (err error) {
-			restored, err = v.restore(ctx, to, o)
-			return err
-		})
-		return err
-	})
-	return restored, err
+func (b Backups) Restore(ctx context.Context, key binding.Key, to providers.Sandbox) (Backup, error) {
+	return b.repository().Restore(ctx, key, to)
 }

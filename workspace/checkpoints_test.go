@@ -31,7 +31,7 @@ func TestCheckpointsAreListedFoundAndCompared(t *testing.T) {
 		lease := w.write(chat, "a=1")
 		Mentions(w, Err(w.backups.Checkpoint(w.ctx, lease, "x")), "Incremental")
 		w.backups.Incremental = true
-		for _, label := range []string{"", strings.Repeat("x", workspace.MaxLabel+1), "a\nb", "\xff"} {
+		for _, label := range []string{"", strings.Repeat("x", 81), "a\nb", "\xff"} {
 			Mentions(w, Err(w.backups.Checkpoint(w.ctx, lease, label)), "label")
 		}
 		first := w.turn("one", "a=1 b=1 c=1")

@@ -1,12 +1,9 @@
 package workspace
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"path"
-
-	"github.com/bmatcuk/doublestar/v4"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/workspace/internal/tree"
 )
 
 // Options adjusts a transfer. A nil *Options is the zero value.
@@ -29,67 +26,61 @@ type Options struct {
 	// LeaveOut is asked, perhaps more than once, about files that cannot be copied whole. If it returns nil, the
 	// rest goes ahead. Without it a transfer fails with [ErrIncomplete], and a backup goes ahead.
 	LeaveOut func([]Omission) error
+}
 
-	// newSandbox means that the destination has nothing of a user's, and must be filled whatever it holds.
-	newSandbox bool
-	// withState means that the state folder goes along, whatever Include and Exclude say of other files.
-	withState bool
+// copier returns the copier that carries out transfers with these options.
+func (o *Options) copier() tree.Copier {
+	if o == nil {
+		return tree.Copier{}
+	}
+	return tree.Copier{
+		Scope:    tree.Scope{Include: o.Include, Exclude: o.Exclude},
+		Limits:   o.Limits,
+		Mirror:   o.Mirror,
+		Progress: o.Progress,
+		LeaveOut: o.LeaveOut,
+	}
+}
+
+// locate returns a remote path in a sandbox, under the options' root.
+func (o *Options) locate(s providers.Sandbox, remote string) tree.Location {
+	if o == nil {
+		return tree.Location{Sandbox: s, Path: remote}
+	}
+	return tree.Location{Sandbox: s, Root: o.Root, Path: remote}
 }
 
 // Limits bound one transfer. They are checked before any content is sent, and again as it arrives.
 // A zero field takes its default.
-type Limits struct {
-	Bytes   int64 // in all files together; 16 GiB by default
-	Entries int   // files, folders and links; 500,000 by default
-	Depth   int   // elements in a path; 128 by default
-}
+//
+//	Bytes   int64 // in all files together; 16 GiB by default
+//	Entries int   // files, folders and links; 500,000 by default
+//	Depth   int   // elements in a path; 128 by default
+type Limits = tree.Limits
 
 // Progress tells how far a transfer has come.
-type Progress struct {
-	Path              string // the file being sent
-	Bytes, TotalBytes int64
-}
+//
+//	Path              string // the file being sent
+//	Bytes, TotalBytes int64
+type Progress = tree.Progress
 
-// Result tells what a transfer did.
-type Result struct {
-	// Files and Bytes count the regular files that were sent, and Unchanged those that did not need to be.
-	Files     int
-	Bytes     int64
-	Unchanged int
-	// Skipped lists pipes, sockets and devices, on the way out any link that leads out of the tree, and on the
-	// way in what would land on a path that is the provider's own; see [providers.Reserved].
-	Skipped []string
-	// Omitted lists what [Options.LeaveOut] agreed to.
-	Omitted []Omission
-	// Removed counts the files, folders and links that [Options.Mirror] removed.
-	Removed int
-}
+// Omission is a file or folder that a transfer or a backup lacks, or does not have whole. It has a Path and a Reason.
+// A folder stands for all that it holds.
+type Omission = lifecycle.Omission
 
-func (o *Options) complete() (Options, error) {
-	c := *cmp.Or(o, &Options{})
-	if c.Limits.Bytes < 0 || c.Limits.Entries < 0 || c.Limits.Depth < 0 {
-		return c, errors.New("a limit is negative")
-	}
-	c.Limits = Limits{cmp.Or(c.Limits.Bytes, 16<<30), cmp.Or(c.Limits.Entries, 500_000), cmp.Or(c.Limits.Depth, 128)}
-	for _, patterns := range [][]string{c.Include, c.Exclude} {
-		for _, pattern := range patterns {
-			if pattern == "" || !doublestar.ValidatePattern(pattern) {
-				return c, fmt.Errorf("%w: %q", path.ErrBadPattern, pattern)
-			}
-		}
-	}
-	return c, nil
-}
-
-// perform checks the options, and names the operation in any error.
-func perform(op string, opts *Options, do func(Options) (Result, error)) (Result, error) {
-	o, err := opts.complete()
-	var result Result
-	if err == nil {
-		result, err = do(o)
-	}
-	if err != nil {
-		return Result{}, fmt.Errorf("workspace: %s: %w", op, err)
-	}
-	return result, nil
-}
+// The reasons for an [Omission]. Later releases may add more.
+const (
+	// OmitUnreadable means that the sandbox's user may not read it.
+	OmitUnreadable = tree.OmitUnreadable
+	// OmitTooDeep means that it is past the limit on depth, or that its path is over 4,000 bytes.
+	OmitTooDeep = tree.OmitTooDeep
+	// OmitTooLarge means that the tree is past the limit on bytes, and that it takes over a tenth of that limit.
+	OmitTooLarge = tree.OmitTooLarge
+	// OmitChanging means that it was written to while it was read. What was read of it, if anything, is kept.
+	OmitChanging = tree.OmitChanging
+	// OmitSpecial means that it is a pipe, a socket or a device. Only a backup reports these as omissions.
+	OmitSpecial = tree.OmitSpecial
+	// OmitRefused means that a new sandbox cannot take it: its name is too long there, or its place is another
+	// user's or the provider's.
+	OmitRefused = tree.OmitRefused
+)

@@ -1,0 +1,200 @@
+package repo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/workspace/internal/repo/packs"
+	"github.com/sandbind/sandbind/workspace/internal/tree"
+)
+
+const (
+	// maxLabel is the most bytes in a checkpoint's label.
+	maxLabel = 80
+	// Of the saves after turns, one in collectEvery looks for unused packs, since that reads every manifest.
+	collectEvery = 16
+)
+
+// saveRequest says what to save, and how.
+type saveRequest struct {
+	lifecycle.Saving
+	// lease, if set, is asked whether its sandbox is still current.
+	lease *lifecycle.Lease
+	label string
+	// thorough means that no user is waiting, and that the sandbox may be about to go.
+	thorough bool
+	// provisional means that the sandbox is not current yet, and may never be.
+	provisional bool
+}
+
+// draft is a backup that is yet to be stored.
+type draft struct {
+	Backup
+	key  binding.Key
+	plan *tree.Plan
+	root string
+	// copier reads the plan's files from src.
+	src    tree.Source
+	copier tree.Copier
+	// listedIn is the sandbox that the plan's stamps are from, if any.
+	listedIn binding.Token
+	// base is the checkpoint to build on, if any.
+	base *base
+}
+
+// asDraft returns a draft that copies a backup, for the session key. Storing it fails unless it can have all the files.
+func (b loadedBackup) asDraft(key binding.Key, c tree.Copier) draft {
+	c.LeaveOut = nil
+	return draft{Backup: b.Backup, key: key, plan: b.plan, root: b.root, src: b.reader, copier: c}
+}
+
+// Save backs up a lease's workspace.
+func (r Repository) Save(ctx context.Context, lease *lifecycle.Lease) (Backup, error) {
+	return r.saveLease(ctx, lease, "")
+}
+
+// Checkpoint is Save with a label.
+func (r Repository) Checkpoint(ctx context.Context, lease *lifecycle.Lease, label string) (Backup, error) {
+	if !r.Incremental {
+		return Backup{}, errors.New("workspace: a checkpoint needs Backups.Incremental")
+	}
+	if !isValidLabel(label) {
+		return Backup{}, fmt.Errorf(
+			"workspace: the label %.100q is not 1 to %d bytes of UTF-8 without control characters", label, maxLabel)
+	}
+	return r.saveLease(ctx, lease, label)
+}
+
+func isValidLabel(label string) bool {
+	isText := utf8.ValidString(label) && !strings.ContainsFunc(label, unicode.IsControl)
+	return isText && label != "" && len(label) <= maxLabel
+}
+
+func (r Repository) saveLease(ctx context.Context, lease *lifecycle.Lease, label string) (Backup, error) {
+	if err := ignore(context.Cause(lease.Context()), lifecycle.ErrInterrupted); err != nil {
+		return Backup{}, err
+	}
+	saving := lifecycle.Saving{Key: lease.Key(), Token: lease.Token(), Sandbox: lease}
+	return r.save(ctx, saveRequest{Saving: saving, lease: lease, label: label})
+}
+
+// save stores and verifies a backup, and then prunes older ones. If a save that is only a precaution turns out to be
+// unwanted, it returns the zero Backup and no error.
+func (r Repository) save(ctx context.Context, req saveRequest) (saved Backup, err error) {
+	if r.Incremental {
+		var cancel context.CancelFunc
+		ctx, cancel = withPublishDeadline(ctx)
+		defer cancel()
+	}
+	err = r.inSession(ctx, "save", req.Key, func(s *session, c tree.Copier) (err error) {
+		saved, err = r.saveIn(ctx, s, c, req)
+		return err
+	})
+	return saved, err
+}
+
+func (r Repository) saveIn(ctx context.Context, s *session, c tree.Copier, req saveRequest) (Backup, error) {
+	if req.Precaution && !s.hasBackup() {
+		return Backup{}, nil // the session's backups were erased, and must stay so
+	}
+	d, err := r.newDraft(ctx, s, c, req)
+	if err != nil {
+		return Backup{}, err
+	}
+	if req.Precaution && len(d.plan.Items) == 0 {
+		return Backup{}, nil // the sandbox has probably lost its files, and an empty backup would hide the last one
+	}
+	if err := d.copier.Admit(d.plan); err != nil {
+		return Backup{}, err
+	}
+	d.plan.Omitted = append(d.plan.Omitted, tree.Omissions(tree.OmitSpecial, d.plan.Skipped)...)
+
+	backup, newPacks, err := s.store(ctx, d)
+	if err != nil {
+		return Backup{}, err
+	}
+	// The backup is safe whether or not this works. The next save tries again, and Prune reports the error.
+	collect := req.thorough || backup.sequence%collectEvery == 0
+	_ = r.pruneAfterSave(ctx, s, backup, newPacks, collect)
+	return backup, nil
+}
+
+// newDraft lists the sandbox, and meanwhile finds the checkpoint to build on.
+func (r Repository) newDraft(ctx context.Context, s *session, c tree.Copier, req saveRequest) (draft, error) {
+	retained, err := req.isRetained(ctx, s)
+	if err != nil {
+		return draft{}, err
+	}
+	backup := s.next(req.Token)
+	backup.Label = req.label
+	backup.Retained = retained
+	backup.Incremental = r.Incremental
+	backup.provisional = req.provisional
+
+	if c.LeaveOut == nil {
+		c.LeaveOut = allowOmissions
+	}
+	c.Scope = c.Scope.WithState()
+	root := r.rootIn(req.Sandbox)
+	folder := root.Folder()
+	d := draft{Backup: backup, key: req.Key, plan: c.NewPlan(), root: r.Root, src: folder, copier: c}
+	d.listedIn = req.Token
+
+	group, groupCtx := errgroup.WithContext(ctx)
+	if r.Incremental {
+		group.Go(func() (err error) {
+			d.base, err = s.findBase(groupCtx, req.Token, req.thorough)
+			return err
+		})
+	}
+	group.Go(func() error {
+		err := tree.ScanFolder(groupCtx, folder, d.plan)
+		if r.Root != "" {
+			return tree.IgnoreMissing(err) // a Root that has not been made yet is empty
+		}
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return draft{}, err
+	}
+	if !root.RootIsWorkdir() {
+		d.src, err = graftState(ctx, req.Sandbox, d.plan, folder)
+	}
+	return d, err
+}
+
+// isRetained reports whether the sandbox is no longer the session's current one. The store is asked after s was
+// listed, so a save that has missed a rewind or its undoing is no newer than the save that follows that.
+func (req saveRequest) isRetained(ctx context.Context, s *session) (bool, error) {
+	if req.lease == nil {
+		return req.Retained || s.supersededSince(req.Token, req.UsedAt), nil
+	}
+	current, err := req.lease.IsCurrent(ctx)
+	return !current, err
+}
+
+// store writes and verifies a backup in the format that the draft names. It also returns any packs that it wrote.
+func (s *session) store(ctx context.Context, d draft) (backup Backup, newPacks []packs.Pack, err error) {
+	if d.Incremental {
+		backup, newPacks, err = s.storeCheckpoint(ctx, d)
+	} else {
+		backup, err = s.storeArchive(ctx, d)
+	}
+	return backup.withReport(d.plan.Omitted, nil), newPacks, err
+}
+
+// deleteUnverified deletes a backup that could not be written and verified, even if ctx has ended.
+func (s *session) deleteUnverified(ctx context.Context, backup Backup) {
+	ctx, cancel := wait.CleanupContext(ctx, cleanupTimeout)
+	defer cancel()
+	_ = s.delete(ctx, backup.Name) // best effort: if it stays, a restore verifies it first
+}
