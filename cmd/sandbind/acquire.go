@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -18,6 +17,8 @@ type creation struct {
 	unprepared bool // even one that lacks what the application would give it
 }
 
+var existingOnly = creation{never: true}
+
 func creationFlags(cmd *cobra.Command) *creation {
 	var c creation
 	cmd.Flags().BoolVar(&c.never, "existing", false, "fail instead of making a sandbox")
@@ -26,97 +27,124 @@ func creationFlags(cmd *cobra.Command) *creation {
 	return &c
 }
 
-func unpreparedFlag(cmd *cobra.Command, value *bool) *bool {
-	cmd.Flags().BoolVar(value, "create-unprepared", false, "make a sandbox even without the application's network rules and hooks")
-	return value
+func unpreparedFlag(cmd *cobra.Command, value *bool) {
+	cmd.Flags().BoolVar(value, "create-unprepared", false,
+		"make a sandbox even without the application's network rules and hooks")
 }
 
-// sessions is a manager, and the options that keep it from making a sandbox that it should not.
-type sessions struct {
-	*app
-	manager   *lifecycle.Manager
-	options   []lifecycle.AcquireOption
+// acquirer is a manager, with the options that keep it from making a sandbox that it should not.
+type acquirer struct {
+	app     *app
+	manager *lifecycle.Manager
+	options []lifecycle.AcquireOption
+	// objection says why the application would not want a sandbox from this program, if it would not.
 	objection string
 }
 
-func (a *app) openSessions(ctx context.Context, c creation) (s sessions, _ error) {
-	need := tending
-	s.app = a
+func (a *app) newAcquirer(ctx context.Context, c creation) (*acquirer, error) {
+	need := accessManage
 	if !c.never {
-		need = creating
+		need = accessCreate
 		if err := a.requireEnvironment(ctx); err != nil {
-			return s, err
+			return nil, err
 		}
 	}
-	store, err := a.openStore(ctx, need)
-	if err != nil {
-		return s, err
-	}
-	s.manager, err = a.manage(ctx, store, need)
-	if err != nil {
-		return s, err
-	}
-	if !c.never && !c.unprepared {
-		s.objection, err = a.objectionToCreating(ctx, store)
-		if err != nil {
-			return s, err
-		}
-	}
-	if c.never || s.objection != "" {
-		s.options = append(s.options, lifecycle.ExistingOnly())
-	}
-	return s, nil
-}
-
-// acquire leases the session's sandbox, and tells the user if it is not the one they had.
-func (s sessions) acquire(ctx context.Context, key binding.Key, opts ...lifecycle.AcquireOption) (*lifecycle.Lease, error) {
-	lease, err := s.manager.Acquire(ctx, key, append(opts, s.options...)...)
-	if s.objection != "" && (errors.Is(err, lifecycle.ErrNoSandbox) || errors.Is(err, lifecycle.ErrLost)) {
-		return nil, &exitError{exitNoConsent, fmt.Errorf("%w\nNone was made: %s. Check the names with 'sandbind ls', let the application make it, or pass --create-unprepared", err, s.objection)}
-	}
-	s.tellOfNewSandbox(lease)
-	if err == nil {
-		s.tellIfNotOpen(ctx, s.manager, lease)
-	}
-	return lease, err
-}
-
-func (a *app) acquire(ctx context.Context, key binding.Key, c creation, opts ...lifecycle.AcquireOption) (*lifecycle.Lease, error) {
-	s, err := a.openSessions(ctx, c)
+	store, m, err := a.openStoreAndManager(ctx, need)
 	if err != nil {
 		return nil, err
 	}
-	return s.acquire(ctx, key, opts...)
+	acq := &acquirer{app: a, manager: m}
+	if !c.never && !c.unprepared {
+		acq.objection, err = objectionToCreating(ctx, store)
+		if err != nil {
+			return nil, err
+		}
+	}
+	if c.never || acq.objection != "" {
+		acq.options = append(acq.options, lifecycle.ExistingOnly())
+	}
+	return acq, nil
 }
 
-func (a *app) tellOfNewSandbox(lease *lifecycle.Lease) {
+// acquire leases the session's sandbox, and tells the user if it is not the one they had.
+func (acq *acquirer) acquire(
+	ctx context.Context, key binding.Key, opts ...lifecycle.AcquireOption,
+) (*lifecycle.Lease, error) {
+	lease, err := acq.manager.Acquire(ctx, key, append(opts, acq.options...)...)
+	needsNewSandbox := errors.Is(err, lifecycle.ErrNoSandbox) || errors.Is(err, lifecycle.ErrLost)
+	if needsNewSandbox && acq.objection != "" {
+		return nil, noConsentError("%w\nNone was made: %s. Check the names with 'sandbind ls', "+
+			"let the application make it, or pass --create-unprepared", err, acq.objection)
+	}
+	if err != nil {
+		return nil, err
+	}
+	acq.app.warnOfNewSandbox(lease)
+	acq.app.warnIfNetworkNotOpen(ctx, acq.manager, lease)
+	return lease, nil
+}
+
+// acquire is for a command that takes one lease.
+func (a *app) acquire(
+	ctx context.Context, key binding.Key, c creation, opts ...lifecycle.AcquireOption,
+) (*lifecycle.Lease, error) {
+	acq, err := a.newAcquirer(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	return acq.acquire(ctx, key, opts...)
+}
+
+func (a *app) warnOfNewSandbox(lease *lifecycle.Lease) {
 	restoration, restored := lease.Restoration()
 	files := "its files are gone"
 	if restored {
 		files = "its files are as they were saved " + relative(lease.RestoredAt())
 	}
-	loss, _ := lease.LastLoss()
-	predecessor, _ := lease.Predecessor()
-	switch {
-	case lease.Origin() == lifecycle.Replaced:
-		fmt.Fprintf(a.stderr, "sandbind: sandbox %s was lost (%s) and has been replaced by %s; %s\n",
+	switch lease.Origin() {
+	case lifecycle.Replaced:
+		loss, _ := lease.LastLoss()
+		a.warnf("sandbox %s was lost (%s) and has been replaced by %s; %s",
 			printable(loss.ID), printable(loss.Detail), printable(lease.ID()), files)
-	case lease.Origin() != lifecycle.Created:
+	case lifecycle.Created:
+		if predecessor, _ := lease.Predecessor(); predecessor.Reason == binding.ReasonExpired {
+			a.warnf("the session's sandbox expired %s, and this is a new one; %s", relative(predecessor.At), files)
+		}
+	default:
 		return
-	case predecessor.Reason == binding.ReasonExpired:
-		fmt.Fprintf(a.stderr, "sandbind: the session's sandbox expired %s, and this is a new one; %s\n", relative(predecessor.At), files)
 	}
 	for _, damage := range restoration.Damaged {
-		fmt.Fprintf(a.stderr, "sandbind: passed over %s\n", printable(damage))
+		a.warnf("passed over %s", printable(damage))
 	}
-	a.warnOfOmissions(restoration.Omitted, restoration.OmittedCount)
+	a.warnOfSomeOmissions(restoration.Omitted, restoration.OmittedCount)
 }
 
 // objectionToCreating tells why the application would not want a sandbox that this program makes, or is empty.
-func (*app) objectionToCreating(ctx context.Context, store binding.Store) (string, error) {
+func objectionToCreating(ctx context.Context, store binding.Store) (string, error) {
 	needs, err := store.Setting(ctx, settings.CreationName)
-	if err != nil || needs == "" || needs == settings.NothingNeeded {
+	if err != nil {
 		return "", err
 	}
+	if needs == "" || needs == settings.NothingNeeded {
+		return "", nil
+	}
 	return "the application would go on to use it, and it would lack the application's " + needs, nil
+}
+
+// openManagerToCreate returns a manager for a command that always makes a sandbox. It fails if the application would
+// object, unless unprepared is set.
+func (a *app) openManagerToCreate(ctx context.Context, unprepared bool) (*lifecycle.Manager, error) {
+	store, err := a.openStore(ctx, accessManage)
+	if err != nil {
+		return nil, err
+	}
+	objection, err := objectionToCreating(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	if objection != "" && !unprepared {
+		return nil, noConsentError(
+			"this needs a new sandbox, and %s. Let the application do it, or pass --create-unprepared", objection)
+	}
+	return a.newManager(ctx, store, accessCreate)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -9,10 +10,14 @@ import (
 	"time"
 
 	"filippo.io/age"
+	"github.com/spf13/cobra"
 
 	"github.com/sandbind/sandbind/workspace"
 	"github.com/sandbind/sandbind/workspace/agestorage"
 )
+
+// maxAgeDays keeps max_age_days within what a time.Duration holds.
+const maxAgeDays = 100_000
 
 // backupsConfig is the config file's [backups].
 type backupsConfig struct {
@@ -32,12 +37,37 @@ func (c *backupsConfig) validate() error {
 	switch {
 	case c.Dir == "" || strings.Contains(c.Dir, "://"):
 		return errors.New("backups needs dir, a folder on this machine")
-	case !variablePattern.MatchString(c.AgeKeyEnv):
+	case !isVariableName(c.AgeKeyEnv):
 		return errors.New("age_key_env must be the name of a variable, in capitals, and not the key itself")
-	case c.Keep < 0 || c.KeepLabelled < 0 || c.MaxAgeDays < 0 || c.MaxAgeDays > 100_000:
-		return errors.New("keep, keep_labelled and max_age_days cannot be negative, nor the last over 100000")
+	case min(c.Keep, c.KeepLabelled, c.MaxAgeDays) < 0 || c.MaxAgeDays > maxAgeDays:
+		return fmt.Errorf("keep, keep_labelled and max_age_days cannot be negative, nor the last over %d", maxAgeDays)
 	}
 	return nil
+}
+
+// storage returns the folder, encrypted if the config names keys.
+func (c *backupsConfig) storage() (workspace.Storage, error) {
+	folder := workspace.Folder(c.Dir)
+	if c.AgeKeyEnv == "" {
+		return folder, nil
+	}
+	keys, err := secret(c.AgeKeyEnv)
+	if err != nil {
+		return nil, err
+	}
+	identities, err := age.ParseIdentities(strings.NewReader(strings.TrimSpace(keys)))
+	if err != nil { // it may quote a part of the key
+		return nil, fmt.Errorf(
+			"the variable %s does not hold age keys, one to a line, as age-keygen writes them", c.AgeKeyEnv)
+	}
+	var recipients []age.Recipient
+	switch first := identities[0].(type) {
+	case *age.X25519Identity:
+		recipients = append(recipients, first.Recipient())
+	case *age.HybridIdentity:
+		recipients = append(recipients, first.Recipient())
+	}
+	return agestorage.New(folder, recipients, identities), nil
 }
 
 var errNoBackups = usageError("the config file has no [backups]: see 'sandbind help config'")
@@ -49,42 +79,51 @@ func (a *app) backups() (workspace.Backups, error) {
 	if c == nil {
 		return workspace.Backups{}, errNoBackups
 	}
-	b := workspace.Backups{
-		Storage: workspace.Folder(c.Dir), Incremental: c.Incremental == nil || *c.Incremental, EraseOnEnd: c.EraseOnEnd,
-		Keep: cmp.Or(c.Keep, math.MaxInt), KeepLabelled: c.KeepLabelled, MaxAge: time.Duration(c.MaxAgeDays) * 24 * time.Hour,
-		Options: workspace.Options{Root: c.Root, Include: c.Include, Exclude: c.Exclude},
-	}
-	keys, err := secret(c.AgeKeyEnv)
-	if keys == "" {
-		return b, err
-	}
-	// The library's errors may quote a part of the key.
-	identities, err := age.ParseIdentities(strings.NewReader(strings.TrimSpace(keys)))
+	storage, err := c.storage()
 	if err != nil {
-		return b, fmt.Errorf("the variable %s does not hold age keys, one to a line, as age-keygen writes them", c.AgeKeyEnv)
+		return workspace.Backups{}, err
 	}
-	var recipients []age.Recipient
-	switch first := identities[0].(type) {
-	case *age.X25519Identity:
-		recipients = append(recipients, first.Recipient())
-	case *age.HybridIdentity:
-		recipients = append(recipients, first.Recipient())
+	return workspace.Backups{
+		Storage:      storage,
+		Incremental:  c.Incremental == nil || *c.Incremental,
+		EraseOnEnd:   c.EraseOnEnd,
+		Keep:         cmp.Or(c.Keep, math.MaxInt),
+		KeepLabelled: c.KeepLabelled,
+		MaxAge:       time.Duration(c.MaxAgeDays) * 24 * time.Hour,
+		Options:      workspace.Options{Root: c.Root, Include: c.Include, Exclude: c.Exclude},
+	}, nil
+}
+
+// withBackups returns a command's RunE.
+func (a *app) withBackups(
+	run func(ctx context.Context, backups workspace.Backups, args []string) error,
+) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		backups, err := a.backups()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), backups, args)
 	}
-	b.Storage = agestorage.New(b.Storage, recipients, identities)
-	return b, nil
 }
 
 // warnOfOmissions tells the user what a backup or a copy lacks.
-func (a *app) warnOfOmissions(omitted []workspace.Omission, count int) {
-	omitted = omitted[:min(len(omitted), 20)]
+func (a *app) warnOfOmissions(omitted []workspace.Omission) {
+	a.warnOfSomeOmissions(omitted, len(omitted))
+}
+
+// warnOfSomeOmissions is warnOfOmissions for the first few of a total.
+func (a *app) warnOfSomeOmissions(omitted []workspace.Omission, total int) {
+	const maxShown = 20
+	omitted = omitted[:min(len(omitted), maxShown)]
 	for _, omission := range omitted {
 		verb := "left out"
 		if omission.Reason == workspace.OmitChanging {
 			verb = "not copied whole"
 		}
-		fmt.Fprintf(a.stderr, "sandbind: %s (%s): %s\n", verb, printable(string(omission.Reason)), printable(omission.Path))
+		a.warnf("%s (%s): %s", verb, printable(string(omission.Reason)), printable(omission.Path))
 	}
-	if count > len(omitted) {
-		fmt.Fprintf(a.stderr, "sandbind: and %d more\n", count-len(omitted))
+	if total > len(omitted) {
+		a.warnf("and %d more", total-len(omitted))
 	}
 }

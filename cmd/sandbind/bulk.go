@@ -1,11 +1,8 @@
 package main
 
 import (
-	"bufio"
 	"context"
-	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,32 +10,6 @@ import (
 	"github.com/sandbind/sandbind/internal/settings"
 	"github.com/sandbind/sandbind/lifecycle"
 )
-
-// yesFlag adds --yes, and returns a function that asks on a terminal if it was not given.
-func (a *app) yesFlag(cmd *cobra.Command) (confirm func(question string) error) {
-	yes := cmd.Flags().BoolP("yes", "y", false, "go ahead without asking")
-	return func(question string) error {
-		if *yes {
-			return nil
-		}
-		if isTerminal(a.stdin) {
-			fmt.Fprintf(a.stderr, "%s [y/N] ", printable(question))
-			answered := make(chan string, 1)
-			go func() {
-				answer, _ := bufio.NewReader(a.stdin).ReadString('\n')
-				answered <- strings.ToLower(strings.TrimSpace(answer))
-			}()
-			select {
-			case answer := <-answered:
-				if answer == "y" || answer == "yes" {
-					return nil
-				}
-			case <-cmd.Context().Done():
-			}
-		}
-		return &exitError{exitNoConsent, errors.New("nothing was changed: confirm at the prompt, or pass --yes")}
-	}
-}
 
 type impactView struct {
 	Sandboxes  int                   `json:"sandboxes"`
@@ -56,12 +27,32 @@ type activityView struct {
 	Owner   string `json:"owner"`
 }
 
-func (a *app) printImpact(impact lifecycle.Impact, asJSON bool) error {
-	view := impactView{impact.Sandboxes, len(impact.Sessions), impact.ByState, []activityView{}, len(impact.Unreadable), impact.Pooled}
-	for _, work := range impact.InProgress {
-		view.InProgress = append(view.InProgress, activityView{work.Key.Tenant, work.Key.Session, work.Purpose, work.Owner})
+func viewImpact(impact lifecycle.Impact) impactView {
+	view := impactView{
+		Sandboxes:  impact.Sandboxes,
+		Sessions:   len(impact.Sessions),
+		ByState:    impact.ByState,
+		InProgress: []activityView{},
+		Unreadable: len(impact.Unreadable),
+		Pooled:     impact.Pooled,
 	}
-	if err := a.report(asJSON, view, "This deletes %d sandboxes, with their files, in %d sessions.", view.Sandboxes, view.Sessions); err != nil || asJSON {
+	for _, work := range impact.InProgress {
+		view.InProgress = append(view.InProgress, activityView{
+			Tenant:  work.Key.Tenant,
+			Session: work.Key.Session,
+			Purpose: work.Purpose,
+			Owner:   work.Owner,
+		})
+	}
+	return view
+}
+
+func (a *app) printImpact(impact lifecycle.Impact, asJSON bool) error {
+	if asJSON {
+		return printJSON(a.stdout, viewImpact(impact))
+	}
+	const summary = "This deletes %d sandboxes, with their files, in %d sessions.\n"
+	if _, err := fmt.Fprintf(a.stdout, summary, impact.Sandboxes, len(impact.Sessions)); err != nil {
 		return err
 	}
 	t := a.newTable(false)
@@ -80,18 +71,18 @@ func (a *app) printImpact(impact lifecycle.Impact, asJSON bool) error {
 	return t.flush()
 }
 
-// bulk is a delete of all that a name covers.
-type bulk struct {
+// bulkDelete is a delete of all the sandboxes that a name covers.
+type bulkDelete struct {
 	preview func(*lifecycle.Manager, context.Context, string) (lifecycle.Impact, error)
 	remove  func(*lifecycle.Manager, context.Context, string, ...lifecycle.DestroyOption) (lifecycle.Impact, error)
 	// checkUnused, if set, may refuse a name that no sandbox has.
 	checkUnused func(ctx context.Context, store binding.Store, name string) error
-	// leftOver, if set, tells what the delete could not remove.
-	leftOver func(ctx context.Context, store binding.Store, name string) (string, error)
+	// remainder, if set, describes what the delete could not remove, or returns "".
+	remainder func(ctx context.Context, store binding.Store) (string, error)
 }
 
-// bulkCommand previews, asks, and then deletes.
-func (a *app) bulkCommand(cmd *cobra.Command, b bulk) *cobra.Command {
+// bulkCommand makes cmd preview a delete, ask, and then carry it out.
+func (a *app) bulkCommand(cmd *cobra.Command, b bulkDelete) *cobra.Command {
 	confirm := a.yesFlag(cmd)
 	options := forceFlag(cmd)
 	asJSON := jsonFlag(cmd)
@@ -103,78 +94,112 @@ func (a *app) bulkCommand(cmd *cobra.Command, b bulk) *cobra.Command {
 		return nil
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx := cmd.Context()
-		store, err := a.openStore(ctx, tending)
+		ctx, name := cmd.Context(), args[0]
+		store, m, err := a.openStoreAndManager(ctx, accessManage)
 		if err != nil {
 			return err
 		}
-		m, err := a.manage(ctx, store, tending)
+		impact, err := b.checkedPreview(ctx, store, m, name)
 		if err != nil {
 			return err
 		}
-		impact, err := b.preview(m, ctx, args[0])
-		if err == nil && impact.Sandboxes == 0 && b.checkUnused != nil {
-			err = b.checkUnused(ctx, store, args[0])
+		if err := a.printImpact(impact, *asJSON); err != nil {
+			return err
 		}
+		if *dryRun {
+			return nil
+		}
+		if err := confirm(fmt.Sprintf("Go on and %s %q?", cmd.Name(), name)); err != nil {
+			return err
+		}
+		impact, err = b.remove(m, ctx, name, append(options(), lifecycle.Consent())...)
 		if err != nil {
 			return err
 		}
-		if err := a.printImpact(impact, *asJSON); err != nil || *dryRun {
+		summary, err := b.summary(ctx, store, impact, name)
+		if err != nil {
 			return err
 		}
-		if err := confirm(fmt.Sprintf("Go on and %s %q?", cmd.Name(), args[0])); err != nil {
-			return err
-		}
-		if impact, err = b.remove(m, ctx, args[0], append(options(), lifecycle.Consent())...); err != nil {
-			return err
-		}
-		var leftOver string
-		if b.leftOver != nil {
-			leftOver, err = b.leftOver(ctx, store, args[0])
-		}
-		switch {
-		case err != nil:
-		case leftOver != "":
-			fmt.Fprintln(a.stderr, "No sandbox remains. "+leftOver)
-		case impact.Sandboxes == 0:
-			fmt.Fprintf(a.stderr, "Done: there was no sandbox on record for %q.\n", args[0])
-		default:
-			fmt.Fprintln(a.stderr, "Done: none remains.")
-		}
-		return err
+		fmt.Fprintln(a.stderr, summary)
+		return nil
 	}
 	return cmd
 }
 
-// checkEnvironment refuses a name that nothing knows, which is most likely misspelt.
-func (a *app) checkEnvironment(ctx context.Context, store binding.Store, name string) error {
+func (b bulkDelete) checkedPreview(
+	ctx context.Context, store binding.Store, m *lifecycle.Manager, name string,
+) (lifecycle.Impact, error) {
+	impact, err := b.preview(m, ctx, name)
+	if err != nil {
+		return impact, err
+	}
+	if impact.Sandboxes == 0 && b.checkUnused != nil {
+		return impact, b.checkUnused(ctx, store, name)
+	}
+	return impact, nil
+}
+
+// summary says what a finished delete has done.
+func (b bulkDelete) summary(
+	ctx context.Context, store binding.Store, impact lifecycle.Impact, name string,
+) (string, error) {
+	if b.remainder != nil {
+		remainder, err := b.remainder(ctx, store)
+		if err != nil {
+			return "", err
+		}
+		if remainder != "" {
+			return "No sandbox remains. " + remainder, nil
+		}
+	}
+	if impact.Sandboxes == 0 {
+		return fmt.Sprintf("Done: there was no sandbox on record for %q.", name), nil
+	}
+	return "Done: none remains.", nil
+}
+
+// checkEnvironmentIsKnown refuses a name that neither the store nor the config has, which is probably misspelt.
+func (a *app) checkEnvironmentIsKnown(ctx context.Context, store binding.Store, name string) error {
 	retired, err := store.Setting(ctx, settings.RetiredName(name))
-	if _, unknown := a.settingsOf(name); err != nil || retired != "" || unknown == nil || name == a.environmentFlag {
+	if err != nil {
 		return err
+	}
+	_, configErr := a.environmentConfig(name)
+	if retired != "" || configErr == nil || name == a.environmentFlag {
+		return nil
 	}
 	return fmt.Errorf("no sandbox on record is in the environment %q, and the config file does not name it: "+
 		"see 'sandbind ls' for the names, or repeat it with --environment to retire it all the same", name)
 }
 
-// unerasedBackups tells of what only the application's hooks can erase.
-func unerasedBackups(ctx context.Context, store binding.Store, _ string) (string, error) {
-	erases, err := store.Setting(ctx, settings.EraseHookName)
-	if erases != "" || err != nil {
-		return "The application's sweep discards the tenant's backups, and erases them a day from now.", err
+// unerasedBackups describes what only the application's hooks can erase.
+func unerasedBackups(ctx context.Context, store binding.Store) (string, error) {
+	eraseHook, err := store.Setting(ctx, settings.EraseHookName)
+	if err != nil {
+		return "", err
 	}
-	discards, err := store.Setting(ctx, settings.DiscardHookName)
-	if discards != "" {
-		return "The application's sweep runs its Discard hook. It has no Erase hook, so what it kept of expired sessions stays.", err
+	if eraseHook != "" {
+		return "The application's sweep discards the tenant's backups, and erases them a day from now.", nil
 	}
-	return "", err
+	discardHook, err := store.Setting(ctx, settings.DiscardHookName)
+	if err != nil || discardHook == "" {
+		return "", err
+	}
+	return "The application's sweep runs its Discard hook. " +
+		"It has no Erase hook, so what it kept of expired sessions stays.", nil
 }
 
 func (a *app) retireCommand() *cobra.Command {
-	return a.bulkCommand(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:     "retire ENVIRONMENT",
 		Short:   "Close an environment to new sandboxes, and delete all that it has",
 		Example: "  sandbind retire eu --dry-run\n  sandbind retire eu --yes",
-	}, bulk{preview: (*lifecycle.Manager).PreviewRetire, remove: (*lifecycle.Manager).Retire, checkUnused: a.checkEnvironment})
+	}
+	return a.bulkCommand(cmd, bulkDelete{
+		preview:     (*lifecycle.Manager).PreviewRetire,
+		remove:      (*lifecycle.Manager).Retire,
+		checkUnused: a.checkEnvironmentIsKnown,
+	})
 }
 
 func (a *app) purgeCommand() *cobra.Command {
@@ -183,14 +208,21 @@ func (a *app) purgeCommand() *cobra.Command {
 		Short:   "Delete all of a tenant's sandboxes",
 		Example: "  sandbind purge acme --dry-run\n  sandbind purge acme --yes",
 	}
-	keepClosed := cmd.Flags().Bool("keep-closed", false, "refuse the tenant new sandboxes, until 'sandbind reopen --tenant'")
-	purge := func(m *lifecycle.Manager, ctx context.Context, tenant string, opts ...lifecycle.DestroyOption) (lifecycle.Impact, error) {
+	keepClosed := cmd.Flags().Bool("keep-closed", false,
+		"refuse the tenant new sandboxes, until 'sandbind reopen --tenant'")
+	purge := func(
+		m *lifecycle.Manager, ctx context.Context, tenant string, opts ...lifecycle.DestroyOption,
+	) (lifecycle.Impact, error) {
 		if *keepClosed {
 			opts = append(opts, lifecycle.KeepClosed())
 		}
 		return m.Purge(ctx, tenant, opts...)
 	}
-	return a.bulkCommand(cmd, bulk{preview: (*lifecycle.Manager).PreviewPurge, remove: purge, leftOver: unerasedBackups})
+	return a.bulkCommand(cmd, bulkDelete{
+		preview:   (*lifecycle.Manager).PreviewPurge,
+		remove:    purge,
+		remainder: unerasedBackups,
+	})
 }
 
 func (a *app) reopenCommand() *cobra.Command {
@@ -202,14 +234,15 @@ func (a *app) reopenCommand() *cobra.Command {
 	}
 	tenant := cmd.Flags().String("tenant", "", "a tenant that was purged with --keep-closed")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if (*tenant == "") == (len(args) == 0) {
+		hasTenant, hasEnvironment := *tenant != "", len(args) == 1
+		if hasTenant == hasEnvironment {
 			return usageError("name an environment, or pass --tenant")
 		}
-		m, err := a.openManager(cmd.Context(), tending)
-		switch {
-		case err != nil:
+		m, err := a.openManager(cmd.Context(), accessManage)
+		if err != nil {
 			return err
-		case *tenant != "":
+		}
+		if hasTenant {
 			return m.ReopenTenant(cmd.Context(), *tenant)
 		}
 		return m.Reopen(cmd.Context(), args[0])

@@ -7,31 +7,37 @@ import (
 	"time"
 )
 
-// capUse is how many sandboxes have a place under a cap. The limit is the one that the latest used had.
+// capUse is how many sandboxes count against a cap.
 type capUse struct {
-	used, limit int
-	asOf        time.Time
+	used int
+	// limit is the one on the record of the sandbox that was used last, at asOf.
+	limit int
+	asOf  time.Time
 }
 
-// capUses counts places by whose cap they are under.
+// capUses is by whose cap it is, such as "tenant acme".
 type capUses map[string]capUse
 
-// add counts a sandbox's places, and its environment's only if every tenant's sandboxes are being counted.
+// add counts a sandbox against its tenant's cap. If every tenant's are being counted, it does against its
+// environment's too.
 func (uses capUses) add(v sandboxView, allTenants bool) {
-	count := func(scope string, limit int) {
-		if use := uses[scope]; limit > 0 {
-			use.used++
-			if !v.UsedAt.Before(use.asOf) {
-				use.limit = limit
-				use.asOf = v.UsedAt
-			}
-			uses[scope] = use
-		}
-	}
-	count("tenant "+v.Tenant, v.TenantCap)
+	uses.count("tenant "+v.Tenant, v.TenantCap, v.UsedAt)
 	if allTenants {
-		count("environment "+v.Environment, v.EnvironmentCap)
+		uses.count("environment "+v.Environment, v.EnvironmentCap, v.UsedAt)
 	}
+}
+
+func (uses capUses) count(scope string, limit int, usedAt time.Time) {
+	if limit <= 0 {
+		return
+	}
+	use := uses[scope]
+	use.used++
+	if !usedAt.Before(use.asOf) {
+		use.limit = limit
+		use.asOf = usedAt
+	}
+	uses[scope] = use
 }
 
 func (a *app) printCapUses(uses capUses) error {

@@ -7,14 +7,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbind/sandbind/internal/hostfs"
+	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/workspace"
 )
@@ -37,9 +35,18 @@ type omissionView struct {
 }
 
 func viewCheckpoint(b workspace.Backup) checkpointView {
-	view := checkpointView{b.ID, b.Label, b.SavedAt, string(b.Token), b.Incremental, b.Retained, b.Discarded, b.OmittedCount, nil}
+	view := checkpointView{
+		ID:           b.ID,
+		Label:        b.Label,
+		SavedAt:      b.SavedAt,
+		Token:        string(b.Token),
+		Incremental:  b.Incremental,
+		Retained:     b.Retained,
+		Discarded:    b.Discarded,
+		OmittedCount: b.OmittedCount,
+	}
 	for _, omission := range b.Omitted() {
-		view.Omitted = append(view.Omitted, omissionView{omission.Path, string(omission.Reason)})
+		view.Omitted = append(view.Omitted, omissionView{Path: omission.Path, Reason: string(omission.Reason)})
 	}
 	return view
 }
@@ -50,22 +57,14 @@ func (a *app) checkpointCommand() *cobra.Command {
 		Short: "Save, list, compare, export and prune a session's checkpoints",
 		Long: `Checkpoints are kept where the config file's [backups] says: see 'sandbind help config'.
 A CHECKPOINT is named by its label or its ID.`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(a.checkpointSaveCommand(), a.checkpointListCommand(), a.checkpointDiffCommand(), a.checkpointExportCommand(), a.checkpointPruneCommand())
-	return cmd
-}
-
-// withBackups returns a command's RunE.
-func (a *app) withBackups(run func(ctx context.Context, backups workspace.Backups, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		backups, err := a.backups()
-		if err != nil {
-			return err
-		}
-		return run(cmd.Context(), backups, args)
-	}
+	return group(cmd,
+		a.checkpointSaveCommand(),
+		a.checkpointListCommand(),
+		a.checkpointDiffCommand(),
+		a.checkpointExportCommand(),
+		a.checkpointPruneCommand(),
+	)
 }
 
 func (a *app) checkpointSaveCommand() *cobra.Command {
@@ -79,10 +78,11 @@ func (a *app) checkpointSaveCommand() *cobra.Command {
 	asJSON := jsonFlag(cmd)
 	label := cmd.Flags().String("label", "", "a name of your own for it")
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, _ []string) error {
-		if cmd.Flags().Changed("label") && !backups.Incremental {
+		hasLabel := cmd.Flags().Changed("label")
+		if hasLabel && !backups.Incremental {
 			return usageError("--label needs incremental = true in the config file's [backups]")
 		}
-		lease, err := a.acquire(ctx, *key, creation{never: true})
+		lease, err := a.acquire(ctx, *key, existingOnly)
 		if errors.Is(err, lifecycle.ErrLost) {
 			return fmt.Errorf("%w: its next use replaces it", err)
 		}
@@ -91,7 +91,7 @@ func (a *app) checkpointSaveCommand() *cobra.Command {
 		}
 		defer lease.Release()
 		var saved workspace.Backup
-		if cmd.Flags().Changed("label") {
+		if hasLabel {
 			saved, err = backups.Checkpoint(ctx, lease, *label)
 		} else {
 			saved, err = backups.Save(ctx, lease)
@@ -99,15 +99,23 @@ func (a *app) checkpointSaveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		a.warnOfOmissions(saved.Omitted(), len(saved.Omitted()))
-		if files, err := backups.FS(ctx, *key, saved.ID); err == nil {
-			if top, err := fs.ReadDir(files, "."); err == nil && len(top) == 0 {
-				fmt.Fprintln(a.stderr, "sandbind: the checkpoint is empty; if the workspace is not, check root, include and exclude in the config file")
-			}
+		a.warnOfOmissions(saved.Omitted())
+		if isEmptyBackup(ctx, backups, *key, saved.ID) {
+			a.warnf("the checkpoint is empty; if the workspace is not, check root, include and exclude in the config file")
 		}
 		return a.report(*asJSON, viewCheckpoint(saved), "%s", saved.ID)
 	})
 	return cmd
+}
+
+// isEmptyBackup reports whether a backup can be read, and has nothing in it.
+func isEmptyBackup(ctx context.Context, backups workspace.Backups, key binding.Key, id string) bool {
+	files, err := backups.FS(ctx, key, id)
+	if err != nil {
+		return false
+	}
+	top, err := fs.ReadDir(files, ".")
+	return err == nil && len(top) == 0
 }
 
 func (a *app) checkpointListCommand() *cobra.Command {
@@ -121,34 +129,38 @@ func (a *app) checkpointListCommand() *cobra.Command {
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, _ []string) error {
 		list, err := backups.List(ctx, *key)
-		if err == nil && len(list) == 0 {
-			fmt.Fprintf(a.stderr, "sandbind: %s has none of this session's\n", printable(a.config.Backups.Dir))
-		}
 		if err != nil {
 			return err
 		}
+		if len(list) == 0 {
+			a.warnf("%s has none of this session's", printable(a.config.Backups.Dir))
+		}
 		t := a.newTable(*asJSON, "ID", "LABEL", "SAVED", "NOTE")
 		for i, b := range list {
-			var note string
-			switch {
-			case b.Discarded:
-				note = "discarded by a destroy"
-			case b.Label != "" && slices.ContainsFunc(list[:i], func(newer workspace.Backup) bool {
-				return newer.Label == b.Label
-			}):
-				note = "a newer one has its label"
-			case b.OmittedCount > 0:
-				note = fmt.Sprintf("%d left out, or not whole", b.OmittedCount)
-			case b.Retained:
-				note = "of a sandbox that was set aside"
-			case !b.Incremental:
-				note = "a full backup"
-			}
-			t.row(viewCheckpoint(b), b.ID, b.Label, relative(b.SavedAt), note)
+			t.row(viewCheckpoint(b), b.ID, b.Label, relative(b.SavedAt), backupNote(b, list[:i]))
 		}
 		return t.flush()
 	})
 	return cmd
+}
+
+// backupNote says what is unusual about a backup, if anything is.
+func backupNote(b workspace.Backup, newer []workspace.Backup) string {
+	hasSameLabel := func(other workspace.Backup) bool { return other.Label == b.Label }
+	switch {
+	case b.Discarded:
+		return "discarded by a destroy"
+	case b.Label != "" && slices.ContainsFunc(newer, hasSameLabel):
+		return "a newer one has its label"
+	case b.OmittedCount > 0:
+		return fmt.Sprintf("%d left out, or not whole", b.OmittedCount)
+	case b.Retained:
+		return "of a sandbox that was set aside"
+	case !b.Incremental:
+		return "a full backup"
+	default:
+		return ""
+	}
 }
 
 func (a *app) checkpointDiffCommand() *cobra.Command {
@@ -162,11 +174,15 @@ func (a *app) checkpointDiffCommand() *cobra.Command {
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, args []string) error {
 		changes, err := backups.Changes(ctx, *key, args[0], args[1])
+		if err != nil {
+			return err
+		}
 		t := a.newTable(*asJSON)
 		for _, change := range changes {
-			t.row(map[string]any{"path": change.Path, "kind": change.Kind, "folder": change.Mode.IsDir()}, change.Kind, change.Path)
+			view := map[string]any{"path": change.Path, "kind": change.Kind, "folder": change.Mode.IsDir()}
+			t.row(view, change.Kind, change.Path)
 		}
-		return cmp.Or(err, t.flush())
+		return t.flush()
 	})
 	return cmd
 }
@@ -185,23 +201,15 @@ func (a *app) checkpointExportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		a.warnOfOmissions(found.Omitted(), len(found.Omitted()))
+		a.warnOfOmissions(found.Omitted())
 		export := func(w io.Writer) error { return backups.Export(ctx, *key, found.ID, w) }
-		if args[1] == "-" && isTerminal(a.stdout) {
-			return usageError("an archive is not for a terminal: redirect stdout")
-		} else if args[1] == "-" {
-			return export(a.stdout)
+		if file := args[1]; file != "-" {
+			return writeNewFile(expandHome(file), export)
 		}
-		file := expandHome(args[1])
-		if _, err := os.Lstat(file); err == nil {
-			return fmt.Errorf("%s exists already", file)
+		if isTerminal(a.stdout) {
+			return errArchiveToTerminal
 		}
-		root, err := os.OpenRoot(filepath.Dir(file))
-		if err != nil {
-			return err
-		}
-		defer root.Close()
-		return hostfs.WriteAtomic(root, filepath.Base(file), 0o600, export)
+		return export(a.stdout)
 	})
 	return cmd
 }
@@ -210,18 +218,18 @@ func (a *app) checkpointPruneCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "prune [--tenant T]",
 		Short: "Delete the checkpoints that are past the config file's limits, and free their space",
-		Long: `Delete the checkpoints that are past the config file's keep, keep_labelled and max_age_days, those of expired
-sessions too. Their space is freed by another prune, two hours or more later.`,
+		Long: "Delete the checkpoints that are past the config file's keep, keep_labelled and max_age_days, " +
+			"those of expired\nsessions too. Their space is freed by another prune, two hours or more later.",
 		Example: "  sandbind checkpoint prune --tenant acme",
 		Args:    noArgs,
 	}
 	tenant := cmd.Flags().String("tenant", "", "prune only this tenant's, and print its bytes")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, _ []string) error {
-		if cmd.Flags().Changed("tenant") && *tenant == "" {
-			return usageError("--tenant is empty")
+		if err := rejectEmpty(cmd, "tenant"); err != nil {
+			return err
 		}
-		m, err := a.openManager(ctx, reading)
+		m, err := a.openManager(ctx, accessRead)
 		if err != nil {
 			return err
 		}
@@ -237,7 +245,9 @@ sessions too. Their space is freed by another prune, two hours or more later.`,
 			view["bytes_left"], err = backups.StoredBytes(ctx, *tenant)
 			text += fmt.Sprintf(" The tenant has %d bytes left.", view["bytes_left"])
 		}
-		return cmp.Or(err, a.report(*asJSON, view, "%s", text))
+		// A prune goes on after a session that fails, so the counts are printed in any case.
+		printErr := a.report(*asJSON, view, "%s", text)
+		return cmp.Or(err, printErr)
 	})
 	return cmd
 }

@@ -34,7 +34,7 @@ type config struct {
 
 type environmentConfig struct {
 	Provider   string  `toml:"provider"`
-	Template   *string `toml:"template"` // nil if it is not stated, when nothing shows as outdated
+	Template   *string `toml:"template"` // if it is nil, no template counts as outdated
 	Generation int     `toml:"generation"`
 	KeyEnv     string  `toml:"key_env"`
 	APIURL     string  `toml:"api_url"`
@@ -61,11 +61,11 @@ func (a *app) loadConfig() error {
 	name := expandHome(cmp.Or(a.configFlag, os.Getenv("SANDBIND_CONFIG")))
 	named := name != ""
 	if !named {
-		dir, _ := home() // with no home, whatever needs one says so
-		name = filepath.Join(dir, "config.toml")
+		dir, _ := home() // a command that needs a home reports the error
 		if dir == "" {
 			return nil
 		}
+		name = filepath.Join(dir, "config.toml")
 	}
 	file, err := os.Open(name)
 	if !named && errors.Is(err, fs.ErrNotExist) {
@@ -83,57 +83,91 @@ func (a *app) loadConfig() error {
 }
 
 var (
-	variablePattern = regexp.MustCompile(`^([A-Z_][A-Z0-9_]*)?$`)
+	variablePattern = regexp.MustCompile(`^[A-Z_][A-Z0-9_]*$`)
 	quotedText      = regexp.MustCompile(`"[^"]{8,}"`)
 )
 
-// parseConfig quotes no value in its errors, in case a key was pasted into the file.
-func parseConfig(r io.Reader, dir string) (c config, err error) {
-	data, err := io.ReadAll(transform.NewReader(io.LimitReader(r, maxConfigSize+1), unicode.BOMOverride(transform.Nop)))
-	if err != nil || len(data) > maxConfigSize {
-		return c, cmp.Or(err, errors.New("it is over 1 MiB long"))
+// isVariableName reports whether a setting is empty, or could name an environment variable.
+func isVariableName(setting string) bool {
+	return setting == "" || variablePattern.MatchString(setting)
+}
+
+// parseConfig reads a config file, and resolves its paths against dir. Its errors quote no value, in case a key was
+// pasted into the file.
+func parseConfig(r io.Reader, dir string) (config, error) {
+	c, err := decodeConfig(r)
+	if err != nil {
+		return config{}, err
 	}
-	meta, err := toml.Decode(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0=\u00a0", " = ", "\u00a0=", " =", "=\u00a0", "= ").Replace(string(data)), &c)
-	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
-		return c, fmt.Errorf("line %d: %s (text goes in straight quotes, and a Windows path in single ones)",
-			syntax.Position.Line, quotedText.ReplaceAllString(syntax.Message, "other text"))
+	if err := c.validate(); err != nil {
+		return config{}, err
 	}
-	switch unknown := meta.Undecoded(); {
-	case err != nil:
-		return c, err
-	case len(meta.Keys()) == 0:
-		return c, errors.New("it is empty, so the default store would be used in silence")
-	case len(unknown) > 0:
-		return c, fmt.Errorf("there is no setting %s: see 'sandbind help config'", unknown[0])
-	case c.Store != "" && c.StoreEnv != "":
-		return c, errors.New("both store and store_env are set")
-	case c.Ledger != "" && c.LedgerEnv != "":
-		return c, errors.New("both ledger and ledger_env are set")
-	case !variablePattern.MatchString(c.StoreEnv) || !variablePattern.MatchString(c.LedgerEnv):
-		return c, errors.New("store_env must be the name of a variable, in capitals, and so must ledger_env")
-	case c.DefaultEnvironment != "" && c.Environments[c.DefaultEnvironment].Provider == "":
-		return c, errors.New("default_environment is not among the environments")
-	}
-	for _, location := range []*string{&c.Store, &c.Ledger} {
-		*location = strings.TrimSpace(*location)
-		if storeurl.IsPath(*location) {
-			*location = beside(dir, *location)
-		}
-	}
+	c.Store = resolveLocation(dir, c.Store)
+	c.Ledger = resolveLocation(dir, c.Ledger)
 	if c.Backups != nil {
-		if err := c.Backups.validate(); err != nil {
-			return c, err
-		}
-		c.Backups.Dir = beside(dir, strings.TrimSpace(c.Backups.Dir))
+		c.Backups.Dir = resolvePath(dir, strings.TrimSpace(c.Backups.Dir))
 	}
 	for name, env := range c.Environments {
-		env.Provider, env.Dir = strings.ToLower(strings.TrimSpace(env.Provider)), beside(dir, env.Dir)
+		env.Provider = strings.ToLower(strings.TrimSpace(env.Provider))
+		env.Dir = resolvePath(dir, env.Dir)
 		if err := env.validate(); err != nil {
-			return c, fmt.Errorf("environment %q: %w", name, err)
+			return config{}, fmt.Errorf("environment %q: %w", name, err)
 		}
 		c.Environments[name] = env
 	}
 	return c, nil
+}
+
+// decodeConfig reads TOML in UTF-8, or in the encoding that a byte order mark names.
+func decodeConfig(r io.Reader) (config, error) {
+	decoded := transform.NewReader(io.LimitReader(r, maxConfigSize+1), unicode.BOMOverride(transform.Nop))
+	data, err := io.ReadAll(decoded)
+	if err != nil {
+		return config{}, err
+	}
+	if len(data) > maxConfigSize {
+		return config{}, errors.New("it is over 1 MiB long")
+	}
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0=\u00a0", " = ", "\u00a0=", " =", "=\u00a0", "= ").Replace(string(data))
+	var c config
+	meta, err := toml.Decode(text, &c)
+	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
+		return config{}, syntaxError(syntax)
+	}
+	if err != nil {
+		return config{}, err
+	}
+	if len(meta.Keys()) == 0 {
+		return config{}, errors.New("it is empty, so the default store would be used in silence")
+	}
+	if unknown := meta.Undecoded(); len(unknown) > 0 {
+		return config{}, fmt.Errorf("there is no setting %s: see 'sandbind help config'", unknown[0])
+	}
+	return c, nil
+}
+
+// syntaxError describes a fault in the file without quoting any value.
+func syntaxError(syntax toml.ParseError) error {
+	message := quotedText.ReplaceAllString(syntax.Message, "other text")
+	return fmt.Errorf("line %d: %s (text goes in straight quotes, and a Windows path in single ones)",
+		syntax.Position.Line, message)
+}
+
+// validate checks all but the environments.
+func (c config) validate() error {
+	switch {
+	case c.Store != "" && c.StoreEnv != "":
+		return errors.New("both store and store_env are set")
+	case c.Ledger != "" && c.LedgerEnv != "":
+		return errors.New("both ledger and ledger_env are set")
+	case !isVariableName(c.StoreEnv) || !isVariableName(c.LedgerEnv):
+		return errors.New("store_env must be the name of a variable, in capitals, and so must ledger_env")
+	case c.DefaultEnvironment != "" && c.Environments[c.DefaultEnvironment].Provider == "":
+		return errors.New("default_environment is not among the environments")
+	case c.Backups != nil:
+		return c.Backups.validate()
+	}
+	return nil
 }
 
 func (e environmentConfig) validate() error {
@@ -142,29 +176,44 @@ func (e environmentConfig) validate() error {
 		return fmt.Errorf("provider must be one of %s", strings.Join(providerKinds, ", "))
 	case e.Generation < 0:
 		return errors.New("generation is negative")
-	case !variablePattern.MatchString(e.KeyEnv):
+	case !isVariableName(e.KeyEnv):
 		return errors.New("key_env must be the name of a variable, in capitals, and not the key itself")
 	case e.PrivatePorts && e.PublicPorts:
 		return errors.New("both private_ports and public_ports are set")
-	case e.Provider != "e2b" && (e.Domain+e.SandboxURL+e.GatewayURL+e.TeamID != "" || e.PrivatePorts || e.PublicPorts),
-		e.Provider != "daytona" && e.Target != "",
-		e.Provider != "local" && e.Dir != "",
-		e.Provider != "docker" && !reflect.ValueOf(e.dockerConfig).IsZero(),
-		(e.Provider == "local" || e.Provider == "docker") && e.KeyEnv+e.APIURL != "":
+	case e.hasOtherProvidersSetting():
 		return fmt.Errorf("it has a setting that %s does not take: see 'sandbind help config'", e.Provider)
 	}
 	return nil
 }
 
-// beside resolves a path against the config file's folder, or for ~/ the user's home.
-func beside(dir, path string) string {
-	if path = expandHome(path); path == "" || filepath.IsAbs(path) {
-		return path
+func (e environmentConfig) hasOtherProvidersSetting() bool {
+	hasSettingOf := map[string]bool{
+		"e2b":     cmp.Or(e.Domain, e.SandboxURL, e.GatewayURL, e.TeamID) != "" || e.PrivatePorts || e.PublicPorts,
+		"daytona": e.Target != "",
+		"local":   e.Dir != "",
+		"docker":  !reflect.ValueOf(e.dockerConfig).IsZero(),
 	}
-	return filepath.Join(dir, path)
+	for provider, hasSetting := range hasSettingOf {
+		if hasSetting && provider != e.Provider {
+			return true
+		}
+	}
+	isHosted := e.Provider == "e2b" || e.Provider == "daytona"
+	hasHostedSetting := e.KeyEnv != "" || e.APIURL != ""
+	return hasHostedSetting && !isHosted
 }
 
-// secret returns the variable that the config names. An unset one must not fall back to another account's.
+// resolveLocation is resolvePath for a database's location, which may be a URL.
+func resolveLocation(dir, location string) string {
+	location = strings.TrimSpace(location)
+	if !storeurl.IsPath(location) {
+		return location
+	}
+	return resolvePath(dir, location)
+}
+
+// secret returns the value of a variable that the config names, or "" if it names none. A variable that is not set is
+// an error, since a fallback might be another account's.
 func secret(variable string) (string, error) {
 	value := os.Getenv(variable)
 	if variable != "" && value == "" {
@@ -172,46 +221,3 @@ func secret(variable string) (string, error) {
 	}
 	return value, nil
 }
-
-const configHelp = `A config file names an application's store and environments, and the variables that hold their keys.
-It is read from --config, SANDBIND_CONFIG, or config.toml in SANDBIND_HOME. Paths are relative to it.
-
-  store = "app.db"              # or: store_env = "DATABASE_URL"
-  default_environment = "eu"    # for exec and cp; --environment overrides it
-  ledger = "billing.db"         # for usage, if it is not in the store's database; or ledger_env
-
-  [environments.eu]             # the name that the application gives it
-  provider = "daytona"
-  key_env = "DAYTONA_KEY_EU"    # default: the maker's own variable
-  template = "python"           # lets ls show what is outdated
-  generation = 2                # likewise, and is stamped on the sandboxes that this program makes
-  network_access = "open"       # as --network-access
-
-With network_access "closed" a sandbox reaches nothing private: local and docker give it no network, and e2b and
-daytona the public internet. "open" sets no limit, so on local and docker its code reaches all that this machine
-does. "blocked" is no network anywhere. If it is not set it is "closed", except that on an application's store
-existing sandboxes stay as they are.
-
-Other settings: api_url; for e2b public_ports = true, domain, sandbox_url, gateway_url and team_id;
-for daytona target; for local dir. For docker, where template is the image:
-
-  host = "tcp://10.0.0.5:2376"  # default: DOCKER_HOST, or this machine's engine
-  cpus = 2                      # default 1; for this, memory and processes, -1 is no limit
-  memory = "2g"                 # default "1g"
-  processes = 1024              # default 512
-  mounts = { "/data" = "/srv/datasets" }  # read-only: a path inside, and its full path on the engine's host
-
-and disk, allow_swap, runtime, user, network (one of your own to join) and shared_network.
-
-For checkpoint, rewind and fork, as in the application's workspace.Backups:
-
-  [backups]
-  dir = "backups"               # a folder on this machine
-  age_key_env = "BACKUP_KEY"    # holds age keys; the first encrypts
-  keep = 3                      # of those with no label; default: all
-  keep_labelled = 100           # default: all
-  max_age_days = 30             # default: for ever
-  exclude = ["node_modules"]
-
-and include, root, erase_on_end and incremental (default true). On its own store this program then also saves a
-sandbox before it stops it, and restores a session's files into a new one. On an application's it leaves that to it.`

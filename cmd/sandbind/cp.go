@@ -1,9 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -16,6 +16,8 @@ import (
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/workspace"
 )
+
+var errArchiveToTerminal = usageError("an archive is not for a terminal: redirect stdout")
 
 func (a *app) cpCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -32,12 +34,13 @@ Start a local path with ./ if it has a colon. With --session, write the remote s
 	}
 	var key binding.Key
 	var opts workspace.Options
-	cmd.Flags().StringVar(&key.Tenant, "tenant", "", "the session's tenant (required)")
-	cmd.Flags().StringVar(&key.Session, "session", "", "the session, if its name has a colon or starts like a path")
-	cmd.Flags().StringArrayVar(&opts.Include, "include", nil, "copy only what matches this pattern; may be repeated")
-	cmd.Flags().StringArrayVar(&opts.Exclude, "exclude", nil, "leave out what matches this pattern; may be repeated")
-	cmd.Flags().Int64Var(&opts.Limits.Bytes, "max-bytes", 0, "the most bytes to copy (default 16 GiB)")
-	cmd.Flags().IntVar(&opts.Limits.Entries, "max-entries", 0, "the most files, folders and links to copy (default 500000)")
+	flags := cmd.Flags()
+	flags.StringVar(&key.Tenant, "tenant", "", "the session's tenant (required)")
+	flags.StringVar(&key.Session, "session", "", "the session, if its name has a colon or starts like a path")
+	flags.StringArrayVar(&opts.Include, "include", nil, "copy only what matches this pattern; may be repeated")
+	flags.StringArrayVar(&opts.Exclude, "exclude", nil, "leave out what matches this pattern; may be repeated")
+	flags.Int64Var(&opts.Limits.Bytes, "max-bytes", 0, "the most bytes to copy (default 16 GiB)")
+	flags.IntVar(&opts.Limits.Entries, "max-entries", 0, "the most files, folders and links to copy (default 500000)")
 	creation := creationFlags(cmd)
 	_ = cmd.MarkFlagRequired("tenant")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -46,15 +49,16 @@ Start a local path with ./ if it has a colon. With --session, write the remote s
 		if from.remote == to.remote {
 			return usageError("exactly one side must be SESSION:PATH")
 		}
-		if named := from.session + to.session; key.Session == "" {
-			key.Session = named
-		} else if named != "" && named != key.Session {
+		named := cmp.Or(from.session, to.session)
+		key.Session = cmp.Or(key.Session, named)
+		if named != "" && named != key.Session {
 			return usageError("--session and SESSION:PATH name different sessions")
 		}
 		if err := key.Validate(); err != nil {
 			return usageError("%w", err)
 		}
-		defer a.showProgress(&opts)()
+		finishProgress := a.showProgress(&opts)
+		defer finishProgress()
 		var result workspace.Result
 		var err error
 		if from.remote {
@@ -63,13 +67,14 @@ Start a local path with ./ if it has a colon. With --session, write the remote s
 			result, err = a.copyIn(cmd.Context(), key, expandHome(from.path), to.path, &opts, *creation)
 		}
 		for _, name := range result.Skipped {
-			fmt.Fprintf(a.stderr, "sandbind: skipped %s: not a file, a folder or a link within the tree, or the provider's own\n", printable(name))
+			a.warnf("skipped %s: not a file, a folder or a link within the tree, or the provider's own", printable(name))
 		}
 		return err
 	}
 	return cmd
 }
 
+// place is one side of a copy.
 type place struct {
 	remote        bool
 	session, path string
@@ -80,46 +85,51 @@ func parsePlace(arg string) place {
 	if !remote || filepath.IsAbs(arg) || strings.HasPrefix(arg, ".") {
 		return place{path: arg}
 	}
-	if rest == "" {
-		rest = "."
-	}
-	return place{true, session, rest}
+	return place{remote: true, session: session, path: cmp.Or(rest, ".")}
 }
 
-// inside returns the name that a source takes in a destination that is a folder, or "" for its contents.
-func inside(source string) string {
-	if base := path.Base(filepath.ToSlash(source)); base != "." && base != ".." && base != "/" {
-		return base
+// nameInFolder returns the name that a source takes in a destination that is a folder, or "" if its contents are meant.
+func nameInFolder(source string) string {
+	base := path.Base(filepath.ToSlash(source))
+	if base == "." || base == ".." || base == "/" {
+		return ""
 	}
-	return ""
+	return base
 }
 
-func (a *app) copyIn(ctx context.Context, key binding.Key, from, to string, opts *workspace.Options, c creation) (workspace.Result, error) {
+func (a *app) copyIn(
+	ctx context.Context, key binding.Key, from, to string, opts *workspace.Options, c creation,
+) (workspace.Result, error) {
 	source, err := os.Stat(from)
 	if err != nil {
 		return workspace.Result{}, err
 	}
-	c.never = c.never || a.defaultEnvironment() == "" && !c.unprepared
+	if a.defaultEnvironment() == "" && !c.unprepared {
+		c.never = true // there is nowhere to make a sandbox, but the session may have one
+	}
 	lease, err := a.acquire(ctx, key, c)
 	if err != nil {
 		return workspace.Result{}, err
 	}
 	defer lease.Release()
-	there, err := lease.Stat(ctx, to)
+	destination, err := lease.Stat(ctx, to)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return workspace.Result{}, err
 	}
-	if there.Mode.IsDir() || !source.IsDir() && strings.HasSuffix(to, "/") {
-		to = path.Join(to, inside(from))
+	isFileToNewFolder := !source.IsDir() && strings.HasSuffix(to, "/")
+	if destination.Mode.IsDir() || isFileToNewFolder {
+		to = path.Join(to, nameInFolder(from))
 	}
 	return workspace.Push(ctx, lease, from, to, opts)
 }
 
-func (a *app) copyOut(ctx context.Context, key binding.Key, from, to string, opts *workspace.Options) (workspace.Result, error) {
+func (a *app) copyOut(
+	ctx context.Context, key binding.Key, from, to string, opts *workspace.Options,
+) (workspace.Result, error) {
 	if to == "-" && isTerminal(a.stdout) {
-		return workspace.Result{}, usageError("an archive is not for a terminal: redirect stdout")
+		return workspace.Result{}, errArchiveToTerminal
 	}
-	lease, err := a.acquire(ctx, key, creation{never: true})
+	lease, err := a.acquire(ctx, key, existingOnly)
 	if err != nil {
 		return workspace.Result{}, err
 	}
@@ -131,10 +141,16 @@ func (a *app) copyOut(ctx context.Context, key binding.Key, from, to string, opt
 	if err != nil {
 		return workspace.Result{}, err
 	}
-	if there, err := os.Stat(to); err == nil && there.IsDir() || !source.Mode.IsDir() && strings.HasSuffix(filepath.ToSlash(to), "/") {
-		to = filepath.Join(to, inside(from))
+	isFileToNewFolder := !source.Mode.IsDir() && strings.HasSuffix(filepath.ToSlash(to), "/")
+	if isLocalFolder(to) || isFileToNewFolder {
+		to = filepath.Join(to, nameInFolder(from))
 	}
 	return workspace.Pull(ctx, lease, from, to, opts)
+}
+
+func isLocalFolder(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
 }
 
 // showProgress draws a bar, if there is a terminal to see it.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -23,9 +24,9 @@ The session can be used again, and starts clean.`,
 	options := forceFlag(cmd)
 	token := cmd.Flags().String("token", "", "delete only the sandbox with this token")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		m, err := a.openManager(cmd.Context(), tending)
+		m, err := a.openManager(cmd.Context(), accessManage)
 		if err != nil {
-			return unlessNoStore(err)
+			return ignoreNoStore(err)
 		}
 		opts := options()
 		if cmd.Flags().Changed("token") {
@@ -34,16 +35,6 @@ The session can be used again, and starts clean.`,
 		return m.Destroy(cmd.Context(), *key, opts...)
 	}
 	return cmd
-}
-
-func forceFlag(cmd *cobra.Command) func() []lifecycle.DestroyOption {
-	force := cmd.Flags().Bool("force", false, "do not wait for work in flight")
-	return func() []lifecycle.DestroyOption {
-		if *force {
-			return []lifecycle.DestroyOption{lifecycle.Force()}
-		}
-		return nil
-	}
 }
 
 func (a *app) endCommand() *cobra.Command {
@@ -56,7 +47,7 @@ func (a *app) endCommand() *cobra.Command {
 	key := keyFlags(cmd)
 	options := forceFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		m, err := a.openManager(cmd.Context(), tending)
+		m, err := a.openManager(cmd.Context(), accessManage)
 		if err != nil {
 			return err
 		}
@@ -78,19 +69,14 @@ goes on costing money until 'sandbind reconcile' finds it. Use it when an accoun
 	confirm := a.yesFlag(cmd)
 	token := cmd.Flags().String("token", "", "forget only the sandbox with this token")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if cmd.Flags().Changed("token") && *token == "" {
-			return usageError("--token is empty")
+		if err := rejectEmpty(cmd, "token"); err != nil {
+			return err
 		}
-		m, err := a.openManager(cmd.Context(), reading)
+		m, err := a.openManager(cmd.Context(), accessRead)
 		if err != nil {
 			return err
 		}
-		status, err := m.Status(cmd.Context(), *key)
-		if _, unreadable := binding.Unreadable(err); unreadable {
-			fmt.Fprintln(a.stderr, printable(err.Error()))
-		} else if err != nil || status.DueAt.IsZero() {
-			return cmp.Or(err, fmt.Errorf("there is no record of session %v", *key))
-		} else if err := a.printSession(a.viewSession(status)); err != nil {
+		if err := a.previewForget(cmd.Context(), m, *key); err != nil {
 			return err
 		}
 		if err := confirm("Forget " + cmp.Or(*token, "all of this") + ", and leave it at the provider?"); err != nil {
@@ -99,4 +85,17 @@ goes on costing money until 'sandbind reconcile' finds it. Use it when an accoun
 		return m.Forget(cmd.Context(), *key, binding.Token(*token))
 	}
 	return cmd
+}
+
+// previewForget prints the session's record, or why it cannot be read.
+func (a *app) previewForget(ctx context.Context, m *lifecycle.Manager, key binding.Key) error {
+	status, err := recordedStatus(ctx, m, key)
+	if isUnreadable(err) {
+		fmt.Fprintln(a.stderr, printable(err.Error()))
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return a.printSession(a.viewSession(status))
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/docker/go-units"
 
@@ -29,8 +28,14 @@ type dockerConfig struct {
 
 func (c dockerConfig) dockerOptions() docker.Options {
 	options := docker.Options{
-		CPUs: c.CPUs, Memory: int64(c.Memory), AllowSwap: c.AllowSwap, Processes: c.Processes, Disk: int64(c.Disk),
-		Runtime: c.Runtime, User: c.User, Network: c.Network,
+		CPUs:      c.CPUs,
+		Memory:    int64(c.Memory),
+		AllowSwap: c.AllowSwap,
+		Processes: c.Processes,
+		Disk:      int64(c.Disk),
+		Runtime:   c.Runtime,
+		User:      c.User,
+		Network:   c.Network,
 	}
 	for _, target := range slices.Sorted(maps.Keys(c.Mounts)) {
 		options.Mounts = append(options.Mounts, docker.Mount{Source: c.Mounts[target], Target: target})
@@ -38,19 +43,24 @@ func (c dockerConfig) dockerOptions() docker.Options {
 	return options
 }
 
-// mounts goes from a target to its source. The TOML library would drop a value of another type in silence.
+// mounts maps each target to its source.
 type mounts map[string]string
 
+var errBadMounts = errors.New("mounts is a table, such as { '/data' = '/srv/datasets' }")
+
+// UnmarshalTOML refuses a value of another type, which the TOML library would silently drop.
 func (m *mounts) UnmarshalTOML(value any) error {
-	table, ok := value.(map[string]any)
-	*m = mounts{}
-	for target, source := range table {
-		text, isText := source.(string)
-		(*m)[target] = text
-		ok = ok && isText
-	}
+	sources, ok := value.(map[string]any)
 	if !ok {
-		return errors.New("mounts is a table, such as { '/data' = '/srv/datasets' }")
+		return errBadMounts
+	}
+	*m = mounts{}
+	for target, source := range sources {
+		text, ok := source.(string)
+		if !ok {
+			return errBadMounts
+		}
+		(*m)[target] = text
 	}
 	return nil
 }
@@ -71,24 +81,25 @@ func (s *byteSize) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// examineDocker tells whether the engine could make the environment's sandboxes.
-func (a *app) examineDocker(ctx context.Context, name string) []checkView {
-	a.mu.Lock()
-	p, isDocker := a.providers[name].(*docker.Provider)
-	a.mu.Unlock()
-	env, err := a.environment(ctx, name, reading)
-	if err != nil || !isDocker {
+// dockerChecks tells whether the engine could make a Docker environment's sandboxes.
+func (a *app) dockerChecks(ctx context.Context, environment string) []checkView {
+	p, isDocker := a.openedProvider(environment).(*docker.Provider)
+	if !isDocker {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	env, err := a.environment(ctx, environment, accessRead)
+	if err != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	check := checkView{"containers of " + name, "ok", "the engine can enforce the limits, and has the image"}
+	name := "containers of " + environment
 	switch hasImage, err := p.Check(ctx, env.Spec); {
 	case err != nil:
-		check.Status, check.Detail = "problem", err.Error()
+		return []checkView{problemCheck(name, err.Error())}
 	case !hasImage:
-		check.Status = "warning"
-		check.Detail = "the engine lacks the image, so the first sandbox will wait for a pull"
+		return []checkView{warningCheck(name, "the engine lacks the image, so the first sandbox will wait for a pull")}
+	default:
+		return []checkView{okCheck(name, "the engine can enforce the limits, and has the image")}
 	}
-	return []checkView{check}
 }

@@ -16,121 +16,175 @@ import (
 	"github.com/sandbind/sandbind/cmd/sandbind/internal/storeurl"
 	"github.com/sandbind/sandbind/internal/confine"
 	"github.com/sandbind/sandbind/internal/settings"
+	"github.com/sandbind/sandbind/providers"
+)
+
+const (
+	// stuckDeleteAfter is longer than the hour for which a sweep looks for an interrupted creation's sandbox.
+	stuckDeleteAfter = 2 * time.Hour
+	// checkTimeout bounds each check that asks a provider.
+	checkTimeout = 30 * time.Second
+)
+
+// The statuses of a check.
+const (
+	statusOK      = "ok"
+	statusWarning = "warning"
+	statusProblem = "problem"
 )
 
 type checkView struct {
 	Check  string `json:"check"`
-	Status string `json:"status"` // ok, warning or problem
+	Status string `json:"status"`
 	Detail string `json:"detail"`
 }
 
-// stuckDelete is past the hour for which an interrupted creation is looked for.
-const stuckDelete = 2 * time.Hour
+func okCheck(name, detail string) checkView      { return checkView{name, statusOK, detail} }
+func warningCheck(name, detail string) checkView { return checkView{name, statusWarning, detail} }
+func problemCheck(name, detail string) checkView { return checkView{name, statusProblem, detail} }
 
 func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "doctor",
-		Short:   "Check the store, the credentials, confinement, ports, pools, the sweep and pending deletes",
-		Long:    "Check the store, the credentials, confinement, ports, pools, the sweep and pending deletes. A problem makes the exit code 1; a warning does not.",
+		Use:   "doctor",
+		Short: "Check the store, the credentials, confinement, ports, pools, the sweep and pending deletes",
+		Long: "Check the store, the credentials, confinement, ports, pools, the sweep and pending deletes. " +
+			"A problem makes the exit code 1; a warning does not.",
 		Example: "  sandbind doctor --config sandbind.toml",
 		Args:    noArgs,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		checks, newest := a.examineStore(cmd.Context())
-		for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(a.namedEnvironments(), maps.Keys(newest))))) {
-			check := a.examineEnvironment(cmd.Context(), name)
-			checks = append(checks, check)
-			if check.Status == "ok" {
-				checks = slices.Concat(checks, a.examinePorts(cmd.Context(), name, newest[name]), a.examineDocker(cmd.Context(), name))
-			}
-		}
+		checks := a.runChecks(cmd.Context())
 		t := a.newTable(*asJSON, "CHECK", "STATUS", "DETAIL")
-		var failure error
 		for _, c := range checks {
 			t.row(c, c.Check, c.Status, c.Detail)
-			if c.Status == "problem" {
-				failure = &exitError{code: exitFailure}
-			}
 		}
-		return cmp.Or(t.flush(), failure)
+		if err := t.flush(); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(checks, func(c checkView) bool { return c.Status == statusProblem }) {
+			return &exitError{code: exitFailure}
+		}
+		return nil
 	}
 	return cmd
 }
 
-// examineStore also returns the environments that the records name, with the newest sandboxes of each.
-func (a *app) examineStore(ctx context.Context) (checks []checkView, newest map[string][]binding.Entry) {
-	store, err := a.openStore(ctx, reading)
+// runChecks checks the store, and each environment that is configured or on record.
+func (a *app) runChecks(ctx context.Context) []checkView {
+	checks, newest, err := a.storeChecks(ctx)
 	if errors.Is(err, errNoStore) {
-		return []checkView{{"store", "warning", err.Error()}}, nil
+		checks = []checkView{warningCheck("store", err.Error())}
+	} else if err != nil {
+		checks = []checkView{problemCheck("store", err.Error())}
 	}
-	var health storeHealth
-	var deployment settings.Deployment
-	if err == nil {
-		health, err = checkStore(ctx, store)
+
+	names := slices.AppendSeq(a.namedEnvironments(), maps.Keys(newest))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		check := a.environmentCheck(ctx, name)
+		checks = append(checks, check)
+		if check.Status == statusOK {
+			checks = append(checks, a.portChecks(ctx, name, newest[name])...)
+			checks = append(checks, a.dockerChecks(ctx, name)...)
+		}
 	}
-	if err == nil {
-		deployment, err = settings.ReadDeployment(ctx, store)
-	}
-	var pooled []poolView
-	if err == nil {
-		pooled, err = viewPools(ctx, store, "")
-	}
+	return checks
+}
+
+// storeChecks also returns the environments that the records name, with the newest sandboxes of each.
+func (a *app) storeChecks(ctx context.Context) (_ []checkView, newest map[string][]binding.Entry, _ error) {
+	store, err := a.openStore(ctx, accessRead)
 	if err != nil {
-		return []checkView{{"store", "problem", err.Error()}}, nil
+		return nil, nil, err
 	}
-	location, _, _ := a.storeLocation()
-	checks = append(checks, checkView{"store", "ok", fmt.Sprintf("%s, namespace %q: %d sessions, %d sandboxes",
-		storeurl.Redacted(location), deployment.Namespace, health.sessions, health.Sandboxes)})
+	health, err := checkStore(ctx, store)
+	if err != nil {
+		return nil, nil, err
+	}
+	deployment, err := settings.ReadDeployment(ctx, store)
+	if err != nil {
+		return nil, nil, err
+	}
+	warmPools, err := viewPools(ctx, store, "")
+	if err != nil {
+		return nil, nil, err
+	}
+
+	location, _, _ := a.storeLocation() // it has just been opened
+	summary := fmt.Sprintf("%s, namespace %q: %d sessions, %d sandboxes",
+		storeurl.Redacted(location), deployment.Namespace, health.sessions, health.Sandboxes)
+	checks := []checkView{okCheck("store", summary)}
 	for _, problem := range health.Problems {
-		checks = append(checks, checkView{"store", "problem", problem})
+		checks = append(checks, problemCheck("store", problem))
 	}
 	for _, warning := range health.Warnings {
-		checks = append(checks, checkView{"store", "warning", warning})
+		checks = append(checks, warningCheck("store", warning))
 	}
-	for _, pool := range pooled {
+	for _, pool := range warmPools {
 		checks = append(checks, pool.check())
 	}
 	checks = append(checks, health.sweep.checks()...)
-	deletes := checkView{"pending deletes", "ok", "none"}
-	if e := health.oldestDelete; e != nil {
-		deletes.Status = map[bool]string{false: "warning", true: "problem"}[time.Since(e.ChangedAt) > stuckDelete]
-		deletes.Detail = strings.TrimSpace(fmt.Sprintf("the oldest, %s, was asked for %s, and has failed %d times. %s",
-			cmp.Or(e.ID, string(e.Token)), relative(e.ChangedAt), e.Attempts, e.LastError))
-	}
-	return append(checks, deletes), health.newest
+	checks = append(checks, pendingDeletesCheck(health.oldestDelete))
+	return checks, health.newest, nil
 }
 
-func (a *app) examineEnvironment(ctx context.Context, name string) checkView {
-	check := "environment " + name
-	described, err := a.settingsOf(name)
+func pendingDeletesCheck(oldest *binding.Entry) checkView {
+	const name = "pending deletes"
+	if oldest == nil {
+		return okCheck(name, "none")
+	}
+	detail := strings.TrimSpace(fmt.Sprintf("the oldest, %s, was asked for %s, and has failed %d times. %s",
+		cmp.Or(oldest.ID, string(oldest.Token)), relative(oldest.ChangedAt), oldest.Attempts, oldest.LastError))
+	if time.Since(oldest.ChangedAt) > stuckDeleteAfter {
+		return problemCheck(name, detail)
+	}
+	return warningCheck(name, detail)
+}
+
+func (a *app) environmentCheck(ctx context.Context, environment string) checkView {
+	name := "environment " + environment
+	cfg, err := a.environmentConfig(environment)
 	if err != nil {
-		return checkView{check, "problem", err.Error()}
+		return problemCheck(name, err.Error())
 	}
-	if described.Provider == "local" { // opening it would make its folder
-		program, err := confine.Find(ctx)
-		switch {
-		case err == nil:
-			return checkView{check, "ok", "local, with commands confined by " + program}
-		case unconfinedAllowed():
-			return checkView{check, "warning", "commands run unconfined: " + err.Error()}
-		}
-		return checkView{check, "problem", "commands cannot be confined: " + err.Error()}
+	if cfg.Provider == "local" { // opening it would make its folder
+		return confinementCheck(ctx, name)
 	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	identity, err := a.tryCredentials(ctx, environment)
+	if err != nil {
+		return problemCheck(name, err.Error())
+	}
+	return okCheck(name, identity.Kind+" account "+identity.Account)
+}
+
+func confinementCheck(ctx context.Context, name string) checkView {
+	program, err := confine.Find(ctx)
+	switch {
+	case err == nil:
+		return okCheck(name, "local, with commands confined by "+program)
+	case unconfinedAllowed():
+		return warningCheck(name, "commands run unconfined: "+err.Error())
+	default:
+		return problemCheck(name, "commands cannot be confined: "+err.Error())
+	}
+}
+
+// tryCredentials returns the account of an environment's provider, if that accepts its credentials.
+func (a *app) tryCredentials(ctx context.Context, environment string) (providers.Identity, error) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	env, err := a.environment(ctx, name, tending)
+	env, err := a.environment(ctx, environment, accessManage)
 	if err != nil {
-		return checkView{check, "problem", err.Error()}
+		return providers.Identity{}, err
 	}
 	identity, err := env.Provider.Identity(ctx)
-	if err == nil { // an identity may have needed no credentials
-		for _, err = range env.Provider.List(ctx, nil) {
-			break
-		}
-	}
 	if err != nil {
-		return checkView{check, "problem", err.Error()}
+		return providers.Identity{}, err
 	}
-	return checkView{check, "ok", identity.Kind + " account " + identity.Account}
+	// An identity may need no credentials, but the first item of a listing does.
+	for _, err := range env.Provider.List(ctx, nil) {
+		return identity, err
+	}
+	return identity, nil
 }

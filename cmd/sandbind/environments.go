@@ -31,7 +31,8 @@ func (a *app) defaultEnvironment() string {
 
 // namedEnvironments returns the one that the flags name, or else all that are configured.
 func (a *app) namedEnvironments() []string {
-	if a.environmentFlag+a.providerFlag == "" && len(a.config.Environments) > 0 {
+	namedByFlag := a.environmentFlag != "" || a.providerFlag != ""
+	if !namedByFlag && len(a.config.Environments) > 0 {
 		return slices.Sorted(maps.Keys(a.config.Environments))
 	}
 	if name := a.defaultEnvironment(); name != "" {
@@ -40,7 +41,8 @@ func (a *app) namedEnvironments() []string {
 	return nil
 }
 
-var errNoEnvironment = usageError("name a provider with --provider or SANDBIND_PROVIDER (%s), or an environment of the config file with --environment",
+var errNoEnvironment = usageError(
+	"name a provider with --provider or SANDBIND_PROVIDER (%s), or an environment of the config file with --environment",
 	strings.Join(providerKinds, ", "))
 
 // requireEnvironment checks, before a store is made, that there is somewhere to make a sandbox.
@@ -48,76 +50,96 @@ func (a *app) requireEnvironment(ctx context.Context) error {
 	if a.defaultEnvironment() == "" {
 		return errNoEnvironment
 	}
-	_, err := a.environment(ctx, a.defaultEnvironment(), creating)
+	_, err := a.environment(ctx, a.defaultEnvironment(), accessCreate)
 	return err
 }
 
-// settingsOf finds an environment in the config file, in the flags, or by being named for its kind of provider.
-func (a *app) settingsOf(name string) (environmentConfig, error) {
-	env, configured := a.config.Environments[name]
-	switch chosen := name == a.defaultEnvironment(); {
-	case configured:
-	case chosen && a.providerKind() != "":
-		env.Provider = a.providerKind()
-	case slices.Contains(providerKinds, name):
-		env.Provider = name
-	default:
-		return env, fmt.Errorf("%w: describe it in the config file", lifecycle.ErrUnknownEnvironment)
+// environmentConfig finds an environment in the config file, in the flags, or by being named for its kind of provider.
+func (a *app) environmentConfig(name string) (environmentConfig, error) {
+	cfg, configured := a.config.Environments[name]
+	if !configured {
+		switch {
+		case name == a.defaultEnvironment() && a.providerKind() != "":
+			cfg.Provider = a.providerKind()
+		case slices.Contains(providerKinds, name):
+			cfg.Provider = name
+		default:
+			return cfg, fmt.Errorf("%w: describe it in the config file", lifecycle.ErrUnknownEnvironment)
+		}
 	}
-	if name != cmp.Or(a.templateFor, a.defaultEnvironment()) {
-		return env, nil
+	if name != cmp.Or(a.targetEnvironment, a.defaultEnvironment()) {
+		return cfg, nil
 	}
 	if a.templateFlag != "" {
-		env.Template = &a.templateFlag
+		cfg.Template = &a.templateFlag
 	}
 	if a.networkAccessFlag.specified() {
-		env.NetworkAccess = a.networkAccessFlag
+		cfg.NetworkAccess = a.networkAccessFlag
 	}
-	return env, nil
+	return cfg, nil
+}
+
+func (e environmentConfig) spec() providers.Spec {
+	spec := providers.Spec{Network: e.NetworkAccess.network()}
+	if e.Template != nil {
+		spec.Template = *e.Template
+	}
+	if e.PublicPorts {
+		spec.Options = e2b.Options{PublicPorts: true}
+	}
+	if e.Provider == "docker" {
+		spec.Options = e.dockerOptions()
+	}
+	return spec
 }
 
 func (a *app) environment(ctx context.Context, name string, need access) (lifecycle.Environment, error) {
-	settings, err := a.settingsOf(name)
+	cfg, err := a.environmentConfig(name)
 	if err != nil {
 		return lifecycle.Environment{}, err
 	}
-	env := lifecycle.Environment{
-		Provider:   offline{},
-		Generation: settings.Generation,
-		Spec:       providers.Spec{Template: *cmp.Or(settings.Template, new("")), Network: settings.NetworkAccess.network()},
-	}
-	if settings.PublicPorts {
-		env.Spec.Options = e2b.Options{PublicPorts: true}
-	}
-	if settings.Provider == "docker" {
-		env.Spec.Options = settings.dockerOptions()
-	}
-	if need == reading {
-		return env, nil
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	env.Provider = a.providers[name]
-	if env.Provider == nil {
-		env.Provider, err = a.newProvider(ctx, settings)
+	var provider providers.Provider = offline{}
+	if need != accessRead {
+		provider, err = a.openProvider(ctx, name, cfg)
 		if err != nil {
 			return lifecycle.Environment{}, err
 		}
-		a.providers[name] = env.Provider
 	}
-	return env, nil
+	return lifecycle.Environment{Provider: provider, Generation: cfg.Generation, Spec: cfg.spec()}, nil
 }
 
 // knowsNetwork reports whether the flags or the config file say what network an environment's sandboxes should
-// have. On an application's store only a setting that names one does, since the application may want it open.
-func (a *app) knowsNetwork(name string, ownStore bool) bool {
-	settings, _ := a.settingsOf(name)
+// have. On an application's store only an explicit setting does, since the application may want the network open.
+func (a *app) knowsNetwork(name string, isOwnStore bool) bool {
+	cfg, _ := a.environmentConfig(name)
 	_, configured := a.config.Environments[name]
-	return settings.NetworkAccess.specified() || configured && ownStore
+	return cfg.NetworkAccess.specified() || configured && isOwnStore
 }
 
 // offline stands in for the provider in commands that only read the store, and so never call it.
 type offline struct{ providers.Provider }
+
+// openProvider returns an environment's provider, which it makes on first use.
+func (a *app) openProvider(ctx context.Context, environment string, cfg environmentConfig) (providers.Provider, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if provider := a.providers[environment]; provider != nil {
+		return provider, nil
+	}
+	provider, err := a.newProvider(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	a.providers[environment] = provider
+	return provider, nil
+}
+
+// openedProvider returns nil unless openProvider has made the environment's provider.
+func (a *app) openedProvider(environment string) providers.Provider {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.providers[environment]
+}
 
 func (a *app) newProvider(ctx context.Context, e environmentConfig) (providers.Provider, error) {
 	key, err := secret(e.KeyEnv)
@@ -131,8 +153,13 @@ func (a *app) newProvider(ctx context.Context, e environmentConfig) (providers.P
 		return docker.New(docker.Config{Host: e.Host, SharedNetwork: e.SharedNetwork})
 	case "e2b":
 		return e2b.New(e2b.Config{
-			APIKey: key, APIURL: e.APIURL, Domain: e.Domain, SandboxURL: e.SandboxURL, GatewayURL: e.GatewayURL, TeamID: e.TeamID,
-			Logger: slog.New(slog.DiscardHandler), // stderr is the command's, and doctor tells of public ports
+			APIKey:     key,
+			APIURL:     e.APIURL,
+			Domain:     e.Domain,
+			SandboxURL: e.SandboxURL,
+			GatewayURL: e.GatewayURL,
+			TeamID:     e.TeamID,
+			Logger:     slog.New(slog.DiscardHandler), // stderr is the command's, and doctor reports public ports
 		})
 	case "daytona":
 		return daytona.New(daytona.Config{APIKey: key, APIURL: e.APIURL, Target: e.Target})
@@ -152,14 +179,14 @@ func (a *app) newLocal(ctx context.Context, dir string) (providers.Provider, err
 		}
 	}
 	p, err := local.New(ctx, cfg)
-	if errors.Is(err, local.ErrNoConfinement) {
-		cfg.Unconfined = unconfinedAllowed()
-		if !cfg.Unconfined {
-			return nil, fmt.Errorf("%w; or set SANDBIND_UNCONFINED=1 to run commands with all your own rights", err)
-		}
-		return local.New(ctx, cfg)
+	if !errors.Is(err, local.ErrNoConfinement) {
+		return p, err
 	}
-	return p, err
+	if !unconfinedAllowed() {
+		return nil, fmt.Errorf("%w; or set SANDBIND_UNCONFINED=1 to run commands with all your own rights", err)
+	}
+	cfg.Unconfined = true
+	return local.New(ctx, cfg)
 }
 
 func unconfinedAllowed() bool { return os.Getenv("SANDBIND_UNCONFINED") == "1" }

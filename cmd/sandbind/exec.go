@@ -54,7 +54,9 @@ On local and docker a new sandbox has no network, unless you pass --network-acce
 
 var errTimeout = errors.New("the command timed out")
 
-func (a *app) exec(ctx context.Context, key binding.Key, command providers.Command, timeout time.Duration, c creation) error {
+func (a *app) exec(
+	ctx context.Context, key binding.Key, command providers.Command, timeout time.Duration, c creation,
+) error {
 	if err := command.Validate(); err != nil {
 		return err
 	}
@@ -74,11 +76,11 @@ func (a *app) exec(ctx context.Context, key binding.Key, command providers.Comma
 	}
 	result, err := lease.Exec(ctx, command)
 	if result.OutOfMemory {
-		fmt.Fprintln(a.stderr, "sandbind: the sandbox ran out of memory, and a process was killed")
+		a.warnf("the sandbox ran out of memory, and a process was killed")
 	}
 	switch {
 	case err != nil && errors.Is(context.Cause(ctx), errTimeout):
-		return &exitError{exitTimeout, fmt.Errorf("%w after %v", errTimeout, timeout)}
+		return &exitError{code: exitTimeout, err: fmt.Errorf("%w after %v", errTimeout, timeout)}
 	case errors.Is(err, syscall.EPIPE):
 		return &exitError{code: exitSignalBase + int(syscall.SIGPIPE)}
 	case err == nil && result.ExitCode != 0:
@@ -89,11 +91,15 @@ func (a *app) exec(ctx context.Context, key binding.Key, command providers.Comma
 
 // sameFile reports whether two streams go to one place, as on a terminal or after 2>&1.
 func sameFile(a, b io.Writer) bool {
-	describe := func(w io.Writer) (info fs.FileInfo) {
-		if file, ok := w.(*os.File); ok {
-			info, _ = file.Stat() // nil is the same as nothing
-		}
-		return info
+	return os.SameFile(fileInfo(a), fileInfo(b))
+}
+
+// fileInfo returns nil unless w is a file that can be described.
+func fileInfo(w io.Writer) fs.FileInfo {
+	file, ok := w.(*os.File)
+	if !ok {
+		return nil
 	}
-	return os.SameFile(describe(a), describe(b))
+	info, _ := file.Stat()
+	return info
 }

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"unicode"
 
 	"github.com/spf13/cobra"
@@ -27,15 +29,15 @@ and with -f how the process ended. On a terminal, control characters are replace
 	name := nameFlag(cmd)
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on until the process ends, and keep the sandbox running meanwhile")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
+		return a.withProcesses(cmd.Context(), *key, existingOnly, func(lease *lifecycle.Lease) error {
 			if err := a.startServices(cmd.Context(), lease); err != nil {
 				return err
 			}
 			out := a.stdout
 			if isTerminal(out) {
-				harmless := transform.NewWriter(out, runes.Map(replaceControl))
-				defer harmless.Close()
-				out = harmless
+				filtered := transform.NewWriter(out, runes.Map(replaceControl))
+				defer filtered.Close()
+				out = filtered
 			}
 			return a.printLogs(cmd.Context(), lease, *name, *follow, out)
 		})
@@ -44,7 +46,7 @@ and with -f how the process ended. On a terminal, control characters are replace
 }
 
 func replaceControl(r rune) rune {
-	if unicode.IsControl(r) && r != '\n' && r != '\t' && r != '\r' {
+	if unicode.IsControl(r) && !strings.ContainsRune("\n\t\r", r) {
 		return unicode.ReplacementChar
 	}
 	return r
@@ -58,24 +60,28 @@ func (a *app) printLogs(ctx context.Context, lease *lifecycle.Lease, name string
 		cancel(errors.New("the sandbox is being suspended, moved or deleted"))
 	}()
 	status, err := process.Get(ctx, lease, name)
-	if err != nil || !follow && status.OutputSize == 0 {
+	if err != nil {
 		return err
 	}
+	if !follow && status.OutputSize == 0 {
+		return nil
+	}
 	for out, err := range process.Follow(ctx, lease, name, 0) {
-		if err != nil && ctx.Err() != nil {
-			return context.Cause(ctx)
-		} else if err != nil {
-			return err
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), err)
 		}
 		if out.Dropped > 0 {
 			fmt.Fprintf(a.stderr, "\nsandbind: %d bytes of output were dropped here\n", out.Dropped)
 		}
-		if _, err := w.Write(out.Data); err != nil || !follow && out.Next >= status.OutputSize {
+		if _, err := w.Write(out.Data); err != nil {
 			return err
+		}
+		if !follow && out.Next >= status.OutputSize {
+			return nil
 		}
 		status.State = out.Status.State
 		status.ExitCode = out.Status.ExitCode
 	}
-	fmt.Fprintf(a.stderr, "sandbind: %s: %s\n", name, printable(viewProcess(status).stateText()))
+	a.warnf("%s: %s", name, printable(viewProcess(status).stateText()))
 	return nil
 }

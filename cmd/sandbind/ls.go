@@ -6,85 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle"
 )
-
-// sandboxView is a sandbox as --json prints it. Fields may be added, and none changed.
-type sandboxView struct {
-	ID             string         `json:"id"`
-	Tenant         string         `json:"tenant"`
-	Session        string         `json:"session"`
-	State          binding.State  `json:"state"`
-	Reason         binding.Reason `json:"reason"`
-	Token          binding.Token  `json:"token"`
-	Environment    string         `json:"environment"`
-	Provider       string         `json:"provider"`
-	Account        string         `json:"account"`
-	Template       string         `json:"template,omitempty"`
-	Outdated       bool           `json:"outdated"`
-	Generation     int            `json:"generation,omitempty"`
-	TenantCap      int            `json:"tenant_cap,omitempty"`
-	EnvironmentCap int            `json:"environment_cap,omitempty"`
-	CreatedAt      time.Time      `json:"created_at"`
-	UsedAt         time.Time      `json:"used_at,omitzero"`
-	RestoredAt     time.Time      `json:"restored_at,omitzero"`
-	Holds          []holdView     `json:"holds,omitempty"`
-	AwakeUntil     time.Time      `json:"awake_until,omitzero"`
-	Next           lifecycle.Step `json:"next,omitempty"`
-	NextAt         time.Time      `json:"next_at,omitzero"`
-	Attempts       int            `json:"attempts,omitempty"`
-	LastError      string         `json:"last_error,omitempty"`
-	HaltCause      string         `json:"halt_cause,omitempty"`
-	HaltedAt       time.Time      `json:"halted_at,omitzero"`
-	ResetAt        time.Time      `json:"reset_at,omitzero"`
-}
-
-type holdView struct {
-	Owner     string    `json:"owner"`
-	ExpiresAt time.Time `json:"expires_at"`
-}
-
-func (a *app) viewSandbox(key binding.Key, s lifecycle.SandboxStatus) sandboxView {
-	described, _ := a.settingsOf(s.Environment)
-	view := sandboxView{
-		ID: s.ID, Tenant: key.Tenant, Session: key.Session, State: s.State, Reason: s.Reason, Token: s.Token,
-		Environment: s.Environment, Provider: s.Kind, Account: s.Account, Template: s.Template,
-		Outdated:   s.Outdated && (described.Template != nil || s.Generation < described.Generation),
-		Generation: s.Generation,
-		CreatedAt:  s.CreatedAt, UsedAt: s.UsedAt, RestoredAt: s.RestoredAt, AwakeUntil: s.AwakeUntil,
-		Next: s.Next, NextAt: s.NextAt, Attempts: s.Attempts, LastError: s.LastError,
-		HaltCause: s.HaltCause, HaltedAt: s.HaltedAt, ResetAt: s.ResetAt,
-	}
-	view.TenantCap, view.EnvironmentCap = s.Caps()
-	for _, h := range s.Holds {
-		view.Holds = append(view.Holds, holdView{h.Owner, h.ExpiresAt})
-	}
-	return view
-}
-
-// outlook says what happens to a sandbox next.
-func (v sandboxView) outlook() string {
-	switch {
-	case !v.AwakeUntil.IsZero() && v.Attempts == 0:
-		return "kept awake, ending " + relative(v.AwakeUntil)
-	case v.Next == "" && len(v.Holds) > 0:
-		return "in use"
-	case v.Next == "" && (v.State == binding.Creating || v.Reason == binding.ReasonMoving):
-		return "in progress"
-	case v.Next == "":
-		return "kept"
-	case v.Attempts > 0:
-		return fmt.Sprintf("%s %s (%d failed)", v.Next, relative(v.NextAt), v.Attempts)
-	case v.NextAt.Before(time.Now()):
-		return fmt.Sprintf("%s at the next sweep", v.Next)
-	}
-	return fmt.Sprintf("%s %s", v.Next, relative(v.NextAt))
-}
 
 type listFilter struct {
 	tenant, session, environment string
@@ -92,10 +18,21 @@ type listFilter struct {
 	failing, outdated            bool
 }
 
-func (f listFilter) admits(v sandboxView) bool {
-	return (f.session == "" || v.Session == f.session) && (f.environment == "" || v.Environment == f.environment) &&
-		(len(f.states) == 0 || slices.Contains(f.states, string(v.State))) &&
-		(!f.failing || v.LastError != "") && (!f.outdated || v.Outdated)
+func (f listFilter) matches(v sandboxView) bool {
+	switch {
+	case f.session != "" && v.Session != f.session:
+		return false
+	case f.environment != "" && v.Environment != f.environment:
+		return false
+	case len(f.states) > 0 && !slices.Contains(f.states, string(v.State)):
+		return false
+	case f.failing && v.LastError == "":
+		return false
+	case f.outdated && !v.Outdated:
+		return false
+	default:
+		return true
+	}
 }
 
 func (a *app) lsCommand() *cobra.Command {
@@ -119,11 +56,11 @@ Unreadable records are named on stderr, and make the exit code 1.`,
 	cmd.Flags().StringSliceVar(&filter.states, "state", nil, fmt.Sprintf("only those in these states %v", states))
 	cmd.Flags().BoolVar(&filter.failing, "failing", false, "only those whose last step failed")
 	cmd.Flags().BoolVar(&filter.outdated, "outdated", false, "only those from an older template, network, options or generation")
-	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
+	completeWith(cmd, "state", states)
 	asJSON := jsonFlag(cmd)
 	onlyPools := cmd.Flags().Bool("pools", false, "list the warm pools instead, with their hits and misses")
-	for _, filter := range []string{"tenant", "session", "state", "failing", "outdated"} {
-		cmd.MarkFlagsMutuallyExclusive("pools", filter)
+	for _, name := range []string{"tenant", "session", "state", "failing", "outdated"} {
+		cmd.MarkFlagsMutuallyExclusive("pools", name)
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *onlyPools {
@@ -143,55 +80,88 @@ Unreadable records are named on stderr, and make the exit code 1.`,
 	return cmd
 }
 
+// listing is what ls prints.
+type listing struct {
+	sandboxes  []sandboxView
+	capUses    capUses
+	pools      []poolView
+	unreadable []error
+}
+
 func (a *app) ls(ctx context.Context, filter listFilter, asJSON bool) error {
-	var views []sandboxView
-	var unreadable []error
-	var pooled []poolView
-	uses := capUses{}
-	if store, err := a.openStore(ctx, reading); unlessNoStore(err) != nil {
+	store, err := a.openStore(ctx, accessRead)
+	if errors.Is(err, errNoStore) {
+		return a.printListing(listing{}, asJSON)
+	}
+	if err != nil {
 		return err
-	} else if err == nil {
-		m, err := a.manage(ctx, store, reading)
-		if err == nil && filter.tenant == "" && !asJSON {
-			pooled, err = viewPools(ctx, store, filter.environment)
+	}
+	found, err := a.readListing(ctx, store, filter, asJSON)
+	if err != nil {
+		return ignoreNoStore(err)
+	}
+	printErr := a.printListing(found, asJSON)
+	return errors.Join(append(found.unreadable, printErr)...)
+}
+
+func (a *app) readListing(ctx context.Context, store binding.Store, filter listFilter, asJSON bool) (listing, error) {
+	m, err := a.newManager(ctx, store, accessRead)
+	if err != nil {
+		return listing{}, err
+	}
+	found := listing{capUses: capUses{}}
+	allTenants := filter.tenant == ""
+	if allTenants && !asJSON {
+		found.pools, err = viewPools(ctx, store, filter.environment)
+		if err != nil {
+			return listing{}, err
+		}
+	}
+	for status, err := range listWithPools(ctx, m, filter.tenant, found.pools) {
+		if isUnreadable(err) {
+			found.unreadable = append(found.unreadable, err)
+			continue
 		}
 		if err != nil {
-			return unlessNoStore(err)
+			return listing{}, err
 		}
-		for status, err := range listWithPools(ctx, m, filter.tenant, pooled) {
-			if _, ok := binding.Unreadable(err); ok {
-				unreadable = append(unreadable, err)
-			} else if err != nil {
-				return err
-			}
-			_, pool := status.Key.Pool()
-			for _, sandbox := range status.Sandboxes {
-				view := a.viewSandbox(status.Key, sandbox)
-				uses.add(view, filter.tenant == "")
-				if filter.admits(view) && (!pool || filter.tenant != "") {
-					views = append(views, view)
-				}
+		// A pool's sandboxes count against caps, but are listed only if --tenant names the pool.
+		isHidden := allTenants && isPoolRecord(status.Key)
+		for _, sandbox := range status.Sandboxes {
+			view := a.viewSandbox(status.Key, sandbox)
+			found.capUses.add(view, allTenants)
+			if filter.matches(view) && !isHidden {
+				found.sandboxes = append(found.sandboxes, view)
 			}
 		}
 	}
-	slices.SortStableFunc(views, func(x, y sandboxView) int {
+	slices.SortStableFunc(found.sandboxes, func(x, y sandboxView) int {
 		return cmp.Or(cmp.Compare(x.Tenant, y.Tenant), cmp.Compare(x.Session, y.Session))
 	})
+	return found, nil
+}
+
+func (a *app) printListing(found listing, asJSON bool) error {
 	t := a.newTable(asJSON, "TENANT", "SESSION", "STATE", "ID", "ENVIRONMENT", "USED", "NEXT")
-	for _, v := range views {
+	for _, v := range found.sandboxes {
 		state := string(v.State)
 		if v.Outdated {
 			state += " (outdated)"
 		}
 		t.row(v, v.Tenant, v.Session, state, v.ID, v.Environment, relative(v.UsedAt), v.outlook())
 	}
-	err := t.flush()
-	if err == nil && !asJSON {
-		err = a.printCapUses(uses)
+	if err := t.flush(); err != nil {
+		return err
 	}
-	if err == nil && len(pooled) > 0 {
-		fmt.Fprintln(a.stdout)
-		err = a.printPools(pooled, false)
+	if asJSON {
+		return nil
 	}
-	return errors.Join(append(unreadable, err)...)
+	if err := a.printCapUses(found.capUses); err != nil {
+		return err
+	}
+	if len(found.pools) == 0 {
+		return nil
+	}
+	fmt.Fprintln(a.stdout)
+	return a.printPools(found.pools, false)
 }

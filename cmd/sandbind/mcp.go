@@ -30,7 +30,8 @@ A desktop client's config:
 	key := keyFlags(cmd)
 	creation := creationFlags(cmd)
 	var cfg toolkit.Config
-	cmd.Flags().StringSliceVar(&cfg.Tools, "tools", nil, "the tools to offer, such as python,read_file (default: all but preview)")
+	cmd.Flags().StringSliceVar(&cfg.Tools, "tools", nil,
+		"the tools to offer, such as python,read_file (default: all but preview)")
 	cmd.Flags().DurationVar(&cfg.PythonTimeout, "python-timeout", 0, "the time limit of a cell (default 5m)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		kit, err := toolkit.New(cfg)
@@ -38,11 +39,11 @@ A desktop client's config:
 			return usageError("%w", err)
 		}
 		ctx := cmd.Context()
-		access, err := a.openSessions(ctx, *creation)
+		acq, err := a.newAcquirer(ctx, *creation)
 		if err != nil {
 			return err
 		}
-		lease, err := access.acquire(ctx, *key, lifecycle.Passive())
+		lease, err := acq.acquire(ctx, *key, lifecycle.Passive())
 		if err != nil {
 			return err
 		}
@@ -51,12 +52,14 @@ A desktop client's config:
 		if err != nil {
 			return err
 		}
-		return mcp.Serve(ctx, access.manager, mcp.Config{
-			Kit: kit, Logger: slog.New(slog.NewTextHandler(a.stderr, nil)),
+		server := mcp.Config{
+			Kit:    kit,
+			Logger: slog.New(slog.NewTextHandler(a.stderr, nil)),
 			Options: func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) {
-				return access.options, nil
+				return acq.options, nil
 			},
-		}, *key, a.stdin, a.stdout)
+		}
+		return mcp.Serve(ctx, acq.manager, server, *key, a.stdin, a.stdout)
 	}
 	return cmd
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/sandbind/sandbind/lifecycle"
@@ -35,20 +34,27 @@ func (n *networkAccess) Set(text string) error {
 func (n *networkAccess) String() string { return string(*n) }
 func (n *networkAccess) Type() string   { return "string" }
 
-func (a *app) tellOfClosedNetwork(e lifecycle.Event) {
+func (a *app) warnOfClosedNetwork(e lifecycle.Event) {
 	if e.Kind == lifecycle.EventNetworkClosed {
-		fmt.Fprintf(a.stderr, "sandbind: the network of sandbox %s was open and is now closed, since network_access is not \"open\"\n", printable(e.ID))
+		a.warnf(`the network of sandbox %s was open and is now closed, since network_access is not "open"`, printable(e.ID))
 	}
 }
 
-// tellIfNotOpen speaks up when an open network was asked for, and the sandbox was not made with one.
-func (a *app) tellIfNotOpen(ctx context.Context, m *lifecycle.Manager, lease *lifecycle.Lease) {
-	if settings, _ := a.settingsOf(lease.Environment()); !settings.NetworkAccess.network().Open {
+// warnIfNetworkNotOpen tells the user if an open network was asked for, and the sandbox was not made with one.
+func (a *app) warnIfNetworkNotOpen(ctx context.Context, m *lifecycle.Manager, lease *lifecycle.Lease) {
+	cfg, _ := a.environmentConfig(lease.Environment())
+	if !cfg.NetworkAccess.network().Open {
 		return
 	}
-	status, _ := m.Status(ctx, lease.Key()) // this is only advice
-	if current, _ := status.Current(); current.Network != "" && current.Network != "open" {
-		fmt.Fprintf(a.stderr, "sandbind: this sandbox keeps the network that it has; to open it: sandbind move --to %s --network-access open\n",
+	status, _ := m.Status(ctx, lease.Key()) // after an error there is no sandbox, and so no warning
+	if current, _ := status.Current(); hasRestrictedNetwork(current) {
+		a.warnf("this sandbox keeps the network that it has; to open it: sandbind move --to %s --network-access open",
 			printable(lease.Environment()))
 	}
+}
+
+// hasRestrictedNetwork reports whether a sandbox's record says that its network is not open. An old record says nothing.
+func hasRestrictedNetwork(sandbox lifecycle.SandboxStatus) bool {
+	const openNetworkDigest = "open"
+	return sandbox.Network != "" && sandbox.Network != openNetworkDigest
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"time"
@@ -42,23 +43,27 @@ func (v poolView) trouble() string {
 }
 
 func (v poolView) check() checkView {
-	check := checkView{"pool of " + v.Environment, "ok", fmt.Sprintf("%d of %d ready, %d hits, %d misses", v.Ready, v.Size, v.Hits, v.Misses)}
+	name := "pool of " + v.Environment
+	detail := fmt.Sprintf("%d of %d ready, %d hits, %d misses", v.Ready, v.Size, v.Hits, v.Misses)
 	if trouble := v.trouble(); trouble != "" {
-		check.Status = "warning"
-		check.Detail = check.Detail + "; " + trouble
+		return warningCheck(name, detail+"; "+trouble)
 	}
-	return check
+	return okCheck(name, detail)
 }
 
 // viewPools returns the store's pools, or only that of the environment if one is named.
-func viewPools(ctx context.Context, store binding.Store, environment string) (views []poolView, _ error) {
+func viewPools(ctx context.Context, store binding.Store, environment string) ([]poolView, error) {
 	all, err := pools.Survey(ctx, store, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	var views []poolView
 	for _, status := range all {
 		if environment == "" || status.Environment == environment {
 			views = append(views, poolView(status))
 		}
 	}
-	return views, err
+	return views, nil
 }
 
 func (a *app) printPools(views []poolView, asJSON bool) error {
@@ -70,12 +75,15 @@ func (a *app) printPools(views []poolView, asJSON bool) error {
 }
 
 func (a *app) lsPools(ctx context.Context, asJSON bool) error {
-	var views []poolView
-	store, err := a.openStore(ctx, reading)
-	if err == nil {
-		views, err = viewPools(ctx, store, a.environmentFlag)
+	store, err := a.openStore(ctx, accessRead)
+	if errors.Is(err, errNoStore) {
+		return a.printPools(nil, asJSON)
 	}
-	if unlessNoStore(err) != nil {
+	if err != nil {
+		return err
+	}
+	views, err := viewPools(ctx, store, a.environmentFlag)
+	if err != nil {
 		return err
 	}
 	return a.printPools(views, asJSON)
@@ -83,7 +91,9 @@ func (a *app) lsPools(ctx context.Context, asJSON bool) error {
 
 // listWithPools yields a tenant's sessions, or all, and then the records of the pools, whose sandboxes count
 // against caps too.
-func listWithPools(ctx context.Context, m *lifecycle.Manager, tenant string, views []poolView) iter.Seq2[lifecycle.Status, error] {
+func listWithPools(
+	ctx context.Context, m *lifecycle.Manager, tenant string, views []poolView,
+) iter.Seq2[lifecycle.Status, error] {
 	return func(yield func(lifecycle.Status, error) bool) {
 		for status, err := range m.List(ctx, binding.Query{Tenant: tenant}) {
 			if !yield(status, err) {
@@ -92,8 +102,10 @@ func listWithPools(ctx context.Context, m *lifecycle.Manager, tenant string, vie
 		}
 		for _, v := range views {
 			for status, err := range m.List(ctx, binding.Query{Tenant: binding.PoolPrefix + v.Environment}) {
-				// An unreadable one was among the sessions.
-				if _, unreadable := binding.Unreadable(err); !unreadable && !yield(status, err) {
+				if isUnreadable(err) {
+					continue // it has been yielded with the sessions
+				}
+				if !yield(status, err) {
 					return
 				}
 			}
@@ -113,28 +125,43 @@ func (a *app) forgetPoolsCommand() *cobra.Command {
 	confirm := a.yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
-		store, err := a.openStore(ctx, reading)
+		store, err := a.openStore(ctx, accessRead)
 		if err != nil {
 			return err
 		}
-		var records []binding.Binding
-		for b, err := range store.List(ctx, binding.Query{}) {
-			if _, unreadable := binding.Unreadable(err); err != nil && !unreadable {
-				return err
-			} else if _, pool := b.Key.Pool(); pool && err == nil {
-				records = append(records, b)
-			}
+		records, err := poolRecords(ctx, store)
+		if err != nil {
+			return err
 		}
 		if len(records) > 0 {
-			err = confirm(fmt.Sprintf("Forget %d records of pools, and leave their sandboxes at the provider?", len(records)))
+			const question = "Forget %d records of pools, and leave their sandboxes at the provider?"
+			if err := confirm(fmt.Sprintf(question, len(records))); err != nil {
+				return err
+			}
 		}
-		for i := 0; i < len(records) && err == nil; i++ {
-			err = store.Delete(ctx, records[i].Key, records[i].Revision)
+		for _, record := range records {
+			if err := store.Delete(ctx, record.Key, record.Revision); err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			fmt.Fprintf(a.stdout, "Forgot %d records.\n", len(records))
-		}
-		return err
+		fmt.Fprintf(a.stdout, "Forgot %d records.\n", len(records))
+		return nil
 	}
 	return cmd
+}
+
+// poolRecords returns the records of warm pools that can be read.
+func poolRecords(ctx context.Context, store binding.Store) ([]binding.Binding, error) {
+	var records []binding.Binding
+	for b, err := range store.List(ctx, binding.Query{}) {
+		switch {
+		case isUnreadable(err):
+			continue
+		case err != nil:
+			return nil, err
+		case isPoolRecord(b.Key):
+			records = append(records, b)
+		}
+	}
+	return records, nil
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/providers/e2b"
@@ -15,36 +14,38 @@ const portSample = 5
 const publicPortsRisk = "anybody who knows a sandbox's ID can reach its ports, and on the template " +
 	"code-interpreter-v1 can run code as root. E2B cannot change that in place: see 'sandbind move'"
 
-// examinePorts goes by sandboxes where there are any, since the application's options are not in the config file.
-func (a *app) examinePorts(ctx context.Context, name string, newest []binding.Entry) []checkView {
-	a.mu.Lock()
-	p, isE2B := a.providers[name].(*e2b.Provider)
-	a.mu.Unlock()
+// portChecks tells whether an E2B environment's ports are public. It asks about the newest sandboxes, if there are any,
+// since the application's options are not in the config file.
+func (a *app) portChecks(ctx context.Context, environment string, newest []binding.Entry) []checkView {
+	p, isE2B := a.openedProvider(environment).(*e2b.Provider)
 	if !isE2B {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	asked, public := 0, 0
+	var asked, public int
 	for _, e := range newest {
-		if isPublic, err := p.HasPublicPorts(ctx, e.ID); err == nil { // it may be gone
-			asked++
-			if isPublic {
-				public++
-			}
+		isPublic, err := p.HasPublicPorts(ctx, e.ID)
+		if err != nil {
+			continue // the sandbox may be gone
+		}
+		asked++
+		if isPublic {
+			public++
 		}
 	}
-	check := checkView{"ports of " + name, "ok", "private on new sandboxes"}
-	described, _ := a.settingsOf(name) // its provider was made from them
+
+	name := "ports of " + environment
+	cfg, _ := a.environmentConfig(environment) // the provider was made from it
 	switch {
 	case public > 0:
-		check.Status = "warning"
-		check.Detail = fmt.Sprintf("public on %d of the %d newest sandboxes: %s", public, asked, publicPortsRisk)
-	case described.PublicPorts:
-		check.Status = "warning"
-		check.Detail = "public on new sandboxes: " + publicPortsRisk
+		detail := fmt.Sprintf("public on %d of the %d newest sandboxes: %s", public, asked, publicPortsRisk)
+		return []checkView{warningCheck(name, detail)}
+	case cfg.PublicPorts:
+		return []checkView{warningCheck(name, "public on new sandboxes: "+publicPortsRisk)}
 	case asked > 0:
-		check.Detail = fmt.Sprintf("private on the %d newest sandboxes", asked)
+		return []checkView{okCheck(name, fmt.Sprintf("private on the %d newest sandboxes", asked))}
+	default:
+		return []checkView{okCheck(name, "private on new sandboxes")}
 	}
-	return []checkView{check}
 }

@@ -58,7 +58,8 @@ a key that the store keeps, or else with the 32 or more random characters in ` +
 		}
 		fmt.Fprintln(a.stdout, link)
 		server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
-		defer context.AfterFunc(ctx, func() { _ = server.Close() })() // Serve reports it
+		stopWatching := context.AfterFunc(ctx, func() { _ = server.Close() }) // Serve then returns
+		defer stopWatching()
 		return server.Serve(listener)
 	}
 	return cmd
@@ -66,17 +67,15 @@ a key that the store keeps, or else with the 32 or more random characters in ` +
 
 // previewHandler replaces a lost sandbox only where exec would.
 func (a *app) previewHandler(ctx context.Context, key binding.Key, address net.Addr) (*preview.Handler, error) {
-	store, err := a.openStore(ctx, tending)
+	store, m, err := a.openStoreAndManager(ctx, accessManage)
 	if err != nil {
 		return nil, err
 	}
-	m, err := a.manage(ctx, store, tending)
+	status, err := m.Status(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	if status, err := m.Status(ctx, key); err != nil {
-		return nil, err
-	} else if len(status.Sandboxes) == 0 && status.LastLoss == nil {
+	if len(status.Sandboxes) == 0 && status.LastLoss == nil {
 		return nil, fmt.Errorf("session %v: %w", key, lifecycle.ErrNoSandbox)
 	}
 	_, port, _ := net.SplitHostPort(address.String())
@@ -84,9 +83,11 @@ func (a *app) previewHandler(ctx context.Context, key binding.Key, address net.A
 	if secret := os.Getenv(previewKeyVariable); secret != "" {
 		cfg.Keys = [][]byte{[]byte(secret)}
 	}
-	if objection, err := a.objectionToCreating(ctx, store); err != nil {
+	objection, err := objectionToCreating(ctx, store)
+	if err != nil {
 		return nil, err
-	} else if objection != "" {
+	}
+	if objection != "" {
 		cfg.Options = func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) {
 			return []lifecycle.AcquireOption{lifecycle.ExistingOnly()}, nil
 		}

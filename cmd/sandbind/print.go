@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -47,13 +48,21 @@ func printJSON(w io.Writer, value any) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(w, escapeHidden(string(data), func(r rune) (escaped string) {
-		for _, unit := range utf16.Encode([]rune{r}) {
-			escaped += fmt.Sprintf(`\u%04x`, unit)
-		}
-		return escaped
-	}))
+	_, err = fmt.Fprintln(w, escapeHidden(string(data), escapeForJSON))
 	return err
+}
+
+func escapeForJSON(r rune) string {
+	var escaped strings.Builder
+	for _, unit := range utf16.Encode([]rune{r}) {
+		fmt.Fprintf(&escaped, `\u%04x`, unit)
+	}
+	return escaped.String()
+}
+
+// warnf prints a line on stderr, after the program's name. The caller makes the arguments printable.
+func (a *app) warnf(format string, args ...any) {
+	fmt.Fprintf(a.stderr, "sandbind: %s\n", fmt.Sprintf(format, args...))
 }
 
 // report prints one result, as JSON or as a sentence.
@@ -81,6 +90,7 @@ func (a *app) newTable(asJSON bool, header ...any) *table {
 	return t
 }
 
+// row prints value if the table is JSON, and otherwise the cells.
 func (t *table) row(value any, cells ...any) {
 	if t.err != nil {
 		return
@@ -91,10 +101,7 @@ func (t *table) row(value any, cells ...any) {
 	}
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		texts[i] = printable(fmt.Sprint(cell))
-		if texts[i] == "" {
-			texts[i] = "-"
-		}
+		texts[i] = cmp.Or(printable(fmt.Sprint(cell)), "-")
 	}
 	_, t.err = fmt.Fprintln(t.text, strings.Join(texts, "\t"))
 }

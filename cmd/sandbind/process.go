@@ -21,10 +21,14 @@ func (a *app) processCommand() *cobra.Command {
 		Long: `Run processes and services that go on after this program has ended, until the sandbox is suspended.
 A service is also started again when it ends, and after a wake, a restore or a move.
 Each of these commands wakes the sandbox, and only start makes one.`,
-		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(a.processStartCommand(), a.processLsCommand(), a.processLogsCommand(), a.processStopCommand(), a.processRmCommand())
-	return cmd
+	return group(cmd,
+		a.processStartCommand(),
+		a.processLsCommand(),
+		a.processLogsCommand(),
+		a.processStopCommand(),
+		a.processRmCommand(),
+	)
 }
 
 // processView is a process as --json prints it. Fields may be added, and none changed.
@@ -45,8 +49,17 @@ type processView struct {
 
 func viewProcess(s process.Status) processView {
 	view := processView{
-		Name: s.Name, State: s.State, Command: s.Command, StartedAt: s.StartedAt, EndedAt: s.EndedAt, OutputSize: s.OutputSize,
-		Service: s.Service, Port: s.Port, Crashes: s.Crashes, LastOutput: s.LastOutput, Problem: s.Problem,
+		Name:       s.Name,
+		State:      s.State,
+		Command:    s.Command,
+		StartedAt:  s.StartedAt,
+		EndedAt:    s.EndedAt,
+		OutputSize: s.OutputSize,
+		Service:    s.Service,
+		Port:       s.Port,
+		Crashes:    s.Crashes,
+		LastOutput: s.LastOutput,
+		Problem:    s.Problem,
 	}
 	if s.ExitCode >= 0 {
 		view.ExitCode = &s.ExitCode
@@ -62,6 +75,17 @@ func (v processView) stateText() string {
 		return fmt.Sprintf("%s (exit code %d)", v.State, *v.ExitCode)
 	}
 	return string(v.State)
+}
+
+func (v processView) kindText() string {
+	switch {
+	case v.Port != 0:
+		return fmt.Sprint("service on ", v.Port)
+	case v.Service:
+		return "service"
+	default:
+		return "process"
+	}
 }
 
 // nameFlag adds --name, for which the command's one argument may stand.
@@ -89,17 +113,18 @@ func (a *app) withProcesses(ctx context.Context, key binding.Key, c creation, do
 	return do(lease)
 }
 
-// startServices starts those of a sandbox that was not running, unless they may need variables that only the
-// application has.
+// startServices starts the services of a sandbox that has just been made or woken, unless they may need variables that
+// only the application has.
 func (a *app) startServices(ctx context.Context, lease *lifecycle.Lease) error {
 	if lease.Origin() == lifecycle.Reused {
 		return nil
 	}
-	store, err := a.openStore(ctx, tending)
+	store, err := a.openStore(ctx, accessManage)
 	if err != nil {
 		return err
 	}
-	if objection, err := a.objectionToCreating(ctx, store); err != nil || objection != "" {
+	objection, err := objectionToCreating(ctx, store)
+	if err != nil || objection != "" {
 		return err
 	}
 	_, err = process.StartServices(ctx, lease)
@@ -115,8 +140,9 @@ With --port, wait up to a minute for the service to listen.
 
 Docker, E2B and Daytona stop an unused sandbox by a timer of their own, by default after 30 minutes.
 --keep-awake outlasts that only while an application runs, or 'sandbind sweep' is run every few minutes.`,
-		Example: "  sandbind process start --provider local --tenant acme --session chat-42 --name web --service --port 8000 -- python3 -m http.server 8000",
-		Args:    cobra.MinimumNArgs(1),
+		Example: "  sandbind process start --provider local --tenant acme --session chat-42 " +
+			"--name web --service --port 8000 -- python3 -m http.server 8000",
+		Args: cobra.MinimumNArgs(1),
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
@@ -137,56 +163,73 @@ Docker, E2B and Daytona stop an unused sandbox by a timer of their own, by defau
 		}
 		ctx := cmd.Context()
 		return a.withProcesses(ctx, *key, *creation, func(lease *lifecycle.Lease) error {
-			status, err := process.Start(ctx, lease, *name, spec)
-			if errors.Is(err, process.ErrNameTaken) {
-				return fmt.Errorf("%w\nFree the name with 'sandbind process stop', and then 'sandbind process rm'", err)
-			}
-			if err == nil && *keepAwake != 0 {
-				err = lease.KeepAwake(ctx, *keepAwake)
-			}
-			if err == nil {
-				err = cmp.Or(a.startServices(ctx, lease), checkStarted(ctx, lease, status))
-			}
-			switch view := viewProcess(status); {
-			case err != nil:
+			status, err := a.startProcess(ctx, lease, *name, spec, *keepAwake)
+			if err != nil {
 				return err
-			case status.StartedNow:
-				return a.report(*asJSON, view, "Started %s.", *name)
-			default:
-				return a.report(*asJSON, view, "%s was started before: %s.", *name, view.stateText())
 			}
+			view := viewProcess(status)
+			if status.StartedNow {
+				return a.report(*asJSON, view, "Started %s.", *name)
+			}
+			return a.report(*asJSON, view, "%s was started before: %s.", *name, view.stateText())
 		})
 	}
 	return cmd
 }
 
+func (a *app) startProcess(
+	ctx context.Context, lease *lifecycle.Lease, name string, spec process.Spec, keepAwake time.Duration,
+) (process.Status, error) {
+	status, err := process.Start(ctx, lease, name, spec)
+	if errors.Is(err, process.ErrNameTaken) {
+		return status, fmt.Errorf("%w\nFree the name with 'sandbind process stop', and then 'sandbind process rm'", err)
+	}
+	if err != nil {
+		return status, err
+	}
+	if keepAwake != 0 {
+		if err := lease.KeepAwake(ctx, keepAwake); err != nil {
+			return status, err
+		}
+	}
+	if err := a.startServices(ctx, lease); err != nil {
+		return status, err
+	}
+	return status, checkStarted(ctx, lease, status)
+}
+
 // checkStarted waits for a service's port, and otherwise for a moment, in which a mistyped command fails.
 func checkStarted(ctx context.Context, lease *lifecycle.Lease, status process.Status) error {
 	if status.Port != 0 {
-		waiting, cancel := context.WithTimeout(ctx, time.Minute)
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
-		return process.WaitForPort(waiting, lease, status.Port)
+		return process.WaitForPort(ctx, lease, status.Port)
 	}
 	if !status.StartedNow {
 		return nil
 	}
 	time.Sleep(200 * time.Millisecond)
 	out, err := process.Read(ctx, lease, status.Ref, 0)
-	if err == nil && out.Status.ExitCode > 0 {
-		err = fmt.Errorf("%s ended at once with the exit code %d, after printing %.500q", status.Name, out.Status.ExitCode, out.Data)
+	if err != nil {
+		return err
 	}
-	return err
+	if code := out.Status.ExitCode; code > 0 {
+		return fmt.Errorf("%s ended at once with the exit code %d, after printing %.500q", status.Name, code, out.Data)
+	}
+	return nil
 }
 
 func (a *app) processLsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "ls --tenant T --session S", Short: "List a session's processes and services", Args: noArgs,
+		Use:     "ls --tenant T --session S",
+		Short:   "List a session's processes and services",
+		Args:    noArgs,
 		Example: "  sandbind process ls --tenant acme --session chat-42",
 	}
 	key := keyFlags(cmd)
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
+		return a.withProcesses(cmd.Context(), *key, existingOnly, func(lease *lifecycle.Lease) error {
 			if err := a.startServices(cmd.Context(), lease); err != nil {
 				return err
 			}
@@ -196,14 +239,8 @@ func (a *app) processLsCommand() *cobra.Command {
 			}
 			t := a.newTable(*asJSON, "NAME", "STATE", "KIND", "STARTED", "COMMAND")
 			for _, status := range all {
-				kind := "process"
 				v := viewProcess(status)
-				if v.Port != 0 {
-					kind = fmt.Sprint("service on ", v.Port)
-				} else if v.Service {
-					kind = "service"
-				}
-				t.row(v, v.Name, v.stateText(), kind, relative(v.StartedAt), v.Command)
+				t.row(v, v.Name, v.stateText(), v.kindText(), relative(v.StartedAt), v.Command)
 			}
 			return t.flush()
 		})
@@ -213,7 +250,8 @@ func (a *app) processLsCommand() *cobra.Command {
 
 func (a *app) processStopCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "stop --tenant T --session S --name NAME", Short: "Stop a process and its children; a service is not started again",
+		Use:     "stop --tenant T --session S --name NAME",
+		Short:   "Stop a process and its children; a service is not started again",
 		Example: "  sandbind process stop --tenant acme --session chat-42 --name web",
 	}
 	key := keyFlags(cmd)
@@ -221,12 +259,14 @@ func (a *app) processStopCommand() *cobra.Command {
 	asJSON := jsonFlag(cmd)
 	grace := cmd.Flags().Duration("grace", 5*time.Second, "how long to wait between SIGTERM and SIGKILL")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
-			status, err := process.Stop(cmd.Context(), lease, *name, *grace)
-			if err = cmp.Or(err, a.startServices(cmd.Context(), lease)); err != nil {
+		return a.withProcesses(cmd.Context(), *key, existingOnly, func(lease *lifecycle.Lease) error {
+			status, stopErr := process.Stop(cmd.Context(), lease, *name, *grace)
+			servicesErr := a.startServices(cmd.Context(), lease) // the others, even after a failure
+			if err := cmp.Or(stopErr, servicesErr); err != nil {
 				return err
 			}
-			return a.report(*asJSON, viewProcess(status), "%s: %s.", *name, viewProcess(status).stateText())
+			view := viewProcess(status)
+			return a.report(*asJSON, view, "%s: %s.", *name, view.stateText())
 		})
 	}
 	return cmd
@@ -234,14 +274,17 @@ func (a *app) processStopCommand() *cobra.Command {
 
 func (a *app) processRmCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "rm --tenant T --session S --name NAME", Short: "Clear a process that has ended, so that its name is free",
+		Use:     "rm --tenant T --session S --name NAME",
+		Short:   "Clear a process that has ended, so that its name is free",
 		Example: "  sandbind process rm --tenant acme --session chat-42 --name build",
 	}
 	key := keyFlags(cmd)
 	name := nameFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return a.withProcesses(cmd.Context(), *key, creation{never: true}, func(lease *lifecycle.Lease) error {
-			return cmp.Or(process.Remove(cmd.Context(), lease, *name), a.startServices(cmd.Context(), lease))
+		return a.withProcesses(cmd.Context(), *key, existingOnly, func(lease *lifecycle.Lease) error {
+			removeErr := process.Remove(cmd.Context(), lease, *name)
+			servicesErr := a.startServices(cmd.Context(), lease) // the others, even after a failure
+			return cmp.Or(removeErr, servicesErr)
 		})
 	}
 	return cmd

@@ -44,9 +44,9 @@ After losing the store, pass --namespace, and a new one is made.`,
 	cmd.MarkFlagsMutuallyExclusive("adopt", "delete")
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
 		ctx := cmd.Context()
-		need := tending
+		need := accessManage
 		if a.namespaceFlag != "" {
-			need = creating
+			need = accessCreate
 		}
 		if len(a.namedEnvironments()) == 0 {
 			return errNoEnvironment
@@ -56,11 +56,19 @@ After losing the store, pass --namespace, and a new one is made.`,
 			return err
 		}
 		unrecorded, err := a.reportFindings(ctx, m, ids, *asJSON)
-		if err != nil || len(unrecorded) == 0 || !*adopt && !*remove {
+		if err != nil {
 			return err
 		}
-		verb := map[bool]string{true: "Adopt", false: "Delete"}[*adopt]
-		if err := confirm(fmt.Sprintf("%s these %d sandboxes? Be sure that no other deployment uses them.", verb, len(unrecorded))); err != nil {
+		reportOnly := !*adopt && !*remove
+		if reportOnly || len(unrecorded) == 0 {
+			return nil
+		}
+		verb := "Delete"
+		if *adopt {
+			verb = "Adopt"
+		}
+		const question = "%s these %d sandboxes? Be sure that no other deployment uses them."
+		if err := confirm(fmt.Sprintf(question, verb, len(unrecorded))); err != nil {
 			return err
 		}
 		errs := make([]error, len(unrecorded))
@@ -76,23 +84,39 @@ After losing the store, pass --namespace, and a new one is made.`,
 	return cmd
 }
 
-// reportFindings prints them all, and returns those that can be adopted or deleted.
-func (a *app) reportFindings(ctx context.Context, m *lifecycle.Manager, ids []string, asJSON bool) (unrecorded []findingView, err error) {
+// reportFindings prints the findings, or only those with the given IDs. It returns those that can be adopted or deleted.
+func (a *app) reportFindings(
+	ctx context.Context, m *lifecycle.Manager, ids []string, asJSON bool,
+) (unrecorded []findingView, _ error) {
 	t := a.newTable(asJSON, "KIND", "ENVIRONMENT", "ID", "TENANT", "SESSION", "DETAIL")
+	var errs []error
+	seen := map[string]bool{} // two environments may share an account, and so find the same sandbox
 	for _, environment := range a.namedEnvironments() {
-		findings, failure := m.Reconcile(ctx, environment)
-		err = errors.Join(err, failure)
+		findings, err := m.Reconcile(ctx, environment)
+		errs = append(errs, err)
 		for _, f := range findings {
-			if len(ids) > 0 && !slices.Contains(ids, f.ID) || slices.ContainsFunc(unrecorded, func(v findingView) bool { return v.ID == f.ID }) {
+			isNamed := slices.Contains(ids, f.ID)
+			if seen[f.ID] || len(ids) > 0 && !isNamed {
 				continue
 			}
-			view := findingView{f.Kind, environment, f.ID, f.Key.Tenant, f.Key.Session, errorText(f.Err)}
+			view := findingView{
+				Kind:        f.Kind,
+				Environment: environment,
+				ID:          f.ID,
+				Tenant:      f.Key.Tenant,
+				Session:     f.Key.Session,
+				Error:       errorText(f.Err),
+			}
 			t.row(view, view.Kind, environment, view.ID, view.Tenant, view.Session, view.Error)
-			// One that was made for a pool may be all that is left of a session that cannot be told.
-			if (f.Kind == lifecycle.FindingStray || f.Kind == lifecycle.FindingForeign) && (f.Key.Session != "" || len(ids) > 0) {
+			isUnrecorded := f.Kind == lifecycle.FindingStray || f.Kind == lifecycle.FindingForeign
+			// A sandbox that was made for a pool names no session, but one may have taken it and have its only files
+			// there. So it must be named by its ID.
+			if isUnrecorded && (f.Key.Session != "" || isNamed) {
 				unrecorded = append(unrecorded, view)
+				seen[f.ID] = true
 			}
 		}
 	}
-	return unrecorded, errors.Join(err, t.flush())
+	errs = append(errs, t.flush())
+	return unrecorded, errors.Join(errs...)
 }

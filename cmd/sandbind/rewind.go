@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -13,37 +12,27 @@ import (
 	"github.com/sandbind/sandbind/workspace"
 )
 
-// managerToCreate returns a manager for a command that always makes a sandbox, unless the application would object.
-func (a *app) managerToCreate(ctx context.Context, unprepared bool) (*lifecycle.Manager, error) {
-	store, err := a.openStore(ctx, tending)
-	if err != nil {
-		return nil, err
-	}
-	if objection, err := a.objectionToCreating(ctx, store); err != nil {
-		return nil, err
-	} else if objection != "" && !unprepared {
-		return nil, &exitError{exitNoConsent, fmt.Errorf("this needs a new sandbox, and %s. Let the application do it, or pass --create-unprepared", objection)}
-	}
-	return a.manage(ctx, store, creating)
-}
-
 func (a *app) rewindCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rewind --tenant T --session S (CHECKPOINT | --undo)",
 		Short: "Give a session a new sandbox with exactly a checkpoint's files",
-		Long: `Give a session a new sandbox with exactly a checkpoint's files, after waiting up to 30 seconds for work in flight.
-The old sandbox is kept, so --undo brings it back. No checkpoint is deleted.`,
-		Example: "  sandbind rewind --tenant acme --session chat-42 before-upgrade\n  sandbind rewind --tenant acme --session chat-42 --undo",
-		Args:    cobra.MaximumNArgs(1),
+		Long: "Give a session a new sandbox with exactly a checkpoint's files, " +
+			"after waiting up to 30 seconds for work in flight.\n" +
+			"The old sandbox is kept, so --undo brings it back. No checkpoint is deleted.",
+		Example: "  sandbind rewind --tenant acme --session chat-42 before-upgrade\n" +
+			"  sandbind rewind --tenant acme --session chat-42 --undo",
+		Args: cobra.MaximumNArgs(1),
 	}
 	key := keyFlags(cmd)
-	unprepared := unpreparedFlag(cmd, new(bool))
+	var unprepared bool
+	unpreparedFlag(cmd, &unprepared)
 	undo := cmd.Flags().Bool("undo", false, "go back to the sandbox from before the last rewind")
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, args []string) error {
-		if *undo == (len(args) == 1) {
+		hasCheckpoint := len(args) == 1
+		if *undo == hasCheckpoint {
 			return usageError("name a checkpoint, or pass --undo")
 		}
-		m, err := a.managerToCreate(ctx, *unprepared || *undo)
+		m, err := a.openManagerToCreate(ctx, unprepared || *undo)
 		if err != nil {
 			return err
 		}
@@ -54,7 +43,7 @@ The old sandbox is kept, so --undo brings it back. No checkpoint is deleted.`,
 		if err != nil {
 			return err
 		}
-		a.warnOfOmissions(found.Omitted(), len(found.Omitted()))
+		a.warnOfOmissions(found.Omitted())
 		err = backups.Rewind(ctx, m, *key, found.ID, nil)
 		if errors.Is(err, lifecycle.ErrUnknownEnvironment) && a.defaultEnvironment() == "" {
 			return errNoEnvironment
@@ -66,9 +55,10 @@ The old sandbox is kept, so --undo brings it back. No checkpoint is deleted.`,
 
 func (a *app) forkCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "fork --tenant T --session S CHECKPOINT --to SESSION",
-		Short:   "Start a new session from a checkpoint",
-		Long:    "Start a new session from a checkpoint. It gets a sandbox with those files when it is first used, in any environment.",
+		Use:   "fork --tenant T --session S CHECKPOINT --to SESSION",
+		Short: "Start a new session from a checkpoint",
+		Long: "Start a new session from a checkpoint. " +
+			"It gets a sandbox with those files when it is first used, in any environment.",
 		Example: "  sandbind fork --tenant acme --session chat-42 msg-1 --to chat-43",
 		Args:    cobra.ExactArgs(1),
 	}
@@ -80,10 +70,10 @@ func (a *app) forkCommand() *cobra.Command {
 	_ = cmd.MarkFlagRequired("to")
 	cmd.RunE = a.withBackups(func(ctx context.Context, backups workspace.Backups, args []string) error {
 		to.Tenant = cmp.Or(to.Tenant, key.Tenant)
-		if to.Validate() != nil {
-			return usageError("--to: %w", to.Validate())
+		if err := to.Validate(); err != nil {
+			return usageError("--to: %w", err)
 		}
-		m, err := a.openManager(ctx, reading)
+		m, err := a.openManager(ctx, accessRead)
 		if err != nil {
 			return err
 		}
@@ -91,46 +81,8 @@ func (a *app) forkCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		a.warnOfOmissions(first.Omitted(), len(first.Omitted()))
+		a.warnOfOmissions(first.Omitted())
 		return a.report(*asJSON, viewCheckpoint(first), "%s", first.ID)
 	})
-	return cmd
-}
-
-func (a *app) moveCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "move --tenant T --session S --to ENVIRONMENT",
-		Short: "Move a session's files to a new sandbox, and delete the old one",
-		Long: `Move a session's files to a new sandbox, and delete the old one once the copy has been checked. Naming its own
-environment moves it to the present template. Processes, and what is outside the workspace, do not move.`,
-		Example: "  sandbind move --tenant acme --session chat-42 --to docker",
-		Args:    noArgs,
-	}
-	key := keyFlags(cmd)
-	unprepared := unpreparedFlag(cmd, new(bool))
-	to := cmd.Flags().String("to", "", "the environment, or a provider's name (required)")
-	leaveOut := cmd.Flags().Bool("leave-out", false, "go ahead without the files that cannot be copied whole, which are then lost")
-	_ = cmd.MarkFlagRequired("to")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *to == "" {
-			return usageError("--to is empty")
-		}
-		a.templateFor = *to
-		m, err := a.managerToCreate(cmd.Context(), *unprepared)
-		if err != nil {
-			return err
-		}
-		err = m.Move(cmd.Context(), *key, *to, workspace.TransferWith(workspace.Options{LeaveOut: func(omitted []workspace.Omission) error {
-			a.warnOfOmissions(omitted, len(omitted))
-			if !*leaveOut {
-				return errors.New("nothing was moved: mend those files, or pass --leave-out to lose them")
-			}
-			return nil
-		}}))
-		if errors.Is(err, workspace.ErrIncomplete) {
-			return &exitError{exitNoConsent, err}
-		}
-		return err
-	}
 	return cmd
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -19,18 +18,24 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
-	configFlag, storeFlag, providerFlag, templateFlag, environmentFlag, namespaceFlag string
-
+	configFlag        string
+	storeFlag         string
+	providerFlag      string
+	templateFlag      string
+	environmentFlag   string
+	namespaceFlag     string
 	networkAccessFlag networkAccess
+	// targetEnvironment is the one that --template and --network-access are for, if that is not the default one.
+	targetEnvironment string
 
-	templateFor string // the environment that --template and --network-access are for, if not the default one
+	config config
 
-	config    config
 	mu        sync.Mutex
 	providers map[string]providers.Provider // by environment
 
-	started bool // the arguments were accepted
-	closers []func() error
+	// argsAccepted means that the command line was valid, so that a later error is not one of usage.
+	argsAccepted bool
+	closers      []func() error
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -57,10 +62,12 @@ exec has its own: see 'sandbind exec --help'.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-			a.started = err == nil
-			if !a.started || cmd.Name() == "help" {
+			if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 				return err
+			}
+			a.argsAccepted = true
+			if cmd.Name() == "help" {
+				return nil
 			}
 			return a.loadConfig()
 		},
@@ -68,26 +75,53 @@ exec has its own: see 'sandbind exec --help'.`,
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
+	a.addGlobalFlags(root)
+	root.AddCommand(
+		a.execCommand(),
+		a.cpCommand(),
+		a.lsCommand(),
+		a.showCommand(),
+		a.destroyCommand(),
+		a.endCommand(),
+		a.forgetCommand(),
+		a.sweepCommand(),
+		a.reconcileCommand(),
+		a.retireCommand(),
+		a.reopenCommand(),
+		a.purgeCommand(),
+		a.doctorCommand(),
+		a.storeCommand(),
+		a.checkpointCommand(),
+		a.rewindCommand(),
+		a.forkCommand(),
+		a.moveCommand(),
+		a.suspendCommand(),
+		a.interruptCommand(),
+		a.usageCommand(),
+		a.processCommand(),
+		a.previewCommand(),
+		a.mcpCommand(),
+		configHelpTopic(),
+	)
+	return root
+}
+
+func (a *app) addGlobalFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.configFlag, "config", "", "the config file: see 'sandbind help config'")
 	flags.StringVar(&a.storeFlag, "store", "", "the store: a SQLite path, postgres://... or redis://...")
 	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local, docker, e2b or daytona")
-	flags.StringVar(&a.templateFlag, "template", "", "the Docker image, E2B template or Daytona snapshot for new sandboxes")
+	flags.StringVar(&a.templateFlag, "template", "",
+		"the Docker image, E2B template or Daytona snapshot for new sandboxes")
 	flags.Var(&a.networkAccessFlag, "network-access",
 		"what sandboxes may reach: closed (nothing private; the default for new ones), open or blocked")
 	flags.Bool("private-ports", true, "has no effect: ports are private")
 	_ = flags.MarkHidden("private-ports")
 	flags.StringVar(&a.environmentFlag, "environment", "", "the environment's name (default: the provider's)")
-	flags.StringVar(&a.namespaceFlag, "namespace", "", "the namespace of a store that has none yet (default \""+defaultNamespace+"\")")
-	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(providerKinds, cobra.ShellCompDirectiveNoFileComp))
-	_ = root.RegisterFlagCompletionFunc("network-access",
-		cobra.FixedCompletions(networkAccesses, cobra.ShellCompDirectiveNoFileComp))
-	root.AddCommand(a.execCommand(), a.cpCommand(), a.lsCommand(), a.showCommand(), a.destroyCommand(), a.endCommand(), a.forgetCommand(),
-		a.sweepCommand(), a.reconcileCommand(), a.retireCommand(), a.reopenCommand(), a.purgeCommand(), a.doctorCommand(), a.storeCommand(),
-		a.checkpointCommand(), a.rewindCommand(), a.forkCommand(), a.moveCommand(), a.suspendCommand(), a.interruptCommand(), a.usageCommand(),
-		a.processCommand(), a.previewCommand(), a.mcpCommand(),
-		&cobra.Command{Use: "config", Short: "The config file, for an application's store with several environments", Long: configHelp})
-	return root
+	flags.StringVar(&a.namespaceFlag, "namespace", "",
+		fmt.Sprintf("the namespace of a store that has none yet (default %q)", defaultNamespace))
+	completeWith(root, "provider", providerKinds)
+	completeWith(root, "network-access", networkAccesses)
 }
 
 func version() string {
@@ -103,35 +137,4 @@ func (a *app) close() error {
 		errs = append(errs, closer())
 	}
 	return errors.Join(errs...)
-}
-
-// noArgs is cobra.NoArgs, which would call a stray word an unknown command.
-func noArgs(cmd *cobra.Command, args []string) error {
-	switch {
-	case len(args) == 0:
-		return nil
-	case cmd.Flags().Lookup("session") != nil:
-		return fmt.Errorf("%s takes no argument: name a session with --session %q", cmd.Name(), args[0])
-	}
-	return fmt.Errorf("%s takes no argument, and got %q", cmd.Name(), args[0])
-}
-
-// keyFlags adds --tenant and --session, and has them checked before the command does any I/O.
-func keyFlags(cmd *cobra.Command) *binding.Key {
-	var key binding.Key
-	cmd.Flags().StringVar(&key.Tenant, "tenant", "", "the session's tenant (required)")
-	cmd.Flags().StringVar(&key.Session, "session", "", "the session (required)")
-	_ = cmd.MarkFlagRequired("tenant")
-	_ = cmd.MarkFlagRequired("session")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if err := key.Validate(); err != nil {
-			return usageError("%w", err)
-		}
-		return nil
-	}
-	return &key
-}
-
-func jsonFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool("json", false, "print JSON, one object a line")
 }

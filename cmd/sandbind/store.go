@@ -5,42 +5,51 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandbind/sandbind/cmd/sandbind/internal/storeurl"
-	"github.com/sandbind/sandbind/internal/hostfs"
 	"github.com/sandbind/sandbind/sqlitestore"
 	"github.com/sandbind/sandbind/storecopy"
 )
 
 func (a *app) storeCommand() *cobra.Command {
-	cmd := group("store", "Copy, export, import, back up and check a store")
-	cmd.AddCommand(a.storeCopyCommand(), a.storeExportCommand(), a.storeImportCommand(), a.storeBackupCommand(), a.storeCheckCommand(), a.forgetPoolsCommand())
-	return cmd
+	cmd := &cobra.Command{Use: "store", Short: "Copy, export, import, back up and check a store"}
+	return group(cmd,
+		a.storeCopyCommand(),
+		a.storeExportCommand(),
+		a.storeImportCommand(),
+		a.storeBackupCommand(),
+		a.storeCheckCommand(),
+		a.forgetPoolsCommand(),
+	)
 }
 
-// group returns a command that only holds others, and refuses a name that is not among them.
-func group(name, short string) *cobra.Command {
-	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-}
-
-// transferFlags adds the flags of copy and import, and returns their options and a printer for the report.
-func (a *app) transferFlags(cmd *cobra.Command) (*storecopy.Options, func(storecopy.Report, error) error) {
+// overwriteFlag adds --overwrite, and returns the options that it sets.
+func overwriteFlag(cmd *cobra.Command) *storecopy.Options {
 	opts := &storecopy.Options{}
-	asJSON := jsonFlag(cmd)
 	cmd.Flags().BoolVar(&opts.Overwrite, "overwrite", false, "replace a destination of the same deployment that differs")
-	return opts, func(r storecopy.Report, err error) error {
-		if errors.Is(err, storecopy.ErrDiverged) {
-			return fmt.Errorf("%w; if the source is the newer, use --overwrite", err)
-		}
-		if err != nil {
-			return err
-		}
-		return a.report(*asJSON, map[string]int{"records": r.Records, "settings": r.Settings},
-			"Copied and verified %d records and %d settings.", r.Records, r.Settings)
+	return opts
+}
+
+// reportCopy prints the result of a copy or an import, or returns its error.
+func (a *app) reportCopy(asJSON bool, r storecopy.Report, err error) error {
+	if errors.Is(err, storecopy.ErrDiverged) {
+		return fmt.Errorf("%w; if the source is the newer, use --overwrite", err)
 	}
+	if err != nil {
+		return err
+	}
+	view := map[string]int{"records": r.Records, "settings": r.Settings}
+	return a.report(asJSON, view, "Copied and verified %d records and %d settings.", r.Records, r.Settings)
+}
+
+// fileArg returns a command's optional argument, which by default is "-" for stdin or stdout.
+func fileArg(args []string) string {
+	if len(args) == 0 {
+		return "-"
+	}
+	return expandHome(args[0])
 }
 
 func (a *app) storeCopyCommand() *cobra.Command {
@@ -51,20 +60,22 @@ func (a *app) storeCopyCommand() *cobra.Command {
 		Example: `  sandbind store copy app.db "$DATABASE_URL"`,
 		Args:    cobra.RangeArgs(1, 2),
 	}
-	opts, report := a.transferFlags(cmd)
+	opts := overwriteFlag(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 2 {
 			a.storeFlag = args[0]
 		}
-		src, err := a.openStore(cmd.Context(), reading)
+		src, err := a.openStore(cmd.Context(), accessRead)
 		if err != nil {
 			return err
 		}
-		dst, err := a.openStoreAt(cmd.Context(), expandHome(args[len(args)-1]), creating)
+		dst, err := a.openStoreAt(cmd.Context(), expandHome(args[len(args)-1]), accessCreate)
 		if err != nil {
 			return err
 		}
-		return report(storecopy.Copy(cmd.Context(), dst, src, opts))
+		report, err := storecopy.Copy(cmd.Context(), dst, src, opts)
+		return a.reportCopy(*asJSON, report, err)
 	}
 	return cmd
 }
@@ -76,7 +87,7 @@ func (a *app) storeExportCommand() *cobra.Command {
 		Example: "  sandbind store export bindings.jsonl",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			store, err := a.openStore(cmd.Context(), reading)
+			store, err := a.openStore(cmd.Context(), accessRead)
 			if err != nil {
 				return err
 			}
@@ -84,22 +95,13 @@ func (a *app) storeExportCommand() *cobra.Command {
 				_, err := storecopy.Export(cmd.Context(), w, store)
 				return err
 			}
-			if len(args) == 0 || args[0] == "-" {
-				if isTerminal(a.stdout) {
-					return usageError("an export is not for a terminal: name a file, or redirect stdout")
-				}
-				return export(a.stdout)
+			if name := fileArg(args); name != "-" {
+				return writeNewFile(name, export)
 			}
-			name := expandHome(args[0])
-			if _, err := os.Lstat(name); err == nil {
-				return fmt.Errorf("%s exists already", name)
+			if isTerminal(a.stdout) {
+				return usageError("an export is not for a terminal: name a file, or redirect stdout")
 			}
-			dir, err := os.OpenRoot(filepath.Dir(name))
-			if err != nil {
-				return err
-			}
-			defer dir.Close()
-			return hostfs.WriteAtomic(dir, filepath.Base(name), 0o600, export)
+			return export(a.stdout)
 		},
 	}
 }
@@ -111,26 +113,28 @@ func (a *app) storeImportCommand() *cobra.Command {
 		Example: "  sandbind store import --store redis://localhost bindings.jsonl",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	opts, report := a.transferFlags(cmd)
+	opts := overwriteFlag(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		file, err := a.rereadable(expandHome(append(args, "-")[0]))
+		file, err := a.openSeekable(fileArg(args))
 		if err != nil {
 			return err
 		}
 		if err := storecopy.Verify(file); err != nil { // before a store is made
 			return err
 		}
-		store, err := a.openStore(cmd.Context(), creating)
+		store, err := a.openStore(cmd.Context(), accessCreate)
 		if err != nil {
 			return err
 		}
-		return report(storecopy.Import(cmd.Context(), store, file, opts))
+		report, err := storecopy.Import(cmd.Context(), store, file, opts)
+		return a.reportCopy(*asJSON, report, err)
 	}
 	return cmd
 }
 
-// rereadable opens a file, or copies stdin or a pipe to a temporary one.
-func (a *app) rereadable(name string) (*os.File, error) {
+// openSeekable opens a file, or copies stdin or a pipe to a temporary one.
+func (a *app) openSeekable(name string) (*os.File, error) {
 	input := a.stdin
 	if name != "-" {
 		file, err := os.Open(name)
@@ -159,7 +163,7 @@ func (a *app) storeBackupCommand() *cobra.Command {
 		Example: "  sandbind store backup --store app.db app-backup.db",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			store, err := a.openStore(cmd.Context(), reading)
+			store, err := a.openStore(cmd.Context(), accessRead)
 			if err != nil {
 				return err
 			}

@@ -17,7 +17,7 @@ If the application saves sandboxes, its sweep wakes this one later to do that.`,
 	}
 	key := keyFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		m, err := a.openManager(cmd.Context(), tending)
+		m, err := a.openManager(cmd.Context(), accessManage)
 		if err != nil {
 			return err
 		}
@@ -28,16 +28,17 @@ If the application saves sandboxes, its sweep wakes this one later to do that.`,
 
 func (a *app) interruptCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "interrupt --tenant T --session S",
-		Short:   "Stop the turn that is running in a session",
-		Long:    "Cancel the commands of the turn that is running in a session, in whichever process. That takes up to 10 seconds.",
+		Use:   "interrupt --tenant T --session S",
+		Short: "Stop the turn that is running in a session",
+		Long: "Cancel the commands of the turn that is running in a session, in whichever process. " +
+			"That takes up to 10 seconds.",
 		Example: "  sandbind interrupt --tenant acme --session chat-42",
 		Args:    noArgs,
 	}
 	key := keyFlags(cmd)
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		m, err := a.openManager(cmd.Context(), reading)
+		m, err := a.openManager(cmd.Context(), accessRead)
 		if err != nil {
 			return err
 		}

@@ -40,19 +40,29 @@ The exit code is 1 if a step failed.`,
 }
 
 func (a *app) sweep(ctx context.Context, dryRun, asJSON bool) error {
-	need := tending
+	need := accessManage
 	if dryRun {
-		need = reading
+		need = accessRead
 	}
 	m, err := a.openManager(ctx, need)
 	if err != nil {
-		return unlessNoStore(err)
+		return ignoreNoStore(err)
 	}
-	report, err := m.Sweep(ctx, &lifecycle.SweepOptions{DryRun: dryRun, Batch: 1 << 30})
+	const everything = 1 << 30
+	report, err := m.Sweep(ctx, &lifecycle.SweepOptions{DryRun: dryRun, Batch: everything})
 	t := a.newTable(asJSON, "TENANT", "SESSION", "ID", "STEP", "RESULT", "DETAIL")
 	failed := 0
 	for _, o := range report.Outcomes {
-		view := outcomeView{o.Key.Tenant, o.Key.Session, o.ID, o.Token, o.Step, o.Result, o.Attempts, errorText(o.Err)}
+		view := outcomeView{
+			Tenant:   o.Key.Tenant,
+			Session:  o.Key.Session,
+			ID:       o.ID,
+			Token:    o.Token,
+			Step:     o.Step,
+			Result:   o.Result,
+			Attempts: o.Attempts,
+			Error:    errorText(o.Err),
+		}
 		t.row(view, view.Tenant, view.Session, view.ID, view.Step, view.Result, view.Error)
 		if o.Result == lifecycle.ResultFailed {
 			failed++

@@ -10,50 +10,46 @@ import (
 )
 
 const (
-	overdueAfter = 10 * time.Minute
-	lateErasure  = 48 * time.Hour
+	overdueAfter     = 10 * time.Minute
+	erasureLateAfter = 48 * time.Hour
 )
 
 // sweepHealth is what the records show of the sweep, in whichever process that runs.
 type sweepHealth struct {
-	overdue, discards, erasures int
-	environments                map[string]*environmentHealth
+	// These count sessions.
+	overdue, lateDiscards, lateErasures int
+
+	environments map[string]*environmentHealth
 }
 
 type environmentHealth struct {
-	overdue, failing, unsaved int
-	dueSince                  time.Time
-	lastError                 string
+	overdue  int       // sessions
+	dueSince time.Time // of the session that is most overdue
+
+	failing, unsaved int    // sandboxes
+	lastError        string // of one that is failing
 }
 
 func (h *sweepHealth) add(b binding.Binding) {
-	overdue := time.Since(b.DueAt) > overdueAfter
-	if overdue {
+	isOverdue := time.Since(b.DueAt) > overdueAfter
+	if isOverdue {
 		h.overdue++
 	}
 	if b.Discard != nil && time.Since(b.Discard.At) > overdueAfter {
-		h.discards++
+		h.lateDiscards++
 	}
-	if b.Erasure != nil && time.Since(b.Erasure.At) > lateErasure {
-		h.erasures++
+	if b.Erasure != nil && time.Since(b.Erasure.At) > erasureLateAfter {
+		h.lateErasures++
 	}
-	if h.environments == nil {
-		h.environments = map[string]*environmentHealth{}
-	}
-	for i, e := range b.Entries {
-		env := h.environments[e.Environment]
-		if env == nil {
-			env = &environmentHealth{dueSince: time.Now()}
-			h.environments[e.Environment] = env
-		}
-		if overdue && !slices.ContainsFunc(b.Entries[:i], func(other binding.Entry) bool {
-			return other.Environment == e.Environment
-		}) {
-			env.overdue++
-			env.dueSince = slices.MinFunc([]time.Time{env.dueSince, b.DueAt}, time.Time.Compare)
+	counted := map[string]bool{} // the environments in which the session has been counted as overdue
+	for _, e := range b.Entries {
+		env := h.environment(e.Environment)
+		if isOverdue && !counted[e.Environment] {
+			counted[e.Environment] = true
+			env.addOverdue(b.DueAt)
 		}
 		if e.Attempts > 0 {
-			env.failing = env.failing + 1
+			env.failing++
 			env.lastError = e.LastError
 		}
 		if e.SaveFailed && e.Unsaved && e.State != binding.Deleting {
@@ -62,20 +58,45 @@ func (h *sweepHealth) add(b binding.Binding) {
 	}
 }
 
-func (h *sweepHealth) checks() (checks []checkView) {
-	warn := func(check string, count int, format string, args ...any) {
+func (h *sweepHealth) environment(name string) *environmentHealth {
+	if h.environments == nil {
+		h.environments = map[string]*environmentHealth{}
+	}
+	if h.environments[name] == nil {
+		h.environments[name] = &environmentHealth{}
+	}
+	return h.environments[name]
+}
+
+func (env *environmentHealth) addOverdue(dueAt time.Time) {
+	if env.overdue == 0 || dueAt.Before(env.dueSince) {
+		env.dueSince = dueAt
+	}
+	env.overdue++
+}
+
+func (h *sweepHealth) checks() []checkView {
+	var checks []checkView
+	// The count is the first argument of the format.
+	warnIfAny := func(name string, count int, format string, more ...any) {
 		if count > 0 {
-			checks = append(checks, checkView{check, "warning", fmt.Sprintf(format, append([]any{count}, args...)...)})
+			args := append([]any{count}, more...)
+			checks = append(checks, warningCheck(name, fmt.Sprintf(format, args...)))
 		}
 	}
-	warn("sweep", h.overdue, "%d sessions are over 10 minutes overdue: is anything sweeping?")
-	warn("sweep", h.discards, "%d destroyed sessions have waited over 10 minutes for the application's Discard hook")
-	warn("sweep", h.erasures, "%d sessions were destroyed over two days ago, and the application's Erase hook has yet to finish")
-	for _, name := range slices.Sorted(maps.Keys(h.environments)) {
-		env, check := h.environments[name], "sweep of "+name
-		warn(check, env.overdue, "stalled or behind: %d sessions are overdue, and the first was due %s. The application's log says why", relative(env.dueSince))
-		warn(check, env.failing, "%d sandboxes have a step that fails, such as: %s", env.lastError)
-		warn(check, env.unsaved, "%d sandboxes have work that the Save hook could not save")
+	warnIfAny("sweep", h.overdue, "%d sessions are over 10 minutes overdue: is anything sweeping?")
+	warnIfAny("sweep", h.lateDiscards,
+		"%d destroyed sessions have waited over 10 minutes for the application's Discard hook")
+	warnIfAny("sweep", h.lateErasures,
+		"%d sessions were destroyed over two days ago, and the application's Erase hook has yet to finish")
+	for _, environment := range slices.Sorted(maps.Keys(h.environments)) {
+		env := h.environments[environment]
+		name := "sweep of " + environment
+		warnIfAny(name, env.overdue,
+			"stalled or behind: %d sessions are overdue, and the first was due %s. The application's log says why",
+			relative(env.dueSince))
+		warnIfAny(name, env.failing, "%d sandboxes have a step that fails, such as: %s", env.lastError)
+		warnIfAny(name, env.unsaved, "%d sandboxes have work that the Save hook could not save")
 	}
 	return checks
 }

@@ -37,7 +37,8 @@ func (a *app) usageCommand() *cobra.Command {
 That is in the store's own database, unless the config file has ledger or ledger_env. --environment filters.
 
 A time is a date, which begins at midnight UTC, or as in 2030-01-31T09:00:00+01:00. The period includes --from and
-not --to. In CSV, a name that does not start with a letter gets an apostrophe first, so that a spreadsheet takes it as text.`,
+not --to. In CSV, a name that does not start with a letter gets an apostrophe first, ` +
+			`so that a spreadsheet takes it as text.`,
 		Example: `  sandbind usage
   sandbind usage --tenant acme --by session --from 2030-01-01 --to 2030-02-01 --csv`,
 		Args: noArgs,
@@ -45,22 +46,25 @@ not --to. In CSV, a name that does not start with a letter gets an apostrophe fi
 	var q usage.Query
 	cmd.Flags().StringVar(&q.Tenant, "tenant", "", "only this tenant's")
 	cmd.Flags().StringVar(&q.Session, "session", "", "only this session's")
-	from := cmd.Flags().String("from", "", "the period's start (default: the first of this month, or of the month before --to)")
+	from := cmd.Flags().String("from", "",
+		"the period's start (default: the first of this month, or of the month before --to)")
 	to := cmd.Flags().String("to", "", "the period's end (default: none)")
 	by := cmd.Flags().StringSlice("by", nil, "divide further, by environment or session or both")
 	asJSON := jsonFlag(cmd)
 	asCSV := cmd.Flags().Bool("csv", false, "print CSV, with times in seconds")
 	cmd.MarkFlagsMutuallyExclusive("json", "csv")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		for _, name := range []string{"tenant", "session", "environment"} {
-			if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
-				return usageError("--%s is empty", name)
-			}
+		if err := rejectEmpty(cmd, "tenant", "session", "environment"); err != nil {
+			return err
 		}
 		for _, part := range *by {
-			q.ByEnvironment = q.ByEnvironment || part == "environment"
-			q.BySession = q.BySession || part == "session"
-			if part != "environment" && part != "session" && part != "tenant" {
+			switch part {
+			case "environment":
+				q.ByEnvironment = true
+			case "session":
+				q.BySession = true
+			case "tenant": // totals are always by tenant
+			default:
 				return usageError("--by takes environment and session, not %q", part)
 			}
 		}
@@ -70,71 +74,120 @@ not --to. In CSV, a name that does not start with a letter gets an apostrophe fi
 		}
 		q.Environment = a.environmentFlag
 		totals, err := a.readLedger(cmd.Context(), q)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case *asCSV:
+		}
+		if *asCSV {
 			return a.printUsageCSV(totals)
 		}
-		t := a.newTable(*asJSON, "TENANT", "ENVIRONMENT", "SESSION", "MEASURED", "ESTIMATED", "MAINTENANCE", "RUNS", "OPEN")
-		for _, u := range totals {
-			view := usageView{u.Tenant, u.Environment, u.Session, q.From, q.To, u.Measured.Seconds(), u.Estimated.Seconds(), u.Maintenance.Seconds(), u.Runs, u.Open}
-			t.row(view, u.Tenant, u.Environment, u.Session, u.Measured.Round(time.Second), u.Estimated.Round(time.Second), u.Maintenance.Round(time.Second), u.Runs, u.Open)
-		}
-		return t.flush()
+		return a.printUsage(totals, q, *asJSON)
 	}
 	return cmd
 }
 
+// parsePeriod reads --from and --to, either of which may be empty.
 func parsePeriod(fromText, toText string) (from, to time.Time, err error) {
-	parse := func(flag, text string) (time.Time, error) {
-		layout := time.RFC3339
-		if len(text) <= len(time.DateOnly) {
-			layout = time.DateOnly
-		}
-		t, err := time.Parse(layout, text)
-		if err != nil && text != "" {
-			return t, usageError("%s is %q: write 2030-01-31, or 2030-01-31T09:00:00Z", flag, text)
-		}
-		return t, nil
+	from, err = parseTime("--from", fromText)
+	if err != nil {
+		return from, to, err
 	}
-	from, fromErr := parse("--from", fromText)
-	to, toErr := parse("--to", toText)
-	if last := cmp.Or(to, time.Now()).Add(-1).UTC(); fromText == "" {
-		from = time.Date(last.Year(), last.Month(), 1, 0, 0, 0, 0, time.UTC)
+	to, err = parseTime("--to", toText)
+	if err != nil {
+		return from, to, err
 	}
-	if err = cmp.Or(fromErr, toErr); err == nil && toText != "" && !to.After(from) {
-		err = usageError("--to must be after --from: the period does not include it")
+	if fromText == "" {
+		lastInstant := cmp.Or(to, time.Now()).Add(-time.Nanosecond).UTC()
+		from = time.Date(lastInstant.Year(), lastInstant.Month(), 1, 0, 0, 0, 0, time.UTC)
 	}
-	return from, to, err
+	if toText != "" && !to.After(from) {
+		return from, to, usageError("--to must be after --from: the period does not include it")
+	}
+	return from, to, nil
+}
+
+// parseTime reads a date or a time. Empty text is the zero time.
+func parseTime(flagName, text string) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	layout := time.RFC3339
+	if len(text) <= len(time.DateOnly) {
+		layout = time.DateOnly
+	}
+	t, err := time.Parse(layout, text)
+	if err != nil {
+		return t, usageError("%s is %q: write 2030-01-31, or 2030-01-31T09:00:00Z", flagName, text)
+	}
+	return t, nil
+}
+
+func (a *app) ledgerLocation() (string, error) {
+	if a.config.LedgerEnv != "" {
+		location, err := secret(a.config.LedgerEnv)
+		return expandHome(location), err
+	}
+	if a.config.Ledger != "" {
+		return a.config.Ledger, nil
+	}
+	location, _, err := a.storeLocation()
+	return location, err
 }
 
 func (a *app) readLedger(ctx context.Context, q usage.Query) ([]usage.Total, error) {
-	location, err := secret(a.config.LedgerEnv)
-	if location = cmp.Or(expandHome(location), a.config.Ledger); location == "" && err == nil {
-		location, _, err = a.storeLocation()
-	}
+	location, err := a.ledgerLocation()
 	if err != nil {
 		return nil, err
 	}
-	db, err := storeurl.OpenDatabase(location)
-	if err == nil {
-		defer db.Close()
-		_, err = db.ExecContext(ctx, "SELECT 1 FROM sandbind_usage WHERE 1 = 0") // or the ledger would make one
+	noLedger := func(cause error) error {
+		const format = "no ledger can be read at %s: %w\nSee 'sandbind usage --help'"
+		return fmt.Errorf(format, storeurl.Redacted(location), cause)
 	}
+	db, err := storeurl.OpenDatabase(location)
 	if err != nil {
-		return nil, fmt.Errorf("no ledger can be read at %s: %w\nSee 'sandbind usage --help'", storeurl.Redacted(location), err)
+		return nil, noLedger(err)
+	}
+	defer db.Close()
+	// The ledger would make its table if there were none.
+	if _, err := db.ExecContext(ctx, "SELECT 1 FROM sandbind_usage WHERE 1 = 0"); err != nil {
+		return nil, noLedger(err)
 	}
 	return usage.New(db).Totals(ctx, q)
 }
 
+func (a *app) printUsage(totals []usage.Total, q usage.Query, asJSON bool) error {
+	round := func(d time.Duration) time.Duration { return d.Round(time.Second) }
+	t := a.newTable(asJSON, "TENANT", "ENVIRONMENT", "SESSION", "MEASURED", "ESTIMATED", "MAINTENANCE", "RUNS", "OPEN")
+	for _, u := range totals {
+		view := usageView{
+			Tenant:             u.Tenant,
+			Environment:        u.Environment,
+			Session:            u.Session,
+			From:               q.From,
+			To:                 q.To,
+			MeasuredSeconds:    u.Measured.Seconds(),
+			EstimatedSeconds:   u.Estimated.Seconds(),
+			MaintenanceSeconds: u.Maintenance.Seconds(),
+			Runs:               u.Runs,
+			Open:               u.Open,
+		}
+		t.row(view, u.Tenant, u.Environment, u.Session,
+			round(u.Measured), round(u.Estimated), round(u.Maintenance), u.Runs, u.Open)
+	}
+	return t.flush()
+}
+
 func (a *app) printUsageCSV(totals []usage.Total) error {
 	seconds := func(d time.Duration) string { return strconv.FormatFloat(d.Seconds(), 'f', 3, 64) }
-	rows := [][]string{{"tenant", "environment", "session", "measured_seconds", "estimated_seconds", "maintenance_seconds", "runs", "open"}}
+	rows := [][]string{{
+		"tenant", "environment", "session",
+		"measured_seconds", "estimated_seconds", "maintenance_seconds",
+		"runs", "open",
+	}}
 	for _, u := range totals {
 		rows = append(rows, []string{
 			textCell(u.Tenant), textCell(u.Environment), textCell(u.Session),
-			seconds(u.Measured), seconds(u.Estimated), seconds(u.Maintenance), strconv.Itoa(u.Runs), strconv.Itoa(u.Open),
+			seconds(u.Measured), seconds(u.Estimated), seconds(u.Maintenance),
+			strconv.Itoa(u.Runs), strconv.Itoa(u.Open),
 		})
 	}
 	return csv.NewWriter(a.stdout).WriteAll(rows)

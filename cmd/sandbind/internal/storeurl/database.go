@@ -13,20 +13,32 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
-// OpenDatabase opens, to be read, a SQLite file that exists or a postgres:// URL. The URL's schema, if it has one, is
+// OpenDatabase opens a SQLite file that exists, or a postgres:// URL, for reading. The URL's schema, if it has one, is
 // searched first.
 func OpenDatabase(location string) (*sql.DB, error) {
 	if IsPath(location) {
-		abs, err := filepath.Abs(location)
-		if err == nil {
-			_, err = os.Stat(abs)
-		}
-		if err != nil {
-			return nil, err
-		}
-		path := "/" + strings.TrimPrefix(filepath.ToSlash(abs), "/")
-		return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "mode=rw&_pragma=busy_timeout(5000)&_pragma=query_only(1)"}).String())
+		return openSQLiteDatabase(location)
 	}
+	return openPostgresDatabase(location)
+}
+
+func openSQLiteDatabase(name string) (*sql.DB, error) {
+	abs, err := filepath.Abs(name)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(abs); err != nil {
+		return nil, err
+	}
+	source := url.URL{
+		Scheme:   "file",
+		Path:     "/" + strings.TrimPrefix(filepath.ToSlash(abs), "/"),
+		RawQuery: "mode=rw&_pragma=busy_timeout(5000)&_pragma=query_only(1)",
+	}
+	return sql.Open("sqlite", source.String())
+}
+
+func openPostgresDatabase(location string) (*sql.DB, error) {
 	u, err := parseURL(location)
 	if err != nil {
 		return nil, err
@@ -34,10 +46,10 @@ func OpenDatabase(location string) (*sql.DB, error) {
 	if u.Scheme != "postgres" && u.Scheme != "postgresql" {
 		return nil, errors.New("it is neither a SQLite path nor a postgres:// URL")
 	}
-	schema := take(u, "schema")
+	schema := removeParameter(u, "schema")
 	cfg, err := pgx.ParseConfig(u.String())
-	if err != nil { // its text quotes the URL
-		return nil, errors.New("a parameter of the URL is not valid")
+	if err != nil {
+		return nil, errBadParameter
 	}
 	cfg.ConnectTimeout = cmp.Or(cfg.ConnectTimeout, connectTimeout)
 	if schema != "" {

@@ -32,6 +32,10 @@ type Store interface {
 
 const connectTimeout = 10 * time.Second
 
+// errBadParameter stands in for pgx's error, which quotes the URL.
+var errBadParameter = errors.New("a parameter of the URL is not valid")
+
+// serverLike matches a URL, even a mistyped one, and a connection string with a password.
 var serverLike = regexp.MustCompile(`://|^(?i)(postgres(ql)?|rediss?):|(^|\s)password=`)
 
 // IsPath reports whether a location is a SQLite file's.
@@ -51,13 +55,15 @@ func Open(ctx context.Context, location string, mustExist bool) (_ Store, closeS
 	if err != nil {
 		return nil, nil, err
 	}
-	open := map[string]func(context.Context, *url.URL, bool) (Store, func() error, error){
-		"postgres": openPostgres, "postgresql": openPostgres, "redis": openRedis, "rediss": openRedis,
-	}[u.Scheme]
-	if open == nil {
+	var store Store
+	switch u.Scheme {
+	case "postgres", "postgresql":
+		store, closeStore, err = openPostgres(ctx, u, mustExist)
+	case "redis", "rediss":
+		store, closeStore, err = openRedis(ctx, u, mustExist)
+	default:
 		return nil, nil, errors.New("the store is not a path, a postgres:// URL or a redis:// URL")
 	}
-	store, closeStore, err := open(ctx, u, mustExist)
 	if err != nil {
 		if closeStore != nil {
 			_ = closeStore()
@@ -68,12 +74,17 @@ func Open(ctx context.Context, location string, mustExist bool) (_ Store, closeS
 }
 
 func parseURL(location string) (*url.URL, error) {
-	// An unescaped password can spill into the path, the query or the fragment, where it would be printed.
 	u, err := url.Parse(location)
-	if err != nil || u.Opaque != "" || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
+	if err != nil || u.Opaque != "" || mayHaveStrayPassword(u) {
 		return nil, errors.New("the store's URL is not valid: percent-encode any of / ? # @ % in its password")
 	}
 	return u, nil
+}
+
+// mayHaveStrayPassword reports whether an unescaped password may have ended up in the path, the query or the fragment,
+// where it would be printed.
+func mayHaveStrayPassword(u *url.URL) bool {
+	return u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@")
 }
 
 // Redacted returns a location that is safe to print.
@@ -82,65 +93,77 @@ func Redacted(location string) string {
 		return location
 	}
 	u, err := url.Parse(location)
-	if err != nil || u.Host == "" || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
+	if err != nil || u.Host == "" || mayHaveStrayPassword(u) {
 		return "(a URL)"
 	}
 	return redact.URL(u)
 }
 
-// take removes one of this package's own parameters from a URL.
-func take(u *url.URL, name string) string {
+// removeParameter takes one of this package's own parameters out of a URL, and returns its value.
+func removeParameter(u *url.URL, name string) string {
 	query := u.Query()
-	defer func() {
-		query.Del(name)
-		u.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
-	}()
-	return query.Get(name)
+	value := query.Get(name)
+	query.Del(name)
+	u.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
+	return value
 }
 
 func openPostgres(ctx context.Context, u *url.URL, mustExist bool) (Store, func() error, error) {
-	opts := &pgstore.Options{Schema: take(u, "schema"), MustExist: mustExist}
+	opts := &pgstore.Options{Schema: removeParameter(u, "schema"), MustExist: mustExist}
 	cfg, err := pgxpool.ParseConfig(u.String())
-	if err != nil { // its text quotes the URL
-		return nil, nil, errors.New("a parameter of the URL is not valid")
+	if err != nil {
+		return nil, nil, errBadParameter
 	}
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)
 	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
 	if err != nil {
 		return nil, nil, err
 	}
-	store, err := pgstore.New(ctx, pool, opts)
-	return store, func() error {
+	closePool := func() error {
 		pool.Close()
 		return nil
-	}, err
+	}
+	store, err := pgstore.New(ctx, pool, opts)
+	return store, closePool, err
 }
 
 func init() { logging.Disable() } // the client would log each failed dial to stderr
 
 func openRedis(ctx context.Context, u *url.URL, mustExist bool) (Store, func() error, error) {
-	opts := &redisstore.Options{Prefix: take(u, "prefix"), MustExist: mustExist, Logger: slog.New(slog.DiscardHandler)}
-	// A store that is there already must stay within reach, if only to be copied elsewhere.
-	opts.AllowLoss = take(u, "allow_loss") == "true" || mustExist
-	var client redis.UniversalClient
-	if take(u, "cluster") == "true" {
-		cfg, err := redis.ParseClusterURL(u.String())
-		if err != nil {
-			return nil, nil, err
-		}
-		cfg.ContextTimeoutEnabled = true
-		client = redis.NewClusterClient(cfg)
-	} else {
-		cfg, err := redis.ParseURL(u.String())
-		if err != nil {
-			return nil, nil, err
-		}
-		cfg.ContextTimeoutEnabled = true
-		client = redis.NewClient(cfg)
+	prefix := removeParameter(u, "prefix")
+	allowLoss := removeParameter(u, "allow_loss") == "true"
+	isCluster := removeParameter(u, "cluster") == "true"
+	client, err := newRedisClient(u, isCluster)
+	if err != nil {
+		return nil, nil, err
+	}
+	opts := &redisstore.Options{
+		Prefix:    prefix,
+		MustExist: mustExist,
+		// A store that exists must open even on a server that may lose it, if only to be copied elsewhere.
+		AllowLoss: allowLoss || mustExist,
+		Logger:    slog.New(slog.DiscardHandler),
 	}
 	store, err := redisstore.New(ctx, client, opts)
 	if errors.Is(err, redisstore.ErrNotDurable) {
 		err = fmt.Errorf("%w (allow_loss=true in the URL)", err)
 	}
 	return store, client.Close, err
+}
+
+func newRedisClient(u *url.URL, isCluster bool) (redis.UniversalClient, error) {
+	if isCluster {
+		cfg, err := redis.ParseClusterURL(u.String())
+		if err != nil {
+			return nil, err
+		}
+		cfg.ContextTimeoutEnabled = true
+		return redis.NewClusterClient(cfg), nil
+	}
+	cfg, err := redis.ParseURL(u.String())
+	if err != nil {
+		return nil, err
+	}
+	cfg.ContextTimeoutEnabled = true
+	return redis.NewClient(cfg), nil
 }
