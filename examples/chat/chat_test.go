@@ -31,7 +31,7 @@ type server struct {
 func onLocal(t *testing.T) settings {
 	NeedBubblewrap(t)
 	NeedProgram(t, "/usr/bin/python3")
-	s := settings{dir: t.TempDir(), provider: "local", maxRunning: 3, patience: time.Minute}
+	s := settings{dir: t.TempDir(), provider: "local", maxRunning: 3, shutdownTimeout: time.Minute}
 	t.Cleanup(func() { _ = os.RemoveAll(filepath.Join(s.dir, "sandboxes")) }) // which ends their processes
 	return s
 }
@@ -248,7 +248,7 @@ func TestAShutdownLetsATurnFinishOrSavesIt(t *testing.T) {
 	_, all := other.await("a", "")
 	Contains(t, all, "finished")
 
-	settings.patience = 0
+	settings.shutdownTimeout = 0
 	hasty := start(t, "127.0.0.1:0", settings)
 	hasty.post("a", message{Tool: "shell", Text: "touch work secret; chmod 0 secret; echo wor''king; sleep 300"})
 	hasty.await("a", "working")

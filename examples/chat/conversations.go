@@ -20,37 +20,52 @@ func (c *chat) list(w http.ResponseWriter, r *http.Request, key binding.Key) err
 		return err
 	}
 	running := 0
-	used := time.Duration(0)
 	for status, err := range c.manager.List(r.Context(), binding.Query{Tenant: key.Tenant}) {
 		if err != nil {
 			return err
 		}
-		if current, ok := status.Current(); ok && current.State != binding.Suspended {
+		current, ok := status.Current()
+		if !ok {
+			continue
+		}
+		if current.State != binding.Suspended {
 			running++
 		}
-		// One that only scripts have used has a sandbox, and no history.
-		if _, ok := status.Current(); ok && !slices.ContainsFunc(conversations, func(c conversation) bool {
-			return c.ID == status.Key.Session
-		}) {
-			conversations = append(conversations, conversation{ID: status.Key.Session})
+		// A conversation that only scripts have used has a sandbox, and no history.
+		id := status.Key.Session
+		if !slices.ContainsFunc(conversations, func(c conversation) bool { return c.ID == id }) {
+			conversations = append(conversations, conversation{ID: id})
 		}
 	}
-	totals, err := c.ledger.Totals(r.Context(), usage.Query{Tenant: key.Tenant, From: time.Now().Add(-24 * time.Hour)})
+	used, err := c.usedInLastDay(r.Context(), key.Tenant)
 	if err != nil {
 		return err
 	}
+	return writeJSON(w, map[string]any{
+		"conversations": conversations,
+		"has_model":     c.model.isSet(),
+		"running":       running,
+		"max_running":   c.maxRunning,
+		"minutes_used":  int(used.Minutes()),
+	})
+}
+
+func (c *chat) usedInLastDay(ctx context.Context, tenant string) (time.Duration, error) {
+	totals, err := c.ledger.Totals(ctx, usage.Query{Tenant: tenant, From: time.Now().Add(-24 * time.Hour)})
+	if err != nil {
+		return 0, err
+	}
+	var used time.Duration
 	for _, total := range totals {
 		used += total.Measured + total.Estimated
 	}
-	return writeJSON(w, map[string]any{
-		"conversations": conversations, "has_model": c.model.isSet(), "running": running, "max_running": c.maxRunning, "minutes_used": int(used.Minutes()),
-	})
+	return used, nil
 }
 
 // showHistory returns what has changed since the revision that the page has. Pages poll it, so they follow a
 // turn on any replica.
 func (c *chat) showHistory(w http.ResponseWriter, r *http.Request, key binding.Key) error {
-	since, _ := strconv.ParseInt(r.URL.Query().Get("since"), 10, 64) // none is zero
+	since, _ := strconv.ParseInt(r.URL.Query().Get("since"), 10, 64) // zero if the page has none
 	conversation, err := c.history.get(r.Context(), key)
 	if err != nil {
 		return err
@@ -66,7 +81,7 @@ func (c *chat) showHistory(w http.ResponseWriter, r *http.Request, key binding.K
 	return writeJSON(w, map[string]any{"conversation": conversation, "changed": changed, "ids": ids})
 }
 
-// stop ends the turn, on whichever replica. The mark is for one that is still waiting for its lease.
+// stop ends the turn, on whichever replica. The mark reaches a turn that is still waiting for its lease.
 func (c *chat) stop(_ http.ResponseWriter, r *http.Request, key binding.Key) error {
 	if err := c.history.markStopping(r.Context(), key); err != nil {
 		return err
@@ -100,7 +115,8 @@ func (c *chat) recover(_ http.ResponseWriter, r *http.Request, key binding.Key) 
 	if err != nil {
 		return err
 	}
-	return c.history.save(r.Context(), key, &entry{Kind: "notice", Text: "Your next message gets a new sandbox, with the files that were last saved."})
+	const notice = "Your next message gets a new sandbox, with the files that were last saved."
+	return c.history.save(r.Context(), key, &entry{Kind: "notice", Text: notice})
 }
 
 // previewLink makes a fresh link each time, so the history needs to keep none.

@@ -14,55 +14,69 @@ import (
 	"github.com/sandbind/sandbind/workspace"
 )
 
-const maxUpload, mostListed = 32 << 20, 2000
+const (
+	maxUpload = 32 << 20
+	maxListed = 2000
+)
 
 type file struct {
 	Path string `json:"path"`
 	Size int64  `json:"size"`
 }
 
+type fileList struct {
+	Files []file `json:"files"`
+	More  bool   `json:"more"` // there are more than maxListed
+}
+
 // tree lists the files of the latest checkpoint, so looking at a conversation wakes no sandbox.
 func (c *chat) tree(w http.ResponseWriter, r *http.Request, key binding.Key) error {
-	saved, err := c.backups.List(r.Context(), key)
+	backups, err := c.backups.List(r.Context(), key)
 	if err != nil {
 		return err
 	}
-	files := []file{}
-	more := false
-	if latest := slices.IndexFunc(saved, func(b workspace.Backup) bool {
-		return !b.Retained && !b.Discarded
-	}); latest >= 0 {
-		tree, err := c.backups.FS(r.Context(), key, saved[latest].ID)
-		if err == nil {
-			files, more, err = listFiles(tree)
-		}
-		if err != nil {
-			return err
-		}
+	latest := slices.IndexFunc(backups, func(b workspace.Backup) bool { return !b.Retained && !b.Discarded })
+	if latest < 0 {
+		return writeJSON(w, fileList{Files: []file{}})
 	}
-	return writeJSON(w, map[string]any{"files": files, "more": more})
+	tree, err := c.backups.FS(r.Context(), key, backups[latest].ID)
+	if err != nil {
+		return err
+	}
+	list, err := listFiles(tree)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, list)
 }
 
 // listFiles goes level by level, so that a huge folder hides none of the files beside it.
-func listFiles(tree fs.FS) (files []file, more bool, _ error) {
-	files = []file{}
-	for folders := []string{"."}; len(folders) > 0; folders = folders[1:] {
-		entries, err := fs.ReadDir(tree, folders[0])
+func listFiles(tree fs.FS) (fileList, error) {
+	list := fileList{Files: []file{}}
+	queue := []string{"."}
+	for len(queue) > 0 {
+		folder := queue[0]
+		queue = queue[1:]
+		entries, err := fs.ReadDir(tree, folder)
 		if err != nil {
-			return nil, false, err
+			return fileList{}, err
 		}
 		for _, entry := range entries {
-			name := path.Join(folders[0], entry.Name())
-			if info, err := entry.Info(); entry.IsDir() && name != ".sandbind" {
-				folders = append(folders, name)
-			} else if len(files) == mostListed {
-				return files, true, nil
-			} else if err == nil && entry.Type().IsRegular() {
-				files = append(files, file{name, info.Size()})
+			name := path.Join(folder, entry.Name())
+			if entry.IsDir() && name != ".sandbind" {
+				queue = append(queue, name)
+				continue
+			}
+			if len(list.Files) == maxListed {
+				list.More = true
+				return list, nil
+			}
+			if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
+				list.Files = append(list.Files, file{Path: name, Size: info.Size()})
 			}
 		}
 	}
-	return files, false, nil
+	return list, nil
 }
 
 // withFile takes a passive lease, which neither waits for a turn nor delays one.
@@ -73,7 +87,7 @@ func (c *chat) withFile(r *http.Request, key binding.Key, do func(lease *lifecyc
 		return errBadRequest
 	}
 	if r.Method != http.MethodPut { // a download makes no sandbox for a conversation that has had none
-		if saved, err := c.backups.List(r.Context(), key); err == nil && len(saved) == 0 {
+		if backups, err := c.backups.List(r.Context(), key); err == nil && len(backups) == 0 {
 			opts = append(opts, lifecycle.NoNewSession())
 		}
 	}
@@ -111,7 +125,8 @@ func (c *chat) download(w http.ResponseWriter, r *http.Request, key binding.Key)
 		defer content.Close()
 		// Untrusted code wrote it, so the browser must not render it.
 		w.Header().Set("Content-Type", "application/octet-stream")
-		w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
+		disposition := mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)})
+		w.Header().Set("Content-Disposition", disposition)
 		if _, err := io.Copy(w, content); err != nil {
 			panic(http.ErrAbortHandler) // so that a short file does not pass for a whole one
 		}

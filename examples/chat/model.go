@@ -19,8 +19,10 @@ type model struct{ address, key, name string }
 
 func (m model) isSet() bool { return m.address != "" && m.key != "" }
 
-const instructions = "You help the user with tools that work in a sandbox with no network. Their uploads are in its workspace. " +
-	"They see your charts, tables and previews, and can download the files that you make. Answer in plain text."
+const instructions = "You help the user with tools that work in a sandbox with no network. " +
+	"Their uploads are in its workspace. " +
+	"They see your charts, tables and previews, and can download the files that you make. " +
+	"Answer in plain text."
 
 type modelMessage struct {
 	Role       string      `json:"role"`
@@ -47,26 +49,33 @@ func transcript(entries []entry) []modelMessage {
 		case "notice":
 			messages = append(messages, modelMessage{Role: "user", Content: "[" + e.Text + "]"})
 		case "tool":
-			call := modelCall{ID: e.CallID, Type: "function"}
-			result := "[This call was cut off.]"
-			call.Function.Name = e.Tool
-			call.Function.Arguments = e.Arguments
-			if e.Result != nil {
-				result = e.Result.Text
-			}
-			messages = append(messages, modelMessage{Role: "assistant", ToolCalls: []modelCall{call}}, modelMessage{Role: "tool", ToolCallID: e.CallID, Content: result})
+			messages = append(messages, toolMessages(e)...)
 		}
 	}
 	return messages
+}
+
+// toolMessages returns a tool's entry as the model's call, and the answer to it.
+func toolMessages(e entry) []modelMessage {
+	call := modelCall{ID: e.CallID, Type: "function"}
+	call.Function.Name = e.Tool
+	call.Function.Arguments = e.Arguments
+	result := "[This call was cut off.]"
+	if e.Result != nil {
+		result = e.Result.Text
+	}
+	return []modelMessage{
+		{Role: "assistant", ToolCalls: []modelCall{call}},
+		{Role: "tool", ToolCallID: e.CallID, Content: result},
+	}
 }
 
 // ask returns what the model says next, and the calls that it wants.
 func (m model) ask(ctx context.Context, entries []entry, tools []toolkit.Tool) (text string, calls []entry, _ error) {
 	var functions []any
 	for _, tool := range tools {
-		functions = append(functions, map[string]any{
-			"type": "function", "function": map[string]any{"name": tool.Name, "description": tool.Description, "parameters": tool.Schema},
-		})
+		function := map[string]any{"name": tool.Name, "description": tool.Description, "parameters": tool.Schema}
+		functions = append(functions, map[string]any{"type": "function", "function": function})
 	}
 	var reply struct {
 		Choices []struct{ Message modelMessage }
@@ -74,14 +83,16 @@ func (m model) ask(ctx context.Context, entries []entry, tools []toolkit.Tool) (
 	err := m.post(ctx, map[string]any{"model": m.name, "messages": transcript(entries), "tools": functions}, &reply)
 	if ctx.Err() != nil {
 		return "", nil, context.Cause(ctx)
-	} else if err != nil || len(reply.Choices) == 0 {
+	}
+	if err != nil || len(reply.Choices) == 0 {
 		log.Printf("asking the model: %q", strings.ReplaceAll(fmt.Sprint(err), m.key, "[key]"))
 		return "", nil, problem{http.StatusBadGateway, "The model did not answer. The server's log has the cause."}
 	}
-	for _, call := range reply.Choices[0].Message.ToolCalls {
+	answer := reply.Choices[0].Message
+	for _, call := range answer.ToolCalls {
 		calls = append(calls, entry{CallID: call.ID, Tool: call.Function.Name, Arguments: call.Function.Arguments})
 	}
-	return reply.Choices[0].Message.Content, calls, nil
+	return answer.Content, calls, nil
 }
 
 func (m model) post(ctx context.Context, body, reply any) error {
@@ -89,20 +100,22 @@ func (m model) post(ctx context.Context, body, reply any) error {
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimSuffix(m.address, "/")+"/chat/completions", bytes.NewReader(encoded))
+	endpoint := strings.TrimSuffix(m.address, "/") + "/chat/completions"
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, endpoint, bytes.NewReader(encoded))
 	if err != nil {
 		return err
 	}
 	request.Header.Set("Authorization", "Bearer "+m.key)
 	request.Header.Set("Content-Type", "application/json")
-	response, err := (&http.Client{Timeout: 5 * time.Minute}).Do(request)
+	client := &http.Client{Timeout: 5 * time.Minute}
+	response, err := client.Do(request)
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		complaint, _ := io.ReadAll(io.LimitReader(response.Body, 1000)) // the status may be all there is
-		return fmt.Errorf("%s: %s", response.Status, complaint)
+		detail, _ := io.ReadAll(io.LimitReader(response.Body, 1000)) // the status may be all there is
+		return fmt.Errorf("%s: %s", response.Status, detail)
 	}
 	return json.NewDecoder(response.Body).Decode(reply)
 }

@@ -27,24 +27,45 @@ var (
 	errBusy       = problem{http.StatusConflict, "This conversation is still working on a message. Stop it, or wait."}
 	errDeleted    = problem{http.StatusGone, "This conversation has been deleted."}
 	errStopped    = problem{http.StatusConflict, "Stopped."}
-	// The page offers a way on from this one.
-	errUnreachable = problem{http.StatusGone, "This conversation's sandbox is gone, or is in an account that this server no longer has."}
+	errShutDown   = problem{http.StatusServiceUnavailable, "The server was shut down before this had finished."}
+	errNoFile     = problem{http.StatusNotFound, "There is no such file."}
+
+	// After errUnreachable, the page offers a new sandbox.
+	errUnreachable = problem{
+		status:  http.StatusGone,
+		message: "This conversation's sandbox is gone, or is in an account that this server no longer has.",
+	}
+	errUnauthorized = problem{
+		status:  http.StatusServiceUnavailable,
+		message: "The provider's key, or its folder, no longer works. The server must be mended and started again.",
+	}
+	errNotSaved = problem{
+		status:  http.StatusNotFound,
+		message: "The files from before that message were not saved, so it cannot be edited.",
+	}
+	errUnavailable = problem{
+		status:  http.StatusServiceUnavailable,
+		message: "The sandbox is not available just now. Try again. The server's log has the cause.",
+	}
 )
 
-// explain logs what it has no words for. No error's own text reaches the user, since it may name other sessions.
+// explain turns an error into words for the user, and logs one that it does not know. An error's own text never reaches
+// the user, since it may name other sessions.
 func explain(err error) problem {
 	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return problem{http.StatusRequestEntityTooLarge, fmt.Sprintf("That is too large. The limit is %s.", size(large.Limit))}
+		message := fmt.Sprintf("That is too large. The limit is %s.", formatSize(large.Limit))
+		return problem{http.StatusRequestEntityTooLarge, message}
 	}
 	if full, ok := errors.AsType[*lifecycle.QuotaError](err); ok {
-		return problem{http.StatusTooManyRequests, fmt.Sprintf("All the sandboxes that you may run (%d) are in use. Stop another conversation first.", full.Limit)}
+		const format = "All the sandboxes that you may run (%d) are in use. Stop another conversation first."
+		return problem{http.StatusTooManyRequests, fmt.Sprintf(format, full.Limit)}
 	}
 	if known, ok := errors.AsType[problem](err); ok {
 		return known
 	}
 	switch {
 	case errors.Is(err, lifecycle.ErrClosed):
-		return problem{http.StatusServiceUnavailable, "The server was shut down before this had finished."}
+		return errShutDown
 	case errors.Is(err, lifecycle.ErrInterrupted), errors.Is(err, context.Canceled):
 		return errStopped
 	case errors.Is(err, lifecycle.ErrLost), errors.Is(err, lifecycle.ErrAccountChanged):
@@ -52,19 +73,19 @@ func explain(err error) problem {
 	case errors.Is(err, lifecycle.ErrEnded), errors.Is(err, lifecycle.ErrDestroying):
 		return errDeleted
 	case errors.Is(err, providers.ErrUnauthorized):
-		return problem{http.StatusServiceUnavailable, "The provider's key, or its folder, no longer works. The server must be mended and started again."}
+		return errUnauthorized
 	case errors.Is(err, workspace.ErrNoBackup):
-		return problem{http.StatusNotFound, "The files from before that message were not saved, so it cannot be edited."}
+		return errNotSaved
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, lifecycle.ErrNoSandbox):
-		return problem{http.StatusNotFound, "There is no such file."}
+		return errNoFile
 	case errors.Is(err, binding.ErrInvalidKey), errors.Is(err, providers.ErrInvalid):
 		return errBadRequest
 	}
 	log.Printf("%q", err.Error())
-	return problem{http.StatusServiceUnavailable, "The sandbox is not available just now. Try again. The server's log has the cause."}
+	return errUnavailable
 }
 
-func size(bytes int64) string {
+func formatSize(bytes int64) string {
 	if bytes >= 1<<20 {
 		return fmt.Sprint(bytes>>20, " MiB")
 	}

@@ -13,7 +13,9 @@ import (
 )
 
 // acquire leases a conversation's sandbox, unless the conversation has been deleted.
-func (c *chat) acquire(ctx context.Context, key binding.Key, opts ...lifecycle.AcquireOption) (lease *lifecycle.Lease, err error) {
+func (c *chat) acquire(
+	ctx context.Context, key binding.Key, opts ...lifecycle.AcquireOption,
+) (lease *lifecycle.Lease, err error) {
 	if _, err := c.history.get(ctx, key); err != nil {
 		return nil, err
 	}
@@ -24,16 +26,20 @@ func (c *chat) acquire(ctx context.Context, key binding.Key, opts ...lifecycle.A
 	return lease, err
 }
 
-// withRoom tries again at the user's cap, once it has put their longest idle sandbox to sleep.
+// withRoom calls do. If that fails because the user is at their cap, it suspends one of their sandboxes and tries again.
 func (c *chat) withRoom(ctx context.Context, do func() error) error {
 	err := do()
-	if full, ok := errors.AsType[*lifecycle.QuotaError](err); ok && c.suspendIdlest(ctx, full.Sessions) {
-		return do()
+	full, atCap := errors.AsType[*lifecycle.QuotaError](err)
+	if !atCap {
+		return err
 	}
-	return err
+	if suspended := c.suspendLongestIdle(ctx, full.Sessions); !suspended {
+		return err
+	}
+	return do()
 }
 
-func (c *chat) suspendIdlest(ctx context.Context, sessions []binding.Key) (suspended bool) {
+func (c *chat) suspendLongestIdle(ctx context.Context, sessions []binding.Key) (suspended bool) {
 	var idle []lifecycle.Status
 	for _, key := range sessions {
 		conversation, _ := c.history.get(ctx, key) // a deleted one is idle
@@ -46,27 +52,35 @@ func (c *chat) suspendIdlest(ctx context.Context, sessions []binding.Key) (suspe
 		y, _ := b.Current()
 		return x.UsedAt.Compare(y.UsedAt)
 	})
-	return slices.ContainsFunc(idle, func(s lifecycle.Status) bool { return c.manager.Suspend(ctx, s.Key) == nil })
+	for _, status := range idle {
+		if err := c.manager.Suspend(ctx, status.Key); err == nil {
+			return true
+		}
+	}
+	return false
 }
 
-// save takes a checkpoint, also of work that was stopped. Only the latest few with no label are kept. If it
-// cannot, it tells the user.
+// save takes a checkpoint, even of a turn that was stopped, and tells the user if it cannot. Of those with no label, only
+// the latest few are kept.
 func (c *chat) save(ctx context.Context, lease *lifecycle.Lease, label string) (ok bool) {
 	ctx = context.WithoutCancel(ctx)
-	saved, err := c.checkpoint(ctx, lease, label)
-	// Stop has cut this very save, and the lease takes new work for a while
+	backup, err := c.checkpoint(ctx, lease, label)
 	if errors.Is(err, lifecycle.ErrInterrupted) {
-		saved, err = c.checkpoint(ctx, lease, label)
-	}
-	if omitted := saved.Omitted(); label == "" && len(omitted) > 0 {
-		text := fmt.Sprintf("Not backed up: %.200q (%s). Files left out: %d.", omitted[0].Path, omitted[0].Reason, len(omitted))
-		c.tell(ctx, lease.Key(), entry{Kind: "notice", Text: text})
+		// Stop interrupted this save. The lease takes new work for a while afterwards.
+		backup, err = c.checkpoint(ctx, lease, label)
 	}
 	if err != nil {
 		log.Printf("%q", err.Error())
-		c.tell(ctx, lease.Key(), entry{Kind: "problem", Text: "The files could not be backed up. If the sandbox is lost, so are the latest changes."})
+		const text = "The files could not be backed up. If the sandbox is lost, so are the latest changes."
+		c.tell(ctx, lease.Key(), entry{Kind: "problem", Text: text})
+		return false
 	}
-	return err == nil
+	if omitted := backup.Omitted(); label == "" && len(omitted) > 0 {
+		first := omitted[0]
+		text := fmt.Sprintf("Not backed up: %.200q (%s). Files left out: %d.", first.Path, first.Reason, len(omitted))
+		c.tell(ctx, lease.Key(), entry{Kind: "notice", Text: text})
+	}
+	return true
 }
 
 func (c *chat) checkpoint(ctx context.Context, lease *lifecycle.Lease, label string) (workspace.Backup, error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,19 +16,30 @@ import (
 
 // These two routes are for scripts, and use a lease with no toolkit. The page needs neither.
 
-const maxOutput, maxRunTime = 1 << 20, 2 * time.Minute
+const (
+	maxOutput  = 1 << 20
+	maxRunTime = 2 * time.Minute
+)
+
+// interpreters has, for each language, the command that takes a program as its last argument.
+var interpreters = map[string][]string{
+	"python": {"python3", "-u", "-c"},
+	"shell":  {"sh", "-c"},
+}
 
 // show lists the files at the top of the workspace.
 func (c *chat) show(w http.ResponseWriter, r *http.Request, key binding.Key) error {
 	var state struct {
 		Files  []string      `json:"files"`
-		Loss   binding.Token `json:"loss,omitempty"` // lets a client tell each loss once
+		Loss   binding.Token `json:"loss,omitempty"` // lets a client report each loss once
 		Notice string        `json:"notice,omitempty"`
 	}
 	// Looking at a new conversation makes no sandbox. One that has been used has a backup.
-	if used, err := c.backups.List(r.Context(), key); err != nil {
+	backups, err := c.backups.List(r.Context(), key)
+	if err != nil {
 		return err
-	} else if len(used) == 0 {
+	}
+	if len(backups) == 0 {
 		return writeJSON(w, state)
 	}
 	lease, err := c.acquire(r.Context(), key, lifecycle.Passive())
@@ -36,8 +48,9 @@ func (c *chat) show(w http.ResponseWriter, r *http.Request, key binding.Key) err
 	}
 	defer lease.Release()
 	if loss, lost := lease.LastLoss(); lost {
-		state.Loss, state.Notice = loss.Token, "This workspace was lost and has been replaced. Its files are as they were at "+
-			lease.RestoredAt().Format("15:04:05 MST, 2 Jan 2006")+"."
+		savedAt := lease.RestoredAt().Format("15:04:05 MST, 2 Jan 2006")
+		state.Loss = loss.Token
+		state.Notice = "This workspace was lost and has been replaced. Its files are as they were at " + savedAt + "."
 	}
 	files, err := lease.ReadDir(r.Context(), ".")
 	if err != nil {
@@ -57,8 +70,8 @@ func (c *chat) run(w http.ResponseWriter, r *http.Request, key binding.Key) erro
 	if err := readJSON(w, r, &program); err != nil {
 		return err
 	}
-	interpreter := map[string][]string{"python": {"python3", "-u", "-c"}, "shell": {"sh", "-c"}}[program.Language]
-	if interpreter == nil {
+	interpreter, known := interpreters[program.Language]
+	if !known {
 		return errBadRequest
 	}
 	lease, err := c.acquire(r.Context(), key)
@@ -71,7 +84,9 @@ func (c *chat) run(w http.ResponseWriter, r *http.Request, key binding.Key) erro
 	ctx, cancel := context.WithTimeout(r.Context(), maxRunTime)
 	defer cancel()
 	out := &liveOutput{w: w}
-	switch result, err := lease.Exec(ctx, providers.Command{Args: append(interpreter, program.Code), Stdout: out, Stderr: out}); {
+	args := append(slices.Clone(interpreter), program.Code)
+	result, err := lease.Exec(ctx, providers.Command{Args: args, Stdout: out, Stderr: out})
+	switch {
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, errTooMuchOutput):
 		fmt.Fprint(w, "\n[stopped: it ran for too long, or printed too much]")
 	case err != nil:
@@ -79,7 +94,7 @@ func (c *chat) run(w http.ResponseWriter, r *http.Request, key binding.Key) erro
 	default:
 		fmt.Fprintf(w, "\n[exit code %d]", result.ExitCode)
 	}
-	if !c.save(ctx, lease, "") {
+	if saved := c.save(ctx, lease, ""); !saved {
 		fmt.Fprint(w, "\n[the files could not be backed up]")
 	}
 	return nil
@@ -87,6 +102,7 @@ func (c *chat) run(w http.ResponseWriter, r *http.Request, key binding.Key) erro
 
 var errTooMuchOutput = errors.New("too much output")
 
+// liveOutput sends each write to the client at once, and fails after maxOutput.
 type liveOutput struct {
 	w    http.ResponseWriter
 	sent int

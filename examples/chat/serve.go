@@ -62,44 +62,58 @@ func serve(ctx context.Context, listener net.Listener, s settings) error {
 		return err
 	}
 	go c.manager.Run(life)
-	defer every(24*time.Hour, func() { c.prune(ctx) })()
+	stopPruning := every(24*time.Hour, func() { c.prune(ctx) })
+	defer stopPruning()
 
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	if err = c.makeTools(port); err == nil {
-		err = c.listen(ctx, listener, port, endTurns)
-	}
-	err = errors.Join(err, c.manager.Close(context.WithoutCancel(ctx))) // no sandbox is deleted
+	listenErr := c.listen(ctx, listener, endTurns)
+	closeErr := c.manager.Close(context.WithoutCancel(ctx)) // no sandbox is deleted
 	c.turns.Wait()
-	return err
+	return errors.Join(listenErr, closeErr)
 }
 
-func (c *chat) configure(ctx context.Context) (cfg lifecycle.Config, err error) {
+// configure returns the manager's config, with the backups and the usage ledger attached.
+func (c *chat) configure(ctx context.Context) (lifecycle.Config, error) {
+	if c.maxRunning < 1 {
+		return lifecycle.Config{}, errors.New("-max-running must be at least 1")
+	}
+	provider, err := c.newProvider(ctx)
+	if err != nil {
+		return lifecycle.Config{}, err
+	}
 	// The model is told that there is no network, so the hosted services get none either.
-	env := lifecycle.Environment{Name: c.provider, Spec: providers.Spec{Template: c.template, Network: providers.Network{Block: true}}}
-	switch c.provider {
-	case "local": // it never falls back to running code unconfined
-		env.Provider, err = local.New(ctx, local.Config{Dir: filepath.Join(c.dir, "sandboxes"), Hide: []string{c.dir}})
-	case "docker":
-		env.Provider, err = docker.New(docker.Config{})
-	case "e2b":
-		env.Provider, err = e2b.New(e2b.Config{})
-	case "daytona":
-		env.Provider, err = daytona.New(daytona.Config{})
-	default:
-		err = fmt.Errorf("unknown provider %q: choose local, docker, e2b or daytona", c.provider)
+	spec := providers.Spec{Template: c.template, Network: providers.Network{Block: true}}
+	cfg := lifecycle.Config{
+		Namespace:    "chat-example",
+		Environments: []lifecycle.Environment{{Name: c.provider, Provider: provider, Spec: spec}},
+		Limits: func(context.Context, string) (lifecycle.Limits, error) {
+			return lifecycle.Limits{MaxRunning: c.maxRunning}, nil
+		},
 	}
-	cfg = lifecycle.Config{Namespace: "chat-example", Environments: []lifecycle.Environment{env}}
-	cfg.Limits = func(context.Context, string) (lifecycle.Limits, error) {
-		return lifecycle.Limits{MaxRunning: c.maxRunning}, nil
+	c.backups = workspace.Backups{
+		Storage:      workspace.Folder(filepath.Join(c.dir, "backups")),
+		Incremental:  true,
+		KeepLabelled: 200,
+		EraseOnEnd:   true,
 	}
-	c.backups = workspace.Backups{Storage: workspace.Folder(filepath.Join(c.dir, "backups")), Incremental: true, KeepLabelled: 200, EraseOnEnd: true}
 	c.backups.Attach(&cfg)
 	c.ledger = usage.New(c.history.db)
 	c.ledger.Attach(&cfg)
-	if c.maxRunning < 1 {
-		err = errors.Join(err, errors.New("-max-running must be at least 1"))
+	return cfg, nil
+}
+
+func (c *chat) newProvider(ctx context.Context) (providers.Provider, error) {
+	switch c.provider {
+	case "local": // it never falls back to running code unconfined
+		return local.New(ctx, local.Config{Dir: filepath.Join(c.dir, "sandboxes"), Hide: []string{c.dir}})
+	case "docker":
+		return docker.New(docker.Config{})
+	case "e2b":
+		return e2b.New(e2b.Config{})
+	case "daytona":
+		return daytona.New(daytona.Config{})
+	default:
+		return nil, fmt.Errorf("unknown provider %q: choose local, docker, e2b or daytona", c.provider)
 	}
-	return cfg, err
 }
 
 func (c *chat) makeTools(port string) (err error) {
@@ -114,7 +128,11 @@ func (c *chat) makeTools(port string) (err error) {
 
 // listen serves until ctx ends, and then gives requests and turns time to finish. A turn that does not is
 // stopped, and its files saved.
-func (c *chat) listen(ctx context.Context, listener net.Listener, port string, endTurns func(error)) (err error) {
+func (c *chat) listen(ctx context.Context, listener net.Listener, endTurns func(error)) (err error) {
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	if err := c.makeTools(port); err != nil {
+		return err
+	}
 	server := &http.Server{Handler: c.previews.Wrap(c.routes(port)), ReadHeaderTimeout: 10 * time.Second}
 	defer server.Close()
 	failed := make(chan error, 1)
@@ -124,8 +142,9 @@ func (c *chat) listen(ctx context.Context, listener net.Listener, port string, e
 	case err = <-failed:
 	case <-ctx.Done():
 	}
-	defer time.AfterFunc(c.patience, func() { endTurns(lifecycle.ErrClosed) }).Stop()
-	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.patience+10*time.Second)
+	timer := time.AfterFunc(c.shutdownTimeout, func() { endTurns(lifecycle.ErrClosed) })
+	defer timer.Stop()
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.shutdownTimeout+10*time.Second)
 	defer cancel()
 	_ = server.Shutdown(draining)
 	_ = c.manager.Shutdown(draining)

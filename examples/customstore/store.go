@@ -7,7 +7,6 @@ package customstore
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"iter"
 	"time"
 
@@ -31,11 +30,11 @@ func (s Store) Get(ctx context.Context, key binding.Key) (binding.Binding, error
 		return binding.Binding{}, err
 	}
 	rows, err := s.fetch(ctx, `tenant = ? AND session = ?`, key.Tenant, key.Session)
-	if err == nil && len(rows) == 0 {
-		err = binding.ErrNotFound
-	}
 	if err != nil {
 		return binding.Binding{}, err
+	}
+	if len(rows) == 0 {
+		return binding.Binding{}, binding.ErrNotFound
 	}
 	return binding.Decode(key, rows[0].revision, rows[0].data)
 }
@@ -48,9 +47,15 @@ func (s Store) Put(ctx context.Context, b binding.Binding, prev binding.Revision
 	}
 	args := []any{b.Revision, b.DueAt.UnixMilli(), data, b.Key.Tenant, b.Key.Session}
 	if prev == "" {
-		return s.changeOne(ctx, `INSERT INTO bindings (revision, due, data, tenant, session) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`, args...)
+		const insert = `
+			INSERT INTO bindings (revision, due, data, tenant, session) VALUES (?, ?, ?, ?, ?)
+			ON CONFLICT DO NOTHING`
+		return s.changeOne(ctx, insert, args...)
 	}
-	return s.changeOne(ctx, `UPDATE bindings SET revision = ?, due = ?, data = ? WHERE tenant = ? AND session = ? AND revision = ?`, append(args, prev)...)
+	const update = `
+		UPDATE bindings SET revision = ?, due = ?, data = ?
+		WHERE tenant = ? AND session = ? AND revision = ?`
+	return s.changeOne(ctx, update, append(args, prev)...)
 }
 
 // Delete with a zero prev only checks that there is no record.
@@ -59,7 +64,8 @@ func (s Store) Delete(ctx context.Context, key binding.Key, prev binding.Revisio
 		return err
 	}
 	if prev != "" {
-		return s.changeOne(ctx, `DELETE FROM bindings WHERE tenant = ? AND session = ? AND revision = ?`, key.Tenant, key.Session, prev)
+		const remove = `DELETE FROM bindings WHERE tenant = ? AND session = ? AND revision = ?`
+		return s.changeOne(ctx, remove, key.Tenant, key.Session, prev)
 	}
 	rows, err := s.fetch(ctx, `tenant = ? AND session = ?`, key.Tenant, key.Session)
 	if len(rows) > 0 {
@@ -74,15 +80,16 @@ func (s Store) List(ctx context.Context, q binding.Query) iter.Seq2[binding.Bind
 		if err := q.Validate(); err != nil {
 			return nil, err
 		}
-		return s.fetch(ctx, `? IN ('', tenant) AND (tenant, session) > (?, ?) ORDER BY tenant, session`, q.Tenant, after.key.Tenant, after.key.Session)
+		const where = `? IN ('', tenant) AND (tenant, session) > (?, ?) ORDER BY tenant, session`
+		return s.fetch(ctx, where, q.Tenant, after.key.Tenant, after.key.Session)
 	})
 }
 
 // Due pages by time and then key, since many records can be due at once.
 func (s Store) Due(ctx context.Context, by time.Time) iter.Seq2[binding.Binding, error] {
 	return pages(func(after row) ([]row, error) {
-		return s.fetch(ctx, `due <= ? AND (due, tenant, session) > (?, ?, ?) ORDER BY due, tenant, session`,
-			by.UnixMilli(), after.due, after.key.Tenant, after.key.Session)
+		const where = `due <= ? AND (due, tenant, session) > (?, ?, ?) ORDER BY due, tenant, session`
+		return s.fetch(ctx, where, by.UnixMilli(), after.due, after.key.Tenant, after.key.Session)
 	})
 }
 
@@ -91,7 +98,8 @@ func (s Store) Setting(ctx context.Context, name string) (value string, err erro
 	if err := binding.ValidateSetting(name, ""); err != nil {
 		return "", err
 	}
-	err = s.DB.QueryRowContext(ctx, `SELECT coalesce(max(value), '') FROM settings WHERE name = ?`, name).Scan(&value)
+	const query = `SELECT coalesce(max(value), '') FROM settings WHERE name = ?`
+	err = s.DB.QueryRowContext(ctx, query, name).Scan(&value)
 	return value, err
 }
 
@@ -101,21 +109,33 @@ func (s Store) SwapSetting(ctx context.Context, name, prev, next string) error {
 		return err
 	}
 	if prev == "" {
-		return s.changeOne(ctx, `INSERT INTO settings VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value WHERE value = ''`, name, next)
+		const insert = `
+			INSERT INTO settings VALUES (?, ?)
+			ON CONFLICT DO UPDATE SET value = excluded.value WHERE value = ''`
+		return s.changeOne(ctx, insert, name, next)
 	}
 	return s.changeOne(ctx, `UPDATE settings SET value = ? WHERE name = ? AND value = ?`, next, name, prev)
 }
 
 // Settings leaves out the empty rows.
 func (s Store) Settings(ctx context.Context) (map[string]string, error) {
+	rows, err := s.DB.QueryContext(ctx, `SELECT name, value FROM settings WHERE value <> ''`)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
 	settings := map[string]string{}
-	var name, value string
-	err := s.each(ctx, `SELECT name, value FROM settings WHERE value <> ''`, nil, []any{&name, &value}, func() {
+	for rows.Next() {
+		var name, value string
+		if err := rows.Scan(&name, &value); err != nil {
+			return nil, err
+		}
 		settings[name] = value
-	})
-	return settings, err
+	}
+	return settings, rows.Err()
 }
 
+// changeOne returns binding.ErrConflict if the statement changes no row.
 func (s Store) changeOne(ctx context.Context, query string, args ...any) error {
 	result, err := s.DB.ExecContext(ctx, query, args...)
 	if err != nil {
@@ -136,38 +156,44 @@ type row struct {
 }
 
 // fetch reads a whole page, so that no connection is held while a caller's loop body runs.
-func (s Store) fetch(ctx context.Context, where string, args ...any) (page []row, err error) {
-	var r row
-	err = s.each(ctx, `SELECT tenant, session, revision, due, data FROM bindings WHERE `+where+` LIMIT 200`, args,
-		[]any{&r.key.Tenant, &r.key.Session, &r.revision, &r.due, &r.data}, func() { page = append(page, r) })
-	return page, err
-}
-
-func (s Store) each(ctx context.Context, query string, args, into []any, scanned func()) error {
+func (s Store) fetch(ctx context.Context, where string, args ...any) ([]row, error) {
+	query := `SELECT tenant, session, revision, due, data FROM bindings WHERE ` + where + ` LIMIT 200`
 	rows, err := s.DB.QueryContext(ctx, query, args...)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for err == nil && rows.Next() {
-		err = rows.Scan(into...)
-		scanned()
+	defer rows.Close()
+	var page []row
+	for rows.Next() {
+		var r row
+		if err := rows.Scan(&r.key.Tenant, &r.key.Session, &r.revision, &r.due, &r.data); err != nil {
+			return nil, err
+		}
+		page = append(page, r)
 	}
-	return errors.Join(err, rows.Err(), rows.Close())
+	return page, rows.Err()
 }
 
+// pages yields the records of one page after another, until fetch returns an empty one.
 func pages(fetch func(after row) ([]row, error)) iter.Seq2[binding.Binding, error] {
 	return func(yield func(binding.Binding, error) bool) {
-		page, err := fetch(row{})
-		for ; err == nil && len(page) > 0; page, err = fetch(page[len(page)-1]) {
+		var last row
+		for {
+			page, err := fetch(last)
+			if err != nil {
+				yield(binding.Binding{}, err)
+				return
+			}
+			if len(page) == 0 {
+				return
+			}
 			for _, r := range page {
 				// An unreadable record is yielded as its error, and the listing goes on.
 				if !yield(binding.Decode(r.key, r.revision, r.data)) {
 					return
 				}
 			}
-		}
-		if err != nil {
-			yield(binding.Binding{}, err)
+			last = page[len(page)-1]
 		}
 	}
 }

@@ -41,7 +41,8 @@ func newProvider(ctx context.Context, out io.Writer, kind, image, dir string) (p
 	cfg := local.Config{Dir: filepath.Join(dir, "sandboxes")}
 	provider, err := local.New(ctx, cfg)
 	if errors.Is(err, local.ErrNoConfinement) {
-		fmt.Fprintln(out, "No working bubblewrap: running unconfined, which is safe only because these commands are fixed.")
+		fmt.Fprintln(out, "No working bubblewrap: running unconfined,",
+			"which is safe only because these commands are fixed.")
 		cfg.Unconfined = true
 		return local.New(ctx, cfg)
 	}
@@ -74,7 +75,8 @@ func run(ctx context.Context, out io.Writer, kind, image string) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(turn(ctx, m, out), m.Close(ctx))
+		turnErr := turn(ctx, m, out)
+		return errors.Join(turnErr, m.Close(ctx))
 	}
 	if err := serve(firstTurn); err != nil {
 		return err
@@ -112,7 +114,8 @@ func secondTurn(ctx context.Context, m *lifecycle.Manager, out io.Writer) error 
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "Session %v has sandbox %s (%s), and notes.txt holds %q.\n", session, lease.ID(), lease.Origin(), notes)
+	fmt.Fprintf(out, "Session %v has sandbox %s (%s), and notes.txt holds %q.\n",
+		session, lease.ID(), lease.Origin(), notes)
 
 	if err := m.Destroy(ctx, session); err != nil {
 		return err

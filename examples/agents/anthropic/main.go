@@ -30,20 +30,20 @@ func main() {
 	}
 }
 
-const mostSteps = 30
+const maxSteps = 30
 
-func answer(ctx context.Context, client anthropic.Client, model, question string, kit *toolkit.Kit, lease *lifecycle.Lease) (string, error) {
+func answer(
+	ctx context.Context, client anthropic.Client, model, question string, kit *toolkit.Kit, lease *lifecycle.Lease,
+) (string, error) {
 	chat := anthropic.MessageNewParams{
-		Model: model, MaxTokens: 4096, Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(question))},
+		Model:     model,
+		MaxTokens: 4096,
+		Messages:  []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(question))},
 	}
 	for _, tool := range kit.Tools() {
-		required, _ := tool.Schema["required"].([]string)
-		chat.Tools = append(chat.Tools, anthropic.ToolUnionParam{OfTool: &anthropic.ToolParam{
-			Name: tool.Name, Description: anthropic.String(tool.Description),
-			InputSchema: anthropic.ToolInputSchemaParam{Properties: tool.Schema["properties"], Required: required},
-		}})
+		chat.Tools = append(chat.Tools, toolParam(tool))
 	}
-	for range mostSteps {
+	for range maxSteps {
 		message, err := client.Messages.New(ctx, chat)
 		if err != nil {
 			return "", err
@@ -66,14 +66,24 @@ func answer(ctx context.Context, client anthropic.Client, model, question string
 		}
 		chat.Messages = append(chat.Messages, message.ToParam(), anthropic.NewUserMessage(results...))
 	}
-	return "", fmt.Errorf("there was no answer after %d steps", mostSteps)
+	return "", fmt.Errorf("there was no answer after %d steps", maxSteps)
+}
+
+func toolParam(tool toolkit.Tool) anthropic.ToolUnionParam {
+	required, _ := tool.Schema["required"].([]string)
+	return anthropic.ToolUnionParam{OfTool: &anthropic.ToolParam{
+		Name:        tool.Name,
+		Description: anthropic.String(tool.Description),
+		InputSchema: anthropic.ToolInputSchemaParam{Properties: tool.Schema["properties"], Required: required},
+	}}
 }
 
 func resultBlock(id string, result toolkit.Result) anthropic.ContentBlockParamUnion {
 	block := anthropic.NewToolResultBlock(id, result.Text, result.IsError)
 	for _, image := range result.Images {
 		shown := anthropic.NewImageBlockBase64(image.MIMEType, base64.StdEncoding.EncodeToString(image.Data))
-		block.OfToolResult.Content = append(block.OfToolResult.Content, anthropic.ToolResultBlockParamContentUnion{OfImage: shown.OfImage})
+		part := anthropic.ToolResultBlockParamContentUnion{OfImage: shown.OfImage}
+		block.OfToolResult.Content = append(block.OfToolResult.Content, part)
 	}
 	return block
 }

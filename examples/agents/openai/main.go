@@ -32,20 +32,28 @@ func main() {
 	}
 }
 
-const mostSteps = 30
+const maxSteps = 30
 
-func answer(ctx context.Context, client openai.Client, model, question string, kit *toolkit.Kit, lease *lifecycle.Lease) (string, error) {
-	chat := openai.ChatCompletionNewParams{Model: model, Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(question)}}
+func answer(
+	ctx context.Context, client openai.Client, model, question string, kit *toolkit.Kit, lease *lifecycle.Lease,
+) (string, error) {
+	chat := openai.ChatCompletionNewParams{
+		Model:    model,
+		Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(question)},
+	}
 	for _, tool := range kit.Tools() {
 		chat.Tools = append(chat.Tools, openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{
-			Name: tool.Name, Description: openai.String(tool.Description), Parameters: tool.Schema,
+			Name:        tool.Name,
+			Description: openai.String(tool.Description),
+			Parameters:  tool.Schema,
 		}))
 	}
-	for range mostSteps {
+	for range maxSteps {
 		completion, err := client.Chat.Completions.New(ctx, chat)
 		if err != nil {
 			return "", err
-		} else if len(completion.Choices) == 0 {
+		}
+		if len(completion.Choices) == 0 {
 			return "", errors.New("the model gave no answer")
 		}
 		message := completion.Choices[0].Message
@@ -54,20 +62,27 @@ func answer(ctx context.Context, client openai.Client, model, question string, k
 		}
 		chat.Messages = append(chat.Messages, message.ToParam())
 		var images []openai.ChatCompletionContentPartUnionParam
-		for _, call := range message.ToolCalls {
-			result, err := kit.Call(ctx, lease, toolkit.Call{ID: call.ID, Name: call.Function.Name, Arguments: []byte(call.Function.Arguments)})
+		for _, wanted := range message.ToolCalls {
+			call := toolkit.Call{ID: wanted.ID, Name: wanted.Function.Name, Arguments: []byte(wanted.Function.Arguments)}
+			result, err := kit.Call(ctx, lease, call)
 			if err != nil {
 				return "", err
 			}
 			chat.Messages = append(chat.Messages, openai.ToolMessage(result.Text, call.ID))
-			for _, image := range result.Images {
-				url := "data:" + image.MIMEType + ";base64," + base64.StdEncoding.EncodeToString(image.Data)
-				images = append(images, openai.ImageContentPart(openai.ChatCompletionContentPartImageImageURLParam{URL: url}))
-			}
+			images = append(images, imageParts(result)...)
 		}
 		if len(images) > 0 { // a tool's message can hold only text
 			chat.Messages = append(chat.Messages, openai.UserMessage(images))
 		}
 	}
-	return "", fmt.Errorf("there was no answer after %d steps", mostSteps)
+	return "", fmt.Errorf("there was no answer after %d steps", maxSteps)
+}
+
+func imageParts(result toolkit.Result) []openai.ChatCompletionContentPartUnionParam {
+	var parts []openai.ChatCompletionContentPartUnionParam
+	for _, image := range result.Images {
+		url := "data:" + image.MIMEType + ";base64," + base64.StdEncoding.EncodeToString(image.Data)
+		parts = append(parts, openai.ImageContentPart(openai.ChatCompletionContentPartImageImageURLParam{URL: url}))
+	}
+	return parts
 }

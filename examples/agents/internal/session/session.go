@@ -24,7 +24,10 @@ func Turn(ctx context.Context, do func(*toolkit.Kit, *lifecycle.Lease) error) er
 	if err != nil {
 		return err
 	}
-	m, err := lifecycle.New(ctx, memstore.New(), lifecycle.Config{Namespace: "example", Environments: []lifecycle.Environment{{Name: "local", Provider: provider}}})
+	m, err := lifecycle.New(ctx, memstore.New(), lifecycle.Config{
+		Namespace:    "example",
+		Environments: []lifecycle.Environment{{Name: "local", Provider: provider}},
+	})
 	if err != nil {
 		return err
 	}
@@ -37,9 +40,10 @@ func Turn(ctx context.Context, do func(*toolkit.Kit, *lifecycle.Lease) error) er
 	}
 	defer lease.Release()
 	kit, err := toolkit.New(toolkit.Config{})
-	if err == nil {
-		kit, err = kit.Examine(ctx, lease)
+	if err != nil {
+		return err
 	}
+	kit, err = kit.Examine(ctx, lease)
 	if err != nil {
 		return err
 	}

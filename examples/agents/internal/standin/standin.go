@@ -11,7 +11,9 @@ import (
 )
 
 // Cell is the arguments of a call that shows an image, and has the value 42.
-const Cell = `{"code": "open('dot.png', 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n')\nclass Dot:\n    def _repr_png_(self): return open('dot.png', 'rb').read()\ndisplay(Dot())\n6 * 7"}`
+const Cell = `{"code": "open('dot.png', 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n')\n` +
+	`class Dot:\n    def _repr_png_(self): return open('dot.png', 'rb').read()\n` +
+	`display(Dot())\n6 * 7"}`
 
 // New returns the address of a server that gives the replies in turn, and a channel with the requests.
 func New(t *testing.T, replies ...string) (url string, requests <-chan string) {
@@ -23,7 +25,7 @@ func New(t *testing.T, replies ...string) (url string, requests <-chan string) {
 			http.Error(w, "the script has ended", http.StatusBadRequest)
 			return
 		}
-		body, _ := io.ReadAll(r.Body) // the test sees a cut one
+		body, _ := io.ReadAll(r.Body) // after an error, the test fails on the short body
 		received <- string(body)
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = io.WriteString(w, replies[len(received)-1])
