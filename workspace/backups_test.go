@@ -261,7 +261,10 @@ func TestDownloadRacesADestroy(t *testing.T) {
 			lease := Must(m.Acquire(ctx, chat))(t)
 			shell(t, lease, emptyHome+"; head -c 3000000 /dev/urandom > big")
 			destroy := sync.OnceFunc(func() {
-				opts := map[bool][]lifecycle.DestroyOption{true: {lifecycle.Force()}}[force]
+				var opts []lifecycle.DestroyOption
+				if force {
+					opts = append(opts, lifecycle.Force())
+				}
 				go func() { destroyed <- m.Destroy(ctx, chat, opts...) }()
 				Eventually(t, "the destroy to begin", func() bool {
 					_, current := Must(m.Status(ctx, chat))(t).Current()

@@ -180,7 +180,9 @@ func (m meddling) Connect(ctx context.Context, id string) (providers.Sandbox, er
 // during runs a line when the first of the files' contents arrive.
 func during(t *testing.T, s providers.Sandbox, line string) providers.Sandbox {
 	return meddler{s, func(cmd *providers.Command) {
-		if out, once := cmd.Stdout, sync.OnceFunc(func() { shell(t, s, line) }); operationOf(cmd) == "send" {
+		if operationOf(cmd) == "send" {
+			out := cmd.Stdout
+			once := sync.OnceFunc(func() { shell(t, s, line) })
 			cmd.Stdout = providerkit.WriterFunc(func(p []byte) (int, error) {
 				once()
 				return out.Write(p)

@@ -83,7 +83,10 @@ def hold(name, size, how):
 
 // walk prints a tree with the system's own tools. Only sandboxes and backups keep hard links.
 func walk(hardLinks bool) string {
-	links := map[bool]string{true: "%h"}[hardLinks]
+	links := ""
+	if hardLinks {
+		links = "%h"
+	}
 	return `export LC_ALL=C PATH=/usr/bin:/bin; { find . -mindepth 1 -name .daytona -prune -o -type d -exec stat -c '%N %A %.9Y' {} + -o -type l -exec stat -c %N {} + \
 		-o -exec stat -c '%N %A %.9Y %s ` + links + `' {} + -exec sha256sum {} +; } | sort`
 }

@@ -344,8 +344,11 @@ func pullFrom(t *testing.T, l liar) error {
 		if entry.IsDir() {
 			OK(t, os.Chmod(name, 0o700))
 		}
-		if real, unresolved := filepath.EvalSymlinks(name); !strings.HasPrefix(out, name) && !inside ||
-			inside && (errors.Is(err, workspace.ErrDamaged) || unresolved == nil && !strings.HasPrefix(real, Must(filepath.EvalSymlinks(out))(t))) {
+		resolved, resolveErr := filepath.EvalSymlinks(name)
+		isOutside := !inside && !strings.HasPrefix(out, name)
+		leadsOutside := inside && resolveErr == nil && !strings.HasPrefix(resolved, Must(filepath.EvalSymlinks(out))(t))
+		keptDespiteDamage := inside && errors.Is(err, workspace.ErrDamaged)
+		if isOutside || leadsOutside || keptDespiteDamage {
 			t.Errorf("%q was written, with the error %v", name, err)
 		}
 		return nil
@@ -355,7 +358,10 @@ func pullFrom(t *testing.T, l liar) error {
 
 func TestHostileSandboxWritesNothing(t *testing.T) {
 	for name, l := range hostileTrees() {
-		want := map[bool]error{false: workspace.ErrDamaged, true: workspace.ErrLimit}[name == "larger by far"]
+		want := workspace.ErrDamaged
+		if name == "larger by far" {
+			want = workspace.ErrLimit
+		}
 		if err := pullFrom(t, l); !errors.Is(err, want) {
 			t.Errorf("%s: got the error %v, want %v", name, err, want)
 		}

@@ -25,7 +25,7 @@ import (
 // An object from before encryption was turned on is read as it is. A missing key is an error, and never damage.
 // A new checkpoint shares nothing with one that is not encrypted to the same recipients.
 func New(inner workspace.Storage, recipients []age.Recipient, identities []age.Identity) workspace.Storage {
-	return storage{inner, recipients, identities, digestOf(recipients)}
+	return storage{Storage: inner, recipients: recipients, identities: identities, digest: digestOf(recipients)}
 }
 
 // digestOf names a set of recipients. One with no public form, such as a passphrase, counts by its type.
@@ -58,7 +58,8 @@ func (s storage) Put(ctx context.Context, name string, r io.Reader) error {
 	return s.Storage.Put(ctx, name, encrypted)
 }
 
-const start = "age-encryption.org/"
+// ageHeader starts every encrypted object.
+const ageHeader = "age-encryption.org/"
 
 func (s storage) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 	stored, err := s.Storage.Open(ctx, name)
@@ -67,27 +68,29 @@ func (s storage) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 	}
 	o := &object{stored: stored, digest: s.digest}
 	buffered := bufio.NewReader(providerkit.ReaderFunc(o.readStored))
-	if first, _ := buffered.Peek(len(start)); o.failure == nil && string(first) != start {
+	start, _ := buffered.Peek(len(ageHeader)) // readStored records any failure
+	if o.storageErr == nil && string(start) != ageHeader {
 		o.content = buffered
 		return o, nil
 	}
 	o.content, err = age.Decrypt(buffered, s.identities...)
-	if err == nil && o.failure == nil {
+	if err == nil && o.storageErr == nil {
 		return o, nil
 	}
 	_ = stored.Close()
-	if len(s.identities) == 0 || errors.As(err, new(*age.NoIdentityMatchError)) {
+	_, noKeyMatches := errors.AsType[*age.NoIdentityMatchError](err)
+	if noKeyMatches || len(s.identities) == 0 {
 		return nil, fmt.Errorf("it is encrypted with another key: %w", err)
 	}
-	return nil, o.explain(err)
+	return nil, o.classify(err)
 }
 
 // object tells a failure of the storage from one of decryption, which is damage.
 type object struct {
-	stored  io.ReadCloser
-	content io.Reader
-	failure error
-	digest  string
+	stored     io.ReadCloser
+	content    io.Reader
+	storageErr error
+	digest     string
 }
 
 // EncryptsTo tells package workspace whom the storage encrypts new objects to.
@@ -96,19 +99,20 @@ func (o *object) EncryptsTo() string { return o.digest }
 func (o *object) readStored(p []byte) (int, error) {
 	n, err := o.stored.Read(p)
 	if err != nil && err != io.EOF {
-		o.failure = err
+		o.storageErr = err
 	}
 	return n, err
 }
 
-func (o *object) explain(err error) error {
-	return cmp.Or(o.failure, fmt.Errorf("%w: it cannot be decrypted: %w", workspace.ErrDamaged, err))
+// classify returns the storage's error if there was one, and otherwise reports err as damage.
+func (o *object) classify(err error) error {
+	return cmp.Or(o.storageErr, fmt.Errorf("%w: it cannot be decrypted: %w", workspace.ErrDamaged, err))
 }
 
 func (o *object) Read(p []byte) (int, error) {
 	n, err := o.content.Read(p)
 	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped one is a failure
-		err = o.explain(err)
+		err = o.classify(err)
 	}
 	return n, err
 }

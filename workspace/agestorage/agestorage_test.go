@@ -79,7 +79,11 @@ func TestEncryptedBackups(t *testing.T) {
 		for _, name := range Must(inner.List(ctx, ""))(t) {
 			if data = Must(io.ReadAll(Must(inner.Open(ctx, name))(t)))(t); strings.HasSuffix(name, ".pack") && data[0] == 'a' {
 				// in the header, where it looks like another key
-				data[90] = map[bool]byte{false: 'A', true: 'B'}[data[90] == 'A']
+				if data[90] == 'A' {
+					data[90] = 'B'
+				} else {
+					data[90] = 'A'
+				}
 				OK(t, inner.Put(ctx, name, bytes.NewReader(data)))
 			}
 		}

@@ -42,7 +42,8 @@ func (s storage) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 }
 
 func (s storage) List(ctx context.Context, prefix string) (names []string, err error) {
-	for objects := s.bucket.List(&blob.ListOptions{Prefix: prefix}); ; {
+	objects := s.bucket.List(&blob.ListOptions{Prefix: prefix})
+	for {
 		object, err := objects.Next(ctx)
 		if errors.Is(err, io.EOF) {
 			return names, nil
