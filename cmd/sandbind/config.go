@@ -128,11 +128,11 @@ func decodeConfig(r io.Reader) (config, error) {
 	if len(data) > maxConfigSize {
 		return config{}, errors.New("it is over 1 MiB long")
 	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0=\u00a0", " = ", "\u00a0=", " =", "=\u00a0", "= ").Replace(string(data))
+	text := string(data)
 	var c config
 	meta, err := toml.Decode(text, &c)
 	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
-		return config{}, syntaxError(syntax)
+		return config{}, syntaxError(syntax, text)
 	}
 	if err != nil {
 		return config{}, err
@@ -146,11 +146,22 @@ func decodeConfig(r io.Reader) (config, error) {
 	return c, nil
 }
 
-// syntaxError describes a fault in the file without quoting any value.
-func syntaxError(syntax toml.ParseError) error {
+// syntaxError describes a fault in the file's text without quoting any value. It names the characters that an editor
+// does not show.
+func syntaxError(syntax toml.ParseError, text string) error {
+	number := syntax.Position.Line
+	var line string
+	if lines := strings.Split(text, "\n"); 0 < number && number <= len(lines) {
+		line = strings.TrimSuffix(lines[number-1], "\r")
+	}
+	switch {
+	case strings.Contains(line, "\u00a0"):
+		return fmt.Errorf("line %d has a no-break space (U+00A0): replace it with an ordinary space", number)
+	case strings.Contains(line, "\r"):
+		return fmt.Errorf("line %d has a carriage return with no line feed: end lines with LF or CRLF", number)
+	}
 	message := quotedText.ReplaceAllString(syntax.Message, "other text")
-	return fmt.Errorf("line %d: %s (text goes in straight quotes, and a Windows path in single ones)",
-		syntax.Position.Line, message)
+	return fmt.Errorf("line %d: %s (text goes in straight quotes, and a Windows path in single ones)", number, message)
 }
 
 // validate checks all but the environments.

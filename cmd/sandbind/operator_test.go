@@ -147,7 +147,7 @@ func TestControlCharactersNeverReachTheTerminal(t *testing.T) {
 
 func TestConfigFile(t *testing.T) {
 	utf16 := Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(twoEnvironments))(t)
-	for _, text := range []string{"\ufeff" + strings.ReplaceAll(twoEnvironments, "\n", "\r\n"), utf16, strings.ReplaceAll(twoEnvironments, " = ", "\u00a0=\u00a0"), strings.Replace(twoEnvironments, "e2b", "E2B ", 1)} {
+	for _, text := range []string{"\ufeff" + strings.ReplaceAll(twoEnvironments, "\n", "\r\n"), utf16, strings.Replace(twoEnvironments, "e2b", "E2B ", 1)} {
 		parsed := Must(parseConfig(strings.NewReader(text), "/etc"))(t)
 		Equal(t, "settings", parsed.Store+parsed.Environments["us"].Provider+parsed.Environments["eu"].KeyEnv, "/etc/app.dbe2bKEY_EU")
 	}
@@ -156,6 +156,10 @@ func TestConfigFile(t *testing.T) {
 		{`"KEY_US"`, `"e2b_secretsecret"`}: "key_env must be", {`"KEY_US"`, `secretsecret`}: "line 6", {"key_env", "api_key"}: "no setting environments.us.api_key",
 		{`"daytona"`, `"absent"`}: "provider must be", {"template", "target"}: "does not take", {`= "us"`, `= "asia"`}: "default_environment",
 		{twoEnvironments, ""}: "empty",
+		{" = ", "\u00a0=\u00a0"}: "no-break space",
+		{"\n", "\r"}: "carriage return",
+		{twoEnvironments, utf16[2:]}: "UTF-16", // with no byte order mark
+		{"app.db", "caf\xe9.db"}: "UTF-8",
 	} {
 		c.configure(strings.Replace(twoEnvironments, edit[0], edit[1], 1))
 		_, stderr := c.want(2, "ls")
