@@ -15,7 +15,7 @@ func (r Repository) discard(ctx context.Context, d lifecycle.Discarding) error {
 		return err
 	}
 	// The sandboxes are marked before the listing, which covers a save that is still under way.
-	unlisted := &session{storage: r.Storage, prefix: sessionPrefix(d.Key)}
+	unlisted := newSession(r.Storage, sessionPrefix(d.Key))
 	for _, token := range d.Destroyed {
 		if err := unlisted.markDiscarded(ctx, unlisted.tokenSubject(token), d.At); err != nil {
 			return err
@@ -46,8 +46,11 @@ func (r Repository) purge(ctx context.Context, tenant string) error {
 	if r.Retention.EraseOnEnd {
 		return r.eraseUnder(ctx, tenantPrefix(tenant), keepMarks)
 	}
+	if err := r.validate(); err != nil {
+		return err
+	}
 	now := time.Now()
-	return r.eachSession(ctx, tenantPrefix(tenant), func(s *session) error {
+	return r.eachSession(ctx, tenant, func(ctx context.Context, s *session) error {
 		return s.discardBackups(ctx, now, func(b Backup) bool { return !b.Discarded })
 	})
 }

@@ -78,23 +78,31 @@ func erasureOrder(names []string, policy markPolicy) []string {
 
 // eraseDue is the Erase hook, for one session or a whole tenant. It returns how soon to call it again, or zero.
 func (r Repository) eraseDue(ctx context.Context, e lifecycle.Erasing) (again time.Duration, _ error) {
-	prefix := sessionPrefix(e.Key)
-	if isWholeTenant(e) {
-		prefix = tenantPrefix(e.Key.Tenant)
+	if err := r.validate(); err != nil {
+		return 0, err
 	}
-	err := r.eachSession(ctx, prefix, func(s *session) error {
-		sessionAgain, err := r.eraseDueIn(ctx, s, e)
+	erase := func(ctx context.Context, s *session) error {
+		if err := r.applyErasure(ctx, s, e); err != nil {
+			return err
+		}
+		sessionAgain, err := s.eraseAndCollect(ctx)
 		again = erasehook.Sooner(again, sessionAgain)
 		return err
-	})
+	}
+	var err error
+	if isWholeTenant(e) {
+		err = r.eachSession(ctx, e.Key.Tenant, erase)
+	} else {
+		err = r.withSession(ctx, sessionPrefix(e.Key), erase)
+	}
 	return again, err
 }
 
 func isWholeTenant(e lifecycle.Erasing) bool { return e.Key.Session == "" }
 
-// eraseDueIn is eraseDue for one session. It first discards what the erasure covers and no hook has marked, as after
-// a destroy by a manager that has no backups attached.
-func (r Repository) eraseDueIn(ctx context.Context, s *session, e lifecycle.Erasing) (again time.Duration, _ error) {
+// applyErasure discards the backups that an erasure covers and no hook has marked, as after a destroy by a manager that
+// has no backups attached. With EraseOnEnd, it deletes a purged tenant's at once instead.
+func (r Repository) applyErasure(ctx context.Context, s *session, e lifecycle.Erasing) error {
 	isCovered := func(b Backup) bool {
 		if isWholeTenant(e) {
 			return !b.SavedAt.After(e.At.Add(maxSkew))
@@ -102,23 +110,21 @@ func (r Repository) eraseDueIn(ctx context.Context, s *session, e lifecycle.Eras
 		return slices.Contains(e.Destroyed, b.Token)
 	}
 	inUseAgain := s.without(isCovered).hasBackup()
-	var err error
-	if isWholeTenant(e) && r.Retention.EraseOnEnd && !inUseAgain {
-		err = r.eraseUnder(ctx, s.prefix, keepMarks)
-	} else {
-		err = s.discardBackups(ctx, e.At, func(b Backup) bool { return !b.Discarded && isCovered(b) })
+	eraseNow := isWholeTenant(e) && r.Retention.EraseOnEnd && !inUseAgain
+	if !eraseNow {
+		return s.markBackups(ctx, e.At, isCovered)
 	}
-	if err != nil {
-		return 0, err
+	for _, name := range erasureOrder(s.names, keepMarks) {
+		if err := s.delete(ctx, name); err != nil {
+			return err
+		}
 	}
-	return s.eraseAndCollect(ctx)
+	return nil
 }
 
 // eraseAndCollect erases what is due, with its packs. It returns how soon the rest is due, or zero if none is left.
 func (s *session) eraseAndCollect(ctx context.Context) (again time.Duration, err error) {
-	ctx, cancel := withPublishDeadline(ctx)
-	defer cancel()
-	s, err = s.listAgain(ctx)
+	s, err = s.listAgainIfStale(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -126,10 +132,14 @@ func (s *session) eraseAndCollect(ctx context.Context) (again time.Duration, err
 	if err != nil {
 		return 0, err
 	}
-	if _, err := s.collectPacks(ctx); err != nil {
+	s, err = s.listAgainIfStale(ctx)
+	if err != nil {
 		return 0, err
 	}
-	s, err = s.listAgain(ctx)
+	if _, err := s.collectListedPacks(ctx); err != nil {
+		return 0, err
+	}
+	s, err = s.listAgainIfStale(ctx)
 	if err != nil {
 		return 0, err
 	}

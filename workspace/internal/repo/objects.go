@@ -25,6 +25,7 @@ func (s *session) openRaw(ctx context.Context, name string) (io.ReadCloser, erro
 		return object, nil
 	}
 	if now, listErr := s.listAgain(ctx); listErr == nil && !now.has(name) {
+		s.stale.Store(true)
 		return nil, errMissing
 	}
 	return nil, err
@@ -82,6 +83,7 @@ func (s *session) recipients(ctx context.Context, name string) (string, error) {
 }
 
 func (s *session) put(ctx context.Context, name string, r io.Reader) error {
+	s.stale.Store(true)
 	return s.storage.Put(ctx, name, r)
 }
 
@@ -90,6 +92,7 @@ func (s *session) putMark(ctx context.Context, name string) error {
 }
 
 func (s *session) delete(ctx context.Context, name string) error {
+	s.stale.Store(true)
 	return s.storage.Delete(ctx, name)
 }
 

@@ -103,17 +103,26 @@ func (r Repository) inSession(
 	return r.withCopier(op, func(c tree.Copier) error { return do(s, c) })
 }
 
-// eachSession lists each session under a prefix, and calls do. It goes on after a failure, and returns the first.
-func (r Repository) eachSession(ctx context.Context, prefix string, do func(*session) error) error {
-	if err := r.validate(); err != nil {
+// sessionFunc works on a session that has just been listed. Its context ends publishDeadline after that listing began.
+type sessionFunc func(context.Context, *session) error
+
+// withSession lists one session's folder, and calls do.
+func (r Repository) withSession(ctx context.Context, folder string, do sessionFunc) error {
+	ctx, cancel := withPublishDeadline(ctx)
+	defer cancel()
+	s, err := listFolder(ctx, r.Storage, folder)
+	if err != nil {
 		return err
 	}
-	names, firstErr := r.Storage.List(ctx, prefix)
+	return do(ctx, s)
+}
+
+// eachSession is withSession for each of a tenant's sessions. It goes on after a failure, and returns the first.
+// A session is listed anew when its turn comes, since the tenant's listing may be old by then.
+func (r Repository) eachSession(ctx context.Context, tenant string, do sessionFunc) error {
+	names, firstErr := r.Storage.List(ctx, tenantPrefix(tenant))
 	for _, folder := range sessionFolders(names) {
-		s, err := listFolder(ctx, r.Storage, folder)
-		if err == nil {
-			err = do(s)
-		}
+		err := r.withSession(ctx, folder, do)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}

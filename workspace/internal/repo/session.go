@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -21,6 +22,13 @@ type session struct {
 	discardMarks map[string][]mark
 	// lastSequence is the newest backup's, even if [session.without] has left that out.
 	lastSequence int
+	// stale is set once the folder is known to differ from this listing, as after a put or a delete through it.
+	stale *atomic.Bool
+}
+
+// newSession returns a session that has not been listed, and so seems empty.
+func newSession(storage Storage, prefix string) *session {
+	return &session{storage: storage, prefix: prefix, discardMarks: map[string][]mark{}, stale: new(atomic.Bool)}
 }
 
 func listFolder(ctx context.Context, storage Storage, prefix string) (*session, error) {
@@ -29,7 +37,8 @@ func listFolder(ctx context.Context, storage Storage, prefix string) (*session, 
 		return nil, fmt.Errorf("workspace: listing backups: %w", err)
 	}
 	slices.Sort(names)
-	s := &session{storage: storage, prefix: prefix, names: names, discardMarks: map[string][]mark{}}
+	s := newSession(storage, prefix)
+	s.names = names
 	for _, name := range names {
 		if subject, m, ok := parseDiscardMark(name); ok {
 			s.discardMarks[subject] = append(s.discardMarks[subject], m)
@@ -49,6 +58,14 @@ func listFolder(ctx context.Context, storage Storage, prefix string) (*session, 
 
 func (s *session) listAgain(ctx context.Context) (*session, error) {
 	return listFolder(ctx, s.storage, s.prefix)
+}
+
+// listAgainIfStale returns s itself, unless that is known to be out of date.
+func (s *session) listAgainIfStale(ctx context.Context) (*session, error) {
+	if !s.stale.Load() {
+		return s, nil
+	}
+	return s.listAgain(ctx)
 }
 
 // tokenSubject returns the subject of a mark that discards all of a sandbox's backups.
