@@ -1,76 +1,118 @@
-import { $, element, getJSON, request, telling } from "./dom.js";
+import { $, element, getJSON, request, showingErrors } from "./dom.js";
 import { argumentsOf, renderEntry } from "./entries.js";
 import { renderTree, showPreview, upload } from "./workspace.js";
 
 // open is the conversation on show. An answer for any other is dropped.
 let open;
+// editing is the entry that the composer will replace, if any.
 let editing;
 
-const placeholders = { "": "Ask anything", python: "print(6 * 7)", shell: "ls -l", preview: "python3 -m http.server 8000" };
+const placeholders = {
+  "": "Ask anything",
+  python: "print(6 * 7)",
+  shell: "ls -l",
+  preview: "python3 -m http.server 8000",
+};
+
 const pathOf = (id) => "/conversations/" + encodeURIComponent(id);
 const post = (path, body) => request(path, { method: "POST", body: JSON.stringify(body) });
+const distanceFromEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight;
+
+function scrollToEnd(box) {
+  box.scrollTop = box.scrollHeight;
+}
+
+function showView(view) {
+  document.body.dataset.view = view;
+}
+
+function setHidden(hidden, ...ids) {
+  for (const id of ids) $(id).hidden = hidden;
+}
+
+function clear(...ids) {
+  for (const id of ids) $(id).replaceChildren();
+}
 
 function openConversation() {
   if (!location.hash) history.replaceState(null, "", "#" + crypto.randomUUID());
   const id = location.hash.slice(1);
   open = { id, base: pathOf(id), revision: 0, shown: new Map(), busy: false, loaded: false };
-  document.body.dataset.view = "chat";
-  for (const part of ["entries", "files", "alert"]) $(part).replaceChildren();
-  $("composer").hidden = $("delete").hidden = $("choose").hidden = false;
+  showView("chat");
+  clear("entries", "files", "alert");
+  setHidden(false, "composer", "delete", "choose");
   edit();
   showPreview(open.base);
   refresh();
 }
 
-// Refreshes take turns, so that an older answer never follows a newer one.
+// Refreshes run one after another, so that an older answer never follows a newer one.
 let refreshing = Promise.resolve();
+
 function refresh() {
-  const conversation = open;
-  return (refreshing = refreshing.then(() => update(conversation)).catch((error) => {
-    if (conversation !== open) return;
-    $("alert").textContent = error.message;
-    conversation.failed = true;
-    if (error.status === 410) showDeleted();
-  }));
+  const c = open;
+  refreshing = refreshing.then(() => update(c)).catch((error) => showRefreshError(c, error));
+  return refreshing;
+}
+
+function showRefreshError(c, error) {
+  if (c !== open) return;
+  $("alert").textContent = error.message;
+  c.failed = true;
+  if (error.status === 410) showDeleted();
 }
 
 async function update(c) {
   const { conversation, changed, ids } = await getJSON(`${c.base}/history?since=${c.revision}`);
   if (c !== open) return;
   if (c.failed) $("alert").textContent = "";
-  const log = $("entries");
-  const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 80;
-  for (const [id, shown] of c.shown) {
+  const wasAtEnd = distanceFromEnd($("entries")) < 80;
+  for (const [id, article] of c.shown) {
     if (ids.includes(id)) continue;
     c.shown.delete(id);
-    shown.remove();
+    article.remove();
     await showPreview(c.base); // a rewind may have taken its server away
   }
   for (const entry of changed) {
-    const streaming = !entry.result && c.shown.get(entry.id)?.querySelector(".output");
-    if (streaming) { // in place, so that it can be read meanwhile
-      const following = streaming.scrollHeight - streaming.scrollTop - streaming.clientHeight < 20;
-      streaming.textContent = entry.text;
-      if (following) streaming.scrollTop = streaming.scrollHeight;
-      continue;
-    }
-    const article = renderEntry(entry, actions);
-    c.shown.has(entry.id) ? c.shown.get(entry.id).replaceWith(article) : log.append(article);
-    c.shown.set(entry.id, article);
-    for (const output of article.querySelectorAll(".output")) output.scrollTop = output.scrollHeight;
-    for (const late of article.querySelectorAll("img, iframe")) late.addEventListener("load", () => atEnd && (log.scrollTop = log.scrollHeight));
+    showEntry(c, entry, wasAtEnd);
     if (entry.result?.link && c.loaded) await showPreview(c.base, argumentsOf(entry).port);
   }
-  if (atEnd && changed.length) log.scrollTop = log.scrollHeight;
-  const settled = !conversation.busy && (c.busy || changed.length > 0) || !c.loaded;
-  const listChanged = settled || c.busy !== conversation.busy;
+  if (wasAtEnd && changed.length) scrollToEnd($("entries"));
+
+  const workHasEnded = !conversation.busy && (c.busy || changed.length > 0);
+  const filesMayHaveChanged = workHasEnded || !c.loaded;
+  const listMayHaveChanged = filesMayHaveChanged || c.busy !== conversation.busy;
   Object.assign(c, { revision: conversation.revision, busy: conversation.busy, loaded: true, failed: false });
   $("title").textContent = conversation.title || "New conversation";
-  const tree = settled && await getJSON(`${c.base}/tree`);
+  const tree = filesMayHaveChanged ? await getJSON(`${c.base}/tree`) : null;
   if (c !== open) return;
   if (tree) renderTree(c.base, tree);
   showBusy(c.busy);
-  if (listChanged) await updateList();
+  if (listMayHaveChanged) await updateList();
+}
+
+// showEntry adds or replaces an entry. With followEnd, the log stays at its end as the entry's pictures load.
+function showEntry(c, entry, followEnd) {
+  const old = c.shown.get(entry.id);
+  const liveOutput = entry.result ? null : old?.querySelector(".output");
+  if (liveOutput) { // it is updated in place, so that it can be read meanwhile
+    const wasAtEnd = distanceFromEnd(liveOutput) < 20;
+    liveOutput.textContent = entry.text;
+    if (wasAtEnd) scrollToEnd(liveOutput);
+    return;
+  }
+  const article = renderEntry(entry, actions);
+  if (old) {
+    old.replaceWith(article);
+  } else {
+    $("entries").append(article);
+  }
+  c.shown.set(entry.id, article);
+  for (const output of article.querySelectorAll(".output")) scrollToEnd(output);
+  if (!followEnd) return;
+  for (const embedded of article.querySelectorAll("img, iframe")) {
+    embedded.addEventListener("load", () => scrollToEnd($("entries")));
+  }
 }
 
 function showBusy(busy) {
@@ -82,39 +124,48 @@ function showBusy(busy) {
 
 function showDeleted() {
   $("title").textContent = "Deleted conversation";
-  for (const part of ["entries", "files"]) $(part).replaceChildren();
-  $("composer").hidden = $("delete").hidden = $("choose").hidden = $("preview-pane").hidden = true;
+  clear("entries", "files");
+  setHidden(true, "composer", "delete", "choose", "preview-pane");
 }
 
-let listed;
+// The list is drawn again only when it has changed, or the focus would be lost.
+let shownList;
+
 async function updateList() {
   const state = await getJSON("/conversations");
-  const listing = JSON.stringify([open.id, state.conversations]);
-  if (listing !== listed) { // or the focus would be lost
-    listed = listing;
-    $("conversations").replaceChildren(...state.conversations.map(({ id, title, busy }) => element("li", {},
-      element("a", { href: "#" + id, className: busy ? "busy" : "", ariaCurrent: id === open.id ? "page" : null }, title || "Untitled"))));
+  const list = JSON.stringify([open.id, state.conversations]);
+  if (list !== shownList) {
+    shownList = list;
+    $("conversations").replaceChildren(...state.conversations.map(renderListItem));
   }
   $("use").textContent = `${state.running} of ${state.max_running} sandboxes running`;
   $("minutes").textContent = `${state.minutes_used} min in the last day`;
   Object.assign($("running"), { max: state.max_running, value: state.running });
-  if (state.has_model && $("tool").options[0].value !== "") {
+  const offersModel = $("tool").options[0].value === "";
+  if (state.has_model && !offersModel) {
     $("tool").prepend(element("option", { value: "" }, "Ask the model"));
     $("tool").value = "";
     edit(editing);
   }
 }
 
+function renderListItem({ id, title, busy }) {
+  const link = { href: "#" + id, className: busy ? "busy" : "", ariaCurrent: id === open.id ? "page" : null };
+  return element("li", {}, element("a", link, title || "Untitled"));
+}
+
 function showTool() {
-  $("port-label").hidden = $("port").disabled = $("tool").value !== "preview";
-  $("text").placeholder = placeholders[$("tool").value];
-  $("text").classList.toggle("code", $("tool").value !== "");
+  const tool = $("tool").value;
+  $("port-label").hidden = tool !== "preview";
+  $("port").disabled = tool !== "preview";
+  $("text").placeholder = placeholders[tool];
+  $("text").classList.toggle("code", tool !== "");
 }
 
 // edit with no entry goes back to writing a new message.
 function edit(entry) {
   editing = entry;
-  $("editing").hidden = $("cancel").hidden = $("branch").hidden = !entry;
+  setHidden(!entry, "editing", "cancel", "branch");
   $("send").textContent = entry ? "Rewind" : "Send";
   const draft = entry ?? JSON.parse(sessionStorage.getItem(open.id));
   $("text").value = draft?.text ?? "";
@@ -124,53 +175,96 @@ function edit(entry) {
   $("text").focus();
 }
 
-const send = telling(async (branch) => {
+function saveDraft() {
+  if (editing) return;
+  sessionStorage.setItem(open.id, JSON.stringify({ text: $("text").value, tool: $("tool").value }));
+}
+
+const send = showingErrors(async (branch) => {
   const c = open;
   if (!$("text").value.trim() || c.sending) return;
-  const message = { text: $("text").value, tool: $("tool").value, port: Number($("port").value), edits: editing?.id, branch };
+  const message = {
+    text: $("text").value,
+    tool: $("tool").value,
+    port: Number($("port").value),
+    edits: editing?.id,
+    branch,
+  };
   c.sending = true;
-  const response = await post(`${c.base}/messages`, message).finally(() => (c.sending = false));
+  const response = await post(`${c.base}/messages`, message).finally(() => {
+    c.sending = false;
+  });
   const id = await response.json();
   if (!editing) sessionStorage.removeItem(c.id);
   if (c !== open) return;
   edit();
-  showBusy((c.busy = true));
-  $("entries").scrollTop = $("entries").scrollHeight;
-  id === c.id ? await refresh().then(updateList) : (location.hash = id);
+  c.busy = true;
+  showBusy(true);
+  scrollToEnd($("entries"));
+  if (id !== c.id) { // it has branched
+    location.hash = id;
+    return;
+  }
+  await refresh();
+  await updateList();
 });
 
 const actions = {
   edit,
-  recover: telling(() => post(`${open.base}/recover`).then(refresh)),
-  preview: telling((port) => showPreview(open.base, port).then(() => (document.body.dataset.view = "workspace"))),
+  recover: showingErrors(() => post(`${open.base}/recover`).then(refresh)),
+  preview: showingErrors(async (port) => {
+    await showPreview(open.base, port);
+    showView("workspace");
+  }),
 };
 
-$("composer").onsubmit = (event) => { event.preventDefault(); send(false); };
+$("composer").onsubmit = (event) => {
+  event.preventDefault();
+  send(false);
+};
+$("composer").oninput = saveDraft;
 $("branch").onclick = () => send(true);
 $("cancel").onclick = () => edit();
-$("stop").onclick = telling(() => post(`${open.base}/stop`));
+$("stop").onclick = showingErrors(() => post(`${open.base}/stop`));
 $("tool").onchange = showTool;
-$("composer").oninput = () => editing || sessionStorage.setItem(open.id, JSON.stringify({ text: $("text").value, tool: $("tool").value }));
-$("new").onclick = () => (location.hash = crypto.randomUUID());
+$("new").onclick = () => {
+  location.hash = crypto.randomUUID();
+};
 $("choose").onclick = () => $("upload").click();
-$("upload").onchange = telling(() => upload(open.base, [...$("upload").files]).finally(() => ($("upload").value = "")).then(refresh));
+$("upload").onchange = showingErrors(async () => {
+  try {
+    await upload(open.base, [...$("upload").files]);
+  } finally {
+    $("upload").value = "";
+  }
+  await refresh();
+});
 $("text").onkeydown = (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("composer").requestSubmit();
   if (event.key === "Escape" && editing) edit();
 };
-$("delete").onclick = telling(async () => {
+$("delete").onclick = showingErrors(async () => {
   if (!confirm("Delete this conversation, with its files?")) return;
   $("alert").textContent = "Deleting…";
   await request(open.base, { method: "DELETE" });
   $("new").click();
 });
-$("conversations").onclick = (event) => event.target.href && (document.body.dataset.view = "chat");
-for (const button of $("views").children) button.onclick = () => (document.body.dataset.view = button.dataset.view);
+$("conversations").onclick = (event) => {
+  if (event.target.href) showView("chat");
+};
+for (const button of $("views").children) {
+  button.onclick = () => showView(button.dataset.view);
+}
 
 addEventListener("hashchange", openConversation);
 openConversation();
-setInterval(() => document.hidden || updateList().catch(() => {}), 5000); // refresh tells of an outage
-for (let idle = 0; ; idle++) {
+setInterval(() => {
+  if (!document.hidden) updateList().catch(() => {}); // refresh reports an outage
+}, 5000);
+
+// A busy conversation is refreshed five times a second, and an idle one every two seconds while it is in view.
+for (let tick = 0; ; tick++) {
   await new Promise((resolve) => setTimeout(resolve, 200));
-  if (open.busy || (idle % 10 === 0 && !document.hidden)) await refresh();
+  const idleRefreshIsDue = tick % 10 === 0 && !document.hidden;
+  if (open.busy || idleRefreshIsDue) await refresh();
 }

@@ -18,8 +18,8 @@ export async function request(path, options) {
 
 export const getJSON = async (path) => (await request(path)).json();
 
-// telling returns a handler that shows its failure.
-export const telling = (handler) => async (...args) => {
+// showingErrors returns a handler that shows its failure.
+export const showingErrors = (handler) => async (...args) => {
   $("alert").textContent = "";
   try {
     await handler(...args);
