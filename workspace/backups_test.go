@@ -65,13 +65,21 @@ func newHost(t *testing.T, policy lifecycle.Policy, ps ...providers.Provider) *h
 	h.storage = &flakyStorage{Storage: workspace.Folder(h.dir)}
 	h.backups = workspace.Backups{Storage: h.storage, Keep: 2, EraseOnEnd: true}
 	for i, p := range ps {
-		h.envs = append(h.envs, lifecycle.Environment{Name: []string{"first", "second"}[i], Provider: p, Policy: policy})
+		h.envs = append(
+			h.envs,
+			lifecycle.Environment{Name: []string{"first", "second"}[i], Provider: p, Policy: policy},
+		)
 	}
 	return h
 }
 
 func (h *host) manager() *lifecycle.Manager {
-	cfg := lifecycle.Config{Namespace: "test", Environments: h.envs, Hooks: h.hooks, Logger: slog.New(slog.DiscardHandler)}
+	cfg := lifecycle.Config{
+		Namespace:    "test",
+		Environments: h.envs,
+		Hooks:        h.hooks,
+		Logger:       slog.New(slog.DiscardHandler),
+	}
 	h.backups.Attach(&cfg)
 	m := Must(lifecycle.New(h.Context(), h.store, cfg))(h)
 	h.Cleanup(func() { OK(h, m.Close(context.Background())) })
@@ -143,12 +151,21 @@ func TestBackupsAreVerifiedPrunedAndTheSessionsOwn(t *testing.T) {
 		h.storage.damaging.Store(true)
 		Is(t, Err(h.backups.Save(ctx, lease)), workspace.ErrDamaged)
 		h.storage.damaging.Store(false)
-		Equal(t, "the backups kept", cmp.Diff(h.list(), []workspace.Backup{saved[2], saved[1]}, cmp.AllowUnexported(workspace.Backup{})), "")
+		Equal(
+			t,
+			"the backups kept",
+			cmp.Diff(h.list(), []workspace.Backup{saved[2], saved[1]}, cmp.AllowUnexported(workspace.Backup{})),
+			"",
+		)
 
 		h.storage.down.Store(true)
 		Is(t, Err(h.backups.Latest(ctx, chat)), errDown)
 
-		theirs := Must(h.backups.Save(ctx, Must(h.manager().Acquire(ctx, binding.Key{Tenant: "acme", Session: "other"}))(t)))(t)
+		theirs := Must(
+			h.backups.Save(ctx, Must(h.manager().Acquire(ctx, binding.Key{Tenant: "acme", Session: "other"}))(t)),
+		)(
+			t,
+		)
 		OK(t, os.Rename(h.dir+"/"+theirs.Name, h.dir+"/"+saved[2].Name))
 		Equal(t, "restored", Must(h.backups.Restore(ctx, chat, lease))(t).Name, saved[1].Name)
 		Equal(t, "file", shell(t, lease, "cat f"), "2\n")
@@ -271,7 +288,13 @@ func TestDownloadRacesADestroy(t *testing.T) {
 					return !current && (!force || lease.Context().Err() != nil)
 				})
 			})
-			result, err := workspace.Pull(ctx, lease, ".", out, &workspace.Options{Progress: func(workspace.Progress) { destroy() }})
+			result, err := workspace.Pull(
+				ctx,
+				lease,
+				".",
+				out,
+				&workspace.Options{Progress: func(workspace.Progress) { destroy() }},
+			)
 			lease.Release()
 			OK(t, <-destroyed)
 			if force {

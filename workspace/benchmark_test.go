@@ -42,7 +42,15 @@ func sourceTree(b testing.TB, count int) string {
 }
 
 func leaseOn(b testing.TB, p providers.Provider) *lifecycle.Lease {
-	m := Must(lifecycle.New(b.Context(), memstore.New(), lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "first", Provider: p}}}))(b)
+	m := Must(
+		lifecycle.New(
+			b.Context(),
+			memstore.New(),
+			lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "first", Provider: p}}},
+		),
+	)(
+		b,
+	)
 	lease := Must(m.Acquire(b.Context(), chat))(b)
 	b.Cleanup(func() {
 		OK(b, m.Destroy(context.Background(), chat, lifecycle.Force()))
@@ -125,7 +133,10 @@ func BenchmarkCheckpoints(b *testing.B) {
 			Must(io.CopyN(file, rand.NewChaCha8([32]byte{}), 1<<30))(b)
 			OK(b, file.Close())
 			benchmarkCheckpoints(b, backends[backend](b), dir, func(round int) string {
-				return fmt.Sprintf("head -c 1M /dev/urandom | dd of=data bs=1000 seek=%d conv=notrunc status=none", 100_000*(round%9+1))
+				return fmt.Sprintf(
+					"head -c 1M /dev/urandom | dd of=data bs=1000 seek=%d conv=notrunc status=none",
+					100_000*(round%9+1),
+				)
 			})
 		})
 	}
@@ -145,11 +156,17 @@ func benchmarkCheckpoints(b *testing.B, p providers.Provider, tree string, chang
 		time.Sleep(100 * time.Millisecond) // a file that has only just been written is fetched twice
 		dir := b.TempDir()
 		restic := func(args ...string) error {
-			cmd := exec.Command("restic", append([]string{"-q", "-r", dir + "/restic", "--cache-dir", b.TempDir()}, args...)...)
+			cmd := exec.Command(
+				"restic",
+				append([]string{"-q", "-r", dir + "/restic", "--cache-dir", b.TempDir()}, args...)...)
 			cmd.Dir, cmd.Env = tree, append(os.Environ(), "RESTIC_PASSWORD=benchmark")
 			return cmd.Run()
 		}
-		checkpoints := workspace.Backups{Storage: workspace.Folder(dir), Incremental: true, Options: workspace.Options{Mirror: true}}
+		checkpoints := workspace.Backups{
+			Storage:     workspace.Folder(dir),
+			Incremental: true,
+			Options:     workspace.Options{Mirror: true},
+		}
 		save := func() error { return Err(checkpoints.Save(ctx, lease)) }
 		f.time(b, "first", dir, save)
 		f.time(b, "tar-save", dir, func() error { return throughZstd(b, lease, dir+"/tar", true) })

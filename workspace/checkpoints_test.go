@@ -54,13 +54,20 @@ func TestCheckpointsAreListedFoundAndCompared(t *testing.T) {
 func TestACheckpointIsAFileSystemThatNeedsNoSandbox(t *testing.T) {
 	inBothFormats(t, func(h *host, p providers.Provider) {
 		ctx := h.Context()
-		saved := h.work("mkdir -p d/e d-; seq 300000 >d/big; ln d/big hard; touch empty; echo f >d/e/f; ln -s e/f d/near; ln -s ../d/e d-/up")
+		saved := h.work(
+			"mkdir -p d/e d-; seq 300000 >d/big; ln d/big hard; touch empty; echo f >d/e/f; ln -s e/f d/near; ln -s ../d/e d-/up",
+		)
 		escaping := h.work("ln -s /etc/passwd abs; ln -s ../d/big out; ln -s loop loop")
 		h.lose(p)
 		fsys := Must(h.backups.FS(ctx, chat, saved.ID))(h)
 		OK(h, fstest.TestFS(Must(fs.Sub(fsys, "d/e"))(h), "f"))
 		OK(h, fstest.TestFS(Must(fs.Sub(fsys, "d-"))(h), "up"))
-		Equal(h, "through links", string(Must(fs.ReadFile(fsys, "d-/up/f"))(h))+string(Must(fs.ReadFile(fsys, "d/near"))(h)), "f\nf\n")
+		Equal(
+			h,
+			"through links",
+			string(Must(fs.ReadFile(fsys, "d-/up/f"))(h))+string(Must(fs.ReadFile(fsys, "d/near"))(h)),
+			"f\nf\n",
+		)
 
 		request := httptest.NewRequest(http.MethodGet, "/hard", nil)
 		response := httptest.NewRecorder()
@@ -150,7 +157,12 @@ func TestRewindOfAnExpiredSessionButNotADestroyedOne(t *testing.T) {
 		OK(w, w.backups.Rewind(w.ctx, w.m, chat, "one", &workspace.RewindOptions{Environment: "second"}))
 		lease := w.wantFiles("after the rewind", "a=1")
 		told, _ := lease.Restoration()
-		Equal(w, "the lease", fmt.Sprint(lease.Environment(), lease.RestoredAt().Equal(first.SavedAt), told.From == first.ID), "secondtrue true")
+		Equal(
+			w,
+			"the lease",
+			fmt.Sprint(lease.Environment(), lease.RestoredAt().Equal(first.SavedAt), told.From == first.ID),
+			"secondtrue true",
+		)
 		Is(w, w.backups.UndoRewind(w.ctx, w.m, chat), lifecycle.ErrNoSandbox)
 
 		// The destroy lands between the finding of the checkpoint and the manager's rewind.
@@ -253,7 +265,12 @@ func TestOnlyWhatChangedIsFetchedAndStored(t *testing.T) {
 		save("first", "for i in $(seq 100); do echo $i >$i; done; head -c 30000000 /dev/urandom >big")
 		save("hidden", "touch -r 7 .; echo 8 >7; touch -r . 7") // the same size, time and inode
 		Equal(t, "fetched, and commands", fmt.Sprint(slices.Compact(fetched), commands.Load()), "[7] 3")
-		Equal(t, "changes", fmt.Sprint(Must(h.backups.Changes(ctx, chat, "first", "hidden"))(t)), "[{7 modified -rw-r--r--}]")
+		Equal(
+			t,
+			"changes",
+			fmt.Sprint(Must(h.backups.Changes(ctx, chat, "first", "hidden"))(t)),
+			"[{7 modified -rw-r--r--}]",
+		)
 		for label, line := range map[string]string{"inserted": "{ echo x; cat big; } >new; mv new big", "renamed": "cp big copy"} {
 			if stored := save(label, line); stored > 10<<20 {
 				t.Errorf("%s: %d bytes were stored", label, stored)

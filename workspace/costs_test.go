@@ -263,7 +263,7 @@ func TestDamageThatASaveMeetsIsNotBuiltOn(t *testing.T) {
 			}
 			Equal(t, "packs that were damaged", damaged, 1)
 			saved := s.save()
-			Equal(t, "the latest sound one", Must(s.backups.Latest(t.Context(), chat))(t).ID, saved.ID)
+			Equal(t, "the latest undamaged one", Must(s.backups.Latest(t.Context(), chat))(t).ID, saved.ID)
 			s.restoreCost()
 		})
 	}

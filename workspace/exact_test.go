@@ -87,9 +87,13 @@ func TestANewSandboxKeepsTheUsersCommit(t *testing.T) {
 	inBothFormats(t, func(h *host, p providers.Provider) {
 		const commit = "git -c user.name=u -c user.email=u@example.com commit -qam"
 		h.backups.Keep, h.backups.Options.Exclude = 10, []string{"cache"}
-		h.hooks.Prepare = running("git init -q . && touch old.py && git add . && " + commit + " seed && mkdir -p data/sub deps/cache && touch data/sub/f deps/cache/f deps/g")
+		h.hooks.Prepare = running(
+			"git init -q . && touch old.py && git add . && " + commit + " seed && mkdir -p data/sub deps/cache && touch data/sub/f deps/cache/f deps/g",
+		)
 		h.hooks.AfterFill = running("echo $$ >token; echo fresh >credentials")
-		saved := h.work("rm old.py; " + commit + " mine; git gc -q; mv data v1; ln -s v1 data; rm -r deps; echo stale >credentials")
+		saved := h.work(
+			"rm old.py; " + commit + " mine; git gc -q; mv data v1; ln -s v1 data; rm -r deps; echo stale >credentials",
+		)
 		h.eachWay(p, saved, "git log --format=%s; echo * deps/* deps/*/*; readlink data; cat credentials",
 			"mine\nseed\ncredentials data deps token v1 deps/cache deps/cache/f\nv1\nfresh\n")
 	})
@@ -97,14 +101,24 @@ func TestANewSandboxKeepsTheUsersCommit(t *testing.T) {
 
 func TestTimesHolesAndHardLinksComeBack(t *testing.T) {
 	inBothFormats(t, func(h *host, p providers.Provider) {
-		h.backups.Keep, h.hooks.Prepare = 10, running("echo x >source; mkdir d; echo apart >d/link1; ln d/link1 d/alone")
+		h.backups.Keep, h.hooks.Prepare = 10, running(
+			"echo x >source; mkdir d; echo apart >d/link1; ln d/link1 d/alone",
+		)
 		saved := h.work(`touch -d @1700000000.123456789 source; touch -d @-5.5 old; rm d/*; echo apart >d/alone
 			echo head >sparse; truncate -s 20M sparse; echo middle >>sparse; truncate -s 30M sparse; chmod 440 sparse; ln sparse d/sparse
 			head -c 100000 /dev/urandom >file; for i in $(seq 20); do ln file d/link$i; done; touch -d @1600000000.5 sparse d`)
 		const line = `stat -c '%n %.9Y' source old sparse d; stat -c '%n %h %a %s' file d/link1 d/alone sparse
 			[ $(stat -c %b sparse) -lt 100 ] && head -c 5 sparse && tail -c +20971521 sparse | head -c 7`
 		_, want := h.turn(line)
-		Contains(h, want, "source 1700000000.123456789", "d/link1 21", "d/alone 1", "sparse 2 440 31457280", "head\nmiddle")
+		Contains(
+			h,
+			want,
+			"source 1700000000.123456789",
+			"d/link1 21",
+			"d/alone 1",
+			"sparse 2 440 31457280",
+			"head\nmiddle",
+		)
 		h.eachWay(p, saved, line, want)
 	})
 }
@@ -122,16 +136,29 @@ func TestAwkwardFilesAreNamedAndTheRestSaved(t *testing.T) {
 	inBothFormats(t, func(h *host, p providers.Provider) {
 		needUnprivileged(h)
 		h.hooks.Prepare = running("echo prepared >f")
-		want := fmt.Sprintf("[{%sd too-deep} {dir unreadable} {f unreadable} {huge too-large} {pipe special}]", strings.Repeat("d/", 128))
+		want := fmt.Sprintf(
+			"[{%sd too-deep} {dir unreadable} {f unreadable} {huge too-large} {pipe special}]",
+			strings.Repeat("d/", 128),
+		)
 		saved := h.work(awkwardFiles)
 		Equal(h, "left out", fmt.Sprint(saved.Omitted()), want)
-		Equal(h, "when it is found again", fmt.Sprint(Must(h.backups.Find(h.Context(), chat, saved.ID))(h).Omitted()), want)
+		Equal(
+			h,
+			"when it is found again",
+			fmt.Sprint(Must(h.backups.Find(h.Context(), chat, saved.ID))(h).Omitted()),
+			want,
+		)
 
 		h.lose(p)
 		lease, files := h.turn("echo *; cat kept f")
 		Equal(h, "files", files, "d f kept\nkept\nprepared\n")
 		told, _ := lease.Restoration()
-		Equal(h, "what the lease says", fmt.Sprint(told.From, told.OmittedCount, told.Omitted[1:3]), saved.ID+"5 [{dir unreadable} {f unreadable}]")
+		Equal(
+			h,
+			"what the lease says",
+			fmt.Sprint(told.From, told.OmittedCount, told.Omitted[1:3]),
+			saved.ID+"5 [{dir unreadable} {f unreadable}]",
+		)
 	})
 }
 
@@ -144,15 +171,24 @@ func TestAMoveLeavesNothingOutUnasked(t *testing.T) {
 	err := h.manager().Move(ctx, chat, "", workspace.Transfer)
 	Is(t, err, workspace.ErrIncomplete, workspace.ErrLimit)
 	Mentions(t, err, "d/d/d", "3 more")
-	Is(t, h.manager().Move(ctx, chat, "", workspace.TransferWith(workspace.Options{LeaveOut: func([]workspace.Omission) error { return errDown }})), errDown)
+	Is(
+		t,
+		h.manager().
+			Move(ctx, chat, "", workspace.TransferWith(workspace.Options{LeaveOut: func([]workspace.Omission) error { return errDown }})),
+		errDown,
+	)
 	same, _ := h.turn("true")
 	Equal(t, "the sandbox", same.ID(), first.ID())
 
 	var agreed []workspace.Omission
-	OK(t, h.manager().Move(ctx, chat, "", workspace.TransferWith(workspace.Options{LeaveOut: func(omitted []workspace.Omission) error {
-		agreed = append(agreed, omitted...)
-		return nil
-	}})))
+	OK(
+		t,
+		h.manager().
+			Move(ctx, chat, "", workspace.TransferWith(workspace.Options{LeaveOut: func(omitted []workspace.Omission) error {
+				agreed = append(agreed, omitted...)
+				return nil
+			}})),
+	)
 	_, files := h.turn("echo *")
 	Equal(t, "what was agreed to, and what moved", fmt.Sprint(len(agreed), " ", files), "4 d kept\n")
 }
@@ -238,12 +274,36 @@ func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 	t.Parallel()
 	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
-		shell(t, s, "mkdir -p a/b/keep ro/ro file beside; touch a/b/keep/x a/b/y ro/ro/z note.txt; chmod 555 ro/ro ro a/b; ln -s ../beside a/dir")
+		shell(
+			t,
+			s,
+			"mkdir -p a/b/keep ro/ro file beside; touch a/b/keep/x a/b/y ro/ro/z note.txt; chmod 555 ro/ro ro a/b; ln -s ../beside a/dir",
+		)
 		tree := fstest.MapFS{"file": {Data: []byte("1")}, "a/dir/inner": {}}
 		Must(workspace.PushFS(ctx, s, fstest.MapFS{"new": {}}, ".", nil))(t)
-		result := Must(workspace.PushFS(ctx, s, tree, ".", &workspace.Options{Mirror: true, Exclude: []string{"keep", "*.txt", "beside"}}))(t)
-		Equal(t, "the sandbox", shell(t, s, "echo $(find * | LC_ALL=C sort)"), "a a/b a/b/keep a/b/keep/x a/dir a/dir/inner beside file note.txt\n")
-		Equal(t, "removed, and the mode of a folder that stayed", fmt.Sprint(result.Removed, shell(t, s, "stat -c ' %a' a/b")), "7 555\n")
+		result := Must(
+			workspace.PushFS(
+				ctx,
+				s,
+				tree,
+				".",
+				&workspace.Options{Mirror: true, Exclude: []string{"keep", "*.txt", "beside"}},
+			),
+		)(
+			t,
+		)
+		Equal(
+			t,
+			"the sandbox",
+			shell(t, s, "echo $(find * | LC_ALL=C sort)"),
+			"a a/b a/b/keep a/b/keep/x a/dir a/dir/inner beside file note.txt\n",
+		)
+		Equal(
+			t,
+			"removed, and the mode of a folder that stayed",
+			fmt.Sprint(result.Removed, shell(t, s, "stat -c ' %a' a/b")),
+			"7 555\n",
+		)
 
 		obstacles := []string{"mkdir way; touch way/mine.txt", "mkdir way; touch way/f; chmod 644 way"}
 		// as by root, unconfined
@@ -252,7 +312,19 @@ func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 		}
 		for _, obstacle := range obstacles {
 			shell(t, s, obstacle)
-			Mentions(t, Err(workspace.PushFS(ctx, s, fstest.MapFS{"way": {}}, ".", &workspace.Options{Mirror: true, Exclude: []string{"*.txt"}})), `"way" is in the way`)
+			Mentions(
+				t,
+				Err(
+					workspace.PushFS(
+						ctx,
+						s,
+						fstest.MapFS{"way": {}},
+						".",
+						&workspace.Options{Mirror: true, Exclude: []string{"*.txt"}},
+					),
+				),
+				`"way" is in the way`,
+			)
 			shell(t, s, "chmod 755 way; rm -r way")
 		}
 
@@ -260,7 +332,12 @@ func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 		mirror := &workspace.Options{Mirror: true, Exclude: []string{"*.log", "a"}}
 		Must(workspace.Pull(ctx, s, "note.txt", out+"/", mirror))(t)
 		Must(workspace.Push(ctx, s, out+"/mine.log", "./", mirror))(t)
-		Equal(t, "after single files", names(t, out)+" "+shell(t, s, "echo *"), "extra extra/f file file/f mine.log note.txt a beside file mine.log note.txt\n")
+		Equal(
+			t,
+			"after single files",
+			names(t, out)+" "+shell(t, s, "echo *"),
+			"extra extra/f file file/f mine.log note.txt a beside file mine.log note.txt\n",
+		)
 		Must(workspace.Pull(ctx, s, ".", out, mirror))(t)
 		Equal(t, "the folder", names(t, out), "beside file mine.log note.txt")
 	})
@@ -330,20 +407,42 @@ func TestAFillGoesRoundWhatTheNewSandboxCannotChange(t *testing.T) {
 	h, version := newHost(t, lifecycle.Policy{}, p), "old"
 	h.backups.Incremental, h.hooks.Prepare = true, func(ctx context.Context, prep *lifecycle.Preparation) error {
 		shell(t, prep.Sandbox, "chmod 777 .")
-		return Err(prep.Sandbox.Exec(ctx, providers.Command{User: "root", Shell: "mkdir tool " + version + "; echo " + version + " | tee tool/version " + version + "/f"}))
+		return Err(
+			prep.Sandbox.Exec(
+				ctx,
+				providers.Command{
+					User:  "root",
+					Shell: "mkdir tool " + version + "; echo " + version + " | tee tool/version " + version + "/f",
+				},
+			),
+		)
 	}
 	h.work("echo work >f")
 	h.lose(p)
 	version = "new"
 	lease, files := h.turn("cat f tool/version old/f new/f")
 	told, _ := lease.Restoration()
-	Equal(t, "files, and what was left out", files+fmt.Sprint(told.Omitted), "work\nnew\nold\nnew\n[{tool/version refused}]")
+	Equal(
+		t,
+		"files, and what was left out",
+		files+fmt.Sprint(told.Omitted),
+		"work\nnew\nold\nnew\n[{tool/version refused}]",
+	)
 
 	from := newSandbox(t, backends["local"](t))
 	shell(t, from, "touch short "+strings.Repeat("n", 255))
 	if to := newSandbox(t, p); shell(t, to, "stat -f -c %l .") != "255\n" {
 		Mentions(t, workspace.Transfer(t.Context(), from, to), "cannot take")
-		OK(t, workspace.TransferWith(workspace.Options{LeaveOut: func([]workspace.Omission) error { return nil }})(t.Context(), from, to))
+		OK(
+			t,
+			workspace.TransferWith(
+				workspace.Options{LeaveOut: func([]workspace.Omission) error { return nil }},
+			)(
+				t.Context(),
+				from,
+				to,
+			),
+		)
 		Equal(t, "what arrived", shell(t, to, "ls"), "short\n")
 	}
 }
@@ -373,7 +472,11 @@ func TestLongNamesAreBounded(t *testing.T) {
 		listing += "d 755 0 0 " + name + "||"
 	}
 	opts := &workspace.Options{Include: []string{"*.txt"}, Limits: workspace.Limits{Entries: 1000}}
-	Mentions(t, Err(workspace.PullArchive(t.Context(), liar{listing: listingOf(listing)}, ".", io.Discard, opts)), "the names take")
+	Mentions(
+		t,
+		Err(workspace.PullArchive(t.Context(), liar{listing: listingOf(listing)}, ".", io.Discard, opts)),
+		"the names take",
+	)
 }
 
 func TestACheckpointThatIsSavedIsWithinItsLimitsAndKnowsItsRoot(t *testing.T) {

@@ -105,16 +105,30 @@ func TestACrashAtAnyStepLeavesEveryCheckpointRestorable(t *testing.T) {
 						for _, key := range []binding.Key{chat, child} {
 							for _, backup := range Must(w.backups.List(w.ctx, key))(w) {
 								want := map[string][]string{"one": {one}, "two": {two}, "three": {three}, "": {one, two, three}}[backup.Label]
-								Equal(w, fmt.Sprint("call ", at, ": a listed checkpoint is whole"), slices.Contains(want, w.filesIn(key, backup.ID)), true)
+								Equal(
+									w,
+									fmt.Sprint("call ", at, ": a listed checkpoint is whole"),
+									slices.Contains(want, w.filesIn(key, backup.ID)),
+									true,
+								)
 							}
 						}
 						is, _ := w.files(chat)
 						w.lose()
 						lost, _ := w.files(chat)
 						if done := is == op.is && lost == op.lost; !done && (err == nil || is != three || lost != two) {
-							w.Fatalf("call %d, with the error %v: the session has %q, and after a loss %q", at, err, is, lost)
+							w.Fatalf(
+								"call %d, with the error %v: the session has %q, and after a loss %q",
+								at,
+								err,
+								is,
+								lost,
+							)
 						}
-						if forked, _ := w.files(child); forked != one && (forked != "" || name == "fork" && err == nil) {
+						if forked, _ := w.files(
+							child,
+						); forked != one &&
+							(forked != "" || name == "fork" && err == nil) {
 							w.Fatalf("call %d, with the error %v: the child has %q", at, err, forked)
 						}
 					})
@@ -207,7 +221,14 @@ func TestAManifestThatCannotBeReadCostsNoPack(t *testing.T) {
 		Equal(w, "the first pack is there", len(w.objects(".pack")) >= 2, true)
 
 		theirs := Must(w.backups.Fork(w.ctx, w.m, chat, "two", child))(w)
-		OK(w, w.storage.Put(w.ctx, path.Dir(first.Name)+"/"+path.Base(theirs.Name), Must(w.storage.Open(w.ctx, theirs.Name))(w)))
+		OK(
+			w,
+			w.storage.Put(
+				w.ctx,
+				path.Dir(first.Name)+"/"+path.Base(theirs.Name),
+				Must(w.storage.Open(w.ctx, theirs.Name))(w),
+			),
+		)
 		list := Must(w.backups.List(w.ctx, chat))(w)
 		planted := list[slices.IndexFunc(list, func(b workspace.Backup) bool { return b.Token == theirs.Token })]
 		Mentions(w, Err(w.backups.Find(w.ctx, chat, planted.ID)), "another session")

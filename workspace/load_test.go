@@ -31,7 +31,12 @@ func TestProviderCallsDoNotGrowWithTheFileCount(t *testing.T) {
 		calls := 0
 		counting := meddler{s, func(*providers.Command) { calls++ }}
 		Must(workspace.Push(t.Context(), counting, smallFiles(t, count), fmt.Sprint(count), nil))(t)
-		Equal(t, "files", Must(workspace.Pull(t.Context(), counting, fmt.Sprint(count), t.TempDir(), nil))(t).Files, count)
+		Equal(
+			t,
+			"files",
+			Must(workspace.Pull(t.Context(), counting, fmt.Sprint(count), t.TempDir(), nil))(t).Files,
+			count,
+		)
 		Equal(t, "calls", calls, 4)
 	}
 }
@@ -86,7 +91,11 @@ func TestCheckpointsTakeMemoryByTheFileAndNotByTheByte(t *testing.T) {
 	} {
 		ctx, lease, to := t.Context(), leaseOn(t, p), newSandbox(t, p)
 		shell(t, lease, line)
-		backups := workspace.Backups{Storage: workspace.Folder(t.TempDir()), Incremental: true, Options: workspace.Options{Mirror: true}}
+		backups := workspace.Backups{
+			Storage:     workspace.Folder(t.TempDir()),
+			Incremental: true,
+			Options:     workspace.Options{Mirror: true},
+		}
 		for _, step := range []string{"a first save", "a second", "a restore"} {
 			peak := PeakHeap(func() {
 				if step == "a restore" {

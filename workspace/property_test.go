@@ -23,7 +23,22 @@ import (
 
 // randomEdits returns a script that changes whatever tree it finds. The names are few, so that edits collide.
 func randomEdits(r *rand.Rand, count int) string {
-	words := []string{"a", "a-", "a b", "-rf", "é", `\351`, `new\nline`, `it\047s`, `back\\slash`, "*", "merge", "new", "end", strings.Repeat("long", 30)}
+	words := []string{
+		"a",
+		"a-",
+		"a b",
+		"-rf",
+		"é",
+		`\351`,
+		`new\nline`,
+		`it\047s`,
+		`back\\slash`,
+		"*",
+		"merge",
+		"new",
+		"end",
+		strings.Repeat("long", 30),
+	}
 	name := func() string {
 		parts := make([]string, 1+r.IntN(3))
 		for i := range parts {
@@ -203,7 +218,12 @@ func sameFiles(t *testing.T, fsys fs.FS, dir string) {
 	OK(t, fs.WalkDir(fsys, ".", func(name string, entry fs.DirEntry, err error) error {
 		seen = append(seen, name)
 		if err == nil && entry.Type().IsRegular() {
-			Equal(t, name+" is the same", bytes.Equal(Must(fs.ReadFile(fsys, name))(t), Must(os.ReadFile(dir+"/"+name))(t)), true)
+			Equal(
+				t,
+				name+" is the same",
+				bytes.Equal(Must(fs.ReadFile(fsys, name))(t), Must(os.ReadFile(dir+"/"+name))(t)),
+				true,
+			)
 		}
 		return err
 	}))

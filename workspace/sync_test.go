@@ -107,7 +107,24 @@ func names(t testing.TB, dir string) string {
 
 func randomTree(seed uint64) fstest.MapFS {
 	r := rand.New(rand.NewPCG(seed, 0))
-	words := []string{"a", "b c", "-rf", "--help", "é", "e\u0301", "new\nline\n", "it's", `back\slash`, "*", "$x", " ", "new", "merge", "modes", strings.Repeat("long", 30)}
+	words := []string{
+		"a",
+		"b c",
+		"-rf",
+		"--help",
+		"é",
+		"e\u0301",
+		"new\nline\n",
+		"it's",
+		`back\slash`,
+		"*",
+		"$x",
+		" ",
+		"new",
+		"merge",
+		"modes",
+		strings.Repeat("long", 30),
+	}
 	tree, dirs := fstest.MapFS{}, []string{""}
 	for range 40 {
 		name := dirs[r.IntN(len(dirs))] + words[r.IntN(len(words))]
@@ -117,7 +134,10 @@ func randomTree(seed uint64) fstest.MapFS {
 			tree[name] = &fstest.MapFile{Mode: fs.ModeDir | []fs.FileMode{0o755, 0o700, 0o777}[r.IntN(3)]}
 			dirs = append(dirs, name+"/")
 		case kind == 2:
-			tree[name] = &fstest.MapFile{Mode: fs.ModeSymlink | 0o777, Data: []byte("nowhere " + words[r.IntN(len(words))])}
+			tree[name] = &fstest.MapFile{
+				Mode: fs.ModeSymlink | 0o777,
+				Data: []byte("nowhere " + words[r.IntN(len(words))]),
+			}
 		default:
 			data := make([]byte, []int{0, 1, 511, 512, 70_000}[r.IntN(5)])
 			Err(rand.NewChaCha8([32]byte{byte(r.Uint32())}).Read(data)) //nolint:errcheck // it cannot fail
@@ -164,7 +184,17 @@ func TestSingleFilesPatternsArchivesAndProgress(t *testing.T) {
 		ctx, s, dir := t.Context(), newSandbox(t, p), t.TempDir()
 		OK(t, os.WriteFile(dir+"/in", []byte("12345"), 0o640))
 		var last workspace.Progress
-		Must(workspace.Push(ctx, s, dir+"/in", "sub/renamed", &workspace.Options{Progress: func(p workspace.Progress) { last = p }}))(t)
+		Must(
+			workspace.Push(
+				ctx,
+				s,
+				dir+"/in",
+				"sub/renamed",
+				&workspace.Options{Progress: func(p workspace.Progress) { last = p }},
+			),
+		)(
+			t,
+		)
 		Equal(t, "progress", last, workspace.Progress{Path: "renamed", Bytes: 5, TotalBytes: 5})
 		Must(workspace.Pull(ctx, s, "sub/renamed", dir+"/out", nil))(t)
 		Equal(t, "the file", snapshot(t, os.DirFS(dir))["out"], `-rw-r----- "12345"`)
@@ -177,7 +207,17 @@ func TestSingleFilesPatternsArchivesAndProgress(t *testing.T) {
 
 		shell(t, s, "mkdir -p a/cache b/empty; touch x.png a/y.png a/z.txt a/cache/w.png")
 		out := t.TempDir()
-		Must(workspace.Pull(ctx, s, ".", out, &workspace.Options{Include: []string{"*.png", "b/**"}, Exclude: []string{"cache/"}}))(t)
+		Must(
+			workspace.Pull(
+				ctx,
+				s,
+				".",
+				out,
+				&workspace.Options{Include: []string{"*.png", "b/**"}, Exclude: []string{"cache/"}},
+			),
+		)(
+			t,
+		)
 		Equal(t, "names", names(t, out), "a a/y.png b b/empty x.png")
 
 		var archive bytes.Buffer
@@ -199,8 +239,12 @@ func TestBothEndsAreConfined(t *testing.T) {
 	t.Parallel()
 	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
-		shell(t, s, `mkdir -p root/d root2; echo s > root2/secret; cd root; echo f > f; chmod 4755 f; ln f hard; mkfifo pipe
-		ln -s ../root2 out; ln -s /usr abs; ln -s . self; ln -s self/.. chained; ln -s ../f d/up`)
+		shell(
+			t,
+			s,
+			`mkdir -p root/d root2; echo s > root2/secret; cd root; echo f > f; chmod 4755 f; ln f hard; mkfifo pipe
+		ln -s ../root2 out; ln -s /usr abs; ln -s . self; ln -s self/.. chained; ln -s ../f d/up`,
+		)
 		opts := &workspace.Options{Root: "root"}
 		for _, path := range []string{"out", "out/secret", "../root2", "/usr", "d/../.."} {
 			Is(t, Err(workspace.Pull(ctx, s, path, out, opts)), workspace.ErrOutside)
@@ -301,12 +345,19 @@ func (liar) As(any) bool     { return false }
 
 func (l liar) Exec(_ context.Context, cmd providers.Command) (providers.Result, error) {
 	_, entries, _ := bytes.Cut(l.listing, []byte(" .\x00\x00"))
-	return providers.Result{}, Err(cmd.Stdout.Write(map[string][]byte{"send": l.stream, "survey": l.listing, "existing": entries}[operationOf(&cmd)]))
+	return providers.Result{}, Err(
+		cmd.Stdout.Write(
+			map[string][]byte{"send": l.stream, "survey": l.listing, "existing": entries}[operationOf(&cmd)],
+		),
+	)
 }
 
 // listingOf fills in entries that have only a kind, a mode, a size, a 0 and a name.
 func listingOf(entries string) []byte {
-	return []byte(strings.NewReplacer("|", "\x00", " 0 .", " 0 1 0 0 0 0.0 0.0 .", " 0 /", " 0 1 0 0 0 0.0 0.0 /").Replace("0 255 1.0 /w|d 755 0 0 .||" + entries))
+	return []byte(
+		strings.NewReplacer("|", "\x00", " 0 .", " 0 1 0 0 0 0.0 0.0 .", " 0 /", " 0 1 0 0 0 0.0 0.0 /").
+			Replace("0 255 1.0 /w|d 755 0 0 .||" + entries),
+	)
 }
 
 func hostileTrees() map[string]liar {
@@ -320,12 +371,15 @@ func hostileTrees() map[string]liar {
 		return liar{listing: listingOf(listing), stream: stream.Bytes()}
 	}
 	return map[string]liar{
-		"dot-dot":        tree("f 644 0 0 ./../x||", tar.Header{Name: "./../x"}),
-		"absolute":       tree("f 644 0 0 /x||", tar.Header{Name: ".//x"}),
-		"under a link":   tree("l 777 0 0 ./l|.|f 644 0 0 ./l/x||", tar.Header{Name: "./l/x"}),
-		"repeated":       tree("l 777 0 0 ./x|y|f 644 0 0 ./x||", tar.Header{Name: "./x"}),
-		"another name":   tree("f 644 0 0 ./x||", tar.Header{Name: "../x"}),
-		"a hard link":    tree("f 644 0 0 ./x||", tar.Header{Name: "./x", Typeflag: tar.TypeLink, Linkname: "../secret"}),
+		"dot-dot":      tree("f 644 0 0 ./../x||", tar.Header{Name: "./../x"}),
+		"absolute":     tree("f 644 0 0 /x||", tar.Header{Name: ".//x"}),
+		"under a link": tree("l 777 0 0 ./l|.|f 644 0 0 ./l/x||", tar.Header{Name: "./l/x"}),
+		"repeated":     tree("l 777 0 0 ./x|y|f 644 0 0 ./x||", tar.Header{Name: "./x"}),
+		"another name": tree("f 644 0 0 ./x||", tar.Header{Name: "../x"}),
+		"a hard link": tree(
+			"f 644 0 0 ./x||",
+			tar.Header{Name: "./x", Typeflag: tar.TypeLink, Linkname: "../secret"},
+		),
 		"a device":       tree("f 644 0 0 ./x||", tar.Header{Name: "./x", Typeflag: tar.TypeChar}),
 		"cut short":      tree("f 644 9 0 ./x||", tar.Header{Name: "./x", Size: 5000}),
 		"larger by far":  tree("f 644 9 0 ./x||", tar.Header{Name: "./x", Size: 1 << 40}),

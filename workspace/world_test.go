@@ -39,7 +39,13 @@ type world struct {
 
 func inWorld(t *testing.T, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, ctx: t.Context(), cloud: fake.New(fake.Config{}), store: memstore.New(), storage: workspace.Memory()}
+		w := &world{
+			T:       t,
+			ctx:     t.Context(),
+			cloud:   fake.New(fake.Config{}),
+			store:   memstore.New(),
+			storage: workspace.Memory(),
+		}
 		w.backups = workspace.Backups{Storage: w.storage, Incremental: true}
 		w.restart()
 		test(w)
@@ -50,9 +56,13 @@ func inWorld(t *testing.T, test func(w *world)) {
 func (w *world) restart() { w.m = w.start(w.store, w.backups) }
 
 func (w *world) start(store binding.Store, backups workspace.Backups) *lifecycle.Manager {
-	cfg := lifecycle.Config{Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{
-		{Name: "first", Provider: w.cloud.Provider("a")}, {Name: "second", Provider: w.cloud.Provider("b")},
-	}}
+	cfg := lifecycle.Config{
+		Namespace: "test",
+		Logger:    slog.New(slog.DiscardHandler),
+		Environments: []lifecycle.Environment{
+			{Name: "first", Provider: w.cloud.Provider("a")}, {Name: "second", Provider: w.cloud.Provider("b")},
+		},
+	}
 	backups.Attach(&cfg)
 	m := Must(lifecycle.New(w.ctx, SweptAllAlong(store), cfg))(w)
 	w.Cleanup(func() { _ = m.Close(context.Background()) })

@@ -19,8 +19,15 @@ func (c *cli) application(ctx context.Context, configure func(*lifecycle.Config)
 	path := filepath.Join(filepath.Dir(c.home), "app.db")
 	store := Must(sqlitestore.Open(ctx, path, nil))(c)
 	defer store.Close()
-	provider := Must(local.New(ctx, local.Config{Dir: filepath.Join(c.home, "sandboxes"), Unconfined: !HaveBubblewrap()}))(c)
-	cfg := lifecycle.Config{Namespace: "myapp", Environments: []lifecycle.Environment{{Name: "local", Provider: provider}}}
+	provider := Must(
+		local.New(ctx, local.Config{Dir: filepath.Join(c.home, "sandboxes"), Unconfined: !HaveBubblewrap()}),
+	)(
+		c,
+	)
+	cfg := lifecycle.Config{
+		Namespace:    "myapp",
+		Environments: []lifecycle.Environment{{Name: "local", Provider: provider}},
+	}
 	configure(&cfg)
 	OK(c, Must(lifecycle.New(ctx, store, cfg))(c).Close(ctx))
 	c.Setenv("SANDBIND_STORE", path)

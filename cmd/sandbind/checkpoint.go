@@ -101,7 +101,9 @@ func (a *app) checkpointSaveCommand() *cobra.Command {
 		}
 		a.warnOfOmissions(saved.Omitted())
 		if isEmptyBackup(ctx, backups, *key, saved.ID) {
-			a.warnf("the checkpoint is empty; if the workspace is not, check root, include and exclude in the config file")
+			a.warnf(
+				"the checkpoint is empty; if the workspace is not, check root, include and exclude in the config file",
+			)
 		}
 		return a.report(*asJSON, viewCheckpoint(saved), "%s", saved.ID)
 	})
@@ -189,9 +191,10 @@ func (a *app) checkpointDiffCommand() *cobra.Command {
 
 func (a *app) checkpointExportCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "export --tenant T --session S CHECKPOINT FILE",
-		Short:   "Write a checkpoint as a .tar.gz, with the tree under files/",
-		Long:    "Write a checkpoint as a .tar.gz, with the tree under files/. A FILE of - is stdout. It needs no sandbox.",
+		Use:   "export --tenant T --session S CHECKPOINT FILE",
+		Short: "Write a checkpoint as a .tar.gz, with the tree under files/",
+		Long: "Write a checkpoint as a .tar.gz, with the tree under files/. " +
+			"A FILE of - is stdout. It needs no sandbox.",
 		Example: "  sandbind checkpoint export --tenant acme --session chat-42 msg-1 work.tar.gz",
 		Args:    cobra.ExactArgs(2),
 	}

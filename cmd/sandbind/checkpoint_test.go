@@ -33,7 +33,9 @@ func TestCheckpointRewindForkAndMove(t *testing.T) {
 	}
 	c.fails(2, "checkpoint ls"+inChat, "[backups]")
 	t.Setenv("BACKUP_KEY", "# a comment\r\n"+Must(age.GenerateX25519Identity())(t).String()+"\r\n")
-	dir := c.configureHome("[backups]\ndir = 'backups'\nage_key_env = 'BACKUP_KEY'\nexclude = ['cache']\n[environments.other]\nprovider = 'local'\ndir = 'other'")
+	dir := c.configureHome(
+		"[backups]\ndir = 'backups'\nage_key_env = 'BACKUP_KEY'\nexclude = ['cache']\n[environments.other]\nprovider = 'local'\ndir = 'other'",
+	)
 
 	sh("chat", "echo 1 >f; touch cache; mkfifo \"$(printf 'p\\033')\"")
 	id, stderr := c.want(0, "checkpoint save"+inChat+"--label one")
@@ -83,7 +85,9 @@ func TestCheckpointRewindForkAndMove(t *testing.T) {
 func TestCheckpointsLeaveAnApplicationsStepsToIt(t *testing.T) {
 	NeedGNUTools(t)
 	c, ctx := newCLI(t), t.Context()
-	dir := c.configureHome("store = 'app.db'\n[backups]\ndir = 'backups'\n[environments.local]\nprovider = 'local'\ndir = 'sandboxes'")
+	dir := c.configureHome(
+		"store = 'app.db'\n[backups]\ndir = 'backups'\n[environments.local]\nprovider = 'local'\ndir = 'sandboxes'",
+	)
 	store := Must(sqlitestore.Open(ctx, dir+"/app.db", nil))(t)
 	defer store.Close()
 	cfg := lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{

@@ -136,17 +136,30 @@ func TestTakesTheStoresNamespace(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "app.db")
 	store := Must(sqlitestore.Open(t.Context(), path, nil))(t)
 	defer store.Close()
-	cfg := lifecycle.Config{Namespace: "myapp", Environments: []lifecycle.Environment{{Name: "e", Provider: fake.New(fake.Config{}).Provider("a")}}}
+	cfg := lifecycle.Config{
+		Namespace:    "myapp",
+		Environments: []lifecycle.Environment{{Name: "e", Provider: fake.New(fake.Config{}).Provider("a")}},
+	}
 	OK(t, Must(lifecycle.New(t.Context(), store, cfg))(t).Close(t.Context()))
 	t.Setenv("SANDBIND_STORE", path)
 	c.out("exec" + inChat + "-- true")
-	Contains(t, string(Must(os.ReadFile(filepath.Join(c.home, "sandboxes", c.list("")[0].ID, "sandbox.json")))(t)), `"myapp"`)
+	Contains(
+		t,
+		string(Must(os.ReadFile(filepath.Join(c.home, "sandboxes", c.list("")[0].ID, "sandbox.json")))(t)),
+		`"myapp"`,
+	)
 	c.fails(1, "ls --namespace other", "another namespace")
 }
 
 func TestInterruptKillsTheCommandAndReleasesTheLease(t *testing.T) {
 	c := newCLI(t)
-	child := Child(t, "cli", append(strings.Fields("exec"+inChat+"-- sh -c"), "echo started; while :; do echo >> ticks; sleep 0.01; done")...)
+	child := Child(
+		t,
+		"cli",
+		append(
+			strings.Fields("exec"+inChat+"-- sh -c"),
+			"echo started; while :; do echo >> ticks; sleep 0.01; done",
+		)...)
 	stdout := Must(child.StdoutPipe())(t)
 	OK(t, child.Start())
 	Must(bufio.NewReader(stdout).ReadString('\n'))(t)
@@ -211,11 +224,21 @@ func TestCopy(t *testing.T) {
 	for _, args := range []string{"dir chat:", "dir chat:renamed", "dir/. chat:renamed", "./dir/sub/a:b chat:new/", "--session chat ./dir/sub/a:b :file"} {
 		c.out("cp --tenant acme " + args)
 	}
-	Equal(t, "files", c.out("exec"+inChat+"-- sh -c", "find . -type f | sort | xargs"), "./dir/sub/a:b ./file ./new/a:b ./renamed/sub/a:b\n")
+	Equal(
+		t,
+		"files",
+		c.out("exec"+inChat+"-- sh -c", "find . -type f | sort | xargs"),
+		"./dir/sub/a:b ./file ./new/a:b ./renamed/sub/a:b\n",
+	)
 
 	c.out("cp --tenant acme chat:file dir")
 	c.out("cp --tenant acme --exclude sub chat:. out")
-	Equal(t, "pulled", fmt.Sprint(Must(filepath.Glob("[do]*/*/*"))(t), Must(filepath.Glob("*/file"))(t)), "[dir/sub/a:b out/new/a:b] [dir/file out/file]")
+	Equal(
+		t,
+		"pulled",
+		fmt.Sprint(Must(filepath.Glob("[do]*/*/*"))(t), Must(filepath.Glob("*/file"))(t)),
+		"[dir/sub/a:b out/new/a:b] [dir/file out/file]",
+	)
 	Contains(t, c.out("cp --tenant acme chat:new -"), "a:b", "ustar", "text")
 	c.fails(1, "cp --tenant acme chat:../.. out", "outside")
 	c.fails(1, "cp --tenant acme other:. out", "no such sandbox")

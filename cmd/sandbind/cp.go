@@ -67,7 +67,10 @@ Start a local path with ./ if it has a colon. With --session, write the remote s
 			result, err = a.copyIn(cmd.Context(), key, expandHome(from.path), to.path, &opts, *creation)
 		}
 		for _, name := range result.Skipped {
-			a.warnf("skipped %s: not a file, a folder or a link within the tree, or the provider's own", printable(name))
+			a.warnf(
+				"skipped %s: not a file, a folder or a link within the tree, or the provider's own",
+				printable(name),
+			)
 		}
 		return err
 	}

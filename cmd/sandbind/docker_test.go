@@ -14,7 +14,11 @@ func TestDocker(t *testing.T) {
 	engine, c, dir := testdocker.Need(t), newCLI(t), t.TempDir()
 	t.Setenv("SANDBIND_CONFIG", filepath.Join(dir, "sandbind.toml"))
 	configure := func(settings string) {
-		text := fmt.Sprintf("default_environment = 'own'\n[environments.own]\nprovider = 'docker'\nshared_network = %q\n%s", engine.Network, settings)
+		text := fmt.Sprintf(
+			"default_environment = 'own'\n[environments.own]\nprovider = 'docker'\nshared_network = %q\n%s",
+			engine.Network,
+			settings,
+		)
 		OK(t, os.WriteFile(os.Getenv("SANDBIND_CONFIG"), []byte(text), 0o600))
 	}
 	configure("template = 'sandbind-test-absent'")
@@ -32,7 +36,13 @@ func TestDocker(t *testing.T) {
 	c.fails(2, "doctor", "local does not take")
 
 	OK(t, os.Chmod(dir, 0o755))
-	configure(fmt.Sprintf("template = %q\ncpus = 1\nmemory = '64m'\ndisk = -1\nuser = '2000'\nmounts = { '/data' = %q }", testdocker.Image, dir))
+	configure(
+		fmt.Sprintf(
+			"template = %q\ncpus = 1\nmemory = '64m'\ndisk = -1\nuser = '2000'\nmounts = { '/data' = %q }",
+			testdocker.Image,
+			dir,
+		),
+	)
 	Contains(t, c.out("doctor"), "has the image")
 	c.stdin = "piped"
 	stdout, _ = c.want(3, "exec"+inChat+"-- sh -c", "cat; id -u; ls /data; exit 3")
@@ -45,7 +55,11 @@ func TestDocker(t *testing.T) {
 	configure(fmt.Sprintf("template = %q\ndisk = '8m'", testdocker.Image))
 	c.out("exec" + inChat + "-- true")
 	engine.RemoveAtEnd(c.list("")[0].ID)
-	_, stderr = c.want(125, "exec"+inChat+"-- sh -c", "for i in $(seq 300); do head -c 1048576 /dev/zero >f$i; sleep 0.1; done")
+	_, stderr = c.want(
+		125,
+		"exec"+inChat+"-- sh -c",
+		"for i in $(seq 300); do head -c 1048576 /dev/zero >f$i; sleep 0.1; done",
+	)
 	Contains(t, stderr, "disk limit of 8 MiB")
 	Contains(t, c.out("show"+inChat), "Last stopped", "disk limit of 8 MiB")
 	c.out("destroy" + inChat)

@@ -42,8 +42,10 @@ func (a *app) namedEnvironments() []string {
 }
 
 var errNoEnvironment = usageError(
-	"name a provider with --provider or SANDBIND_PROVIDER (%s), or an environment of the config file with --environment",
-	strings.Join(providerKinds, ", "))
+	"name a provider with --provider or SANDBIND_PROVIDER (%s), "+
+		"or an environment of the config file with --environment",
+	strings.Join(providerKinds, ", "),
+)
 
 // requireEnvironment checks, before a store is made, that there is somewhere to make a sandbox.
 func (a *app) requireEnvironment(ctx context.Context) error {

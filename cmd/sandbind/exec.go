@@ -43,7 +43,13 @@ On local and docker a new sandbox has no network, unless you pass --network-acce
 		if *grace < 0 || *grace > providers.MaxGracePeriod {
 			return usageError("--grace is negative, or over %v", providers.MaxGracePeriod)
 		}
-		command := providers.Command{Args: argv, Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr, GracePeriod: *grace}
+		command := providers.Command{
+			Args:        argv,
+			Stdin:       a.stdin,
+			Stdout:      a.stdout,
+			Stderr:      a.stderr,
+			GracePeriod: *grace,
+		}
 		if sameFile(a.stdout, a.stderr) {
 			command.Stderr = a.stdout // so that the output keeps its order
 		}

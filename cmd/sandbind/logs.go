@@ -27,7 +27,8 @@ and with -f how the process ended. On a terminal, control characters are replace
 	}
 	key := keyFlags(cmd)
 	name := nameFlag(cmd)
-	follow := cmd.Flags().BoolP("follow", "f", false, "go on until the process ends, and keep the sandbox running meanwhile")
+	follow := cmd.Flags().BoolP("follow", "f", false,
+		"go on until the process ends, and keep the sandbox running meanwhile")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return a.withProcesses(cmd.Context(), *key, existingOnly, func(lease *lifecycle.Lease) error {
 			if err := a.startServices(cmd.Context(), lease); err != nil {

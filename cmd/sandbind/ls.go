@@ -55,7 +55,8 @@ Unreadable records are named on stderr, and make the exit code 1.`,
 	cmd.Flags().StringVar(&filter.session, "session", "", "only this session's")
 	cmd.Flags().StringSliceVar(&filter.states, "state", nil, fmt.Sprintf("only those in these states %v", states))
 	cmd.Flags().BoolVar(&filter.failing, "failing", false, "only those whose last step failed")
-	cmd.Flags().BoolVar(&filter.outdated, "outdated", false, "only those from an older template, network, options or generation")
+	cmd.Flags().BoolVar(&filter.outdated, "outdated", false,
+		"only those from an older template, network, options or generation")
 	completeWith(cmd, "state", states)
 	asJSON := jsonFlag(cmd)
 	onlyPools := cmd.Flags().Bool("pools", false, "list the warm pools instead, with their hits and misses")

@@ -36,7 +36,10 @@ func (n *networkAccess) Type() string   { return "string" }
 
 func (a *app) warnOfClosedNetwork(e lifecycle.Event) {
 	if e.Kind == lifecycle.EventNetworkClosed {
-		a.warnf(`the network of sandbox %s was open and is now closed, since network_access is not "open"`, printable(e.ID))
+		a.warnf(
+			`the network of sandbox %s was open and is now closed, since network_access is not "open"`,
+			printable(e.ID),
+		)
 	}
 }
 
@@ -53,7 +56,8 @@ func (a *app) warnIfNetworkNotOpen(ctx context.Context, m *lifecycle.Manager, le
 	}
 }
 
-// hasRestrictedNetwork reports whether a sandbox's record says that its network is not open. An old record says nothing.
+// hasRestrictedNetwork reports whether a sandbox's record says that its network is not open.
+// An old record does not say.
 func hasRestrictedNetwork(sandbox lifecycle.SandboxStatus) bool {
 	const openNetworkDigest = "open"
 	return sandbox.Network != "" && sandbox.Network != openNetworkDigest

@@ -56,8 +56,21 @@ func TestOperatingAStoreWithSeveralEnvironments(t *testing.T) {
 	// Reading needs no key, and a key that is missing is not looked for elsewhere.
 	setKeys("", "wrong")
 	t.Setenv("E2B_API_KEY", e2btest.APIKey)
-	Equal(t, "counts", fmt.Sprint(len(c.list("")), len(c.list("--environment eu")), len(c.list("--tenant acme --state ready")),
-		len(c.list("--state retained")), len(c.list("--outdated")), len(c.list("--outdated --template newer"))), "3 2 2 0 0 1")
+	Equal(
+		t,
+		"counts",
+		fmt.Sprint(
+			len(c.list("")),
+			len(c.list("--environment eu")),
+			len(c.list("--tenant acme --state ready")),
+			len(
+				c.list("--state retained"),
+			),
+			len(c.list("--outdated")),
+			len(c.list("--outdated --template newer")),
+		),
+		"3 2 2 0 0 1",
+	)
 	Contains(t, c.out("show"+inChat), "made when the session first asked", "suspend in 15m", "python")
 	Contains(t, c.out("show --json"+inChat), `"next":"suspend"`)
 	report, _ := c.want(1, "doctor --json")
@@ -139,7 +152,10 @@ func TestControlCharactersNeverReachTheTerminal(t *testing.T) {
 	b.Entries[0].LastError = "\u009b31m\x7f\x07\r"
 	OK(t, store.Put(t.Context(), b, ""))
 	for _, line := range []string{"ls", "ls --json", "show --tenant acme --session " + b.Key.Session, "show --json --tenant acme --session " + b.Key.Session} {
-		if out := c.out(line); strings.ContainsAny(out, "\x1b\u009b\x7f\x07\r\u202e") || !strings.Contains(out, `\u202e`) {
+		if out := c.out(
+			line,
+		); strings.ContainsAny(out, "\x1b\u009b\x7f\x07\r\u202e") ||
+			!strings.Contains(out, `\u202e`) {
 			t.Errorf("%s printed %q", line, out)
 		}
 	}
@@ -149,17 +165,22 @@ func TestConfigFile(t *testing.T) {
 	utf16 := Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(twoEnvironments))(t)
 	for _, text := range []string{"\ufeff" + strings.ReplaceAll(twoEnvironments, "\n", "\r\n"), utf16, strings.Replace(twoEnvironments, "e2b", "E2B ", 1)} {
 		parsed := Must(parseConfig(strings.NewReader(text), "/etc"))(t)
-		Equal(t, "settings", parsed.Store+parsed.Environments["us"].Provider+parsed.Environments["eu"].KeyEnv, "/etc/app.dbe2bKEY_EU")
+		Equal(
+			t,
+			"settings",
+			parsed.Store+parsed.Environments["us"].Provider+parsed.Environments["eu"].KeyEnv,
+			"/etc/app.dbe2bKEY_EU",
+		)
 	}
 	c := newCLI(t)
 	for edit, want := range map[[2]string]string{
 		{`"KEY_US"`, `"e2b_secretsecret"`}: "key_env must be", {`"KEY_US"`, `secretsecret`}: "line 6", {"key_env", "api_key"}: "no setting environments.us.api_key",
 		{`"daytona"`, `"absent"`}: "provider must be", {"template", "target"}: "does not take", {`= "us"`, `= "asia"`}: "default_environment",
-		{twoEnvironments, ""}: "empty",
-		{" = ", "\u00a0=\u00a0"}: "no-break space",
-		{"\n", "\r"}: "carriage return",
+		{twoEnvironments, ""}:        "empty",
+		{" = ", "\u00a0=\u00a0"}:     "no-break space",
+		{"\n", "\r"}:                 "carriage return",
 		{twoEnvironments, utf16[2:]}: "UTF-16", // with no byte order mark
-		{"app.db", "caf\xe9.db"}: "UTF-8",
+		{"app.db", "caf\xe9.db"}:     "UTF-8",
 	} {
 		c.configure(strings.Replace(twoEnvironments, edit[0], edit[1], 1))
 		_, stderr := c.want(2, "ls")

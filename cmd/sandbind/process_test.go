@@ -54,13 +54,26 @@ func TestProcesses(t *testing.T) {
 	})
 	c.out("suspend" + inChat)
 	c.out("process stop" + inChat + "once")
-	Equal(t, "runs of a service that is stopped asleep", c.out("exec"+inChat+"cat service-runs"), "ran\n")
+	Equal(
+		t,
+		"runs of a service that is stopped while its sandbox is suspended",
+		c.out("exec"+inChat+"cat service-runs"),
+		"ran\n",
+	)
 	c.fails(1, "process ls --tenant acme --session typo", "no such sandbox")
 }
 
 func TestPreview(t *testing.T) {
 	c, port := newProcessCLI(t), fmt.Sprint(testproviders.FreePort(t))
-	c.out("process start"+inChat+"--name web --service --port "+port+" --", NeedProgram(t, "/usr/bin/python3"), "-m", "http.server", "-b", "127.0.0.1", port)
+	c.out(
+		"process start"+inChat+"--name web --service --port "+port+" --",
+		NeedProgram(t, "/usr/bin/python3"),
+		"-m",
+		"http.server",
+		"-b",
+		"127.0.0.1",
+		port,
+	)
 	c.out("exec"+inChat+"-- sh -c", "echo hello >index.html")
 	c.out("suspend" + inChat)
 	c.fails(1, "preview --tenant acme --session typo --port 80", "no such sandbox")

@@ -84,7 +84,8 @@ After losing the store, pass --namespace, and a new one is made.`,
 	return cmd
 }
 
-// reportFindings prints the findings, or only those with the given IDs. It returns those that can be adopted or deleted.
+// reportFindings prints the findings, or only those with the given IDs. It returns those that can be adopted or
+// deleted.
 func (a *app) reportFindings(
 	ctx context.Context, m *lifecycle.Manager, ids []string, asJSON bool,
 ) (unrecorded []findingView, _ error) {

@@ -28,7 +28,8 @@ func (a *app) storeCommand() *cobra.Command {
 // overwriteFlag adds --overwrite, and returns the options that it sets.
 func overwriteFlag(cmd *cobra.Command) *storecopy.Options {
 	opts := &storecopy.Options{}
-	cmd.Flags().BoolVar(&opts.Overwrite, "overwrite", false, "replace a destination of the same deployment that differs")
+	cmd.Flags().BoolVar(&opts.Overwrite, "overwrite", false,
+		"replace a destination of the same deployment that differs")
 	return opts
 }
 
@@ -169,7 +170,9 @@ func (a *app) storeBackupCommand() *cobra.Command {
 			}
 			sqlite, ok := store.(*sqlitestore.Store)
 			if !ok || !storeurl.IsPath(args[0]) {
-				return usageError("backup is from a SQLite store to a file: use the server's own tools, or 'store export'")
+				return usageError(
+					"backup is from a SQLite store to a file: use the server's own tools, or 'store export'",
+				)
 			}
 			return sqlite.Backup(cmd.Context(), expandHome(args[0]))
 		},

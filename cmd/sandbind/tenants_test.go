@@ -31,7 +31,12 @@ func TestCapsSuspendInterruptAndAClosedTenant(t *testing.T) {
 			return lifecycle.Limits{MaxRunning: 2}, nil
 		},
 		Environments: []lifecycle.Environment{
-			{Name: "eu", MaxRunning: 9, Generation: 2, Provider: Must(local.New(ctx, local.Config{Dir: dir + "/sandboxes", Unconfined: true}))(t)},
+			{
+				Name:       "eu",
+				MaxRunning: 9,
+				Generation: 2,
+				Provider:   Must(local.New(ctx, local.Config{Dir: dir + "/sandboxes", Unconfined: true}))(t),
+			},
 		},
 	}
 	usage.New(db).Attach(&cfg)
@@ -76,16 +81,30 @@ func TestUsage(t *testing.T) {
 			c.configure("ledger_env = 'LEDGER'")
 			for _, tenant := range []string{"acme", `=HYPERLINK("x"),1`, "007"} {
 				OK(t, usage.New(db).Record(t.Context(), lifecycle.Run{
-					ID: tenant, Key: binding.Key{Tenant: tenant, Session: "-1+1"}, Environment: "eu", Start: start, End: start.Add(90 * time.Minute),
-					Purpose: lifecycle.RunForUser, Estimated: tenant == "007",
+					ID:          tenant,
+					Key:         binding.Key{Tenant: tenant, Session: "-1+1"},
+					Environment: "eu",
+					Start:       start,
+					End:         start.Add(90 * time.Minute),
+					Purpose:     lifecycle.RunForUser,
+					Estimated:   tenant == "007",
 				}))
 			}
-			Equal(t, "CSV", c.out("usage --csv --by session --to 2030-02-01"), `tenant,environment,session,measured_seconds,estimated_seconds,maintenance_seconds,runs,open
+			Equal(
+				t,
+				"CSV",
+				c.out("usage --csv --by session --to 2030-02-01"),
+				`tenant,environment,session,measured_seconds,estimated_seconds,maintenance_seconds,runs,open
 '007,,'-1+1,0.000,3600.000,0.000,1,0
 "'=HYPERLINK(""x""),1",,'-1+1,3600.000,0.000,0.000,1,0
 acme,,'-1+1,3600.000,0.000,0.000,1,0
-`)
-			Contains(t, c.out("usage --json --tenant acme --from 2030-02-01T01:10:00+01:00"), `"measured_seconds":1200,`)
+`,
+			)
+			Contains(
+				t,
+				c.out("usage --json --tenant acme --from 2030-02-01T01:10:00+01:00"),
+				`"measured_seconds":1200,`,
+			)
 			Contains(t, c.out("usage --from 2030-01-01 --by environment"), "eu", "1h30m0s")
 			c.fails(2, "usage --from 31/01/2030", "2030-01-31")
 			c.fails(2, "usage --from 2030-01-31 --to 2030-01-31", "after")
@@ -102,9 +121,14 @@ func TestPools(t *testing.T) {
 	dir := c.configure("store = 'app.db'\n[environments.eu]\nprovider = 'local'\ndir = 'sandboxes'")
 	store := Must(sqlitestore.Open(ctx, dir+"/app.db", nil))(t)
 	defer store.Close()
-	m := Must(lifecycle.New(ctx, store, lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{{
-		Name: "eu", MaxRunning: 9, Pool: lifecycle.Pool{Size: 2}, Provider: Must(local.New(ctx, local.Config{Dir: dir + "/sandboxes", Unconfined: true}))(t),
-	}}}))(t)
+	m := Must(lifecycle.New(ctx, store, lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{
+		{
+			Name:       "eu",
+			MaxRunning: 9,
+			Pool:       lifecycle.Pool{Size: 2},
+			Provider:   Must(local.New(ctx, local.Config{Dir: dir + "/sandboxes", Unconfined: true}))(t),
+		},
+	}}))(t)
 	defer m.Close(ctx)
 	awaitPool := func(want string) {
 		Eventually(t, want, func() bool { return strings.Contains(c.out("ls --pools --json"), want) })
@@ -120,7 +144,12 @@ func TestPools(t *testing.T) {
 	OK(t, m.Close(ctx))
 
 	Contains(t, c.out("ls"), "environment eu  4 of 9", "eu    2 of 2  0        1     1")
-	Equal(t, "sessions' sandboxes, and the pool's by its name", fmt.Sprint(len(c.list("")), len(c.list(" --tenant sandbind-pool/eu"))), "2 2")
+	Equal(
+		t,
+		"sessions' sandboxes, and the pool's by its name",
+		fmt.Sprint(len(c.list("")), len(c.list(" --tenant sandbind-pool/eu"))),
+		"2 2",
+	)
 	t.Setenv("SANDBIND_UNCONFINED", "1")
 	Contains(t, c.out("doctor"), "2 sessions, 4 sandboxes", "2 of 2 ready, 1 hits, 1 misses")
 	Contains(t, c.out("retire eu --dry-run --json"), `"sandboxes":4,"sessions":2`, `"pooled":2`)
@@ -150,10 +179,10 @@ func TestTheApplicationsCapHolds(t *testing.T) {
 		},
 	}))(t)
 	defer m.Close(ctx)
-	asleep := binding.Key{Tenant: "acme", Session: "chat"}
+	suspended := binding.Key{Tenant: "acme", Session: "chat"}
 	running := binding.Key{Tenant: "acme", Session: "running"}
-	Must(m.Acquire(ctx, asleep))(t).Release()
-	OK(t, m.Suspend(ctx, asleep))
+	Must(m.Acquire(ctx, suspended))(t).Release()
+	OK(t, m.Suspend(ctx, suspended))
 	Must(m.Acquire(ctx, running))(t).Release()
 
 	c.fails(125, "exec"+inChat+"-- true", "may run 1")

@@ -29,16 +29,19 @@ type usageView struct {
 	Open               int       `json:"open"`
 }
 
-func (a *app) usageCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "usage",
-		Short: "Sum sandboxes' running time, from the application's ledger",
-		Long: `Sum sandboxes' running time for each tenant, from the ledger that the application keeps with package usage.
+const usageHelp = `Sum sandboxes' running time for each tenant, ` +
+	`from the ledger that the application keeps with package usage.
 That is in the store's own database, unless the config file has ledger or ledger_env. --environment filters.
 
 A time is a date, which begins at midnight UTC, or as in 2030-01-31T09:00:00+01:00. The period includes --from and
 not --to. In CSV, a name that does not start with a letter gets an apostrophe first, ` +
-			`so that a spreadsheet takes it as text.`,
+	`so that a spreadsheet takes it as text.`
+
+func (a *app) usageCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "usage",
+		Short: "Sum sandboxes' running time, from the application's ledger",
+		Long:  usageHelp,
 		Example: `  sandbind usage
   sandbind usage --tenant acme --by session --from 2030-01-01 --to 2030-02-01 --csv`,
 		Args: noArgs,

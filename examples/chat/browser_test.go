@@ -18,7 +18,13 @@ const controlEnter = "\ue009\ue007"
 // idle waits until no turn runs, and the page shows a text.
 func (p page) idle(id, text string) {
 	p.Helper()
-	p.WaitFor(fmt.Sprintf("document.getElementById('stop').hidden && document.getElementById(%q).textContent.includes(%q)", id, text))
+	p.WaitFor(
+		fmt.Sprintf(
+			"document.getElementById('stop').hidden && document.getElementById(%q).textContent.includes(%q)",
+			id,
+			text,
+		),
+	)
 }
 
 func (p page) write(tool, text string) {
@@ -41,13 +47,24 @@ func (p page) want(expression string, want any) {
 // photograph saves a screenshot in the folder that SANDBIND_TEST_SCREENSHOTS names, if it does.
 func (p page) photograph(name string) {
 	if dir := os.Getenv("SANDBIND_TEST_SCREENSHOTS"); dir != "" {
-		OK(p, os.WriteFile(filepath.Join(dir, name+".png"), Must(base64.StdEncoding.DecodeString(p.Send("GET", "/screenshot", nil).(string)))(p), 0o644))
+		OK(
+			p,
+			os.WriteFile(
+				filepath.Join(dir, name+".png"),
+				Must(base64.StdEncoding.DecodeString(p.Send("GET", "/screenshot", nil).(string)))(p),
+				0o644,
+			),
+		)
 	}
 }
 
 func (p page) resize(width, height int) {
 	metrics := testbrowser.Object{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}
-	p.Send("POST", "/goog/cdp/execute", testbrowser.Object{"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics})
+	p.Send(
+		"POST",
+		"/goog/cdp/execute",
+		testbrowser.Object{"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics},
+	)
 }
 
 func TestAnAnalysisInTheBrowser(t *testing.T) {
@@ -66,13 +83,27 @@ func TestAnAnalysisInTheBrowser(t *testing.T) {
 	p.Do("#upload", "value", csv)
 	p.idle("files", "sales.csv")
 
-	p.send("python", "# Compare fruit sales\nimport pandas as pd\nsales = pd.read_csv('sales.csv', index_col='month')\nsales.plot.bar(figsize=(6, 2), rot=0).figure.savefig('chart.png')\nsales")
+	p.send(
+		"python",
+		"# Compare fruit sales\nimport pandas as pd\nsales = pd.read_csv('sales.csv', index_col='month')\nsales.plot.bar(figsize=(6, 2), rot=0).figure.savefig('chart.png')\nsales",
+	)
 	p.idle("files", "chart.png")
-	p.WaitFor("document.querySelector('#entries img').naturalWidth && document.querySelector('#entries iframe').contentDocument.querySelector('table')")
+	p.WaitFor(
+		"document.querySelector('#entries img').naturalWidth && document.querySelector('#entries iframe').contentDocument.querySelector('table')",
+	)
 	p.want("document.activeElement.id", "text")
-	p.send("preview", `echo '<body style="font-family:system-ui"><h2>Fruit sales</h2><img src=chart.png width=100%>' >index.html; python3 -m http.server 8000`)
+	p.send(
+		"preview",
+		`echo '<body style="font-family:system-ui"><h2>Fruit sales</h2><img src=chart.png width=100%>' >index.html; python3 -m http.server 8000`,
+	)
 	p.idle("files", "index.html")
-	p.Send("POST", "/frame", testbrowser.Object{"id": p.Send("POST", "/element", testbrowser.Object{"using": "css selector", "value": "#preview"})})
+	p.Send(
+		"POST",
+		"/frame",
+		testbrowser.Object{
+			"id": p.Send("POST", "/element", testbrowser.Object{"using": "css selector", "value": "#preview"}),
+		},
+	)
 	p.WaitFor("document.querySelector('h2').textContent == 'Fruit sales' && document.querySelector('img').naturalWidth")
 	p.Send("POST", "/frame", testbrowser.Object{"id": nil})
 	p.idle("use", "1 of 3")
@@ -104,7 +135,10 @@ func TestStoppingEditingAndDeletingInTheBrowser(t *testing.T) {
 	s, p := start(t, "127.0.0.1:0", settings), page{testbrowser.New(t)}
 	p.resize(1280, 860)
 	p.Open("http://" + s.addr + "/#first")
-	p.send("python", "class Page:\n def _repr_html_(self): return '<script>parent.ran = 1</script><img src=x onerror=parent.ran=1><i>shown</i>'\nn = 1\nprint('<img src=x>')\nPage()")
+	p.send(
+		"python",
+		"class Page:\n def _repr_html_(self): return '<script>parent.ran = 1</script><img src=x onerror=parent.ran=1><i>shown</i>'\nn = 1\nprint('<img src=x>')\nPage()",
+	)
 	p.WaitFor("document.querySelector('#entries iframe').contentDocument.querySelector('i')")
 	p.idle("conversations", "class Page")
 	p.want("String(window.ran) + document.querySelectorAll('img').length", "undefined0")
@@ -119,7 +153,10 @@ func TestStoppingEditingAndDeletingInTheBrowser(t *testing.T) {
 	p.Do("#stop", "click", "")
 	p.idle("entries", "Stopped.")
 	p.idle("files", "<i>xxx")
-	p.want("document.getElementById('entries').scrollHeight < 2000 && document.documentElement.scrollWidth <= innerWidth", true)
+	p.want(
+		"document.getElementById('entries').scrollHeight < 2000 && document.documentElement.scrollWidth <= innerWidth",
+		true,
+	)
 
 	p.Do("article:nth-of-type(3) button", "click", "")
 	p.write("python", "print('branch', n + 1)")

@@ -112,7 +112,9 @@ func (s server) turn(id string, m message) string {
 func scriptedModel(t *testing.T) model {
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var asked struct{ Messages []modelMessage }
-		if err := json.NewDecoder(r.Body).Decode(&asked); err != nil || r.Header.Get("Authorization") != "Bearer test-key" || r.URL.Path != "/v1/chat/completions" {
+		if err := json.NewDecoder(r.Body).
+			Decode(&asked); err != nil || r.Header.Get("Authorization") != "Bearer test-key" ||
+			r.URL.Path != "/v1/chat/completions" {
 			t.Errorf("the model was asked at %s: %v", r.URL, err)
 		}
 		last := asked.Messages[len(asked.Messages)-1]
@@ -121,7 +123,9 @@ func scriptedModel(t *testing.T) model {
 			w.WriteHeader(http.StatusInternalServerError)
 		} else if last.Role == "user" {
 			call := modelCall{ID: "call-0"}
-			call.Function.Name, call.Function.Arguments = "python", string(Must(json.Marshal(map[string]string{"code": last.Content}))(t))
+			call.Function.Name, call.Function.Arguments = "python", string(
+				Must(json.Marshal(map[string]string{"code": last.Content}))(t),
+			)
 			answer = modelMessage{ToolCalls: []modelCall{call}}
 		}
 		_ = writeJSON(w, map[string]any{"choices": []any{map[string]any{"message": answer}}})
@@ -154,17 +158,33 @@ func TestAModelsConversationOnTwoCopies(t *testing.T) {
 			one, two := start(t, "127.0.0.1:0", s), start(t, "127.0.0.1:0", s)
 			defer one.ok("DELETE /conversations/a", "")
 			one.ok("PUT /conversations/a/files/data/sales.csv", "3\n4\n")
-			Contains(t, one.turn("a", message{Text: "total = sum(map(int, open('data/sales.csv')))\ntotal"}), "assistant: It says: 7")
+			Contains(
+				t,
+				one.turn("a", message{Text: "total = sum(map(int, open('data/sales.csv')))\ntotal"}),
+				"assistant: It says: 7",
+			)
 
-			one.post("a", message{Text: "total += 1\nopen('partial', 'w').close()\nprint('begun', total)\nwhile True: pass"})
+			one.post(
+				"a",
+				message{Text: "total += 1\nopen('partial', 'w').close()\nprint('begun', total)\nwhile True: pass"},
+			)
 			entries, _ := two.await("a", "begun 8")
 			status, _ := two.send("POST /conversations/a/messages", `{"text": "1"}`)
 			Equal(t, "a second message meanwhile", status, http.StatusConflict)
 			two.ok("POST /conversations/a/stop", "")
 			_, all := two.await("a", "")
-			Contains(t, all+two.ok("GET /conversations/a/tree", ""), "problem: Stopped.", `"partial"`, `"data/sales.csv"`)
+			Contains(
+				t,
+				all+two.ok("GET /conversations/a/tree", ""),
+				"problem: Stopped.",
+				`"partial"`,
+				`"data/sales.csv"`,
+			)
 
-			all = two.turn("a", message{Text: "import os; total, os.path.exists('partial')", Edits: entries[len(entries)-2].ID})
+			all = two.turn(
+				"a",
+				message{Text: "import os; total, os.path.exists('partial')", Edits: entries[len(entries)-2].ID},
+			)
 			Contains(t, all, "came back: total", "(7, False)")
 			Equal(t, "the edited message in "+all, strings.Contains(all, "begun"), false)
 			Contains(t, one.turn("a", message{Text: "fail"}), "The model did not answer")
@@ -177,10 +197,22 @@ func TestTheRoutesForScriptsAndRefusals(t *testing.T) {
 	t.Parallel()
 	s := start(t, "127.0.0.1:0", onLocal(t))
 	Equal(t, "a new conversation", s.ok("GET /conversations/a", ""), `{"files":null}`+"\n")
-	Equal(t, "a run", s.ok("POST /conversations/a/run", `{"language": "shell", "code": "echo 1 | tee out .hidden; echo 2 >&2; exit 3"}`), "1\n2\n\n[exit code 3]")
+	Equal(
+		t,
+		"a run",
+		s.ok(
+			"POST /conversations/a/run",
+			`{"language": "shell", "code": "echo 1 | tee out .hidden; echo 2 >&2; exit 3"}`,
+		),
+		"1\n2\n\n[exit code 3]",
+	)
 	Equal(t, "its files", s.ok("GET /conversations/a", ""), `{"files":["out"]}`+"\n")
 	status, _ := s.send("GET /conversations/unknown/files/x", "")
-	Contains(t, fmt.Sprint(status, s.ok("GET /conversations", "")), `404{"conversations":[{"id":"a","title":"","busy":false,"revision":0}]`)
+	Contains(
+		t,
+		fmt.Sprint(status, s.ok("GET /conversations", "")),
+		`404{"conversations":[{"id":"a","title":"","busy":false,"revision":0}]`,
+	)
 	for _, c := range []struct {
 		request, header, body string
 		want                  int
@@ -214,7 +246,12 @@ func TestTheCapAFailedBackupAndAMissingFolder(t *testing.T) {
 	s.turn("a", message{Tool: "shell", Text: "echo kept >note"})
 	s.post("b", message{Tool: "shell", Text: "echo be''gun; sleep 300"})
 	s.await("b", "begun")
-	Contains(t, s.turn("a", message{Tool: "shell", Text: "true"})+s.ok("GET /conversations", ""), "you may run (1) are in use", `"running":1`)
+	Contains(
+		t,
+		s.turn("a", message{Tool: "shell", Text: "true"})+s.ok("GET /conversations", ""),
+		"you may run (1) are in use",
+		`"running":1`,
+	)
 	s.ok("DELETE /conversations/b", "")
 
 	OK(t, os.RemoveAll(filepath.Join(settings.dir, "sandboxes")))

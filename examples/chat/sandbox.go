@@ -26,7 +26,8 @@ func (c *chat) acquire(
 	return lease, err
 }
 
-// withRoom calls do. If that fails because the user is at their cap, it suspends one of their sandboxes and tries again.
+// withRoom calls do. If that fails because the user is at their cap, it suspends one of their sandboxes, and tries
+// again.
 func (c *chat) withRoom(ctx context.Context, do func() error) error {
 	err := do()
 	full, atCap := errors.AsType[*lifecycle.QuotaError](err)
@@ -60,8 +61,8 @@ func (c *chat) suspendLongestIdle(ctx context.Context, sessions []binding.Key) (
 	return false
 }
 
-// save takes a checkpoint, even of a turn that was stopped, and tells the user if it cannot. Of those with no label, only
-// the latest few are kept.
+// save takes a checkpoint, even of a turn that was stopped, and tells the user if it cannot. Of those with no label,
+// only the latest few are kept.
 func (c *chat) save(ctx context.Context, lease *lifecycle.Lease, label string) (ok bool) {
 	ctx = context.WithoutCancel(ctx)
 	backup, err := c.checkpoint(ctx, lease, label)

@@ -27,7 +27,13 @@ func TestConformance(t *testing.T) {
 					return open(t, path), err
 				},
 				Plant: func(ctx context.Context, key binding.Key, data []byte) error {
-					_, err := first.DB.ExecContext(ctx, `UPDATE bindings SET data = ? WHERE tenant = ? AND session = ?`, data, key.Tenant, key.Session)
+					_, err := first.DB.ExecContext(
+						ctx,
+						`UPDATE bindings SET data = ? WHERE tenant = ? AND session = ?`,
+						data,
+						key.Tenant,
+						key.Session,
+					)
 					return err
 				},
 			}

@@ -18,7 +18,9 @@ func TestQuickstartFindsItsSandboxAgain(t *testing.T) {
 			if err := run(t.Context(), &out, kind, testdocker.Image); err != nil {
 				t.Fatal(err)
 			}
-			want := regexp.MustCompile(`(?s)sandbox (\S+) \(created\).*"apples\\nfigs\\npears\\n".*sandbox (\S+) \(reused\).*"pears\\napples\\nfigs\\n".*confirmed gone`)
+			want := regexp.MustCompile(
+				`(?s)sandbox (\S+) \(created\).*"apples\\nfigs\\npears\\n".*sandbox (\S+) \(reused\).*"pears\\napples\\nfigs\\n".*confirmed gone`,
+			)
 			if ids := want.FindStringSubmatch(out.String()); ids == nil || ids[1] != ids[2] {
 				t.Errorf("unexpected output:\n%s", &out)
 			}

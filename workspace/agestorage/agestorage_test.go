@@ -42,7 +42,10 @@ func TestEncryptedBackups(t *testing.T) {
 		old := Must(age.GenerateX25519Identity())(t)
 		current := Must(age.GenerateX25519Identity())(t)
 		with := func(storage workspace.Storage, to *age.X25519Identity, others ...age.Identity) workspace.Backups {
-			return workspace.Backups{Incremental: incremental, Storage: agestorage.New(storage, []age.Recipient{to.Recipient()}, append(others, to))}
+			return workspace.Backups{
+				Incremental: incremental,
+				Storage:     agestorage.New(storage, []age.Recipient{to.Recipient()}, append(others, to)),
+			}
 		}
 		plain := workspace.Backups{Incremental: incremental, Storage: inner}
 		m := Must(lifecycle.New(ctx, memstore.New(), lifecycle.Config{Namespace: "test",
@@ -54,12 +57,20 @@ func TestEncryptedBackups(t *testing.T) {
 			OK(t, lease.WriteFile(ctx, "f", []byte{byte(i)}, 0o644))
 			saved = append(saved, Must(backups.Save(ctx, lease))(t))
 			for _, name := range Must(inner.List(ctx, ""))(t) {
-				encrypted := bytes.HasPrefix(Must(io.ReadAll(Must(inner.Open(ctx, name))(t)))(t), []byte("age-encryption.org/v1\n"))
+				encrypted := bytes.HasPrefix(
+					Must(io.ReadAll(Must(inner.Open(ctx, name))(t)))(t),
+					[]byte("age-encryption.org/v1\n"),
+				)
 				Equal(t, name+" is encrypted, or older", encrypted || i == 0 || slices.Contains(before, name), true)
 			}
 		}
 		for i, backup := range saved {
-			Equal(t, "the file", Must(fs.ReadFile(Must(with(inner, current, old).FS(ctx, key, backup.ID))(t), "f"))(t)[0], byte(i))
+			Equal(
+				t,
+				"the file",
+				Must(fs.ReadFile(Must(with(inner, current, old).FS(ctx, key, backup.ID))(t), "f"))(t)[0],
+				byte(i),
+			)
 		}
 
 		// None of these may have an older backup restored.
@@ -77,7 +88,12 @@ func TestEncryptedBackups(t *testing.T) {
 		Equal(t, "after damage", latest.ID, saved[1].ID)
 		Mentions(t, latest.Damaged()[0], "cannot be decrypted")
 		for _, name := range Must(inner.List(ctx, ""))(t) {
-			if data = Must(io.ReadAll(Must(inner.Open(ctx, name))(t)))(t); strings.HasSuffix(name, ".pack") && data[0] == 'a' {
+			if data = Must(
+				io.ReadAll(Must(inner.Open(ctx, name))(t)),
+			)(
+				t,
+			); strings.HasSuffix(name, ".pack") &&
+				data[0] == 'a' {
 				// in the header, where it looks like another key
 				if data[90] == 'A' {
 					data[90] = 'B'
@@ -89,7 +105,12 @@ func TestEncryptedBackups(t *testing.T) {
 		}
 		OK(t, inner.Delete(ctx, saved[2].Name))
 		again := Must(with(inner, current, old).Save(ctx, lease))(t)
-		Equal(t, "a save beside packs that cannot be opened", Must(with(inner, current, old).Latest(ctx, key))(t).ID, again.ID)
+		Equal(
+			t,
+			"a save beside packs that cannot be opened",
+			Must(with(inner, current, old).Latest(ctx, key))(t).ID,
+			again.ID,
+		)
 		OK(t, m.Close(ctx))
 	}
 }

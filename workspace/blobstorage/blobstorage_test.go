@@ -25,7 +25,11 @@ func TestStorageContract(t *testing.T) {
 		OK(t, s.Put(ctx, "a/b/one", strings.NewReader("whole")))
 		OK(t, s.Put(ctx, "ab/other", strings.NewReader("")))
 		for _, name := range []string{"a/b/one", "a/b/two"} {
-			Is(t, s.Put(ctx, name, io.MultiReader(strings.NewReader("cut"), iotest.ErrReader(io.ErrClosedPipe))), io.ErrClosedPipe)
+			Is(
+				t,
+				s.Put(ctx, name, io.MultiReader(strings.NewReader("cut"), iotest.ErrReader(io.ErrClosedPipe))),
+				io.ErrClosedPipe,
+			)
 		}
 		Equal(t, "names", fmt.Sprint(Must(s.List(ctx, "a/"))(t)), "[a/b/one]")
 		object := Must(s.Open(ctx, "a/b/one"))(t)

@@ -14,9 +14,11 @@ import (
 )
 
 func TestTheToolLoop(t *testing.T) {
-	url, requests := standin.New(t,
+	url, requests := standin.New(
+		t,
 		`{"type": "message", "role": "assistant", "content": [{"type": "tool_use", "id": "c1", "name": "python", "input": `+standin.Cell+`}]}`,
-		`{"type": "message", "role": "assistant", "content": [{"type": "text", "text": "It is 42."}]}`)
+		`{"type": "message", "role": "assistant", "content": [{"type": "text", "text": "It is 42."}]}`,
+	)
 	client := anthropic.NewClient(option.WithBaseURL(url), option.WithAPIKey("none"))
 	OK(t, session.Turn(t.Context(), func(kit *toolkit.Kit, lease *lifecycle.Lease) error {
 		Equal(t, "the answer", Must(answer(t.Context(), client, "stand-in", "What is it?", kit, lease))(t), "It is 42.")

@@ -63,7 +63,11 @@ func answer(
 		chat.Messages = append(chat.Messages, message.ToParam())
 		var images []openai.ChatCompletionContentPartUnionParam
 		for _, wanted := range message.ToolCalls {
-			call := toolkit.Call{ID: wanted.ID, Name: wanted.Function.Name, Arguments: []byte(wanted.Function.Arguments)}
+			call := toolkit.Call{
+				ID:        wanted.ID,
+				Name:      wanted.Function.Name,
+				Arguments: []byte(wanted.Function.Arguments),
+			}
 			result, err := kit.Call(ctx, lease, call)
 			if err != nil {
 				return "", err

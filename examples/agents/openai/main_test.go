@@ -15,9 +15,13 @@ import (
 )
 
 func TestTheToolLoop(t *testing.T) {
-	url, requests := standin.New(t,
-		`{"choices": [{"message": {"role": "assistant", "tool_calls": [{"id": "c1", "type": "function", "function": {"name": "python", "arguments": `+strconv.Quote(standin.Cell)+`}}]}}]}`,
-		`{"choices": [{"message": {"role": "assistant", "content": "It is 42."}}]}`)
+	url, requests := standin.New(
+		t,
+		`{"choices": [{"message": {"role": "assistant", "tool_calls": [{"id": "c1", "type": "function", "function": {"name": "python", "arguments": `+strconv.Quote(
+			standin.Cell,
+		)+`}}]}}]}`,
+		`{"choices": [{"message": {"role": "assistant", "content": "It is 42."}}]}`,
+	)
 	client := openai.NewClient(option.WithBaseURL(url), option.WithAPIKey("none"))
 	OK(t, session.Turn(t.Context(), func(kit *toolkit.Kit, lease *lifecycle.Lease) error {
 		Equal(t, "the answer", Must(answer(t.Context(), client, "stand-in", "What is it?", kit, lease))(t), "It is 42.")

@@ -153,12 +153,13 @@ func (w *checkpointWriter) addFiles(ctx context.Context, out *packs.Writer, cont
 			}
 		}
 	}
-	_, err := c.Fetch(ctx, w.plan, tree.ReadOrder(w.src, wanted), w.src, func(it tree.Item, file io.Reader) (err error) {
+	store := func(it tree.Item, file io.Reader) (err error) {
 		if it.HasContent() {
 			contents[it.Name], err = addContent(out, file, it.Size)
 		}
 		return err
-	})
+	}
+	_, err := c.Fetch(ctx, w.plan, tree.ReadOrder(w.src, wanted), w.src, store)
 	return err
 }
 

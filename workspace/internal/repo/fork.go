@@ -40,7 +40,7 @@ func (r Repository) Fork(
 		if err != nil {
 			return original.wrapError(err)
 		}
-		// A purge closes the tenant before it lists the storage. So either it has seen this backup, or this check fails.
+		// A purge closes the tenant before it lists the storage, so either it sees this backup or this check fails.
 		if err := m.CheckTenant(ctx, to.Tenant); err != nil {
 			return errors.Join(err, child.deleteFork(ctx, stored, newPacks))
 		}

@@ -24,7 +24,12 @@ func TestABackupsNameCarriesItsDescription(t *testing.T) {
 		backup.Name = named.Name
 		backup.ID = named.ID
 		Equal(t, name, named, backup)
-		Equal(t, "the folder of "+name, fmt.Sprint(sessionFolders([]string{named.Name})), "["+sessionPrefix(testKey)+"]")
+		Equal(
+			t,
+			"the folder of "+name,
+			fmt.Sprint(sessionFolders([]string{named.Name})),
+			"["+sessionPrefix(testKey)+"]",
+		)
 		_, isBackup := parseBackup(named.Name + discardedSuffix)
 		Equal(t, "whether its mark is a backup", isBackup, false)
 	}

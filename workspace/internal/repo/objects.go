@@ -39,15 +39,22 @@ func (s *session) open(ctx context.Context, name string) (io.ReadCloser, error) 
 		return nil, err
 	}
 	buffered := bufio.NewReaderSize(providerkit.Reader(ctx, object), 64)
-	start, err := buffered.Peek(len(ageHeader))
-	if string(start) == ageHeader {
-		err = errors.New("it is encrypted, and this storage has no key")
-	}
-	if err != nil && err != io.EOF {
+	if err := checkNotEncrypted(buffered); err != nil {
 		_ = object.Close()
 		return nil, err
 	}
 	return readCloser{Reader: buffered, Closer: object}, nil
+}
+
+func checkNotEncrypted(object *bufio.Reader) error {
+	start, err := object.Peek(len(ageHeader))
+	if err != nil && err != io.EOF {
+		return err
+	}
+	if string(start) == ageHeader {
+		return errors.New("it is encrypted, and this storage has no key")
+	}
+	return nil
 }
 
 type readCloser struct {

@@ -107,7 +107,9 @@ func (r Repository) pruneSession(
 
 // planPrune returns the backups to delete. It spares the one that a restore would use, since newer ones may be damaged
 // or not yet verified, unless that one is too old and the session has no sandbox.
-func (r Repository) planPrune(ctx context.Context, s *session, live *liveSession, limits tree.Limits) ([]Backup, error) {
+func (r Repository) planPrune(
+	ctx context.Context, s *session, live *liveSession, limits tree.Limits,
+) ([]Backup, error) {
 	maySpare := func(b Backup) bool { return live != nil || !r.Retention.isTooOld(b) }
 	expired := r.Retention.expired(s.backups)
 	if len(expired) == 0 || !maySpare(s.backups[0]) {

@@ -70,7 +70,9 @@ func (f *shellFolder) run(ctx context.Context, stdin io.Reader, stdout io.Writer
 }
 
 // query runs an operation, and hands its output to parse as it arrives.
-func (f *shellFolder) query(ctx context.Context, stdin io.Reader, parse func(recordReader) error, args ...string) error {
+func (f *shellFolder) query(
+	ctx context.Context, stdin io.Reader, parse func(recordReader) error, args ...string,
+) error {
 	produce := func(ctx context.Context, w io.Writer) error { return f.run(ctx, stdin, w, args...) }
 	consume := func(_ context.Context, r io.Reader) error { return parse(newRecordReader(r)) }
 	return Pipeline(ctx, produce, consume)
