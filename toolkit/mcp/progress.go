@@ -7,7 +7,6 @@ import (
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-	"github.com/sandbind/sandbind/providers"
 )
 
 const (
@@ -21,13 +20,13 @@ const (
 type progress struct {
 	stop   func()
 	mu     sync.Mutex
-	unsent *providers.OutputBuffer
+	unsent []byte
 }
 
 func startProgress(ctx context.Context, request *sdk.CallToolRequest) *progress {
 	ctx, cancel := context.WithCancel(ctx)
 	var sending sync.WaitGroup
-	p := &progress{unsent: providers.NewOutputBuffer(0, longestMessage), stop: func() {
+	p := &progress{stop: func() {
 		cancel()
 		sending.Wait()
 	}}
@@ -59,13 +58,15 @@ func startProgress(ctx context.Context, request *sdk.CallToolRequest) *progress 
 func (p *progress) Write(data []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.unsent.Write(data)
+	p.unsent = append(p.unsent, data...)
+	p.unsent = p.unsent[max(0, len(p.unsent)-longestMessage):]
+	return len(data), nil
 }
 
 func (p *progress) take() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	head, tail, _ := p.unsent.Parts()
-	p.unsent = providers.NewOutputBuffer(0, longestMessage)
-	return strings.ToValidUTF8(head+tail, "")
+	message := strings.ToValidUTF8(string(p.unsent), "")
+	p.unsent = nil
+	return message
 }
