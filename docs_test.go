@@ -21,10 +21,12 @@ import (
 
 // The manual's examples may use these packages, and these names without declaring them.
 var (
-	docImports = strings.Fields(`context database/sql errors fmt io log net/http os strings testing testing/synctest time
+	docImports = strings.Fields(
+		`context database/sql errors fmt io log net/http os strings testing testing/synctest time
 		filippo.io/age github.com/jackc/pgx/v5/pgxpool ./binding ./conformance ./lifecycle ./memstore ./otelsandbind ./pgstore ./providers
 		./providers/daytona ./providers/docker ./providers/e2b ./providers/fake ./providers/local ./sqlitestore ./toolkit ./toolkit/mcp
-		./toolkit/preview ./toolkit/process ./toolkit/python ./usage ./workspace ./workspace/agestorage`)
+		./toolkit/preview ./toolkit/process ./toolkit/python ./usage ./workspace ./workspace/agestorage`,
+	)
 	docNames = `
 var (
 	ctx context.Context; err error; cfg lifecycle.Config; m *lifecycle.Manager; lease *lifecycle.Lease; key, branch binding.Key
@@ -42,11 +44,17 @@ func open(*testing.T, string) binding.Store { panic("") }
 )
 
 func manualPages(t *testing.T) []string {
-	return slices.Concat([]string{"README.md"}, Must(filepath.Glob("docs/*.md"))(t), Must(filepath.Glob("examples/*/README.md"))(t))
+	return slices.Concat(
+		[]string{"README.md"},
+		Must(filepath.Glob("docs/*.md"))(t),
+		Must(filepath.Glob("examples/*/README.md"))(t),
+	)
 }
 
 func TestTheManualsGoCodeCompiles(t *testing.T) {
-	listed := exec.Command("go", append([]string{"list", "-export", "-f", "{{.ImportPath}} {{.Export}}"}, docImports...)...)
+	listed := exec.Command(
+		"go",
+		append([]string{"list", "-export", "-f", "{{.ImportPath}} {{.Export}}"}, docImports...)...)
 	exports, source := map[string]string{}, "package manual\n"
 	for line := range strings.Lines(string(Must(listed.Output())(t))) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
@@ -97,7 +105,11 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			}
 			headings := regexp.MustCompile(`(?m)^#+ .*`).FindAllString(string(Must(os.ReadFile(target))(t)), -1)
 			if !slices.ContainsFunc(headings, func(heading string) bool {
-				return strings.ReplaceAll(strings.ToLower(strings.TrimSpace(punctuation.ReplaceAllString(heading, ""))), " ", "-") == link[2]
+				return strings.ReplaceAll(
+					strings.ToLower(strings.TrimSpace(punctuation.ReplaceAllString(heading, ""))),
+					" ",
+					"-",
+				) == link[2]
 			}) {
 				t.Errorf("%s links to %s#%s", page, target, link[2])
 			}

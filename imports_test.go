@@ -14,61 +14,121 @@ const module = "github.com/sandbind/sandbind/"
 // mayImport lists, for each public package, what it may import besides the standard library and
 // internal/. A rule that ends in a slash is a prefix.
 var mayImport = map[string][]string{
-	"binding":                       {},
-	"providers":                     {},
-	"providers/local":               {"providers"},
-	"providers/fake":                {"providers"},
-	"providers/e2b":                 {"providers"},
-	"providers/daytona":             {"providers"},
-	"providers/docker":              {"providers", "github.com/moby/moby/", "github.com/containerd/errdefs"},
-	"providers/httpfault":           {},
-	"providers/e2b/e2btest":         {"providers", "providers/e2b", "providers/httpfault"},
-	"providers/daytona/daytonatest": {"providers", "providers/daytona", "providers/httpfault", "github.com/coder/websocket"},
-	"workspace":                     {"binding", "providers", "lifecycle", "github.com/bmatcuk/doublestar/v4", "github.com/klauspost/compress/", "github.com/restic/chunker", "golang.org/x/sync/errgroup"},
-	"workspace/agestorage":          {"workspace", "providers", "filippo.io/age"},
-	"workspace/blobstorage":         {"workspace", "gocloud.dev/"},
-	"pgstore":                       {"binding", "github.com/jackc/pgx/"},
-	"redisstore":                    {"binding", "github.com/redis/go-redis/v9"},
-	"storecopy":                     {"binding", "golang.org/x/sync/errgroup", "golang.org/x/text/"},
-	"otelsandbind":                  {"binding", "providers", "lifecycle", "go.opentelemetry.io/"},
-	"lifecycle":                     {"binding", "providers"},
-	"toolkit":                       {"binding", "providers", "lifecycle", "toolkit/process", "toolkit/python", "toolkit/preview"},
-	"toolkit/python":                {"providers", "lifecycle", "toolkit/process"},
-	"toolkit/mcp":                   {"binding", "lifecycle", "toolkit", "github.com/modelcontextprotocol/go-sdk/"},
-	"toolkit/process":               {"providers"},
-	"toolkit/preview":               {"binding", "providers", "lifecycle", "toolkit/process", "golang.org/x/text/"},
-	"usage":                         {"lifecycle"},
-	"memstore":                      {"binding"},
-	"conformance":                   {"binding", "providers", "providers/fake", "lifecycle", "github.com/google/go-cmp/", "github.com/anishathalye/porcupine"},
-	"sqlitestore":                   {"binding", "github.com/jmoiron/sqlx", "modernc.org/sqlite", "modernc.org/sqlite/"},
+	"binding":               {},
+	"providers":             {},
+	"providers/local":       {"providers"},
+	"providers/fake":        {"providers"},
+	"providers/e2b":         {"providers"},
+	"providers/daytona":     {"providers"},
+	"providers/docker":      {"providers", "github.com/moby/moby/", "github.com/containerd/errdefs"},
+	"providers/httpfault":   {},
+	"providers/e2b/e2btest": {"providers", "providers/e2b", "providers/httpfault"},
+	"providers/daytona/daytonatest": {
+		"providers",
+		"providers/daytona",
+		"providers/httpfault",
+		"github.com/coder/websocket",
+	},
+	"workspace": {
+		"binding",
+		"providers",
+		"lifecycle",
+		"github.com/bmatcuk/doublestar/v4",
+		"github.com/klauspost/compress/",
+		"github.com/restic/chunker",
+		"golang.org/x/sync/errgroup",
+	},
+	"workspace/agestorage":  {"workspace", "providers", "filippo.io/age"},
+	"workspace/blobstorage": {"workspace", "gocloud.dev/"},
+	"pgstore":               {"binding", "github.com/jackc/pgx/"},
+	"redisstore":            {"binding", "github.com/redis/go-redis/v9"},
+	"storecopy":             {"binding", "golang.org/x/sync/errgroup", "golang.org/x/text/"},
+	"otelsandbind":          {"binding", "providers", "lifecycle", "go.opentelemetry.io/"},
+	"lifecycle":             {"binding", "providers"},
+	"toolkit": {
+		"binding",
+		"providers",
+		"lifecycle",
+		"toolkit/process",
+		"toolkit/python",
+		"toolkit/preview",
+	},
+	"toolkit/python": {"providers", "lifecycle", "toolkit/process"},
+	"toolkit/mcp": {
+		"binding",
+		"providers",
+		"lifecycle",
+		"toolkit",
+		"github.com/modelcontextprotocol/go-sdk/",
+	},
+	"toolkit/process": {"providers"},
+	"toolkit/preview": {"binding", "providers", "lifecycle", "toolkit/process", "golang.org/x/text/"},
+	"usage":           {"lifecycle"},
+	"memstore":        {"binding"},
+	"conformance": {
+		"binding",
+		"providers",
+		"providers/fake",
+		"lifecycle",
+		"github.com/google/go-cmp/",
+		"github.com/anishathalye/porcupine",
+	},
+	"sqlitestore": {
+		"binding",
+		"github.com/jmoiron/sqlx",
+		"modernc.org/sqlite",
+		"modernc.org/sqlite/",
+	},
 }
 
-// layers lists, for each part of lifecycle, the other parts that it may import.
-var layers = map[string][]string{
-	"rules":   {},
-	"tasks":   {},
-	"sweep":   {},
-	"records": {"rules"},
-	"envs":    {"rules"},
-	"remote":  {"rules", "envs"},
-	"slots":   {"rules", "records"},
-	"holds":   {"rules", "tasks", "records", "envs", "remote"},
-	"ops":     {"rules", "tasks", "sweep", "records", "envs", "remote", "holds", "slots"},
+// layers lists, for each internal part of a public package, the other parts of it that the part may import.
+// No part imports the public package itself.
+var layers = map[string]map[string][]string{
+	"lifecycle": {
+		"rules":    {},
+		"tasks":    {},
+		"sweep":    {},
+		"envs":     {},
+		"records":  {"rules"},
+		"remote":   {"rules", "envs"},
+		"holds":    {"rules", "tasks", "envs", "records", "remote"},
+		"caps":     {"rules", "tasks", "records"},
+		"meter":    {"rules", "tasks", "envs", "records", "remote"},
+		"pool":     {"rules", "tasks", "envs", "records", "remote", "holds", "caps"},
+		"parttest": {"rules", "tasks", "envs", "records", "remote", "holds"},
+	},
+	"workspace": {
+		"tree":       {},
+		"repo/packs": {"tree"},
+		"repo":       {"tree", "repo/packs"},
+	},
 }
 
-func TestLifecycleLayers(t *testing.T) {
-	const parts = "./lifecycle/internal/"
+func TestImportsGoOneWay(t *testing.T) {
 	for path, imports := range listImports(t) {
-		part, ok := strings.CutPrefix(path, parts)
-		if _, listed := layers[part]; ok && !listed {
+		public, part, _ := strings.Cut(strings.TrimPrefix(path, "./"), "/internal/")
+		if layers[public] == nil || part == "" {
+			continue
+		}
+		allowed, listed := layers[public][part]
+		if !listed {
 			t.Errorf("%s has no layer", path)
 		}
 		for _, imported := range imports {
-			other, isPart := strings.CutPrefix(imported, parts)
-			impure := part == "rules" && slices.Contains([]string{"context", "sync", "os", "io", "log/slog", "./internal/random", "./providers"}, imported)
-			if ok && (isPart && !slices.Contains(layers[part], other) || impure) {
+			other, isPart := strings.CutPrefix(imported, "./"+public+"/internal/")
+			if isPart && !slices.Contains(allowed, other) || imported == "./"+public {
 				t.Errorf("%s imports %s", path, imported)
 			}
+		}
+	}
+}
+
+func TestRulesArePure(t *testing.T) {
+	imports := listImports(t)["./lifecycle/internal/rules"]
+	Equal(t, "the rules are listed", slices.Contains(imports, "./binding"), true)
+	for _, impure := range []string{"context", "sync", "os", "io", "log/slog", "./internal/random", "./providers"} {
+		if slices.Contains(imports, impure) {
+			t.Errorf("rules imports %s", impure)
 		}
 	}
 }
@@ -107,7 +167,8 @@ func TestImportRules(t *testing.T) {
 	}
 	for path := range imports {
 		pkg, ours := strings.CutPrefix(path, "./")
-		if !ours || strings.Contains(path, "/internal/") || strings.HasPrefix(pkg, "cmd/") || strings.HasPrefix(pkg, "examples/") {
+		if !ours || strings.Contains(path, "/internal/") || strings.HasPrefix(pkg, "cmd/") ||
+			strings.HasPrefix(pkg, "examples/") {
 			continue
 		}
 		if _, ok := mayImport[pkg]; !ok {

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/sandbind/sandbind/binding"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/lifecycle"
@@ -38,19 +40,26 @@ func TestReleasedStoreAndExportOpen(t *testing.T) {
 	for _, store := range []binding.Store{opened, imported} {
 		var seen []string
 		for b, err := range store.List(ctx, binding.Query{Tenant: "acmé"}) {
-			OK(t, err)
-			Contains(t, export, string(Must(binding.Encode(b))(t)))
+			OK(t, err) // A field that is no longer known would be an error.
+			Contains(t, export, string(b.Revision))
+			rewritten := Must(binding.Decode(b.Key, b.Revision, Must(binding.Encode(b))(t)))(t)
+			Equal(t, "what a rewrite changes", cmp.Diff(b, rewritten), "")
 			for _, e := range b.Entries {
-				Equal(t, "fields no longer known", b.Unknown+e.Unknown, "")
 				Equal(t, "the key's label", e.Labels["sandbind-key"], b.Key.Hash())
 				seen = append(seen, fmt.Sprint(b.Key.Session, ":", e.State))
 			}
 		}
 		slices.Sort(seen)
-		Equal(t, "sandboxes", fmt.Sprint(seen), "[ended:deleting failed:creating failed:retained replaced:ready replaced:retained suspended:suspended]")
+		Equal(
+			t,
+			"sandboxes",
+			fmt.Sprint(seen),
+			"[ended:deleting failed:creating failed:retained replaced:ready replaced:retained suspended:suspended]",
+		)
 
 		m := Must(lifecycle.New(ctx, store, lifecycle.Config{
-			Namespace: "fixture", Environments: []lifecycle.Environment{{Name: "old", Provider: fake.New(fake.Config{}).Provider("account")}},
+			Namespace:    "fixture",
+			Environments: []lifecycle.Environment{{Name: "old", Provider: fake.New(fake.Config{}).Provider("account")}},
 		}))(t)
 		Is(t, Err(m.Acquire(ctx, binding.Key{Tenant: "acmé", Session: "new"})), lifecycle.ErrRetired)
 		OK(t, m.Close(ctx))
@@ -62,9 +71,26 @@ func TestReleasedBackupRestores(t *testing.T) {
 	ctx := t.Context()
 	p := Must(local.New(ctx, local.Config{Dir: t.TempDir(), Unconfined: true}))(t)
 	s := Must(p.Connect(ctx, Must(p.Create(ctx, providers.Spec{}))(t).ID))(t)
-	Must(workspace.Backups{Storage: workspace.Folder("testdata/v1/backups")}.Restore(ctx, binding.Key{Tenant: "acmé", Session: "backed-up"}, s))(t)
+	Must(
+		workspace.Backups{
+			Storage: workspace.Folder("testdata/v1/backups"),
+		}.Restore(
+			ctx,
+			binding.Key{Tenant: "acmé", Session: "backed-up"},
+			s,
+		),
+	)(
+		t,
+	)
 	var out strings.Builder
-	Must(s.Exec(ctx, providers.Command{Shell: "test -d empty && test -L link && test -x link && cat link", Stdout: &out}))(t)
+	Must(
+		s.Exec(
+			ctx,
+			providers.Command{Shell: "test -d empty && test -L link && test -x link && cat link", Stdout: &out},
+		),
+	)(
+		t,
+	)
 	Equal(t, "the file", out.String(), "héllo")
 }
 
@@ -79,14 +105,39 @@ func TestStoredCheckpointsRestore(t *testing.T) {
 	list := Must(backups.List(ctx, key))(t)
 	Equal(t, "labels", fmt.Sprintf("%q %q %q", list[0].Label, list[1].Label, list[2].Label), `"twö" "one" ""`)
 	Equal(t, "changes from the full backup", len(Must(backups.Changes(ctx, key, list[2].ID, "one"))(t)), 0)
-	Equal(t, "changes", fmt.Sprint(Must(backups.Changes(ctx, key, "one", "twö"))(t)), "[{d/run modified -rwxr-xr-x} {hard modified -rwxr-xr-x}]")
-	Equal(t, "left out", fmt.Sprintf("%q", Must(backups.Find(ctx, key, list[2].ID))(t).Omitted()), `[{"pipe\xe9" "special"}]`)
+	Equal(
+		t,
+		"changes",
+		fmt.Sprint(Must(backups.Changes(ctx, key, "one", "twö"))(t)),
+		"[{d/run modified -rwxr-xr-x} {hard modified -rwxr-xr-x}]",
+	)
+	Equal(
+		t,
+		"left out",
+		fmt.Sprintf("%q", Must(backups.Find(ctx, key, list[2].ID))(t).Omitted()),
+		`[{"pipe\xe9" "special"}]`,
+	)
 
 	s := Must(p.Connect(ctx, Must(p.Create(ctx, providers.Spec{}))(t).ID))(t)
 	Equal(t, "left out", fmt.Sprintf("%q", Must(backups.Restore(ctx, key, s))(t).Omitted()), `[{"pipe\xe9" "special"}]`)
 	var out strings.Builder
-	Must(s.Exec(ctx, providers.Command{Shell: `test -d empty && cat link caf* && stat -c '%h %.9Y' hard && wc -c <sparse && uniq -c <long`, Stdout: &out}))(t)
-	Equal(t, "the files", strings.Join(strings.Fields(out.String()), " "), "two latin1 2 1700000000.123456789 5000000 600000 line")
+	Must(
+		s.Exec(
+			ctx,
+			providers.Command{
+				Shell:  `test -d empty && cat link caf* && stat -c '%h %.9Y' hard && wc -c <sparse && uniq -c <long`,
+				Stdout: &out,
+			},
+		),
+	)(
+		t,
+	)
+	Equal(
+		t,
+		"the files",
+		strings.Join(strings.Fields(out.String()), " "),
+		"two latin1 2 1700000000.123456789 5000000 600000 line",
+	)
 }
 
 func TestAStoreWithCapsAPoolAndALedgerOpens(t *testing.T) {
@@ -98,16 +149,48 @@ func TestAStoreWithCapsAPoolAndALedgerOpens(t *testing.T) {
 	for b, err := range store.List(ctx, binding.Query{}) {
 		OK(t, err)
 		e := b.Entries[0]
-		tenantCap, environmentCap := e.Caps()
-		described = append(described, fmt.Sprintln(b.Key.Session, e.Reason, e.Generation, tenantCap, environmentCap, e.Run != nil, len(e.Holds), b.Unknown+e.Unknown))
+		described = append(
+			described,
+			fmt.Sprintln(
+				b.Key.Session,
+				e.Reason,
+				e.Spec.Generation,
+				e.Slots.Tenant.Limit,
+				e.Slots.Environment.Limit,
+				e.Meter.Run != nil,
+				e.KeepAwake != nil,
+				len(e.Holds),
+			),
+		)
 	}
 	slices.Sort(described)
-	Equal(t, "the records", strings.Join(described, ""), "0 pooled 2 0 5 true 0 \nasleep suspended 2 0 0 false 0 \nawake requested 2 2 5 true 1 \n")
+	Equal(
+		t,
+		"the records",
+		strings.Join(described, ""),
+		"0 pooled 2 0 5 true false 0\nasleep suspended 2 0 0 false false 0\nawake requested 2 2 5 true true 0\n",
+	)
 
-	m := Must(lifecycle.New(ctx, store, lifecycle.Config{Namespace: "fixture", Environments: []lifecycle.Environment{{Name: "main", Provider: fake.New(fake.Config{}).Provider("a")}}}))(t)
+	m := Must(
+		lifecycle.New(
+			ctx,
+			store,
+			lifecycle.Config{
+				Namespace:    "fixture",
+				Environments: []lifecycle.Environment{{Name: "main", Provider: fake.New(fake.Config{}).Provider("a")}},
+			},
+		),
+	)(
+		t,
+	)
 	defer m.Close(ctx)
 	Is(t, Err(m.Acquire(ctx, binding.Key{Tenant: "closed", Session: "late"})), lifecycle.ErrTenantClosed)
 	db := Must(sql.Open("sqlite", filepath.Join(dir, "store.db")))(t)
 	defer db.Close()
-	Equal(t, "the time used", Must(usage.New(db).Totals(ctx, usage.Query{Session: "asleep"}))(t)[0].Measured, 2007*time.Millisecond)
+	Equal(
+		t,
+		"the time used",
+		Must(usage.New(db).Totals(ctx, usage.Query{Session: "asleep"}))(t)[0].Measured,
+		2007*time.Millisecond,
+	)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -51,21 +52,21 @@ func TestValidateNamesTheField(t *testing.T) {
 	}
 	hold := binding.Hold{ID: "h", Owner: "o", ExpiresAt: time.Now()}
 	for field, spoil := range map[string]func(*binding.Binding){
-		"key":                    func(b *binding.Binding) { b.Key.Session = "other" },
-		"revision":               func(b *binding.Binding) { b.Revision = "1" },
-		"due_at":                 func(b *binding.Binding) { b.DueAt = b.DueAt.Add(1) },
-		"entries":                func(b *binding.Binding) { b.Entries = make([]binding.Entry, binding.MaxEntries+1) },
-		"entries[0].id":          func(b *binding.Binding) { b.Entries[0].ID = "" },
-		"entries[0].state":       func(b *binding.Binding) { b.Entries[0].State = "paused" },
-		"entries[0].account":     func(b *binding.Binding) { b.Entries[0].Account = "" },
-		"entries[0].last_error":  func(b *binding.Binding) { b.Entries[0].LastError = strings.Repeat("x", 513) },
-		"entries[0].holds[1].id": func(b *binding.Binding) { b.Entries[0].Holds = []binding.Hold{hold, hold} },
-		"entries[1].token":       second(func(a, b *binding.Entry) { b.Token = a.Token }),
-		"entries[1].id":          second(func(a, b *binding.Entry) { b.ID = a.ID }),
-		"entries[1].state":       second(func(_, b *binding.Entry) { b.State = binding.Creating }),
-		"claim.id":               func(b *binding.Binding) { b.Claim = &binding.Claim{} },
-		"last_loss.token":        func(b *binding.Binding) { b.LastLoss = &binding.Loss{} },
-		"discard.at":             func(b *binding.Binding) { b.Discard = &binding.Discard{} },
+		"key":                         func(b *binding.Binding) { b.Key.Session = "other" },
+		"revision":                    func(b *binding.Binding) { b.Revision = "1" },
+		"due_at":                      func(b *binding.Binding) { b.DueAt = b.DueAt.Add(1) },
+		"entries":                     func(b *binding.Binding) { b.Entries = make([]binding.Entry, binding.MaxEntries+1) },
+		"entries[0].id":               func(b *binding.Binding) { b.Entries[0].ID = "" },
+		"entries[0].state":            func(b *binding.Binding) { b.Entries[0].State = "paused" },
+		"entries[0].provider.account": func(b *binding.Binding) { b.Entries[0].Provider.Account = "" },
+		"entries[0].retry.last_error": func(b *binding.Binding) { b.Entries[0].Retry.LastError = strings.Repeat("x", 513) },
+		"entries[0].holds[1].id":      func(b *binding.Binding) { b.Entries[0].Holds = []binding.Hold{hold, hold} },
+		"entries[1].token":            second(func(a, b *binding.Entry) { b.Token = a.Token }),
+		"entries[1].id":               second(func(a, b *binding.Entry) { b.ID = a.ID }),
+		"entries[1].state":            second(func(_, b *binding.Entry) { b.State = binding.Creating }),
+		"claim.id":                    func(b *binding.Binding) { b.Claim = &binding.Claim{} },
+		"last_loss.token":             func(b *binding.Binding) { b.LastLoss = &binding.Loss{} },
+		"discard.at":                  func(b *binding.Binding) { b.Discard = &binding.Discard{} },
 	} {
 		b := Record(key)
 		spoil(&b)
@@ -85,8 +86,6 @@ func fill(r *rand.Rand, v reflect.Value) {
 		v.SetString(fmt.Sprintf("%016x%016x", r.Uint64(), r.Uint64()))
 	case *binding.State:
 		*value = binding.States()[3+r.IntN(2)]
-	case *binding.Unknown:
-		*value = binding.Unknown(fmt.Sprintf(`{"ID":[%d,{"a":null}],"later":12345678901234567890123}`, r.Int()))
 	case *map[string]string:
 		*value = map[string]string{"a\n": "", "": "\x00{"}
 	default:
@@ -124,7 +123,7 @@ func TestEncodingRoundTrips(t *testing.T) {
 		var b binding.Binding
 		fill(rand.New(rand.NewPCG(seed, 0)), reflect.ValueOf(&b).Elem())
 		data := Must(binding.Encode(b))(t)
-		for range 2 { // the second is answered from memory
+		for range 2 { // The first result is changed, which must not affect the second.
 			got := Must(binding.Decode(b.Key, b.Revision, data))(t)
 			if diff := cmp.Diff(b, got); diff != "" {
 				t.Fatalf("seed %d (-want +got):\n%s", seed, diff)
@@ -145,7 +144,7 @@ func TestEncodingRoundTrips(t *testing.T) {
 func TestDecodeTellsCorruptFromNewer(t *testing.T) {
 	b := Record(key)
 	data := Must(binding.Encode(b))(t)
-	Must(binding.Decode(key, b.Revision, data))(t) // a remembered result must not answer for other input
+	Must(binding.Decode(key, b.Revision, data))(t)
 	edited := func(old, text string) []byte { return bytes.Replace(data, []byte(old), []byte(text), 1) }
 	for _, c := range []struct {
 		field string
@@ -154,6 +153,8 @@ func TestDecodeTellsCorruptFromNewer(t *testing.T) {
 		{"record", data[:len(data)-1]}, {"record", nil}, {"record", edited("fake", "\xff")}, {"version", []byte("null")},
 		{"key", edited("chat-42", "chat-43")}, {"entries[0].state", edited(`"ready"`, `7`)},
 		{"entries[0].created_at", edited(`"created_at":"`, `"created_at":"x`)},
+		{"entries[0].policy", edited(`"policy":{`, `"policy":{"newer":1,`)},
+		{"record", append(data[:len(data):len(data)], "{}"...)},
 		{"revision", edited(string(b.Revision), string(binding.NewRevision()))},
 		{"record", append(data[:len(data):len(data)], bytes.Repeat([]byte(" "), binding.MaxEncodedSize)...)},
 	} {
@@ -165,18 +166,17 @@ func TestDecodeTellsCorruptFromNewer(t *testing.T) {
 	Mentions(t, Err(binding.Decode(binding.Key{Tenant: "acme", Session: "other"}, b.Revision, data)), "corrupt", "key")
 	Mentions(t, Err(binding.Decode(key, binding.NewRevision(), data)), "corrupt", "revision")
 
-	err := Err(binding.Decode(key, b.Revision, []byte(`{"entries":"reshaped","version":2}`)))
-	if newer, ok := errors.AsType[*binding.VersionError](err); !ok || newer.Version != 2 {
+	err := Err(binding.Decode(key, b.Revision, []byte(`{"entries":"reshaped","version":3}`)))
+	if newer, ok := errors.AsType[*binding.VersionError](err); !ok || newer.Version != 3 {
 		t.Errorf("got %v, want a VersionError", err)
 	}
 }
 
 func TestEncodeRefusesWhatCouldNotBeReadBack(t *testing.T) {
 	for want, spoil := range map[string]func(*binding.Binding){
-		"not a JSON object": func(b *binding.Binding) { b.Unknown = "[" },
-		"known field":       func(b *binding.Binding) { b.Entries[0].Unknown = `{"id":"other"}` },
+		"UTF-8": func(b *binding.Binding) { b.Entries[0].Spec.Template = "\xff" },
 		"over the limit": func(b *binding.Binding) {
-			b.Unknown = binding.Unknown(`{"a":"` + strings.Repeat("x", 1<<18) + `"}`)
+			b.Entries[0].Restored.Damaged = slices.Repeat([]string{strings.Repeat("x", binding.MaxText)}, 512)
 		},
 		"years": func(b *binding.Binding) { b.EndedUntil = time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC) },
 	} {
@@ -190,6 +190,7 @@ func FuzzDecode(f *testing.F) {
 	b := Record(key)
 	b.Revision = "00000000000000000000000000000000"
 	f.Add(Must(binding.Encode(b))(f))
+	f.Add([]byte(firstFormat(`"pool":"d","tenant_slot":"1/2 n pending","omitted":["a b"],"run":{"id":"r"}`)))
 	f.Add([]byte(`{"version":1,"entries":[null,{"holds":[{}]}],"claim":{},"x":[]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		got, err := binding.Decode(key, b.Revision, data)

@@ -32,6 +32,13 @@ type CorruptError struct {
 	Err      error
 }
 
+func newCorruptError(key Key, revision Revision, err error) *CorruptError {
+	if field, ok := errors.AsType[*FieldError](err); ok {
+		return &CorruptError{Key: key, Revision: revision, Field: field.Field, Err: field.Err}
+	}
+	return &CorruptError{Key: key, Revision: revision, Field: "record", Err: err}
+}
+
 func (e *CorruptError) Error() string {
 	return fmt.Sprintf("corrupt record for %v: %s %v", e.Key, e.Field, e.Err)
 }

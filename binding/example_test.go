@@ -16,7 +16,11 @@ func ExampleKey_Validate() {
 }
 
 func ExampleDecode() {
-	b := binding.Binding{Key: binding.Key{Tenant: "acme", Session: "a"}, Revision: binding.NewRevision(), DueAt: time.Unix(1, 0)}
+	b := binding.Binding{
+		Key:      binding.Key{Tenant: "acme", Session: "a"},
+		Revision: binding.NewRevision(),
+		DueAt:    time.Unix(1, 0),
+	}
 	data, _ := binding.Encode(b)
 
 	// A store that returns these bytes for another session is caught.

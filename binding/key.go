@@ -49,7 +49,8 @@ const PoolPrefix = "sandbind-pool/"
 
 // Pool returns the environment whose warm pool the record belongs to, if it is a pool's.
 func (k Key) Pool() (environment string, ok bool) {
-	if environment, ok = strings.CutPrefix(k.Tenant, PoolPrefix); !ok {
+	environment, ok = strings.CutPrefix(k.Tenant, PoolPrefix)
+	if !ok {
 		return "", false
 	}
 	return environment, true
@@ -57,7 +58,7 @@ func (k Key) Pool() (environment string, ok bool) {
 
 // checkName applies the rules for a part of a key to any name.
 func checkName(s string, limit int) error {
-	if len(s) <= limit && plainName(s) {
+	if len(s) <= limit && isVisibleASCII(s) {
 		return nil
 	}
 	if err := checkText(s, limit); err != nil {
@@ -74,8 +75,8 @@ func checkName(s string, limit int) error {
 	return nil
 }
 
-// plainName reports whether s is visible ASCII, as nearly every name is. Each read checks a dozen.
-func plainName(s string) bool {
+// isVisibleASCII is the fast path of checkName. Nearly every name takes it, and each read checks a dozen.
+func isVisibleASCII(s string) bool {
 	for i := range len(s) {
 		if s[i] <= ' ' || s[i] > '~' {
 			return false

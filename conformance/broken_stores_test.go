@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -32,7 +33,8 @@ var brokenStores = map[mistake]string{
 	"key cut at 255":              "ExactKeys",
 	"no check of the key":         "InvalidInput",
 	"64 KiB column":               "LargestRecord",
-	"JSON column":                 "UnknownFields",
+	"JSON column":                 "RoundTrip",
+	"only the latest format":      "FirstFormat",
 	"returns what it keeps":       "NoSharedMemory",
 	"trusts the key in the data":  "CorruptRecord",
 	"corrupt read as absent":      "CorruptRecord",
@@ -191,6 +193,8 @@ func (s *tableStore) decode(row storekit.Row) (binding.Binding, error) {
 		err = binding.ErrNotFound
 	case err != nil && s.mistake == "newer read as corrupt":
 		err = &binding.CorruptError{Key: row.Key(), Err: err}
+	case s.mistake == "only the latest format" && bytes.HasPrefix(row.Data, []byte(`{"version":1,`)):
+		b.Entries = nil
 	case s.mistake == "returns what it keeps":
 		kept, _ := s.cache.LoadOrStore(row.Revision, b)
 		b = kept.(binding.Binding)

@@ -1,109 +1,16 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle/internal/ops"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
-
-// AcquireOption adjusts [Manager.Acquire].
-type AcquireOption func(*request)
-
-// InEnvironment names where to make a sandbox, if one must be made. An existing one stays where it is.
-// Without it, a replacement is made where the lost one was, and any other in the default environment.
-func InEnvironment(name string) AcquireOption {
-	return func(r *request) { r.Environment = name }
-}
-
-// ExistingOnly makes Acquire fail with [ErrNoSandbox] or [ErrLost] instead of making a sandbox.
-// A suspended one is still woken.
-func ExistingOnly() AcquireOption {
-	return func(r *request) { r.ExistingOnly = true }
-}
-
-// NoNewSession makes Acquire fail with [ErrNoSandbox] instead of making a session's first sandbox, or the first since
-// it was destroyed or expired. A lost one is still replaced.
-func NoNewSession() AcquireOption {
-	return func(r *request) { r.NoNewSession = true }
-}
-
-// Checked makes Acquire ask the sandbox itself, which costs a round trip. One that was deleted from outside is then
-// replaced before the turn, where otherwise the turn's first call would fail with [providers.ErrNotFound].
-func Checked() AcquireOption {
-	return func(r *request) { r.checked = true }
-}
-
-// Exclusive makes the lease the session's only turn, across all processes. Acquire waits, for as long as its
-// context lasts, until other leases have been released, and later ones wait for this. Callers in one process are
-// served in order. So once any of a session's leases are exclusive, never acquire or open its sandbox again while
-// holding one, unless with [Passive]: each would wait for the other.
-//
-// If its manager cannot reach the store for 25 s the lease ends, with [ErrLeaseExpired], before another can begin.
-func Exclusive() AcquireOption { return inMode(rules.Exclusive) }
-
-// Passive is for a lease that is no turn, such as for a download. It neither waits for an [Exclusive] one nor
-// delays it, is never interrupted, and does not keep a [Policy.PerTurn] sandbox from ending. If it creates or
-// wakes the sandbox, the next turn has that [Origin] too. Otherwise it is as any other.
-func Passive() AcquireOption { return inMode(rules.Passive) }
-
-func inMode(mode rules.Mode) AcquireOption {
-	return func(r *request) {
-		if r.Mode != rules.Shared && r.Mode != mode {
-			r.invalid = errors.New("a lease cannot be both Exclusive and Passive")
-		}
-		r.Mode = mode
-	}
-}
-
-// FailIfBusy makes Acquire fail with [ErrOtherTurn] where it would wait for another turn. It still waits for a create
-// or a wake. An ordinary lease in another process counts as a turn until a second after its release.
-func FailIfBusy() AcquireOption {
-	return func(r *request) { r.FailIfBusy = true }
-}
-
-// WaitForRoom makes Acquire wait while a cap is full, for as long as its context lasts. Waiters are served in no order.
-func WaitForRoom() AcquireOption {
-	return func(r *request) { r.atCap.Wait = true }
-}
-
-// MakeRoom makes Acquire, when a cap is full, save and suspend the sandbox under it that has been idle for longest.
-// It never touches one that has a lease or is kept awake. If none is idle within 2 s the error is [ErrQuota], or with
-// [WaitForRoom] it waits until one is.
-func MakeRoom() AcquireOption {
-	return func(r *request) { r.atCap.MakeRoom = true }
-}
-
-// WithEnvVars gives environment variables to this lease's commands, over the sandbox's own and under a
-// command's. The library stores them nowhere, so a rotated secret takes effect on the next turn. Code in the
-// sandbox can read and keep them.
-func WithEnvVars(env map[string]string) AcquireOption {
-	return func(r *request) {
-		if r.env == nil {
-			r.env = &variables{}
-		}
-		maps.Copy(*r.env, env)
-		r.invalid = cmp.Or(r.invalid, providers.Command{Shell: "true", Env: env}.Validate())
-	}
-}
-
-type variables map[string]string
-
-// request is what the options of one call ask for.
-type request struct {
-	rules.Request
-	atCap   ops.AtCap
-	checked bool
-	env     *variables
-	invalid error
-}
 
 // Acquire returns a lease on the session's sandbox, which it creates, wakes or replaces if need be.
 // Take one for each turn of a conversation, and release it when the turn ends.
@@ -113,14 +20,7 @@ type request struct {
 // sandbox still exists is an error, and keeps the binding. If the sandbox is destroyed while Acquire waits
 // for it, the error is [ErrDestroying], and no other is made.
 func (m *Manager) Acquire(ctx context.Context, key binding.Key, opts ...AcquireOption) (*Lease, error) {
-	if len(opts) == 0 {
-		return m.acquire(ctx, request{Request: rules.Request{Key: key}})
-	}
-	req := request{Request: rules.Request{Key: key}}
-	for _, opt := range opts {
-		opt(&req)
-	}
-	return m.acquire(ctx, req)
+	return m.acquireOperation(ctx, newRequest(key, opts))
 }
 
 // Open returns a lease on one of the session's sandboxes by its token, a retained one included. It wakes
@@ -129,10 +29,16 @@ func (m *Manager) Open(ctx context.Context, key binding.Key, token binding.Token
 	if token == "" {
 		return nil, operationError("acquire", key, fmt.Errorf("%w: the token is empty", ErrNoSandbox))
 	}
-	return m.acquire(ctx, request{Request: rules.Request{Key: key, Token: token, ExistingOnly: true}})
+	return m.acquireOperation(ctx, requestByToken(rules.Ref{Key: key, Token: token}, rules.Shared))
 }
 
-func (m *Manager) acquire(ctx context.Context, req request) (lease *Lease, err error) {
+// requestByToken asks for one existing sandbox, whether or not it is current.
+func requestByToken(ref rules.Ref, mode rules.Mode) request {
+	return request{Request: rules.Request{Key: ref.Key, Token: ref.Token, ExistingOnly: true, Mode: mode}}
+}
+
+// acquireOperation does for an acquire what [Manager.operateOn] does for other operations, at less cost.
+func (m *Manager) acquireOperation(ctx context.Context, req request) (lease *Lease, err error) {
 	if err := rules.CheckSession(req.Key); err != nil {
 		return nil, operationError("acquire", binding.Key{}, err)
 	}
@@ -148,21 +54,21 @@ func (m *Manager) acquire(ctx context.Context, req request) (lease *Lease, err e
 		return nil, operationError("acquire", req.Key, err)
 	}
 	defer m.tasks.End()
-	if lease, err = m.tryLease(ctx, req); req.checked && errors.Is(err, providers.ErrNotFound) {
-		lease, err = m.tryLease(ctx, req)
+
+	lease, err = m.acquireAndCheck(ctx, req)
+	if req.checked && errors.Is(err, providers.ErrNotFound) {
+		// The check has made the handle stale, so this time the loss is confirmed and the sandbox replaced.
+		lease, err = m.acquireAndCheck(ctx, req)
 	}
-	if err != nil {
-		return nil, operationError("acquire", req.Key, err)
-	}
-	return lease, nil
+	return lease, operationError("acquire", req.Key, err)
 }
 
-func (m *Manager) tryLease(ctx context.Context, req request) (*Lease, error) {
-	held, err := m.ops.Acquire(ctx, req.Request, req.atCap)
+func (m *Manager) acquireAndCheck(ctx context.Context, req request) (*Lease, error) {
+	lease, err := m.acquire(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	lease := &Lease{m: m, held: held, env: req.env}
+	lease.vars = req.vars
 	if req.checked {
 		if _, err := lease.Stat(ctx, "."); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			lease.Release()
@@ -172,14 +78,107 @@ func (m *Manager) tryLease(ctx context.Context, req request) (*Lease, error) {
 	return lease, nil
 }
 
-// Interrupt stops the session's present turn, from any process, and reports whether a manager held its sandbox for
-// one. Each lease that is out, unless it is [Passive], has its context and its running commands cancelled with
-// [ErrInterrupted]: an [Exclusive] one within 2 s, and an ordinary one in another process within 10 s. One that is
-// asked for after Interrupt returns never is. See [Lease.Context] for what an interrupted lease can still do.
-func (m *Manager) Interrupt(ctx context.Context, key binding.Key) (interrupted bool, err error) {
-	err = m.operateOn(ctx, "interrupt", key, func(ctx context.Context) (err error) {
-		interrupted, err = m.ops.Interrupt(ctx, key)
-		return err
-	})
-	return interrupted, err
+// acquire returns a lease for a valid request. An exclusive one first waits for this manager's earlier turns.
+func (m *Manager) acquire(ctx context.Context, req request) (*Lease, error) {
+	if req.Mode != rules.Exclusive {
+		return m.acquireWhenRoom(ctx, req)
+	}
+	ctx, stop := wait.EndingWith(ctx, m.tasks.Context())
+	defer stop()
+	turn, err := m.holds.AwaitTurn(ctx, req.Key, req.FailIfBusy)
+	if err != nil {
+		return nil, wait.WithCause(ctx, err)
+	}
+	req.Turn = turn.Term
+	lease, err := m.acquireWhenRoom(ctx, req)
+	if err != nil {
+		turn.Abandon()
+		return nil, wait.WithCause(ctx, err)
+	}
+	if lease.PreviousTurnCut() {
+		// Best effort: if this fails, the next turn is told too.
+		_, _ = m.records.Apply(ctx, req.Key, rules.ClearTurnCut(lease.Token()))
+	}
+	return lease, nil
+}
+
+// acquireLease takes one read if this manager holds the sandbox. Otherwise the caller shares an attempt to get a hold
+// with any others who want the same, and then asks again. If an attempt fails, its result comes with the error.
+func (m *Manager) acquireLease(ctx context.Context, req rules.Request) (*Lease, holdResult, error) {
+	var last holdResult
+	for m.tasks.Context().Err() == nil {
+		readAt := m.attempts.position()
+		b, err := m.records.Read(ctx, req.Key)
+		if err != nil {
+			return nil, holdResult{}, err
+		}
+		if lease, err := m.tryLease(ctx, req, &b, &last); lease != nil || err != nil {
+			return lease, holdResult{}, err
+		}
+		if rules.DestroyedSince(&last.record, &b, m.records.Now()) {
+			return nil, holdResult{}, ErrDestroying
+		}
+
+		var started bool
+		last, started, err = m.attempts.share(ctx, req, b, readAt, m.obtainHold)
+		if err != nil {
+			return nil, last, err
+		}
+		if !started {
+			last.interrupts = nil
+		}
+		// An attempt that this caller started ends with a record that is new enough to spare another read.
+		if started && last.state == held {
+			if lease, err := m.tryLease(ctx, req, &last.record, &last); lease != nil || err != nil {
+				return lease, holdResult{}, err
+			}
+		}
+	}
+	return nil, holdResult{}, ErrClosed
+}
+
+// tryLease returns a lease if this manager has a hold fit to back one, and otherwise nil. last is the result of the
+// attempt that the caller last waited for, if any.
+func (m *Manager) tryLease(
+	ctx context.Context,
+	req rules.Request,
+	b *binding.Binding,
+	last *holdResult,
+) (*Lease, error) {
+	need, e, err := rules.Admit(b, req, m.records.Now())
+	if need != rules.NeedUse {
+		return nil, err
+	}
+	// A new hold lingers only for a moment, which a slow lookup could use up. So the attempt's environment is reused.
+	env := last.env
+	if !last.handle.Matches(e) {
+		env, err = m.envs.get(ctx, e.Environment)
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := checkUpToDate(req, env, e); err != nil {
+		return nil, err
+	}
+	share, handle := m.holds.TryLease(req, e, env.Env, last.handle)
+	if share == nil {
+		return nil, nil
+	}
+	lease := m.newLease(share, handle, env, b)
+	lease.info.afterCutTurn = req.Mode == rules.Exclusive && e.Turns.Cut
+	if handle == last.handle {
+		lease.info.origin = last.origin
+		if last.interrupts != nil && *last.interrupts < e.Turns.Interrupts {
+			share.CountInterruptsSince(*last.interrupts, e)
+		}
+	}
+	return lease, nil
+}
+
+// checkUpToDate refuses an outdated sandbox if the policy says so. One that is asked for by its token is not refused.
+func checkUpToDate(req rules.Request, env *environment, e *binding.Entry) error {
+	if env.policy.RefuseOutdated && req.Token == "" && env.Outdated(e.Spec) {
+		return ErrOutdated
+	}
+	return nil
 }

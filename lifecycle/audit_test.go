@@ -42,9 +42,17 @@ type auditor struct {
 
 func newAuditor(t *testing.T, store binding.Store, cloud *fake.Cloud) *auditor {
 	return &auditor{
-		Store: store, t: t, cloud: cloud, turn: make(chan struct{}, 1), records: map[binding.Key]binding.Binding{},
-		recorded: map[string]bool{}, created: map[string]bool{}, condemned: map[string]binding.Entry{}, transitions: map[string]int{},
-		tokensOf: map[string][]binding.Token{}, givenTo: map[string]binding.Key{},
+		Store:       store,
+		t:           t,
+		cloud:       cloud,
+		turn:        make(chan struct{}, 1),
+		records:     map[binding.Key]binding.Binding{},
+		recorded:    map[string]bool{},
+		created:     map[string]bool{},
+		condemned:   map[string]binding.Entry{},
+		transitions: map[string]int{},
+		tokensOf:    map[string][]binding.Token{},
+		givenTo:     map[string]binding.Key{},
 	}
 }
 
@@ -100,7 +108,8 @@ func (a *auditor) checkGivenOnce(key binding.Key, e binding.Entry) {
 	}
 	first, given := a.givenTo[e.ID]
 	_, condemned := a.condemned[e.ID]
-	if given && first != key || !given && (condemned || len(entriesOf(a.records, providers.Info{ID: e.ID})) > 1) {
+	otherCanDelete := condemned || len(entriesOf(a.records, providers.Info{ID: e.ID})) > 1
+	if given && first != key || !given && otherCanDelete {
 		a.t.Errorf("P2: %s is given to %v, and is or was another record's", e.ID, key)
 	}
 	a.givenTo[e.ID] = key
@@ -113,7 +122,8 @@ func entriesOf(records map[binding.Key]binding.Binding, info providers.Info) map
 	for key, b := range records {
 		for i := range b.Entries {
 			e := &b.Entries[i]
-			if (e.ID == info.ID || e.ID == "" && string(e.Token) == info.Labels["sandbind-token"]) && (owner == binding.Key{} || owner == key) {
+			isSandbox := e.ID == info.ID || e.ID == "" && string(e.Token) == info.Labels["sandbind-token"]
+			if isSandbox && (owner == binding.Key{} || owner == key) {
 				found[key] = e
 			}
 		}
@@ -132,9 +142,10 @@ func (a *auditor) checkStep(was *binding.Entry, e binding.Entry) {
 	if was.State == binding.Deleting && (e.State != binding.Deleting || was.Reason != binding.ReasonAbandoned) {
 		a.t.Errorf("P5: %s came back from deleting as %s", e.ID, e.State)
 	}
-	if e.State == binding.Retained && e.Reason == binding.ReasonLost && slices.ContainsFunc(a.cloud.Sandboxes(), func(info providers.Info) bool {
-		return info.ID == e.ID && info.State != providers.Lost
-	}) {
+	if e.State == binding.Retained && e.Reason == binding.ReasonLost &&
+		slices.ContainsFunc(a.cloud.Sandboxes(), func(info providers.Info) bool {
+			return info.ID == e.ID && info.State != providers.Lost
+		}) {
 		a.lostAlive = append(a.lostAlive, e.ID)
 	}
 	if e.State != binding.Deleting {
@@ -147,17 +158,27 @@ func (a *auditor) checkStep(was *binding.Entry, e binding.Entry) {
 			a.t.Errorf("P3: %s was %s, and is deleted as a failed try", e.ID, was.State)
 		}
 	case binding.ReasonExpired, binding.ReasonLost:
-		end := was.RetainUntil
-		if was.State != binding.Retained && was.DeleteAfter > 0 {
-			end = was.UsedAt.Add(was.DeleteAfter)
-		}
-		if (!was.PerTurn || !was.State.Current()) && (end.IsZero() || end.After(latest)) {
+		end := endOf(was)
+		if (!was.Turns.Single || !was.State.Current()) && (end.IsZero() || end.After(latest)) {
 			a.t.Errorf("P3: %s is deleted before its end, %v", e.ID, end)
 		}
-		if was.GuardSave && e.Unsaved && e.Reason == binding.ReasonExpired {
+		if was.Guards.Save && e.Save.Needed && e.Reason == binding.ReasonExpired {
 			a.t.Errorf("P3: %s expired with unsaved work", e.ID)
 		}
 	}
+}
+
+// endOf returns when a sandbox may be deleted for its age, or zero for never.
+func endOf(e *binding.Entry) time.Time {
+	switch {
+	case e.State == binding.Retained:
+		return e.Retention.Until
+	case e.Pool != nil:
+		return e.Pool.ExpiresAt
+	case e.Policy.DeleteAfter > 0:
+		return e.UsedAt.Add(e.Policy.DeleteAfter)
+	}
+	return time.Time{}
 }
 
 func (a *auditor) exists(id string) bool {
@@ -187,7 +208,7 @@ func (a *auditor) deleting(by *node, id string) {
 		a.t.Errorf("P5: %s is deleted without being recorded as deleting", id)
 	}
 	unlock()
-	a.stopping(by, id, e.DrainUntil)
+	a.stopping(by, id, e.Removal.DrainUntil)
 }
 
 func (a *auditor) stopping(by *node, id string, drainUntil time.Time) {

@@ -160,10 +160,14 @@ func TestAPooledSandboxThatWasResetIsWarmedAsANewOne(t *testing.T) {
 	inWorld(t, func(w *world) {
 		p := w.booting()
 		var runs atomic.Int64
-		opts := []option{provider(p), pool(2), hooks(lifecycle.Hooks{Warm: func(context.Context, lifecycle.Warming) error {
-			runs.Add(1)
-			return nil
-		}})}
+		opts := []option{
+			provider(p),
+			pool(2),
+			hooks(lifecycle.Hooks{Warm: func(context.Context, lifecycle.Warming) error {
+				runs.Add(1)
+				return nil
+			}}),
+		}
 		w.fillPool(opts...)
 		n := w.start(opts...)
 		n.turn(chat)
@@ -189,7 +193,7 @@ func TestAHaltIsRecordedAndReportedOnce(t *testing.T) {
 		p.set(providers.Boot{System: "first", Halt: &providers.Halt{Cause: "it was\x1b full", At: time.Now()}})
 		w.pass(20 * time.Minute)
 		n.sweep()
-		Equal(w, "what the sweep recorded", w.record(chat).Current().HaltCause, "it was full")
+		Equal(w, "what the sweep recorded", w.record(chat).Current().Power.LastHalt.Cause, "it was full")
 
 		halt, _ := n.wantWork(first).LastHalt()
 		w.pass(time.Second)

@@ -6,13 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/lifecycle/internal/envs"
+	"github.com/sandbind/sandbind/lifecycle/internal/caps"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
-	"github.com/sandbind/sandbind/lifecycle/internal/slots"
 )
 
 // Limits are one tenant's. A zero field is no limit.
@@ -23,7 +21,18 @@ type Limits struct {
 }
 
 // NoCap is an [Environment.MaxRunning] that lifts the cap which the store remembers.
-const NoCap = envs.NoCap
+const NoCap = caps.NoCap
+
+// maxCap bounds the reads that it takes to find a cap full.
+const maxCap = 100_000
+
+// checkCap refuses a MaxRunning that cannot be kept.
+func checkCap(limit int) error {
+	if limit < 0 || limit > maxCap && limit != NoCap {
+		return fmt.Errorf("MaxRunning is %d: it must be from 1 to %d, or zero for no cap", limit, maxCap)
+	}
+	return nil
+}
 
 // ErrQuota means that a cap is full. The error is a [*QuotaError].
 var ErrQuota = errors.New("over the cap on running sandboxes")
@@ -42,28 +51,30 @@ func (e *QuotaError) Error() string {
 	if e.Tenant == "" {
 		scope = fmt.Sprintf("environment %q", e.Environment)
 	}
-	if len(e.Sessions) == 0 {
-		return fmt.Sprintf("%v: %s may run %d, and is full of pooled sandboxes that could not be deleted", ErrQuota, scope, e.Limit)
+	return fmt.Sprintf("%v: %s may run %d, and %s", ErrQuota, scope, e.Limit, e.describeSessions())
+}
+
+func (e *QuotaError) describeSessions() string {
+	const maxNamed = 5
+	switch {
+	case len(e.Sessions) == 0:
+		return "is full of pooled sandboxes that could not be deleted"
+	case e.Tenant == "":
+		return "is full"
+	case len(e.Sessions) > maxNamed:
+		return fmt.Sprintf("has %v and %d more", e.Sessions[:maxNamed], len(e.Sessions)-maxNamed)
 	}
-	if e.Tenant == "" {
-		return fmt.Sprintf("%v: %s may run %d, and is full", ErrQuota, scope, e.Limit)
-	}
-	named := e.Sessions[:min(len(e.Sessions), 5)]
-	more := ""
-	if len(named) < len(e.Sessions) {
-		more = fmt.Sprintf(" and %d more", len(e.Sessions)-len(named))
-	}
-	return fmt.Sprintf("%v: %s may run %d, and has %v%s", ErrQuota, scope, e.Limit, named, more)
+	return fmt.Sprintf("has %v", e.Sessions)
 }
 
 // Unwrap returns [ErrQuota].
 func (e *QuotaError) Unwrap() error { return ErrQuota }
 
-func newQuotaError(scope slots.Scope, limit int, filledBy []binding.Key) error {
-	e := &QuotaError{Limit: limit, Sessions: slices.SortedFunc(slices.Values(filledBy), func(a, b binding.Key) int {
+func newQuotaError(scope caps.Scope, limit int, filledBy []binding.Key) error {
+	sessions := slices.SortedFunc(slices.Values(filledBy), func(a, b binding.Key) int {
 		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Session, b.Session))
-	})}
-	e.Sessions = slices.Compact(e.Sessions)
+	})
+	e := &QuotaError{Limit: limit, Sessions: slices.Compact(sessions)}
 	if scope.Cap == rules.TenantCap {
 		e.Tenant = scope.Name
 	} else {
@@ -72,37 +83,41 @@ func newQuotaError(scope slots.Scope, limit int, filledBy []binding.Key) error {
 	return e
 }
 
-// limitsTimeout is as for a lookup.
-const limitsTimeout = 30 * time.Second
-
-// maxRunning wraps the host's Limits, if it has one, in [Manager.callHost].
-func (m *Manager) maxRunning() func(context.Context, string) (int, error) {
+// tenantLimit wraps the host's Limits, if it has one, in [Manager.callHost].
+func (m *Manager) tenantLimit() func(ctx context.Context, tenant string) (int, error) {
 	if m.cfg.Limits == nil {
 		return nil
 	}
 	return func(ctx context.Context, tenant string) (int, error) {
-		return wait.For(ctx, "Limits", limitsTimeout, func(ctx context.Context) (int, error) {
-			var limits Limits
-			err := m.callHost(ctx, "Limits", func() (err error) {
-				limits, err = m.cfg.Limits(ctx, tenant)
-				return cmp.Or(err, envs.CheckCap(limits.MaxRunning))
-			})
-			if err != nil {
-				return 0, fmt.Errorf("the tenant's limits: %w", err)
-			}
-			return limits.MaxRunning, nil
+		return wait.For(ctx, "Limits", lookupTimeout, func(ctx context.Context) (int, error) {
+			return m.callLimits(ctx, tenant)
 		})
 	}
 }
 
-// Suspend stops a session's sandbox now, with its files, as to make room under a cap. Acquire waits meanwhile. Leases
-// in any process get [Config.DrainTimeout], and at least 10 s, and then end with [ErrSuspending].
-//
-// It saves as a sweep does. If that fails, or needs a hook that this manager lacks, the sandbox is stopped all the
-// same, and a sweep wakes it later to save it. The result is nil if the sandbox is stopped, or was already. If there
-// is none it is [ErrNoSandbox], and if the provider cannot suspend, [errors.ErrUnsupported].
-//
-// If a wake of the sandbox went unanswered, it keeps its place under a cap until 10 minutes after that.
-func (m *Manager) Suspend(ctx context.Context, key binding.Key) error {
-	return m.operateOn(ctx, "suspend", key, func(ctx context.Context) error { return m.ops.Suspend(ctx, key) })
+func (m *Manager) callLimits(ctx context.Context, tenant string) (maxRunning int, _ error) {
+	var limits Limits
+	err := m.callHost(ctx, "Limits", func() (err error) {
+		limits, err = m.cfg.Limits(ctx, tenant)
+		return cmp.Or(err, checkCap(limits.MaxRunning))
+	})
+	if err != nil {
+		return 0, fmt.Errorf("the tenant's limits: %w", err)
+	}
+	return limits.MaxRunning, nil
+}
+
+// newAdmission begins to find a place under the caps for a sandbox that has the given slots so far. running means
+// that it is surely running already.
+func (m *Manager) newAdmission(key binding.Key, env *environment, slots binding.Slots, running bool) caps.Admission {
+	return m.caps.NewAdmission(caps.Request{
+		Key:              key,
+		Environment:      env.Name,
+		EnvironmentLimit: env.maxRunning,
+		Slots:            slots,
+		Running:          running,
+		Displace: func(ctx context.Context, filledBy []binding.Key, tries int) (bool, error) {
+			return m.pools.Displace(ctx, env.Env, filledBy, tries)
+		},
+	})
 }

@@ -108,7 +108,12 @@ func TestAFullCapNamesItselfAndSuspendMakesRoom(t *testing.T) {
 		Mentions(w, err, `tenant "acme" may run 2`, "chat", "other")
 		quota, _ := errors.AsType[*lifecycle.QuotaError](err)
 		Equal(w, "its sessions", fmt.Sprint(quota.Sessions), fmt.Sprint([]binding.Key{chat, other}))
-		Equal(w, "time, provider calls and record", fmt.Sprint(time.Since(began), w.cloud.Calls(fake.OpAny)-calls, w.record(numbered(0)).Revision), "0s 0")
+		Equal(
+			w,
+			"time, provider calls and record",
+			fmt.Sprint(time.Since(began), w.cloud.Calls(fake.OpAny)-calls, w.record(numbered(0)).Revision),
+			"0s 0",
+		)
 
 		n.turn(binding.Key{Tenant: "second", Session: "a"})
 		Mentions(w, n.tryAcquire(binding.Key{Tenant: "third", Session: "a"}), `environment "main" may run 3`)
@@ -196,7 +201,7 @@ func TestSavesStayOutsideTheCapAndUsersCannotRideOnThem(t *testing.T) {
 		Is(w, n.tryAcquire(chat), lifecycle.ErrQuota)
 		close(saving)
 		OK(w, swept())
-		Equal(w, "unsaved, and running", fmt.Sprint(w.record(chat).Entries[0].Unsaved, w.running()), "false 1")
+		Equal(w, "unsaved, and running", fmt.Sprint(w.record(chat).Entries[0].Save.Needed, w.running()), "false 1")
 	})
 }
 
@@ -243,11 +248,21 @@ func TestWhatCapsCost(t *testing.T) {
 			Equal(w, "a held acquire", fmt.Sprint(n.takeCalls()), "map[store.Get:1]")
 			lease.Release()
 			if limit == 0 {
-				Equal(w, "with no cap, the run and the settings", fmt.Sprint(w.record(chat).Entries[0].Run, w.slotSettings()), "<nil>map[]")
+				Equal(
+					w,
+					"with no cap, the run and the settings",
+					fmt.Sprint(w.record(chat).Entries[0].Meter.Run, w.slotSettings()),
+					"<nil>map[]",
+				)
 			}
 		})
 	}
-	t.Logf("store calls for a wake, with no cap %.1f, under 10 %.1f, under 1,000 %.1f", perWake[0], perWake[10], perWake[1000])
+	t.Logf(
+		"store calls for a wake, with no cap %.1f, under 10 %.1f, under 1,000 %.1f",
+		perWake[0],
+		perWake[10],
+		perWake[1000],
+	)
 	if perWake[1000] > 2*perWake[10] {
 		t.Error("a large cap costs over twice a small one")
 	}
@@ -294,7 +309,12 @@ func TestSuspendDrainsAndSaves(t *testing.T) {
 			Equal(w, "running", w.running(), 0)
 		}
 		OK(w, n.Suspend(w.ctx, chat))
-		Equal(w, "saves, and the reason", fmt.Sprint(saves.Load(), " ", w.record(chat).Entries[0].Reason), "2 suspended")
+		Equal(
+			w,
+			"saves, and the reason",
+			fmt.Sprint(saves.Load(), " ", w.record(chat).Entries[0].Reason),
+			"2 suspended",
+		)
 
 		// One that is given up leaves no deadline behind.
 		lease := far.acquire(chat)

@@ -19,7 +19,10 @@ import (
 func TestUnworkableConfigIsRefusedByField(t *testing.T) {
 	store := memstore.New()
 	try := func(spoil option) error {
-		cfg := lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{{Name: "main", Provider: fake.New(fake.Config{}).Provider("a")}}}
+		cfg := lifecycle.Config{
+			Namespace:    "app",
+			Environments: []lifecycle.Environment{{Name: "main", Provider: fake.New(fake.Config{}).Provider("a")}},
+		}
 		spoil(&cfg)
 		m, err := lifecycle.New(t.Context(), store, cfg)
 		if err == nil {

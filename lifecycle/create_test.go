@@ -129,7 +129,12 @@ func TestConfigureEditsTheSpecOrRefuses(t *testing.T) {
 		Mentions(w, n.tryAcquire(binding.Key{Tenant: "acme", Session: "sandbind-key"}), "reserved")
 		w.wantLive(n.turn(chat).ID())
 		info := w.cloud.Sandboxes()[0]
-		Equal(w, "labels", fmt.Sprintln(len(info.Labels), info.Labels["chat"], info.Labels["sandbind-key"]), fmt.Sprintln(5, "gold", chat.Hash()))
+		Equal(
+			w,
+			"labels",
+			fmt.Sprintln(len(info.Labels), info.Labels["chat"], info.Labels["sandbind-key"]),
+			fmt.Sprintln(5, "gold", chat.Hash()),
+		)
 	})
 }
 

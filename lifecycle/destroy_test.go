@@ -168,8 +168,9 @@ func TestAcquireFromBeforeADestroyDoesNotOutliveIt(t *testing.T) {
 					waits = append(waits, w.background(func() error { return elsewhere.tryAcquire(chat) }))
 				}
 				w.pass(2100 * time.Millisecond)
-				if err := w.start().Destroy(w.ctx, chat, lifecycle.Force()); !c.existing {
-					OK(w, err)
+				destroyErr := w.start().Destroy(w.ctx, chat, lifecycle.Force())
+				if !c.existing {
+					OK(w, destroyErr)
 				}
 				w.pass(c.delay)
 				open()
@@ -215,7 +216,13 @@ func TestAcquireOfASandboxNearItsEndDoesNotOutliveADestroy(t *testing.T) {
 
 func TestWaiterHearsOfADestroyThatTheCreatorFinishes(t *testing.T) {
 	inWorld(t, func(w *world) {
-		a := w.start(hooks(lifecycle.Hooks{Prepare: func(ctx context.Context, _ *lifecycle.Preparation) error { return hang(ctx) }}))
+		a := w.start(
+			hooks(
+				lifecycle.Hooks{
+					Prepare: func(ctx context.Context, _ *lifecycle.Preparation) error { return hang(ctx) },
+				},
+			),
+		)
 		b := w.start()
 		creator := w.background(func() error { return a.tryAcquire(chat) })
 		waiter := w.background(func() error { return b.tryAcquire(chat) })

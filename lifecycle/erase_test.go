@@ -39,7 +39,12 @@ func TestAnErasureStaysOnRecordUntilItHasSucceeded(t *testing.T) {
 		w.pass(time.Minute)
 		Equal(w, "by a manager without the hook", summary(tool.sweep()), "[erase/skipped:1]")
 		Equal(w, "a failure", summary(n.sweep()), "[erase/failed:1]")
-		Equal(w, "what it heard", fmt.Sprint(e.calls[0].Key, e.calls[0].Destroyed), fmt.Sprint(chat, []binding.Token{first.Token()}))
+		Equal(
+			w,
+			"what it heard",
+			fmt.Sprint(e.calls[0].Key, e.calls[0].Destroyed),
+			fmt.Sprint(chat, []binding.Token{first.Token()}),
+		)
 		e.err, e.again = nil, 2*time.Hour
 		n.sweepFor(2 * time.Hour)
 		Equal(w, "calls after a success that asks for more", len(e.calls), 2)
@@ -91,9 +96,19 @@ func TestAPurgeLeavesNothingOfATenantInTheStore(t *testing.T) {
 		n.turn(chat)
 		Equal(w, "sessions purged", len(Must(w.start().Purge(w.ctx, "acme", lifecycle.Consent()))(w).Sessions), 1)
 		n.sweep()
-		Equal(w, "what is heard at once", fmt.Sprint(len(e.calls), e.calls[0].Key), fmt.Sprint(1, binding.Key{Tenant: "acme"}))
+		Equal(
+			w,
+			"what is heard at once",
+			fmt.Sprint(len(e.calls), e.calls[0].Key),
+			fmt.Sprint(1, binding.Key{Tenant: "acme"}),
+		)
 		w.pass(day + time.Minute)
-		Equal(w, "a day later", summary(Must(n.Sweep(w.ctx, &lifecycle.SweepOptions{Concurrency: 1}))(w)), "[erase/done:3]")
+		Equal(
+			w,
+			"a day later",
+			summary(Must(n.Sweep(w.ctx, &lifecycle.SweepOptions{Concurrency: 1}))(w)),
+			"[erase/done:3]",
+		)
 		for b := range w.store.List(w.ctx, binding.Query{}) {
 			w.Errorf("%v is left", b.Key)
 		}
@@ -106,14 +121,16 @@ func TestACreatorThatFrozeThroughADestroyMakesNoOtherSandbox(t *testing.T) {
 		t.Run(call, func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				creator := w.start()
-				creator.setInterceptor(func(ctx context.Context, made string, effect func(context.Context) error) error {
-					err := effect(ctx)
-					if made == call {
-						creator.setInterceptor(nil)
-						creator.freeze()
-					}
-					return err
-				})
+				creator.setInterceptor(
+					func(ctx context.Context, made string, effect func(context.Context) error) error {
+						err := effect(ctx)
+						if made == call {
+							creator.setInterceptor(nil)
+							creator.freeze()
+						}
+						return err
+					},
+				)
 				acquired := w.background(func() error { return creator.tryAcquire(chat) })
 				w.pass(2 * time.Minute)
 				OK(w, w.start().Destroy(w.ctx, chat))

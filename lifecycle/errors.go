@@ -1,9 +1,10 @@
 package lifecycle
 
 import (
+	"errors"
+
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/holds"
-	"github.com/sandbind/sandbind/lifecycle/internal/ops"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
 	"github.com/sandbind/sandbind/lifecycle/internal/remote"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
@@ -52,7 +53,7 @@ var (
 	// ErrBindingChanged means that the session got a newer sandbox during a destroy, which survives.
 	ErrBindingChanged = rules.ErrBindingChanged
 	// ErrPending means that a delete is on record but not confirmed. A sweep will finish it.
-	ErrPending = ops.ErrPending
+	ErrPending = errors.New("the delete is pending")
 
 	// ErrLeaseEnded means that a lease was released, expired or was revoked, or is the zero Lease. The error
 	// also wraps the cause: [ErrLeaseExpired], [ErrDestroying], [ErrSuspending], [ErrInterrupted] or

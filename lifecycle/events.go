@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle/internal/ops"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
 // EventKind is what happened to a sandbox. Later releases may add kinds.
@@ -26,7 +26,7 @@ const (
 	EventFound         EventKind = "found"          // a sandbox that was taken for lost is alive
 	EventAdopted       EventKind = "adopted"        // an existing sandbox was adopted, imported or reinstated
 	EventDeleted       EventKind = "deleted"        // confirmed gone
-	EventForgotten     EventKind = "forgotten"      // by Forget, or as a stray that a pool took for its own
+	EventForgotten     EventKind = "forgotten"      // by Forget, or by a pool that found it to be a session's
 	EventInterrupted   EventKind = "interrupted"    // this manager interrupted a turn
 	EventFailed        EventKind = "failed"
 	// EventPooled means that a sandbox has joined a [Pool]. Events about a pool's sandboxes have no Key.
@@ -50,35 +50,72 @@ type Event struct {
 	Time        time.Time
 	Key         binding.Key
 	Token       binding.Token
-	ID          string // empty if the provider never told it
+	ID          string // empty if the provider never gave one
 	Environment string
 	// Step and Err say what failed, for EventFailed. EventStalled and EventHalted have Err too.
 	Step Step
 	Err  error
 }
 
-func (m *Manager) publish(e ops.Event) {
-	event := Event{
-		Kind: EventKind(e.Kind), Reason: e.Reason, Time: m.records.Now(), Key: e.Key, Token: e.Token,
-		ID: e.ID, Environment: e.Environment, Step: Step(e.Step), Err: e.Err,
+// newEvent returns an event about a sandbox, without its time.
+func newEvent(kind EventKind, key binding.Key, e *binding.Entry) Event {
+	if rules.IsPool(key) {
+		key = binding.Key{}
 	}
+	return Event{Kind: kind, Reason: e.Reason, Key: key, Token: e.Token, ID: e.ID, Environment: e.Environment}
+}
+
+// report publishes an event about a sandbox.
+func (m *Manager) report(kind EventKind, key binding.Key, e *binding.Entry) {
+	event := newEvent(kind, key, e)
+	if kind == EventWoken {
+		event.Reason = binding.ReasonWoken
+	}
+	m.publish(event)
+}
+
+// reportFailure publishes an EventFailed.
+func (m *Manager) reportFailure(step Step, key binding.Key, e *binding.Entry, err error) {
+	event := newEvent(EventFailed, key, e)
+	event.Reason = reasonFor(step, e)
+	event.Step = step
+	event.Err = err
+	m.publish(event)
+}
+
+// reasonFor says why a step is taken. For most, that is why the entry is in its state.
+func reasonFor(step Step, e *binding.Entry) binding.Reason {
+	switch {
+	case step == StepSuspend && e.State != binding.Retained:
+		return binding.ReasonIdle
+	case step == StepExpire:
+		return binding.ReasonExpired
+	}
+	return e.Reason
+}
+
+// publish logs an event, and queues it for the host. It does not block.
+func (m *Manager) publish(event Event) {
+	event.Time = m.records.Now()
 	m.logEvent(event)
 	m.events.add(event)
 }
 
 func (m *Manager) logEvent(event Event) {
+	log := m.cfg.Logger
 	level := slog.LevelDebug
 	switch event.Kind {
 	case EventFailed, EventHalted, EventLost, EventFound, EventForgotten, EventNetworkClosed:
 		level = slog.LevelWarn
 	case EventStalled:
-		m.cfg.Logger.Warn("sandbind: the sweep of an environment is stalled", "environment", event.Environment, "error", m.envs.Redact(event.Environment, event.Err))
+		log.Warn("sandbind: the sweep of an environment is stalled",
+			"environment", event.Environment, "error", m.envs.redact(event.Environment, event.Err))
 		return
 	case EventResumed:
-		m.cfg.Logger.Info("sandbind: the sweep of an environment has resumed", "environment", event.Environment)
+		log.Info("sandbind: the sweep of an environment has resumed", "environment", event.Environment)
 		return
 	}
-	if !m.cfg.Logger.Enabled(context.Background(), level) {
+	if !log.Enabled(context.Background(), level) {
 		return
 	}
 	attrs := []any{
@@ -86,61 +123,7 @@ func (m *Manager) logEvent(event Event) {
 		"id", event.ID, "environment", event.Environment, "reason", event.Reason,
 	}
 	if event.Err != nil {
-		attrs = append(attrs, "step", event.Step, "error", m.envs.Redact(event.Environment, event.Err))
+		attrs = append(attrs, "step", event.Step, "error", m.envs.redact(event.Environment, event.Err))
 	}
-	m.cfg.Logger.Log(context.Background(), level, "sandbind: "+string(event.Kind), attrs...)
-}
-
-const eventBacklog = 1024
-
-// eventQueue hands events to the host's listener, in order, and never holds up the manager.
-type eventQueue struct {
-	listener func(Event)
-	log      *slog.Logger
-	backlog  chan Event
-	// delivered is closed once the manager has finished, and so has the listener.
-	delivered <-chan struct{}
-}
-
-func newEventQueue(listener func(Event), log *slog.Logger, finished <-chan struct{}) *eventQueue {
-	if listener == nil {
-		return &eventQueue{delivered: finished}
-	}
-	delivered := make(chan struct{})
-	q := &eventQueue{listener: listener, log: log, backlog: make(chan Event, eventBacklog), delivered: delivered}
-	go func() {
-		defer close(delivered)
-		for {
-			select {
-			case event := <-q.backlog:
-				q.deliver(event)
-			case <-finished:
-				for len(q.backlog) > 0 {
-					q.deliver(<-q.backlog)
-				}
-				return
-			}
-		}
-	}()
-	return q
-}
-
-func (q *eventQueue) add(event Event) {
-	if q.listener == nil {
-		return
-	}
-	select {
-	case q.backlog <- event:
-	default:
-		q.log.Warn("sandbind: OnEvent is too slow, and an event was dropped", "kind", event.Kind)
-	}
-}
-
-func (q *eventQueue) deliver(event Event) {
-	defer func() {
-		if r := recover(); r != nil {
-			q.log.Error("sandbind: OnEvent panicked", "panic", r)
-		}
-	}()
-	q.listener(event)
+	log.Log(context.Background(), level, "sandbind: "+string(event.Kind), attrs...)
 }

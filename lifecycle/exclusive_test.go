@@ -238,7 +238,11 @@ func TestALeasesVariablesAreItsOwnAndNeverStored(t *testing.T) {
 		plain := n.acquire(chat)
 		given["A"] = "changed"
 		var out strings.Builder
-		Must(lease.Exec(w.ctx, providers.Command{Shell: "env", Env: map[string]string{"B": "command"}, Stdout: &out}))(w)
+		Must(
+			lease.Exec(w.ctx, providers.Command{Shell: "env", Env: map[string]string{"B": "command"}, Stdout: &out}),
+		)(
+			w,
+		)
 		Equal(w, "its command's", out.String(), "map[A:first-secret B:command C:spec]")
 		Equal(w, "another lease's", Must(plain.Run(w.ctx, "env"))(w).Stdout, "map[A:spec B:spec C:spec]")
 		Equal(w, "it is on record", strings.Contains(string(Must(binding.Encode(w.record(chat)))(w)), "secret"), false)
@@ -269,7 +273,12 @@ func TestGenerationsAndNetworkRulesOutdateASandbox(t *testing.T) {
 		old.sweepFor(time.Hour)
 		for _, n := range []*node{cutOff, raised} {
 			Is(w, n.tryAcquire(chat), lifecycle.ErrOutdated)
-			Equal(w, "outdated, and running", fmt.Sprint(Must(n.Status(w.ctx, chat))(w).Sandboxes[0].Outdated, w.running()), "true 0")
+			Equal(
+				w,
+				"outdated, and running",
+				fmt.Sprint(Must(n.Status(w.ctx, chat))(w).Sandboxes[0].Outdated, w.running()),
+				"true 0",
+			)
 		}
 		opened := Must(cutOff.Open(w.ctx, chat, first.Token()))(w)
 		Is(w, cutOff.tryAcquire(chat), lifecycle.ErrOutdated)

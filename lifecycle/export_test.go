@@ -11,13 +11,13 @@ import (
 func (m *Manager) SetSkew(d time.Duration) { m.records.SetSkew(d) }
 
 // CachedHandles returns how many handles are cached, and LimitHandles bounds that.
-func (m *Manager) CachedHandles() int { return m.ops.Holds().CachedHandles() }
+func (m *Manager) CachedHandles() int { return m.holds.CachedHandles() }
 
-func (m *Manager) LimitHandles(n int) { m.ops.Holds().LimitHandles(n) }
+func (m *Manager) LimitHandles(n int) { m.holds.LimitHandles(n) }
 
 // KeepPools is the part of Run that keeps the pool of the environment "main".
 func (m *Manager) KeepPools(ctx context.Context) {
 	ctx, stop := wait.EndingWith(ctx, m.tasks.Admitting())
 	defer stop()
-	m.ops.KeepPools(ctx, []string{"main"}, m.cfg.SweepInterval)
+	m.pools.Keep(ctx, []string{"main"}, m.cfg.DefaultEnvironment, m.cfg.SweepInterval)
 }

@@ -62,14 +62,26 @@ var operations = []operation{
 	{name: "replace", run: acquireAndRun, ends: true, setUp: func(w *world, first *lifecycle.Lease) {
 		w.cloud.Remove(first.ID())
 	}},
-	{name: "destroy", setUp: noSetUp, busy: true, ends: true, gone: true, run: func(ctx context.Context, n *node) error {
-		return n.Destroy(ctx, chat)
-	}},
+	{
+		name:  "destroy",
+		setUp: noSetUp,
+		busy:  true,
+		ends:  true,
+		gone:  true,
+		run: func(ctx context.Context, n *node) error {
+			return n.Destroy(ctx, chat)
+		},
+	},
 	{name: "end", setUp: noSetUp, busy: true, ends: true, gone: true, run: func(ctx context.Context, n *node) error {
 		return n.End(ctx, chat)
 	}},
 	{name: "sweep to suspend", run: sweepOnce, setUp: func(w *world, _ *lifecycle.Lease) { w.pass(20 * time.Minute) }},
-	{name: "sweep to expire", run: sweepOnce, ends: true, setUp: func(w *world, _ *lifecycle.Lease) { w.pass(8 * day) }},
+	{
+		name:  "sweep to expire",
+		run:   sweepOnce,
+		ends:  true,
+		setUp: func(w *world, _ *lifecycle.Lease) { w.pass(8 * day) },
+	},
 	{name: "suspend after a failed save", run: sweepOnce, saveFails: true, setUp: func(w *world, _ *lifecycle.Lease) {
 		w.pass(20 * time.Minute)
 	}},
@@ -100,10 +112,16 @@ var operations = []operation{
 	}},
 	{name: "take from a pool", pooled: true, full: true, run: acquireAndRun},
 	{name: "capped take from a pool", pooled: true, full: true, capped: true, run: runAlone},
-	{name: "pass over a dead pooled sandbox", pooled: true, full: true, capped: true, run: func(ctx context.Context, n *node) error {
-		n.w.cloud.Remove(n.w.cloud.Sandboxes()[0].ID)
-		return acquireAndRun(ctx, n)
-	}},
+	{
+		name:   "pass over a dead pooled sandbox",
+		pooled: true,
+		full:   true,
+		capped: true,
+		run: func(ctx context.Context, n *node) error {
+			n.w.cloud.Remove(n.w.cloud.Sandboxes()[0].ID)
+			return acquireAndRun(ctx, n)
+		},
+	},
 	{name: "displace a pool", pooled: true, full: true, capped: true, crowded: true, run: acquireAndRun,
 		setUp: func(w *world, _ *lifecycle.Lease) { OK(w, w.start(withAllHooks).Suspend(w.ctx, chat)) }},
 	{name: "discard a pooled sandbox", pooled: true, full: true, run: func(ctx context.Context, n *node) error {
@@ -158,7 +176,13 @@ func withAllHooks(c *lifecycle.Config) {
 var timings = []string{"before", "after", "late", "hung before", "hung after"}
 
 // failAs fails a call in one of the ways that a caller cannot tell apart.
-func failAs(ctx context.Context, timing string, effect func(context.Context) error, late *sync.WaitGroup, delay time.Duration) error {
+func failAs(
+	ctx context.Context,
+	timing string,
+	effect func(context.Context) error,
+	late *sync.WaitGroup,
+	delay time.Duration,
+) error {
 	switch timing {
 	case "hung before":
 		return hang(ctx)
@@ -286,7 +310,8 @@ func interrupt(w *world, op operation, f fault) (hit string) {
 	}
 	OK(w, command())
 	// The manager that met the fault goes on, unless it crashed or is still waiting for the provider.
-	if failed != "" && (extent == "crash" || !f.sweepFirst && strings.HasPrefix(timing, "hung") && strings.HasPrefix(failed, "provider")) {
+	isWaiting := !f.sweepFirst && strings.HasPrefix(timing, "hung") && strings.HasPrefix(failed, "provider")
+	if failed != "" && (extent == "crash" || isWaiting) {
 		n.crash()
 		n = w.start(opts...)
 	}
@@ -323,7 +348,8 @@ func acquireAndCheck(w *world, op operation, first *lifecycle.Lease, n *node) {
 		if first != nil && !op.ends {
 			Equal(w, "the workspace", string(Must(lease.ReadFile(w.ctx, "work"))(w)), string(first.Token()))
 		}
-		if loss, _ := lease.LastLoss(); op.name == "replace" {
+		if op.name == "replace" {
+			loss, _ := lease.LastLoss()
 			Equal(w, "the loss told", loss.Token, first.Token())
 		}
 		lease.Release()
@@ -351,7 +377,12 @@ func (w *world) wantNothingRunning(except ...string) {
 // sweepUntilEmpty follows each record's due time, with no other help, until nothing is left anywhere.
 func sweepUntilEmpty(w *world, sweepers ...*node) {
 	if !sweepUntil(w, time.Now().Add(1000*day), sweepers...) {
-		w.Fatalf("P4: the records never empty: %+v and %+v, with %v", w.record(chat), w.record(other), w.cloud.Sandboxes())
+		w.Fatalf(
+			"P4: the records never empty: %+v and %+v, with %v",
+			w.record(chat),
+			w.record(other),
+			w.cloud.Sandboxes(),
+		)
 	}
 	w.wantLive()
 }

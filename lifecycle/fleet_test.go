@@ -37,7 +37,14 @@ type fleet struct {
 
 func inFleet(t *testing.T, test func(f *fleet)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := &fleet{T: t, Store: memstore.New(), ctx: t.Context(), cloud: fake.New(fake.Config{}), counts: map[string]int{}, lastAt: map[string]time.Time{}}
+		f := &fleet{
+			T:      t,
+			Store:  memstore.New(),
+			ctx:    t.Context(),
+			cloud:  fake.New(fake.Config{}),
+			counts: map[string]int{},
+			lastAt: map[string]time.Time{},
+		}
 		defer func() {
 			for _, m := range f.managers {
 				OK(t, m.Close(context.Background()))
@@ -88,7 +95,11 @@ func (f *fleet) lookup(context.Context, string) (lifecycle.Environment, error) {
 // use gives n sessions of a tenant a turn, in the environment of the same name, and returns when they fall due.
 func (f *fleet) use(m *lifecycle.Manager, name string, n int) (due time.Time) {
 	for i := range n {
-		Must(m.Acquire(f.ctx, binding.Key{Tenant: name, Session: fmt.Sprint(i)}, lifecycle.InEnvironment(name)))(f).Release()
+		Must(
+			m.Acquire(f.ctx, binding.Key{Tenant: name, Session: fmt.Sprint(i)}, lifecycle.InEnvironment(name)),
+		)(
+			f,
+		).Release()
 	}
 	return time.Now().Add(15*time.Minute + time.Second)
 }
@@ -130,7 +141,12 @@ func TestFleetThatGoesIdleTogetherIsSuspendedInMinutes(t *testing.T) {
 		due := f.use(m, "main", n)
 		f.latency(1500 * time.Millisecond)
 		go m.Run(f.ctx)
-		atMost(f, "the lateness of the last", f.awaitSuspends("main", n, due), time.Duration(Scale(80, 300))*time.Second)
+		atMost(
+			f,
+			"the lateness of the last",
+			f.awaitSuspends("main", n, due),
+			time.Duration(Scale(80, 300))*time.Second,
+		)
 	})
 }
 
@@ -200,7 +216,13 @@ func TestMoreSweepersReadLittleMore(t *testing.T) {
 				f.awaitSuspends("main", n, due)
 				// The bundled stores list 200 records with one read.
 				reads[i] = (float64(f.gets.Load()) + float64(f.rows.Load())/200) / float64(n)
-				f.Logf("%s on %d: %.2f reads and %.1f listed rows for each record", name, sweepers, reads[i], float64(f.rows.Load())/float64(n))
+				f.Logf(
+					"%s on %d: %.2f reads and %.1f listed rows for each record",
+					name,
+					sweepers,
+					reads[i],
+					float64(f.rows.Load())/float64(n),
+				)
 				Equal(f, "suspends", f.cloud.Calls(fake.OpSuspend), n)
 			})
 		}
@@ -213,14 +235,25 @@ func TestRetryAfterPausesTheAccountAndIsNoFailure(t *testing.T) {
 		m := f.start()
 		due := f.use(m, "main", 100)
 		time.Sleep(time.Until(due))
-		f.cloud.Inject(fake.Fault{Op: fake.OpSuspend, Times: 8, Err: &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: 10 * time.Minute}})
+		f.cloud.Inject(
+			fake.Fault{
+				Op:    fake.OpSuspend,
+				Times: 8,
+				Err:   &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: 10 * time.Minute},
+			},
+		)
 		go m.Run(f.ctx)
 		time.Sleep(time.Second)
 		calls := f.cloud.Calls(fake.OpAny)
 		time.Sleep(9 * time.Minute)
 		Equal(f, "calls during the pause", f.cloud.Calls(fake.OpAny), calls)
 		for status, err := range m.List(f.ctx, binding.Query{}) {
-			Equal(f, "error, claim and attempts", fmt.Sprint(err, status.Claim, status.Sandboxes[0].Attempts), "<nil> <nil> 0")
+			Equal(
+				f,
+				"error, claim and attempts",
+				fmt.Sprint(err, status.Claim, status.Sandboxes[0].Attempts),
+				"<nil> <nil> 0",
+			)
 		}
 		Must(f.start().Acquire(f.ctx, binding.Key{Tenant: "main", Session: "0"}))(f).Release()
 		Must(m.Acquire(f.ctx, chat))(f).Release() // users' calls do not wait
@@ -232,7 +265,13 @@ func TestRetryAfterPausesTheAccountAndIsNoFailure(t *testing.T) {
 func TestRefusedCreateIsNotRepeatedBeforeItsRetryAfter(t *testing.T) {
 	inFleet(t, func(f *fleet) {
 		m := f.start()
-		f.cloud.Inject(fake.Fault{Op: fake.OpCreate, Times: 1, Err: &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: time.Minute}})
+		f.cloud.Inject(
+			fake.Fault{
+				Op:    fake.OpCreate,
+				Times: 1,
+				Err:   &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: time.Minute},
+			},
+		)
 		for i := range 50 {
 			_, err := m.Acquire(f.ctx, session(i))
 			Is(f, err, providers.ErrCapacity)
@@ -259,7 +298,8 @@ func TestPurgeMarksEverythingFirst(t *testing.T) {
 			go func() { done <- Err(operator.Purge(ctx, "acme", lifecycle.Consent())) }()
 			synctest.Wait()
 			Is(f, Err(holder.Acquire(f.ctx, session(999))), lifecycle.ErrDestroying)
-			if err := <-done; limit == time.Hour {
+			err := <-done
+			if limit == time.Hour {
 				OK(f, err)
 				atMost(f, "the purge", time.Since(began).Round(time.Second), 2*time.Minute)
 			} else {
@@ -316,7 +356,12 @@ func TestRefusedCreatesDoNotStopTheSweep(t *testing.T) {
 		inFleet(t, func(f *fleet) {
 			m := f.start()
 			due := f.use(m, "main", 100)
-			f.cloud.Inject(fake.Fault{Op: fake.OpCreate, Err: &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: retryAfter}})
+			f.cloud.Inject(
+				fake.Fault{
+					Op:  fake.OpCreate,
+					Err: &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: retryAfter},
+				},
+			)
 			ctx, cancel := context.WithCancel(f.ctx)
 			defer cancel()
 			go func() {

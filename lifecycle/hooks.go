@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -48,39 +49,29 @@ type Hooks struct {
 	// Purge runs at the end of this manager's [Manager.Purge], for what Save kept of sessions that have expired
 	// and so have no record. If it fails, so does the purge.
 	Purge func(ctx context.Context, tenant string) error
-	// Usage hears of each run at least once when it has ended, and every 15 minutes while it is open. Store it by its
+	// Usage is given each run at least once when it has ended, and every 15 minutes while it is open. Store it by its
 	// ID, and let an ended one override an open one: calls may repeat, and come in any order. A run stays on record
 	// until the hook succeeds, and a session with 100 waiting is not woken. Package usage has a ready ledger.
 	Usage func(ctx context.Context, run Run) error
 }
 
-// Run is one stretch of a sandbox's running time, as this library counted it. It is not the provider's invoice.
-// One sandbox's runs never overlap.
-type Run struct {
-	ID          string // unique
-	Key         binding.Key
-	Token       binding.Token
-	Environment string
-	Start, End  time.Time
-	// Open means that it has not ended, and End is how far it has come.
-	Open bool
-	// Estimated means that a start or a stop was not seen, as when the provider's own timer stopped the sandbox.
-	Estimated bool
-	Purpose   RunPurpose
+// present says which hooks there are, of those that decide what a manager may do to a record.
+func (h Hooks) present() rules.Hooks {
+	return rules.Hooks{
+		Save:          h.Save != nil,
+		BeforeReplace: h.BeforeReplace != nil,
+		Discard:       h.Discard != nil,
+		Erase:         h.Erase != nil,
+		Usage:         h.Usage != nil,
+	}
 }
 
-// RunPurpose is why a sandbox was running. Later releases may add purposes.
-type RunPurpose string
-
-// The purposes.
-const (
-	RunForUser RunPurpose = "user" // it was in use, or idle until it was stopped
-	// RunForMaintenance is outside the caps: a wake for a save or a move, the filling of a move's or a rewind's new
-	// sandbox, and what is left of a sandbox's time once its successor has taken its place.
-	RunForMaintenance RunPurpose = "maintenance"
-	// RunForPool is a sandbox's time in a [Pool]. The run's Key is then no session's: see [binding.Key.Pool].
-	RunForPool RunPurpose = "pool"
-)
+// affectNewSandboxes reports whether a sandbox that is made without these hooks would lack something.
+func (h Hooks) affectNewSandboxes() bool {
+	setsUp := h.Configure != nil || h.Warm != nil || h.Prepare != nil || h.AfterFill != nil
+	guards := h.Save != nil || h.BeforeReplace != nil || h.Usage != nil
+	return setsUp || guards
+}
 
 // Configuration is a sandbox that is about to be created.
 type Configuration struct {
@@ -117,25 +108,13 @@ type Preparation struct {
 }
 
 // Restoration tells what a new sandbox's files were restored from, and what they lack.
-type Restoration struct {
-	// From names the backup.
-	From string
-	// Omitted lists what the backup had to leave out, and OmittedCount counts it. A lease has only the first ten,
-	// as text of up to 200 bytes.
-	Omitted      []Omission
-	OmittedCount int
-	// Damaged names newer backups that could not be used. A lease has only the first ten.
-	Damaged []string
-}
+type Restoration = binding.Restoration
 
 // Omission is a file or folder that a copy lacks, or does not have whole.
-type Omission struct {
-	Path   string // within the tree, with slashes
-	Reason OmissionReason
-}
+type Omission = binding.Omission
 
 // OmissionReason is one word. Package workspace lists its own.
-type OmissionReason string
+type OmissionReason = binding.OmissionReason
 
 // Saving is a sandbox that is about to be suspended or deleted.
 type Saving struct {

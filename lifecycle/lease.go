@@ -6,20 +6,22 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle/internal/ops"
+	"github.com/sandbind/sandbind/lifecycle/internal/holds"
+	"github.com/sandbind/sandbind/lifecycle/internal/remote"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
 
-// Origin is how a lease came by its sandbox.
-type Origin string
+// Origin is how a lease got its sandbox.
+type Origin = binding.Origin
 
 // The origins. Callers who waited for the same step in one manager see the same one.
 const (
-	Reused   Origin = "reused"   // it was running already
-	Woken    Origin = "woken"    // it was suspended, and has its files
-	Created  Origin = "created"  // it is new, for a session that had none
-	Replaced Origin = "replaced" // it is new, in place of a lost one; see [Lease.LastLoss]
-	Moved    Origin = "moved"    // it is new, for a move, a rebuild or a rewind; only hooks see this
+	Reused   Origin = "reused"          // it was running already
+	Woken    Origin = rules.OriginWoken // it was suspended, and has its files
+	Created  Origin = "created"         // it is new, for a session that had none
+	Replaced Origin = "replaced"        // it is new, in place of a lost one; see [Lease.LastLoss]
+	Moved    Origin = "moved"           // it is new, for a move, a rebuild or a rewind; only hooks see this
 )
 
 // Lease is the right to use a session's sandbox. While it lasts, no manager suspends the sandbox, and
@@ -27,8 +29,49 @@ const (
 // concurrent use. Once it has ended, and on the zero Lease, work fails with [ErrLeaseEnded].
 type Lease struct {
 	m    *Manager
-	held *ops.Lease
-	env  *variables
+	held *holds.Lease
+	env  *environment
+	vars *variables
+	info leaseInfo
+}
+
+// leaseInfo is what was known of a lease's sandbox when it was acquired.
+type leaseInfo struct {
+	rules.Ref
+	id            string
+	workdir       string
+	environment   string
+	generation    int
+	origin        Origin
+	pendingOrigin Origin
+	outdated      bool
+	afterCutTurn  bool
+	restored      binding.Restored
+	lastLoss      *binding.Loss
+	predecessor   *binding.Predecessor
+	identity      *binding.Identity
+}
+
+// newLease wraps a share of a hold. b is the record that it was granted on.
+func (m *Manager) newLease(held *holds.Lease, handle *remote.Handle, env *environment, b *binding.Binding) *Lease {
+	e := b.Entry(held.Ref().Token)
+	info := leaseInfo{
+		Ref:           held.Ref(),
+		id:            e.ID,
+		workdir:       handle.Workdir,
+		environment:   env.Name,
+		generation:    e.Spec.Generation,
+		origin:        Reused,
+		pendingOrigin: e.Turns.PendingOrigin,
+		outdated:      env.Outdated(e.Spec),
+		restored:      e.Restored,
+		lastLoss:      b.LastLoss,
+		identity:      b.Identity,
+	}
+	if e.State.Current() {
+		info.predecessor = b.Predecessor
+	}
+	return &Lease{m: m, held: held, env: env, info: info}
 }
 
 var _ providers.Sandbox = (*Lease)(nil)
@@ -43,11 +86,11 @@ var neverAcquired = func() context.Context {
 func (l *Lease) acquired() bool { return l != nil && l.held != nil }
 
 // facts returns what is known of the sandbox, which is nothing for a nil or zero Lease.
-func (l *Lease) facts() ops.Facts {
-	if !l.acquired() {
-		return ops.Facts{}
+func (l *Lease) facts() *leaseInfo {
+	if l == nil {
+		return &leaseInfo{}
 	}
-	return l.held.Facts
+	return &l.info
 }
 
 // Release ends the lease, and cancels any work still running on it. It may be called more than once.
@@ -82,8 +125,8 @@ func (l *Lease) Draining() <-chan struct{} {
 	return l.held.Draining()
 }
 
-// work returns the context that a call which begins now ends with.
-func (l *Lease) work() context.Context {
+// workContext returns the context that a call which begins now ends with.
+func (l *Lease) workContext() context.Context {
 	if !l.acquired() {
 		return neverAcquired
 	}
@@ -98,22 +141,22 @@ func (l *Lease) Key() binding.Key { return l.facts().Key }
 func (l *Lease) Token() binding.Token { return l.facts().Token }
 
 // ID returns the provider's name for the sandbox.
-func (l *Lease) ID() string { return l.facts().ID }
+func (l *Lease) ID() string { return l.facts().id }
 
 // Workdir returns the absolute path of the workspace.
-func (l *Lease) Workdir() string { return l.facts().Workdir }
+func (l *Lease) Workdir() string { return l.facts().workdir }
 
 // Environment returns the name of the environment that the sandbox belongs to.
-func (l *Lease) Environment() string { return l.facts().Environment }
+func (l *Lease) Environment() string { return l.facts().environment }
 
-// Origin tells how the lease came by its sandbox.
-func (l *Lease) Origin() Origin { return Origin(l.facts().Origin) }
+// Origin tells how the lease got its sandbox.
+func (l *Lease) Origin() Origin { return l.facts().origin }
 
 // LastLoss returns the session's latest confirmed loss, if it has had one. Every lease tells it until
 // the session is destroyed, so a request that crashed cannot lose the notice. Remember its Token to
 // tell the user only once.
 func (l *Lease) LastLoss() (loss binding.Loss, ok bool) {
-	if last := l.facts().LastLoss; last != nil {
+	if last := l.facts().lastLoss; last != nil {
 		return *last, true
 	}
 	return loss, false
@@ -123,7 +166,7 @@ func (l *Lease) LastLoss() (loss binding.Loss, ok bool) {
 // when it expired. Its files are gone, unless they were moved or [Lease.RestoredAt] is set. An expiry is remembered
 // for a year, and a destroy leaves none. Every lease tells it, so remember its At to tell the user only once.
 func (l *Lease) Predecessor() (predecessor binding.Predecessor, ok bool) {
-	if p := l.facts().Predecessor; p != nil {
+	if p := l.facts().predecessor; p != nil {
 		return *p, true
 	}
 	return predecessor, false
@@ -131,19 +174,19 @@ func (l *Lease) Predecessor() (predecessor binding.Predecessor, ok bool) {
 
 // Identity returns what [Manager.Identify] gave the session before this lease, or "" if it has not been asked.
 func (l *Lease) Identity() string {
-	if identity := l.facts().Identity; identity != nil {
+	if identity := l.facts().identity; identity != nil {
 		return identity.ID
 	}
 	return ""
 }
 
 // RestoredAt returns when the files that the sandbox began with were saved, or zero if it began clean.
-func (l *Lease) RestoredAt() time.Time { return l.facts().Restoration.At }
+func (l *Lease) RestoredAt() time.Time { return l.facts().restored.SavedAt }
 
 // Restoration tells which backup the sandbox's files came from and what they lack, if the hook that restored
 // them said. Every lease on the sandbox tells it, so remember [Lease.Token] to tell the user only once.
 func (l *Lease) Restoration() (restoration Restoration, ok bool) {
-	if r := publicRestoration(l.facts().Restoration); r != nil {
+	if r := cloneRestoration(l.facts().restored.Restoration); r != nil {
 		return *r, true
 	}
 	return restoration, false
@@ -151,14 +194,14 @@ func (l *Lease) Restoration() (restoration Restoration, ok bool) {
 
 // Outdated reports whether the sandbox is of an earlier [Environment.Generation]. Within one generation, it reports
 // whether the environment has since got another template, or network rules that the sandbox was not made with.
-func (l *Lease) Outdated() bool { return l.facts().Outdated }
+func (l *Lease) Outdated() bool { return l.facts().outdated }
 
 // Generation returns the [Environment.Generation] that the sandbox was made in, which may be newer than this manager's.
-func (l *Lease) Generation() int { return l.facts().Generation }
+func (l *Lease) Generation() int { return l.facts().generation }
 
 // PreviousTurnCut reports, on an [Exclusive] lease, that the one before it was never released, because its process
 // died or was cut off. That turn may be half done, and its commands may still be running.
-func (l *Lease) PreviousTurnCut() bool { return l.facts().AfterCutTurn }
+func (l *Lease) PreviousTurnCut() bool { return l.facts().afterCutTurn }
 
 // Retained reports whether the sandbox has been set aside, and so is not the session's current one.
 // A change that another manager makes shows within 10 s.
@@ -169,8 +212,8 @@ func (l *Lease) LastHalt() (halt providers.Halt, ok bool) {
 	if !l.acquired() {
 		return halt, false
 	}
-	upsets := l.held.Upsets()
-	return providers.Halt{Cause: upsets.HaltCause, At: upsets.HaltedAt}, upsets.HaltCause != ""
+	last := l.held.LastHalt()
+	return providers.Halt{Cause: last.Cause, At: last.At}, last.Cause != ""
 }
 
 // ResetAt returns when the sandbox's files outside its workspace were last found to have gone back to the template's,
@@ -179,39 +222,39 @@ func (l *Lease) ResetAt() time.Time {
 	if !l.acquired() {
 		return time.Time{}
 	}
-	return l.held.Upsets().ResetAt
+	return l.held.ResetAt()
 }
 
 // IsCurrent asks the store whether the sandbox is still the session's current one, which [Lease.Retained] may be late
 // to show. The source of an unfinished move is.
 func (l *Lease) IsCurrent(ctx context.Context) (current bool, err error) {
-	if err := context.Cause(l.work()); err != nil {
+	if err := context.Cause(l.workContext()); err != nil {
 		return false, err
 	}
-	current, err = l.held.IsCurrent(ctx)
-	return current, operationError("status", l.Key(), err)
-}
-
-// KeepAwake keeps the sandbox running for d from now, with no lease, as for a process that goes on after the
-// turn. It is on record, so it outlasts this process, and whichever calls [Manager.Run] keeps the provider's
-// timer from running out. Afterwards the sandbox is idle since its last lease. A later call replaces the
-// time, and zero ends it.
-//
-// It delays no turn. A destroy, a move or a [Manager.Suspend] ends it at once. Over [Policy.MaxKeepAwake], and under
-// [Policy.PerTurn], it is [providers.ErrInvalid].
-func (l *Lease) KeepAwake(ctx context.Context, d time.Duration) error {
-	if err := context.Cause(l.work()); err != nil {
-		return err
+	b, err := l.m.records.Read(ctx, l.Key())
+	if err != nil {
+		return false, operationError("status", l.Key(), err)
 	}
-	return l.m.operate(ctx, "keep awake", l.Key(), func(ctx context.Context) error { return l.held.KeepAwake(ctx, d) })
+	e := b.Entry(l.Token())
+	return e != nil && (e.State.Current() || e == rules.MoveSource(&b)), nil
 }
 
 // Fail marks the turn as failed. If the policy has RetainFailed, the sandbox stops being the session's
 // at once, is stopped when its leases end, and can be opened by its token for that long. The next
 // Acquire makes a new one. Otherwise Fail does nothing. The lease must still be released.
 func (l *Lease) Fail(ctx context.Context) error {
-	if err := context.Cause(l.work()); err != nil || !l.held.RetainsFailed() {
+	if err := context.Cause(l.workContext()); err != nil {
 		return err
 	}
-	return l.m.operate(ctx, "fail", l.Key(), l.held.Fail)
+	keep := l.env.policy.RetainFailed
+	if keep == 0 {
+		return nil
+	}
+	return l.m.operate(ctx, "fail", l.Key(), func(ctx context.Context) error {
+		failed, err := l.m.records.Apply(ctx, l.Key(), rules.FailTurn(l.Token(), zeroIfForever(keep)))
+		if failed.Outcome == rules.Done {
+			l.m.report(EventRetained, l.Key(), failed.Record.Entry(l.Token()))
+		}
+		return err
+	})
 }

@@ -41,8 +41,9 @@ func (d leaseDialer) DialPort(ctx context.Context, port int) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ended := d.lease.work()
-	return leaseConn{conn, ended, context.AfterFunc(ended, func() { _ = conn.Close() })}, nil
+	lease := d.lease.workContext()
+	stop := context.AfterFunc(lease, func() { _ = conn.Close() })
+	return leaseConn{Conn: conn, lease: lease, stop: stop}, nil
 }
 
 type leaseConn struct {

@@ -117,7 +117,12 @@ func TestRunCapsItsOutput(t *testing.T) {
 			}
 		})
 		out := Must(w.start().acquire(chat).Run(w.ctx, "a b", "c"))(w)
-		Equal(w, "output", fmt.Sprintln(len(out.Stdout), out.Stderr, out.ExitCode, out.Truncated), "1048576 a b|c 3 true\n")
+		Equal(
+			w,
+			"output",
+			fmt.Sprintln(len(out.Stdout), out.Stderr, out.ExitCode, out.Truncated),
+			"1048576 a b|c 3 true\n",
+		)
 	})
 }
 
@@ -198,7 +203,11 @@ func TestMismatchedSandboxIsNeitherUsedNorDeleted(t *testing.T) {
 	inWorld(t, func(w *world) {
 		n := w.start()
 		mine, theirs := n.turn(chat), n.turn(other)
-		Is(w, w.start(provider(crossedProvider{w.cloud.Provider("account"), theirs.ID()})).tryAcquire(chat), providers.ErrMismatch)
+		Is(
+			w,
+			w.start(provider(crossedProvider{w.cloud.Provider("account"), theirs.ID()})).tryAcquire(chat),
+			providers.ErrMismatch,
+		)
 
 		w.cloud.SetLabel(mine.ID(), "sandbind-key", other.Hash())
 		n = w.start()
@@ -233,7 +242,12 @@ func TestStatusNeverCreatesOrWakes(t *testing.T) {
 		lease := n.turn(chat)
 		n.takeCalls()
 		current, _ := Must(n.Status(w.ctx, chat))(w).Current()
-		Equal(w, "status", fmt.Sprintln(current.ID, current.Next, time.Until(current.NextAt)), fmt.Sprintln(lease.ID(), "suspend 14m59s"))
+		Equal(
+			w,
+			"status",
+			fmt.Sprintln(current.ID, current.Next, time.Until(current.NextAt)),
+			fmt.Sprintln(lease.ID(), "suspend 14m59s"),
+		)
 		Equal(w, "calls", fmt.Sprint(n.takeCalls()), "map[store.Get:1]")
 		Is(w, n.tryAcquire(other, lifecycle.ExistingOnly()), lifecycle.ErrNoSandbox)
 	})

@@ -3,16 +3,13 @@ package lifecycle
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"maps"
 	"sync/atomic"
 
-	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/lifecycle/internal/ops"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -63,7 +60,12 @@ func (l *Lease) ReadFile(ctx context.Context, path string) ([]byte, error) {
 		return nil, err
 	}
 	if len(data) > MaxReadFile {
-		return nil, fmt.Errorf("%w: %q is over the %d bytes that ReadFile takes: use Open", providers.ErrInvalid, path, MaxReadFile)
+		return nil, fmt.Errorf(
+			"%w: %q is over the %d bytes that ReadFile takes: use Open",
+			providers.ErrInvalid,
+			path,
+			MaxReadFile,
+		)
 	}
 	return data, nil
 }
@@ -77,11 +79,14 @@ func (l *Lease) WriteFile(ctx context.Context, path string, data []byte, mode fs
 func (l *Lease) Exec(ctx context.Context, cmd providers.Command) (result providers.Result, err error) {
 	cmd = l.withVariables(cmd)
 	var printed atomic.Bool
-	cmd.Stdout, cmd.Stderr = watchWriter(cmd.Stdout, &printed), watchWriter(cmd.Stderr, &printed)
+	cmd.Stdout = watchWriter(cmd.Stdout, &printed)
+	cmd.Stderr = watchWriter(cmd.Stderr, &printed)
 	err = l.do(ctx, cmd.Stdin, func(ctx context.Context, s providers.Sandbox, stdin io.Reader) (err error) {
 		cmd.Stdin = stdin
-		if result, err = s.Exec(ctx, cmd); printed.Load() && providers.NoEffect(err) {
-			return &providers.Error{Err: err} // it ran, so the refusal is one that a writer met elsewhere
+		result, err = s.Exec(ctx, cmd)
+		if printed.Load() && providers.NoEffect(err) {
+			// The command ran, so this refusal came from one of its writers, and it must not be repeated.
+			return &providers.Error{Err: err}
 		}
 		return err
 	})
@@ -89,8 +94,8 @@ func (l *Lease) Exec(ctx context.Context, cmd providers.Command) (result provide
 }
 
 func (l *Lease) withVariables(cmd providers.Command) providers.Command {
-	if l != nil && l.env != nil {
-		env := maps.Clone(*l.env)
+	if l != nil && l.vars != nil {
+		env := maps.Clone(*l.vars)
 		maps.Copy(env, cmd.Env)
 		cmd.Env = env
 	}
@@ -127,7 +132,7 @@ func (l *Lease) Write(ctx context.Context, path string, r io.Reader, mode fs.Fil
 
 // Open implements [providers.Sandbox]. Once the lease ends, reading fails with [ErrLeaseEnded].
 func (l *Lease) Open(ctx context.Context, path string) (io.ReadCloser, error) {
-	d := &download{lease: l.work()}
+	d := &download{lease: l.workContext()}
 	ctx, d.stop = wait.EndingWith(ctx, d.lease)
 	err := l.call(ctx, nil, func(ctx context.Context, s providers.Sandbox, _ io.Reader) (err error) {
 		d.file, err = s.Open(ctx, path)
@@ -200,7 +205,7 @@ func (l *Lease) KeepAlive(ctx context.Context) error {
 // As implements [providers.Sandbox]. It is false once the lease has ended, which also closes the connections
 // of a [providers.PortDialer].
 func (l *Lease) As(target any) bool {
-	if l.work().Err() != nil || !l.held.Handle().Sandbox.As(target) {
+	if l.workContext().Err() != nil || !l.held.Handle().Sandbox.As(target) {
 		return false
 	}
 	switch ability := target.(type) {
@@ -210,22 +215,4 @@ func (l *Lease) As(target any) bool {
 		*ability = leaseDetacher{l, *ability}
 	}
 	return true
-}
-
-// do is call under a context that ends with the lease.
-func (l *Lease) do(ctx context.Context, input io.Reader, call ops.Call) error {
-	ctx, stop := wait.EndingWith(ctx, l.work())
-	defer stop()
-	return l.call(ctx, input, call)
-}
-
-func (l *Lease) call(ctx context.Context, input io.Reader, call ops.Call) error {
-	if cause := context.Cause(l.work()); cause != nil {
-		return &providers.Error{Kind: cause, NoEffect: true}
-	}
-	err := l.held.Do(ctx, input, call)
-	if errors.Is(err, providers.ErrUnavailable) { // some providers say so of a cancellation too
-		return providerkit.BlameCaller(ctx, err)
-	}
-	return err
 }

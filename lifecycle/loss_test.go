@@ -116,7 +116,12 @@ func TestConfirmedLossIsReplacedAndTold(t *testing.T) {
 			Equal(w, "environment", second.Environment(), "spare")
 
 			loss, _ := w.start().turn(chat).LastLoss()
-			Equal(w, "the notice", fmt.Sprintln(loss.ID, loss.Detail, loss.ReplacedBy), fmt.Sprintln(first.ID(), detail, second.Token()))
+			Equal(
+				w,
+				"the notice",
+				fmt.Sprintln(loss.ID, loss.Detail, loss.ReplacedBy),
+				fmt.Sprintln(first.ID(), detail, second.Token()),
+			)
 			w.wantStates(chat, binding.Retained, binding.Ready)
 			a.sweepFor(2 * day)
 			w.wantStates(chat, binding.Suspended)
@@ -139,7 +144,9 @@ func TestNoticeOfALossOutlivesTheFailedReplacement(t *testing.T) {
 }
 
 func TestReplacementCanBeRefused(t *testing.T) {
-	refuse := hooks(lifecycle.Hooks{BeforeReplace: func(context.Context, binding.Key, binding.Loss) error { return boom }})
+	refuse := hooks(
+		lifecycle.Hooks{BeforeReplace: func(context.Context, binding.Key, binding.Loss) error { return boom }},
+	)
 	for _, guard := range []option{refuse, policy(lifecycle.Policy{FailOnLoss: true})} {
 		inWorld(t, func(w *world) {
 			w.cloud.Remove(w.start(guard).turn(chat).ID())
@@ -156,7 +163,9 @@ func TestReplacementCanBeRefused(t *testing.T) {
 
 func TestHalfDoneReplacementIsLeftToTheHost(t *testing.T) {
 	inWorld(t, func(w *world) {
-		allow := hooks(lifecycle.Hooks{BeforeReplace: func(context.Context, binding.Key, binding.Loss) error { return nil }})
+		allow := hooks(
+			lifecycle.Hooks{BeforeReplace: func(context.Context, binding.Key, binding.Loss) error { return nil }},
+		)
 		w.cloud.Remove(w.start(allow).turn(chat).ID())
 		w.cloud.Inject(fake.Fault{Op: fake.OpCreate, Times: 1, Err: providers.ErrCapacity})
 		Is(w, w.start(allow).tryAcquire(chat), providers.ErrCapacity)
@@ -205,7 +214,9 @@ func TestChangedCredentials(t *testing.T) {
 		first, gone := n.turn(chat), n.turn(other)
 		w.cloud.Remove(gone.ID())
 
-		restore := w.cloud.Inject(fake.Fault{Err: &providers.Error{Kind: providers.ErrUnauthorized, Err: errors.New("key not found")}})
+		restore := w.cloud.Inject(
+			fake.Fault{Err: &providers.Error{Kind: providers.ErrUnauthorized, Err: errors.New("key not found")}},
+		)
 		Is(w, w.start().tryAcquire(chat), providers.ErrUnauthorized)
 		restore()
 

@@ -14,13 +14,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/internal/redact"
-	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/lifecycle/internal/envs"
-	"github.com/sandbind/sandbind/lifecycle/internal/ops"
+	"github.com/sandbind/sandbind/internal/settings"
+	"github.com/sandbind/sandbind/lifecycle/internal/caps"
+	"github.com/sandbind/sandbind/lifecycle/internal/holds"
+	"github.com/sandbind/sandbind/lifecycle/internal/meter"
+	"github.com/sandbind/sandbind/lifecycle/internal/pool"
 	"github.com/sandbind/sandbind/lifecycle/internal/records"
 	"github.com/sandbind/sandbind/lifecycle/internal/remote"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
@@ -29,12 +32,27 @@ import (
 
 // Manager makes every decision about sandboxes. It is safe for concurrent use. Make one with [New].
 type Manager struct {
-	cfg     Config
+	cfg Config
+	has rules.Hooks
+
+	// The parts.
 	tasks   *tasks.Group
 	records *records.Store
-	envs    *envs.Registry
-	ops     *ops.Ops
+	envs    *registry
+	remote  *remote.Client
+	holds   *holds.Table
+	caps    *caps.Table
+	meter   *meter.Meter
+	pools   *pool.Pools
 	events  *eventQueue
+
+	// The workflows' own state.
+	attempts       *attempts
+	failedSetups   *failedSetups
+	failedPrewarms *failedSetups
+	saveKeepAlives *saveKeepAlives
+	prewarming     sync.Map // from each session that is being prewarmed to a channel that is closed afterwards
+	rewarming      sync.Map // the sandboxes on which the Warm hook is running again
 }
 
 // New checks cfg and ties the store to its namespace. It calls no provider. Close the manager before
@@ -48,27 +66,72 @@ func New(ctx context.Context, store binding.Store, cfg Config) (*Manager, error)
 		return nil, fmt.Errorf("lifecycle: invalid Config: %w", err)
 	}
 	cfg = cfg.withDefaults()
-	host, _ := os.Hostname()
-	owner := redact.Text(fmt.Sprintf("%.64s:%d:%s", host, os.Getpid(), random.Hex(4)))
-	m := &Manager{cfg: cfg, tasks: tasks.New(), records: records.New(store, owner)}
-	hooks := m.hooks()
-	deployment, err := m.records.Join(ctx, cfg.Namespace, hooks.Present())
+	m := &Manager{
+		cfg:            cfg,
+		has:            cfg.Hooks.present(),
+		tasks:          tasks.New(),
+		records:        records.New(store, newOwnerName()),
+		failedSetups:   newFailedSetups(),
+		failedPrewarms: newFailedSetups(),
+		saveKeepAlives: newSaveKeepAlives(),
+	}
+	deployment, err := m.records.Join(ctx, cfg.Namespace, m.has)
 	if err != nil {
 		return nil, fmt.Errorf("lifecycle: %w", err)
 	}
 	if err := m.records.NoteCreationNeeds(ctx, cfg.creationNeeds()); err != nil {
 		// A store that is full must still open, so that sandboxes can be deleted.
-		cfg.Logger.Warn("sandbind: could not record what new sandboxes need, by which the CLI knows not to make one", "error", redact.Text(err.Error()))
+		cfg.Logger.Warn("sandbind: could not record what new sandboxes need, by which the CLI knows not to make one",
+			"error", redact.Text(err.Error()))
 	}
-	m.envs = envs.New(convertAll(cfg.Environments, Environment.internal), m.lookup())
-	m.events = newEventQueue(cfg.OnEvent, cfg.Logger, m.tasks.Finished())
-	m.ops = ops.New(
-		ops.Parts{Records: m.records, Envs: m.envs, Remote: remote.New(deployment, m.records, cfg.OperationTimeout), Tasks: m.tasks},
-		ops.Config{
-			Hooks: hooks, Report: m.publish, Log: cfg.Logger, QuotaError: newQuotaError, DefaultEnvironment: cfg.DefaultEnvironment,
-			DrainTimeout: cfg.DrainTimeout, MaxLeaseAge: cfg.MaxLeaseAge, OperationTimeout: cfg.OperationTimeout,
-		})
+	m.connectParts(deployment)
 	return m, nil
+}
+
+// newOwnerName returns the name of a manager on its holds and claims.
+func newOwnerName() string {
+	host, _ := os.Hostname()
+	return redact.Text(fmt.Sprintf("%.64s:%d:%s", host, os.Getpid(), random.Hex(4)))
+}
+
+// connectParts makes the parts that depend on others, lowest first.
+func (m *Manager) connectParts(deployment settings.Deployment) {
+	m.envs = newRegistry(m.cfg.Environments, m.lookup())
+	m.events = newEventQueue(m.cfg.OnEvent, m.cfg.Logger, m.tasks.Finished())
+	m.attempts = newAttempts(m.tasks)
+	m.remote = remote.New(deployment, m.records, m.cfg.OperationTimeout)
+	m.holds = holds.New(holds.Config{
+		Records:     m.records,
+		Tasks:       m.tasks,
+		Log:         m.cfg.Logger,
+		MaxLeaseAge: m.cfg.MaxLeaseAge,
+		Released:    m.afterLastLease,
+	})
+	m.caps = caps.New(caps.Config{
+		Records:         m.records,
+		Tasks:           m.tasks,
+		TenantLimit:     m.tenantLimit(),
+		FullError:       newQuotaError,
+		DisplaceTimeout: m.cfg.OperationTimeout,
+	})
+	m.meter = meter.New(meter.Config{
+		Records: m.records,
+		Remote:  m.remote,
+		Tasks:   m.tasks,
+		Deliver: m.deliverRun(),
+	})
+	m.pools = pool.New(pool.Config{
+		Records: m.records,
+		Remote:  m.remote,
+		Tasks:   m.tasks,
+		Holds:   m.holds,
+		Caps:    m.caps,
+		Host:    poolHost{m},
+	})
+	m.records.SetAfterWrite(func(before, after binding.Binding) {
+		m.caps.AfterWrite(before, after)
+		m.meter.AfterWrite(before, after)
+	})
 }
 
 // Shutdown closes the manager without cutting its work short, as for a deploy. From the call on, Acquire, Open
@@ -83,7 +146,7 @@ func (m *Manager) Shutdown(ctx context.Context) error {
 	case <-m.tasks.Shutdown():
 	case <-m.tasks.Context().Done():
 	case <-ctx.Done():
-		m.ops.Close()
+		m.tasks.Close(m.holds.Close)
 		return fmt.Errorf("lifecycle: shutdown: %w", ctx.Err())
 	}
 	return m.Close(ctx)
@@ -92,66 +155,11 @@ func (m *Manager) Shutdown(ctx context.Context) error {
 // Close ends this manager's leases and operations, drops its holds, and waits for its goroutines until
 // ctx ends. It deletes no sandbox, and leaves the store open. It may be called more than once.
 func (m *Manager) Close(ctx context.Context) error {
-	m.ops.Close()
+	m.tasks.Close(m.holds.Close)
 	select {
 	case <-m.events.delivered:
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("lifecycle: close: %w", ctx.Err())
 	}
-}
-
-// query runs one public operation: traced, ended by Close, and with its errors named.
-func (m *Manager) query(ctx context.Context, name string, key binding.Key, do func(context.Context) error) (err error) {
-	defer func() { err = operationError(name, key, err) }()
-	if err := m.tasks.Enter(); err != nil {
-		return err
-	}
-	defer m.tasks.Leave()
-	return m.trace(ctx, name, key, func(ctx context.Context) error {
-		ctx, stop := wait.EndingWith(ctx, m.tasks.Context())
-		defer stop()
-		return wait.WithCause(ctx, do(ctx))
-	})
-}
-
-func (m *Manager) trace(ctx context.Context, name string, key binding.Key, do func(context.Context) error) (err error) {
-	if m.cfg.Trace != nil {
-		var end func(Origin, error)
-		ctx, end = m.cfg.Trace(ctx, name, key)
-		defer func() { end("", err) }()
-	}
-	return do(ctx)
-}
-
-// operate is query for an operation that changes something, and so one that Shutdown waits for.
-func (m *Manager) operate(ctx context.Context, name string, key binding.Key, do func(context.Context) error) error {
-	m.tasks.Begin()
-	defer m.tasks.End()
-	return m.query(ctx, name, key, do)
-}
-
-// operateOn is operate for one session, whose key it checks before any I/O.
-func (m *Manager) operateOn(ctx context.Context, name string, key binding.Key, do func(context.Context) error) error {
-	if err := rules.CheckSession(key); err != nil {
-		return operationError(name, binding.Key{}, err)
-	}
-	return m.operate(ctx, name, key, do)
-}
-
-func operationError(name string, key binding.Key, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case key == binding.Key{}:
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	return fmt.Errorf("%s %v: %w", name, key, err)
-}
-
-func convertAll[From, To any](all []From, convert func(From) To) (converted []To) {
-	for _, item := range all {
-		converted = append(converted, convert(item))
-	}
-	return converted
 }

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -22,39 +23,71 @@ func (m *Manager) Move(ctx context.Context, key binding.Key, environment string,
 		if transfer == nil {
 			return errors.New("the transfer is nil: see Rebuild for a new sandbox without the files")
 		}
-		return m.ops.Move(ctx, key, environment, func(ctx context.Context, from, to providers.Sandbox) error {
-			return m.callHook(ctx, "Transfer", func(ctx context.Context) error { return transfer(ctx, from, to) })
-		})
+		return m.move(ctx, key, environment, transfer)
 	})
 }
 
 // Rebuild gives a session a clean sandbox from its environment's present template. The old one is not
 // touched, so it may be lost, and it is retained for a full idle lifetime. Otherwise it is as [Manager.Move].
 func (m *Manager) Rebuild(ctx context.Context, key binding.Key) error {
-	return m.operateOn(ctx, "rebuild", key, func(ctx context.Context) error { return m.ops.Move(ctx, key, "", nil) })
+	return m.operateOn(ctx, "rebuild", key, func(ctx context.Context) error { return m.move(ctx, key, "", nil) })
 }
 
-// Rewind gives a session a new sandbox, which fill fills after the Prepare hook. workspace.Backups.Rewind calls
-// it with a checkpoint. The session need have no sandbox. If environment is empty, the new one is made where the
-// old one is, or else in the default environment.
-//
-// The old sandbox is not changed. It is saved and stopped before Rewind returns, or failing that by a sweep, and
-// retained for a full idle lifetime with [binding.ReasonRewound], so that [Manager.Reinstate] undoes the rewind.
-// The one that an earlier rewind retained expires. Otherwise it is as [Manager.Move].
-func (m *Manager) Rewind(ctx context.Context, key binding.Key, environment string, fill func(context.Context, *Preparation) error) error {
-	return m.operateOn(ctx, "rewind", key, func(ctx context.Context) error {
-		if fill == nil {
-			return errors.New("the fill is nil: see Rebuild for a new sandbox without files")
+// move is Move, or with a nil transfer Rebuild.
+func (m *Manager) move(ctx context.Context, key binding.Key, environment string, transfer Transfer) error {
+	tidied, err := m.records.Apply(ctx, key, rules.OnlyTidy)
+	if err != nil {
+		return err
+	}
+	current, err := m.currentForUpkeep(&tidied.Record)
+	if current == nil {
+		return cmp.Or(err, rules.ErrChanged)
+	}
+	r := replacement{
+		source:      rules.Ref{Key: key, Token: current.Token},
+		environment: cmp.Or(environment, current.Environment),
+		reason:      binding.ReasonRebuilt,
+		finish: func(claim rules.Term, p rules.Prepared) rules.Rule {
+			return rules.FinishMove(claim, p, transfer != nil)
+		},
+	}
+	if transfer != nil {
+		r.reason = binding.ReasonMoved
+		r.fill = func(ctx context.Context, p *Preparation) error {
+			return m.copyFrom(ctx, r.source, p.Sandbox, transfer)
 		}
-		return m.ops.Rewind(ctx, key, environment, m.setUpStep("fill", fill))
-	})
+	}
+	_, err = m.replace(ctx, tidied.Record, r)
+	return err
 }
 
-// Reinstate makes a retained sandbox the session's current one again: one that was taken for lost and
-// turned out alive, say, or one from a failed turn. The current sandbox, if there is one, is retained
-// for a full idle lifetime, and leases on it go on.
-func (m *Manager) Reinstate(ctx context.Context, key binding.Key, token binding.Token) error {
-	return m.operateOn(ctx, "reinstate", key, func(ctx context.Context) error {
-		return m.ops.Reinstate(ctx, rules.Ref{Key: key, Token: token})
+// currentForUpkeep returns the session's current sandbox for the library's own work. It returns nil and no error
+// while another operation has the record.
+func (m *Manager) currentForUpkeep(b *binding.Binding) (*binding.Entry, error) {
+	_, e, err := rules.Admit(b, rules.Request{ExistingOnly: true, Mode: rules.Upkeep}, m.records.Now())
+	return e, err
+}
+
+// copyFrom wakes the source of a move if need be, and runs the transfer.
+func (m *Manager) copyFrom(ctx context.Context, source rules.Ref, to providers.Sandbox, transfer Transfer) error {
+	b, e, err := m.readSource(ctx, source)
+	if err != nil {
+		return err
+	}
+	env, err := m.envs.get(ctx, e.Environment)
+	if err != nil {
+		return err
+	}
+	from, err := m.connect(ctx, env.Env, b, *e)
+	if from.state == confirmedLost {
+		return from.loss.err()
+	}
+	if from.state != connected {
+		return cmp.Or(err, errSourceGone)
+	}
+	stop := from.handle.KeepRunning(ctx)
+	defer stop()
+	return m.callHook(ctx, "Transfer", func(ctx context.Context) error {
+		return transfer(ctx, from.handle.Sandbox, to)
 	})
 }

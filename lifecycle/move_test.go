@@ -51,12 +51,16 @@ func TestInterruptedMoveLeavesTheSourceCurrent(t *testing.T) {
 		onBothStores(t, func(w *world) {
 			mover, n := w.start(), w.start()
 			first := n.turn(chat)
-			Mentions(w, mover.Move(w.ctx, chat, "spare", func(context.Context, providers.Sandbox, providers.Sandbox) error {
-				if crash {
-					mover.crash()
-				}
-				return boom
-			}), "Transfer")
+			Mentions(
+				w,
+				mover.Move(w.ctx, chat, "spare", func(context.Context, providers.Sandbox, providers.Sandbox) error {
+					if crash {
+						mover.crash()
+					}
+					return boom
+				}),
+				"Transfer",
+			)
 			n.wantWork(first)
 			n.sweep()
 			w.wantLive(first.ID())
@@ -75,10 +79,15 @@ func TestMoveLosesNoAcknowledgedWrite(t *testing.T) {
 				w.pass(outage)
 				user.setInterceptor(nil)
 				moving := w.background(func() error {
-					return mover.Move(w.ctx, chat, "spare", func(ctx context.Context, from, to providers.Sandbox) error {
-						defer time.Sleep(time.Minute)
-						return copyWork(ctx, from, to)
-					})
+					return mover.Move(
+						w.ctx,
+						chat,
+						"spare",
+						func(ctx context.Context, from, to providers.Sandbox) error {
+							defer time.Sleep(time.Minute)
+							return copyWork(ctx, from, to)
+						},
+					)
 				})
 				last := ""
 				for lease.WriteFile(w.ctx, "work", []byte(last+"x"), 0o644) == nil {

@@ -13,7 +13,7 @@ func openNetwork(c *lifecycle.Config) { c.Environments[0].Spec.Network.Open = tr
 func TestASandboxThatWasMadeOpenIsClosedInPlace(t *testing.T) {
 	onBothStores(t, func(w *world) {
 		first := w.start(openNetwork).turn(chat)
-		Equal(w, "its digest is that of release 0.2", w.record(chat).Current().Network, "open")
+		Equal(w, "its digest is that of release 0.2", w.record(chat).Current().Spec.Network, "open")
 		w.start(openNetwork).wantWork(first)
 		w.start(func(c *lifecycle.Config) { c.Environments[0].PartialSpec = true }).wantWork(first)
 		Equal(w, "open, where that is asked for or not known", w.cloud.NetworkOpen(first.ID()), true)

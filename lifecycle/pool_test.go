@@ -66,7 +66,12 @@ func (n *node) poolStatus() lifecycle.PoolStatus {
 func (n *node) wantPool(ready, size, hits, misses int) {
 	n.w.Helper()
 	s := n.poolStatus()
-	Equal(n.w, "ready, size, hits and misses", [4]int{s.Ready, s.Size, s.Hits, s.Misses}, [4]int{ready, size, hits, misses})
+	Equal(
+		n.w,
+		"ready, size, hits and misses",
+		[4]int{s.Ready, s.Size, s.Hits, s.Misses},
+		[4]int{ready, size, hits, misses},
+	)
 }
 
 func (w *world) liveIDs() (ids []string) {
@@ -89,7 +94,12 @@ func TestAPooledFirstMessageWaitsOnlyToConnectAndTakeTheSeal(t *testing.T) {
 		lease := n.acquire(chat)
 		// the fake runs no commands, so its seal takes two calls
 		Equal(w, "the wait", time.Since(began), 300*time.Millisecond)
-		Equal(w, "it is from the pool, and new", fmt.Sprint(slices.Contains(pooled, lease.ID()), lease.Origin()), "truecreated")
+		Equal(
+			w,
+			"it is from the pool, and new",
+			fmt.Sprint(slices.Contains(pooled, lease.ID()), lease.Origin()),
+			"truecreated",
+		)
 		Must(lease.Stat(w.ctx, "warm"))(w)
 		lease.Release()
 		w.pass(time.Minute)
@@ -183,7 +193,15 @@ func TestDeadPooledSandboxesArePassedOver(t *testing.T) {
 	} {
 		t.Run(how, func(t *testing.T) {
 			inWorld(t, func(w *world) {
-				opts := []option{pool(3), environmentCap(map[bool]int{false: 3, true: 4}[how == "unreachable"]), withAllHooks}
+				limit, wantReady := 3, 0
+				if how == "unreachable" {
+					limit, wantReady = 4, 2
+				}
+				opts := []option{
+					pool(3),
+					environmentCap(limit),
+					withAllHooks,
+				}
 				w.fillPool(opts...)
 				dead, n := w.liveIDs(), w.start(opts...)
 				for _, id := range dead {
@@ -191,10 +209,15 @@ func TestDeadPooledSandboxesArePassedOver(t *testing.T) {
 				}
 				lease := n.turn(chat)
 				_, toldOfALoss := lease.LastLoss()
-				Equal(w, "the turn", fmt.Sprint(lease.Origin(), slices.Contains(dead, lease.ID()), toldOfALoss), "createdfalse false")
+				Equal(
+					w,
+					"the turn",
+					fmt.Sprint(lease.Origin(), slices.Contains(dead, lease.ID()), toldOfALoss),
+					"createdfalse false",
+				)
 				// An error that may be the provider's costs the pool only one.
 				w.pass(time.Minute)
-				n.wantPool(map[bool]int{true: 2}[how == "unreachable"], 3, 0, 1)
+				n.wantPool(wantReady, 3, 0, 1)
 			})
 		})
 	}
@@ -264,15 +287,25 @@ func TestChangedSettingsReplaceOrEmptyThePool(t *testing.T) {
 				old := w.liveIDs()
 				changed := func(cfg *lifecycle.Config) { c.change(&cfg.Environments[0]) }
 				if c.kept == 0 {
-					Equal(w, "a session gets an outdated one", slices.Contains(old, w.start(pool(3), changed).turn(chat).ID()), false)
+					Equal(
+						w,
+						"a session gets an outdated one",
+						slices.Contains(old, w.start(pool(3), changed).turn(chat).ID()),
+						false,
+					)
 					OK(w, w.start().Destroy(w.ctx, chat))
 				}
 				n := w.keep(pool(3), changed)
 				w.pass(10 * time.Second)
 				now := w.liveIDs()
-				Equal(w, "sandboxes, and old ones", fmt.Sprint(len(now), len(slices.DeleteFunc(now, func(id string) bool {
-					return !slices.Contains(old, id)
-				}))), fmt.Sprint(c.size, c.kept))
+				Equal(
+					w,
+					"sandboxes, and old ones",
+					fmt.Sprint(len(now), len(slices.DeleteFunc(now, func(id string) bool {
+						return !slices.Contains(old, id)
+					}))),
+					fmt.Sprint(c.size, c.kept),
+				)
 				Equal(w, "pools listed", len(Must(n.Pools(w.ctx))(w)), min(c.size, 1))
 			})
 		})
@@ -292,7 +325,7 @@ func TestManagersThatDisagreeDoNotFightOverThePool(t *testing.T) {
 				w.pass(map[string]time.Duration{"template": 7 * time.Minute, "no pool": 16 * time.Minute}[name])
 				for i := range 4 {
 					for _, e := range w.record(poolKey(i)).Entries {
-						Equal(w, "the template afterwards", e.Template, "next")
+						Equal(w, "the template afterwards", e.Spec.Template, "next")
 					}
 				}
 				Equal(w, "sandboxes afterwards", len(w.liveIDs()), map[string]int{"template": 4}[name])
@@ -342,7 +375,12 @@ func TestThePoolKeepsWithinTheCapAndGivesWay(t *testing.T) {
 		wakes.Wait()
 		w.pass(2 * time.Minute)
 		quota, _ := errors.AsType[*lifecycle.QuotaError](n.tryAcquire(chat))
-		Equal(w, "who fills the cap", fmt.Sprint(quota.Sessions), fmt.Sprint([]binding.Key{numbered(0), numbered(1), numbered(2)}))
+		Equal(
+			w,
+			"who fills the cap",
+			fmt.Sprint(quota.Sessions),
+			fmt.Sprint([]binding.Key{numbered(0), numbered(1), numbered(2)}),
+		)
 		Equal(w, "the most that ran", most.Load(), 3)
 		Contains(w, n.poolStatus().LastError, "cap is full")
 		OK(w, n.Close(w.ctx))
@@ -399,9 +437,16 @@ func TestFailingCreatesBackOffAndAreTold(t *testing.T) {
 			inWorld(t, func(w *world) {
 				var mended atomic.Bool
 				mend := w.cloud.Inject(c.fault)
-				n := w.keep(pool(8), environmentCap(8), hooks(lifecycle.Hooks{Warm: func(context.Context, lifecycle.Warming) error {
-					return map[bool]error{false: c.warm}[mended.Load()]
-				}}))
+				n := w.keep(
+					pool(8),
+					environmentCap(8),
+					hooks(lifecycle.Hooks{Warm: func(context.Context, lifecycle.Warming) error {
+						if mended.Load() {
+							return nil
+						}
+						return c.warm
+					}}),
+				)
 				w.pass(30 * time.Minute)
 				if creates := w.cloud.Calls(fake.OpCreate); creates < 10 || creates > 30 {
 					w.Errorf("%d creates in half an hour", creates)
@@ -449,7 +494,12 @@ func TestAPoolIsNoSession(t *testing.T) {
 			}
 			return count
 		}
-		Equal(w, "listed, and listed by the pool's name", fmt.Sprint(listed(binding.Query{}), listed(binding.Query{Tenant: poolKey(0).Tenant})), "1 2")
+		Equal(
+			w,
+			"listed, and listed by the pool's name",
+			fmt.Sprint(listed(binding.Query{}), listed(binding.Query{Tenant: poolKey(0).Tenant})),
+			"1 2",
+		)
 		for _, err := range []error{
 			n.tryAcquire(poolKey(0)), Err(n.Open(w.ctx, poolKey(0), w.record(poolKey(0)).Entries[0].Token)), n.Prewarm(w.ctx, poolKey(0)),
 			n.End(w.ctx, poolKey(0)), n.Rebuild(w.ctx, poolKey(0)), Err(n.Purge(w.ctx, poolKey(0).Tenant, lifecycle.Consent())),
@@ -458,9 +508,19 @@ func TestAPoolIsNoSession(t *testing.T) {
 			Mentions(w, err, "reserved")
 		}
 		impact := Must(n.PreviewRetire(w.ctx, "main"))(w)
-		Equal(w, "a retirement's preview", fmt.Sprint(impact.Sandboxes, impact.Pooled, impact.Sessions), fmt.Sprint(3, 2, []binding.Key{chat}))
+		Equal(
+			w,
+			"a retirement's preview",
+			fmt.Sprint(impact.Sandboxes, impact.Pooled, impact.Sessions),
+			fmt.Sprint(3, 2, []binding.Key{chat}),
+		)
 		impact = Must(n.Purge(w.ctx, "acme", lifecycle.Consent()))(w)
-		Equal(w, "a purge", fmt.Sprint(impact.Sandboxes, impact.Pooled, len(w.liveIDs()), w.stateOf(lease.ID())), "1 0 2gone")
+		Equal(
+			w,
+			"a purge",
+			fmt.Sprint(impact.Sandboxes, impact.Pooled, len(w.liveIDs()), w.stateOf(lease.ID())),
+			"1 0 2gone",
+		)
 
 		Must(n.Retire(w.ctx, "main", lifecycle.Consent()))(w)
 		w.pass(time.Hour)
@@ -491,7 +551,12 @@ func TestReconcileAccountsForPooledSandboxesByTheirIDs(t *testing.T) {
 		w.audit.relax()
 		OK(w, tool.Forget(w.ctx, chat, ""))
 		found := Must(tool.Reconcile(w.ctx, "main"))(w)
-		Equal(w, "once it is forgotten", fmt.Sprint(len(found), found[0].Kind, found[0].Key, found[0].ID), fmt.Sprint(1, lifecycle.FindingStray, binding.Key{}, taken.ID()))
+		Equal(
+			w,
+			"once it is forgotten",
+			fmt.Sprint(len(found), found[0].Kind, found[0].Key, found[0].ID),
+			fmt.Sprint(1, lifecycle.FindingStray, binding.Key{}, taken.ID()),
+		)
 		Mentions(w, Err(tool.Adopt(w.ctx, "main", taken.ID())), "warm pool")
 		OK(w, tool.DeleteStray(w.ctx, "main", taken.ID()))
 		Equal(w, "the stray", w.stateOf(taken.ID()), "gone")
@@ -554,7 +619,12 @@ func TestAHandOverMeetsAnotherAtEveryWrite(t *testing.T) {
 					lease, err := taker.Acquire(w.ctx, chat)
 					Equal(w, "they met", met, true)
 					if name == "a retirement" {
-						Equal(w, fmt.Sprint("refused, with ", err), errors.Is(err, lifecycle.ErrRetired) || errors.Is(err, lifecycle.ErrDestroying), true)
+						Equal(
+							w,
+							fmt.Sprint("refused, with ", err),
+							errors.Is(err, lifecycle.ErrRetired) || errors.Is(err, lifecycle.ErrDestroying),
+							true,
+						)
 						n.sweepFor(5 * time.Minute)
 						w.wantLive()
 						return
@@ -582,7 +652,11 @@ func TestLookedUpEnvironmentsHavePoolsOnceUsed(t *testing.T) {
 					time.Sleep(time.Minute)
 				}
 				v := int(version.Load())
-				return lifecycle.Environment{Provider: w.cloud.Provider(name), Version: fmt.Sprint(v), Pool: lifecycle.Pool{Size: 2 - v}}, nil
+				return lifecycle.Environment{
+					Provider: w.cloud.Provider(name),
+					Version:  fmt.Sprint(v),
+					Pool:     lifecycle.Pool{Size: 2 - v},
+				}, nil
 			}
 			c.DefaultEnvironment = "hung"
 		})
@@ -600,7 +674,10 @@ func TestLookedUpEnvironmentsHavePoolsOnceUsed(t *testing.T) {
 func TestABadPoolIsRefused(t *testing.T) {
 	inWorld(t, func(w *world) {
 		for field, p := range map[string]lifecycle.Pool{"Size is -1": {Size: -1}, "Size is 1001": {Size: 1001}, "MaxAge is neg": {MaxAge: -1}, "MaxAge is 30ns": {MaxAge: 30}} {
-			cfg := lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "main", Provider: w.cloud.Provider("a"), Pool: p}}}
+			cfg := lifecycle.Config{
+				Namespace:    "test",
+				Environments: []lifecycle.Environment{{Name: "main", Provider: w.cloud.Provider("a"), Pool: p}},
+			}
 			Mentions(w, Err(lifecycle.New(w.ctx, w.store, cfg)), "Environments[0].Pool."+field)
 		}
 	})

@@ -41,7 +41,12 @@ func TestAnExpiryIsToldForAYear(t *testing.T) {
 		predecessor, _ := lease.Predecessor()
 		_, lost := lease.LastLoss()
 		Equal(w, "the origin, and a loss", fmt.Sprintln(lease.Origin(), lost), "created false\n")
-		Equal(w, "what is told", fmt.Sprintln(predecessor.Token, predecessor.Reason), fmt.Sprintln(first.Token(), "expired"))
+		Equal(
+			w,
+			"what is told",
+			fmt.Sprintln(predecessor.Token, predecessor.Reason),
+			fmt.Sprintln(first.Token(), "expired"),
+		)
 		Equal(w, "its time", predecessor.At.Equal(expiredAt), true)
 
 		n.sweepFor(20 * day)
@@ -95,7 +100,12 @@ func TestEveryChangeOfSandboxIsTold(t *testing.T) {
 				Equal(w, "the first has a predecessor", told, false)
 				OK(w, change(n, first))
 				predecessor, _ := w.start().turn(chat).Predecessor()
-				Equal(w, "the predecessor", fmt.Sprintln(predecessor.Token, predecessor.Reason), fmt.Sprintln(first.Token(), reason))
+				Equal(
+					w,
+					"the predecessor",
+					fmt.Sprintln(predecessor.Token, predecessor.Reason),
+					fmt.Sprintln(first.Token(), reason),
+				)
 			})
 		})
 	}

@@ -144,7 +144,8 @@ func TestLosingAPrewarmedSandboxIsNoLossUntilItIsUsed(t *testing.T) {
 				w.cloud.Remove(w.liveIDs()[0])
 				lease, err := w.start(opts...).Acquire(w.ctx, chat)
 				defer lease.Release()
-				if _, told := lease.LastLoss(); !errors.Is(err, c.want) || err == nil && (told || lease.Origin() != lifecycle.Created) {
+				if _, told := lease.LastLoss(); !errors.Is(err, c.want) ||
+					err == nil && (told || lease.Origin() != lifecycle.Created) {
 					w.Errorf("got %v, as %q, with a loss told: %t", err, lease.Origin(), told)
 				}
 			})
@@ -156,7 +157,10 @@ func TestFailedPrewarmsBackOffAndDelayNoTurn(t *testing.T) {
 	inWorld(t, func(w *world) {
 		mendedAt := time.Now().Add(20 * time.Second)
 		n := w.start(hooks(lifecycle.Hooks{Prepare: func(context.Context, *lifecycle.Preparation) error {
-			return map[bool]error{true: boom}[time.Now().Before(mendedAt)]
+			if time.Now().Before(mendedAt) {
+				return boom
+			}
+			return nil
 		}}))
 		for range 100 {
 			OK(w, n.Prewarm(w.ctx, chat))

@@ -60,7 +60,12 @@ func TestARestoredStoreSavesNewerWorkBeforeItExpires(t *testing.T) {
 		OK(w, n.Close(w.ctx))
 
 		n = w.startOn(restored, save)
-		Equal(w, "a dry run", summary(Must(n.Sweep(w.ctx, &lifecycle.SweepOptions{DryRun: true}))(w)), "[expire/waiting:1]")
+		Equal(
+			w,
+			"a dry run",
+			summary(Must(n.Sweep(w.ctx, &lifecycle.SweepOptions{DryRun: true}))(w)),
+			"[expire/waiting:1]",
+		)
 		Mentions(w, n.sweep().Outcomes[0].Err, "old copy")
 		n.runFor(23 * time.Hour)
 		w.wantLive(first.ID())
@@ -150,7 +155,12 @@ func TestARestoredPoolNeitherHandsOutNorDeletesASessionsSandbox(t *testing.T) {
 				Is(w, Err(restored.Get(w.ctx, poolKey(0))), binding.ErrNotFound)
 				findings := Must(n.Reconcile(w.ctx, "main"))(w)
 				Equal(w, "findings", len(findings), 1)
-				Equal(w, "the finding", fmt.Sprintln(findings[0].Kind, findings[0].ID), fmt.Sprintln("stray", taken.ID()))
+				Equal(
+					w,
+					"the finding",
+					fmt.Sprintln(findings[0].Kind, findings[0].ID),
+					fmt.Sprintln("stray", taken.ID()),
+				)
 				owner.wantWork(taken)
 			})
 		})

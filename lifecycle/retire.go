@@ -5,58 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle/internal/ops"
+	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
 // ErrNoConsent means that a bulk delete was asked for without [Consent], and nothing was done.
 var ErrNoConsent = errors.New("deleting these sandboxes needs consent")
-
-// Consent lets [Manager.Retire] and [Manager.Purge] go ahead. The other calls need none.
-func Consent() DestroyOption {
-	return func(t *teardown) { t.consent = true }
-}
-
-// KeepClosed has [Manager.Purge] close the tenant first, so that a late message makes nothing. Its sessions then get
-// [ErrTenantClosed], in every process, until [Manager.ReopenTenant]. The other calls refuse this option.
-func KeepClosed() DestroyOption {
-	return func(t *teardown) { t.keepClosed = true }
-}
-
-// Impact is what retiring an environment, or purging a tenant, deletes.
-type Impact struct {
-	// Sandboxes counts them all, and ByState counts them in each of [binding.States].
-	Sandboxes int
-	ByState   map[binding.State]int
-	// Pooled counts those that are a [Pool]'s, and so of no session.
-	Pooled int
-	// Sessions lists the sessions that they belong to.
-	Sessions []binding.Key
-	// InProgress names the work that would be drained or overridden.
-	InProgress []Activity
-	// Unreadable lists records that may hold more. They keep the delete from being reported done.
-	Unreadable []binding.Key
-}
-
-// Activity is work in progress on a sandbox.
-type Activity struct {
-	Key   binding.Key
-	Token binding.Token
-	// Purpose is "use" for leases, and otherwise that of the claim, such as "create".
-	Purpose string
-	Owner   string // the manager that is doing it
-}
-
-// PreviewRetire returns what [Manager.Retire] would delete now.
-func (m *Manager) PreviewRetire(ctx context.Context, environment string) (Impact, error) {
-	return m.preview(ctx, ops.Scope{Environment: environment})
-}
-
-// PreviewPurge returns what [Manager.Purge] would delete now.
-func (m *Manager) PreviewPurge(ctx context.Context, tenant string) (Impact, error) {
-	return m.preview(ctx, ops.Scope{Tenant: tenant})
-}
 
 // Retire closes an environment to new sandboxes, and tears down those it has, in every state, as
 // [Manager.Destroy] does. Their sessions stay open, and get their next sandbox elsewhere. To keep their
@@ -67,60 +25,187 @@ func (m *Manager) PreviewPurge(ctx context.Context, tenant string) (Impact, erro
 // Without [Consent] it does nothing, and returns the preview with [ErrNoConsent]. It returns nil only
 // once no sandbox remains and every record could be read; after [ErrPending], call it again.
 func (m *Manager) Retire(ctx context.Context, environment string, opts ...DestroyOption) (Impact, error) {
-	return m.clear(ctx, "retire", ops.Scope{Environment: environment}, opts)
+	return m.bulkOperation(ctx, "retire", bulkScope{environment: environment}, newDestroyOptions(opts))
 }
 
 // Purge tears down every sandbox of a tenant, with the same consent and results as [Manager.Retire].
 // It does not stop the tenant from getting new ones, unless with [KeepClosed].
 func (m *Manager) Purge(ctx context.Context, tenant string, opts ...DestroyOption) (Impact, error) {
-	return m.clear(ctx, "purge", ops.Scope{Tenant: tenant}, opts)
+	return m.bulkOperation(ctx, "purge", bulkScope{tenant: tenant}, newDestroyOptions(opts))
 }
 
 // Reopen lets a retired environment take new sandboxes again.
 func (m *Manager) Reopen(ctx context.Context, environment string) error {
 	return m.operate(ctx, "reopen", binding.Key{}, func(ctx context.Context) error {
-		return m.ops.Reopen(ctx, environment)
+		if err := (bulkScope{environment: environment}).validate(); err != nil {
+			return err
+		}
+		return m.records.SetRetired(ctx, environment, false)
 	})
 }
 
 // ReopenTenant undoes [KeepClosed].
 func (m *Manager) ReopenTenant(ctx context.Context, tenant string) error {
 	return m.operate(ctx, "reopen", binding.Key{}, func(ctx context.Context) error {
-		return m.ops.ReopenTenant(ctx, tenant)
-	})
-}
-
-func (m *Manager) preview(ctx context.Context, s ops.Scope) (Impact, error) {
-	var found ops.Impact
-	err := m.query(ctx, "preview", binding.Key{}, func(ctx context.Context) (err error) {
-		found, err = m.ops.Survey(ctx, s)
-		return err
-	})
-	return newImpact(found), err
-}
-
-func (m *Manager) clear(ctx context.Context, name string, s ops.Scope, opts []DestroyOption) (Impact, error) {
-	t := newTeardown(opts)
-	var found ops.Impact
-	err := m.operate(ctx, name, binding.Key{}, func(ctx context.Context) (err error) {
-		switch {
-		case t.only != "":
-			return errOnlyToken
-		case t.keepClosed && s.Tenant == "":
-			return errKeepClosed
-		case t.consent:
-			found, err = m.ops.Clear(ctx, s, t.force, t.keepClosed)
+		if err := (binding.Key{Tenant: tenant, Session: "-"}).Validate(); err != nil {
 			return err
 		}
-		found, err = m.ops.Survey(ctx, s)
-		return cmp.Or(err, fmt.Errorf("%w: %d in %d sessions", ErrNoConsent, found.Sandboxes, len(found.Sessions)))
+		return m.records.SetClosed(ctx, tenant, false)
 	})
-	return newImpact(found), err
 }
 
-func newImpact(found ops.Impact) Impact {
-	return Impact{
-		Sandboxes: found.Sandboxes, Pooled: found.Pooled, ByState: found.ByState, Sessions: found.Sessions, Unreadable: found.Unreadable,
-		InProgress: convertAll(found.InProgress, func(a ops.Activity) Activity { return Activity(a) }),
+func (m *Manager) bulkOperation(ctx context.Context, name string, scope bulkScope, o destroyOptions) (Impact, error) {
+	var found survey
+	err := m.operate(ctx, name, binding.Key{}, func(ctx context.Context) (err error) {
+		switch {
+		case o.only != "":
+			return errOnlyToken
+		case o.keepClosed && !scope.isTenant():
+			return errKeepClosed
+		case o.consent:
+			found, err = m.destroyScope(ctx, scope, o)
+			return err
+		}
+		found, err = m.survey(ctx, scope)
+		if err != nil {
+			return err
+		}
+		return fmt.Errorf("%w: %d in %d sessions", ErrNoConsent, found.Sandboxes, len(found.Sessions))
+	})
+	return found.Impact, err
+}
+
+// destroyScope retires an environment or purges a tenant, and returns what was there to begin with.
+func (m *Manager) destroyScope(ctx context.Context, scope bulkScope, o destroyOptions) (survey, error) {
+	if err := scope.validate(); err != nil {
+		return survey{}, err
 	}
+	if err := m.closeScope(ctx, scope, o.keepClosed); err != nil {
+		return survey{}, err
+	}
+	found, err := m.survey(ctx, scope)
+	if err != nil {
+		return found, err
+	}
+	request := rules.Teardown{
+		Reason:      binding.ReasonRetired,
+		Force:       o.force,
+		Everything:  true,
+		Environment: scope.environment,
+	}
+	if scope.isTenant() {
+		request.Reason = binding.ReasonEnded
+		if err := m.scheduleTenantErasure(ctx, scope.tenant); err != nil {
+			return found, err
+		}
+	}
+	allMarked, failure := m.destroyAll(ctx, slices.Concat(found.Sessions, found.pools, found.dormant), request)
+	if err := m.checkScopeEmpty(ctx, scope, allMarked, failure); err != nil {
+		return found, err
+	}
+	if scope.isTenant() {
+		return found, m.finishPurge(ctx, scope.tenant)
+	}
+	return found, nil
+}
+
+// closeScope stops new sandboxes from being made in an environment, or with keepClosed for a tenant.
+func (m *Manager) closeScope(ctx context.Context, scope bulkScope, keepClosed bool) error {
+	if !scope.isTenant() {
+		return m.records.SetRetired(ctx, scope.environment, true)
+	}
+	if keepClosed {
+		return m.records.SetClosed(ctx, scope.tenant, true)
+	}
+	return nil
+}
+
+// checkScopeEmpty returns nil if nothing is left of a scope. Its other arguments are the results of destroyAll.
+func (m *Manager) checkScopeEmpty(ctx context.Context, scope bulkScope, allMarked bool, failure error) error {
+	left, err := m.survey(ctx, scope)
+	switch {
+	case err != nil && allMarked:
+		return asPending(err)
+	case err != nil:
+		return errors.Join(err, failure)
+	case len(left.Unreadable) > 0:
+		return fmt.Errorf("%d records cannot be read and may hold more sandboxes, %v among them",
+			len(left.Unreadable), left.Unreadable[0])
+	case len(left.Sessions) > 0 || left.Pooled > 0:
+		remain := fmt.Errorf("%w: %d sandboxes remain, in %d sessions", ErrPending, left.Sandboxes, len(left.Sessions))
+		return errors.Join(remain, failure)
+	case !allMarked:
+		return failure
+	}
+	return nil
+}
+
+// finishPurge removes what is kept of a tenant that has no sandbox left.
+func (m *Manager) finishPurge(ctx context.Context, tenant string) error {
+	if err := m.caps.ForgetTenant(ctx, tenant); err != nil {
+		return err
+	}
+	if m.cfg.Hooks.Purge == nil {
+		return nil
+	}
+	return m.callHook(ctx, "Purge", func(ctx context.Context) error { return m.cfg.Hooks.Purge(ctx, tenant) })
+}
+
+// destroyAll marks every session, and only then drains and deletes. So all stop taking leases at once, their
+// drain deadlines run together, and a sweep finishes whatever is cut short. It returns the first failure.
+func (m *Manager) destroyAll(
+	ctx context.Context,
+	sessions []binding.Key,
+	request rules.Teardown,
+) (allMarked bool, _ error) {
+	marked := make([]*teardown, len(sessions))
+	markErr := forEachSession(ctx, sessions, func(i int) error {
+		t, err := m.markTeardown(ctx, sessions[i], request)
+		if err != nil {
+			return err
+		}
+		// The records are not kept, since there may be very many, and each is read again.
+		marked[i] = &teardown{Teardown: t.Teardown, claim: t.claim, interrupted: t.interrupted, paced: true}
+		return nil
+	})
+	deleteErr := forEachSession(ctx, sessions, func(i int) error {
+		if marked[i] == nil {
+			return nil
+		}
+		b, err := m.records.Read(ctx, sessions[i])
+		if err != nil {
+			return err
+		}
+		t := *marked[i]
+		t.first = b
+		t.marked = b
+		return m.finishTeardown(ctx, &t)
+	})
+	return markErr == nil, cmp.Or(markErr, deleteErr)
+}
+
+// bulkWorkers is how many sessions a bulk delete works on at once.
+const bulkWorkers = 64
+
+// forEachSession calls do with each session's index until ctx ends, several at once, and returns the first failure.
+func forEachSession(ctx context.Context, sessions []binding.Key, do func(i int) error) error {
+	var workers sync.WaitGroup
+	var started atomic.Int64
+	var once sync.Once
+	var firstErr error
+	for range min(bulkWorkers, len(sessions)) {
+		workers.Go(func() {
+			for ctx.Err() == nil {
+				i := int(started.Add(1)) - 1
+				if i >= len(sessions) {
+					return
+				}
+				if err := do(i); err != nil {
+					once.Do(func() { firstErr = fmt.Errorf("%v: %w", sessions[i], err) })
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return cmp.Or(firstErr, ctx.Err())
 }

@@ -91,7 +91,11 @@ func TestRetirementIsNotDoneWhileAnythingMayRemain(t *testing.T) {
 		n.turn(other, lifecycle.InEnvironment("spare"))
 		w.cloud.Inject(fake.Fault{Op: fake.OpDelete, Times: 1, Err: providers.ErrUnavailable})
 		Is(w, Err(n.Retire(w.ctx, "main", lifecycle.Consent())), lifecycle.ErrPending)
-		Mentions(w, Err(w.startOn(damagedStore{w.store, other}).Retire(w.ctx, "main", lifecycle.Consent())), "cannot be read")
+		Mentions(
+			w,
+			Err(w.startOn(damagedStore{w.store, other}).Retire(w.ctx, "main", lifecycle.Consent())),
+			"cannot be read",
+		)
 		Must(n.Retire(w.ctx, "main", lifecycle.Consent()))(w)
 		Mentions(w, Err(n.Purge(w.ctx, "", lifecycle.Consent())), "name")
 		w.wantStates(other, binding.Ready)
@@ -101,7 +105,9 @@ func TestRetirementIsNotDoneWhileAnythingMayRemain(t *testing.T) {
 func TestPurgeIsNotDoneUntilTheDiscardHookIs(t *testing.T) {
 	inWorld(t, func(w *world) {
 		failure := boom
-		n := w.start(hooks(lifecycle.Hooks{Discard: func(context.Context, lifecycle.Discarding) error { return failure }}))
+		n := w.start(
+			hooks(lifecycle.Hooks{Discard: func(context.Context, lifecycle.Discarding) error { return failure }}),
+		)
 		n.turn(chat)
 		for range 2 {
 			Is(w, Err(n.Purge(w.ctx, "acme", lifecycle.Consent())), lifecycle.ErrPending, boom)

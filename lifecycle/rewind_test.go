@@ -92,7 +92,9 @@ func TestAfterFillRunsLastOnEveryNewSandbox(t *testing.T) {
 		Equal(w, "steps", strings.Join(steps, " "), "prepare after; prepare transfer after; prepare fill after;")
 
 		current := n.turn(chat)
-		failing := w.start(hooks(lifecycle.Hooks{AfterFill: func(context.Context, *lifecycle.Preparation) error { return boom }}))
+		failing := w.start(
+			hooks(lifecycle.Hooks{AfterFill: func(context.Context, *lifecycle.Preparation) error { return boom }}),
+		)
 		Is(w, failing.Move(w.ctx, chat, "", copyWork), boom)
 		n.wantWork(current)
 	})
@@ -102,9 +104,16 @@ func TestRestorationReachesEveryLeaseWithinBounds(t *testing.T) {
 	onBothStores(t, func(w *world) {
 		n := w.start(hooks(lifecycle.Hooks{
 			Prepare: func(_ context.Context, p *lifecycle.Preparation) error {
-				p.Restoration = &lifecycle.Restoration{From: "backup", Damaged: []string{"newer"}, Omitted: []lifecycle.Omission{{Path: "a b", Reason: "unreadable"}}}
+				p.Restoration = &lifecycle.Restoration{
+					From:    "backup",
+					Damaged: []string{"newer"},
+					Omitted: []lifecycle.Omission{{Path: "a b", Reason: "unreadable"}},
+				}
 				for range 5000 {
-					p.Restoration.Omitted = append(p.Restoration.Omitted, lifecycle.Omission{Path: strings.Repeat("\x00\xff\x1bé", 900), Reason: "too deep"})
+					p.Restoration.Omitted = append(
+						p.Restoration.Omitted,
+						lifecycle.Omission{Path: strings.Repeat("\x00\xff\x1bé", 900), Reason: "too deep"},
+					)
 				}
 				return nil
 			},
@@ -112,7 +121,12 @@ func TestRestorationReachesEveryLeaseWithinBounds(t *testing.T) {
 		}))
 		n.turn(chat)
 		told, _ := w.start().turn(chat).Restoration()
-		Equal(w, "what another manager hears", fmt.Sprint(told.From, told.Damaged, told.OmittedCount, len(told.Omitted)), "backup[newer] 5001 10")
+		Equal(
+			w,
+			"what another manager hears",
+			fmt.Sprint(told.From, told.Damaged, told.OmittedCount, len(told.Omitted)),
+			"backup[newer] 5001 10",
+		)
 		Equal(w, "the first", told.Omitted[0], lifecycle.Omission{Path: "a b", Reason: "unreadable"})
 		_, ok := w.start().turn(other).Restoration()
 		Equal(w, "a clean sandbox has one", ok, false)
@@ -122,7 +136,9 @@ func TestRestorationReachesEveryLeaseWithinBounds(t *testing.T) {
 func TestSandboxesThatCannotBeSetUpAreNotMadeForEveryMessage(t *testing.T) {
 	inWorld(t, func(w *world) {
 		failure := boom
-		n := w.start(hooks(lifecycle.Hooks{Prepare: func(context.Context, *lifecycle.Preparation) error { return failure }}))
+		n := w.start(
+			hooks(lifecycle.Hooks{Prepare: func(context.Context, *lifecycle.Preparation) error { return failure }}),
+		)
 		for range 600 {
 			Is(w, n.tryAcquire(chat), boom)
 			w.pass(time.Second)

@@ -114,8 +114,11 @@ func TestARefusalUnderALargeCapTakesFewReadsAndNamesNoOtherTenant(t *testing.T) 
 		const limit = 500
 		store := &countedStore{Store: memstore.New()}
 		m := Must(lifecycle.New(t.Context(), store, lifecycle.Config{
-			Namespace: "test", Logger: slog.New(slog.DiscardHandler),
-			Environments: []lifecycle.Environment{{Name: "main", Provider: fake.New(fake.Config{}).Provider("a"), MaxRunning: limit}},
+			Namespace: "test",
+			Logger:    slog.New(slog.DiscardHandler),
+			Environments: []lifecycle.Environment{
+				{Name: "main", Provider: fake.New(fake.Config{}).Provider("a"), MaxRunning: limit},
+			},
 		}))(t)
 		defer m.Close(context.Background())
 		for i := range limit {
@@ -145,6 +148,11 @@ func TestMakeRoomPassesOverASandboxThatItCannotSuspend(t *testing.T) {
 		n := w.start(tenantCap(3), func(c *lifecycle.Config) { c.Environments = c.Environments[:1] })
 		w.cloud.Inject(fake.Fault{Op: fake.OpSuspend, Times: 1, Err: boom})
 		n.acquire(chat, lifecycle.MakeRoom())
-		Equal(w, "states", fmt.Sprintln(w.stateOf(unknown.ID()), w.stateOf(stuck.ID()), w.stateOf(next.ID())), "running running suspended\n")
+		Equal(
+			w,
+			"states",
+			fmt.Sprintln(w.stateOf(unknown.ID()), w.stateOf(stuck.ID()), w.stateOf(next.ID())),
+			"running running suspended\n",
+		)
 	})
 }

@@ -85,7 +85,12 @@ func TestFailedSaveIsTriedAgainBeforeTheEnd(t *testing.T) {
 		w.wantStates(chat, binding.Suspended)
 		n.sweepFor(day)
 		e := w.record(chat).Entries[0]
-		Equal(w, "the entry", fmt.Sprintln(e.State, e.Unsaved, e.Attempts, w.stateOf(e.ID)), "suspended false 0 suspended\n")
+		Equal(
+			w,
+			"the entry",
+			fmt.Sprintln(e.State, e.Save.Needed, e.Retry.Attempts, w.stateOf(e.ID)),
+			"suspended false 0 suspended\n",
+		)
 		w.wantEvents("created/requested suspended/idle failed/idle woken/woken suspended/idle")
 	})
 }
@@ -133,7 +138,10 @@ func TestNextTurnIsFreshIfTheSaveWorksAgain(t *testing.T) {
 
 func TestHungSaveOfATurnKeepsNobodyOutTwice(t *testing.T) {
 	inWorld(t, func(w *world) {
-		n := w.start(policy(lifecycle.Policy{PerTurn: true}), hooks(lifecycle.Hooks{Save: func(ctx context.Context, _ lifecycle.Saving) error { return hang(ctx) }}))
+		n := w.start(
+			policy(lifecycle.Policy{PerTurn: true}),
+			hooks(lifecycle.Hooks{Save: func(ctx context.Context, _ lifecycle.Saving) error { return hang(ctx) }}),
+		)
 		first := n.turn(chat)
 		w.pass(15*time.Minute + time.Second)
 		for range 3 {
@@ -198,7 +206,10 @@ func TestReturningUserStopsASave(t *testing.T) {
 					saving <- ctx
 					return hang(ctx)
 				}}))
-				user := map[bool]*node{true: sweeper, false: w.start()}[within == 0]
+				user := sweeper
+				if within > 0 {
+					user = w.start()
+				}
 				sweeper.turn(chat)
 				w.pass(16 * time.Minute)
 				swept := w.background(func() error { return sweepOnce(w.ctx, sweeper) })

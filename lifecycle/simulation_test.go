@@ -31,17 +31,44 @@ var failedSeeds = []int{3230, 13305, 42597, 63173, 75746, 85093, 96413}
 
 // everyTransition is what the schedules must reach between them.
 var everyTransition = []string{
-	"none > creating (requested)", "none > creating (replacement)", "none > creating (moved)",
-	"creating > ready (requested)", "creating > ready (replacement)", "creating > ready (moved)", "creating > none",
-	"creating > deleting (abandoned)", "creating > deleting (destroyed)", "ready > suspended (idle)", "suspended > ready (woken)",
-	"ready > retained (lost)", "ready > retained (turn-failed)", "ready > retained (moving)", "suspended > retained (moving)",
-	"retained > retained (found)", "retained > retained (superseded)", "retained > ready (reinstated)",
-	"ready > deleting (expired)", "suspended > deleting (expired)", "retained > deleting (expired)", "retained > deleting (lost)",
-	"retained > deleting (moved)", "ready > deleting (destroyed)", "suspended > deleting (destroyed)", "retained > deleting (destroyed)",
-	"ready > suspended (suspended)", "retained > retained (rewound)",
-	"ready > deleting (ended)", "ready > deleting (retired)", "deleting > none",
-	"none > creating (pooled)", "creating > ready (pooled)", "ready > retained (handed-over)", "retained > none",
-	"ready > deleting (unfit)", "retained > deleting (unfit)", "ready > deleting (displaced)",
+	"none > creating (requested)",
+	"none > creating (replacement)",
+	"none > creating (moved)",
+	"creating > ready (requested)",
+	"creating > ready (replacement)",
+	"creating > ready (moved)",
+	"creating > none",
+	"creating > deleting (abandoned)",
+	"creating > deleting (destroyed)",
+	"ready > suspended (idle)",
+	"suspended > ready (woken)",
+	"ready > retained (lost)",
+	"ready > retained (turn-failed)",
+	"ready > retained (moving)",
+	"suspended > retained (moving)",
+	"retained > retained (found)",
+	"retained > retained (superseded)",
+	"retained > ready (reinstated)",
+	"ready > deleting (expired)",
+	"suspended > deleting (expired)",
+	"retained > deleting (expired)",
+	"retained > deleting (lost)",
+	"retained > deleting (moved)",
+	"ready > deleting (destroyed)",
+	"suspended > deleting (destroyed)",
+	"retained > deleting (destroyed)",
+	"ready > suspended (suspended)",
+	"retained > retained (rewound)",
+	"ready > deleting (ended)",
+	"ready > deleting (retired)",
+	"deleting > none",
+	"none > creating (pooled)",
+	"creating > ready (pooled)",
+	"ready > retained (handed-over)",
+	"retained > none",
+	"ready > deleting (unfit)",
+	"retained > deleting (unfit)",
+	"ready > deleting (displaced)",
 }
 
 // sampleErrors is what a bad hook may return.
@@ -152,8 +179,15 @@ func (s *simulation) locked(do func()) {
 
 func simulate(w *world, seed uint64) {
 	s := &simulation{
-		world: w, random: rand.New(rand.NewPCG(seed, 1)), ran: map[string]bool{}, doubted: map[string]bool{}, unsound: map[*node]bool{},
-		lies: map[string]int{}, liedAbout: map[string]bool{}, requested: map[binding.Key]bool{}, ended: map[binding.Key]bool{},
+		world:     w,
+		random:    rand.New(rand.NewPCG(seed, 1)),
+		ran:       map[string]bool{},
+		doubted:   map[string]bool{},
+		unsound:   map[*node]bool{},
+		lies:      map[string]int{},
+		liedAbout: map[string]bool{},
+		requested: map[binding.Key]bool{},
+		ended:     map[binding.Key]bool{},
 	}
 	w.gaps = seed%5 == 4
 	s.deleteAfter = pick(s, 10*time.Minute, 10*time.Minute, day)
@@ -245,7 +279,9 @@ func (s *simulation) checkLiveness() {
 			lease, err := n.Acquire(ctx, key)
 			lease.Release()
 			cancel()
-			if err != nil && !errors.Is(err, lifecycle.ErrAccountChanged) && (!errors.Is(err, lifecycle.ErrQuota) || s.tenancy == nil) && (!errors.Is(err, lifecycle.ErrEnded) || !s.ended[key]) {
+			isCapped := errors.Is(err, lifecycle.ErrQuota) && s.tenancy != nil
+			isEnded := errors.Is(err, lifecycle.ErrEnded) && s.ended[key]
+			if err != nil && !errors.Is(err, lifecycle.ErrAccountChanged) && !isCapped && !isEnded {
 				s.Errorf("the session cannot be acquired: %v, with %+v", err, s.record(key))
 			}
 		}
@@ -273,7 +309,11 @@ func (s *simulation) boot(account string) *node {
 		if s.tenancy != nil {
 			c.Environments[0].Spec.IdleTimeout = s.idleTimeout
 		}
-		c.Environments[0].Policy = lifecycle.Policy{SuspendAfter: time.Minute, DeleteAfter: s.deleteAfter, RetainFailed: 5 * time.Minute}
+		c.Environments[0].Policy = lifecycle.Policy{
+			SuspendAfter: time.Minute,
+			DeleteAfter:  s.deleteAfter,
+			RetainFailed: 5 * time.Minute,
+		}
 		c.Hooks.Save, c.Hooks.Prepare = spoil(s, "Save", c.Hooks.Save), spoil(s, "Prepare", c.Hooks.Prepare)
 		c.Environments[0].Pool.Size, c.Hooks.Warm = s.poolSize, spoil(s, "Warm", c.Hooks.Warm)
 		c.Hooks.Discard = spoil(s, "Discard", c.Hooks.Discard)
@@ -371,7 +411,8 @@ func (s *simulation) step() {
 
 // poolStep sometimes takes a step that bears on the pool.
 func (s *simulation) poolStep(n *node, key binding.Key) {
-	switch pooled := s.record(poolKey(s.random.IntN(s.poolSize))).Current(); s.random.IntN(12) {
+	pooled := s.record(poolKey(s.random.IntN(s.poolSize))).Current()
+	switch s.random.IntN(12) {
 	case 0:
 		_ = n.Prewarm(s.ctx, key)
 	case 1:
@@ -414,7 +455,8 @@ func (s *simulation) turn(ctx context.Context, n *node, key binding.Key, environ
 	defer lease.Release()
 	s.checkAlone(n, lease, mode)
 	for _, info := range s.cloud.Sandboxes() {
-		if info.ID == lease.ID() && info.Labels["sandbind-pool"] == "" && (info.Labels["sandbind-key"] != key.Hash() || info.Labels["sandbind-token"] != string(lease.Token())) {
+		if info.ID == lease.ID() && info.Labels["sandbind-pool"] == "" &&
+			(info.Labels["sandbind-key"] != key.Hash() || info.Labels["sandbind-token"] != string(lease.Token())) {
 			s.Errorf("P2: %v was handed %s", key, info.ID)
 		}
 	}
@@ -455,8 +497,9 @@ func (s *simulation) checkStop(by *node, id string, drainUntil time.Time) {
 	s.locked(func() {
 		for _, j := range s.busy {
 			suspending := drainUntil.IsZero()
-			if j.lease.ID() == id && j.lease.Context().Err() == nil && !s.unsound[j.n] && s.stateOf(id) == providers.Running &&
-				(suspending && !s.unsound[by] || time.Now().Add(skewAllowance).Before(drainUntil)) {
+			isAtWork := j.lease.ID() == id && j.lease.Context().Err() == nil && !s.unsound[j.n]
+			isTooEarly := suspending && !s.unsound[by] || time.Now().Add(skewAllowance).Before(drainUntil)
+			if isAtWork && isTooEarly && s.stateOf(id) == providers.Running {
 				s.Errorf("P6: %s was stopped under a running command", id)
 			}
 		}

@@ -35,7 +35,10 @@ func (p hungProvider) Inspect(ctx context.Context, id string) (providers.Info, e
 var troubles = map[string]func(f *fleet, mended *atomic.Bool) option{
 	"its provider hangs": func(f *fleet, mended *atomic.Bool) option {
 		return func(c *lifecycle.Config) {
-			c.Environments = append(c.Environments, lifecycle.Environment{Name: "bad", Provider: hungProvider{f.cloud.Provider("account"), mended}})
+			c.Environments = append(
+				c.Environments,
+				lifecycle.Environment{Name: "bad", Provider: hungProvider{f.cloud.Provider("account"), mended}},
+			)
 		}
 	},
 	"its lookup hangs": func(f *fleet, mended *atomic.Bool) option {
@@ -63,16 +66,28 @@ func TestStalledEnvironmentDelaysNoOtherAndIsTold(t *testing.T) {
 				var status atomic.Pointer[lifecycle.SweepStatus]
 				var log strings.Builder
 				m := f.start(trouble(f, &mended), func(c *lifecycle.Config) {
-					c.OnSweep, c.Logger = func(s lifecycle.SweepStatus) { status.Store(&s) }, slog.New(slog.NewTextHandler(&log, nil))
+					c.OnSweep, c.Logger = func(s lifecycle.SweepStatus) { status.Store(&s) }, slog.New(
+						slog.NewTextHandler(&log, nil),
+					)
 				})
 				go m.Run(f.ctx)
 				atMost(f, "the others' lateness", f.awaitSuspends("good", 100, due), time.Minute)
 				s := status.Load()
-				Equal(f, "stalled, and late", fmt.Sprint(s.Stalled, s.Late > 2*time.Minute, s.Due > n/2), "[bad] true true")
+				Equal(
+					f,
+					"stalled, and late",
+					fmt.Sprint(s.Stalled, s.Late > 2*time.Minute, s.Due > n/2),
+					"[bad] true true",
+				)
 
 				mended.Store(true)
 				f.awaitSuspends("bad", n, due)
-				Equal(f, "events", fmt.Sprint(f.count("stalled bad"), f.count("resumed bad"), f.count("stalled good")), "1 1 0")
+				Equal(
+					f,
+					"events",
+					fmt.Sprint(f.count("stalled bad"), f.count("resumed bad"), f.count("stalled good")),
+					"1 1 0",
+				)
 				OK(f, m.Close(f.ctx))
 				Contains(f, log.String(), `is stalled" environment=bad`, "did not answer", "has resumed")
 			})

@@ -3,9 +3,11 @@ package lifecycle
 import (
 	"context"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
@@ -14,12 +16,15 @@ type Status struct {
 	Key binding.Key
 	// Sandboxes lists all that the session may own, oldest first.
 	Sandboxes []SandboxStatus
+	// TurnRunning means that a turn has a lease on the session's sandbox, in any process. A [Passive] lease is no turn.
+	// Another process's turn can still count for a second after its release, and for 35 s after that process died.
+	TurnRunning bool
 	// Claim is the operation in progress, if any.
 	Claim    *binding.Claim
 	LastLoss *binding.Loss
-	// Discard is a destroy that the Discard hook has yet to hear of, if any.
+	// Discard is a destroy for which the Discard hook has yet to run, if any.
 	Discard *binding.Discard
-	// Erasure is a destroy whose remains the Erase hook has yet to erase, if any.
+	// Erasure is a destroy for which the Erase hook has yet to finish, if any.
 	Erasure *binding.Erasure
 	// Predecessor is as [Lease.Predecessor]. Without a current sandbox, it tells what became of the last.
 	Predecessor *binding.Predecessor
@@ -33,15 +38,53 @@ type Status struct {
 
 // SandboxStatus is one sandbox of a session.
 type SandboxStatus struct {
-	binding.Entry
+	Token binding.Token
+	// ID is the provider's name for the sandbox. It is empty until the provider has given it.
+	ID          string
+	Environment string
+	// Kind is the kind of provider, such as "docker", and Account is the account that made the sandbox.
+	Kind    string
+	Account string
+	// Template and Generation are the environment's when the sandbox was made.
+	Template   string
+	Generation int
 	// Outdated is as [Lease.Outdated].
 	Outdated bool
+	// MayHaveOpenNetwork means that it was made with an open network, or that its network is not on record.
+	MayHaveOpenNetwork bool
+
+	State  binding.State
+	Reason binding.Reason // why it is in that state
+
+	CreatedAt  time.Time
+	ChangedAt  time.Time // when it entered its state
+	UsedAt     time.Time // when its idle time began
+	TurnAt     time.Time // when a turn last held it, to within 10 s
+	RestoredAt time.Time // as [Lease.RestoredAt]
+	ResetAt    time.Time // as [Lease.ResetAt]
+	// HaltCause and HaltedAt are as [Lease.LastHalt].
+	HaltCause string
+	HaltedAt  time.Time
+
+	// Holds has one item for each manager that is using it, and each kind of lease.
+	Holds []binding.Hold
 	// AwakeUntil is set while [Lease.KeepAwake] keeps it running.
 	AwakeUntil time.Time
+	// TenantCap and EnvironmentCap are the caps that it counts against, as they were when it started, or zero.
+	TenantCap      int
+	EnvironmentCap int
+
 	// Next is what a sweep will do to it, unless it is used before NextAt. It is empty while the sandbox
 	// is in use or being made, and if it is kept for ever.
 	Next   Step
 	NextAt time.Time
+	// Attempts is how many times in a row that step has failed, and LastError is why it last did.
+	Attempts  int
+	LastError string
+	// Unsaved means that it has been used since the Save hook last succeeded.
+	Unsaved bool
+	// SaveFailed means that the hook has failed since then.
+	SaveFailed bool
 }
 
 // Current returns the session's current sandbox, if it has one.
@@ -62,7 +105,7 @@ func (m *Manager) Status(ctx context.Context, key binding.Key) (status Status, e
 	}
 	err = m.query(ctx, "status", key, func(ctx context.Context) error {
 		b, err := m.records.Read(ctx, key)
-		status = m.status(ctx, b, map[string]bool{})
+		status = m.newStatusReader().status(ctx, &b)
 		return err
 	})
 	return status, err
@@ -74,47 +117,113 @@ func (m *Manager) Status(ctx context.Context, key binding.Key) (status Status, e
 // destroyed is not yielded, though [Manager.Status] may still tell of it.
 func (m *Manager) List(ctx context.Context, q binding.Query) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
-		failedLookups := map[string]bool{}
+		reader := m.newStatusReader()
 		for b, err := range m.records.List(ctx, q) {
-			if _, pool := b.Key.Pool(); pool && q.Tenant == "" && err == nil {
+			isUnaskedPool := rules.IsPool(b.Key) && q.Tenant == ""
+			if err == nil && (isUnaskedPool || rules.IsDormant(&b)) {
 				continue
 			}
-			if err == nil && rules.Dormant(&b) {
-				continue
-			}
-			if !yield(m.status(ctx, b, failedLookups), err) {
+			if !yield(reader.status(ctx, &b), err) {
 				return
 			}
 		}
 	}
 }
 
-// status adds to failedLookups and skips what is in it, since each failure may take the whole of a lookup's deadline.
-func (m *Manager) status(ctx context.Context, b binding.Binding, failedLookups map[string]bool) Status {
-	now := m.records.Now()
-	status := Status{Key: b.Key, Claim: rules.LiveClaim(&b, now), LastLoss: b.LastLoss, Discard: b.Discard, DueAt: b.DueAt}
-	status.Erasure = b.Erasure
-	status.Predecessor = b.Predecessor
+// statusReader turns records into statuses, for one call of Status or List.
+type statusReader struct {
+	m *Manager
+	// failedLookups are not tried again, since each failure may take the whole of a lookup's deadline.
+	failedLookups map[string]bool
+}
+
+func (m *Manager) newStatusReader() statusReader {
+	return statusReader{m: m, failedLookups: map[string]bool{}}
+}
+
+func (r statusReader) status(ctx context.Context, b *binding.Binding) Status {
+	now := r.m.records.Now()
+	status := Status{
+		Key:         b.Key,
+		Claim:       rules.LiveClaim(b, now),
+		LastLoss:    b.LastLoss,
+		Discard:     b.Discard,
+		Erasure:     b.Erasure,
+		Predecessor: b.Predecessor,
+		DueAt:       b.DueAt,
+	}
 	if b.Identity != nil {
 		status.Identity = b.Identity.ID
 	}
 	if now.Before(b.EndedUntil) {
 		status.EndedUntil = b.EndedUntil
 	}
-	for _, e := range b.Entries {
-		next, at := rules.NextStep(&b, &e, now)
-		sandbox := SandboxStatus{Entry: e, Next: Step(next), NextAt: at}
-		if until := rules.AwakeUntil(&e); now.Before(until) {
-			sandbox.AwakeUntil = until
-		}
-		if !failedLookups[e.Environment] {
-			if env, err := m.envs.Get(ctx, e.Environment); err == nil {
-				sandbox.Outdated = env.Outdated(&e)
-			} else {
-				failedLookups[e.Environment] = true
-			}
-		}
+	for i := range b.Entries {
+		e := &b.Entries[i]
+		sandbox := newSandboxStatus(b, e, now)
+		sandbox.Outdated = r.isOutdated(ctx, e)
 		status.Sandboxes = append(status.Sandboxes, sandbox)
+		if r.hasRunningTurn(b.Key, e, now) {
+			status.TurnRunning = true
+		}
 	}
 	return status
+}
+
+// isOutdated is false if the sandbox's environment cannot be looked up.
+func (r statusReader) isOutdated(ctx context.Context, e *binding.Entry) bool {
+	if r.failedLookups[e.Environment] {
+		return false
+	}
+	env, err := r.m.envs.get(ctx, e.Environment)
+	if err != nil {
+		r.failedLookups[e.Environment] = true
+		return false
+	}
+	return env.Outdated(e.Spec)
+}
+
+func (r statusReader) hasRunningTurn(key binding.Key, e *binding.Entry, now time.Time) bool {
+	ref := rules.Ref{Key: key, Token: e.Token}
+	return slices.ContainsFunc(e.Holds, func(h binding.Hold) bool {
+		return rules.IsSessionTurn(e, h) && !rules.HoldLapsed(h, now) && !r.m.holds.IsReleased(ref, h)
+	})
+}
+
+func newSandboxStatus(b *binding.Binding, e *binding.Entry, now time.Time) SandboxStatus {
+	s := SandboxStatus{
+		Token:              e.Token,
+		ID:                 e.ID,
+		Environment:        e.Environment,
+		Kind:               e.Provider.Kind,
+		Account:            e.Provider.Account,
+		Template:           e.Spec.Template,
+		Generation:         e.Spec.Generation,
+		MayHaveOpenNetwork: envs.MayBeOpen(e.Spec),
+		State:              e.State,
+		Reason:             e.Reason,
+		CreatedAt:          e.CreatedAt,
+		ChangedAt:          e.ChangedAt,
+		UsedAt:             e.UsedAt,
+		TurnAt:             e.Turns.LastAt,
+		RestoredAt:         e.Restored.SavedAt,
+		ResetAt:            e.System.ResetAt,
+		HaltCause:          e.Power.LastHalt.Cause,
+		HaltedAt:           e.Power.LastHalt.At,
+		Holds:              e.Holds,
+		TenantCap:          e.Slots.Tenant.Limit,
+		EnvironmentCap:     e.Slots.Environment.Limit,
+		Attempts:           e.Retry.Attempts,
+		LastError:          e.Retry.LastError,
+		Unsaved:            e.Save.Needed,
+		SaveFailed:         e.Save.Failed,
+	}
+	s.Next, s.NextAt = rules.NextStep(b, e, now)
+	if e.KeepAwake != nil && now.Before(e.KeepAwake.Until) {
+		s.AwakeUntil = e.KeepAwake.Until
+	}
+	if e.Pool != nil {
+		s.UsedAt = e.Pool.RenewedAt // A pooled sandbox's only use is to be kept alive.
+	}
+	return s
 }

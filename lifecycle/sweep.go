@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,28 +13,7 @@ import (
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/redact"
 	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/lifecycle/internal/ops"
-	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/lifecycle/internal/sweep"
-)
-
-// Step is something that the library does to a sandbox or a record. Later releases may add steps.
-type Step string
-
-// The steps. A sweep takes all but the first two.
-const (
-	StepCreate    Step = "create"
-	StepConnect   Step = "connect"    // reach an existing sandbox, and wake or replace it
-	StepSuspend   Step = "suspend"    // save an idle sandbox, and stop it
-	StepExpire    Step = "expire"     // save a sandbox that has reached its end, and delete it
-	StepRecheck   Step = "recheck"    // look again at a sandbox that was taken for lost
-	StepMeter     Step = "meter"      // see whether the provider's own timer has ended a run
-	StepKeepAlive Step = "keep-alive" // restart the provider's timer, for [Lease.KeepAwake]
-	StepUsage     Step = "usage"      // run the Usage hook
-	StepDelete    Step = "delete"     // finish a delete that is on record
-	StepDiscard   Step = "discard"    // run the Discard hook
-	StepErase     Step = "erase"      // run the Erase hook
-	StepTidy      Step = "tidy"       // read a record, and clear what has lapsed
 )
 
 // SweepOptions adjusts [Manager.Sweep]. A nil *SweepOptions is the zero value.
@@ -68,19 +48,6 @@ type Outcome struct {
 	Err      error // why it failed, waits or was skipped
 }
 
-// Result is how a step of a sweep ended.
-type Result string
-
-// The results.
-const (
-	ResultDone    Result = "done"
-	ResultPlanned Result = "planned" // it is due, and this was a dry run
-	// for a rate limit, a back-off, a delete's confirmation, or a gap in sweeping to pass
-	ResultWaiting Result = "waiting"
-	ResultFailed  Result = "failed"  // it will be tried again after a back-off
-	ResultSkipped Result = "skipped" // this manager cannot take it, or its environment is stalled, and it is as it was
-)
-
 // SweepStatus is how far behind a manager's sweep is. It leaves out steps that wait for a hook which the manager lacks.
 type SweepStatus struct {
 	// Due is how many records wait for a step. One that needs work in two environments counts twice.
@@ -97,51 +64,63 @@ type SweepStatus struct {
 //
 // Some process must call it, or [Manager.Sweep], or no idle sandbox is ever deleted.
 func (m *Manager) Run(ctx context.Context) {
-	if m.tasks.Enter() != nil {
+	if err := m.tasks.Enter(); err != nil {
 		return
 	}
 	defer m.tasks.Leave()
-	if m.tasks.Admit() != nil {
+	if err := m.tasks.Admit(); err != nil {
 		return
 	}
 	defer m.tasks.End()
 	ctx, stop := wait.EndingWith(ctx, m.tasks.Context())
 	defer stop()
-	admitting, stop := wait.EndingWith(ctx, m.tasks.Admitting())
-	defer stop()
+	admitting, stopAdmitting := wait.EndingWith(ctx, m.tasks.Admitting())
+	defer stopAdmitting()
 
-	var trouble atomic.Pointer[Outcome] // one example for each scan's log line
-	cfg := m.sweepConfig(m.cfg.SweepWorkers, ops.Sweeper{
-		KeepAwake: true,
-		Trace: func(ctx context.Context, key binding.Key, work func(context.Context) error) error {
-			return m.trace(ctx, "sweep", key, work)
-		},
-		Heard: func(key binding.Key, outcomes []ops.Outcome, err error) {
-			if i := slices.IndexFunc(outcomes, func(o ops.Outcome) bool { return o.Result == ops.Skipped }); i >= 0 {
-				err = outcomes[i].Err
-			}
-			if err != nil {
-				trouble.Store(&Outcome{Key: key, Err: err})
-			}
-		},
-	})
-	cfg.Scanned = func(status sweep.Status, err error) {
-		if o := trouble.Swap(nil); o != nil {
-			m.cfg.Logger.Warn("sandbind: a sweep skipped records; this is one", "tenant", o.Key.Tenant, "session", o.Key.Session, "error", redact.Text(o.Err.Error()))
-		}
+	var skipped skipExample
+	cfg := sweeper{m: m, continuous: true, collect: skipped.collect}.config(m.cfg.SweepWorkers)
+	cfg.Scanned = func(backlog sweep.Backlog, stalled []string, err error) {
+		skipped.log(m.cfg.Logger)
 		if err != nil {
 			m.cfg.Logger.Warn("sandbind: a sweep failed", "error", redact.Text(err.Error()))
-		} else if m.cfg.OnSweep != nil {
-			_ = m.callHost(admitting, "OnSweep", func() error {
-				m.cfg.OnSweep(SweepStatus(status))
-				return nil
-			}) // a panic is logged
+			return
 		}
+		m.callOnSweep(admitting, SweepStatus{Due: backlog.Due, Late: backlog.Late, Stalled: stalled})
 	}
 	var keeping sync.WaitGroup
 	defer keeping.Wait()
-	keeping.Go(func() { m.ops.KeepPools(admitting, cfg.Listed, m.cfg.SweepInterval) })
+	keeping.Go(func() { m.pools.Keep(admitting, cfg.Listed, m.cfg.DefaultEnvironment, m.cfg.SweepInterval) })
 	sweep.Run(ctx, admitting, cfg, m.cfg.SweepInterval)
+}
+
+func (m *Manager) callOnSweep(ctx context.Context, status SweepStatus) {
+	if m.cfg.OnSweep == nil {
+		return
+	}
+	// The only failure of note is a panic, which callHost logs.
+	_ = m.callHost(ctx, "OnSweep", func() error {
+		m.cfg.OnSweep(status)
+		return nil
+	})
+}
+
+// skipExample keeps one of the records that a sweep has skipped, so that each scan logs at most one line.
+type skipExample struct{ last atomic.Pointer[Outcome] }
+
+func (s *skipExample) collect(key binding.Key, outcomes []Outcome, err error) {
+	if i := slices.IndexFunc(outcomes, func(o Outcome) bool { return o.Result == ResultSkipped }); i >= 0 {
+		err = outcomes[i].Err
+	}
+	if err != nil {
+		s.last.Store(&Outcome{Key: key, Err: err})
+	}
+}
+
+func (s *skipExample) log(log *slog.Logger) {
+	if o := s.last.Swap(nil); o != nil {
+		log.Warn("sandbind: a sweep skipped records; this is one",
+			"tenant", o.Key.Tenant, "session", o.Key.Session, "error", redact.Text(o.Err.Error()))
+	}
 }
 
 // Sweep makes one pass over the records that are due: it suspends idle sandboxes, deletes expired ones,
@@ -161,19 +140,11 @@ func (m *Manager) Sweep(ctx context.Context, opts *SweepOptions) (SweepReport, e
 		}
 		admitting, stop := wait.EndingWith(ctx, m.tasks.Admitting())
 		defer stop()
-		cfg := m.sweepConfig(cmp.Or(opts.Concurrency, 8), ops.Sweeper{DryRun: opts.DryRun, Heard: r.add})
+		cfg := sweeper{m: m, dryRun: opts.DryRun, collect: r.collect}.config(cmp.Or(opts.Concurrency, 8))
 		r.report.More, err = sweep.Pass(ctx, admitting, cfg, r.batch)
 		return cmp.Or(err, r.err)
 	})
 	return r.report, err
-}
-
-func (m *Manager) sweepConfig(workers int, s ops.Sweeper) sweep.Config {
-	s.Ops = m.ops
-	return sweep.Config{
-		Source: s, Environments: s, Stalled: s.Stalled, Workers: workers, Saves: m.cfg.SweepSaves,
-		Listed: convertAll(m.cfg.Environments, func(env Environment) string { return env.Name }),
-	}
 }
 
 // reporter gathers the report of one pass.
@@ -188,25 +159,25 @@ type reporter struct {
 }
 
 type skippedStep struct {
-	rules.Ref
-	rules.Step
+	key   binding.Key
+	token binding.Token
+	step  Step
 }
 
-func (r *reporter) add(key binding.Key, outcomes []ops.Outcome, err error) {
+func (r *reporter) collect(key binding.Key, outcomes []Outcome, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.examined[key] = true
 	r.report.Examined = len(r.examined)
 	r.err = cmp.Or(r.err, err)
 	for _, o := range outcomes {
-		if id := (skippedStep{o.Ref, o.Step}); o.Result == ops.Skipped {
+		if o.Result == ResultSkipped {
+			id := skippedStep{key: o.Key, token: o.Token, step: o.Step}
 			if r.skipped[id] || len(r.skipped) == r.batch {
 				continue
 			}
 			r.skipped[id] = true
 		}
-		r.report.Outcomes = append(r.report.Outcomes, Outcome{
-			Key: o.Key, Token: o.Token, ID: o.ID, Step: Step(o.Step), Result: Result(o.Result), Attempts: o.Attempts, Err: o.Err,
-		})
+		r.report.Outcomes = append(r.report.Outcomes, o)
 	}
 }

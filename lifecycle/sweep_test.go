@@ -46,7 +46,12 @@ func TestIdleSandboxIsSuspendedWokenAndExpired(t *testing.T) {
 		Equal(w, "early", summary(n.sweep()), "[]")
 		w.pass(time.Minute)
 		n.takeCalls()
-		Equal(w, "dry run", summary(Must(n.Sweep(w.ctx, &lifecycle.SweepOptions{DryRun: true}))(w)), "[suspend/planned:1]")
+		Equal(
+			w,
+			"dry run",
+			summary(Must(n.Sweep(w.ctx, &lifecycle.SweepOptions{DryRun: true}))(w)),
+			"[suspend/planned:1]",
+		)
 		Equal(w, "its calls", fmt.Sprint(n.takeCalls()), "map[store.Due:1 store.Get:1]")
 		Equal(w, "due", summary(n.sweep()), "[suspend/done:1]")
 		Equal(w, "state", w.stateOf(first.ID()), providers.Suspended)
@@ -238,7 +243,12 @@ func TestFailedSavePostponesTeardown(t *testing.T) {
 			Equal(w, "during the back-off", summary(n.sweep()), "[]")
 			w.pass(time.Hour)
 		}
-		Equal(w, "the last error", w.record(chat).Entries[0].LastError, "the Save hook: PUT https://bucket/x failed")
+		Equal(
+			w,
+			"the last error",
+			w.record(chat).Entries[0].Retry.LastError,
+			"the Save hook: PUT https://bucket/x failed",
+		)
 		w.wantLive(first.ID())
 		OK(w, n.Destroy(w.ctx, chat, lifecycle.Force()))
 		w.wantLive()
@@ -338,7 +348,12 @@ func TestUndeletableSandboxesStarveNothing(t *testing.T) {
 		n := w.start()
 		idle := n.turn(chat)
 		for i := range 11 {
-			fault := fake.Fault{Op: fake.OpDelete, ID: n.turn(session(i)).ID(), Err: providers.ErrUnavailable, Times: i / 10}
+			fault := fake.Fault{
+				Op:    fake.OpDelete,
+				ID:    n.turn(session(i)).ID(),
+				Err:   providers.ErrUnavailable,
+				Times: i / 10,
+			}
 			w.cloud.Inject(fault)
 			Is(w, n.Destroy(w.ctx, session(i)), lifecycle.ErrPending)
 		}
@@ -562,7 +577,10 @@ func TestFailedAcquireDoesNotEndATurn(t *testing.T) {
 
 func TestLossDuringATurnStillAsksTheHost(t *testing.T) {
 	inWorld(t, func(w *world) {
-		n := w.start(policy(lifecycle.Policy{PerTurn: true, FailOnLoss: true}), saveHook(func(lifecycle.Saving) error { return nil }))
+		n := w.start(
+			policy(lifecycle.Policy{PerTurn: true, FailOnLoss: true}),
+			saveHook(func(lifecycle.Saving) error { return nil }),
+		)
 		lease := n.acquire(chat)
 		w.cloud.Remove(lease.ID())
 		lease.Release()

@@ -48,7 +48,8 @@ func (t *tenancy) checkCap(records map[binding.Key]binding.Binding) {
 				e, pooled = entry, pool
 			}
 		}
-		if e != nil && e.Run != nil && (e.Run.Purpose == "maintenance" || !e.Run.ReplacedAt.IsZero()) {
+		if e != nil && e.Meter.Run != nil &&
+			(e.Meter.Run.Purpose == "maintenance" || !e.Meter.Run.ReplacedAt.IsZero()) {
 			continue
 		}
 		if !pooled {
@@ -62,7 +63,12 @@ func (t *tenancy) checkCap(records map[binding.Key]binding.Binding) {
 		t.w.Errorf("P10: under a cap of %d, these run at %v:\n%s", t.limit, time.Now(), strings.Join(counted, "\n"))
 	}
 	if len(inMain) > t.mainLimit {
-		t.w.Errorf("P10: under an environment's cap of %d, these run at %v:\n%s", t.mainLimit, time.Now(), strings.Join(inMain, "\n"))
+		t.w.Errorf(
+			"P10: under an environment's cap of %d, these run at %v:\n%s",
+			t.mainLimit,
+			time.Now(),
+			strings.Join(inMain, "\n"),
+		)
 	}
 }
 
@@ -70,7 +76,15 @@ func describe(e *binding.Entry) string {
 	if e == nil {
 		return "not on record"
 	}
-	return fmt.Sprintf("%s (%s) since %v, parked %t, slot %q, run %+v", e.State, e.Reason, e.ChangedAt, e.Parked, e.TenantSlot, e.Run)
+	return fmt.Sprintf(
+		"%s (%s) since %v, stopped %t, slot %+v, run %+v",
+		e.State,
+		e.Reason,
+		e.ChangedAt,
+		e.Power.StopConfirmed,
+		e.Slots.Tenant,
+		e.Meter.Run,
+	)
 }
 
 // checkRecovered runs once no record is left.
@@ -91,10 +105,20 @@ func (s *simulation) checkAlone(n *node, lease *lifecycle.Lease, mode string) {
 		s.leases = slices.DeleteFunc(s.leases, func(l grantedLease) bool { return l.lease.Context().Err() != nil })
 		for _, l := range s.leases {
 			modes := fmt.Sprint(l.mode, " ", mode)
-			clash := modes == "exclusive exclusive" || (modes == "exclusive ordinary" || modes == "ordinary exclusive") && !s.unsound[l.n] && !s.unsound[n]
+			bothExclusive := modes == "exclusive exclusive"
+			oneExclusive := modes == "exclusive ordinary" || modes == "ordinary exclusive"
+			clash := bothExclusive || oneExclusive && !s.unsound[l.n] && !s.unsound[n]
 			// A forced destroy takes the holds away, and their owners hear of it a moment later.
-			if clash && l.lease.Key() == lease.Key() && (l.lease.Token() == lease.Token() || modes == "exclusive exclusive" && !s.requested[lease.Key()]) {
-				s.Errorf("P10: an %s turn on %s began during an %s one on %s: %+v", mode, lease.ID(), l.mode, l.lease.ID(), s.record(lease.Key()))
+			mustNotOverlap := l.lease.Token() == lease.Token() || bothExclusive && !s.requested[lease.Key()]
+			if clash && l.lease.Key() == lease.Key() && mustNotOverlap {
+				s.Errorf(
+					"P10: an %s turn on %s began during an %s one on %s: %+v",
+					mode,
+					lease.ID(),
+					l.mode,
+					l.lease.ID(),
+					s.record(lease.Key()),
+				)
 			}
 		}
 		s.leases = append(s.leases, grantedLease{n, lease, mode})

@@ -54,9 +54,22 @@ func (l *ledger) sorted() []lifecycle.Run {
 func (l *ledger) String() string {
 	var texts []string
 	for _, run := range l.sorted() {
-		mark := func(is bool, text string) string { return map[bool]string{true: text}[is] }
-		texts = append(texts, fmt.Sprint(mark(run.Estimated, "~"), run.End.Sub(run.Start), mark(run.Open, "+"), mark(run.Purpose == lifecycle.RunForMaintenance, " m"),
-			mark(run.Purpose == lifecycle.RunForPool, " p")))
+		mark := func(is bool, text string) string {
+			if is {
+				return text
+			}
+			return ""
+		}
+		texts = append(
+			texts,
+			fmt.Sprint(
+				mark(run.Estimated, "~"),
+				run.End.Sub(run.Start),
+				mark(run.Open, "+"),
+				mark(run.Purpose == lifecycle.RunForMaintenance, " m"),
+				mark(run.Purpose == lifecycle.RunForPool, " p"),
+			),
+		)
 	}
 	return strings.Join(texts, ", ")
 }
@@ -78,7 +91,8 @@ func (l *ledger) check(w *world, slack time.Duration, excused *sync.Map) {
 		var runs []lifecycle.Run
 		var counted time.Duration
 		for _, token := range w.audit.tokensOf[id] { // a pool's comes first
-			if own := byToken[token]; len(runs) > 0 && len(own) > 0 && own[0].Start.Add(slack).Before(runs[len(runs)-1].End) {
+			if own := byToken[token]; len(runs) > 0 && len(own) > 0 &&
+				own[0].Start.Add(slack).Before(runs[len(runs)-1].End) {
 				w.Errorf("P10: %+v overlaps %+v", own[0], runs)
 			}
 			runs = append(runs, byToken[token]...)
@@ -87,7 +101,10 @@ func (l *ledger) check(w *world, slack time.Duration, excused *sync.Map) {
 			counted += run.End.Sub(run.Start)
 		}
 		real := w.cloud.RunningTime(id)
-		if _, skip := excused.Load(id); id != "" && !skip && !slices.ContainsFunc(runs, func(r lifecycle.Run) bool { return r.Estimated }) && (real-counted).Abs() > 2*slack*time.Duration(len(runs)+1) {
+		if _, skip := excused.Load(
+			id,
+		); id != "" && !skip && !slices.ContainsFunc(runs, func(r lifecycle.Run) bool { return r.Estimated }) &&
+			(real-counted).Abs() > 2*slack*time.Duration(len(runs)+1) {
 			w.Errorf("P10: %s ran for %v, and %v was counted: %+v", id, real, counted, runs)
 		}
 	}

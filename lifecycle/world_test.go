@@ -113,7 +113,11 @@ func (w *world) startOn(store binding.Store, opts ...option) *node {
 	cfg := lifecycle.Config{
 		Namespace: "test", Logger: slog.New(slog.DiscardHandler),
 		Environments: []lifecycle.Environment{
-			{Name: "main", Provider: w.cloud.Provider("account")}, {Name: "spare", Provider: w.cloud.Provider("account")},
+			{
+				Name:     "main",
+				Provider: w.cloud.Provider("account"),
+			},
+			{Name: "spare", Provider: w.cloud.Provider("account")},
 		},
 		OnEvent: func(e lifecycle.Event) {
 			w.mu.Lock()

@@ -18,7 +18,7 @@ type census struct {
 	oldestDelete time.Time
 	caps         map[capScope]capUse
 	runsWaiting  int64
-	pools        []pools.Status
+	pools        []pools.Summary
 }
 
 type capScope struct {
@@ -60,11 +60,10 @@ func takeCensus(ctx context.Context, store binding.Store) (census, error) {
 		if _, unreadable := binding.Unreadable(err); err != nil && !unreadable {
 			return census{}, err
 		}
-		c.runsWaiting += int64(len(b.Runs))
+		c.runsWaiting += int64(len(b.Usage.Runs))
 		for _, e := range b.Entries {
-			tenantCap, environmentCap := e.Caps()
-			c.addPlace(capScope{ofTenant: true, name: b.Key.Tenant}, tenantCap)
-			c.addPlace(capScope{name: e.Environment}, environmentCap)
+			c.addPlace(capScope{ofTenant: true, name: b.Key.Tenant}, e.Slots.Tenant.Limit)
+			c.addPlace(capScope{name: e.Environment}, e.Slots.Environment.Limit)
 			c.byState[e.State]++
 			if e.State == binding.Deleting && (c.oldestDelete.IsZero() || e.ChangedAt.Before(c.oldestDelete)) {
 				c.oldestDelete = e.ChangedAt

@@ -148,7 +148,7 @@ func TestProcessesShareAFreshFileAndLoseNoUpdate(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "s.db")
 		printed := Together(t, processes, "count", path, strconv.Itoa(each))
 		Equal(t, "output", strings.Join(printed, ""), "")
-		Equal(t, "count", Must(open(t, path).Get(t.Context(), key))(t).Entries[0].Epoch, processes*each)
+		Equal(t, "count", Must(open(t, path).Get(t.Context(), key))(t).Entries[0].Power.Epoch, processes*each)
 	}
 }
 
@@ -168,7 +168,7 @@ func countUp(args []string) error {
 			return err
 		}
 		b.Revision = binding.NewRevision()
-		b.Entries[0].Epoch++
+		b.Entries[0].Power.Epoch++
 		if err := store.Put(ctx, b, prev); err == nil {
 			left--
 		} else if !errors.Is(err, binding.ErrConflict) {

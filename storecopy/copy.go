@@ -115,13 +115,15 @@ func (c contents) report() Report { return Report{Records: len(c.records), Setti
 
 var errUnfinished = errors.New("the source is itself an unfinished copy")
 
-// checkIdle refuses a record that a running manager is renewing.
+// checkIdle refuses a record that a manager is working on, or is keeping awake.
 func checkIdle(b binding.Binding, _ []byte) error {
-	busy := b.Claim != nil && time.Now().Before(b.Claim.ExpiresAt)
-	for _, e := range b.Entries {
-		busy = busy || slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return time.Now().Before(h.ExpiresAt) })
+	now := time.Now()
+	isInUse := func(e binding.Entry) bool {
+		isKeptAwake := e.KeepAwake != nil && now.Before(e.KeepAwake.Until)
+		return isKeptAwake || slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return now.Before(h.ExpiresAt) })
 	}
-	if busy {
+	isClaimed := b.Claim != nil && now.Before(b.Claim.ExpiresAt)
+	if isClaimed || slices.ContainsFunc(b.Entries, isInUse) {
 		return fmt.Errorf("%w: session %v is in use, or was within 30 s", ErrSourceInUse, b.Key)
 	}
 	return nil

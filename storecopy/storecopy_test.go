@@ -99,6 +99,11 @@ func TestUnfinishedCopyIsNoticedAndCannotBeUsed(t *testing.T) {
 	held.Entries[0].Holds = []binding.Hold{{ID: "h", Owner: "o", ExpiresAt: time.Now().Add(time.Hour)}}
 	OK(t, src.Put(ctx, held, ""))
 	Is(t, Err(storecopy.Copy(ctx, memstore.New(), src, nil)), storecopy.ErrSourceInUse)
+
+	keptAwake := Record(key(9))
+	keptAwake.Entries[0].KeepAwake = &binding.KeepAwake{Until: time.Now().Add(time.Hour)}
+	OK(t, src.Put(ctx, keptAwake, held.Revision))
+	Is(t, Err(storecopy.Copy(ctx, memstore.New(), src, nil)), storecopy.ErrSourceInUse)
 }
 
 func TestImportTakesAnyLineEnds(t *testing.T) {

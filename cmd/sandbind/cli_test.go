@@ -179,8 +179,8 @@ func (c *cli) age(by time.Duration) {
 	b.Revision, b.DueAt = binding.NewRevision(), b.DueAt.Add(-by)
 	e := b.Current()
 	e.UsedAt = e.UsedAt.Add(-by)
-	if !e.ReprievedUntil.IsZero() {
-		e.ReprievedUntil = e.ReprievedUntil.Add(-by)
+	if !e.Delays.ExpiryUntil.IsZero() {
+		e.Delays.ExpiryUntil = e.Delays.ExpiryUntil.Add(-by)
 	}
 	OK(c, store.Put(c.Context(), b, prev))
 }

@@ -134,8 +134,16 @@ func pendingDeletesCheck(oldest *binding.Entry) checkView {
 	if oldest == nil {
 		return okCheck(name, "none")
 	}
-	detail := strings.TrimSpace(fmt.Sprintf("the oldest, %s, was asked for %s, and has failed %d times. %s",
-		cmp.Or(oldest.ID, string(oldest.Token)), relative(oldest.ChangedAt), oldest.Attempts, oldest.LastError))
+	detail := strings.TrimSpace(fmt.Sprintf(
+		"the oldest, %s, was asked for %s, and has failed %d times. %s",
+		cmp.Or(
+			oldest.ID,
+			string(oldest.Token),
+		),
+		relative(oldest.ChangedAt),
+		oldest.Retry.Attempts,
+		oldest.Retry.LastError,
+	))
 	if time.Since(oldest.ChangedAt) > stuckDeleteAfter {
 		return problemCheck(name, detail)
 	}

@@ -50,15 +50,8 @@ func (a *app) warnIfNetworkNotOpen(ctx context.Context, m *lifecycle.Manager, le
 		return
 	}
 	status, _ := m.Status(ctx, lease.Key()) // after an error there is no sandbox, and so no warning
-	if current, _ := status.Current(); hasRestrictedNetwork(current) {
+	if current, ok := status.Current(); ok && !current.MayHaveOpenNetwork {
 		a.warnf("this sandbox keeps the network that it has; to open it: sandbind move --to %s --network-access open",
 			printable(lease.Environment()))
 	}
-}
-
-// hasRestrictedNetwork reports whether a sandbox's record says that its network is not open.
-// An old record does not say.
-func hasRestrictedNetwork(sandbox lifecycle.SandboxStatus) bool {
-	const openNetworkDigest = "open"
-	return sandbox.Network != "" && sandbox.Network != openNetworkDigest
 }

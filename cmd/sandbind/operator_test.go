@@ -132,10 +132,10 @@ func TestDoctorNamesAStalledEnvironment(t *testing.T) {
 	e := &b.Entries[0]
 	b.DueAt = b.DueAt.Add(-3 * time.Hour)
 	e.Environment = "theirs"
-	e.Attempts = 2
-	e.LastError = "the bucket is down"
-	e.SaveFailed = true
-	e.Unsaved = true
+	e.Retry.Attempts = 2
+	e.Retry.LastError = "the bucket is down"
+	e.Save.Failed = true
+	e.Save.Needed = true
 	OK(t, store.Put(t.Context(), b, ""))
 	report, _ := c.want(1, "doctor") // the CLI does not know that environment
 	Contains(t, report, "sweep of theirs", "stalled or behind: 1 sessions", "the bucket is down", "could not save")
@@ -148,8 +148,8 @@ func TestControlCharactersNeverReachTheTerminal(t *testing.T) {
 	defer store.Close()
 	b := Record(binding.Key{Tenant: "acme", Session: "x\u202ey"})
 	b.Entries[0].State = binding.Deleting
-	b.Entries[0].Template = "\x1b[2J"
-	b.Entries[0].LastError = "\u009b31m\x7f\x07\r"
+	b.Entries[0].Spec.Template = "\x1b[2J"
+	b.Entries[0].Retry.LastError = "\u009b31m\x7f\x07\r"
 	OK(t, store.Put(t.Context(), b, ""))
 	for _, line := range []string{"ls", "ls --json", "show --tenant acme --session " + b.Key.Session, "show --json --tenant acme --session " + b.Key.Session} {
 		if out := c.out(

@@ -60,7 +60,17 @@ func viewPools(ctx context.Context, store binding.Store, environment string) ([]
 	var views []poolView
 	for _, status := range all {
 		if environment == "" || status.Environment == environment {
-			views = append(views, poolView(status))
+			views = append(views, poolView{
+				Environment:  status.Environment,
+				Size:         status.Size,
+				Ready:        status.Ready,
+				Warming:      status.Warming,
+				Hits:         status.Hits,
+				Misses:       status.Misses,
+				Reconfigured: status.Reconfigured,
+				KeptAt:       status.KeptAt,
+				LastError:    status.LastError,
+			})
 		}
 	}
 	return views, nil

@@ -48,11 +48,11 @@ func (h *sweepHealth) add(b binding.Binding) {
 			counted[e.Environment] = true
 			env.addOverdue(b.DueAt)
 		}
-		if e.Attempts > 0 {
+		if e.Retry.Attempts > 0 {
 			env.failing++
-			env.lastError = e.LastError
+			env.lastError = e.Retry.LastError
 		}
-		if e.SaveFailed && e.Unsaved && e.State != binding.Deleting {
+		if e.Save.Failed && e.Save.Needed && e.State != binding.Deleting {
 			env.unsaved++
 		}
 	}

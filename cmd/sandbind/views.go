@@ -48,33 +48,37 @@ func (a *app) viewSandbox(key binding.Key, s lifecycle.SandboxStatus) sandboxVie
 	cfg, _ := a.environmentConfig(s.Environment)
 	canTellOutdated := cfg.Template != nil || s.Generation < cfg.Generation
 	view := sandboxView{
-		ID:          s.ID,
-		Tenant:      key.Tenant,
-		Session:     key.Session,
-		State:       s.State,
-		Reason:      s.Reason,
-		Token:       s.Token,
-		Environment: s.Environment,
-		Provider:    s.Kind,
-		Account:     s.Account,
-		Template:    s.Template,
-		Outdated:    s.Outdated && canTellOutdated,
-		Generation:  s.Generation,
-		CreatedAt:   s.CreatedAt,
-		UsedAt:      s.UsedAt,
-		RestoredAt:  s.RestoredAt,
-		AwakeUntil:  s.AwakeUntil,
-		Next:        s.Next,
-		NextAt:      s.NextAt,
-		Attempts:    s.Attempts,
-		LastError:   s.LastError,
-		HaltCause:   s.HaltCause,
-		HaltedAt:    s.HaltedAt,
-		ResetAt:     s.ResetAt,
+		ID:             s.ID,
+		Tenant:         key.Tenant,
+		Session:        key.Session,
+		State:          s.State,
+		Reason:         s.Reason,
+		Token:          s.Token,
+		Environment:    s.Environment,
+		Provider:       s.Kind,
+		Account:        s.Account,
+		Template:       s.Template,
+		Outdated:       s.Outdated && canTellOutdated,
+		Generation:     s.Generation,
+		TenantCap:      s.TenantCap,
+		EnvironmentCap: s.EnvironmentCap,
+		CreatedAt:      s.CreatedAt,
+		UsedAt:         s.UsedAt,
+		RestoredAt:     s.RestoredAt,
+		AwakeUntil:     s.AwakeUntil,
+		Next:           s.Next,
+		NextAt:         s.NextAt,
+		Attempts:       s.Attempts,
+		LastError:      s.LastError,
+		HaltCause:      s.HaltCause,
+		HaltedAt:       s.HaltedAt,
+		ResetAt:        s.ResetAt,
 	}
-	view.TenantCap, view.EnvironmentCap = s.Caps()
 	for _, h := range s.Holds {
 		view.Holds = append(view.Holds, holdView{Owner: h.Owner, ExpiresAt: h.ExpiresAt})
+	}
+	if !s.AwakeUntil.IsZero() {
+		view.Holds = append(view.Holds, holdView{Owner: "keep-awake", ExpiresAt: s.AwakeUntil})
 	}
 	return view
 }
@@ -144,7 +148,7 @@ func (a *app) viewSession(s lifecycle.Status) sessionView {
 	}
 	if s.Claim != nil {
 		hold := holdView{Owner: s.Claim.Owner, ExpiresAt: s.Claim.ExpiresAt}
-		view.Claim = &claimView{holdView: hold, Purpose: s.Claim.Purpose}
+		view.Claim = &claimView{holdView: hold, Purpose: string(s.Claim.Purpose)}
 	}
 	if loss := s.LastLoss; loss != nil {
 		view.LastLoss = &lossView{ID: loss.ID, At: loss.At, Detail: loss.Detail, ReplacedBy: loss.ReplacedBy}

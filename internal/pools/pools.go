@@ -38,28 +38,29 @@ type Counts struct {
 
 // Add adds more to c.
 func (c *Counts) Add(more Counts) {
-	c.Hits = c.Hits + more.Hits
-	c.Misses = c.Misses + more.Misses
-	c.Reconfigured = c.Reconfigured + more.Reconfigured
+	c.Hits += more.Hits
+	c.Misses += more.Misses
+	c.Reconfigured += more.Reconfigured
 }
 
 func parse(value string) (note Note) {
-	_ = json.Unmarshal([]byte(value), &note) // an absent or damaged one starts afresh
+	_ = json.Unmarshal([]byte(value), &note) // An absent or damaged note starts afresh.
 	return note
 }
 
 // Update edits a pool's note, and removes it if it is then zero.
 func Update(ctx context.Context, store binding.Store, environment string, edit func(*Note)) error {
-	for name := settingPrefix + environment; ; {
+	name := settingPrefix + environment
+	for {
 		value, err := store.Setting(ctx, name)
 		if err != nil {
 			return err
 		}
 		note := parse(value)
-		next := []byte(nil)
 		edit(&note)
+		var next []byte
 		if note != (Note{}) {
-			next, _ = json.Marshal(note) // it has only numbers, text and a present time
+			next, _ = json.Marshal(note) // Numbers, text and a present time always encode.
 		}
 		if string(next) == value {
 			return nil
@@ -70,52 +71,50 @@ func Update(ctx context.Context, store binding.Store, environment string, edit f
 	}
 }
 
-// Status is lifecycle.PoolStatus.
-type Status struct {
-	Environment                string
-	Size, Ready, Warming       int
-	Hits, Misses, Reconfigured int
-	KeptAt                     time.Time
-	LastError                  string
+// Summary is a pool's note, with a count of its sandboxes.
+type Summary struct {
+	Environment string
+	Note
+	Ready   int // on offer
+	Warming int // being made
 }
 
 // Survey returns the store's pools by name, apart from empty ones that no manager has kept for a day.
-func Survey(ctx context.Context, store binding.Store, now time.Time) (all []Status, _ error) {
+func Survey(ctx context.Context, store binding.Store, now time.Time) ([]Summary, error) {
 	settings, err := store.Settings(ctx)
 	if err != nil {
 		return nil, err
 	}
+	var all []Summary
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		environment, isPool := strings.CutPrefix(name, settingPrefix)
 		if !isPool {
 			continue
 		}
-		note := parse(settings[name])
-		s := Status{
-			Environment: environment, Size: note.Size, Hits: note.Hits, Misses: note.Misses, Reconfigured: note.Reconfigured,
-			KeptAt: note.KeptAt, LastError: note.LastError,
-		}
-		if err := s.countSandboxes(ctx, store, note.Digest, now); err != nil {
+		s := Summary{Environment: environment, Note: parse(settings[name])}
+		if err := s.countSandboxes(ctx, store, now); err != nil {
 			return nil, err
 		}
-		if s.Ready+s.Warming > 0 || s.KeptAt.IsZero() || now.Sub(s.KeptAt) < 24*time.Hour {
+		isAbandoned := !s.KeptAt.IsZero() && now.Sub(s.KeptAt) >= 24*time.Hour
+		if s.Ready+s.Warming > 0 || !isAbandoned {
 			all = append(all, s)
 		}
 	}
 	return all, nil
 }
 
-func (s *Status) countSandboxes(ctx context.Context, store binding.Store, digest string, now time.Time) error {
+func (s *Summary) countSandboxes(ctx context.Context, store binding.Store, now time.Time) error {
 	seen := map[binding.Key]bool{}
 	for b, err := range store.List(ctx, binding.Query{Tenant: binding.PoolPrefix + s.Environment}) {
 		if _, unreadable := binding.Unreadable(err); err != nil && !unreadable {
 			return err
 		}
-		switch e := b.Current(); {
-		case e == nil || seen[b.Key] || e.Pool != digest:
+		e := b.Current()
+		switch {
+		case seen[b.Key], e == nil, e.Pool == nil, e.Pool.Digest != s.Digest:
 		case e.State == binding.Creating:
 			s.Warming++
-		case now.Before(e.UsedAt.Add(e.DeleteAfter)):
+		case now.Before(e.Pool.ExpiresAt):
 			s.Ready++
 		}
 		seen[b.Key] = true

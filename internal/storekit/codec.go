@@ -2,12 +2,12 @@ package storekit
 
 import (
 	"bytes"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/normalize"
 )
 
 const (
@@ -56,44 +56,11 @@ func (c *Codec) Encode(b binding.Binding) (Row, error) {
 	row, err := Encode(b)
 	var d *decoded
 	if err == nil && inUse(b) {
-		d = (&decoded{bytes.Clone(row.Data), b.Clone()})
-		if !normalise(reflect.ValueOf(&d.record).Elem()) {
-			d = nil
-		}
+		d = &decoded{bytes.Clone(row.Data), b.Clone()}
+		normalize.Value(&d.record) // as decoding would
 	}
 	c.remember(b.Key, d)
 	return row, err
-}
-
-// normalise makes a valid record what decoding its bytes would give: times in UTC, and nil for what is empty.
-// It reports false for one with unknown fields, which encoding rearranges.
-func normalise(v reflect.Value) (ok bool) {
-	switch v.Kind() {
-	case reflect.Pointer:
-		return v.IsNil() || normalise(v.Elem())
-	case reflect.String:
-		return v.Len() == 0 || v.Type() != reflect.TypeFor[binding.Unknown]()
-	case reflect.Map, reflect.Slice:
-		if v.Len() == 0 {
-			v.SetZero()
-		}
-		for i := 0; v.Kind() == reflect.Slice && i < v.Len(); i++ {
-			if !normalise(v.Index(i)) {
-				return false
-			}
-		}
-	case reflect.Struct:
-		if t, isTime := reflect.TypeAssert[*time.Time](v.Addr()); isTime {
-			*t = t.UTC()
-			return true
-		}
-		for i := range v.NumField() {
-			if !normalise(v.Field(i)) {
-				return false
-			}
-		}
-	}
-	return true
 }
 
 func inUse(b binding.Binding) bool {
@@ -105,7 +72,10 @@ func (c *Codec) remember(key binding.Key, d *decoded) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.youngBytes > maxKeptBytes || time.Since(c.youngSince) > keepFor {
-		c.young, c.old, c.youngSince, c.youngBytes = map[binding.Key]*decoded{}, c.young, time.Now(), 0
+		c.old = c.young
+		c.young = map[binding.Key]*decoded{}
+		c.youngSince = time.Now()
+		c.youngBytes = 0
 	}
 	if was := c.young[key]; was != nil {
 		c.youngBytes -= len(was.data)

@@ -16,7 +16,9 @@ var key = binding.Key{Tenant: "acme", Session: "chat"}
 
 func heldRecord() binding.Binding {
 	b := Record(key)
-	b.Entries[0].Holds = []binding.Hold{{ID: "hold", Owner: "me", ExpiresAt: time.Now().In(time.FixedZone("east", 3600))}}
+	b.Entries[0].Holds = []binding.Hold{
+		{ID: "hold", Owner: "me", ExpiresAt: time.Now().In(time.FixedZone("east", 3600))},
+	}
 	return b
 }
 
@@ -26,10 +28,9 @@ func TestRememberedRecordIsWhatDecodingGives(t *testing.T) {
 		"a clock's time": func(b *binding.Binding) { b.EndedUntil = time.Now() },
 		"empty lists": func(b *binding.Binding) {
 			b.Entries[0].Labels = map[string]string{}
-			b.Entries[0].Wakes = []string{}
+			b.Entries[0].Power.Wakes.IDs = []string{}
 			b.Discard = &binding.Discard{At: time.Now(), Tokens: []binding.Token{}}
 		},
-		"unknown fields": func(b *binding.Binding) { b.Entries[0].Holds[0].Unknown = `{ "b": 1, "a": 2 }` },
 	} {
 		var codec storekit.Codec
 		b := heldRecord()

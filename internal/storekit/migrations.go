@@ -25,7 +25,11 @@ func Migrations(files fs.FS) ([]string, error) {
 // CheckSchema refuses a schema that a later release has migrated.
 func CheckSchema(version, known int) error {
 	if version > known {
-		return fmt.Errorf("the schema is at version %d, newer than the %d that this release knows: upgrade sandbind", version, known)
+		return fmt.Errorf(
+			"the schema is at version %d, newer than the %d that this release knows: upgrade sandbind",
+			version,
+			known,
+		)
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandbind/sandbind/providers"
 )
 
 const (
@@ -20,13 +22,13 @@ const (
 type progress struct {
 	stop   func()
 	mu     sync.Mutex
-	unsent []byte
+	unsent *providers.OutputBuffer
 }
 
 func startProgress(ctx context.Context, request *sdk.CallToolRequest) *progress {
 	ctx, cancel := context.WithCancel(ctx)
 	var sending sync.WaitGroup
-	p := &progress{stop: func() {
+	p := &progress{unsent: newMessage(), stop: func() {
 		cancel()
 		sending.Wait()
 	}}
@@ -58,15 +60,16 @@ func startProgress(ctx context.Context, request *sdk.CallToolRequest) *progress 
 func (p *progress) Write(data []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.unsent = append(p.unsent, data...)
-	p.unsent = p.unsent[max(0, len(p.unsent)-longestMessage):]
-	return len(data), nil
+	return p.unsent.Write(data)
 }
 
 func (p *progress) take() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	message := strings.ToValidUTF8(string(p.unsent), "")
-	p.unsent = nil
-	return message
+	whole, tail, _ := p.unsent.Parts()
+	p.unsent = newMessage()
+	return strings.ToValidUTF8(whole+tail, "")
 }
+
+// newMessage returns a buffer that keeps only the end of what it is given.
+func newMessage() *providers.OutputBuffer { return providers.NewOutputBuffer(0, longestMessage) }

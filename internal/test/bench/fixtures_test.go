@@ -66,7 +66,13 @@ func (r *rig) Put(ctx context.Context, b binding.Binding, prev binding.Revision)
 func newRig(b *testing.B, location string, latency time.Duration, policy lifecycle.Policy) *rig {
 	store, closeStore, err := teststores.Open(ctx, location)
 	OK(b, err)
-	r := &rig{Store: store, B: b, location: location, closeStore: closeStore, cloud: fake.New(fake.Config{Latency: latency})}
+	r := &rig{
+		Store:      store,
+		B:          b,
+		location:   location,
+		closeStore: closeStore,
+		cloud:      fake.New(fake.Config{Latency: latency}),
+	}
 	r.restart(policy)
 	return r
 }
@@ -105,7 +111,9 @@ func newBaseline(b *testing.B, settings ...string) baseline {
 	return baseline{client}
 }
 
-var unlock = redis.NewScript(`if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0`)
+var unlock = redis.NewScript(
+	`if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0`,
+)
 
 func (l baseline) message(key binding.Key, latency time.Duration) {
 	lock, owner := []string{"lock:" + key.Session}, random.Hex(8)

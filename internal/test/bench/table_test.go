@@ -116,7 +116,13 @@ func (t table) heldAcquire() {
 		theirs, ours, ratio := versus(rounds, func() float64 {
 			return spread(4000, n, func(int, int) { t.base.message(anyKey(), 0) })
 		}, t.acquires(r, n))
-		row(fmt.Sprint("Held acquire against the baseline, goroutines: ", n), "%.1f times its throughput (%.0f/s, %.0f/s)", ratio, 1/ours, 1/theirs)
+		row(
+			fmt.Sprint("Held acquire against the baseline, goroutines: ", n),
+			"%.1f times its throughput (%.0f/s, %.0f/s)",
+			ratio,
+			1/ours,
+			1/theirs,
+		)
 	}
 }
 
@@ -134,14 +140,24 @@ func (t table) laterTurn() {
 
 	for _, latency := range []time.Duration{0, slowCall} {
 		theirs, ours, ratio := versus(5, func() float64 {
-			return spread(map[bool]int{true: 500, false: 10}[latency == 0], 1, func(int, int) {
+			messages := 10
+			if latency == 0 {
+				messages = 500
+			}
+			return spread(messages, 1, func(int, int) {
 				t.durable.message(anyKey(), latency)
 			})
 		}, func() float64 {
 			defer settle()
 			return spread(500, 1, func(int, int) { turn() })
 		})
-		row(fmt.Sprint("A later turn's wait against the durable baseline's, provider calls of ", latency), "%.2f times its speed (%s, %s)", ratio, show(ours), show(theirs))
+		row(
+			fmt.Sprint("A later turn's wait against the durable baseline's, provider calls of ", latency),
+			"%.2f times its speed (%s, %s)",
+			ratio,
+			show(ours),
+			show(theirs),
+		)
 	}
 
 	// A turn's second write comes a second after its first, so this counts writes once both kinds are flowing.
@@ -166,8 +182,14 @@ func (t table) laterTurn() {
 	theirs, ours, ratio := versus(5, func() float64 {
 		return spread(sessions, 64, func(int, int) { t.durable.message(anyKey(), 0) })
 	}, steadily)
-	row("Later turns with both writes against the durable baseline, goroutines: 64", "%.2f times its throughput (%.0f/s, %.0f/s); %d provider calls",
-		ratio, 1/ours, 1/theirs, r.cloud.Calls(fake.OpAny)-calls)
+	row(
+		"Later turns with both writes against the durable baseline, goroutines: 64",
+		"%.2f times its throughput (%.0f/s, %.0f/s); %d provider calls",
+		ratio,
+		1/ours,
+		1/theirs,
+		r.cloud.Calls(fake.OpAny)-calls,
+	)
 }
 
 func (t table) newSession() {
@@ -181,7 +203,13 @@ func (t table) newSession() {
 	}
 	callers(1)()
 	many, one, ratio := versus(7, callers(64), callers(1))
-	row("64 callers on one new session, provider calls of 20ms", "%.2f times one caller's time (%s, %s)", ratio, show(many), show(one))
+	row(
+		"64 callers on one new session, provider calls of 20ms",
+		"%.2f times one caller's time (%s, %s)",
+		ratio,
+		show(many),
+		show(one),
+	)
 }
 
 // durableWrites updates 64 records. With one caller, every write is a transaction of its own.
@@ -207,7 +235,13 @@ func (t table) durableWrites() {
 			<-oneAtATime
 		})
 	}, func() float64 { return spread(t.scale, 64, update) })
-	row("Durable writes at 64 goroutines, against one transaction each", "%.1f times (%.0f/s, %.0f/s)", ratio, 1/together, 1/each)
+	row(
+		"Durable writes at 64 goroutines, against one transaction each",
+		"%.1f times (%.0f/s, %.0f/s)",
+		ratio,
+		1/together,
+		1/each,
+	)
 }
 
 func (t table) largeStores() {
@@ -216,7 +250,13 @@ func (t table) largeStores() {
 		r := newRig(t.B, t.fresh(), 0, lifecycle.Policy{SuspendAfter: time.Millisecond})
 		defer r.stop()
 		spread(size-sessions, 256, func(_, i int) {
-			must(r.Put(ctx, Record(binding.Key{Tenant: "acme", Session: fmt.Sprint(keys[i%sessions].Session, "+", i)}), ""))
+			must(
+				r.Put(
+					ctx,
+					Record(binding.Key{Tenant: "acme", Session: fmt.Sprint(keys[i%sessions].Session, "+", i)}),
+					"",
+				),
+			)
 		})
 		r.holdAll()
 		acquires[i] = t.acquires(r, 1)

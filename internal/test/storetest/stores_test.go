@@ -48,7 +48,9 @@ func manage(ctx context.Context, store binding.Store, dir string) (*lifecycle.Ma
 		return nil, err
 	}
 	return lifecycle.New(ctx, store, lifecycle.Config{
-		Namespace: "test", Logger: slog.New(slog.DiscardHandler), Environments: []lifecycle.Environment{{Name: "main", Provider: p}},
+		Namespace:    "test",
+		Logger:       slog.New(slog.DiscardHandler),
+		Environments: []lifecycle.Environment{{Name: "main", Provider: p}},
 	})
 }
 
@@ -144,7 +146,15 @@ func TestServerKilledUnderLoad(t *testing.T) {
 			// Tries that never made a sandbox stay on record for an hour, so the purge may be pending.
 			sweeper := Must(manage(ctx, store, dir))(t)
 			defer sweeper.Close(ctx)
-			if _, err := sweeper.Purge(ctx, "acme", lifecycle.Consent(), lifecycle.Force()); !errors.Is(err, lifecycle.ErrPending) {
+			if _, err := sweeper.Purge(
+				ctx,
+				"acme",
+				lifecycle.Consent(),
+				lifecycle.Force(),
+			); !errors.Is(
+				err,
+				lifecycle.ErrPending,
+			) {
 				OK(t, err)
 			}
 			Equal(t, "sandboxes left", len(sandboxes(t, dir)), 0)
@@ -155,7 +165,13 @@ func TestServerKilledUnderLoad(t *testing.T) {
 func TestBindingsGoThroughEveryStoreAndBack(t *testing.T) {
 	ctx, dir, count := t.Context(), t.TempDir(), Scale(1000, 100_000)
 	stores := []binding.Store{
-		open(t, dir+"/first.db"), open(t, servers["postgres"](t).URL+"#moved"), open(t, servers["redis"](t).URL+"#moved:"), open(t, dir+"/last.db"),
+		open(
+			t,
+			dir+"/first.db",
+		),
+		open(t, servers["postgres"](t).URL+"#moved"),
+		open(t, servers["redis"](t).URL+"#moved:"),
+		open(t, dir+"/last.db"),
 	}
 	ids := Must(acquireAll(ctx, stores[0], dir))(t)
 	var writers sync.WaitGroup
@@ -172,15 +188,25 @@ func TestBindingsGoThroughEveryStoreAndBack(t *testing.T) {
 	original := Must(stores[0].Get(ctx, session(count-1)))(t)
 	peak := PeakHeap(func() {
 		for i, dst := range stores[1:] {
-			Equal(t, "report", Must(storecopy.Copy(ctx, dst, stores[i], nil))(t), storecopy.Report{Records: count, Settings: 2})
+			Equal(
+				t,
+				"report",
+				Must(storecopy.Copy(ctx, dst, stores[i], nil))(t),
+				storecopy.Report{Records: count, Settings: 2},
+			)
 			Equal(t, "the live sessions' sandboxes", Must(acquireAll(ctx, dst, dir))(t), ids)
 		}
 	})
 	// The live sessions' records have been rewritten along the way, and every other is as it was.
 	for b, err := range stores[0].List(ctx, binding.Query{}) {
 		OK(t, err)
-		if b.Entries[0].Kind != "local" {
-			Equal(t, "the record", string(Must(binding.Encode(Must(stores[3].Get(ctx, b.Key))(t)))(t)), string(Must(binding.Encode(b))(t)))
+		if b.Entries[0].Provider.Kind != "local" {
+			Equal(
+				t,
+				"the record",
+				string(Must(binding.Encode(Must(stores[3].Get(ctx, b.Key))(t)))(t)),
+				string(Must(binding.Encode(b))(t)),
+			)
 		}
 	}
 	Equal(t, "the last record", Must(stores[3].Get(ctx, original.Key))(t).Revision, original.Revision)

@@ -18,7 +18,7 @@ func Scale(small, large int) int {
 
 // PeakHeap returns the most that the heap grew by while work ran, sampled every millisecond. It collects
 // eagerly meanwhile, so that garbage counts for little. No other test may be running.
-func PeakHeap(work func()) (peak uint64) {
+func PeakHeap(work func()) uint64 {
 	defer debug.SetGCPercent(debug.SetGCPercent(20))
 	inUse := func() uint64 {
 		sample := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
@@ -28,22 +28,22 @@ func PeakHeap(work func()) (peak uint64) {
 	runtime.GC()
 	base := inUse()
 	stop := make(chan struct{})
-	stopped := make(chan struct{})
+	result := make(chan uint64, 1)
 	go func() {
-		defer close(stopped)
+		var peak uint64
 		for {
 			peak = max(peak, max(inUse(), base)-base)
 			select {
 			case <-stop:
+				result <- peak
 				return
 			case <-time.After(time.Millisecond):
 			}
 		}
 	}()
-	defer func() {
-		close(stop)
-		<-stopped
+	func() {
+		defer close(stop) // even if work ends the test
+		work()
 	}()
-	work()
-	return
+	return <-result
 }

@@ -107,7 +107,8 @@ func NeedBubblewrap(t testing.TB) {
 // NeedGNUTools skips a test that moves trees on a machine whose own tar and find are not GNU's.
 func NeedGNUTools(t testing.TB) {
 	t.Helper()
-	if exec.Command("/bin/sh", "-c", "PATH="+confine.Path+"; tar --version | grep -q GNU && find --version | grep -q GNU").Run() != nil {
+	script := "PATH=" + confine.Path + "; tar --version | grep -q GNU && find --version | grep -q GNU"
+	if err := exec.Command("/bin/sh", "-c", script).Run(); err != nil {
 		Missing(t, "this test needs GNU tar and findutils")
 	}
 }
@@ -126,10 +127,30 @@ func NeedProgram(t testing.TB, name string) string {
 func Record(key binding.Key) binding.Binding {
 	now := time.Now().UTC().Truncate(time.Millisecond)
 	token := binding.NewToken()
-	return binding.Binding{Key: key, Revision: binding.NewRevision(), DueAt: now.Add(time.Hour), Entries: []binding.Entry{{
-		Token: token, ID: "sandbox-" + string(token[:12]), Environment: "default", Kind: "fake", Account: "account",
-		Labels: map[string]string{"sandbind-namespace": "test", "sandbind-store": string(token), "sandbind-token": string(token), "sandbind-key": key.Hash()},
-		State:  binding.Ready, Reason: binding.ReasonRequested, CreatedAt: now, ChangedAt: now, UsedAt: now,
-		SuspendAfter: time.Hour, DeleteAfter: 7 * 24 * time.Hour, IdleTimeout: time.Hour,
-	}}}
+	return binding.Binding{
+		Key:      key,
+		Revision: binding.NewRevision(),
+		DueAt:    now.Add(time.Hour),
+		Entries: []binding.Entry{
+			{
+				Token:       token,
+				ID:          "sandbox-" + string(token[:12]),
+				Environment: "default",
+				Provider:    binding.Provider{Kind: "fake", Account: "account"},
+				Labels: map[string]string{
+					"sandbind-namespace": "test",
+					"sandbind-store":     string(token),
+					"sandbind-token":     string(token),
+					"sandbind-key":       key.Hash(),
+				},
+				State:     binding.Ready,
+				Reason:    binding.ReasonRequested,
+				CreatedAt: now,
+				ChangedAt: now,
+				UsedAt:    now,
+				Policy:    binding.Policy{SuspendAfter: time.Hour, DeleteAfter: 7 * 24 * time.Hour},
+				Power:     binding.Power{IdleTimeout: time.Hour},
+			},
+		},
+	}
 }

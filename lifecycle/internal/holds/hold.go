@@ -20,8 +20,8 @@ const lingerFor = time.Second
 // the record takes it off.
 type Hold struct {
 	rules.Term
-	t   *Table
-	key binding.Key
+	table *Table
+	key   binding.Key
 
 	// The table's lock guards the rest.
 	handle     *remote.Handle
@@ -32,29 +32,34 @@ type Hold struct {
 	closed     bool
 	lingering  bool
 
-	// What the record said of the sandbox, in the write with the order noticed.
-	noticed           uint64
-	current, retained bool
-	upsets            Upsets
-	perTurn           bool
+	// These are what the record said of the sandbox, in the write with the order observedOrder.
+	observedOrder uint64
+	current       bool
+	retained      bool
+	lastHalt      binding.Halt
+	resetAt       time.Time
+	perTurn       bool
 	// slots are those that the sandbox had when the hold was last written.
-	slots rules.Slots
-	// written is the record that the hold was put on, until it is renewed. It spares a short hold's end a read.
+	slots binding.Slots
+	// written is the record that the hold was put on, until it is renewed. It saves a read when a short hold ends.
 	written *binding.Binding
 
-	renewal, linger, drain *time.Timer
+	renewal *time.Timer
+	linger  *time.Timer
+	drain   *time.Timer
 	// An exclusive hold has these too.
-	poll, surrender *time.Timer
+	poll   *time.Timer
+	giveUp *time.Timer // ends its lease before the hold can lapse
 }
 
 func (h *Hold) ref() rules.Ref { return rules.Ref{Key: h.key, Token: h.Token} }
 
 // Unpin undoes [Table.Pin].
 func (h *Hold) Unpin() {
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
 	h.pins--
-	// A hold with a handle has callers on their way to it.
+	// If it has a working handle, callers are about to take leases on it.
 	if h.handle == nil || h.handle.Stale() {
 		h.closeIfUnusedLocked()
 	} else {
@@ -62,12 +67,12 @@ func (h *Hold) Unpin() {
 	}
 }
 
-// Write applies a rule that puts the hold on b, and on success starts the hold's next term. The outcome is
+// Write applies a rule that puts the hold on b, and on success extends the hold. The outcome is
 // Stale if the hold has closed, or is not on the record afterwards.
 func (h *Hold) Write(ctx context.Context, b binding.Binding, rule rules.Rule) (records.Result, error) {
 	sent := time.Now()
-	result, err := h.t.cfg.Records.ApplyTo(ctx, b, func(b *binding.Binding, now time.Time) (rules.Outcome, error) {
-		if !h.t.Holding(h.key, h.Term) {
+	result, err := h.table.cfg.Records.ApplyTo(ctx, b, func(b *binding.Binding, now time.Time) (rules.Outcome, error) {
+		if !h.table.Holding(h.key, h.Term) {
 			return rules.Stale, nil
 		}
 		return rule(b, now)
@@ -76,24 +81,25 @@ func (h *Hold) Write(ctx context.Context, b binding.Binding, rule rules.Rule) (r
 		return result, err
 	}
 	e := result.Record.Entry(h.Token)
-	if e == nil || !rules.HasHold(e, h.Term) {
+	if e == nil || !rules.HasHold(e, h.ID) {
 		result.Outcome = rules.Stale
 		return result, nil
 	}
-	slots := rules.SlotsOf(e)
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
 	if h.closed {
 		return result, nil
 	}
-	if h.validUntil.IsZero() && !h.current && !h.retained {
-		h.observeLocked(&result.Record, e) // the write landed without a notice
+	isFirstWrite := h.validUntil.IsZero()
+	if isFirstWrite && !h.current && !h.retained {
+		h.observeLocked(&result.Record, e) // The write landed without a notice.
 	}
 	h.written = nil
-	if h.validUntil.IsZero() {
+	if isFirstWrite {
 		h.written = &result.Record
 	}
-	h.slots, h.validUntil = slots, rules.Later(h.validUntil, sent.Add(rules.TermLength))
+	h.slots = e.Slots
+	h.validUntil = rules.Later(h.validUntil, sent.Add(rules.TermLength))
 	setTimer(&h.renewal, rules.RenewEvery, h.startRenewal)
 	if h.Mode == rules.Exclusive {
 		h.watchTurnLocked()
@@ -103,13 +109,13 @@ func (h *Hold) Write(ctx context.Context, b binding.Binding, rule rules.Rule) (r
 
 // Attach gives the hold a handle, so that it can back leases.
 func (h *Hold) Attach(handle *remote.Handle) {
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
 	h.handle = handle
-	h.t.handles.Put(h.ref(), handle)
-	for other := range h.t.eachHoldLocked(h.ref()) {
+	h.table.handles.Put(h.ref(), handle)
+	for other := range h.table.eachHoldLocked(h.ref()) {
 		if other.handle != nil {
-			other.handle = handle // it may have woken the sandbox for their leases
+			other.handle = handle // The old handle may be from before a wake.
 		}
 	}
 	h.keepAliveLocked()
@@ -128,8 +134,9 @@ func (h *Hold) observeLocked(b *binding.Binding, e *binding.Entry) {
 	h.interruptLocked(e)
 	h.current = e.State.Current()
 	h.retained = e.State == binding.Retained
-	h.perTurn = e.PerTurn
-	h.upsets = Upsets{HaltCause: e.HaltCause, HaltedAt: e.HaltedAt, ResetAt: e.ResetAt}
+	h.perTurn = e.Turns.Single
+	h.lastHalt = e.Power.LastHalt
+	h.resetAt = e.System.ResetAt
 	if h.drain != nil {
 		h.drain.Stop()
 		h.drain = nil
@@ -138,15 +145,16 @@ func (h *Hold) observeLocked(b *binding.Binding, e *binding.Entry) {
 	if deadline.IsZero() {
 		return
 	}
-	if left := deadline.Sub(h.t.cfg.Records.Now()); left > 0 {
-		h.drain = time.AfterFunc(left, func() { h.revoke(cause) })
-		for _, l := range h.leases {
-			l.beginDrainLocked()
-		}
-		h.closeIfUnusedLocked()
-	} else {
+	left := deadline.Sub(h.table.cfg.Records.Now())
+	if left <= 0 {
 		h.revokeLocked(cause)
+		return
 	}
+	h.drain = time.AfterFunc(left, func() { h.revoke(cause) })
+	for _, l := range h.leases {
+		l.beginDrainLocked()
+	}
+	h.closeIfUnusedLocked()
 }
 
 // endsWithLastLease means that the sandbox is then stopped or deleted, so the hold does not linger.
@@ -154,46 +162,47 @@ func (h *Hold) endsWithLastLease() bool { return h.perTurn && h.Mode.IsTurn() ||
 
 func (h *Hold) keepAliveLocked() {
 	if handle := h.handle; handle != nil && handle.KeepAliveDue() {
-		_ = h.t.cfg.Tasks.Go(func() { _ = handle.KeepAlive(h.t.cfg.Tasks.Context()) })
+		_ = h.table.cfg.Tasks.Go(func() { _ = handle.KeepAlive(h.table.cfg.Tasks.Context()) })
 	}
 }
 
 func (h *Hold) startRenewal() {
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
 	if h.closed {
 		return
 	}
-	// Both are set going before the store is asked, so that its outage stops neither.
+	// The next renewal and the keep-alive do not wait for the store, which may be down.
 	h.renewal.Reset(rules.RenewEvery)
 	h.keepAliveLocked()
-	_ = h.t.cfg.Tasks.Go(h.renew)
+	_ = h.table.cfg.Tasks.Go(h.renew)
 }
 
 func (h *Hold) renew() {
-	open := h.t.cfg.Tasks.Context()
-	ctx, cancel := context.WithTimeout(open, rules.RenewEvery)
+	manager := h.table.cfg.Tasks.Context()
+	ctx, cancel := context.WithTimeout(manager, rules.RenewEvery)
 	defer cancel()
 	var result records.Result
-	b, err := h.t.cfg.Records.Read(ctx, h.key)
+	b, err := h.table.cfg.Records.Read(ctx, h.key)
 	if err == nil {
 		result, err = h.Write(ctx, b, h.renewalRule())
 	}
 	switch {
 	case result.Outcome == rules.Refused:
 		h.revoke(err)
-	case err != nil && open.Err() == nil:
-		h.t.cfg.Log.Warn("sandbind: a hold could not be renewed", "token", h.Token, "error", redact.Text(err.Error()))
+	case err != nil && manager.Err() == nil:
+		h.table.cfg.Log.Warn("sandbind: a hold could not be renewed",
+			"token", h.Token, "error", redact.Text(err.Error()))
 	}
 }
 
 // renewalRule renews the hold, and with an exclusive one its turn's claim.
 func (h *Hold) renewalRule() rules.Rule {
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
 	var turn rules.Term
 	if h.Mode == rules.Exclusive {
-		turn = h.t.turnLocked(h.key)
+		turn = h.table.turnLocked(h.key)
 	}
 	return rules.RenewHold(h.Term, turn, h.slots)
 }
@@ -213,8 +222,8 @@ func (h *Hold) lingerLocked() {
 }
 
 func (h *Hold) endLinger() {
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
 	left := lingerFor - time.Since(h.idleSince)
 	h.lingering = left > 0 && !h.closed
 	if h.lingering {
@@ -225,15 +234,15 @@ func (h *Hold) endLinger() {
 }
 
 func (h *Hold) revoke(cause error) {
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
 	h.revokeLocked(cause)
 }
 
 func (h *Hold) revokeLocked(cause error) {
 	leases := h.leases
 	h.leases = nil
-	h.closeIfOpenLocked()
+	h.closeLocked()
 	for _, lease := range leases {
 		lease.stop(fmt.Errorf("%w: %w", ErrLeaseEnded, cause))
 	}
@@ -241,33 +250,33 @@ func (h *Hold) revokeLocked(cause error) {
 
 func (h *Hold) closeIfUnusedLocked() {
 	if h.unusedLocked() {
-		h.closeIfOpenLocked()
+		h.closeLocked()
 	}
 }
 
-// closeIfOpenLocked closes the hold, and takes it off the record in the background. The channel, if it is
+// closeLocked closes the hold, and takes it off the record in the background. The channel, if it is
 // not nil, is closed once that has worked or failed. After a failure the hold lapses.
-func (h *Hold) closeIfOpenLocked() (dropped <-chan struct{}) {
+func (h *Hold) closeLocked() (dropped <-chan struct{}) {
 	if h.closed {
 		return nil
 	}
 	h.closed = true
-	delete(h.t.holds, holdKey{h.ref(), h.Mode})
-	for _, timer := range []*time.Timer{h.renewal, h.linger, h.drain, h.poll, h.surrender} {
+	delete(h.table.holds, holdKey{h.ref(), h.Mode})
+	for _, timer := range []*time.Timer{h.renewal, h.linger, h.drain, h.poll, h.giveUp} {
 		if timer != nil {
 			timer.Stop()
 		}
 	}
-	cfg := &h.t.cfg
-	followUp := h.endsWithLastLease() && !h.validUntil.IsZero()
+	cfg := &h.table.cfg
+	needsFollowUp := h.endsWithLastLease() && !h.validUntil.IsZero()
 	done := make(chan struct{})
 	written := h.written
 	err := cfg.Tasks.GoWork(func() {
-		ctx, cancel := records.Afterwards(cfg.Tasks.Context())
+		ctx, cancel := records.CleanupContext(cfg.Tasks.Context())
 		result, err := h.drop(ctx, written)
 		cancel()
 		close(done)
-		if err == nil && followUp {
+		if err == nil && needsFollowUp {
 			cfg.Released(result.Record, h.Token)
 		}
 	})
@@ -280,7 +289,7 @@ func (h *Hold) closeIfOpenLocked() (dropped <-chan struct{}) {
 // drop takes a closed hold off its record. If that has changed since it was written, the write is tried again.
 func (h *Hold) drop(ctx context.Context, written *binding.Binding) (records.Result, error) {
 	if written != nil {
-		return h.t.cfg.Records.ApplyTo(ctx, *written, rules.OnlyTidy)
+		return h.table.cfg.Records.ApplyTo(ctx, *written, rules.OnlyTidy)
 	}
-	return h.t.cfg.Records.Apply(ctx, h.key, rules.OnlyTidy)
+	return h.table.cfg.Records.Apply(ctx, h.key, rules.OnlyTidy)
 }

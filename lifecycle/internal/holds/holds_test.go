@@ -36,7 +36,7 @@ func inRig(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, store, group := t.Context(), memstore.New(), tasks.New()
 		r := &rig{T: t, records: records.New(store, "me"), released: make(chan binding.Token, 1)}
-		r.env = &envs.Env{Config: envs.Config{Provider: fake.New(fake.Config{}).Provider("account")}}
+		r.env = envs.New("main", fake.New(fake.Config{}).Provider("account"), providers.Spec{})
 		r.table = holds.New(holds.Config{
 			Records: r.records, Tasks: group, Log: slog.New(slog.DiscardHandler), MaxLeaseAge: time.Hour,
 			Released: func(_ binding.Binding, token binding.Token) { r.released <- token },
@@ -84,7 +84,7 @@ func TestHoldIsRenewedAndLingers(t *testing.T) {
 
 func TestHoldOnARetainedSandboxEndsWithItsLastLease(t *testing.T) {
 	inRig(t, func(r *rig) {
-		Must(r.records.Apply(r.Context(), r.ref.Key, rules.FailTurn(r.ref.Token, rules.Policy{RetainFailed: time.Hour})))(r)
+		Must(r.records.Apply(r.Context(), r.ref.Key, rules.FailTurn(r.ref.Token, time.Hour)))(r)
 		Equal(r, "retained", r.lease.Retained(), true)
 		r.lease.Release()
 		Equal(r, "holds", len(r.record().Entries[0].Holds), 0)
@@ -95,7 +95,7 @@ func TestHoldOnARetainedSandboxEndsWithItsLastLease(t *testing.T) {
 func TestOlderNoticeIsIgnored(t *testing.T) {
 	inRig(t, func(r *rig) {
 		before, draining, order := r.record(), r.record(), r.records.Order()
-		draining.Entries[0].DrainUntil = time.Now().Add(time.Second)
+		draining.Entries[0].Removal.DrainUntil = time.Now().Add(time.Second)
 		r.table.Notice(records.Write{Record: draining, Order: order + 2})
 		r.table.Notice(records.Write{Record: before, Order: order + 1})
 		OK(r, r.lease.Context().Err())

@@ -39,10 +39,10 @@ type Lease struct {
 	cancel context.CancelCauseFunc
 	expiry *time.Timer
 	turn   *Turn // if it is exclusive
-	// interrupts is the entry's count when the lease began. Once it is interrupted, overtime is the context of
-	// the work that follows. The table's lock guards the changing of that.
+	// interrupts is the entry's count when the lease began.
 	interrupts int
-	overtime   atomic.Pointer[overtime]
+	// overtime is set, under the table's lock, once the lease is interrupted. It is for the work that follows.
+	overtime atomic.Pointer[overtime]
 	// draining is made when it is first asked for. The table's lock guards it.
 	draining     context.Context
 	noteDraining func()
@@ -57,15 +57,23 @@ type overtime struct {
 
 // TryLease returns a lease on the entry's sandbox and its handle, or nil if there is no hold fit to back
 // one. justOpened, if set, is a handle that the caller has waited for, and so needs no proof of freshness.
-func (t *Table) TryLease(req rules.Request, e *binding.Entry, env *envs.Env, justOpened *remote.Handle) (*Lease, *remote.Handle) {
+func (t *Table) TryLease(
+	req rules.Request,
+	e *binding.Entry,
+	env *envs.Env,
+	justOpened *remote.Handle,
+) (*Lease, *remote.Handle) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	h := t.holds[holdKey{rules.Ref{Key: req.Key, Token: e.Token}, req.Mode}]
-	if h == nil || !h.handle.Matches(e) || !rules.HasHold(e, h.Term) || time.Until(h.validUntil) < reuseMargin ||
-		h.handle != justOpened && !h.handle.Reusable(e, env) {
+	if h == nil || !rules.HasHold(e, h.ID) || time.Until(h.validUntil) < reuseMargin {
 		return nil, nil
 	}
-	l := &Lease{hold: h, interrupts: e.Interrupts}
+	isFresh := h.handle == justOpened && h.handle.Matches(e)
+	if !isFresh && !h.handle.Reusable(e, env) {
+		return nil, nil
+	}
+	l := &Lease{hold: h, interrupts: e.Turns.Interrupts}
 	if req.Mode == rules.Exclusive {
 		l.turn = t.turns[req.Key][0]
 	}
@@ -76,10 +84,10 @@ func (t *Table) TryLease(req rules.Request, e *binding.Entry, env *envs.Env, jus
 	return l, h.handle
 }
 
-// CountInterruptsSince has the lease be interrupted by those after an earlier count, such as one from before a wake.
+// CountInterruptsSince interrupts the lease if there have been any since an earlier count, as from before a wake.
 func (l *Lease) CountInterruptsSince(count int, e *binding.Entry) {
-	l.hold.t.mu.Lock()
-	defer l.hold.t.mu.Unlock()
+	l.hold.table.mu.Lock()
+	defer l.hold.table.mu.Unlock()
 	l.interrupts = count
 	l.hold.interruptLocked(e)
 }
@@ -92,8 +100,8 @@ func (l *Lease) Context() context.Context { return l.ctx }
 
 // WorkContext is what work that begins now must end with. After an interrupt, it outlasts Context for a while.
 func (l *Lease) WorkContext() context.Context {
-	if after := l.overtime.Load(); after != nil {
-		return after.ctx
+	if overtime := l.overtime.Load(); overtime != nil {
+		return overtime.ctx
 	}
 	return l.ctx
 }
@@ -101,10 +109,10 @@ func (l *Lease) WorkContext() context.Context {
 // Draining returns a channel that is closed once a drain or a shutdown waits for the lease, or it has ended.
 func (l *Lease) Draining() <-chan struct{} {
 	h := l.hold
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
 	if l.draining == nil {
-		l.draining, l.noteDraining = context.WithCancel(h.t.cfg.Tasks.Admitting())
+		l.draining, l.noteDraining = context.WithCancel(h.table.cfg.Tasks.Admitting())
 		if h.drain != nil || !slices.Contains(h.leases, l) {
 			l.noteDraining()
 		}
@@ -121,7 +129,7 @@ func (l *Lease) beginDrainLocked() {
 // interruptLocked interrupts the leases that began before the entry's latest interrupt.
 func (h *Hold) interruptLocked(e *binding.Entry) {
 	for _, l := range h.leases {
-		if h.Mode.IsTurn() && l.interrupts < e.Interrupts && l.overtime.Load() == nil {
+		if h.Mode.IsTurn() && l.interrupts < e.Turns.Interrupts && l.overtime.Load() == nil {
 			ctx, cancel := context.WithCancelCause(context.Background())
 			l.overtime.Store(&overtime{ctx, cancel})
 			l.cancel(ErrInterrupted)
@@ -133,29 +141,30 @@ func (h *Hold) interruptLocked(e *binding.Entry) {
 
 // Handle returns the latest handle on the sandbox.
 func (l *Lease) Handle() *remote.Handle {
-	l.hold.t.mu.Lock()
-	defer l.hold.t.mu.Unlock()
+	l.hold.table.mu.Lock()
+	defer l.hold.table.mu.Unlock()
 	return l.hold.handle
 }
 
 // Retained reports whether the sandbox was retained when this manager last wrote its record.
 func (l *Lease) Retained() bool {
-	l.hold.t.mu.Lock()
-	defer l.hold.t.mu.Unlock()
+	l.hold.table.mu.Lock()
+	defer l.hold.table.mu.Unlock()
 	return l.hold.retained
 }
 
-// Upsets are the last halt and the last reset of a sandbox.
-type Upsets struct {
-	HaltCause         string
-	HaltedAt, ResetAt time.Time
+// LastHalt returns the sandbox's last halt, as of this manager's last write to its record.
+func (l *Lease) LastHalt() binding.Halt {
+	l.hold.table.mu.Lock()
+	defer l.hold.table.mu.Unlock()
+	return l.hold.lastHalt
 }
 
-// Upsets returns what the record said when this manager last wrote it.
-func (l *Lease) Upsets() Upsets {
-	l.hold.t.mu.Lock()
-	defer l.hold.t.mu.Unlock()
-	return l.hold.upsets
+// ResetAt returns when the sandbox was last reset, as of that write.
+func (l *Lease) ResetAt() time.Time {
+	l.hold.table.mu.Lock()
+	defer l.hold.table.mu.Unlock()
+	return l.hold.resetAt
 }
 
 // Release ends the lease. If that ends a turn, it waits for one store call's time until the record says so,
@@ -169,34 +178,34 @@ func (l *Lease) Release() {
 	}
 }
 
-// ReleaseForGood is Release for a lease that no other is likely to follow, so that its hold does not linger.
-func (l *Lease) ReleaseForGood() {
+// ReleaseWithoutLinger is Release for a lease that no other is likely to follow, so that its hold does not linger.
+func (l *Lease) ReleaseWithoutLinger() {
 	l.end(errReleased)
-	l.hold.t.mu.Lock()
-	defer l.hold.t.mu.Unlock()
+	l.hold.table.mu.Lock()
+	defer l.hold.table.mu.Unlock()
 	l.hold.closeIfUnusedLocked()
 }
 
-// end returns a channel if the lease was the last of a turn.
+// end ends the lease. If it was the last of a turn, the channel is closed once its hold is off the record.
 func (l *Lease) end(cause error) (dropped <-chan struct{}) {
 	h := l.hold
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
 	i := slices.Index(h.leases, l)
 	if i < 0 {
 		return l.dropped
 	}
-	defer l.stop(cause) // last, so that a shutdown sees the work that follows
+	defer l.stop(cause) // This comes last, so that a shutdown sees the work that follows.
 	h.leases = slices.Delete(h.leases, i, i+1)
 	switch {
 	case l.turn != nil:
-		l.dropped = h.closeIfOpenLocked() // at once, since the next turn may be waiting
+		l.dropped = h.closeLocked() // The next turn may be waiting.
 	case !h.endsWithLastLease():
 		h.lingerLocked()
 	case !h.current:
 		h.closeIfUnusedLocked()
 	case len(h.leases) == 0:
-		l.dropped = h.closeIfOpenLocked() // whoever has it pinned has yet to start a turn
+		l.dropped = h.closeLocked() // A caller who has it pinned has yet to start a turn.
 	}
 	return l.dropped
 }
@@ -205,11 +214,11 @@ func (l *Lease) stop(cause error) {
 	l.expiry.Stop()
 	l.cancel(cause)
 	l.beginDrainLocked()
-	if after := l.overtime.Load(); after != nil {
-		after.cancel(cause)
+	if overtime := l.overtime.Load(); overtime != nil {
+		overtime.cancel(cause)
 	}
 	if l.turn != nil {
 		l.turn.endLocked()
 	}
-	l.hold.t.cfg.Tasks.End()
+	l.hold.table.cfg.Tasks.End()
 }

@@ -58,7 +58,12 @@ func (t *Table) eachHoldLocked(ref rules.Ref) iter.Seq[*Hold] {
 
 // New returns an empty table, and makes it the holder of cfg.Records.
 func New(cfg Config) *Table {
-	t := &Table{cfg: cfg, holds: map[holdKey]*Hold{}, turns: map[binding.Key][]*Turn{}, handles: cache.Cache[rules.Ref, *remote.Handle]{Limit: maxHandles}}
+	t := &Table{
+		cfg:     cfg,
+		holds:   map[holdKey]*Hold{},
+		turns:   map[binding.Key][]*Turn{},
+		handles: cache.Cache[rules.Ref, *remote.Handle]{Limit: maxHandles},
+	}
 	cfg.Records.SetHolder(t)
 	return t
 }
@@ -69,11 +74,17 @@ func (t *Table) Pin(ref rules.Ref, mode rules.Mode) *Hold {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if shared := t.holds[holdKey{ref, rules.Shared}]; shared != nil && mode == rules.Exclusive {
-		shared.closeIfUnusedLocked() // or the turn would wait for it to linger
+		shared.closeIfUnusedLocked() // Otherwise the turn would wait while it lingers.
 	}
 	h := t.holds[holdKey{ref, mode}]
 	if h == nil {
-		h = &Hold{Term: t.cfg.Records.NewTerm(ref.Token), t: t, key: ref.Key, closed: t.closed, noticed: t.cfg.Records.Order()}
+		h = &Hold{
+			Term:          t.cfg.Records.NewTerm(ref.Token),
+			table:         t,
+			key:           ref.Key,
+			closed:        t.closed,
+			observedOrder: t.cfg.Records.Order(),
+		}
 		h.Mode = mode
 		if !h.closed {
 			t.holds[holdKey{ref, mode}] = h
@@ -127,15 +138,31 @@ func (t *Table) Holding(key binding.Key, hold rules.Term) bool {
 	return hold.ID != "" && t.turnLocked(key).ID == hold.ID
 }
 
-// Notice implements [records.Holder]. The holds so hear of this manager's own writes ahead of their renewal.
+// IsReleased reports whether a hold on record is this manager's own, and has no lease any more. It may be lingering,
+// or on its way off the record.
+func (t *Table) IsReleased(ref rules.Ref, hold binding.Hold) bool {
+	if hold.Owner != t.cfg.Records.Owner() {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for h := range t.eachHoldLocked(ref) {
+		if h.ID == hold.ID {
+			return h.unusedLocked()
+		}
+	}
+	return true
+}
+
+// Notice implements [records.Holder]. It shows the holds this manager's own writes before their next renewal.
 func (t *Table) Notice(w records.Write) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i := range w.Record.Entries {
 		e := &w.Record.Entries[i]
 		for h := range t.eachHoldLocked(rules.Ref{Key: w.Record.Key, Token: e.Token}) {
-			if w.Order > h.noticed {
-				h.noticed = w.Order
+			if w.Order > h.observedOrder {
+				h.observedOrder = w.Order
 				h.observeLocked(&w.Record, e)
 			}
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
-// pollEvery is how soon an exclusive lease hears of an interrupt.
+// pollEvery is how soon an exclusive lease learns of an interrupt.
 const pollEvery = time.Second
 
 var errNotRenewed = fmt.Errorf("%w: it could not be renewed, and another turn may follow", rules.ErrLeaseExpired)
@@ -20,7 +20,7 @@ var errNotRenewed = fmt.Errorf("%w: it could not be renewed, and another turn ma
 // long as the turn is first there, and any write takes it off afterwards.
 type Turn struct {
 	rules.Term
-	t     *Table
+	table *Table
 	key   binding.Key
 	first chan struct{} // closed once it is first
 }
@@ -28,7 +28,7 @@ type Turn struct {
 // AwaitTurn returns once this manager's earlier turns in a session have ended. Unless a lease takes the turn, the
 // caller must [Turn.Abandon] it.
 func (t *Table) AwaitTurn(ctx context.Context, key binding.Key, failIfBusy bool) (*Turn, error) {
-	turn := &Turn{Term: t.cfg.Records.NewTerm(""), t: t, key: key, first: make(chan struct{})}
+	turn := &Turn{Term: t.cfg.Records.NewTerm(""), table: t, key: key, first: make(chan struct{})}
 	t.mu.Lock()
 	if len(t.turns[key]) > 0 && failIfBusy {
 		t.mu.Unlock()
@@ -52,28 +52,29 @@ func (t *Table) AwaitTurn(ctx context.Context, key binding.Key, failIfBusy bool)
 
 // Abandon ends a turn that got no lease, and takes any claim that it has off the record.
 func (turn *Turn) Abandon() {
-	turn.t.mu.Lock()
-	defer turn.t.mu.Unlock()
+	turn.table.mu.Lock()
+	defer turn.table.mu.Unlock()
 	turn.endLocked()
-	cfg := &turn.t.cfg
-	_ = cfg.Tasks.GoWork(func() { // or the claim lapses
-		ctx, cancel := records.Afterwards(cfg.Tasks.Context())
+	cfg := &turn.table.cfg
+	// Best effort: the claim lapses in 30 s.
+	_ = cfg.Tasks.GoWork(func() {
+		ctx, cancel := records.CleanupContext(cfg.Tasks.Context())
 		defer cancel()
 		_, _ = cfg.Records.Apply(ctx, turn.key, rules.OnlyTidy)
 	})
 }
 
 func (turn *Turn) endLocked() {
-	queue := turn.t.turns[turn.key]
+	queue := turn.table.turns[turn.key]
 	i := slices.Index(queue, turn)
 	if i < 0 {
 		return
 	}
 	if queue = slices.Delete(queue, i, i+1); len(queue) == 0 {
-		delete(turn.t.turns, turn.key)
+		delete(turn.table.turns, turn.key)
 		return
 	}
-	turn.t.turns[turn.key] = queue
+	turn.table.turns[turn.key] = queue
 	if i == 0 {
 		close(queue[0].first)
 	}
@@ -87,22 +88,22 @@ func (t *Table) turnLocked(key binding.Key) rules.Term {
 	return rules.Term{}
 }
 
-// watchTurnLocked has an exclusive hold listen for interrupts, and end its lease before it can lapse on any clock.
+// watchTurnLocked makes an exclusive hold poll for interrupts, and end its lease before it can lapse on any clock.
 func (h *Hold) watchTurnLocked() {
-	setTimer(&h.surrender, time.Until(h.validUntil)-rules.MaxSkew, func() { h.revoke(errNotRenewed) })
+	setTimer(&h.giveUp, time.Until(h.validUntil)-rules.MaxSkew, func() { h.revoke(errNotRenewed) })
 	if h.poll == nil {
-		h.poll = time.AfterFunc(pollEvery, func() { _ = h.t.cfg.Tasks.Go(h.readAgain) })
+		h.poll = time.AfterFunc(pollEvery, func() { _ = h.table.cfg.Tasks.Go(h.pollOnce) })
 	}
 }
 
-func (h *Hold) readAgain() {
-	b, err := h.t.cfg.Records.Read(h.t.cfg.Tasks.Context(), h.key)
+func (h *Hold) pollOnce() {
+	b, err := h.table.cfg.Records.Read(h.table.cfg.Tasks.Context(), h.key)
 	e := b.Entry(h.Token)
-	if err == nil && (e == nil || !rules.HasHold(e, h.Term)) {
-		h.renew() // which is refused, with the reason
+	if err == nil && (e == nil || !rules.HasHold(e, h.ID)) {
+		h.renew() // The renewal is refused, which ends the lease with the reason.
 	}
-	h.t.mu.Lock()
-	defer h.t.mu.Unlock()
+	h.table.mu.Lock()
+	defer h.table.mu.Unlock()
 	if h.closed {
 		return
 	}

@@ -37,43 +37,61 @@ func (s *Store) Apply(ctx context.Context, key binding.Key, rule rules.Rule) (Re
 
 // ApplyTo is [Store.Apply], starting from a record that was read already.
 func (s *Store) ApplyTo(ctx context.Context, b binding.Binding, rule rules.Rule) (Result, error) {
-	var sent bool
-	for failures, conflicts := 0, 0; ; {
+	var retries writeRetries
+	sent := false
+	for {
 		now := s.Now()
 		next := s.Tidied(b, now)
 		outcome, err := rule(&next, now)
 		if err != nil || outcome == rules.Stale || rules.Equal(&next, &b) {
-			return Result{b, outcome, sent}, err
+			return Result{Record: b, Outcome: outcome, Sent: sent}, err
 		}
 		next.Revision = binding.NewRevision()
-		if !rules.Settle(&next, now) {
+		if keep := rules.Finalize(&next, now); !keep {
 			next = binding.Binding{Key: b.Key}
 		}
-		before := b
+
 		order := s.order.Add(1)
 		sent = true
-		if err = s.write(ctx, next, b.Revision); err != nil {
-			if errors.Is(err, binding.ErrConflict) {
-				conflicts++
-			} else {
-				failures++
-			}
-			if _, invalid := errors.AsType[*binding.FieldError](err); invalid || failures == maxWriteFailures || conflicts == maxConflicts {
+		if err := s.write(ctx, next, b.Revision); err != nil {
+			pause, tryAgain := retries.after(err)
+			if !tryAgain {
 				return Result{Record: b, Sent: true}, fmt.Errorf("writing the record: %w", err)
 			}
-			pause := time.Duration(failures)*75*time.Millisecond + time.Duration(min(conflicts/2, 30))*time.Millisecond
-			_ = wait.Sleep(ctx, wait.Jitter(pause)) // if ctx has ended, the read says so
-			if b, err = s.Read(ctx, b.Key); err != nil {
-				return Result{Record: b, Sent: true}, err
+			_ = wait.Sleep(ctx, pause) // If ctx has ended, the read says so.
+			stored, err := s.Read(ctx, b.Key)
+			if err != nil {
+				return Result{Record: stored, Sent: true}, err
 			}
-			if next.Revision == "" || b.Revision != next.Revision {
+			if landed := next.Revision != "" && stored.Revision == next.Revision; !landed {
+				b = stored
 				continue
 			}
-			// It landed, though the store said otherwise.
 		}
-		s.giveNotice(before, next, order)
-		return Result{next, outcome, true}, nil
+		s.announce(b, next, order)
+		return Result{Record: next, Outcome: outcome, Sent: true}, nil
 	}
+}
+
+// writeRetries counts the failed writes of one rule.
+type writeRetries struct {
+	failures  int
+	conflicts int
+}
+
+// after counts a failed write, and says whether to try again and after how long.
+func (r *writeRetries) after(err error) (pause time.Duration, tryAgain bool) {
+	if _, invalid := errors.AsType[*binding.FieldError](err); invalid {
+		return 0, false
+	}
+	if errors.Is(err, binding.ErrConflict) {
+		r.conflicts++
+	} else {
+		r.failures++
+	}
+	milliseconds := 75*r.failures + min(r.conflicts/2, 30)
+	pause = wait.Jitter(time.Duration(milliseconds) * time.Millisecond)
+	return pause, r.failures < maxWriteFailures && r.conflicts < maxConflicts
 }
 
 // Tidied returns a copy of a record without what has lapsed, and without the holds that this manager has released.
@@ -94,14 +112,15 @@ func (s *Store) write(ctx context.Context, b binding.Binding, prev binding.Revis
 	return nil
 }
 
-func (s *Store) giveNotice(before, after binding.Binding, order uint64) {
+// announce tells this manager's claims, holds and other parts of a write that has landed.
+func (s *Store) announce(before, after binding.Binding, order uint64) {
 	w := Write{Record: after, Order: order}
-	for _, e := range before.Entries {
-		if after.Entry(e.Token) == nil {
-			w.Removed = append(w.Removed, e)
+	for i := range before.Entries {
+		if e := &before.Entries[i]; after.Entry(e.Token) == nil {
+			w.Removed = append(w.Removed, *e)
 		}
 	}
-	s.noticeClaims(w)
+	s.updateClaims(w)
 	s.holder.Notice(w)
 	if s.afterWrite != nil {
 		s.afterWrite(before, after)

@@ -9,8 +9,6 @@ import (
 	"sync"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
 // ReadAll returns the records that exist under valid keys, with nil for one that is unreadable.
@@ -19,10 +17,9 @@ func (s *Store) ReadAll(ctx context.Context, keys []binding.Key) (map[binding.Ke
 	for batch := range slices.Chunk(keys, binding.MaxBatch) {
 		err := timed(ctx, func(ctx context.Context) error {
 			for b, err := range s.batches.GetBatch(ctx, batch) {
-				if err == nil {
-					err = validateRecord(b, b.Key)
-				}
-				switch key, unreadable := binding.Unreadable(err); {
+				b, err = validateListed(b, err)
+				key, unreadable := binding.Unreadable(err)
+				switch {
 				case unreadable:
 					found[key] = nil
 				case err != nil:
@@ -44,13 +41,14 @@ func (s *Store) ReadAll(ctx context.Context, keys []binding.Key) (map[binding.Ke
 func (s *Store) SettingsNamed(ctx context.Context, names []string) (map[string]string, error) {
 	found := map[string]string{}
 	for batch := range slices.Chunk(names, binding.MaxBatch) {
-		values, err := wait.For(ctx, theStore, rules.StoreTimeout, func(ctx context.Context) (map[string]string, error) {
-			return s.batches.SettingBatch(ctx, batch)
+		err := timed(ctx, func(ctx context.Context) error {
+			values, err := s.batches.SettingBatch(ctx, batch)
+			maps.Copy(found, values)
+			return err
 		})
 		if err != nil {
 			return nil, err
 		}
-		maps.Copy(found, values)
 	}
 	return found, nil
 }
@@ -62,7 +60,7 @@ func batchReader(store binding.Store) binding.BatchReader {
 	return singleReads{store}
 }
 
-// singleReads reads a batch from a store that cannot, several things at a time.
+// singleReads stands in for a store's BatchReader, with several single reads at a time.
 type singleReads struct{ store binding.Store }
 
 func (r singleReads) GetBatch(ctx context.Context, keys []binding.Key) iter.Seq2[binding.Binding, error] {

@@ -13,7 +13,7 @@ import (
 
 var errClaimLost = fmt.Errorf("%w: its claim lapsed or was overridden", rules.ErrChanged)
 
-// Claim is one term of reserving a record. A rule puts it there.
+// Claim is this manager's side of a [binding.Claim]. A rule puts it on the record.
 type Claim struct {
 	rules.Term
 	s   *Store
@@ -34,11 +34,15 @@ func (s *Store) NewClaim(ref rules.Ref) *Claim {
 // Keep renews the claim, which is on b, until stop is called, even if ctx ends. The context that it returns
 // also ends once the claim is known to be off the record: at once if this manager took it off, and
 // otherwise within checkEvery.
-func (c *Claim) Keep(ctx context.Context, b binding.Binding, checkEvery time.Duration) (_ context.Context, stop func()) {
+func (c *Claim) Keep(
+	ctx context.Context,
+	b binding.Binding,
+	checkEvery time.Duration,
+) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	c.keptSince = c.s.Order()
 	c.cancel = cancel
-	c.note(b)
+	c.update(b)
 	c.s.mu.Lock()
 	c.s.claims[c.key] = append(c.s.claims[c.key], c)
 	c.s.mu.Unlock()
@@ -53,44 +57,52 @@ func (c *Claim) Keep(ctx context.Context, b binding.Binding, checkEvery time.Dur
 		cancel(nil)
 		stopRenewing()
 		<-done
-		c.s.mu.Lock()
-		defer c.s.mu.Unlock()
-		c.s.claims[c.key] = slices.DeleteFunc(c.s.claims[c.key], func(other *Claim) bool { return other == c })
-		if len(c.s.claims[c.key]) == 0 {
-			delete(c.s.claims, c.key)
-		}
+		c.s.removeClaim(c)
 	}
 }
 
+func (s *Store) removeClaim(c *Claim) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.claims[c.key] = slices.DeleteFunc(s.claims[c.key], func(other *Claim) bool { return other == c })
+	if len(s.claims[c.key]) == 0 {
+		delete(s.claims, c.key)
+	}
+}
+
+// renewUntilDone checks the claim at each tick, and renews it at the tick nearest to when that is due.
 func (c *Claim) renewUntilDone(ctx context.Context, checkEvery time.Duration) {
 	ticker := time.NewTicker(checkEvery)
 	defer ticker.Stop()
-	for renewed := time.Now(); !c.Gone(); {
+	renewedAt := time.Now()
+	for !c.Gone() {
 		select {
 		case <-ctx.Done():
 			return
 		case tick := <-ticker.C:
-			if tick.Sub(renewed) < rules.RenewEvery-checkEvery/2 {
-				_ = c.Check(ctx)
-			} else if _, err := c.Apply(ctx, rules.RenewClaim(c.Term)); err == nil {
-				renewed = tick
+			if tick.Sub(renewedAt) < rules.RenewEvery-checkEvery/2 {
+				_ = c.Check(ctx) // It marks the claim if that is lost.
+				continue
+			}
+			if _, err := c.Apply(ctx, rules.RenewClaim(c.Term)); err == nil {
+				renewedAt = tick
 			}
 		}
 	}
 }
 
-func (s *Store) noticeClaims(w Write) {
+func (s *Store) updateClaims(w Write) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.claims[w.Record.Key] {
 		if w.Order > c.keptSince {
-			c.note(w.Record)
+			c.update(w.Record)
 		}
 	}
 }
 
-// note learns from a record that is no older than the claim.
-func (c *Claim) note(b binding.Binding) {
+// update learns from a record that is no older than the claim.
+func (c *Claim) update(b binding.Binding) {
 	if !rules.HasClaim(&b, c.Term) {
 		_ = c.MarkLost()
 		return
@@ -145,7 +157,7 @@ func (c *Claim) Apply(ctx context.Context, rule rules.Rule) (binding.Binding, er
 
 // Release takes the claim off the record, even if ctx has ended. If that fails, the claim lapses.
 func (c *Claim) Release(ctx context.Context) (binding.Binding, error) {
-	ctx, cancel := Afterwards(ctx)
+	ctx, cancel := CleanupContext(ctx)
 	defer cancel()
 	return c.Apply(ctx, rules.ReleaseClaim(c.Term))
 }

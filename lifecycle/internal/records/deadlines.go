@@ -16,10 +16,10 @@ const (
 	listTimeout = time.Minute
 )
 
-// Afterwards returns a context for the bookkeeping that follows work, even work that was cancelled. It
+// CleanupContext returns a context for the bookkeeping that follows work, even work that was cancelled. It
 // leaves time for a second try after an unanswered call.
-func Afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), 2*rules.StoreTimeout)
+func CleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return wait.CleanupContext(ctx, 2*rules.StoreTimeout)
 }
 
 // timedStore gives each call a deadline.

@@ -11,13 +11,13 @@ const (
 	heartbeatName = "swept"
 	// heartbeatEvery keeps sweeps from writing it often.
 	heartbeatEvery = 5 * time.Minute
-	// shortestGap is the least time without a sweep that counts as a gap.
-	shortestGap = time.Hour
+	// minGap is the least time without a sweep that counts as a gap.
+	minGap = time.Hour
 )
 
 type heartbeat struct {
 	At time.Time `json:"at"`
-	// Interval is the time since the one before, by which a daily sweep is told from a gap.
+	// Interval is the time since the previous heartbeat. It keeps a daily sweep from counting as a gap.
 	Interval time.Duration `json:"interval_ns"`
 	// ResumedAt is when the last gap ended.
 	ResumedAt time.Time `json:"resumed_at"`
@@ -29,7 +29,7 @@ func (h heartbeat) next(now time.Time) heartbeat {
 		return heartbeat{At: now, ResumedAt: now}
 	}
 	next := heartbeat{At: now, Interval: now.Sub(h.At), ResumedAt: h.ResumedAt}
-	if next.Interval > max(shortestGap, 2*h.Interval) {
+	if next.Interval > max(minGap, 2*h.Interval) {
 		next.ResumedAt = now
 	}
 	return next

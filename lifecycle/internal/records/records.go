@@ -19,7 +19,7 @@ import (
 type Holder interface {
 	// Holding reports whether one of this manager's holds is still open. Any write takes the others off its record.
 	Holding(key binding.Key, hold rules.Term) bool
-	// Notice hears of each write that has landed, before its writer does.
+	// Notice is called for each write that has landed, before its writer learns of that.
 	Notice(Write)
 }
 
@@ -28,7 +28,7 @@ type Write struct {
 	Record binding.Binding
 	// Removed has the entries that the write took off the record.
 	Removed []binding.Entry
-	// Order rises with each write to a record, though their notices may come in any order.
+	// Order rises with each write to a record. Notices may come out of that order.
 	Order uint64
 }
 
@@ -39,7 +39,7 @@ type Store struct {
 	owner   string
 	skew    time.Duration
 	holder  Holder
-	// afterWrite hears of each write that has landed, and must not block.
+	// afterWrite is called for each write that has landed, and must not block.
 	afterWrite func(before, after binding.Binding)
 	order      atomic.Uint64
 
@@ -49,17 +49,25 @@ type Store struct {
 
 // New returns the access of the manager with the given name.
 func New(store binding.Store, owner string) *Store {
-	return &Store{store: timedStore{store}, batches: batchReader(store), owner: owner, claims: map[binding.Key][]*Claim{}}
+	return &Store{
+		store:   timedStore{store},
+		batches: batchReader(store),
+		owner:   owner,
+		claims:  map[binding.Key][]*Claim{},
+	}
 }
 
 // SetHolder names the holder. Call it before any record is written.
 func (s *Store) SetHolder(h Holder) { s.holder = h }
 
-// SetAfterWrite names what hears of each write that has landed. Call it before any record is written.
-func (s *Store) SetAfterWrite(hear func(before, after binding.Binding)) { s.afterWrite = hear }
+// SetAfterWrite sets a function to call for each write that has landed. Call it before any record is written.
+func (s *Store) SetAfterWrite(f func(before, after binding.Binding)) { s.afterWrite = f }
 
 // SetSkew sets the clock apart from other managers', for tests. Call it before the store is used.
 func (s *Store) SetSkew(d time.Duration) { s.skew = d }
+
+// Owner returns the manager's name on its holds and claims.
+func (s *Store) Owner() string { return s.owner }
 
 // Now is the time as records hold it.
 func (s *Store) Now() time.Time { return time.Now().Add(s.skew).UTC().Truncate(time.Millisecond) }
@@ -67,7 +75,7 @@ func (s *Store) Now() time.Time { return time.Now().Add(s.skew).UTC().Truncate(t
 // Order returns a number that is less than the [Write.Order] of every write not yet sent.
 func (s *Store) Order() uint64 { return s.order.Load() }
 
-// NewTerm names a new term of a hold or a claim.
+// NewTerm names a new hold or claim of this manager's.
 func (s *Store) NewTerm(token binding.Token) rules.Term {
 	return rules.Term{ID: random.Hex(8), Owner: s.owner, Token: token}
 }
@@ -87,7 +95,7 @@ func (s *Store) Read(ctx context.Context, key binding.Key) (binding.Binding, err
 	return b, nil
 }
 
-// validateRecord trusts no store to have done so.
+// validateRecord checks a record again, since a custom store may not have.
 func validateRecord(b binding.Binding, key binding.Key) error {
 	if field, ok := errors.AsType[*binding.FieldError](b.Validate(key)); ok {
 		return &binding.CorruptError{Key: key, Revision: b.Revision, Field: field.Field, Err: field.Err}
@@ -102,28 +110,35 @@ func (s *Store) List(ctx context.Context, q binding.Query) iter.Seq2[binding.Bin
 			yield(binding.Binding{}, err)
 			return
 		}
-		seen := map[binding.Key]struct{}{}
+		seen := map[binding.Key]bool{}
 		for b, err := range s.store.List(ctx, q) {
-			if err == nil {
-				err = validateRecord(b, b.Key)
+			b, err = validateListed(b, err)
+			if _, unreadable := binding.Unreadable(err); err != nil && !unreadable {
+				yield(b, err)
+				return
 			}
-			if err != nil {
-				key, unreadable := binding.Unreadable(err)
-				b = (binding.Binding{Key: key})
-				if !unreadable {
-					yield(b, err)
-					return
-				}
-			}
-			if _, repeated := seen[b.Key]; repeated || q.Tenant != "" && b.Key.Tenant != q.Tenant {
+			isOtherTenant := q.Tenant != "" && b.Key.Tenant != q.Tenant
+			if seen[b.Key] || isOtherTenant {
 				continue
 			}
-			seen[b.Key] = struct{}{}
+			seen[b.Key] = true
 			if !yield(b, err) {
 				return
 			}
 		}
 	}
+}
+
+// validateListed checks one item of a listing. With an error, the record has only its key, if that is known.
+func validateListed(b binding.Binding, err error) (binding.Binding, error) {
+	if err == nil {
+		err = validateRecord(b, b.Key)
+	}
+	if err != nil {
+		key, _ := binding.Unreadable(err)
+		return binding.Binding{Key: key}, err
+	}
+	return b, nil
 }
 
 // Due yields the records that are due now. They are hints: read one again before acting on it.

@@ -81,7 +81,7 @@ func (r *rig) Due(ctx context.Context, _ time.Time) iter.Seq2[binding.Binding, e
 }
 
 func countUp(b *binding.Binding, _ time.Time) (rules.Outcome, error) {
-	b.Entries[0].Epoch++
+	b.Entries[0].Power.Epoch++
 	return rules.Done, nil
 }
 
@@ -98,7 +98,12 @@ func TestRuleIsAppliedOnceWhateverTheWriteMeets(t *testing.T) {
 		inRig(t, func(t *testing.T, r *rig) {
 			r.faults = append(r.faults, fault)
 			result := Must(r.records.Apply(t.Context(), key, countUp))(t)
-			Equal(t, name, fmt.Sprint(result.Outcome == rules.Done, result.Record.Entries[0].Epoch, len(r.notices)), "true 1 1")
+			Equal(
+				t,
+				name,
+				fmt.Sprint(result.Outcome == rules.Done, result.Record.Entries[0].Power.Epoch, len(r.notices)),
+				"true 1 1",
+			)
 			Equal(t, "the revision", Must(r.Get(t.Context(), key))(t).Revision, result.Record.Revision)
 		})
 	}
@@ -149,7 +154,10 @@ func TestClaimIsKeptUntilItIsOverridden(t *testing.T) {
 			time.Sleep(time.Hour + time.Millisecond)
 			OK(t, errors.Join(claimed.Err(), claim.Check(ctx)))
 
-			other := map[bool]*records.Store{true: r.records, false: r.newManager()}[delay == 0]
+			other := r.records
+			if delay > 0 {
+				other = r.newManager()
+			}
 			Must(other.Apply(ctx, key, rules.AddHold(other.NewTerm(r.token), rules.Use{})))(t)
 			time.Sleep(delay)
 			Is(t, context.Cause(claimed), rules.ErrBusy)

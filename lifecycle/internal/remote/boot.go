@@ -3,27 +3,26 @@ package remote
 import (
 	"time"
 
+	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 	"github.com/sandbind/sandbind/providers"
 )
 
-// Boot returns what the provider tells of the sandbox's start, which may be nothing.
+// Boot returns what the provider says of the sandbox's start, which may be nothing.
 func (h *Handle) Boot() rules.Boot {
 	var booted providers.Booted
 	if !h.Sandbox.As(&booted) {
 		return rules.Boot{}
 	}
-	told := booted.Boot()
-	boot := Halted(h.Env, told.Halt)
-	boot.System = h.Env.Redact(told.System)
-	return boot
+	boot := booted.Boot()
+	return rules.Boot{System: h.Env.Redact(boot.System), Halt: StoredHalt(h.Env, boot.Halt)}
 }
 
-// Halted makes a halt, which may be nil, fit for a record.
-func Halted(env *envs.Env, halt *providers.Halt) rules.Boot {
+// StoredHalt makes a halt, which may be nil, fit for a record.
+func StoredHalt(env *envs.Env, halt *providers.Halt) binding.Halt {
 	if halt == nil {
-		return rules.Boot{}
+		return binding.Halt{}
 	}
-	return rules.Boot{HaltCause: env.Redact(halt.Cause), HaltedAt: halt.At.UTC().Truncate(time.Millisecond)}
+	return binding.Halt{Cause: env.Redact(halt.Cause), At: halt.At.UTC().Truncate(time.Millisecond)}
 }

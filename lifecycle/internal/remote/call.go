@@ -26,7 +26,7 @@ const (
 // ErrOperationTimeout is the cause of a context that reached the operation timeout.
 var ErrOperationTimeout = fmt.Errorf("OperationTimeout passed: %w", context.DeadlineExceeded)
 
-// paceOf returns the pace of an environment's account. Until that is known, it is one that nothing else sees.
+// paceOf returns the pace of an environment's account. Until the account is known, it is one that nothing shares.
 func (c *Client) paceOf(env *envs.Env) *pace {
 	identity, known := env.KnownIdentity()
 	if !known {
@@ -51,7 +51,7 @@ type Background struct{ pace *pace }
 
 // Background needs no call to the provider, so that even the first calls of many environments are paced.
 func (c *Client) Background(e *binding.Entry) Background {
-	return Background{c.paceOfAccount(providers.Identity{Kind: e.Kind, Account: e.Account})}
+	return Background{c.paceOfAccount(accountOf(e))}
 }
 
 // Reserve lets one step start and returns zero, or returns how long to wait before asking again.
@@ -64,53 +64,79 @@ func (b Background) Mark(ctx context.Context) context.Context {
 	return context.WithValue(ctx, backgroundKey{}, b)
 }
 
-// AwaitCreates fails, without a call, while the provider's last Retry-After for a create has long to run.
-func (c *Client) AwaitCreates(ctx context.Context, env *envs.Env) error {
-	left, refusal := c.paceOf(env).createsRefusedFor()
-	if left > briefWait {
-		return &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: left,
-			Err: fmt.Errorf("no create is sent for another %v, after this answer: %s", left.Round(time.Second), env.Redact(refusal.Error()))}
+// Await waits until a step may start, and returns the marked context for its calls.
+func (b Background) Await(ctx context.Context) (context.Context, error) {
+	for pause := b.Reserve(); pause > 0; pause = b.Reserve() {
+		if err := wait.Sleep(ctx, pause); err != nil {
+			return ctx, err
+		}
 	}
-	return wait.Sleep(ctx, left)
+	return b.Mark(ctx), nil
 }
 
-// callOnce makes one call to a provider, and notes its refusals. waitedOut means that the adapter has tried
-// again itself.
-func callOnce[T any](ctx context.Context, p *pace, limit time.Duration, do func(context.Context) (T, error)) (_ T, waitedOut bool, _ error) {
-	refused := p.userRefused
-	if background, ok := ctx.Value(backgroundKey{}).(Background); ok {
-		refused = background.pace.refused
+// AwaitCreates waits out the provider's last Retry-After for a create. If that has long to run it fails instead.
+func (c *Client) AwaitCreates(ctx context.Context, env *envs.Env) error {
+	left, refusal := c.paceOf(env).createsRefusedFor()
+	if left <= briefWait {
+		return wait.Sleep(ctx, left)
 	}
-	var reported atomic.Bool
+	return &providers.Error{
+		Kind:       providers.ErrCapacity,
+		NoEffect:   true,
+		RetryAfter: left,
+		Err: fmt.Errorf("no create is sent for another %v, after this answer: %s",
+			left.Round(time.Second), env.Redact(refusal.Error())),
+	}
+}
+
+// callOnce makes one call to a provider, and notes its refusals. adapterRetried means that the adapter met a rate
+// limit, and has tried again itself.
+func callOnce[T any](
+	ctx context.Context,
+	p *pace,
+	timeout time.Duration,
+	do func(context.Context) (T, error),
+) (_ T, adapterRetried bool, _ error) {
+	noteRefusal := p.userRefused
+	if background, ok := ctx.Value(backgroundKey{}).(Background); ok {
+		noteRefusal = background.pace.refused
+	}
+	var retried atomic.Bool
 	ctx = ratelimit.WithListener(ctx, func(retryAfter time.Duration) {
-		reported.Store(true)
-		refused(retryAfter)
+		retried.Store(true)
+		noteRefusal(retryAfter)
 	})
-	value, err := wait.For(ctx, theProvider, limit, do)
+	value, err := wait.For(ctx, theProvider, timeout, do)
 	// To a provider these deadlines are its caller's own, but to the host they are an outage.
 	ownDeadline := ctx.Err() == nil || errors.Is(context.Cause(ctx), ErrOperationTimeout)
 	if ownDeadline && errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, providers.ErrUnavailable) {
 		err = fmt.Errorf("%w: %w", providers.ErrUnavailable, err)
 	}
 	if Throttled(err) {
-		refused(providers.RetryAfter(err))
+		noteRefusal(providers.RetryAfter(err))
 	}
-	return value, reported.Load(), err
+	return value, retried.Load(), err
 }
 
 // call is callOnce, and waits out a brief refusal if the adapter does not.
-func call[T any](ctx context.Context, p *pace, limit time.Duration, do func(context.Context) (T, error)) (T, error) {
+func call[T any](ctx context.Context, p *pace, timeout time.Duration, do func(context.Context) (T, error)) (T, error) {
 	for tries := 1; ; tries++ {
-		value, waitedOut, err := callOnce(ctx, p, limit, do)
-		pause := providers.RetryAfter(err)
-		if !Throttled(err) || !providers.NoEffect(err) || waitedOut || pause > briefWait || tries == maxTries || wait.Sleep(ctx, pause) != nil {
+		value, adapterRetried, err := callOnce(ctx, p, timeout, do)
+		if adapterRetried || tries == maxTries || !isBriefRefusal(err) {
+			return value, err
+		}
+		if wait.Sleep(ctx, providers.RetryAfter(err)) != nil {
 			return value, err
 		}
 	}
 }
 
+func isBriefRefusal(err error) bool {
+	return Throttled(err) && providers.NoEffect(err) && providers.RetryAfter(err) <= briefWait
+}
+
 // send is call for one that returns only an error.
-func send(ctx context.Context, p *pace, limit time.Duration, do func(context.Context) error) error {
-	_, err := call(ctx, p, limit, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
+func send(ctx context.Context, p *pace, timeout time.Duration, do func(context.Context) error) error {
+	_, err := call(ctx, p, timeout, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
 	return err
 }

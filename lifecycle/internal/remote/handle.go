@@ -32,43 +32,57 @@ type Handle struct {
 	stale     atomic.Bool
 }
 
-// Connect opens a handle on a sandbox, and wakes it if need be. The caller examines the sandbox too.
+// Connect opens a handle on a sandbox, and wakes it if need be. The caller must observe the sandbox too.
 func (c *Client) Connect(ctx context.Context, env *envs.Env, e *binding.Entry) (*Handle, error) {
 	return c.connect(ctx, env, e, connectTimeout)
 }
 
 // ConnectNew opens a handle on a sandbox that was just created, whose image may take long to arrive. Meanwhile
 // it reads the sandbox back, since a reply to Create may only echo what was asked for.
-func (c *Client) ConnectNew(ctx context.Context, env *envs.Env, e *binding.Entry) (handle *Handle, err error) {
+func (c *Client) ConnectNew(ctx context.Context, env *envs.Env, e *binding.Entry) (*Handle, error) {
+	var handle *Handle
+	var connectErr error
 	var connecting sync.WaitGroup
-	connecting.Go(func() { handle, err = c.connect(ctx, env, e, c.createTimeout) })
-	info, checkErr := c.inspect(ctx, env, e.ID)
+	connecting.Go(func() { handle, connectErr = c.connect(ctx, env, e, c.createTimeout) })
+	info, err := c.inspect(ctx, env, e.ID)
 	connecting.Wait()
-	if checkErr == nil {
-		checkErr = verify(info, e)
+	if err != nil {
+		return nil, err
 	}
-	if checkErr != nil {
-		return nil, checkErr
+	if err := verify(info, e); err != nil {
+		return nil, err
 	}
-	return handle, err
+	return handle, connectErr
 }
 
-// ConnectPooled opens a handle on a pooled sandbox, and meanwhile reads it once. dead means that the error is
-// this sandbox's, and not the provider's.
-func (c *Client) ConnectPooled(ctx context.Context, env *envs.Env, e *binding.Entry) (handle *Handle, seen Sighting, dead bool, err error) {
-	var connecting sync.WaitGroup
-	connecting.Go(func() { handle, err = c.Connect(ctx, env, e) })
-	seen, checkErr := c.Look(ctx, env, e)
-	connecting.Wait()
-	if checkErr == nil && (seen.Missing() || seen.state == providers.Broken) {
-		return nil, seen, true, fmt.Errorf("%w: it is %s", providers.ErrNotRunning, seen.state)
-	}
-	err = cmp.Or(checkErr, err)
-	return handle, seen, errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrMismatch), err
+// PooledConnection is the result of [Client.ConnectPooled].
+type PooledConnection struct {
+	Handle     *Handle
+	WasRunning bool
+	// Dead comes with an error that is this sandbox's own, and not the provider's.
+	Dead bool
 }
 
-func (c *Client) connect(ctx context.Context, env *envs.Env, e *binding.Entry, limit time.Duration) (*Handle, error) {
-	sandbox, err := call(ctx, c.paceOf(env), limit, func(ctx context.Context) (providers.Sandbox, error) {
+// ConnectPooled opens a handle on a pooled sandbox, and meanwhile reads it once.
+func (c *Client) ConnectPooled(ctx context.Context, env *envs.Env, e *binding.Entry) (PooledConnection, error) {
+	var handle *Handle
+	var connectErr error
+	var connecting sync.WaitGroup
+	connecting.Go(func() { handle, connectErr = c.Connect(ctx, env, e) })
+	seen, err := c.ObserveOnce(ctx, env, e)
+	connecting.Wait()
+	if err == nil && (seen.Missing() || seen.Broken()) {
+		return PooledConnection{Dead: true}, fmt.Errorf("%w: it is %s", providers.ErrNotRunning, seen.state)
+	}
+	if err := cmp.Or(err, connectErr); err != nil {
+		dead := errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrMismatch)
+		return PooledConnection{Dead: dead}, err
+	}
+	return PooledConnection{Handle: handle, WasRunning: seen.Running()}, nil
+}
+
+func (c *Client) connect(ctx context.Context, env *envs.Env, e *binding.Entry, timeout time.Duration) (*Handle, error) {
+	sandbox, err := call(ctx, c.paceOf(env), timeout, func(ctx context.Context) (providers.Sandbox, error) {
 		return env.Provider.Connect(ctx, e.ID)
 	})
 	if err != nil {
@@ -78,14 +92,23 @@ func (c *Client) connect(ctx context.Context, env *envs.Env, e *binding.Entry, l
 		return nil, fmt.Errorf("%w: the handle's ID is not %q", providers.ErrMismatch, e.ID)
 	}
 	return &Handle{
-		Sandbox: sandbox, Env: env, Workdir: sandbox.Workdir(),
-		pace: c.paceOf(env), id: e.ID, epoch: e.Epoch, idleTimeout: e.IdleTimeout, openedAt: time.Now(),
+		Sandbox:     sandbox,
+		Env:         env,
+		Workdir:     sandbox.Workdir(),
+		pace:        c.paceOf(env),
+		id:          e.ID,
+		epoch:       e.Power.Epoch,
+		idleTimeout: e.Power.IdleTimeout,
+		openedAt:    time.Now(),
 	}, nil
 }
 
 // Matches reports whether h, which may be nil, is for the entry as it now stands.
 func (h *Handle) Matches(e *binding.Entry) bool {
-	return h != nil && h.epoch == e.Epoch && h.id == e.ID && e.State != binding.Suspended && !h.Stale()
+	if h == nil || h.Stale() {
+		return false
+	}
+	return h.id == e.ID && h.epoch == e.Power.Epoch && e.State != binding.Suspended
 }
 
 // Reusable reports whether h, which may be nil, can serve a new lease without asking the provider: it
@@ -97,9 +120,10 @@ func (h *Handle) Reusable(e *binding.Entry, env *envs.Env) bool {
 // Stale reports whether a call has shown that the handle no longer works.
 func (h *Handle) Stale() bool { return h.stale.Load() }
 
-// Notice makes the handle stale if the error of a call on it says so.
-func (h *Handle) Notice(err error) {
-	if errors.Is(err, providers.ErrNotRunning) || errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrUnauthorized) {
+// NoteError makes the handle stale if the error of a call on it says so.
+func (h *Handle) NoteError(err error) {
+	isGone := errors.Is(err, providers.ErrNotRunning) || errors.Is(err, providers.ErrNotFound)
+	if isGone || errors.Is(err, providers.ErrUnauthorized) {
 		h.stale.Store(true)
 	}
 }
@@ -120,33 +144,33 @@ func (h *Handle) sinceKeptAlive() time.Duration {
 func (h *Handle) KeepAlive(ctx context.Context) error {
 	age := time.Since(h.openedAt)
 	err := send(ctx, h.pace, rules.RenewEvery, h.Sandbox.KeepAlive)
-	h.Notice(err)
+	h.NoteError(err)
 	if err == nil {
 		h.keptAlive.Store(int64(age))
 	}
 	return err
 }
 
-// CloseNetwork takes the sandbox's direct network. It reports false if the provider's zero network has one too.
+// CloseNetwork takes away the sandbox's direct network. It reports false if the provider has no way to.
 func (h *Handle) CloseNetwork(ctx context.Context) (closed bool, err error) {
 	var closer providers.NetworkCloser
 	if !h.Sandbox.As(&closer) {
 		return false, nil
 	}
 	err = send(ctx, h.pace, connectTimeout, closer.CloseNetwork)
-	h.Notice(err)
+	h.NoteError(err)
 	return err == nil, err
 }
 
-// KeepAwake keeps the provider's idle timer from running out until stop is called, for work that has no hold.
-func (h *Handle) KeepAwake(ctx context.Context) (stop func()) {
+// KeepRunning keeps the provider's idle timer from running out until stop is called, for work that has no hold.
+func (h *Handle) KeepRunning(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		for wait.Sleep(ctx, rules.RenewEvery) == nil {
 			if h.KeepAliveDue() {
-				_ = h.KeepAlive(ctx) // if it matters, the work fails
+				_ = h.KeepAlive(ctx) // Best effort: if the sandbox stops, the work fails.
 			}
 		}
 	}()

@@ -28,13 +28,17 @@ const (
 	annotationEnvironment = "sandbind-environment"
 )
 
-// Label returns a copy of spec that describes one try for one session, and the labels to expect of it.
+// Label returns a copy of spec that describes one creation for one session, and the labels to expect of it.
 func (c *Client) Label(spec providers.Spec, ref rules.Ref, environment string) (providers.Spec, map[string]string) {
-	labels := map[string]string{labelNamespace: c.deployment.Namespace, labelStore: c.deployment.StoreID, labelToken: string(ref.Token)}
+	labels := map[string]string{
+		labelNamespace: c.deployment.Namespace,
+		labelStore:     c.deployment.StoreID,
+		labelToken:     string(ref.Token),
+	}
 	spec = envs.CloneSpec(spec)
 	spec.Token = string(ref.Token)
 	spec.Annotations[annotationEnvironment] = environment
-	if _, pooled := ref.Key.Pool(); pooled {
+	if rules.IsPool(ref.Key) {
 		labels[labelPool] = poolLabel(environment)
 	} else {
 		labels[labelKey] = ref.Key.Hash()
@@ -72,8 +76,8 @@ func verifyID(info providers.Info, id string) error {
 	return nil
 }
 
-// FindTry returns the IDs of the sandboxes that have the labels of an entry without an ID.
-func (c *Client) FindTry(ctx context.Context, env *envs.Env, e binding.Entry) (ids []string, err error) {
+// FindByLabels returns the IDs of the sandboxes that have the labels of an entry without an ID.
+func (c *Client) FindByLabels(ctx context.Context, env *envs.Env, e binding.Entry) (ids []string, err error) {
 	identity, same, err := c.sameAccount(ctx, env, &e)
 	if err != nil {
 		return nil, err
@@ -103,8 +107,10 @@ type Labelled struct {
 	Environment string
 	// Labels are the library's own, which an entry for it must expect.
 	Labels map[string]string
-	// Foreign means that it was made through another store, and Lost that its container is gone.
-	Foreign, Lost bool
+	// Foreign means that it was made through another store.
+	Foreign bool
+	// Lost means that its container is gone.
+	Lost bool
 	// Pooled means that it was made for a pool. Ref then has no key, even if a session has taken it.
 	Pooled bool
 	// Unexplained, if set, is why Ref cannot be trusted.
@@ -113,28 +119,38 @@ type Labelled struct {
 
 func (c *Client) readLabels(info providers.Info) Labelled {
 	l := Labelled{
-		ID: info.ID, Environment: info.Annotations[annotationEnvironment], Labels: map[string]string{},
-		Foreign: info.Labels[labelStore] != c.deployment.StoreID, Lost: info.State == providers.Lost,
-		Ref: rules.Ref{
-			Key:   binding.Key{Tenant: info.Annotations[annotationTenant], Session: info.Annotations[annotationSession]},
-			Token: binding.Token(info.Labels[labelToken]),
-		},
+		ID:          info.ID,
+		Ref:         rules.Ref{Token: binding.Token(info.Labels[labelToken])},
+		Environment: info.Annotations[annotationEnvironment],
+		Labels:      map[string]string{},
+		Foreign:     info.Labels[labelStore] != c.deployment.StoreID,
+		Lost:        info.State == providers.Lost,
 	}
-	owner := labelKey
-	l.Pooled = info.Labels[labelKey] == "" && info.Labels[labelPool] == poolLabel(l.Environment) && l.Ref.Token != ""
-	if l.Pooled {
-		owner = labelPool
-		l.Ref.Key = binding.Key{}
+	hasToken := l.Ref.Token != ""
+	l.Pooled = hasToken && info.Labels[labelKey] == "" && info.Labels[labelPool] == poolLabel(l.Environment)
+	ownerLabel := labelPool
+	if !l.Pooled {
+		ownerLabel = labelKey
+		l.Ref.Key = binding.Key{
+			Tenant:  info.Annotations[annotationTenant],
+			Session: info.Annotations[annotationSession],
+		}
 	}
-	for _, name := range []string{labelNamespace, labelStore, labelToken, owner} {
+	for _, name := range []string{labelNamespace, labelStore, labelToken, ownerLabel} {
 		l.Labels[name] = info.Labels[name]
 	}
-	switch {
-	case info.Labels[labelNamespace] != c.deployment.Namespace:
-		l.Unexplained = fmt.Errorf("%w: %q is not of namespace %q", providers.ErrMismatch, info.ID, c.deployment.Namespace)
-	case l.Pooled:
-	case l.Ref.Key.Validate() != nil || l.Ref.Key.Hash() != info.Labels[labelKey] || l.Ref.Token == "":
-		l.Unexplained = fmt.Errorf("%w: the labels and annotations of %q do not agree on a session", providers.ErrMismatch, info.ID)
+
+	namesSession := hasToken && l.Ref.Key.Validate() == nil && l.Ref.Key.Hash() == info.Labels[labelKey]
+	if info.Labels[labelNamespace] != c.deployment.Namespace {
+		l.Unexplained = fmt.Errorf(
+			"%w: %q is not of namespace %q",
+			providers.ErrMismatch,
+			info.ID,
+			c.deployment.Namespace,
+		)
+	} else if !l.Pooled && !namesSession {
+		l.Unexplained = fmt.Errorf("%w: the labels and annotations of %q do not agree on a session",
+			providers.ErrMismatch, info.ID)
 	}
 	return l
 }
@@ -143,7 +159,10 @@ func (c *Client) readLabels(info providers.Info) Labelled {
 func (c *Client) ListNamespace(ctx context.Context, env *envs.Env) iter.Seq2[Labelled, error] {
 	return func(yield func(Labelled, error) bool) {
 		for info, err := range c.list(ctx, env, labelNamespace, c.deployment.Namespace) {
-			if (err != nil || info.Labels[labelNamespace] == c.deployment.Namespace) && !yield(c.readLabels(info), err) {
+			if err == nil && info.Labels[labelNamespace] != c.deployment.Namespace {
+				continue
+			}
+			if !yield(c.readLabels(info), err) {
 				return
 			}
 		}

@@ -13,13 +13,14 @@ import (
 const (
 	// A refusal leaves this much of the rate: the least if it comes straight after the last, and the most if
 	// there has been none for settleAfter. So refusals stay rare enough for users' calls to get through.
-	leastKept, mostKept = 0.82, 0.97
-	settleAfter         = 5 * time.Second
+	minKept     = 0.82
+	maxKept     = 0.97
+	settleAfter = 5 * time.Second
 	// recovery is how long the rate takes to double after a pause. It then grows ever faster.
 	recovery = 26 * time.Second
 	// measureOver is the time over which the recent rate is averaged.
 	measureOver = 5 * time.Second
-	slowestRate = 0.02
+	minRate     = 0.02
 	// usersFirst keeps background work paused a little past a Retry-After, when a user's retry goes out.
 	usersFirst    = 200 * time.Millisecond
 	maxRetryAfter = time.Hour
@@ -65,8 +66,9 @@ func (p *pace) reserve() time.Duration {
 	if until := rules.Later(p.resumeAt, p.yieldUntil); now.Before(until) {
 		return until.Sub(now)
 	}
-	if next := p.lastStart.Add(time.Duration(float64(time.Second) / p.allowedLocked(now))); now.Before(next) {
-		return min(next.Sub(now), time.Second) // by when the rate has grown
+	interval := time.Duration(float64(time.Second) / p.allowedLocked(now))
+	if next := p.lastStart.Add(interval); now.Before(next) {
+		return min(next.Sub(now), time.Second) // The rate will have grown by then.
 	}
 	p.starts = p.startsLocked(now) + 1
 	p.lastStart = now
@@ -83,8 +85,9 @@ func (p *pace) refused(retryAfter time.Duration) {
 	if !now.Before(p.resumeAt) {
 		// The recent rate counts only where it was well below what was allowed, since pauses weigh on it.
 		recent := max(1.3*p.startsLocked(now)/measureOver.Seconds(), 1)
-		kept := leastKept + (mostKept-leastKept)*min(1, now.Sub(p.resumeAt).Seconds()/settleAfter.Seconds())
-		p.rate = max(kept*min(p.allowedLocked(now), recent), slowestRate)
+		settled := min(1, now.Sub(p.resumeAt).Seconds()/settleAfter.Seconds())
+		kept := minKept + (maxKept-minKept)*settled
+		p.rate = max(kept*min(p.allowedLocked(now), recent), minRate)
 		// A long wait means a limit over a long window, which shows only slowly that it is exceeded.
 		p.recovery = recovery + 3*min(retryAfter-time.Second, time.Minute)
 	}
@@ -108,7 +111,8 @@ func (p *pace) userRefused(retryAfter time.Duration) {
 func (p *pace) createRefused(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.createRefusal, p.createsResume = err, time.Now().Add(min(providers.RetryAfter(err), maxRetryAfter))
+	p.createRefusal = err
+	p.createsResume = time.Now().Add(min(providers.RetryAfter(err), maxRetryAfter))
 }
 
 func (p *pace) createsRefusedFor() (time.Duration, error) {

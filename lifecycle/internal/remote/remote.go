@@ -4,7 +4,6 @@
 package remote
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +20,7 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
-// ErrAccountChanged is lifecycle.ErrAccountChanged.
+// ErrAccountChanged means that an environment is not known to be on the account that made a sandbox.
 var ErrAccountChanged = errors.New("the provider account has changed")
 
 const (
@@ -50,10 +49,16 @@ type Client struct {
 
 // New returns a client.
 func New(deployment settings.Deployment, accounts Accounts, createTimeout time.Duration) *Client {
-	return &Client{deployment: deployment, accounts: accounts, createTimeout: createTimeout, paces: cache.Cache[providers.Identity, *pace]{Limit: maxAccounts}}
+	return &Client{
+		deployment:    deployment,
+		accounts:      accounts,
+		createTimeout: createTimeout,
+		paces:         cache.Cache[providers.Identity, *pace]{Limit: maxAccounts},
+	}
 }
 
-func (c *Client) identity(ctx context.Context, env *envs.Env) (providers.Identity, error) {
+// Identity returns the environment's account. It asks the provider only until it has had an answer.
+func (c *Client) Identity(ctx context.Context, env *envs.Env) (providers.Identity, error) {
 	return env.Identity(func() (providers.Identity, error) {
 		return call(ctx, c.paceOf(env), readTimeout, env.Provider.Identity)
 	})
@@ -71,26 +76,24 @@ func (c *Client) list(ctx context.Context, env *envs.Env, label, value string) i
 	})
 }
 
-// WantedPool is [envs.Env.WantedPool] on the environment's account.
-func (c *Client) WantedPool(ctx context.Context, env *envs.Env, warms bool) (rules.WantedPool, error) {
-	identity, err := c.identity(ctx, env)
-	return env.WantedPool(identity, warms), err
-}
-
-// NewEntry returns an entry of an environment, with its account and its policy on it.
+// NewEntry returns an entry that says where, and from what, the environment's sandboxes are made.
 func (c *Client) NewEntry(ctx context.Context, env *envs.Env, token binding.Token) (binding.Entry, error) {
-	identity, err := c.identity(ctx, env)
-	e := binding.Entry{
-		Token: token, Environment: env.Name, Kind: identity.Kind, Account: identity.Account, Template: env.Spec.Template,
-		Generation: env.Generation, Network: env.NetworkDigest(), Options: env.OptionsDigest(),
-		IdleTimeout: cmp.Or(env.Spec.IdleTimeout, env.Policy.IdleTimeout()),
-	}
-	env.Policy.Stamp(&e)
-	return e, err
+	identity, err := c.Identity(ctx, env)
+	return binding.Entry{
+		Token:       token,
+		Environment: env.Name,
+		Provider:    binding.Provider{Kind: identity.Kind, Account: identity.Account},
+		Spec:        env.StoredSpec(),
+	}, err
 }
 
 // Create makes the sandbox for an entry, and returns its ID. After an error, sent is whether one may exist.
-func (c *Client) Create(ctx context.Context, env *envs.Env, spec providers.Spec, e binding.Entry) (id string, sent bool, err error) {
+func (c *Client) Create(
+	ctx context.Context,
+	env *envs.Env,
+	spec providers.Spec,
+	e binding.Entry,
+) (id string, sent bool, err error) {
 	info, _, err := callOnce(ctx, c.paceOf(env), c.createTimeout, func(ctx context.Context) (providers.Info, error) {
 		return env.Provider.Create(ctx, spec)
 	})
@@ -107,7 +110,7 @@ func (c *Client) Create(ctx context.Context, env *envs.Env, spec providers.Spec,
 	return info.ID, true, nil
 }
 
-// Suspend stops a sandbox that was examined. It reports false, and no error, if the provider cannot suspend.
+// Suspend stops a sandbox that the caller has observed. It reports false, and no error, if the provider cannot.
 func (c *Client) Suspend(ctx context.Context, env *envs.Env, e *binding.Entry) (stopped bool, err error) {
 	err = send(ctx, c.paceOf(env), suspendTimeout, func(ctx context.Context) error {
 		return env.Provider.Suspend(ctx, e.ID)
@@ -118,37 +121,42 @@ func (c *Client) Suspend(ctx context.Context, env *envs.Env, e *binding.Entry) (
 	return err == nil, err
 }
 
-// Delete returns nil once a sandbox is confirmed gone, by the same rule as a loss, and tells whether it was running
+// Delete returns nil once a sandbox is confirmed gone, by the same rule as a loss, and reports whether it was running
 // until then. Before it waits for a second read, it asks whether someone else has confirmed that already.
-func (c *Client) Delete(ctx context.Context, env *envs.Env, e *binding.Entry, confirmedElsewhere func() bool) (wasRunning bool, _ error) {
-	seen, err := c.Look(ctx, env, e)
+func (c *Client) Delete(
+	ctx context.Context,
+	env *envs.Env,
+	e *binding.Entry,
+	confirmedElsewhere func() bool,
+) (wasRunning bool, _ error) {
+	seen, err := c.ObserveOnce(ctx, env, e)
 	if err != nil {
 		return false, err
 	}
-	return !seen.NeedsWake(), c.delete(ctx, env, e, seen, confirmedElsewhere)
-}
+	wasRunning = !seen.NeedsWake()
 
-func (c *Client) delete(ctx context.Context, env *envs.Env, e *binding.Entry, seen Sighting, confirmedElsewhere func() bool) (err error) {
-	for deletes := 0; err == nil; deletes++ {
-		if seen.state == notFound {
+	const maxDeletes = 2
+	missingOnce := seen.state == notFound
+	for deletes := 0; ; deletes++ {
+		if missingOnce {
 			if confirmedElsewhere() {
-				return nil
+				return wasRunning, nil
 			}
-			if seen, err = c.lookAgain(ctx, env, e); err != nil || seen.state == notFound {
-				return err
+			if again, err := c.observeAgain(ctx, env, e); err != nil || again.state == notFound {
+				return wasRunning, err
 			}
 		}
-		if deletes == 2 {
-			return fmt.Errorf("%w: it is not found when deleted, yet found when read", providers.ErrUnavailable)
+		if deletes == maxDeletes {
+			return wasRunning, errFoundOnlyWhenRead
 		}
-		err = send(ctx, c.paceOf(env), deleteTimeout, func(ctx context.Context) error {
+		err := send(ctx, c.paceOf(env), deleteTimeout, func(ctx context.Context) error {
 			return env.Provider.Delete(ctx, e.ID)
 		})
 		if !errors.Is(err, providers.ErrNotFound) {
-			return err
+			return wasRunning, err
 		}
-		seen = Sighting{state: notFound}
-		err = nil
+		missingOnce = true
 	}
-	return err
 }
+
+var errFoundOnlyWhenRead = fmt.Errorf("%w: it is not found when deleted, yet found when read", providers.ErrUnavailable)

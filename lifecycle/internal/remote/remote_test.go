@@ -37,15 +37,26 @@ func (r *rig) UniteAccounts(context.Context, string, string, string) error {
 }
 
 func on(p providers.Provider) *envs.Env {
-	return &envs.Env{Config: envs.Config{Name: "main", Provider: p}}
+	return envs.New("main", p, providers.Spec{})
 }
 
 func inRig(t *testing.T, test func(t *testing.T, r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{ctx: t.Context(), cloud: fake.New(fake.Config{}), ref: rules.Ref{Key: binding.Key{Tenant: "acme", Session: "chat"}, Token: binding.NewToken()}}
-		r.Client, r.env = remote.New(settings.Deployment{Namespace: "test", StoreID: "store"}, r, time.Minute), on(r.cloud.Provider("account"))
+		r := &rig{
+			ctx:   t.Context(),
+			cloud: fake.New(fake.Config{}),
+			ref:   rules.Ref{Key: binding.Key{Tenant: "acme", Session: "chat"}, Token: binding.NewToken()},
+		}
+		r.Client, r.env = remote.New(
+			settings.Deployment{Namespace: "test", StoreID: "store"},
+			r,
+			time.Minute,
+		), on(
+			r.cloud.Provider("account"),
+		)
 		r.entry = Must(r.NewEntry(r.ctx, r.env, r.ref.Token))(t)
-		spec, labels := r.Label(providers.Spec{IdleTimeout: r.entry.IdleTimeout}, r.ref, "main")
+		r.entry.Power.IdleTimeout = 30 * time.Minute
+		spec, labels := r.Label(providers.Spec{IdleTimeout: r.entry.Power.IdleTimeout}, r.ref, "main")
 		r.entry.Labels = labels
 		id, _, err := r.Create(r.ctx, r.env, spec, r.entry)
 		OK(t, err)
@@ -58,11 +69,11 @@ func TestLossTakesTwoAnswersOnTheSameAccount(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		for lies, lost := range map[int]bool{1: false, 2: true} {
 			r.cloud.Inject(fake.Fault{Op: fake.OpInspect, Times: lies, Err: providers.ErrNotFound})
-			Equal(t, "lost", Must(r.Examine(r.ctx, r.env, &r.entry))(t).Missing(), lost)
+			Equal(t, "lost", Must(r.Observe(r.ctx, r.env, &r.entry))(t).Missing(), lost)
 		}
-		Is(t, Err(r.Examine(r.ctx, on(r.cloud.Provider("stranger")), &r.entry)), remote.ErrAccountChanged)
+		Is(t, Err(r.Observe(r.ctx, on(r.cloud.Provider("stranger")), &r.entry)), remote.ErrAccountChanged)
 		Equal(t, "united with a stranger", r.united, false)
-		Must(r.Examine(r.ctx, on(r.cloud.Rotated("account", "new key")), &r.entry))(t)
+		Must(r.Observe(r.ctx, on(r.cloud.Rotated("account", "new key")), &r.entry))(t)
 		Equal(t, "united after a rotation", r.united, true)
 	})
 }
@@ -70,7 +81,7 @@ func TestLossTakesTwoAnswersOnTheSameAccount(t *testing.T) {
 func TestLabelsLeadBackToTheSession(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		Equal(t, "the session", Must(r.Identify(r.ctx, r.env, r.entry.ID))(t).Ref, r.ref)
-		Equal(t, "the try's sandboxes", fmt.Sprint(Must(r.FindTry(r.ctx, r.env, r.entry))(t)), "["+r.entry.ID+"]")
+		Equal(t, "the try's sandboxes", fmt.Sprint(Must(r.FindByLabels(r.ctx, r.env, r.entry))(t)), "["+r.entry.ID+"]")
 		Is(t, r.CheckUnlabelled(r.ctx, r.env, r.entry.ID), providers.ErrMismatch)
 
 		r.cloud.SetLabel(r.entry.ID, "sandbind-key", "another")
@@ -88,8 +99,8 @@ func TestEveryCallHasADeadline(t *testing.T) {
 		_, sent, err := r.Create(r.ctx, r.env, providers.Spec{}, r.entry)
 		Equal(t, "the create may have landed", sent, true)
 		for _, err := range []error{
-			err, Err(r.NewEntry(r.ctx, on(r.env.Provider), "")), Err(r.Look(r.ctx, r.env, &r.entry)), Err(r.Connect(r.ctx, r.env, &r.entry)),
-			Err(r.Suspend(r.ctx, r.env, &r.entry)), Err(r.FindTry(r.ctx, r.env, r.entry)),
+			err, Err(r.NewEntry(r.ctx, on(r.env.Provider), "")), Err(r.ObserveOnce(r.ctx, r.env, &r.entry)), Err(r.Connect(r.ctx, r.env, &r.entry)),
+			Err(r.Suspend(r.ctx, r.env, &r.entry)), Err(r.FindByLabels(r.ctx, r.env, r.entry)),
 		} {
 			Mentions(t, err, "the provider did not answer")
 		}
@@ -100,16 +111,25 @@ func TestHandleIsReusedOnlyWhileItsSandboxMustBeRunning(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		h := Must(r.Connect(r.ctx, r.env, &r.entry))(t)
 		stopped := r.entry
-		stopped.Epoch++
-		Equal(t, "reusable", fmt.Sprint(h.Reusable(&r.entry, r.env), h.Reusable(&stopped, r.env), h.Reusable(&r.entry, on(r.env.Provider))), "true false false")
+		stopped.Power.Epoch++
+		Equal(
+			t,
+			"reusable",
+			fmt.Sprint(
+				h.Reusable(&r.entry, r.env),
+				h.Reusable(&stopped, r.env),
+				h.Reusable(&r.entry, on(r.env.Provider)),
+			),
+			"true false false",
+		)
 
-		stop := h.KeepAwake(r.ctx)
-		time.Sleep(3 * r.entry.IdleTimeout)
+		stop := h.KeepRunning(r.ctx)
+		time.Sleep(3 * r.entry.Power.IdleTimeout)
 		stop()
 		Equal(t, "state", r.cloud.Sandboxes()[0].State, providers.Running)
-		time.Sleep(r.entry.IdleTimeout / 2)
+		time.Sleep(r.entry.Power.IdleTimeout / 2)
 		Equal(t, "reusable, and matches", fmt.Sprint(h.Reusable(&r.entry, r.env), h.Matches(&r.entry)), "false true")
-		time.Sleep(r.entry.IdleTimeout)
+		time.Sleep(r.entry.Power.IdleTimeout)
 		Is(t, h.KeepAlive(r.ctx), providers.ErrNotRunning)
 		Equal(t, "matches once stopped", h.Matches(&r.entry), false)
 	})

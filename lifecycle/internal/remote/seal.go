@@ -15,8 +15,8 @@ import (
 // of the stored format.
 const sealFile = ".sandbind-seal"
 
-// takeSeal prints the seal only if it was the one to remove it. Its arguments hold no secret, so a sandbox that is
-// somebody's cannot give the answer, whatever they have done to it.
+// takeSeal prints the seal only if it was the one to remove it. Its arguments hold no secret, so a sandbox that a
+// session has had cannot give the answer, whatever was done to it.
 const takeSeal = `PATH=/usr/bin:/bin:$PATH; read -r seal <"$1" && rm -- "$1" && echo "$seal"`
 
 // WriteSeal gives a pooled sandbox its seal.
@@ -55,7 +55,8 @@ func (h *Handle) TakeSeal(ctx context.Context, seal string) (bool, error) {
 	}
 	return call(ctx, h.pace, readTimeout, func(ctx context.Context) (bool, error) {
 		printed := providers.NewOutputBuffer(0, 256) // a login script may print first
-		_, err := h.Sandbox.Exec(ctx, providers.Command{Args: []string{"/bin/sh", "-c", takeSeal, "sh", sealFile}, Stdout: printed})
+		cmd := providers.Command{Args: []string{"/bin/sh", "-c", takeSeal, "sh", sealFile}, Stdout: printed}
+		_, err := h.Sandbox.Exec(ctx, cmd)
 		return err == nil && strings.Contains(printed.String(), seal), err
 	})
 }

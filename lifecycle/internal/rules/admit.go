@@ -38,40 +38,69 @@ func Admit(b *binding.Binding, req Request, now time.Time) (Need, *binding.Entry
 		return NeedWait, nil, err
 	}
 	e := b.Current()
-	claim := LiveClaim(b, now)
 	if req.Token != "" {
 		e = b.Entry(req.Token)
 	}
-	if claim != nil && claim.Purpose == purposeTurn {
-		claim = nil
+	if err := checkAvailable(b, e, req); err != nil {
+		return NeedWait, nil, err
 	}
-	switch {
-	case e == nil && req.ExistingOnly && req.Token == "" && Unreplaced(b):
-		return NeedWait, nil, fmt.Errorf("%w: %w", ErrNoSandbox, ErrLost)
-	case e == nil && (req.ExistingOnly || req.NoNewSession && !Unreplaced(b)), e != nil && e.State == binding.Deleting:
-		return NeedWait, nil, ErrNoSandbox
-	case otherTurn(b, req, now):
+	if blockedByTurn(b, req, now) {
 		if req.FailIfBusy {
 			return NeedWait, nil, ErrOtherTurn
 		}
 		return NeedWait, nil, nil
-	case e == nil && (claim == nil || claim.Purpose == purposeSave):
+	}
+
+	claim := LiveClaim(b, now)
+	if claim != nil && claim.Purpose == binding.ClaimTurn {
+		claim = nil // It does not block this request.
+	}
+	switch {
+	case e == nil && (claim == nil || claim.Purpose == binding.ClaimSave):
 		return NeedCreate, nil, nil
 	case e == nil, e.State == binding.Creating, e == MoveSource(b):
 		return NeedWait, nil, nil
 	}
-	claimed := claim != nil && claim.Token == e.Token
-	switch {
-	// A passive hold does not start a turn, so it shares a sandbox that could not be saved as it is.
-	case !claimed && TurnOver(e) && (req.Mode.IsTurn() || !e.SaveFailed):
-		return NeedEndTurn, e, nil
-	case (claimed || claim != nil && req.Mode == Exclusive) && claim.Purpose != purposeSave:
-		return NeedWait, nil, nil
-	// A user overrides a save, except for the one that ends a turn.
-	case claimed && TurnOver(e) && (!e.SaveFailed || now.Before(e.UsedAt.Add(WaitForFailedSave))):
-		return NeedWait, nil, nil
+	if need := needToUse(e, claim, req.Mode, now); need != NeedWait {
+		return need, e, nil
 	}
-	return NeedUse, e, nil
+	return NeedWait, nil, nil
+}
+
+// checkAvailable refuses a request whose sandbox is being deleted, or is absent and may not be made.
+func checkAvailable(b *binding.Binding, e *binding.Entry, req Request) error {
+	switch {
+	case e != nil && e.State == binding.Deleting:
+		return ErrNoSandbox
+	case e != nil:
+		return nil
+	case req.ExistingOnly && req.Token == "" && HasUnreplacedLoss(b):
+		return fmt.Errorf("%w: %w", ErrNoSandbox, ErrLost)
+	case req.ExistingOnly, req.NoNewSession && !HasUnreplacedLoss(b):
+		return ErrNoSandbox
+	}
+	return nil
+}
+
+// needToUse returns what must happen before an existing sandbox can be used. The claim may be nil.
+func needToUse(e *binding.Entry, claim *binding.Claim, mode Mode, now time.Time) Need {
+	claimed := claim != nil && claim.Token == e.Token
+	// A passive lease starts no turn, so it shares a sandbox whose save has failed instead of ending it.
+	mustEndTurn := turnIsOver(e) && (mode.IsTurn() || !e.Save.Failed)
+	if mustEndTurn && !claimed {
+		return NeedEndTurn
+	}
+	// An exclusive request needs the record's claim itself, whichever sandbox has it now.
+	claimIsInTheWay := claimed || claim != nil && mode == Exclusive
+	if claimIsInTheWay && claim.Purpose != binding.ClaimSave {
+		return NeedWait
+	}
+	// A user overrides a save, except for the one that ends a turn.
+	worthWaitingFor := !e.Save.Failed || now.Before(e.UsedAt.Add(WaitForFailedSave))
+	if claimed && turnIsOver(e) && worthWaitingFor {
+		return NeedWait
+	}
+	return NeedUse
 }
 
 // checkOpen refuses a session that has ended or is being destroyed.
@@ -79,44 +108,20 @@ func checkOpen(b *binding.Binding, now time.Time) error {
 	if now.Before(b.EndedUntil) {
 		return ErrEnded
 	}
-	if claim := LiveClaim(b, now); claim != nil && claim.Purpose == purposeDestroy {
+	if claim := LiveClaim(b, now); claim != nil && claim.Purpose == binding.ClaimDestroy {
 		return ErrDestroying
 	}
 	return nil
 }
 
-// Watch remembers the sandbox that an Acquire is waiting for. A finished destroy leaves no record, and
-// without this the Acquire would take the session for a new one. The zero Watch watches nothing.
-type Watch struct {
-	Token binding.Token
-	// keptUntil is how long nothing but a destroy can take the entry off the record.
-	keptUntil time.Time
-}
-
-// WatchHeld returns a watch on a sandbox that the caller holds, and that therefore cannot end by itself.
-func WatchHeld(token binding.Token, now time.Time) Watch { return Watch{token, now.Add(keepLostFor)} }
-
-// Next returns the watch to keep after reading b, or [ErrDestroying] if the host has destroyed the
-// watched sandbox and the session has no newer one.
-func (w Watch) Next(b *binding.Binding, now time.Time) (Watch, error) {
-	if e := b.Current(); e != nil {
-		if e.State == binding.Creating || e.PerTurn {
-			return Watch{Token: e.Token}, nil
-		}
-		return Watch{e.Token, earlier(after(e.UsedAt, e.DeleteAfter), now.Add(keepLostFor))}, nil
+// CheckSession refuses a key that is invalid, or is reserved.
+func CheckSession(key binding.Key) error {
+	if IsPool(key) {
+		return fmt.Errorf("%w: tenants that start with %q are reserved for warm pools",
+			binding.ErrInvalidKey, binding.PoolPrefix)
 	}
-	switch e := b.Entry(w.Token); {
-	case e == nil && now.Add(MaxSkew).Before(w.keptUntil), e != nil && destroyedByHost(e):
-		return w, ErrDestroying
-	case e != nil && takenForLost(e):
-		return w, nil
+	if key.Session == wholeTenant {
+		return fmt.Errorf("%w: the session %q is reserved", binding.ErrInvalidKey, wholeTenant)
 	}
-	return Watch{}, nil
-}
-
-// DestroyedSince reports whether the host has destroyed the sandbox that was current in an earlier read.
-func DestroyedSince(earlier, b *binding.Binding, now time.Time) bool {
-	watch, _ := Watch{}.Next(earlier, now)
-	_, err := watch.Next(b, now)
-	return err != nil
+	return key.Validate()
 }

@@ -9,22 +9,23 @@ import (
 
 // Existing is a sandbox that the provider has, and that is to go on record.
 type Existing struct {
-	// Entry has its CreatedAt set, which tells it from the same sandbox added by someone else.
+	// Entry has its CreatedAt set, which distinguishes it from the same sandbox added by someone else.
 	Entry binding.Entry
-	// Spare is a new token, in case the record has another sandbox of the same try.
+	// Spare is a new token, in case the record has another sandbox with the entry's.
 	Spare binding.Token
 }
 
 // In returns the sandbox's entry, if one of the rules below has put it on b.
 func (x Existing) In(b *binding.Binding) *binding.Entry {
-	return findEntry(b, func(e binding.Entry) bool {
-		return e.ID == x.Entry.ID && e.CreatedAt.Equal(x.Entry.CreatedAt) && (e.Token == x.Entry.Token || e.Token == x.Spare)
+	return findEntry(b, func(e *binding.Entry) bool {
+		hasToken := e.Token == x.Entry.Token || e.Token == x.Spare
+		return hasToken && e.ID == x.Entry.ID && e.CreatedAt.Equal(x.Entry.CreatedAt)
 	})
 }
 
-// AccountsFor reports whether a record has a sandbox, or the try that is making it.
+// AccountsFor reports whether a record has a sandbox, or the creation that is making it.
 func AccountsFor(b *binding.Binding, token binding.Token, id string) bool {
-	return findEntry(b, func(e binding.Entry) bool { return e.ID == id || e.ID == "" && e.Token == token }) != nil
+	return anyEntry(b, func(e *binding.Entry) bool { return e.ID == id || e.ID == "" && e.Token == token })
 }
 
 // Adopt makes a sandbox the current one, or retains it if the session has one.
@@ -56,10 +57,10 @@ func takeIntoUse(b *binding.Binding, e *binding.Entry, reason binding.Reason, ho
 	if err := checkOpen(b, now); err != nil {
 		return err
 	}
-	e.Unsaved = true
-	hooks.stamp(e)
+	e.Save.Needed = true
+	hooks.addGuards(e)
 	if b.Current() != nil {
-		retain(e, reason, e.DeleteAfter, now)
+		retain(e, reason, e.Policy.DeleteAfter, now)
 		return nil
 	}
 	makeCurrent(e, reason, now)
@@ -68,17 +69,18 @@ func takeIntoUse(b *binding.Binding, e *binding.Entry, reason binding.Reason, ho
 	return nil
 }
 
-func addExisting(x Existing, place func(b *binding.Binding, e *binding.Entry, now time.Time) error) Rule {
+// addExisting adds the sandbox to a record, in the state that setState gives it.
+func addExisting(x Existing, setState func(b *binding.Binding, e *binding.Entry, now time.Time) error) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		if AccountsFor(b, x.Entry.Token, x.Entry.ID) {
 			return Refused, fmt.Errorf("%w: %q", ErrOnRecord, x.Entry.ID)
 		}
-		e := x.Entry
+		e := x.Entry.Clone()
 		e.UsedAt = now
 		if b.Entry(e.Token) != nil {
 			e.Token = x.Spare
 		}
-		if err := place(b, &e, now); err != nil {
+		if err := setState(b, &e, now); err != nil {
 			return Refused, err
 		}
 		b.Entries = append(b.Entries, e)

@@ -1,20 +1,10 @@
 package rules
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-)
-
-// The purposes of a claim. They are part of the stored format.
-const (
-	purposeCreate  = "create"
-	purposeMove    = "move"
-	purposeSave    = "save" // gives way to a returning user
-	purposeSuspend = "suspend"
-	purposeDrain   = "drain" // before a suspend on request
-	purposeTurn    = "turn"
-	purposeDestroy = "destroy"
 )
 
 // LiveClaim returns the record's claim, unless it has lapsed.
@@ -25,16 +15,28 @@ func LiveClaim(b *binding.Binding, now time.Time) *binding.Claim {
 	return nil
 }
 
-// HasClaim reports whether this term of a claim is on the record.
+// HasClaim reports whether this claim is on the record.
 func HasClaim(b *binding.Binding, claim Term) bool { return b.Claim != nil && b.Claim.ID == claim.ID }
 
-func claimedFor(b *binding.Binding, purpose string, token binding.Token) bool {
-	return b.Claim != nil && b.Claim.Purpose == purpose && b.Claim.Token == token
+// claimIs reports whether the record has a claim with one of the given purposes.
+func claimIs(b *binding.Binding, purposes ...binding.ClaimPurpose) bool {
+	return b.Claim != nil && slices.Contains(purposes, b.Claim.Purpose)
+}
+
+// claimedFor reports whether the record has a claim with the given purpose on the given sandbox.
+func claimedFor(b *binding.Binding, purpose binding.ClaimPurpose, token binding.Token) bool {
+	return claimIs(b, purpose) && b.Claim.Token == token
 }
 
 // takeClaim puts a claim on the record, over any other.
-func takeClaim(b *binding.Binding, claim Term, purpose string, now time.Time) {
-	b.Claim = &binding.Claim{ID: claim.ID, Owner: claim.Owner, Purpose: purpose, Token: claim.Token, ExpiresAt: now.Add(TermLength)}
+func takeClaim(b *binding.Binding, claim Term, purpose binding.ClaimPurpose, now time.Time) {
+	b.Claim = &binding.Claim{
+		ID:        claim.ID,
+		Owner:     claim.Owner,
+		Purpose:   purpose,
+		Token:     claim.Token,
+		ExpiresAt: now.Add(TermLength),
+	}
 }
 
 // dropClaimOn removes the claim, whoever has it, if it is on the given sandbox.
@@ -44,7 +46,7 @@ func dropClaimOn(b *binding.Binding, token binding.Token) {
 	}
 }
 
-// RenewClaim starts a claim's time again. It is Stale if the claim lapsed or was overridden.
+// RenewClaim extends a claim. It is Stale if the claim lapsed or was overridden.
 func RenewClaim(claim Term) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		if !HasClaim(b, claim) {
@@ -55,10 +57,11 @@ func RenewClaim(claim Term) Rule {
 	}
 }
 
-// WhileClaimed changes nothing, and is Stale without the claim or its sandbox.
-func WhileClaimed(claim Term) Rule {
+// RequireClaim changes nothing, and is Stale without the claim or its sandbox.
+func RequireClaim(claim Term) Rule {
 	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
-		if e := b.Entry(claim.Token); !HasClaim(b, claim) || e == nil || !e.State.Current() {
+		e := b.Entry(claim.Token)
+		if !HasClaim(b, claim) || e == nil || !e.State.Current() {
 			return Stale, nil
 		}
 		return Done, nil

@@ -12,7 +12,7 @@ import (
 // maxEntriesToCreate leaves room for sandboxes that turn up unrecorded.
 const maxEntriesToCreate = binding.MaxEntries - 16
 
-// BeginCreate puts a try at creating on record, with its claim. replacing is whether the caller found that
+// BeginCreate puts a creation on record, with its claim. replacing is whether the caller found that
 // the session's last sandbox was lost.
 func BeginCreate(claim Term, entry binding.Entry, req Request, hooks Hooks, replacing bool) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
@@ -23,56 +23,66 @@ func BeginCreate(claim Term, entry binding.Entry, req Request, hooks Hooks, repl
 		if err != nil {
 			return Refused, err
 		}
-		if need != NeedCreate || Unreplaced(b) != replacing || hooks.MustDiscard(b) {
+		if need != NeedCreate || HasUnreplacedLoss(b) != replacing || hooks.MustDiscard(b) {
 			return Stale, nil
 		}
-		if err := checkRoom(b, now); err != nil {
+		if err := checkCanCreate(b, now); err != nil {
 			return Refused, err
 		}
-		if inherited := SlotsOf(&entry)[TenantCap]; inherited.Confirmed() && SpareSlot(b) != inherited {
+		if inherited := entry.Slots.Tenant; IsConfirmed(inherited) && SpareSlot(b) != inherited {
 			return Stale, nil
 		}
 		reason := binding.ReasonRequested
 		if replacing {
 			reason = binding.ReasonReplacement
 		}
-		addCreating(b, entry, reason, ForUser, now)
+		addCreating(b, entry, reason, binding.RunForUser, now)
 		takeOverSlot(b, &entry, now)
-		takeClaim(b, claim, purposeCreate, now)
+		takeClaim(b, claim, binding.ClaimCreate, now)
 		return Done, nil
 	}
 }
 
-func addCreating(b *binding.Binding, e binding.Entry, reason binding.Reason, purpose string, now time.Time) {
+// addCreating adds a copy of an entry to a record, as Creating.
+func addCreating(
+	b *binding.Binding,
+	entry binding.Entry,
+	reason binding.Reason,
+	purpose binding.RunPurpose,
+	now time.Time,
+) {
+	e := entry.Clone()
 	e.CreatedAt = now
 	openRun(&e, purpose, now)
-	enter(&e, binding.Creating, reason, now)
+	setState(&e, binding.Creating, reason, now)
 	b.Entries = append(b.Entries, e)
 }
 
-// checkRoom refuses a new try while the record is full, or the failed tries on it are backing off.
-func checkRoom(b *binding.Binding, now time.Time) error {
+// checkCanCreate refuses a creation while the record is full, or the failed creations on it are backing off.
+func checkCanCreate(b *binding.Binding, now time.Time) error {
 	if len(b.Entries) >= maxEntriesToCreate {
 		return fmt.Errorf("%w: its record is full, with %d sandboxes", ErrBusy, len(b.Entries))
 	}
-	if err := checkRunsWaiting(b, mostRunsForUser); err != nil {
+	if err := checkRunsWaiting(b, maxRunsForUser); err != nil {
 		return err
 	}
-	var failed int
-	var last time.Time
-	for _, e := range b.Entries {
-		if e.State == binding.Deleting && e.Reason == binding.ReasonAbandoned {
-			failed = failed + 1
-			last = Later(last, e.ChangedAt)
+	var failures int
+	var lastFailure time.Time
+	for i := range b.Entries {
+		if e := &b.Entries[i]; isAbandoned(e) {
+			failures++
+			lastFailure = Later(lastFailure, e.ChangedAt)
 		}
 	}
-	if left := last.Add(wait.BackOff(time.Second, 2*time.Minute, failed-1)).Sub(now); failed > 1 && left > 0 {
-		return fmt.Errorf("%w: %d tries at creating its sandbox failed, and the next may be made in %v", ErrBusy, failed, left)
+	retryAt := lastFailure.Add(wait.BackOff(time.Second, 2*time.Minute, failures-1))
+	if failures > 1 && now.Before(retryAt) {
+		return fmt.Errorf("%w: %d tries at creating its sandbox failed, and the next may be made in %v",
+			ErrBusy, failures, retryAt.Sub(now))
 	}
 	return nil
 }
 
-// creating returns a try's entry, if the try may still go on.
+// creating returns a creation's entry, if the creation may still go on.
 func creating(b *binding.Binding, claim Term) *binding.Entry {
 	if e := b.Entry(claim.Token); e != nil && e.State == binding.Creating && HasClaim(b, claim) {
 		return e
@@ -80,7 +90,7 @@ func creating(b *binding.Binding, claim Term) *binding.Entry {
 	return nil
 }
 
-// RecordID notes what the provider named a try's sandbox.
+// RecordID records the provider's name for a sandbox that is being created.
 func RecordID(claim Term, id string) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := creating(b, claim)
@@ -95,84 +105,67 @@ func RecordID(claim Term, id string) Rule {
 
 // Prepared is what is known of a new sandbox once it can be handed out.
 type Prepared struct {
-	Hooks Hooks
-	Restored
-	// UntoldOrigin is its origin, if it is not made for a turn.
-	UntoldOrigin string
+	Hooks    Hooks
+	Restored binding.Restored
+	// PendingOrigin is its origin, if it is not made for a turn.
+	PendingOrigin binding.Origin
 	// System is as in [Boot].
 	System string
-}
-
-// Restored is what an entry says of the files that its sandbox began with.
-type Restored struct {
-	At           time.Time
-	From         string
-	Omitted      []string
-	OmittedCount int
-	Damaged      []string
 }
 
 // FinishCreate makes a prepared sandbox ready, and holds it for the callers who are waiting. An exclusive
 // request's turn takes over the record at once.
 func FinishCreate(claim Term, p Prepared, hold, turn Term, perTurn bool) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		e, outcome := makeReady(b, claim, p, now)
+		e := creating(b, claim)
 		if e == nil {
-			return outcome, nil
+			return outcomeOfEndedCreation(b, claim), nil
 		}
-		e.Unsaved = hold.Mode != Prewarm
-		e.PerTurn = perTurn && hold.Mode.IsTurn()
+		makeReady(b, e, p, now)
+		e.Save.Needed = hold.Mode != Prewarm
+		e.Turns.Single = perTurn && hold.Mode.IsTurn()
 		if hold.Mode == Exclusive {
 			claimTurn(b, turn, e.Token, now)
 		}
-		return Done, putHold(b, e, hold, now) // the first hold always has room
+		return Done, putHold(b, e, hold, now) // The first hold always has room.
 	}
 }
 
-// makeReady returns the entry that it changed, or else the outcome.
-func makeReady(b *binding.Binding, claim Term, p Prepared, now time.Time) (*binding.Entry, Outcome) {
-	e := creating(b, claim)
-	if e == nil {
-		return nil, outcomeOfEndedTry(b, claim)
-	}
-	enter(e, binding.Ready, e.Reason, now)
+// makeReady ends a creation with success, and releases its claim.
+func makeReady(b *binding.Binding, e *binding.Entry, p Prepared, now time.Time) {
+	setState(e, binding.Ready, e.Reason, now)
 	e.UsedAt = now
-	e.RestoredAt = p.At
-	e.Unsaved = true
-	e.UntoldOrigin = p.UntoldOrigin
-	e.RestoredFrom = p.From
-	e.Omitted = p.Omitted
-	e.OmittedCount = p.OmittedCount
-	e.Damaged = p.Damaged
-	e.System = p.System
-	p.Hooks.stamp(e)
+	e.Save.Needed = true
+	e.Turns.PendingOrigin = p.PendingOrigin
+	e.Restored = p.Restored
+	e.System.Name = p.System
+	p.Hooks.addGuards(e)
 	noteRunning(e, now)
 	startUserRun(b, e, now)
 	b.Claim = nil
 	noteReplacement(b, e.Token)
-	return e, Done
 }
 
-// outcomeOfEndedTry is Done if the try has succeeded, by a write that was thought to have failed.
-func outcomeOfEndedTry(b *binding.Binding, claim Term) Outcome {
+// outcomeOfEndedCreation is Done if the creation has succeeded, by a write that was thought to have failed.
+func outcomeOfEndedCreation(b *binding.Binding, claim Term) Outcome {
 	if e := b.Entry(claim.Token); e != nil && e.State != binding.Creating && e.State != binding.Deleting {
 		return Done
 	}
 	return Stale
 }
 
-// Progress is how far a try at creating got.
+// Progress is how far a creation got.
 type Progress int
 
-// The stages of a try.
+// The stages of a creation.
 const (
 	NotSent  Progress = iota // the provider has certainly made nothing
 	Sent                     // it may have made a sandbox
 	Recorded                 // and the ID is on record, so whoever removes the entry has confirmed it gone
 )
 
-// AbandonCreate puts a failed try on record as such. entry is the try as its creator knows it. The outcome
-// is TornDown if the host destroyed the try, and Vanished if it has left the record.
+// AbandonCreate marks a failed creation as Deleting. entry is the creator's own copy. The outcome is TornDown if
+// the host destroyed the creation, and Vanished if it has left the record.
 func AbandonCreate(claim Term, entry binding.Entry, progress Progress) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		if HasClaim(b, claim) {
@@ -182,11 +175,8 @@ func AbandonCreate(claim Term, entry binding.Entry, progress Progress) Rule {
 		outcome := Done
 		switch {
 		case e == nil && progress == Sent:
-			// Whoever removed the try did not know of this sandbox.
-			entry.Run = nil
-			entry.TenantSlot = ""
-			entry.EnvironmentSlot = ""
-			b.Entries = append(b.Entries, entry)
+			// Whoever removed the entry did not know of this sandbox, so it goes back on record.
+			b.Entries = append(b.Entries, withoutRunOrSlots(entry))
 			e = b.Entry(claim.Token)
 			outcome = Vanished
 		case e == nil:
@@ -196,17 +186,28 @@ func AbandonCreate(claim Term, entry binding.Entry, progress Progress) Rule {
 		case e.State != binding.Creating && e.State != binding.Deleting:
 			return Unneeded, nil
 		}
-		if progress == NotSent && e.ID == "" { // a write that gave it a pooled sandbox may have landed after all
+		// Even with nothing sent it can have an ID, if the write that gave it a pooled sandbox landed after all.
+		if progress == NotSent && e.ID == "" {
 			removeEntry(b, claim.Token)
 			return outcome, nil
 		}
 		e.ID = cmp.Or(e.ID, entry.ID)
-		e.Seal = "" // its creator knows that it was never on offer
+		if e.Pool != nil {
+			e.Pool.Seal = "" // Its creator knows that no session was offered it.
+		}
 		markDeleting(e, binding.ReasonAbandoned, now, now)
 		if e.ID == "" {
-			e.SeekUntil = now.Add(seekFor)
+			e.Removal.SeekUntil = now.Add(seekFor)
 		}
-		e.RetryAt = time.Time{}
+		retryAt(e, time.Time{})
 		return outcome, nil
 	}
+}
+
+// withoutRunOrSlots copies an entry from an earlier read. Its slots may be another session's by now.
+func withoutRunOrSlots(entry binding.Entry) binding.Entry {
+	e := entry.Clone()
+	e.Meter.Run = nil
+	e.Slots = binding.Slots{}
+	return e
 }

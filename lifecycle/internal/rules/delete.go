@@ -1,42 +1,41 @@
 package rules
 
 import (
-	"slices"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
 )
 
-// Sighted is a sandbox that was found by the labels of a try whose ID is not on record.
-type Sighted struct {
+// Discovered is a sandbox that was found by the labels of an entry that has no ID.
+type Discovered struct {
 	ID string
-	// Spare is a new token, in case the try turns out to have made more than one sandbox, as it can
-	// behind a gateway that repeats a request.
+	// Spare is a new token, in case the creation made more than one sandbox, as it can behind a gateway that
+	// repeats a request.
 	Spare binding.Token
 }
 
-// RecordSighted gives a Deleting try its ID, and each further sandbox of that try an entry of its own.
-func RecordSighted(try binding.Entry, found []Sighted) Rule {
+// RecordDiscovered gives a Deleting entry its ID, and each further sandbox with its labels an entry of its own.
+func RecordDiscovered(entry binding.Entry, found []Discovered) Rule {
 	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
 		for _, sandbox := range found {
-			if findEntry(b, func(e binding.Entry) bool { return e.ID == sandbox.ID && e.Kind == try.Kind }) != nil {
+			isRecorded := anyEntry(b, func(e *binding.Entry) bool {
+				return e.ID == sandbox.ID && e.Provider.Kind == entry.Provider.Kind
+			})
+			if isRecorded {
 				continue
 			}
-			own := b.Entry(try.Token)
+			own := b.Entry(entry.Token)
 			if own != nil && own.ID == "" {
 				own.ID = sandbox.ID
 				continue
 			}
-			twin := try
-			twin.Token = sandbox.Spare
-			twin.ID = sandbox.ID
-			twin.Run = nil
-			// A slot that the try has dropped since it was read may be another session's.
-			SetSlots(&twin, Slots{})
+			extra := withoutRunOrSlots(entry)
+			extra.Token = sandbox.Spare
+			extra.ID = sandbox.ID
 			if own != nil {
-				SetSlots(&twin, SlotsOf(own))
+				extra.Slots = own.Slots
 			}
-			b.Entries = append(b.Entries, twin)
+			b.Entries = append(b.Entries, extra)
 		}
 		return Done, nil
 	}
@@ -45,23 +44,27 @@ func RecordSighted(try binding.Entry, found []Sighted) Rule {
 // RemoveIfGone removes an entry of which the provider has nothing. began is a time from before it was
 // asked. If something may still turn up, the entry stays, and the outcome is Seeking or Waking. wasRunning is
 // whether it was found running just before it was deleted.
-func RemoveIfGone(seen binding.Entry, began time.Time, wasRunning bool) Rule {
+func RemoveIfGone(checked binding.Entry, began time.Time, wasRunning bool) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		e := b.Entry(seen.Token)
-		switch {
-		case e == nil:
+		e := b.Entry(checked.Token)
+		if e == nil {
 			return Unneeded, nil
-		case e.ID != seen.ID:
-			return Seeking, nil // its creator has just recorded the ID
-		case e.ID == "" && began.Before(e.SeekUntil.Add(MaxSkew)):
-			e.RetryAt = earlier(now.Add(max(5*time.Second, now.Sub(e.ChangedAt)/2)), e.SeekUntil.Add(MaxSkew))
+		}
+		seekUntil := e.Removal.SeekUntil.Add(MaxSkew)
+		switch {
+		case e.ID != checked.ID:
+			return Seeking, nil // Its creator has just recorded the ID.
+		case e.ID == "" && began.Before(seekUntil):
+			pause := max(5*time.Second, now.Sub(e.ChangedAt)/2)
+			retryAt(e, earlier(now.Add(pause), seekUntil))
 			return Seeking, nil
 		case wakeInFlight(e, began):
-			e.RetryAt = Later(now.Add(WakeWindow), e.WakeUntil)
+			retryAt(e, Later(now.Add(WakeWindow), e.Power.Wakes.Until))
 			return Waking, nil
 		}
-		closeRun(b, e, began, wasRunning && now.Sub(began) <= exactWithin)
-		removeEntry(b, seen.Token)
+		exact := wasRunning && now.Sub(began) <= exactWithin
+		closeRun(b, e, began, exact)
+		removeEntry(b, checked.Token)
 		return Done, nil
 	}
 }
@@ -71,6 +74,7 @@ func RemoveIfGone(seen binding.Entry, began time.Time, wasRunning bool) Rule {
 func Forget(tokens []binding.Token, whole bool) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		for _, token := range tokens {
+			dropClaimOn(b, token)
 			e := b.Entry(token)
 			if e == nil {
 				continue
@@ -79,13 +83,10 @@ func Forget(tokens []binding.Token, whole bool) Rule {
 			if hasFiles(e) {
 				notePredecessor(b, e, binding.ReasonLost, now)
 			}
-		}
-		b.Entries = slices.DeleteFunc(b.Entries, func(e binding.Entry) bool { return slices.Contains(tokens, e.Token) })
-		for _, token := range tokens {
-			dropClaimOn(b, token)
+			removeEntry(b, token)
 		}
 		if whole && len(b.Entries) == 0 {
-			*b = binding.Binding{Key: b.Key, Runs: b.Runs, Erasure: b.Erasure}
+			*b = binding.Binding{Key: b.Key, Usage: binding.Usage{Runs: b.Usage.Runs}, Erasure: b.Erasure}
 		}
 		return Done, nil
 	}

@@ -23,7 +23,7 @@ func TenantKey(tenant string) binding.Key { return binding.Key{Tenant: tenant, S
 // erasureDue returns when a day has passed since a destroy on every manager's clock.
 func erasureDue(destroyedAt time.Time) time.Time { return destroyedAt.Add(eraseAfter + MaxSkew) }
 
-// addErasure never puts off one that is on record.
+// addErasure puts an erasure on record, or adds to the one that is there. It never makes that one due later.
 func addErasure(b *binding.Binding, tokens []binding.Token, at, dueAt time.Time) {
 	if b.Erasure == nil {
 		b.Erasure = &binding.Erasure{}
@@ -33,12 +33,12 @@ func addErasure(b *binding.Binding, tokens []binding.Token, at, dueAt time.Time)
 	b.Erasure.DueAt = earlier(b.Erasure.DueAt, dueAt)
 }
 
-// EraseTenant puts a tenant's erasure on the record at [TenantKey]. Unless the Purge hook has heard of the purge,
-// the Erase hook hears at once too.
-func EraseTenant(at time.Time, heard bool) Rule {
+// EraseTenant puts a tenant's erasure on the record at [TenantKey]. If the purge ran no Purge hook, the Erase hook
+// is due at once as well as after a day.
+func EraseTenant(at time.Time, hasPurgeHook bool) Rule {
 	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
 		dueAt := at
-		if heard {
+		if hasPurgeHook {
 			dueAt = erasureDue(at)
 		}
 		addErasure(b, nil, at, dueAt)
@@ -60,35 +60,33 @@ func ReserveErase(b *binding.Binding, now time.Time) (Outcome, error) {
 	return Done, nil
 }
 
-// FinishErase records a success of the Erase hook, which was called at began for the erasure on before, and asked
-// to be called again after a time, unless that is zero.
+// FinishErase records a success of the Erase hook, which was called at began for the erasure on before. If again is
+// not zero, the hook asked to be called once more after that long.
 func FinishErase(before binding.Binding, began time.Time, again time.Duration) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		switch {
-		case b.Erasure == nil:
+		if b.Erasure == nil {
 			return Unneeded, nil
-		case again > 0:
-			b.Erasure.DueAt = earlier(now.Add(min(again, longestUnseen)), stillToCome(b.Erasure, began))
-		case !stillToCome(b.Erasure, began).IsZero():
-			b.Erasure.DueAt = stillToCome(b.Erasure, began)
-		case !leavesMore(&before):
+		}
+		// A call from before the day was over, as for a purge or an earlier destroy, must be followed by another.
+		var nextCall time.Time
+		if due := erasureDue(b.Erasure.At); began.Before(due) {
+			nextCall = due
+		}
+		if again > 0 {
+			nextCall = earlier(nextCall, now.Add(min(again, maxSweepGap)))
+		}
+		if !nextCall.IsZero() {
+			b.Erasure.DueAt = nextCall
+		} else if !hasMoreToErase(&before) {
 			b.Erasure = nil
 		}
 		return Done, nil
 	}
 }
 
-// stillToCome returns the time of an erasure for which a call at began was too early, or zero.
-func stillToCome(erasure *binding.Erasure, began time.Time) time.Time {
-	if due := erasureDue(erasure.At); began.Before(due) {
-		return due
-	}
-	return time.Time{}
-}
-
-// leavesMore reports whether the destroyed sandboxes may yet give the host's hooks something to keep.
-func leavesMore(b *binding.Binding) bool {
-	destroyed := func(token binding.Token) bool { return slices.Contains(b.Erasure.Tokens, token) }
-	return slices.ContainsFunc(b.Entries, func(e binding.Entry) bool { return destroyed(e.Token) }) ||
-		slices.ContainsFunc(b.Runs, func(r binding.Run) bool { return r.Start.Before(b.Erasure.At) })
+// hasMoreToErase reports whether the destroyed sandboxes may yet give the host's hooks something to keep.
+func hasMoreToErase(b *binding.Binding) bool {
+	isDestroyed := func(e *binding.Entry) bool { return slices.Contains(b.Erasure.Tokens, e.Token) }
+	isFromBefore := func(r binding.Run) bool { return r.Start.Before(b.Erasure.At) }
+	return anyEntry(b, isDestroyed) || slices.ContainsFunc(b.Usage.Runs, isFromBefore)
 }

@@ -19,20 +19,32 @@ func ClaimIdle(claim Term, step Step, hooks Hooks) Rule {
 func claimToSave(claim Term, step Step, hooks Hooks, due func(*binding.Binding, *binding.Entry, time.Time) bool) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(claim.Token)
-		switch {
-		case e != nil && HasClaim(b, claim):
+		if e == nil {
+			return Stale, nil
+		}
+		if HasClaim(b, claim) {
 			return Done, nil
-		case e == nil || b.Claim != nil && !turnElsewhere(b, e) && (b.Claim.Purpose != purposeTurn || !TurnOver(e)) || !due(b, e, now):
+		}
+		if claimBlocksSave(b, e) || !due(b, e, now) {
 			return Stale, nil
 		}
 		if err := hooks.CheckStep(step, e); err != nil {
 			return Refused, err
 		}
-		takeClaim(b, claim, purposeSave, now)
+		takeClaim(b, claim, binding.ClaimSave, now)
 		return Done, nil
 	}
 }
 
+// claimBlocksSave reports whether the record has a claim that a save of the entry may not override.
+func claimBlocksSave(b *binding.Binding, e *binding.Entry) bool {
+	if claimIs(b, binding.ClaimTurn) {
+		return !turnElsewhere(b, e) && !turnIsOver(e)
+	}
+	return b.Claim != nil
+}
+
+// whileIdle returns a rule that makes an edit only if the claim stands and its sandbox is idle.
 func whileIdle(claim Term, edit func(b *binding.Binding, e *binding.Entry, now time.Time)) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(claim.Token)
@@ -51,25 +63,37 @@ func BeginDrain(claim Term, timeout time.Duration) Rule {
 		if HasClaim(b, claim) {
 			return Done, nil
 		}
-		switch _, e, err := Admit(b, Request{ExistingOnly: true, Mode: Upkeep}, now); {
+		_, e, err := Admit(b, Request{ExistingOnly: true, Mode: Upkeep}, now)
+		switch {
 		case err != nil:
 			return Refused, err
-		case e == nil || e.Token != claim.Token || b.Claim != nil && b.Claim.Purpose != purposeTurn && b.Claim.Purpose != purposeSave:
+		case e == nil || e.Token != claim.Token:
 			return Stale, nil
-		case e.State == binding.Suspended && len(e.Holds) == 0 && (e.Parked || e.WakeUntil.IsZero() && !hasSlot(e)):
+		case b.Claim != nil && !claimIs(b, binding.ClaimTurn, binding.ClaimSave):
+			return Stale, nil
+		case isSurelySuspended(e):
 			return Unneeded, nil
 		}
-		dropAwake(b.Entry(claim.Token))
-		takeClaim(b, claim, purposeDrain, now)
-		b.Claim.DrainUntil = now.Add(max(timeout, RenewEvery)) // every holder must have had time to hear of it
+		e.KeepAwake = nil
+		takeClaim(b, claim, binding.ClaimDrain, now)
+		// Every holder must have had a renewal in which to learn of it.
+		b.Claim.DrainUntil = now.Add(max(timeout, RenewEvery))
 		return Done, nil
 	}
 }
 
-// LeaveSaveDue has a suspend by a manager without the Save hook leave the save to a sweep that has it.
+// isSurelySuspended reports whether nothing can have woken a suspended sandbox.
+func isSurelySuspended(e *binding.Entry) bool {
+	if e.State != binding.Suspended || IsHeld(e) {
+		return false
+	}
+	return e.Power.StopConfirmed || e.Power.Wakes.Until.IsZero() && !hasSlot(e)
+}
+
+// LeaveSaveDue is for a suspend by a manager without the Save hook. It leaves the save to a sweep that has it.
 func LeaveSaveDue(claim Term) Rule {
 	return whileIdle(claim, func(_ *binding.Binding, e *binding.Entry, now time.Time) {
-		e.SaveRetryAt = Later(e.SaveRetryAt, now)
+		e.Save.RetryAt = Later(e.Save.RetryAt, now)
 	})
 }
 
@@ -86,23 +110,22 @@ const (
 )
 
 // SaveDue reports whether an entry's save may be tried now.
-func SaveDue(e *binding.Entry, now time.Time) bool { return !now.Before(e.SaveRetryAt) }
+func SaveDue(e *binding.Entry, now time.Time) bool { return !now.Before(e.Save.RetryAt) }
 
-// recordSave backs a failed save off to a day, since each try wakes the sandbox.
-func recordSave(e *binding.Entry, save SaveResult, f Failure, now time.Time) {
-	switch save {
+func recordSave(e *binding.Entry, result SaveResult, f Failure, now time.Time) {
+	switch result {
 	case Saved:
-		e.Unsaved = false
-		e.SaveFailed = false
-		e.SaveRetryAt = time.Time{}
-		if untoldNew(e) {
-			e.UntoldOrigin = untoldWake // or it would pass for untouched
+		e.Save = binding.Save{}
+		if isNewToTurns(e) {
+			e.Turns.PendingOrigin = OriginWoken // Otherwise it would now look untouched.
 		}
 	case SaveUnneeded:
-		e.SaveRetryAt = time.Time{}
+		e.Save.RetryAt = time.Time{}
 	case SaveUnreached, SaveHookFailed:
-		e.SaveFailed = e.SaveFailed || save == SaveHookFailed
-		e.SaveRetryAt = backOff(e, f, day, now)
+		if result == SaveHookFailed {
+			e.Save.Failed = true
+		}
+		e.Save.RetryAt = backOff(e, f, day, now) // The limit is long, since each try wakes the sandbox.
 	}
 }
 
@@ -112,26 +135,27 @@ func Expire(claim Term, save SaveResult) Rule {
 		noteExpiry(b, e, now)
 		recordSave(e, save, Failure{}, now)
 		b.Claim = nil
-		if end := lapsedTurnEnd(e); TurnOver(e) && now.Before(end) {
+		if end := lapsedTurnEnd(e); turnIsOver(e) && now.Before(end) {
 			retain(e, binding.ReasonSuperseded, end.Sub(now), now)
 			return
 		}
 		markDeleting(e, binding.ReasonExpired, now, now)
-		e.RetryAt = now.Add(TermLength) // the caller deletes it next, so other sweeps can leave it
+		e.Delays.ReservedUntil = now.Add(TermLength) // The caller deletes it next.
 	})
 }
 
 // BeginSuspend records the save, with its failure if any. It makes users wait, and outdates every handle.
 func BeginSuspend(claim Term, save SaveResult, f Failure) Rule {
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
-		if !claimedFor(b, purposeSuspend, e.Token) {
-			recordSave(e, save, f, now)
-			if e.Run != nil && e.Run.Epoch != e.Epoch {
-				e.Run.Estimated = true
-			}
-			e.Epoch++
-			takeClaim(b, claim, purposeSuspend, now)
+		if claimedFor(b, binding.ClaimSuspend, e.Token) {
+			return
 		}
+		recordSave(e, save, f, now)
+		if run := e.Meter.Run; run != nil && run.Epoch != e.Power.Epoch {
+			run.Estimated = true
+		}
+		e.Power.Epoch++
+		takeClaim(b, claim, binding.ClaimSuspend, now)
 	})
 }
 
@@ -145,47 +169,56 @@ func FinishSuspend(claim Term, began time.Time, stopped bool, reason binding.Rea
 			e.Reason = reason
 			e.ChangedAt = now
 		}
-		if r := e.Run; r != nil {
-			r.Epoch = e.Epoch
-			r.Unstoppable = !stopped
-			r.Estimated = r.Estimated || stopped && (wakeInFlight(e, began) || now.Sub(began) > exactWithin)
+		mayWakeAgain := stopped && wakeInFlight(e, began)
+		if run := e.Meter.Run; run != nil {
+			run.Epoch = e.Power.Epoch
+			run.Unstoppable = !stopped
+			if mayWakeAgain || stopped && now.Sub(began) > exactWithin {
+				run.Estimated = true
+			}
 		}
-		if stopped && !wakeInFlight(e, began) { // doubt counts as running
+		// A sandbox that may be woken again keeps its run and its slots until that is known.
+		if stopped && !mayWakeAgain {
 			endRun(b, e, began, true)
 		}
-		e.RetryAt = e.SaveRetryAt
-		if e.RetryAt.IsZero() {
+
+		repeatAt := e.Save.RetryAt
+		if repeatAt.IsZero() {
 			clearFailure(e)
 		}
-		if stopped && wakeInFlight(e, began) {
-			e.RetryAt = earlier(e.RetryAt, e.WakeUntil.Add(MaxSkew))
+		if mayWakeAgain {
+			repeatAt = earlier(repeatAt, e.Power.Wakes.Until.Add(MaxSkew))
 		}
-		e.Parked = e.RetryAt.IsZero()
+		retryAt(e, repeatAt)
+		e.Power.StopConfirmed = repeatAt.IsZero()
 	})
 }
 
 // SkipSuspend records that there was no sandbox to stop. Whether to replace it is left to the next Acquire.
 func SkipSuspend(claim Term, why string) Rule {
 	return whileIdle(claim, func(b *binding.Binding, e *binding.Entry, now time.Time) {
+		b.Claim = nil
 		endRun(b, e, now, false)
 		clearFailure(e)
-		e.Parked = true
-		e.LastError = why
-		b.Claim = nil
-		e.Epoch++
+		e.Retry.LastError = why
+		e.Power.StopConfirmed = true
+		e.Power.Epoch++
 	})
 }
 
-// NeedsKeepingAwake reports whether a sandbox, which may be nil, has waited so long for its save that the
-// provider's timer is about to stop it. keptAt is when the timer was last restarted for that reason. After an
+// NeedsKeepAliveForSave reports whether a sandbox, which may be nil, has waited so long for its save that the
+// provider's timer is about to stop it. keptAliveAt is when the timer was last restarted for that reason. After an
 // hour the timer is left to run out, since saves that hang would otherwise keep a whole fleet running.
-func NeedsKeepingAwake(b *binding.Binding, e *binding.Entry, keptAt, now time.Time) bool {
-	if e == nil || e.State == binding.Suspended || !e.Unsaved || !SaveDue(e, now) {
+func NeedsKeepAliveForSave(b *binding.Binding, e *binding.Entry, keptAliveAt, now time.Time) bool {
+	if e == nil || e.State == binding.Suspended || !e.Save.Needed || !SaveDue(e, now) {
 		return false
 	}
+	step, dueAt := NextStep(b, e, now)
+	waited := now.Sub(dueAt)
+	isWaiting := step != "" && waited > time.Minute && waited < time.Hour
+
 	// A hold restarts the timer whenever a quarter of it has run, so three quarters are certain.
-	step, at := NextStep(b, e, now)
-	waited := now.Sub(at)
-	idle := now.Sub(Later(e.UsedAt, keptAt))
-	return step != "" && waited > time.Minute && waited < time.Hour && idle >= e.IdleTimeout*5/8 && idle < e.IdleTimeout
+	idle := now.Sub(Later(e.UsedAt, keptAliveAt))
+	isAboutToStop := idle >= e.Power.IdleTimeout*5/8 && idle < e.Power.IdleTimeout
+	return isWaiting && isAboutToStop
 }

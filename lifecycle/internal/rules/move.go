@@ -9,14 +9,15 @@ import (
 
 // Move is the start of a move, a rebuild or a rewind.
 type Move struct {
-	Source       binding.Token // empty for a rewind of a session that has no sandbox
-	Entry        binding.Entry // the new sandbox
-	Policy       Policy        // of the new sandbox's environment
-	Hooks        Hooks
-	DrainTimeout time.Duration
+	Source binding.Token // empty for a rewind of a session that has no sandbox
+	Entry  binding.Entry // the new sandbox
+	// InheritPolicy gives it the source's policy, because its environment sets none.
+	InheritPolicy bool
+	Hooks         Hooks
+	DrainTimeout  time.Duration
 }
 
-// BeginMove sets the current sandbox aside to be drained, and puts a try at its successor on record.
+// BeginMove sets the current sandbox aside to be drained, and puts the creation of its successor on record.
 func BeginMove(claim Term, m Move) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		if b.Entry(claim.Token) != nil {
@@ -31,90 +32,99 @@ func BeginMove(claim Term, m Move) Rule {
 		case source != nil && source.Token != m.Source:
 			return Refused, ErrBindingChanged
 		}
-		if err := checkRoom(b, now); err != nil {
+		if err := checkCanCreate(b, now); err != nil {
 			return Refused, err
 		}
-		if inherited := SlotsOf(&m.Entry)[TenantCap]; inherited.Confirmed() && (source == nil || SlotsOf(source)[TenantCap] != inherited) {
+		inherited := m.Entry.Slots.Tenant
+		if IsConfirmed(inherited) && (source == nil || source.Slots.Tenant != inherited) {
 			return Stale, nil
 		}
-		if source == nil {
-			addCreating(b, m.Entry, binding.ReasonMoved, ForMaintenance, now)
-			takeClaim(b, claim, purposeMove, now)
-			return Done, nil
+		successor := m.Entry
+		if source != nil {
+			m.inherit(&successor, source)
+			retain(source, binding.ReasonMoving, 0, now)
+			// No write may follow the copy, so every holder must have had a renewal in which to learn of it.
+			source.Removal.DrainUntil = now.Add(max(m.DrainTimeout, RenewEvery))
 		}
-		// The new sandbox inherits the guards and the policy, in case this manager lacks them.
-		e := m.Entry
-		e.GuardSave = source.GuardSave
-		e.GuardReplace = source.GuardReplace
-		e.GuardUsage = e.GuardUsage || source.GuardUsage
-		if m.Policy == (Policy{}) {
-			e.SuspendAfter = source.SuspendAfter
-			e.DeleteAfter = source.DeleteAfter
-			e.FailOnLoss = source.FailOnLoss
-		}
-		retain(source, binding.ReasonMoving, 0, now)
-		// No write may follow the copy, so every holder must have had time to hear of it.
-		source.DrainUntil = now.Add(max(m.DrainTimeout, RenewEvery))
-		addCreating(b, e, binding.ReasonMoved, ForMaintenance, now)
-		takeClaim(b, claim, purposeMove, now)
+		addCreating(b, successor, binding.ReasonMoved, binding.RunForMaintenance, now)
+		takeClaim(b, claim, binding.ClaimMove, now)
 		return Done, nil
+	}
+}
+
+// inherit gives the new sandbox the source's guards and policy, in case this manager lacks them.
+func (m Move) inherit(successor, source *binding.Entry) {
+	successor.Guards = binding.Guards{
+		Save:    source.Guards.Save,
+		Replace: source.Guards.Replace,
+		Usage:   source.Guards.Usage || successor.Guards.Usage,
+	}
+	if m.InheritPolicy {
+		successor.Policy = source.Policy
 	}
 }
 
 // FinishMove makes the new sandbox ready. The source is deleted if its files were copied, and else retained.
 func FinishMove(claim Term, p Prepared, copied bool) Rule {
-	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		e, outcome := makeReady(b, claim, p, now)
-		if e != nil {
-			leaveSource(b, e, now)
-		}
-		switch source := MoveSource(b); {
-		case e == nil || source == nil:
+	return finishReplacement(claim, p, func(b *binding.Binding, e, source *binding.Entry, now time.Time) {
+		switch {
+		case source == nil:
 		case copied:
-			e.UntoldOrigin = source.UntoldOrigin
+			e.Turns.PendingOrigin = source.Turns.PendingOrigin
 			notePredecessor(b, source, binding.ReasonMoved, now)
 			markDeleting(source, binding.ReasonMoved, now, now)
 		default:
 			notePredecessor(b, source, binding.ReasonRebuilt, now)
-			retain(source, binding.ReasonSuperseded, source.DeleteAfter, now)
-			source.DrainUntil = time.Time{}
+			retainSource(source, binding.ReasonSuperseded, now)
 		}
-		return outcome, nil
-	}
+	})
 }
 
 // FinishRewind makes the new sandbox ready, and retains the source. What an earlier rewind or its undoing
 // retained expires, so that rewinds cannot fill the record.
 func FinishRewind(claim Term, p Prepared) Rule {
-	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		e, outcome := makeReady(b, claim, p, now)
-		if e == nil {
-			return outcome, nil
-		}
-		leaveSource(b, e, now)
+	return finishReplacement(claim, p, func(b *binding.Binding, e, source *binding.Entry, now time.Time) {
 		for i := range b.Entries {
-			if earlier := &b.Entries[i]; leftByRewind(earlier) {
-				retain(earlier, binding.ReasonSuperseded, 0, now)
-				earlier.RetainUntil = now
+			if old := &b.Entries[i]; leftByRewind(old) {
+				retain(old, binding.ReasonSuperseded, 0, now)
+				old.Retention.Until = now
 			}
 		}
-		if source := MoveSource(b); source != nil {
-			notePredecessor(b, source, binding.ReasonRewound, now)
-			retain(source, binding.ReasonRewound, source.DeleteAfter, now)
-			source.DrainUntil = time.Time{}
-		} else {
+		if source == nil {
 			noteSuccessor(b, e.Token, binding.ReasonRewound, now)
+			return
 		}
-		return outcome, nil
+		notePredecessor(b, source, binding.ReasonRewound, now)
+		retainSource(source, binding.ReasonRewound, now)
+	})
+}
+
+// finishReplacement makes the new sandbox ready, and has dispose deal with the source, which may be nil.
+func finishReplacement(
+	claim Term,
+	p Prepared,
+	dispose func(b *binding.Binding, e, source *binding.Entry, now time.Time),
+) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		e := creating(b, claim)
+		if e == nil {
+			return outcomeOfEndedCreation(b, claim), nil
+		}
+		makeReady(b, e, p, now)
+		source := MoveSource(b)
+		if source != nil {
+			markReplaced(source, now)
+		}
+		takeOverSlot(b, e, now)
+		dispose(b, e, source, now)
+		return Done, nil
 	}
 }
 
-// leaveSource has what is left of the source's run count as maintenance.
-func leaveSource(b *binding.Binding, successor *binding.Entry, now time.Time) {
-	if source := MoveSource(b); source != nil {
-		markReplaced(source, now)
-	}
-	takeOverSlot(b, successor, now)
+// retainSource keeps the source for a full idle lifetime, and lets it be opened again.
+func retainSource(source *binding.Entry, reason binding.Reason, now time.Time) {
+	retain(source, reason, source.Policy.DeleteAfter, now)
+	source.Removal.DrainUntil = time.Time{}
 }
 
 // leftByRewind reports whether an entry is retained because of a rewind or its undoing.
@@ -124,7 +134,7 @@ func leftByRewind(e *binding.Entry) bool {
 
 // MoveSource returns the entry that an unfinished move began from, if there is one.
 func MoveSource(b *binding.Binding) *binding.Entry {
-	return findEntry(b, func(e binding.Entry) bool {
+	return findEntry(b, func(e *binding.Entry) bool {
 		return e.State == binding.Retained && e.Reason == binding.ReasonMoving
 	})
 }
@@ -142,5 +152,5 @@ func WritesEndBy(e *binding.Entry, now time.Time) time.Time {
 	if slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return HoldLapsed(h, now) }) {
 		return now.Add(lapseGrace)
 	}
-	return Later(e.GraceUntil, now)
+	return Later(e.Delays.GraceUntil, now)
 }

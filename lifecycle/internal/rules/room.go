@@ -8,16 +8,17 @@ import (
 
 // MayGiveWay reports whether an entry, which may be nil, has a place under a cap that nothing is using.
 func MayGiveWay(b *binding.Binding, e *binding.Entry, hooks Hooks, now time.Time) bool {
-	if e == nil || e.State != binding.Ready || !hasSlot(e) || !awaitsSuspend(e) || e.PerTurn {
+	if e == nil || e.State != binding.Ready || !hasSlot(e) {
 		return false
 	}
-	idle := len(e.Holds) == 0 && b.Claim == nil && !now.Before(e.GraceUntil)
-	return idle && !now.Before(e.RetryAt) && hooks.CheckStep(StepSuspend, e) == nil
+	isIdle := !IsHeld(e) && b.Claim == nil && !now.Before(e.Delays.GraceUntil)
+	canBeSuspended := awaitsSuspend(e) && !e.Turns.Single && hooks.CheckStep(StepSuspend, e) == nil
+	return isIdle && canBeSuspended && !now.Before(stepNotBefore(e))
 }
 
-// BeingStopped reports whether one of a record's sandboxes is being saved or suspended.
-func BeingStopped(b *binding.Binding) bool {
-	return b.Claim != nil && (b.Claim.Purpose == purposeSave || b.Claim.Purpose == purposeSuspend)
+// BeingSuspended reports whether one of a record's sandboxes is being saved or suspended.
+func BeingSuspended(b *binding.Binding) bool {
+	return claimIs(b, binding.ClaimSave, binding.ClaimSuspend)
 }
 
 // ClaimForRoom claims an idle sandbox for a suspend before its time. A returning user overrides it as any other.

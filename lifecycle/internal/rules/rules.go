@@ -24,8 +24,7 @@ const (
 	Stale            // the record is not as it was when the step was chosen: read, and decide again
 	Refused          // it comes with an error
 
-	// The outcomes of particular rules, which say when.
-
+	// The rest are outcomes of particular rules, whose comments say when.
 	Found
 	Interrupted
 	TornDown
@@ -41,7 +40,7 @@ type Ref struct {
 	Token binding.Token
 }
 
-// Term names one term of a hold or a claim.
+// Term names one hold or one claim, from when it is taken until it leaves the record.
 type Term struct {
 	ID    string
 	Owner string        // the manager
@@ -51,21 +50,20 @@ type Term struct {
 
 // The times that every manager of a store agrees on.
 const (
-	MaxSkew = 5 * time.Second // between the clocks of any two managers
-
+	MaxSkew      = 5 * time.Second  // between the clocks of any two managers
 	TermLength   = 30 * time.Second // of a hold or a claim
 	RenewEvery   = 10 * time.Second
 	StoreTimeout = 10 * time.Second // for one call
+	WakeWindow   = 10 * time.Minute // a wake is taken to finish within this
+
 	// lapseGrace lets the owner of a lapsed hold come back, as after a store outage, before a step is taken.
 	lapseGrace = RenewEvery + StoreTimeout + MaxSkew
 
-	seekFor    = time.Hour        // provider calls are taken to land within this
-	WakeWindow = 10 * time.Minute // and a wake to finish within this
-	endedFor   = day
-
+	seekFor          = time.Hour // any other call to a provider is taken to land within this
+	endedFor         = day
 	recheckLostAfter = 10 * time.Minute
 	keepLostFor      = day
-	keepNoticeFor    = 30 * day // of a loss that was never replaced
+	keepLossFor      = 30 * day // the notice of a loss that was never replaced
 
 	day = 24 * time.Hour
 )

@@ -12,242 +12,244 @@ import (
 // Where a start or a stop was not seen, it is estimated and flagged. An entry has runs only if a Usage hook or a cap
 // needs them.
 
-// The purposes of a run. They are part of the stored format.
-const (
-	ForUser        = ""
-	ForMaintenance = "maintenance"
-	ForPool        = "pool"
-)
-
 const (
 	// exactWithin is the longest that a provider's call may take for the start or stop in it to count as seen.
 	exactWithin = TermLength
-	// With so many closed runs waiting for the Usage hook, no user's run is opened, and then no other.
-	mostRunsForUser, mostRunsForMaintenance = 100, 250
+	// With this many ended runs waiting for the Usage hook, no user's run is opened.
+	maxRunsForUser = 100
+	// With this many, no run is opened at all.
+	maxRunsForMaintenance = 250
 )
 
-func countsRuns(e *binding.Entry) bool { return e.GuardUsage || hasSlot(e) }
+func countsRuns(e *binding.Entry) bool { return e.Guards.Usage || hasSlot(e) }
 
-func seen(r *binding.Run) bool { return r != nil && !r.SeenAt.IsZero() }
+// wasSeenRunning reports whether there is a run, and its sandbox has been seen running in it.
+func wasSeenRunning(run *binding.OpenRun) bool { return run != nil && !run.SeenAt.IsZero() }
 
-// Unconfirmed reports whether an entry has a run in which it has not yet been seen running.
-func Unconfirmed(e *binding.Entry) bool { return e.Run != nil && !seen(e.Run) }
+func isUnstoppable(run *binding.OpenRun) bool { return run != nil && run.Unstoppable }
 
-// Billed reports whether an entry has a run that is being counted for a Usage hook, and was seen running.
-func Billed(e *binding.Entry) bool { return e.GuardUsage && seen(e.Run) }
+// HasUnconfirmedRun reports whether an entry has a run in which it has not yet been seen running.
+func HasUnconfirmedRun(e *binding.Entry) bool {
+	return e.Meter.Run != nil && !wasSeenRunning(e.Meter.Run)
+}
 
-// openRun makes sure of an open run.
-func openRun(e *binding.Entry, purpose string, now time.Time) {
-	if e.Run == nil && countsRuns(e) {
-		start := Later(now, e.RunEndedAt)
-		e.Run = &binding.Run{ID: runID(e, start), Purpose: purpose, Start: start, Epoch: e.Epoch}
+// IsBilled reports whether an entry has a run that is being counted for a Usage hook, and was seen running.
+func IsBilled(e *binding.Entry) bool { return e.Guards.Usage && wasSeenRunning(e.Meter.Run) }
+
+// inUserRun reports whether an entry has a user's run that a new hold would simply continue.
+func inUserRun(e *binding.Entry, now time.Time) bool {
+	run := e.Meter.Run
+	return run != nil && currentPurpose(run) == binding.RunForUser && !mayHaveStopped(e, now)
+}
+
+// openRun opens a run, unless one is open or the entry's are not counted.
+func openRun(e *binding.Entry, purpose binding.RunPurpose, now time.Time) {
+	if e.Meter.Run == nil && countsRuns(e) {
+		start := Later(now, e.Meter.LastEnd)
+		e.Meter.Run = &binding.OpenRun{ID: runID(e, start), Purpose: purpose, Start: start, Epoch: e.Power.Epoch}
 	}
 }
 
-// runID is unique, since one entry's runs never start at the same time, apart from those of no length, which nobody
-// hears of. The first has a fixed one, so that a write of a try that lands again, late, counts nothing twice.
+// runID is unique, since one entry's runs never start at the same time, apart from those of no length, which are
+// not reported. The first has a fixed ID, so that a creation's write that lands a second time counts nothing twice.
 func runID(e *binding.Entry, start time.Time) string {
-	if e.Run == nil && e.RunEndedAt.IsZero() {
+	if e.Meter.Run == nil && e.Meter.LastEnd.IsZero() {
 		return string(e.Token) + "-first"
 	}
 	return fmt.Sprintf("%s-%d", e.Token, start.UnixMilli())
 }
 
-func purposeNow(r *binding.Run) string {
-	if !r.ReplacedAt.IsZero() {
-		return ForMaintenance
+func currentPurpose(run *binding.OpenRun) binding.RunPurpose {
+	if !run.ReplacedAt.IsZero() {
+		return binding.RunForMaintenance
 	}
-	return r.Purpose
+	return run.Purpose
 }
 
-// markReplaced has the rest of a user's run count as maintenance. It is cut in two only when it closes, since
+// markReplaced makes the rest of a run count as maintenance. A user's run is cut in two only when it closes, since
 // until then nobody knows whether it was still running.
 func markReplaced(e *binding.Entry, now time.Time) {
-	if r := e.Run; r != nil && purposeNow(r) == ForUser && now.After(r.Start) {
-		r.ReplacedAt = now
-	} else if r != nil && r.ReplacedAt.IsZero() {
-		r.Purpose = ForMaintenance
+	run := e.Meter.Run
+	switch {
+	case run == nil || !run.ReplacedAt.IsZero():
+	case run.Purpose == binding.RunForUser && now.After(run.Start):
+		run.ReplacedAt = now
+	default:
+		run.Purpose = binding.RunForMaintenance
 	}
 }
 
-// parts returns the open run as it would be if it ended at a time.
-func parts(e *binding.Entry, end time.Time, estimated bool) []binding.Run {
-	r := e.Run
-	first := binding.Run{ID: r.ID, Token: e.Token, Environment: e.Environment, Purpose: r.Purpose, Start: r.Start, End: end, Estimated: estimated}
-	if r.ReplacedAt.IsZero() || !end.After(r.ReplacedAt) {
-		return []binding.Run{first}
+// endedRuns returns what the open run becomes if it ends at a time: one run, or two if its sandbox was replaced.
+func endedRuns(e *binding.Entry, end time.Time, estimated bool) []binding.Run {
+	open := e.Meter.Run
+	whole := binding.Run{
+		ID:          open.ID,
+		Token:       e.Token,
+		Environment: e.Environment,
+		Purpose:     open.Purpose,
+		Start:       open.Start,
+		End:         end,
+		Estimated:   estimated,
 	}
-	rest := first
-	first.End, rest.Start, rest.ID, rest.Purpose = r.ReplacedAt, r.ReplacedAt, runID(e, r.ReplacedAt), ForMaintenance
+	if open.ReplacedAt.IsZero() || !end.After(open.ReplacedAt) {
+		return []binding.Run{whole}
+	}
+	first := whole
+	first.End = open.ReplacedAt
+
+	rest := whole
+	rest.ID = runID(e, open.ReplacedAt)
+	rest.Purpose = binding.RunForMaintenance
+	rest.Start = open.ReplacedAt
 	return []binding.Run{first, rest}
 }
 
 // noteRunning records that the provider has just said that the sandbox is running.
 func noteRunning(e *binding.Entry, now time.Time) {
-	if r := e.Run; r != nil {
-		r.Estimated = r.Estimated || !seen(r) && now.Sub(r.Start) > exactWithin
-		r.SeenAt = Later(r.SeenAt, now)
+	run := e.Meter.Run
+	if run == nil {
+		return
 	}
+	if !wasSeenRunning(run) && now.Sub(run.Start) > exactWithin {
+		run.Estimated = true
+	}
+	run.SeenAt = Later(run.SeenAt, now)
 }
 
 // mayHaveStopped reports whether the provider's timer, or a suspend whose end was never recorded, may have stopped a
-// run. A hold restarts that timer whenever a quarter of it has run, so three quarters are certain.
+// run.
 func mayHaveStopped(e *binding.Entry, now time.Time) bool {
-	r := e.Run
-	return seen(r) && (r.Epoch != e.Epoch || !r.Unstoppable && e.IdleTimeout > 0 && now.Sub(r.SeenAt) >= e.IdleTimeout*3/4)
+	run := e.Meter.Run
+	if !wasSeenRunning(run) {
+		return false
+	}
+	if run.Epoch != e.Power.Epoch {
+		return true
+	}
+	// A hold restarts the timer whenever a quarter of it has run, so three quarters are certain.
+	hasTimer := !run.Unstoppable && e.Power.IdleTimeout > 0
+	return hasTimer && now.Sub(run.SeenAt) >= e.Power.IdleTimeout*3/4
 }
 
 // likelyEnd returns when a run has ended, if it is known only that this is no later than now.
 func likelyEnd(e *binding.Entry, now time.Time) time.Time {
-	now = earlier(now, e.Run.End)
-	if e.Run.Unstoppable {
-		return now
+	run := e.Meter.Run
+	end := earlier(now, run.HandedOverAt)
+	if run.Unstoppable {
+		return end
 	}
-	return earlier(now, after(Later(e.Run.SeenAt, e.Run.Start), e.IdleTimeout))
+	timerEnd := after(Later(run.SeenAt, run.Start), e.Power.IdleTimeout)
+	return earlier(end, timerEnd)
 }
 
-// closeRun ends the open run, if there is one, at a time that is exact if the stop was seen.
+// mayHaveStarted reports whether the sandbox ran in its open run, or a create or a wake was sent for it.
+func mayHaveStarted(e *binding.Entry) bool {
+	run := e.Meter.Run
+	wasCreated := e.ID != "" && run.Start.Equal(e.CreatedAt)
+	return wasSeenRunning(run) || wasCreated || e.Power.Wakes.Until.After(run.Start)
+}
+
+// closeRun ends the open run, if there is one. exact means that the stop was seen at the given time.
 func closeRun(b *binding.Binding, e *binding.Entry, at time.Time, exact bool) {
-	r := e.Run
-	if r == nil {
+	run := e.Meter.Run
+	if run == nil {
 		return
 	}
-	began := seen(r) || e.WakeUntil.After(r.Start) || e.ID != "" && r.Start.Equal(e.CreatedAt)
-	if !exact || !seen(r) || mayHaveStopped(e, at) || !r.End.IsZero() {
+	ranUntilThen := wasSeenRunning(run) && !mayHaveStopped(e, at) && run.HandedOverAt.IsZero()
+	if !exact || !ranUntilThen {
 		at = likelyEnd(e, at)
-		r.Estimated = true
+		run.Estimated = true
 	}
-	at = Later(at, r.Start)
-	if !r.ReportedAt.IsZero() {
-		at = Later(at, r.Start.Add(time.Millisecond))
+	if !run.ReportedAt.IsZero() {
+		// The Usage hook was told that it is open, so it must be told of an end.
+		at = Later(at, run.Start.Add(time.Millisecond))
 	}
-	if began && at.After(r.Start) {
-		e.RunEndedAt = at
-		if e.GuardUsage {
-			b.Runs = append(b.Runs, parts(e, at, r.Estimated)...)
+	if mayHaveStarted(e) && at.After(run.Start) {
+		e.Meter.LastEnd = at
+		if e.Guards.Usage {
+			b.Usage.Runs = append(b.Usage.Runs, endedRuns(e, at, run.Estimated)...)
 		}
 	}
-	e.Run = nil
+	e.Meter.Run = nil
 }
 
-// endRun is closeRun for a sandbox that is known not to be running, which so needs no slot.
+// endRun is closeRun for a sandbox that is known not to be running, and so needs no slot.
 func endRun(b *binding.Binding, e *binding.Entry, at time.Time, exact bool) {
 	closeRun(b, e, at, exact)
-	e.TenantSlot = ""
-	e.EnvironmentSlot = ""
+	e.Slots = binding.Slots{}
 }
 
-// repurposeRun has the time from now on count for a purpose, if a run is open. One that may have stopped is
-// cut there too.
-func repurposeRun(b *binding.Binding, e *binding.Entry, purpose string, now time.Time) {
-	was := e.Run
-	doubted := mayHaveStopped(e, now)
-	switch {
-	case was == nil || purposeNow(was) == purpose && !doubted:
-	case !seen(was):
-		was.Purpose = purpose
-		was.ReplacedAt = time.Time{}
-	default:
-		closeRun(b, e, now, true)
-		openRun(e, purpose, now)
-		if e.Run != nil && !doubted {
-			// If the old one was in doubt, so is this.
-			e.Run.SeenAt = was.SeenAt
-			e.Run.Unstoppable = was.Unstoppable
-			e.Run.Estimated = was.Estimated
-		}
+// repurposeRun makes the time from now on count for a purpose, if a run is open. A run that may have stopped is
+// cut here even if it has that purpose already.
+func repurposeRun(b *binding.Binding, e *binding.Entry, purpose binding.RunPurpose, now time.Time) {
+	old := e.Meter.Run
+	inDoubt := mayHaveStopped(e, now)
+	if old == nil || currentPurpose(old) == purpose && !inDoubt {
+		return
+	}
+	if !wasSeenRunning(old) {
+		old.Purpose = purpose
+		old.ReplacedAt = time.Time{}
+		return
+	}
+	closeRun(b, e, now, true)
+	openRun(e, purpose, now)
+	if run := e.Meter.Run; run != nil && !inDoubt {
+		// The sandbox ran on, so what was known of the old run holds for the new.
+		run.SeenAt = old.SeenAt
+		run.Unstoppable = old.Unstoppable
+		run.Estimated = old.Estimated
 	}
 }
 
-// startUserRun has the time from now on count as a user's.
+// startUserRun makes the time from now on count as a user's.
 func startUserRun(b *binding.Binding, e *binding.Entry, now time.Time) {
-	repurposeRun(b, e, ForUser, now)
-	openRun(e, ForUser, now)
+	repurposeRun(b, e, binding.RunForUser, now)
+	openRun(e, binding.RunForUser, now)
 }
 
-// purposeOfWake tells whose run a wake begins.
-func purposeOfWake(e *binding.Entry) string {
-	if slices.ContainsFunc(e.Holds, func(h binding.Hold) bool { return h.Kind != kindUpkeep }) {
-		return ForUser
+// purposeOfWake returns the purpose of a run that a wake begins.
+func purposeOfWake(e *binding.Entry) binding.RunPurpose {
+	isForUser := func(h binding.Hold) bool { return h.Kind != binding.HoldUpkeep }
+	if e.KeepAwake != nil || slices.ContainsFunc(e.Holds, isForUser) {
+		return binding.RunForUser
 	}
-	return ForMaintenance
+	return binding.RunForMaintenance
 }
 
 // checkRunsWaiting refuses to add to runs that the Usage hook is not taking, since none may be dropped.
-func checkRunsWaiting(b *binding.Binding, most int) error {
-	if len(b.Runs) >= most {
-		return fmt.Errorf("%w: %d of its runs are waiting for the Usage hook", ErrBusy, len(b.Runs))
+func checkRunsWaiting(b *binding.Binding, limit int) error {
+	if len(b.Usage.Runs) >= limit {
+		return fmt.Errorf("%w: %d of its runs are waiting for the Usage hook", ErrBusy, len(b.Usage.Runs))
 	}
 	return nil
 }
 
 // tidyRun drops the slots and the run that a failed wake left.
 func tidyRun(b *binding.Binding, e *binding.Entry, now time.Time) {
-	if len(e.Holds) > 0 || e.State == binding.Creating || e.HandedTo != "" {
+	if IsHeld(e) || e.State == binding.Creating || handedTo(e) != "" {
 		return
 	}
 	dropPendingSlots(e)
-	if e.Parked && !wakeInFlight(e, now) && (e.Run == nil || !e.Run.Unstoppable) {
+	if isKnownStopped(e) && !wakeInFlight(e, now) && !isUnstoppable(e.Meter.Run) {
 		endRun(b, e, now, false)
 	}
 }
 
-// noteHolds takes each hold's last renewal for a sign that the sandbox was running.
+// noteHolds takes each hold's last renewal as a sign that the sandbox was running.
 func noteHolds(e *binding.Entry) {
+	run := e.Meter.Run
+	if !wasSeenRunning(run) {
+		return
+	}
 	for _, h := range e.Holds {
-		if renewed := h.ExpiresAt.Add(-TermLength); seen(e.Run) && renewed.After(e.Run.SeenAt) && !isAwake(h) {
-			e.Run.Estimated = e.Run.Estimated || mayHaveStopped(e, renewed)
-			e.Run.SeenAt = renewed
+		renewedAt := h.ExpiresAt.Add(-TermLength)
+		if !renewedAt.After(run.SeenAt) {
+			continue
 		}
-	}
-}
-
-// AfterSighting has a rule first account for what the provider said of a sandbox. before is its entry from
-// before it was asked.
-func AfterSighting(before binding.Entry, running bool, rule Rule) Rule {
-	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		switch e := b.Entry(before.Token); {
-		case e == nil || e.Run == nil || before.Run == nil || e.Run.ID != before.Run.ID:
-		case running:
-			noteRunning(e, now)
-		case seen(before.Run):
-			closeRun(b, e, now, false)
+		if mayHaveStopped(e, renewedAt) {
+			run.Estimated = true
 		}
-		return rule(b, now)
-	}
-}
-
-// checkAt returns when to ask whether the provider's timer has stopped a sandbox, or zero if there is no need.
-func checkAt(e *binding.Entry) time.Time {
-	if len(e.Holds) > 0 || e.State == binding.Creating || e.State == binding.Deleting || e.Reason == binding.ReasonMoving || e.Pool != "" ||
-		e.IdleTimeout == 0 || e.Run == nil && !hasSlot(e) || e.Run != nil && e.Run.Unstoppable {
-		return time.Time{}
-	}
-	if e.State == binding.Suspended && seen(e.Run) && e.Run.SeenAt.Before(e.WakeUntil) {
-		return e.WakeUntil.Add(MaxSkew) // it was stopped while a wake was in doubt
-	}
-	last := e.UsedAt
-	if e.Run != nil {
-		last = Later(last, Later(e.Run.SeenAt, e.Run.Start))
-	}
-	return Later(last.Add(e.IdleTimeout), e.WakeUntil).Add(MaxSkew)
-}
-
-// RecordCheck records whether a sandbox is still running. before is its entry from before the provider was asked.
-func RecordCheck(before binding.Entry, running bool) Rule {
-	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		e := b.Entry(before.Token)
-		if e == nil || checkAt(e).IsZero() || !checkAt(e).Equal(checkAt(&before)) {
-			return Unneeded, nil
-		}
-		e.RetryAt = e.SaveRetryAt
-		if !running {
-			endRun(b, e, now, false)
-			e.Epoch++
-			return Done, nil
-		}
-		openRun(e, ForMaintenance, now)
-		noteRunning(e, now)
-		return Done, nil
+		run.SeenAt = renewedAt
 	}
 }

@@ -1,15 +1,12 @@
 package rules
 
 import (
-	"fmt"
-	"hash/crc32"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/internal/wait"
 )
 
-// Step is lifecycle.Step.
+// Step is something that the library does to a sandbox or a record. Package lifecycle describes each.
 type Step string
 
 // The steps.
@@ -28,25 +25,36 @@ const (
 	StepTidy      Step = "tidy"
 )
 
-// longestUnseen is the most that a record waits to be looked at, whatever it holds.
-const longestUnseen = 30 * day
+// maxSweepGap is the longest that a record waits to be looked at, unless it is dormant.
+const maxSweepGap = 30 * day
 
 // NextStep returns the next step that an entry needs, and when. It is empty if there is none for now.
 func NextStep(b *binding.Binding, e *binding.Entry, now time.Time) (Step, time.Time) {
 	step, at := plannedStep(e, now)
-	if check := checkAt(e); !check.IsZero() && (step == "" || check.Before(at) && now.Before(at)) {
-		step, at = StepMeter, check
+	if meter := meterAt(e); !meter.IsZero() {
+		comesFirst := meter.Before(at) && now.Before(at)
+		if step == "" || comesFirst {
+			step, at = StepMeter, meter
+		}
 	}
 	if step == "" {
 		return "", time.Time{}
 	}
-	if claim := LiveClaim(b, now); claim != nil && !turnElsewhere(b, e) && (step != StepDelete || claim.Purpose == purposeDestroy) {
+	if claim := LiveClaim(b, now); claim != nil && claimDelaysStep(b, e, step) {
 		at = Later(at, claim.ExpiresAt)
 	}
 	if step != StepDelete {
-		at = Later(at, e.GraceUntil)
+		at = Later(at, e.Delays.GraceUntil)
 	}
-	return step, Later(at, e.RetryAt)
+	return step, Later(at, stepNotBefore(e))
+}
+
+// claimDelaysStep reports whether an entry's step waits for the record's claim.
+func claimDelaysStep(b *binding.Binding, e *binding.Entry, step Step) bool {
+	if step == StepDelete {
+		return claimIs(b, binding.ClaimDestroy)
+	}
+	return !turnElsewhere(b, e)
 }
 
 // DueStep returns the step that an entry needs now, if any.
@@ -57,142 +65,112 @@ func DueStep(b *binding.Binding, e *binding.Entry, now time.Time) Step {
 	return ""
 }
 
+// DueRecordSteps returns the steps that a record needs now, other than those of its entries.
+func DueRecordSteps(b *binding.Binding, now time.Time) []Step {
+	var steps []Step
+	if b.Discard != nil {
+		steps = append(steps, StepDiscard)
+	}
+	if EraseDue(b, now) {
+		steps = append(steps, StepErase)
+	}
+	if len(DueReports(b, now)) > 0 {
+		steps = append(steps, StepUsage)
+	}
+	return steps
+}
+
+// plannedStep returns an entry's next step as its state alone would have it.
 func plannedStep(e *binding.Entry, now time.Time) (Step, time.Time) {
-	held := inUse(e)
 	switch {
-	case e.State == binding.Deleting && held:
-		return StepDelete, e.DrainUntil.Add(MaxSkew)
+	case e.State == binding.Deleting && inUse(e):
+		return StepDelete, e.Removal.DrainUntil.Add(MaxSkew)
 	case e.State == binding.Deleting:
 		return StepDelete, e.ChangedAt
-	case held && !e.KeptAliveAt.IsZero() && e.IdleTimeout > 0 && e.KeptAliveAt.Add(e.IdleTimeout/4).Before(AwakeUntil(e)):
-		return StepKeepAlive, e.KeptAliveAt.Add(e.IdleTimeout / 4)
-	case held || e.State == binding.Creating:
+	case inUse(e) && !keepAliveAt(e).IsZero():
+		return StepKeepAlive, keepAliveAt(e)
+	case inUse(e) || e.State == binding.Creating:
 		return "", time.Time{}
-	case TurnOver(e):
+	case e.State == binding.Retained:
+		return plannedStepWhileRetained(e, now)
+	case turnIsOver(e):
 		return StepExpire, Later(e.UsedAt, lapsedTurnEnd(e))
-	case e.State == binding.Retained && e.PerTurn && e.Reason == binding.ReasonSuperseded && now.Before(lapsedTurnEnd(e)):
-		return suspendThenExpire(e, lapsedTurnEnd(e), e.RetainUntil, now)
-	case e.State != binding.Retained:
-		return suspendThenExpire(e, after(e.UsedAt, e.SuspendAfter), after(e.UsedAt, e.DeleteAfter), now)
+	case e.Pool != nil:
+		return StepExpire, e.Pool.ExpiresAt
+	}
+	return suspendThenExpire(e, after(e.UsedAt, e.Policy.SuspendAfter), idleExpiry(e), now)
+}
+
+func plannedStepWhileRetained(e *binding.Entry, now time.Time) (Step, time.Time) {
+	switch {
 	case e.Reason == binding.ReasonMoving:
 		return "", time.Time{}
-	case e.Reason == binding.ReasonLost && !rechecked(e):
+	case e.Reason == binding.ReasonLost && !e.Retention.Rechecked:
 		return StepRecheck, e.ChangedAt.Add(recheckLostAfter)
 	case e.Reason == binding.ReasonLost:
-		return StepRecheck, e.RetainUntil
+		return StepRecheck, e.Retention.Until
+	case e.Reason == binding.ReasonSuperseded && e.Turns.Single && now.Before(lapsedTurnEnd(e)):
+		return suspendThenExpire(e, lapsedTurnEnd(e), e.Retention.Until, now) // Its turn may still be at work.
 	}
-	return suspendThenExpire(e, e.ChangedAt, e.RetainUntil, now)
+	return suspendThenExpire(e, e.ChangedAt, e.Retention.Until, now)
 }
 
-// suspendThenExpire orders an entry's two deadlines, either of which may be zero for never. Once the end
-// has come it goes first, so that a suspend which keeps failing cannot put it off.
-func suspendThenExpire(e *binding.Entry, stopAt, endAt, now time.Time) (Step, time.Time) {
-	if !endAt.IsZero() {
-		endAt = Later(endAt, e.ReprievedUntil)
+// idleExpiry returns when a current sandbox expires unless it is used, or zero for never.
+func idleExpiry(e *binding.Entry) time.Time { return after(e.UsedAt, e.Policy.DeleteAfter) }
+
+// suspendThenExpire orders an entry's two deadlines, either of which may be zero for never. Once the expiry
+// is due it goes first, so that a suspend which keeps failing cannot put it off.
+func suspendThenExpire(e *binding.Entry, suspendAt, expireAt, now time.Time) (Step, time.Time) {
+	needsSuspend := awaitsSuspend(e) && !suspendAt.IsZero()
+	if expireAt.IsZero() {
+		if needsSuspend {
+			return StepSuspend, suspendAt
+		}
+		return "", time.Time{}
 	}
-	switch {
-	case awaitsSuspend(e) && !stopAt.IsZero() && (endAt.IsZero() || stopAt.Before(endAt) && now.Before(endAt)):
-		return StepSuspend, stopAt
-	case !endAt.IsZero():
-		return StepExpire, endAt
+	expireAt = Later(expireAt, e.Delays.ExpiryUntil)
+	if needsSuspend && suspendAt.Before(expireAt) && now.Before(expireAt) {
+		return StepSuspend, suspendAt
 	}
-	return "", time.Time{}
+	return StepExpire, expireAt
 }
 
-// Parked means that the first visit after an entry's last use is done. These say what that visit is.
-
-// awaitsSuspend is also true of a Suspended entry that may have been woken, or whose save failed.
-func awaitsSuspend(e *binding.Entry) bool { return !e.Parked }
-func rechecked(e *binding.Entry) bool     { return e.Parked }
+// awaitsSuspend reports whether a sandbox will need a suspend once it is idle. That is also true of a Suspended
+// one that may have been woken, or whose save failed. One that is being handed over must stay running.
+func awaitsSuspend(e *binding.Entry) bool { return !e.Power.StopConfirmed && handedTo(e) == "" }
 
 // dueAt returns when a sweep should next look at a record.
 func dueAt(b *binding.Binding, now time.Time) time.Time {
-	due := earlier(now.Add(longestUnseen), b.EndedUntil)
-	if end := notesEnd(b); Dormant(b) && end.After(now) {
+	due := earlier(now.Add(maxSweepGap), b.EndedUntil)
+	if end := historyExpiry(b); IsDormant(b) && end.After(now) {
 		due = end
-	}
-	if b.Erasure != nil && b.Discard == nil {
-		due = earlier(due, b.Erasure.DueAt)
 	}
 	if b.Claim != nil {
 		due = earlier(due, b.Claim.ExpiresAt)
 	}
 	if b.Discard != nil {
 		due = earlier(due, now.Add(time.Minute))
+	} else if b.Erasure != nil {
+		due = earlier(due, b.Erasure.DueAt)
 	}
 	due = earlier(due, usageDueAt(b, now))
-	if len(b.Entries) == 0 && Unreplaced(b) {
-		due = earlier(due, Later(now, b.LastLoss.At.Add(keepNoticeFor)))
+	if len(b.Entries) == 0 && HasUnreplacedLoss(b) {
+		due = earlier(due, Later(now, b.LastLoss.At.Add(keepLossFor)))
 	}
 	for i := range b.Entries {
-		_, at := NextStep(b, &b.Entries[i], now)
-		due = earlier(due, at)
-		for _, h := range b.Entries[i].Holds {
-			due = earlier(due, h.ExpiresAt.Add(MaxSkew))
-		}
+		due = earlier(due, entryDueAt(b, &b.Entries[i], now))
 	}
 	return due.Add(time.Millisecond - 1).Truncate(time.Millisecond)
 }
 
-// ReserveStep puts off a step that is due, so that other sweeps leave it. That is enough for the steps
-// that are safe to repeat. If it meets its own edit it is Stale, and the step waits one term.
-func ReserveStep(token binding.Token, step Step) Rule {
-	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		e := b.Entry(token)
-		if e == nil || DueStep(b, e, now) != step {
-			return Stale, nil
-		}
-		e.RetryAt = now.Add(TermLength)
-		return Done, nil
+// entryDueAt returns when an entry next needs a step or a tidy, or zero.
+func entryDueAt(b *binding.Binding, e *binding.Entry, now time.Time) time.Time {
+	_, due := NextStep(b, e, now)
+	for _, h := range e.Holds {
+		due = earlier(due, h.ExpiresAt.Add(MaxSkew))
 	}
-}
-
-// Failure is why a step failed.
-type Failure struct {
-	Text       string        // fit for a record
-	RetryAfter time.Duration // what the provider asked for
-}
-
-// RecordFailure puts off the step that failed, so that it starves no other.
-func RecordFailure(token binding.Token, step Step, f Failure) Rule {
-	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		e := b.Entry(token)
-		if e == nil || (e.State == binding.Deleting) != (step == StepDelete) {
-			return Unneeded, nil
-		}
-		e.RetryAt = backOff(e, f, time.Hour, now)
-		return Done, nil
+	if e.KeepAwake != nil {
+		due = earlier(due, e.KeepAwake.Until.Add(MaxSkew))
 	}
-}
-
-// backOff counts a failure, and returns the time of the next try.
-func backOff(e *binding.Entry, f Failure, limit time.Duration, now time.Time) time.Time {
-	e.Attempts++
-	e.LastError = f.Text
-	pause := wait.BackOff(30*time.Second, limit, e.Attempts)
-	// Sandboxes that failed together spread out. The first pauses are too short for that to matter.
-	if e.Attempts > 2 {
-		share := crc32.ChecksumIEEE(fmt.Append(nil, e.Token, e.Attempts)) % 1000
-		pause -= (pause / 10_000 * time.Duration(share)).Truncate(time.Millisecond)
-	}
-	return now.Add(max(min(f.RetryAfter, time.Hour), pause))
-}
-
-// Postpone puts off a step that a rate limit refused. That is no failure.
-func Postpone(token binding.Token, step Step, retryAfter time.Duration) Rule {
-	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		e := b.Entry(token)
-		if e == nil || (e.State == binding.Deleting) != (step == StepDelete) {
-			return Unneeded, nil
-		}
-		e.RetryAt = now.Add(min(retryAfter, time.Hour))
-		return Done, nil
-	}
-}
-
-func clearFailure(e *binding.Entry) {
-	e.Attempts = 0
-	e.RetryAt = time.Time{}
-	e.SaveRetryAt = time.Time{}
-	e.LastError = ""
+	return due
 }

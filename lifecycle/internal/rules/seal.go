@@ -10,41 +10,39 @@ import (
 // is an old copy can neither hand a session's sandbox to another, nor have it deleted.
 
 // NeedsSealCheck reports whether a sandbox may be deleted only if it still has its seal.
-func NeedsSealCheck(e *binding.Entry) bool { return e.Seal != "" && e.HandedTo == "" }
+func NeedsSealCheck(e *binding.Entry) bool {
+	return e.Pool != nil && e.Pool.Seal != "" && e.Pool.HandedTo == ""
+}
 
-// dropUnwrittenSeal is for a try that is given up. It may not have its seal yet, and cannot have been handed out,
-// unless its record is an old copy.
+// dropUnwrittenSeal is for a creation that is given up. The sandbox may not have its seal yet, and cannot have been
+// handed out, unless its record is an old copy.
 func dropUnwrittenSeal(e *binding.Entry, now time.Time) {
-	if e.State == binding.Creating && now.Sub(e.CreatedAt) <= staleAfter {
-		e.Seal = ""
+	if e.Pool != nil && e.State == binding.Creating && now.Sub(e.CreatedAt) <= staleAfter {
+		e.Pool.Seal = ""
 	}
 }
 
-// LongUnkept reports whether no manager has vouched for a pooled sandbox lately.
-func LongUnkept(e *binding.Entry) bool {
-	return e.ChangedAt.Sub(Later(e.UsedAt, e.CreatedAt)) > staleAfter
+// WasLongUnrenewed reports whether a pooled sandbox that is being deleted had gone so long without a renewal that
+// its record may be an old copy.
+func WasLongUnrenewed(e *binding.Entry) bool {
+	return e.ChangedAt.Sub(Later(e.Pool.RenewedAt, e.CreatedAt)) > staleAfter
 }
 
-// BeginSealCheck marks the wake that reading a Deleting sandbox's seal may be.
-func BeginSealCheck(token binding.Token, id string) Rule {
+// BeginSealCheck marks a wake on a Deleting sandbox, which must be running for its seal to be read.
+func BeginSealCheck(token binding.Token, wakeID string) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(token)
 		if e == nil {
 			return Stale, nil
 		}
-		markWake(e, id, now)
+		markWake(e, wakeID, now)
 		return Done, nil
 	}
 }
 
 // FinishSealCheck takes that mark off.
-func FinishSealCheck(token binding.Token, id string) Rule {
-	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
-		if e := b.Entry(token); e != nil {
-			unmarkWake(e, id)
-		}
-		return Done, nil
-	}
+func FinishSealCheck(token binding.Token, wakeID string) Rule {
+	return editEntry(token, func(e *binding.Entry) { unmarkWake(e, wakeID) })
 }
 
 // Disown takes a sandbox that has no seal, and so is some session's, off its pool's record.
@@ -60,12 +58,12 @@ func Disown(token binding.Token) Rule {
 	}
 }
 
-// DiscardUnopened is [DiscardPooled] for a taker that has not removed the seal, which is then checked like any other.
-func DiscardUnopened(token, try binding.Token) Rule {
+// DiscardSealed is [DiscardPooled] for a taker that has not removed the seal, which is then checked like any other.
+func DiscardSealed(token, taker binding.Token) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		outcome, err := DiscardPooled(token, try, binding.ReasonUnfit)(b, now)
+		outcome, err := DiscardPooled(token, taker, binding.ReasonUnfit)(b, now)
 		if outcome == Done {
-			b.Entry(token).HandedTo = ""
+			b.Entry(token).Pool.HandedTo = ""
 		}
 		return outcome, err
 	}

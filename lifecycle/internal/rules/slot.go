@@ -1,156 +1,123 @@
 package rules
 
 import (
-	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
 )
 
+// A slot's nonce is never reused. So once a setting is found to point to a nonce that its record lacks, that
+// stays true, and the setting can be taken over.
+
 // Cap is one of the two caps on running sandboxes.
 type Cap int
 
-// The caps, in the order in which their slots are taken.
+// The caps.
 const (
 	TenantCap Cap = iota
 	EnvironmentCap
 )
 
-// Slot is one naming of a place under a cap. A setting that points to its Nonce is taken for as long as an entry
-// of that record has it. A naming that has been dropped never returns, so a pointer that was found stale stays so.
-type Slot struct {
-	Index, Limit int
-	Nonce        string // empty in the zero Slot, which is none
-	// Pending means that the setting is not yet known to point here. Nothing is started on a pending slot.
-	Pending bool
-}
+// Caps lists the caps in the order in which their slots are taken.
+var Caps = [...]Cap{TenantCap, EnvironmentCap}
 
-// Slots has one for each [Cap].
-type Slots [2]Slot
-
-const pendingSuffix = " pending"
-
-// String is the slot as an entry stores it.
-func (s Slot) String() string {
-	switch {
-	case s.Nonce == "":
-		return ""
-	case s.Pending:
-		return fmt.Sprintf("%d/%d %s%s", s.Index, s.Limit, s.Nonce, pendingSuffix)
-	}
-	return fmt.Sprintf("%d/%d %s", s.Index, s.Limit, s.Nonce)
-}
-
-// Confirmed reports whether it is a slot, and not pending.
-func (s Slot) Confirmed() bool { return s.Nonce != "" && !s.Pending }
-
-func slotField(e *binding.Entry, c Cap) *string {
+// Slot returns the one of the slots that is under this cap.
+func (c Cap) Slot(slots *binding.Slots) *binding.Slot {
 	if c == TenantCap {
-		return &e.TenantSlot
+		return &slots.Tenant
 	}
-	return &e.EnvironmentSlot
+	return &slots.Environment
 }
 
-// SlotsOf returns an entry's slots.
-func SlotsOf(e *binding.Entry) (slots Slots) {
-	for c := range slots {
-		if text := *slotField(e, Cap(c)); text != "" {
-			s := &slots[c]
-			_, _ = fmt.Sscanf(text, "%d/%d %s", &s.Index, &s.Limit, &s.Nonce) // without its nonce it is none
-			s.Pending = strings.HasSuffix(text, pendingSuffix)
-		}
-	}
-	return slots
+// IsSlot reports whether s is a slot, pending or confirmed, and not the zero value.
+func IsSlot(s binding.Slot) bool { return s.Nonce != "" }
+
+// IsConfirmed reports whether s is a slot that its setting is known to point to.
+func IsConfirmed(s binding.Slot) bool { return IsSlot(s) && !s.Pending }
+
+// AnyPending reports whether either slot is pending.
+func AnyPending(slots binding.Slots) bool { return slots.Tenant.Pending || slots.Environment.Pending }
+
+func hasSlot(e *binding.Entry) bool { return IsSlot(e.Slots.Tenant) || IsSlot(e.Slots.Environment) }
+
+// HasNonce reports whether any entry of a record has a slot with the given nonce.
+func HasNonce(b *binding.Binding, nonce string) bool {
+	return anyEntry(b, func(e *binding.Entry) bool {
+		return e.Slots.Tenant.Nonce == nonce || e.Slots.Environment.Nonce == nonce
+	})
 }
 
-// SetSlots gives an entry that is not yet on record its slots.
-func SetSlots(e *binding.Entry, slots Slots) {
-	e.TenantSlot, e.EnvironmentSlot = slots[TenantCap].String(), slots[EnvironmentCap].String()
-}
-
-// Pending reports whether either is.
-func (s Slots) Pending() bool { return s[TenantCap].Pending || s[EnvironmentCap].Pending }
-
-func hasSlot(e *binding.Entry) bool { return e.TenantSlot != "" || e.EnvironmentSlot != "" }
-
-// lostSlot reports whether an entry is without a confirmed place under a cap for which it had one.
-func lostSlot(e *binding.Entry, had Slots) bool {
-	for c, slot := range SlotsOf(e) {
-		if had[c].Nonce != "" && !slot.Confirmed() {
+// lacksConfirmedSlot reports whether an entry is without a confirmed slot under a cap for which it had a slot.
+func lacksConfirmedSlot(e *binding.Entry, had binding.Slots) bool {
+	for _, c := range Caps {
+		if IsSlot(*c.Slot(&had)) && !IsConfirmed(*c.Slot(&e.Slots)) {
 			return true
 		}
 	}
 	return false
 }
 
-// NamesSlot reports whether any entry of a record has the naming.
-func NamesSlot(b *binding.Binding, nonce string) bool {
-	return slices.ContainsFunc(b.Entries, func(e binding.Entry) bool {
-		slots := SlotsOf(&e)
-		return slots[TenantCap].Nonce == nonce || slots[EnvironmentCap].Nonce == nonce
-	})
+// hasLostAny reports whether an entry has no slot at all under a cap for which the caller saw a confirmed one.
+func hasLostAny(e *binding.Entry, seen binding.Slots) bool {
+	for _, c := range Caps {
+		if IsConfirmed(*c.Slot(&seen)) && !IsSlot(*c.Slot(&e.Slots)) {
+			return true
+		}
+	}
+	return false
+}
+
+// addSlots gives an entry the wanted slot under each cap for which it has none. Check hasLostAny first.
+func addSlots(e *binding.Entry, wanted binding.Slots) {
+	for _, c := range Caps {
+		if slot := c.Slot(&e.Slots); !IsSlot(*slot) {
+			*slot = *c.Slot(&wanted)
+		}
+	}
 }
 
 func dropPendingSlots(e *binding.Entry) {
-	for _, field := range []*string{&e.TenantSlot, &e.EnvironmentSlot} {
-		if strings.HasSuffix(*field, pendingSuffix) {
-			*field = ""
+	for _, c := range Caps {
+		if slot := c.Slot(&e.Slots); slot.Pending {
+			*slot = binding.Slot{}
 		}
 	}
 }
 
-// nameSlots gives an entry those of the wanted pending slots that it has no other for. It reports false, and
-// changes nothing, if the entry has lost one that was confirmed.
-func nameSlots(e *binding.Entry, wanted Slots) bool {
-	if wanted == (Slots{}) {
-		return true
-	}
-	has := SlotsOf(e)
-	for c, slot := range wanted {
-		if has[c].Nonce == "" && slot.Confirmed() {
-			return false
-		} else if has[c].Nonce == "" {
-			has[c] = slot
-		}
-	}
-	SetSlots(e, has)
-	return true
-}
-
-// RenameSlot puts another pending slot in place of one that somebody else took.
-func RenameSlot(token binding.Token, c Cap, lost, next Slot) Rule {
+// ReplaceSlot puts another pending slot in place of one that somebody else took.
+func ReplaceSlot(token binding.Token, c Cap, lost, next binding.Slot) Rule {
 	return func(b *binding.Binding, _ time.Time) (Outcome, error) {
 		e := b.Entry(token)
-		if e == nil || e.State == binding.Deleting || SlotsOf(e)[c].Nonce == "" {
+		if e == nil || e.State == binding.Deleting || !IsSlot(*c.Slot(&e.Slots)) {
 			return Stale, nil
 		}
-		if SlotsOf(e)[c] == lost {
-			*slotField(e, c) = next.String()
+		if slot := c.Slot(&e.Slots); *slot == lost {
+			*slot = next
 		}
 		return Done, nil
 	}
 }
 
 // ConfirmSlots records that the settings point to an entry's slots, and starts its run.
-func ConfirmSlots(token binding.Token, taken Slots) Rule {
+func ConfirmSlots(token binding.Token, taken binding.Slots) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(token)
 		if e == nil || e.State == binding.Deleting {
 			return Stale, nil
 		}
-		has := SlotsOf(e)
-		for c, slot := range taken {
-			if slot.Nonce == "" {
+		confirmed := e.Slots
+		for _, c := range Caps {
+			nonce := c.Slot(&taken).Nonce
+			if nonce == "" {
 				continue
 			}
-			if has[c].Nonce != slot.Nonce {
+			slot := c.Slot(&confirmed)
+			if slot.Nonce != nonce {
 				return Stale, nil
 			}
-			has[c].Pending = false
+			slot.Pending = false
 		}
-		SetSlots(e, has)
+		e.Slots = confirmed
 		if e.State != binding.Creating {
 			startUserRun(b, e, now)
 		}
@@ -159,26 +126,32 @@ func ConfirmSlots(token binding.Token, taken Slots) Rule {
 }
 
 // SpareSlot returns the tenant's slot of a sandbox that the session has finished with, which its next may inherit.
-func SpareSlot(b *binding.Binding) Slot {
-	for i := range b.Entries {
-		if e := &b.Entries[i]; !e.State.Current() && finished(e) && SlotsOf(e)[TenantCap].Confirmed() {
-			return SlotsOf(e)[TenantCap]
-		}
+func SpareSlot(b *binding.Binding) binding.Slot {
+	e := findEntry(b, func(e *binding.Entry) bool { return isFinishedWith(e) && IsConfirmed(e.Slots.Tenant) })
+	if e == nil {
+		return binding.Slot{}
 	}
-	return Slot{}
+	return e.Slots.Tenant
 }
 
-// finished reports whether no lease is left on a sandbox, apart from passive ones on one that is being deleted.
-func finished(e *binding.Entry) bool {
-	return len(e.Holds) == 0 || e.State == binding.Deleting && !slices.ContainsFunc(e.Holds, isTurn)
+// isFinishedWith reports whether a sandbox is no longer current and has no lease, apart from passive ones on a
+// sandbox that is being deleted.
+func isFinishedWith(e *binding.Entry) bool {
+	if e.State == binding.Deleting {
+		return !heldByTurn(e)
+	}
+	return !e.State.Current() && !IsHeld(e)
 }
 
-// takeOverSlot leaves an entry's tenant slot to it alone. What is left of the others' runs is maintenance.
+// takeOverSlot takes the heir's tenant slot from any other entry that has it. The rest of their runs is maintenance.
 func takeOverSlot(b *binding.Binding, heir *binding.Entry, now time.Time) {
+	if !IsSlot(heir.Slots.Tenant) {
+		return
+	}
 	for i := range b.Entries {
-		if e := &b.Entries[i]; e.Token != heir.Token && e.TenantSlot != "" && e.TenantSlot == heir.TenantSlot {
+		if e := &b.Entries[i]; e.Token != heir.Token && e.Slots.Tenant == heir.Slots.Tenant {
 			markReplaced(e, now)
-			e.TenantSlot = ""
+			e.Slots.Tenant = binding.Slot{}
 		}
 	}
 }

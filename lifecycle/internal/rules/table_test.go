@@ -31,8 +31,10 @@ type edits = []edit
 func entry(token binding.Token, state binding.State, reason binding.Reason) edit {
 	return func(b *binding.Binding) {
 		b.Entries = append(b.Entries, binding.Entry{
-			Token: token, ID: "id-" + string(token), Environment: "main", State: state, Reason: reason, Parked: state == binding.Suspended,
-			ChangedAt: in(-time.Hour), UsedAt: in(-time.Hour), SuspendAfter: 15 * time.Minute, DeleteAfter: 7 * day,
+			Token: token, ID: "id-" + string(token), Environment: "main", State: state, Reason: reason,
+			Power:     binding.Power{StopConfirmed: state == binding.Suspended},
+			ChangedAt: in(-time.Hour), UsedAt: in(-time.Hour),
+			Policy: binding.Policy{SuspendAfter: 15 * time.Minute, DeleteAfter: 7 * day},
 		})
 	}
 }
@@ -45,15 +47,17 @@ var (
 	moving    = entry("a", binding.Retained, binding.ReasonMoving)
 	inCreate  = entry("a", binding.Creating, binding.ReasonRequested)
 
-	perTurn    = on("a", func(e *binding.Entry) { e.PerTurn = true })
-	unsaved    = on("a", func(e *binding.Entry) { e.Unsaved = true })
-	saveFailed = on("a", func(e *binding.Entry) { e.SaveFailed = true })
+	perTurn    = on("a", func(e *binding.Entry) { e.Turns.Single = true })
+	unsaved    = on("a", func(e *binding.Entry) { e.Save.Needed = true })
+	saveFailed = on("a", func(e *binding.Entry) { e.Save.Failed = true })
 	noID       = on("a", func(e *binding.Entry) { e.ID = "" })
-	failedOnce = on("a", func(e *binding.Entry) { e.Attempts, e.RetryAt, e.LastError = 1, in(30*time.Second), "boom" })
-	noFailure  = on("a", clearFailure)
-	newEpoch   = on("a", func(e *binding.Entry) { e.Epoch++ })
-	turned     = on("a", func(e *binding.Entry) { e.TurnAt = now })
-	used       = on("a", func(e *binding.Entry) { e.UsedAt, e.Unsaved = now, true })
+	failedOnce = on("a", func(e *binding.Entry) {
+		e.Retry.Attempts, e.Retry.At, e.Retry.LastError = 1, in(30*time.Second), "boom"
+	})
+	noFailure = on("a", clearFailure)
+	newEpoch  = on("a", func(e *binding.Entry) { e.Power.Epoch++ })
+	turned    = on("a", func(e *binding.Entry) { e.Turns.LastAt = now })
+	used      = on("a", func(e *binding.Entry) { e.UsedAt, e.Save.Needed = now, true })
 )
 
 func on(token binding.Token, change func(e *binding.Entry)) edit {
@@ -64,21 +68,31 @@ func becomes(token binding.Token, state binding.State, reason binding.Reason) ed
 	return on(token, func(e *binding.Entry) { e.State, e.Reason, e.ChangedAt = state, reason, now })
 }
 
-func parked(is bool) edit { return on("a", func(e *binding.Entry) { e.Parked = is }) }
+func stopConfirmed(is bool) edit {
+	return on("a", func(e *binding.Entry) { e.Power.StopConfirmed = is })
+}
 
-func retryIn(d time.Duration) edit  { return on("a", func(e *binding.Entry) { e.RetryAt = in(d) }) }
-func graceFor(d time.Duration) edit { return on("a", func(e *binding.Entry) { e.GraceUntil = in(d) }) }
+func retryIn(d time.Duration) edit { return on("a", func(e *binding.Entry) { e.Retry.At = in(d) }) }
+func graceFor(d time.Duration) edit {
+	return on("a", func(e *binding.Entry) { e.Delays.GraceUntil = in(d) })
+}
+
+func reservedFor(d time.Duration) edit {
+	return on("a", func(e *binding.Entry) { e.Delays.ReservedUntil = in(d) })
+}
+
+func rechecked(b *binding.Binding) { b.Entry("a").Retention.Rechecked = true }
 
 func drainIn(token binding.Token, d time.Duration) edit {
-	return on(token, func(e *binding.Entry) { e.DrainUntil = in(d) })
+	return on(token, func(e *binding.Entry) { e.Removal.DrainUntil = in(d) })
 }
 
 func keptFor(token binding.Token, d time.Duration) edit {
-	return on(token, func(e *binding.Entry) { e.RetainUntil = in(d) })
+	return on(token, func(e *binding.Entry) { e.Retention.Until = in(d) })
 }
 
 func waking(d time.Duration, ids ...string) edit {
-	return on("a", func(e *binding.Entry) { e.WakeUntil, e.Wakes = after(now, d), ids })
+	return on("a", func(e *binding.Entry) { e.Power.Wakes.Until, e.Power.Wakes.IDs = after(now, d), ids })
 }
 
 // held sets the holds on "a", each with the given time left.
@@ -91,9 +105,15 @@ func held(left time.Duration, holds ...Term) edit {
 	})
 }
 
-func claimed(by Term, purpose string) edit {
+func claimed(by Term, purpose binding.ClaimPurpose) edit {
 	return func(b *binding.Binding) {
-		b.Claim = &binding.Claim{ID: by.ID, Owner: by.Owner, Purpose: purpose, Token: by.Token, ExpiresAt: in(TermLength)}
+		b.Claim = &binding.Claim{
+			ID:        by.ID,
+			Owner:     by.Owner,
+			Purpose:   purpose,
+			Token:     by.Token,
+			ExpiresAt: in(TermLength),
+		}
 	}
 }
 
@@ -141,8 +161,11 @@ func check(t *testing.T, table []transition) {
 			b := record(row.given...)
 			want := record(append(row.given, row.changes...)...)
 			outcome, err := row.rule(&b, now)
-			if refusal, refuses := row.want.(error); refuses != (outcome == Refused) || refuses && !errors.Is(err, refusal) ||
-				!refuses && (outcome != row.want || err != nil) {
+			wantOutcome, wantErr := row.want, error(nil)
+			if refusal, ok := row.want.(error); ok {
+				wantOutcome, wantErr = Refused, refusal
+			}
+			if outcome != wantOutcome || !errors.Is(err, wantErr) {
 				t.Errorf("got outcome %d and error %v, want %v", outcome, err, row.want)
 			}
 			if diff := cmp.Diff(want, b, cmpopts.EquateEmpty()); diff != "" {

@@ -3,7 +3,6 @@ package rules
 import (
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
@@ -13,62 +12,72 @@ import (
 // recovers it from managers that died or froze.
 func Tidy(b *binding.Binding, now time.Time, released func(Term) bool) {
 	b.Claim = LiveClaim(b, now)
-	if c := b.Claim; c != nil && c.Purpose == purposeTurn && released(Term{ID: c.ID, Owner: c.Owner}) {
+	if claimIs(b, binding.ClaimTurn) && released(Term{ID: b.Claim.ID, Owner: b.Claim.Owner}) {
 		b.Claim = nil
 	}
 	for i := range b.Entries {
 		e := &b.Entries[i]
-		noteHolds(e)
-		if until := AwakeUntil(e); !until.IsZero() && (!now.Before(until) || e.State != binding.Ready) {
-			dropAwake(e) // which, unlike the end of a lease, does not restart the idle time
-		}
-		e.TurnCut = e.TurnCut || slices.ContainsFunc(e.Holds, func(h binding.Hold) bool {
-			return h.Kind == kindTurn && HoldLapsed(h, now)
-		})
-		removeHolds(e, now, func(h binding.Hold) bool {
-			return released(Term{ID: h.ID, Owner: h.Owner, Token: e.Token})
-		})
-		if removeHolds(e, now, func(h binding.Hold) bool { return HoldLapsed(h, now) }) {
-			e.GraceUntil = now.Add(lapseGrace)
-		}
-		// Nobody knows how far an interrupted try got, so it is never adopted.
+		tidyHolds(e, now, released)
+		// Nobody knows how far an interrupted creation got, so it is never finished by another manager.
 		if e.State == binding.Creating && (b.Claim == nil || b.Claim.Token != e.Token) {
 			markDeleting(e, binding.ReasonAbandoned, now, now)
 		}
-		if e.Pool != "" {
+		if e.Pool != nil {
 			tidyPooled(e, now)
 		}
-		if countsRuns(e) || e.Run != nil {
+		if countsRuns(e) || e.Meter.Run != nil {
 			tidyRun(b, e, now)
 		}
 	}
 	restoreMoveSource(b, now)
 }
 
-// NeedsTidy reports whether [Tidy] could find anything to do.
+func tidyHolds(e *binding.Entry, now time.Time, released func(Term) bool) {
+	noteHolds(e)
+	// Unlike the end of a lease, the end of a keep-awake does not restart the idle time.
+	if e.KeepAwake != nil && (!now.Before(e.KeepAwake.Until) || e.State != binding.Ready) {
+		e.KeepAwake = nil
+	}
+	isLapsed := func(h binding.Hold) bool { return HoldLapsed(h, now) }
+	for _, h := range e.Holds {
+		if h.Kind == binding.HoldExclusive && isLapsed(h) {
+			e.Turns.Cut = true
+		}
+	}
+	removeHolds(e, now, func(h binding.Hold) bool {
+		return released(Term{ID: h.ID, Owner: h.Owner, Token: e.Token})
+	})
+	if slices.ContainsFunc(e.Holds, isLapsed) {
+		removeHolds(e, now, isLapsed)
+		e.Delays.GraceUntil = now.Add(lapseGrace)
+	}
+}
+
+// NeedsTidy reports whether [Tidy] could find anything to do on a session's record.
 func NeedsTidy(b *binding.Binding) bool {
-	return b.Claim != nil || slices.ContainsFunc(b.Entries, func(e binding.Entry) bool {
-		return len(e.Holds) > 0 || e.State == binding.Creating || e.Reason == binding.ReasonMoving || e.Parked && e.Run != nil ||
-			strings.HasSuffix(e.TenantSlot, pendingSuffix)
+	return b.Claim != nil || anyEntry(b, func(e *binding.Entry) bool {
+		isUnfinished := e.State == binding.Creating || e.Reason == binding.ReasonMoving
+		isLeftByFailedWake := isKnownStopped(e) && e.Meter.Run != nil || e.Slots.Tenant.Pending
+		return IsHeld(e) || isUnfinished || isLeftByFailedWake
 	})
 }
 
-// Settle runs after every rule that changed the record, and draws the consequences. It reports whether
-// the record still has anything to say.
-func Settle(b *binding.Binding, now time.Time) (keep bool) {
+// Finalize runs after every rule that changed the record. It clears what the change has made obsolete, and sets
+// DueAt. It reports whether the record is still worth keeping.
+func Finalize(b *binding.Binding, now time.Time) (keep bool) {
 	restoreMoveSource(b, now)
-	deleting := findEntry(b, func(e binding.Entry) bool { return e.State == binding.Deleting })
-	if b.Claim != nil && b.Claim.Purpose == purposeDestroy && deleting == nil {
+	isDeleting := func(e *binding.Entry) bool { return e.State == binding.Deleting }
+	if claimIs(b, binding.ClaimDestroy) && !anyEntry(b, isDeleting) {
 		b.Claim = nil
 	}
 	if !now.Before(b.EndedUntil) {
 		b.EndedUntil = time.Time{}
 	}
-	if len(b.Entries) == 0 && b.LastLoss != nil && !now.Before(b.LastLoss.At.Add(keepNoticeFor)) {
+	if len(b.Entries) == 0 && b.LastLoss != nil && !now.Before(b.LastLoss.At.Add(keepLossFor)) {
 		b.LastLoss = nil
 	}
 	b.DueAt = dueAt(b, now)
-	return !Dormant(b) || b.Erasure != nil || now.Before(notesEnd(b))
+	return !IsDormant(b) || b.Erasure != nil || now.Before(historyExpiry(b))
 }
 
 // Equal reports whether a record is the same as another, which it is a clone of.
@@ -81,7 +90,7 @@ func Equal(a, b *binding.Binding) bool {
 // OnlyTidy is the rule that changes nothing, so that the record is written only if [Tidy] changed it.
 func OnlyTidy(*binding.Binding, time.Time) (Outcome, error) { return Done, nil }
 
-// Reschedule has a record that is due written in any case, which moves its due time or removes it.
+// Reschedule forces a write of a record that is due, which moves its due time or removes it.
 func Reschedule(b *binding.Binding, now time.Time) (Outcome, error) {
 	if b.DueAt.After(now) {
 		return Unneeded, nil

@@ -7,25 +7,23 @@ import (
 	"github.com/sandbind/sandbind/binding"
 )
 
-// TurnOver reports whether an entry was for one turn, and no turn holds it any more.
-func TurnOver(e *binding.Entry) bool {
-	return e.PerTurn && !inUse(e) && (e.State == binding.Ready || e.State == binding.Suspended)
-}
+// turnIsOver reports whether an entry was for a single turn, and no turn holds it any more.
+func turnIsOver(e *binding.Entry) bool { return e.Turns.Single && hasFiles(e) && !inUse(e) }
 
 // WaitForFailedSave is how long a new turn waits for a save that has failed before.
 const WaitForFailedSave = 30 * time.Second
 
-// lapsedTurnEnd returns how long a turn whose hold lapsed may still be at work, or zero if none lapsed. Its
+// lapsedTurnEnd returns until when a turn whose hold lapsed may still be at work, or zero if none lapsed. Its
 // manager may only be cut off from the store, so it gets as long as any idle sandbox runs.
 func lapsedTurnEnd(e *binding.Entry) time.Time {
-	if e.GraceUntil.IsZero() {
+	if e.Delays.GraceUntil.IsZero() {
 		return time.Time{}
 	}
-	return e.GraceUntil.Add(cmp.Or(e.SuspendAfter, time.Hour))
+	return e.Delays.GraceUntil.Add(cmp.Or(e.Policy.SuspendAfter, time.Hour))
 }
 
 // StartTurn makes a held sandbox one that ends with its last lease. It comes only once the sandbox has been
-// reached, so that a failure to reach it is never taken for the end of a turn.
+// reached, so that a failure to reach it is never mistaken for the end of a turn.
 func StartTurn(hold Term) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(hold.Token)
@@ -35,7 +33,7 @@ func StartTurn(hold Term) Rule {
 		if err := putHold(b, e, hold, now); err != nil {
 			return Refused, err
 		}
-		e.PerTurn = true
+		e.Turns.Single = true
 		return Done, nil
 	}
 }
@@ -44,19 +42,19 @@ func StartTurn(hold Term) Rule {
 // Unlike a sweep it waits out no back-off.
 func ClaimFinishedTurn(claim Term, hooks Hooks) Rule {
 	return claimToSave(claim, StepExpire, hooks, func(_ *binding.Binding, e *binding.Entry, now time.Time) bool {
-		return TurnOver(e) && !now.Before(e.GraceUntil)
+		return turnIsOver(e) && !now.Before(e.Delays.GraceUntil)
 	})
 }
 
-// FailTurn sets the current sandbox aside for the policy's RetainFailed.
-func FailTurn(token binding.Token, p Policy) Rule {
+// FailTurn retains the current sandbox for the given time, where zero is for ever.
+func FailTurn(token binding.Token, keep time.Duration) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
 		e := b.Entry(token)
 		if e == nil || !e.State.Current() {
 			return Unneeded, nil
 		}
 		notePredecessor(b, e, binding.ReasonTurnFailed, now)
-		retain(e, binding.ReasonTurnFailed, zeroIfForever(p.RetainFailed), now)
+		retain(e, binding.ReasonTurnFailed, keep, now)
 		return Done, nil
 	}
 }

@@ -14,21 +14,23 @@ import (
 const (
 	// Lookups have bounds of their own, so that those which hang take no worker, and those which have
 	// failed before delay no other.
-	maxOpening, maxReopening = 512, 32
+	maxOpening   = 512
+	maxReopening = 32
 	// youngFor is how long a task counts against its lane's limit, so that a few slow ones hold up no others.
 	youngFor = 15 * time.Second
-	// longestBackOff is how long a stall stands while none of its steps is due, since each may be backing off.
-	longestBackOff = time.Hour + 5*time.Minute
+	// maxBackOff is how long a stall stands while none of its steps is due, since each may be backing off.
+	maxBackOff = time.Hour + 5*time.Minute
 )
 
 // dispatcher needs no lock. One goroutine owns its state, and the others send that functions to call.
 type dispatcher struct {
 	Config
-	ctx, admitting context.Context
-	interval       time.Duration // zero for a single pass
-	budget         int           // the tasks that may still start
-	queueLimit     int
-	firstLimit     int
+	ctx          context.Context // for the tasks
+	admitting    context.Context // ends when no more may start
+	interval     time.Duration   // zero for a single pass
+	budget       int             // the tasks that may still start
+	queueLimit   int
+	initialLimit int
 
 	events     chan func()
 	goroutines int
@@ -40,19 +42,32 @@ type dispatcher struct {
 	tried   map[taskID]bool      // since the last regular scan
 	stalled map[string]time.Time // until when each stall stands with no work due
 
-	running, saving    int
-	opening, reopening int
-	scanning           bool
-	scanAt, refillAt   time.Time
-	err                error
+	running   int // tasks
+	saving    int // tasks of the kind Save
+	opening   int // lookups
+	reopening int // lookups of stalled environments
+	scanning  bool
+	scanAt    time.Time
+	refillAt  time.Time
+	err       error
 }
 
 func newDispatcher(ctx, admitting context.Context, cfg Config) *dispatcher {
 	return &dispatcher{
-		Config: cfg, ctx: ctx, admitting: admitting, budget: math.MaxInt, queueLimit: queueLimit, events: make(chan func()),
-		lanes: map[Lane]*lane{}, busy: map[binding.Key]Lane{}, tried: map[taskID]bool{}, stalled: map[string]time.Time{},
+		Config:     cfg,
+		ctx:        ctx,
+		admitting:  admitting,
+		budget:     math.MaxInt,
+		queueLimit: queueLimit,
+		events:     make(chan func()),
+		lanes:      map[Lane]*lane{},
+		busy:       map[binding.Key]Lane{},
+		tried:      map[taskID]bool{},
+		stalled:    map[string]time.Time{},
 	}
 }
+
+func (d *dispatcher) isSinglePass() bool { return d.interval == 0 }
 
 // spawn runs work on a goroutine of its own, and then the function that it returns on the dispatcher's.
 func (d *dispatcher) spawn(work func() (then func())) {
@@ -67,12 +82,12 @@ func (d *dispatcher) spawn(work func() (then func())) {
 }
 
 func (d *dispatcher) run() {
-	if d.interval == 0 {
+	if d.isSinglePass() {
 		d.startScan(false)
 	}
 	for d.admitting.Err() == nil {
 		wakeIn := min(d.dispatch(), d.scanIfDue())
-		if d.interval == 0 && d.goroutines == 0 && (d.budget == 0 || !d.waiting()) {
+		if d.isSinglePass() && d.goroutines == 0 && (d.budget == 0 || !d.waiting()) {
 			return
 		}
 		select {
@@ -83,7 +98,8 @@ func (d *dispatcher) run() {
 		}
 	}
 	for d.goroutines > 0 {
-		(<-d.events)()
+		event := <-d.events
+		event()
 	}
 	d.err = context.Cause(d.admitting)
 }
@@ -98,7 +114,7 @@ func (d *dispatcher) scanIfDue() time.Duration {
 	if d.scanning {
 		return never
 	}
-	if d.interval > 0 {
+	if !d.isSinglePass() {
 		if wakeIn = d.scanAt.Sub(now); wakeIn <= 0 {
 			// The jitter keeps replicas that started together from scanning together.
 			d.scanAt = now.Add(d.interval - rand.N(d.interval/10+1))
@@ -142,7 +158,7 @@ func (d *dispatcher) dispatch() (wakeIn time.Duration) {
 			pause = reserve()
 		}
 		switch {
-		case pause > LongestPause:
+		case pause > MaxPause:
 			d.stall(l, fmt.Errorf("its provider asked for a pause, which has %v to run", pause.Round(time.Second)))
 		case pause > 0:
 			wakeIn = min(wakeIn, pause)
@@ -157,13 +173,17 @@ func (d *dispatcher) dispatch() (wakeIn time.Duration) {
 // hasRoom lets a lane take a worker only while it has fewer than are free, so that one which hangs leaves
 // some for the others. In a single pass the others are known, and a lane on its own may have them all.
 func (d *dispatcher) hasRoom(l *lane) bool {
-	if len(l.queue) == 0 || l.young >= l.limit || l.Kind == Save && l.running >= d.Saves-d.saving {
+	if len(l.queue) == 0 || l.young >= l.limit {
 		return false
 	}
-	return l.running < d.Workers-d.running ||
-		d.interval == 0 && !slices.ContainsFunc(d.order, func(other *lane) bool {
-			return other != l && len(other.queue) > 0
-		})
+	if l.Kind == Save && l.running >= d.Saves-d.saving {
+		return false
+	}
+	if l.running < d.Workers-d.running {
+		return true
+	}
+	isOtherWithWork := func(other *lane) bool { return other != l && len(other.queue) > 0 }
+	return d.isSinglePass() && !slices.ContainsFunc(d.order, isOtherWithWork)
 }
 
 func (d *dispatcher) open(l *lane) {
@@ -171,7 +191,8 @@ func (d *dispatcher) open(l *lane) {
 	if d.isStalled(l.Environment) {
 		count, limit = &d.reopening, maxReopening
 	}
-	if l.opening || *count >= limit && l.Environment != "" && !slices.Contains(d.Listed, l.Environment) {
+	needsLookup := l.Environment != "" && !slices.Contains(d.Listed, l.Environment)
+	if l.opening || needsLookup && *count >= limit {
 		return
 	}
 	l.opening = true
@@ -210,7 +231,7 @@ func (d *dispatcher) start(l *lane, i int) {
 			<-aged
 		}
 		return func() {
-			l.learn(verdict, answered)
+			l.adapt(verdict, answered)
 			d.finish(l, task, verdict, err)
 			if young {
 				l.young--
@@ -236,11 +257,11 @@ func (d *dispatcher) finish(l *lane, task Task, verdict Verdict, err error) {
 		d.budget++
 	case verdict == Done && d.isStalled(l.Environment) && !d.anyLaneStalled(l.Environment):
 		d.resume(l.Environment)
-	case verdict == Unanswered && l.unanswered >= stallAfter && d.interval == 0:
+	case verdict == Unanswered && l.unanswered >= stallAfter && d.isSinglePass():
 		d.stall(l, err)
 	case verdict == Unanswered && (l.unanswered >= stallAfter || l.unanswered > 0 && d.isStalled(l.Environment)):
-		d.report(l.Environment, err, longestBackOff) // it goes on at its least limit, which shows when it is back
+		d.report(l.Environment, err, maxBackOff) // The lane goes on at its lowest limit, to see when it recovers.
 	case verdict == Failed && (l.failed >= stallAfterFailures || d.isStalled(l.Environment)):
-		d.report(l.Environment, err, longestBackOff)
+		d.report(l.Environment, err, maxBackOff)
 	}
 }

@@ -7,14 +7,14 @@ import (
 )
 
 const (
-	firstLimit = 8
-	leastLimit = 4
+	initialLimit = 8
+	minLimit     = 4
 	// stallAfter is how many tasks in a row must go unanswered for their environment to count as stalled.
 	stallAfter = 3
 	// stallAfterFailures is the same for tasks that fail promptly. It is higher, since one record can be to blame.
 	stallAfterFailures = 8
-	// leastStale keeps a few stale tasks from causing a scan.
-	leastStale = 8
+	// minStaleToRescan keeps a few stale tasks from causing a scan.
+	minStaleToRescan = 8
 )
 
 // lane is the queue of a [Lane], and how much of it may run at once.
@@ -24,17 +24,21 @@ type lane struct {
 	// incomplete means that more is due than the queue was given.
 	incomplete bool
 
-	open, opening bool
+	// open means that its environment has been looked up, and opening that a lookup is running.
+	open    bool
+	opening bool
 	// closed means that it is given up on until the next regular scan.
 	closed bool
 
 	running int
 	// limit bounds young: the tasks that have not yet run for long. It doubles with each round of successes.
-	limit, young int
-	answered     int // in all
-	unanswered   int // of the tasks that began after the last answer
-	failed       int // since the last success
-	stale, fresh int // since the queue was filled
+	limit      int
+	young      int
+	answered   int // in all
+	unanswered int // of the tasks that began after the last answer
+	failed     int // since the last success
+	stale      int // since the queue was filled: the tasks that had nothing to do
+	fresh      int // and the others
 }
 
 // next returns the index of a queued task whose record is not busy, or -1.
@@ -47,36 +51,36 @@ func (l *lane) next(busy map[binding.Key]Lane) int {
 	return -1
 }
 
-// learn adapts the lane to a task's verdict. It is called while the task still counts as running. answered
+// adapt adapts the lane to a task's verdict. It is called while the task still counts as running. answered
 // is what that count was when the task began.
-func (l *lane) learn(v Verdict, answered int) {
+func (l *lane) adapt(v Verdict, answered int) {
 	switch v {
 	case Stale:
 		// Other managers are at work on the same records, and a scan finds what is left more cheaply.
 		l.stale++
-		if l.stale >= leastStale && 2*l.stale > l.fresh && len(l.queue) > 0 {
+		if l.stale >= minStaleToRescan && 2*l.stale > l.fresh && len(l.queue) > 0 {
 			l.queue = nil
 			l.incomplete = true
 		}
 		return
 	case Done:
-		l.answered = l.answered + 1
+		l.answered++
 		l.unanswered = 0
 		l.failed = 0
 		if l.young >= l.limit/2 {
 			l.limit++
 		}
 	case Failed:
-		l.answered = l.answered + 1
+		l.answered++
 		l.unanswered = 0
-		l.failed = l.failed + 1
+		l.failed++
 	case Unanswered:
 		if answered == l.answered {
 			l.unanswered++
 		}
 		fallthrough
 	case Refused:
-		l.limit = max(leastLimit, l.limit/2)
+		l.limit = max(minLimit, l.limit/2)
 	}
 	l.fresh++
 }

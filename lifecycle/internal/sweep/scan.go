@@ -26,7 +26,7 @@ type scan struct {
 	began      time.Time
 	queues     map[Lane][]Task
 	incomplete map[Lane]bool
-	status     Status
+	backlog    Backlog
 	err        error
 }
 
@@ -37,7 +37,13 @@ func (d *dispatcher) startScan(regular bool) {
 	if regular {
 		clear(d.tried)
 	}
-	s := &scan{regular: regular, only: map[Lane]bool{}, began: time.Now(), queues: map[Lane][]Task{}, incomplete: map[Lane]bool{}}
+	s := &scan{
+		regular:    regular,
+		only:       map[Lane]bool{},
+		began:      time.Now(),
+		queues:     map[Lane][]Task{},
+		incomplete: map[Lane]bool{},
+	}
 	for _, l := range d.order {
 		if !regular && l.needsRefill() {
 			s.only[l.Lane] = true
@@ -65,15 +71,16 @@ func (s *scan) covers(l Lane) bool { return len(s.only) == 0 || s.only[l] }
 // add passes over a task whose queue is full, since those of other lanes may lie behind it.
 func (s *scan) add(task Task, tried map[taskID]bool, limit int) {
 	if task.Kind != KeepAwake {
-		s.status.Due++
-		s.status.Late = max(s.status.Late, s.began.Sub(task.DueAt))
+		s.backlog.Due++
+		s.backlog.Late = max(s.backlog.Late, s.began.Sub(task.DueAt))
 	}
-	switch id := (taskID{task.Lane, task.Key}); {
+	id := taskID{task.Lane, task.Key}
+	switch {
 	case tried[id], !s.covers(task.Lane):
 	case len(s.queues[task.Lane]) >= limit:
 		s.incomplete[task.Lane] = true
 	default:
-		tried[id] = true // a listing may repeat a record
+		tried[id] = true // A listing may repeat a record.
 		s.queues[task.Lane] = append(s.queues[task.Lane], task)
 	}
 }
@@ -81,13 +88,13 @@ func (s *scan) add(task Task, tried map[taskID]bool, limit int) {
 func (d *dispatcher) finishScan(s *scan) {
 	d.scanning = false
 	d.queueLimit = max(d.queueLimit, queueLimit)
-	d.refillAt = time.Now().Add(time.Since(s.began)) // so that scans take at most half of the time
-	if s.err != nil && d.interval == 0 {
+	d.refillAt = time.Now().Add(time.Since(s.began)) // Scans take at most half of the time.
+	if s.err != nil && d.isSinglePass() {
 		d.err = s.err
 	}
 	for id := range s.queues {
 		if d.lanes[id] == nil {
-			d.lanes[id] = &lane{Lane: id, limit: d.firstLimit}
+			d.lanes[id] = &lane{Lane: id, limit: d.initialLimit}
 			d.order = append(d.order, d.lanes[id])
 		}
 	}
@@ -96,25 +103,28 @@ func (d *dispatcher) finishScan(s *scan) {
 			l.open = false
 			l.closed = false
 		}
-		if l.closed || !s.covers(l.Lane) {
-			continue
+		if !l.closed && s.covers(l.Lane) {
+			d.refill(l, s)
 		}
-		l.queue = slices.DeleteFunc(s.queues[l.Lane], func(task Task) bool {
-			runningIn, busy := d.busy[task.Key]
-			return d.tried[taskID{l.Lane, task.Key}] || busy && runningIn == l.Lane
-		})
-		rand.Shuffle(len(l.queue), func(i, j int) { l.queue[i], l.queue[j] = l.queue[j], l.queue[i] })
-		l.incomplete = s.incomplete[l.Lane] && s.err == nil
-		l.stale = 0
-		l.fresh = 0
 	}
 	if s.regular && s.err == nil {
 		d.dropIdleLanes()
 	}
 	if s.regular && d.Scanned != nil && d.admitting.Err() == nil {
-		s.status.Stalled = slices.Sorted(maps.Keys(d.stalled))
-		d.Scanned(s.status, s.err)
+		d.Scanned(s.backlog, slices.Sorted(maps.Keys(d.stalled)), s.err)
 	}
+}
+
+// refill gives a lane the tasks that a scan found, in a random order, apart from those that have started since.
+func (d *dispatcher) refill(l *lane, s *scan) {
+	l.queue = slices.DeleteFunc(s.queues[l.Lane], func(task Task) bool {
+		runningIn, busy := d.busy[task.Key]
+		return d.tried[taskID{l.Lane, task.Key}] || busy && runningIn == l.Lane
+	})
+	rand.Shuffle(len(l.queue), func(i, j int) { l.queue[i], l.queue[j] = l.queue[j], l.queue[i] })
+	l.incomplete = s.incomplete[l.Lane] && s.err == nil
+	l.stale = 0
+	l.fresh = 0
 }
 
 func (d *dispatcher) dropIdleLanes() {

@@ -24,8 +24,8 @@ type Environments interface {
 	Open(ctx context.Context, environment string) error
 }
 
-// LongestPause is the most that work waits for a rate limit. After a longer pause its environment is stalled.
-const LongestPause = 30 * time.Second
+// MaxPause is the most that work waits for a rate limit. After a longer pause its environment is stalled.
+const MaxPause = 30 * time.Second
 
 // Lane is a kind of work in one environment. No lane's trouble holds up another.
 type Lane struct {
@@ -71,21 +71,22 @@ const (
 type Config struct {
 	Source       Source
 	Environments Environments
-	// Workers and Saves bound the tasks that run at once. A lane takes no more than it leaves for the others.
-	Workers, Saves int
+	// Workers bounds the tasks that run at once. A lane takes no more than it leaves for the others.
+	Workers int
+	// Saves bounds those of them that are of the kind Save.
+	Saves int
 	// Listed names the environments whose Open does no I/O, and so never waits for others' lookups.
 	Listed []string
-	// Stalled hears that an environment's work has stopped, and with a nil error that it goes on again.
+	// Stalled is called when an environment's work has stopped, and with a nil error when it goes on again.
 	Stalled func(environment string, why error)
-	// Scanned, if set, hears of the end of each of [Run]'s regular scans.
-	Scanned func(Status, error)
+	// Scanned, if set, is called after each of [Run]'s regular scans, with the environments that are stalled.
+	Scanned func(backlog Backlog, stalled []string, err error)
 }
 
-// Status is what a scan found.
-type Status struct {
-	Due     int
-	Late    time.Duration // of the task that has been due for longest
-	Stalled []string
+// Backlog is the work that a scan found.
+type Backlog struct {
+	Due  int
+	Late time.Duration // of the task that has been due for longest
 }
 
 // Run scans at every interval and works on what it finds, until admitting ends. It returns once its tasks
@@ -93,7 +94,7 @@ type Status struct {
 func Run(ctx, admitting context.Context, cfg Config, interval time.Duration) {
 	d := newDispatcher(ctx, admitting, cfg)
 	d.interval = interval
-	d.firstLimit = firstLimit
+	d.initialLimit = initialLimit
 	d.run()
 }
 
@@ -103,7 +104,7 @@ func Pass(ctx, admitting context.Context, cfg Config, batch int) (more bool, err
 	d := newDispatcher(ctx, admitting, cfg)
 	d.budget = batch
 	d.queueLimit = batch
-	d.firstLimit = cfg.Workers
+	d.initialLimit = cfg.Workers
 	d.run()
 	return d.waiting(), d.err
 }

@@ -26,7 +26,13 @@ type backlog struct {
 }
 
 func newBacklog(n int, lanes ...sweep.Lane) *backlog {
-	b := &backlog{finished: map[string]bool{}, done: map[string]int{}, busy: map[string]int{}, busiest: map[string]int{}, skipped: map[string]int{}}
+	b := &backlog{
+		finished: map[string]bool{},
+		done:     map[string]int{},
+		busy:     map[string]int{},
+		busiest:  map[string]int{},
+		skipped:  map[string]int{},
+	}
 	for _, lane := range lanes {
 		for i := range n {
 			key := binding.Key{Tenant: lane.Environment, Session: fmt.Sprint(i)}
@@ -104,7 +110,12 @@ func TestPassSpendsItsBatchOnWhatCanBeDone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBacklog(100, lane("stale"), lane("unknown"), lane("paused"), lane("hung"), lane("good"))
 		Equal(t, "more", Must(sweep.Pass(t.Context(), t.Context(), b.config(8), 120))(t), false)
-		Equal(t, "done and skipped", fmt.Sprint(b.done["good"], b.skipped["unknown"], b.skipped["paused"], b.done["hung"]+b.skipped["hung"]), "100 100 100 100")
+		Equal(
+			t,
+			"done and skipped",
+			fmt.Sprint(b.done["good"], b.skipped["unknown"], b.skipped["paused"], b.done["hung"]+b.skipped["hung"]),
+			"100 100 100 100",
+		)
 		Equal(t, "stalls", len(b.stalls), 3)
 	})
 }
@@ -131,10 +142,21 @@ func TestNoLaneTakesAllTheWorkers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 		defer cancel()
-		b := newBacklog(5000, lane("endless"), lane("hung"), lane("good"), sweep.Lane{Environment: "saving", Kind: sweep.Save})
+		b := newBacklog(
+			5000,
+			lane("endless"),
+			lane("hung"),
+			lane("good"),
+			sweep.Lane{Environment: "saving", Kind: sweep.Save},
+		)
 		sweep.Run(ctx, ctx, b.config(100), 30*time.Second)
 		Equal(t, "done, and saves at once", fmt.Sprint(b.done["good"], b.busiest["saving"]), "5000 3")
-		Equal(t, "it grew, to half at most", b.busiest["good"] > 20 && b.busiest["good"] <= 50 && b.busiest["endless"] <= 50, true)
+		Equal(
+			t,
+			"it grew, to half at most",
+			b.busiest["good"] > 20 && b.busiest["good"] <= 50 && b.busiest["endless"] <= 50,
+			true,
+		)
 		Equal(t, "stalls", fmt.Sprint(b.stalls), "[hung]")
 	})
 }
@@ -154,7 +176,7 @@ func TestStallStandsWhileItsStepsBackOff(t *testing.T) {
 			defer cancel()
 			b := newBacklog(5, lane("hung"))
 			cfg, stalledLooks := b.config(100), 0
-			cfg.Scanned = func(s sweep.Status, _ error) { stalledLooks += len(s.Stalled) }
+			cfg.Scanned = func(_ sweep.Backlog, stalled []string, _ error) { stalledLooks += len(stalled) }
 			sweep.Run(ctx, ctx, cfg, 30*time.Second)
 			Equal(t, "stalls and their ends", len(b.stalls), want)
 			Equal(t, "it showed for most of an hour", stalledLooks > 110, true)

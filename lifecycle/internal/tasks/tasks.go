@@ -6,11 +6,15 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/wait"
 )
 
-// ErrClosed is lifecycle.ErrClosed.
+// ErrClosed means that the manager is closed, or is shutting down.
 var ErrClosed = errors.New("the manager is closed")
 
+// shuttingDown is a flag in Group.work.
 const shuttingDown = 1 << 40
 
 // Group counts two things. Work, such as a lease or a save, is what a shutdown lets finish. Goroutines
@@ -19,14 +23,14 @@ type Group struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	work     atomic.Int64    // the count, plus shuttingDown once it is
+	work     atomic.Int64    // the count, and the flag shuttingDown
 	admitted context.Context // ends when no new work is admitted
 	refuse   context.CancelCauseFunc
 	idle     chan struct{}
 	setIdle  func()
 
 	mu         sync.Mutex
-	sealed     bool
+	closed     bool
 	goroutines sync.WaitGroup
 	finished   chan struct{}
 }
@@ -45,6 +49,16 @@ func (g *Group) Context() context.Context { return g.ctx }
 
 // Admitting returns a context that ends, with [ErrClosed], when the group begins to shut down or closes.
 func (g *Group) Admitting() context.Context { return g.admitted }
+
+// Detach returns a context with ctx's values that outlasts it, and ends after timeout or when the group closes.
+func (g *Group) Detach(ctx context.Context, timeout time.Duration) (_ context.Context, stop func()) {
+	ctx, unlink := wait.EndingWith(context.WithoutCancel(ctx), g.ctx)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	return ctx, func() {
+		cancel()
+		unlink()
+	}
+}
 
 // Admit is [Group.Begin] for new work. It counts nothing, and fails, once a shutdown has begun.
 func (g *Group) Admit() error {
@@ -72,7 +86,7 @@ func (g *Group) End() {
 func (g *Group) Enter() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.sealed {
+	if g.closed {
 		return ErrClosed
 	}
 	g.goroutines.Add(1)
@@ -122,8 +136,8 @@ func (g *Group) Close(last func()) {
 	last()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.sealed {
-		g.sealed = true
+	if !g.closed {
+		g.closed = true
 		go func() {
 			g.goroutines.Wait()
 			close(g.finished)

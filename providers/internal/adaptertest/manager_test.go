@@ -72,7 +72,7 @@ func (d deployment) sweepNow() int {
 	prev := b.Revision
 	b.Revision, b.DueAt = binding.NewRevision(), time.UnixMilli(1)
 	for i := range b.Entries {
-		b.Entries[i].RetryAt = time.Time{}
+		b.Entries[i].Retry.At = time.Time{}
 	}
 	OK(d, d.store.Put(d.Context(), b, prev))
 	m := d.manager(d.key)
