@@ -49,7 +49,11 @@ func goOrGit(t *testing.T, args ...string) []byte {
 // releaseTree returns the release's files, from git's history.
 func releaseTree(t *testing.T) fs.FS {
 	if err := exec.Command("git", "-C", moduleRoot, "cat-file", "-e", releaseCommit+"^{commit}").Run(); err != nil {
-		t.Skipf("this test needs git and commit %s, which a shallow clone or a module zip lacks: %v", releaseCommit, err)
+		t.Skipf(
+			"this test needs git and commit %s, which a shallow clone or a module zip lacks: %v",
+			releaseCommit,
+			err,
+		)
 	}
 	archive := goOrGit(t, "git", "archive", "--format=zip", "-0", releaseCommit)
 	return Must(zip.NewReader(bytes.NewReader(archive), int64(len(archive))))(t)
