@@ -11,6 +11,7 @@ import (
 	"hash/crc32"
 	"io"
 	"iter"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -160,6 +161,8 @@ func (r *exportReader) take(text []byte) error {
 	isFirst := !r.started
 	isHeader := l.Type == "header"
 	switch {
+	case !utf8.Valid(text):
+		return errors.New("it is not UTF-8: the file is no export, or was saved in another encoding")
 	case err != nil:
 		return fmt.Errorf("it is not a line of a sandbind export, which is JSON in UTF-8: %w", err)
 	case l.Value == nil:

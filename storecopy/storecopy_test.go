@@ -55,11 +55,8 @@ func TestCopyIsRepeatableAndOverwritesNothingUnasked(t *testing.T) {
 		Equal(t, "report", Must(storecopy.Copy(ctx, dst, src, nil))(t), storecopy.Report{Records: 3, Settings: 2})
 	}
 	Equal(t, "the copy", sorted(export(t, dst)), sorted(export(t, src)))
-	Is(
-		t,
-		Err(storecopy.Copy(ctx, deployment(t), src, &storecopy.Options{Overwrite: true})),
-		storecopy.ErrOtherDeployment,
-	)
+	opts := &storecopy.Options{Overwrite: true}
+	Is(t, Err(storecopy.Copy(ctx, deployment(t), src, opts)), storecopy.ErrOtherDeployment)
 
 	OK(t, dst.Put(ctx, Record(key(9)), ""))
 	OK(t, dst.Put(ctx, Record(key(0)), Must(dst.Get(ctx, key(0)))(t).Revision))
@@ -119,6 +116,8 @@ func TestImportTakesAnyLineEnds(t *testing.T) {
 func TestImportNamesTheCauseOfALineThatDoesNotParse(t *testing.T) {
 	good := export(t, deployment(t))
 	unmarked := Must(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder().String(good))(t)
+	latin1 := strings.Replace(good, `"tenant":"`, `"tenant":"`+"\xe9", 1)
+	Mentions(t, storecopy.Verify(strings.NewReader(latin1)), "it is not UTF-8")
 	err := storecopy.Verify(strings.NewReader(unmarked))
 	Mentions(t, err, "line 1: it is not a line of a sandbind export")
 	Mentions(t, err, "JSON in UTF-8")

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/BurntSushi/toml"
 	"golang.org/x/text/encoding/unicode"
@@ -155,6 +156,8 @@ func syntaxError(syntax toml.ParseError, text string) error {
 		line = strings.TrimSuffix(lines[number-1], "\r")
 	}
 	switch {
+	case !utf8.ValidString(line):
+		return fmt.Errorf("line %d is in another encoding: save the file as UTF-8", number)
 	case strings.Contains(line, "\u00a0"):
 		return fmt.Errorf("line %d has a no-break space (U+00A0): replace it with an ordinary space", number)
 	case strings.Contains(line, "\r"):

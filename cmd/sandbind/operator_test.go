@@ -180,7 +180,7 @@ func TestConfigFile(t *testing.T) {
 		{" = ", "\u00a0=\u00a0"}:     "no-break space",
 		{"\n", "\r"}:                 "carriage return",
 		{twoEnvironments, utf16[2:]}: "UTF-16", // with no byte order mark
-		{"app.db", "caf\xe9.db"}:     "UTF-8",
+		{"app.db", "caf\xe9.db"}:     "save the file as UTF-8",
 	} {
 		c.configure(strings.Replace(twoEnvironments, edit[0], edit[1], 1))
 		_, stderr := c.want(2, "ls")
