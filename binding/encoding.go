@@ -78,6 +78,11 @@ func parse(data []byte) (b Binding, version int, err error) {
 	if !utf8.Valid(data) {
 		return Binding{}, 0, errors.New("is not valid UTF-8")
 	}
+	// Idle records stay in format 1, so they are spared the failed parse below.
+	if bytes.HasPrefix(data, []byte(`{"version":1,`)) {
+		b, err = parseFormat1(data)
+		return b, 1, err
+	}
 	var doc document
 	err = unmarshal(data, &doc)
 	if err != nil {

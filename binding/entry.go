@@ -158,14 +158,14 @@ type Turns struct {
 // Origin is how a lease got its sandbox. Package lifecycle lists the origins.
 type Origin string
 
-// Retry is the back-off of the step that is due for a sandbox.
+// Retry describes a step that was tried and has not finished: it failed, was throttled, or must be repeated.
 type Retry struct {
-	Attempts  int       `json:"attempts,omitempty"` // failures in a row
-	LastError string    `json:"last_error,omitempty"`
-	At        time.Time `json:"at,omitzero"` // when the step is next tried
+	Attempts  int       `json:"attempts,omitempty"`   // failures in a row
+	LastError string    `json:"last_error,omitempty"` // why the last try failed, or was skipped
+	At        time.Time `json:"at,omitzero"`          // when the step is next tried
 }
 
-// Delays put off a sandbox's next step for reasons other than a failure.
+// Delays put off a step that has yet to be tried.
 type Delays struct {
 	// ReservedUntil keeps other managers from a step that one has begun.
 	ReservedUntil time.Time `json:"reserved_until,omitzero"`

@@ -47,6 +47,12 @@ func TestFirstFormatFieldsGetOneMeaningEach(t *testing.T) {
 			e.Slots.Tenant = binding.Slot{Limit: 2, Nonce: "abc", Pending: true}
 			e.Slots.Environment = binding.Slot{Index: 7, Limit: 9, Nonce: "def"}
 		},
+		`"holds":[{"id":"h","kind":"keep-awake","expires_at":NOON}],"kept_alive_at":NOON`: func(e *binding.Entry) {
+			e.KeepAwake = &binding.KeepAwake{Until: noon, KeptAliveAt: noon}
+		},
+		`"seek_until":NOON,"drain_until":NOON`: func(e *binding.Entry) {
+			e.Removal = binding.Removal{SeekUntil: noon, DrainUntil: noon}
+		},
 		`"wake_until":NOON`: func(e *binding.Entry) {
 			e.Power.Wakes = binding.Wakes{IDs: []string{"unnamed"}, Until: noon}
 		},

@@ -13,11 +13,11 @@ const (
 	MaxHolds        = 128       // holds on an entry
 	MaxText         = 512       // bytes in any text field of a record
 	MaxEncodedSize  = 256 << 10 // bytes from [Encode]
-	MaxSettingName  = 256       // bytes
 	MaxSettingValue = 4096      // bytes
 
-	maxRuns   = 400 // ended runs in a record
-	maxLabels = 32
+	maxRuns        = 400 // ended runs in a record
+	maxLabels      = 32
+	maxSettingName = 256 // bytes
 )
 
 // Validate checks that b is a well-formed record for key: the key matches, there is at most one
@@ -132,7 +132,7 @@ func (r *Run) validate() error {
 // empty. The error is a [*FieldError].
 func ValidateSetting(name, value string) error {
 	var c checker
-	c.check("setting name", checkName(name, MaxSettingName))
+	c.check("setting name", checkName(name, maxSettingName))
 	c.check("setting value", checkText(value, MaxSettingValue))
 	if strings.ContainsRune(value, 0) {
 		c.check("setting value", errors.New("contains NUL"))

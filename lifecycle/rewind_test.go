@@ -37,6 +37,8 @@ func TestRewindStopsTheOldSandboxAndReinstateUndoesIt(t *testing.T) {
 		OK(w, n.Reinstate(w.ctx, chat, first.Token()))
 		n.wantWork(first)
 		Equal(w, "the rewound sandbox", w.record(chat).Entry(rewound.Token()).Reason, binding.ReasonUndone)
+		undone := Must(n.Status(w.ctx, chat))(w).Sandboxes[1]
+		Equal(w, "how long it is kept", undone.RetainUntil.Sub(undone.ChangedAt), 7*24*time.Hour)
 	})
 }
 

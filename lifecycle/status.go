@@ -58,7 +58,7 @@ type SandboxStatus struct {
 
 	CreatedAt  time.Time
 	ChangedAt  time.Time // when it entered its state
-	UsedAt     time.Time // when its idle time began
+	UsedAt     time.Time // when its idle time began, which for a pooled sandbox is its last renewal
 	TurnAt     time.Time // when a turn last held it, to within 10 s
 	RestoredAt time.Time // as [Lease.RestoredAt]
 	ResetAt    time.Time // as [Lease.ResetAt]
@@ -70,6 +70,8 @@ type SandboxStatus struct {
 	Holds []binding.Hold
 	// AwakeUntil is set while [Lease.KeepAwake] keeps it running.
 	AwakeUntil time.Time
+	// RetainUntil is when a retained sandbox is deleted. It is zero for one that is kept for ever.
+	RetainUntil time.Time
 	// TenantCap and EnvironmentCap are the caps that it counts against, as they were when it started, or zero.
 	TenantCap      int
 	EnvironmentCap int
@@ -211,6 +213,7 @@ func newSandboxStatus(b *binding.Binding, e *binding.Entry, now time.Time) Sandb
 		HaltCause:          e.Power.LastHalt.Cause,
 		HaltedAt:           e.Power.LastHalt.At,
 		Holds:              e.Holds,
+		RetainUntil:        e.Retention.Until,
 		TenantCap:          e.Slots.Tenant.Limit,
 		EnvironmentCap:     e.Slots.Environment.Limit,
 		Attempts:           e.Retry.Attempts,
