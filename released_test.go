@@ -71,26 +71,11 @@ func TestReleasedBackupRestores(t *testing.T) {
 	ctx := t.Context()
 	p := Must(local.New(ctx, local.Config{Dir: t.TempDir(), Unconfined: true}))(t)
 	s := Must(p.Connect(ctx, Must(p.Create(ctx, providers.Spec{}))(t).ID))(t)
-	Must(
-		workspace.Backups{
-			Storage: workspace.Folder("testdata/v1/backups"),
-		}.Restore(
-			ctx,
-			binding.Key{Tenant: "acmé", Session: "backed-up"},
-			s,
-		),
-	)(
-		t,
-	)
+	backups := workspace.Backups{Storage: workspace.Folder("testdata/v1/backups")}
+	Must(backups.Restore(ctx, binding.Key{Tenant: "acmé", Session: "backed-up"}, s))(t)
 	var out strings.Builder
-	Must(
-		s.Exec(
-			ctx,
-			providers.Command{Shell: "test -d empty && test -L link && test -x link && cat link", Stdout: &out},
-		),
-	)(
-		t,
-	)
+	cmd := providers.Command{Shell: "test -d empty && test -L link && test -x link && cat link", Stdout: &out}
+	Must(s.Exec(ctx, cmd))(t)
 	Equal(t, "the file", out.String(), "héllo")
 }
 
@@ -121,17 +106,11 @@ func TestStoredCheckpointsRestore(t *testing.T) {
 	s := Must(p.Connect(ctx, Must(p.Create(ctx, providers.Spec{}))(t).ID))(t)
 	Equal(t, "left out", fmt.Sprintf("%q", Must(backups.Restore(ctx, key, s))(t).Omitted()), `[{"pipe\xe9" "special"}]`)
 	var out strings.Builder
-	Must(
-		s.Exec(
-			ctx,
-			providers.Command{
-				Shell:  `test -d empty && cat link caf* && stat -c '%h %.9Y' hard && wc -c <sparse && uniq -c <long`,
-				Stdout: &out,
-			},
-		),
-	)(
-		t,
-	)
+	cmd := providers.Command{
+		Shell:  `test -d empty && cat link caf* && stat -c '%h %.9Y' hard && wc -c <sparse && uniq -c <long`,
+		Stdout: &out,
+	}
+	Must(s.Exec(ctx, cmd))(t)
 	Equal(
 		t,
 		"the files",
@@ -171,26 +150,15 @@ func TestAStoreWithCapsAPoolAndALedgerOpens(t *testing.T) {
 		"0 pooled 2 0 5 true false 0\nasleep suspended 2 0 0 false false 0\nawake requested 2 2 5 true true 0\n",
 	)
 
-	m := Must(
-		lifecycle.New(
-			ctx,
-			store,
-			lifecycle.Config{
-				Namespace:    "fixture",
-				Environments: []lifecycle.Environment{{Name: "main", Provider: fake.New(fake.Config{}).Provider("a")}},
-			},
-		),
-	)(
-		t,
-	)
+	cfg := lifecycle.Config{
+		Namespace:    "fixture",
+		Environments: []lifecycle.Environment{{Name: "main", Provider: fake.New(fake.Config{}).Provider("a")}},
+	}
+	m := Must(lifecycle.New(ctx, store, cfg))(t)
 	defer m.Close(ctx)
 	Is(t, Err(m.Acquire(ctx, binding.Key{Tenant: "closed", Session: "late"})), lifecycle.ErrTenantClosed)
 	db := Must(sql.Open("sqlite", filepath.Join(dir, "store.db")))(t)
 	defer db.Close()
-	Equal(
-		t,
-		"the time used",
-		Must(usage.New(db).Totals(ctx, usage.Query{Session: "asleep"}))(t)[0].Measured,
-		2007*time.Millisecond,
-	)
+	query := usage.Query{Session: "asleep"}
+	Equal(t, "the time used", Must(usage.New(db).Totals(ctx, query))(t)[0].Measured, 2007*time.Millisecond)
 }

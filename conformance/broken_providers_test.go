@@ -99,9 +99,8 @@ func (m mistake) providerHarness(shell bool, service *providers.Provider) Provid
 		return ProviderHarness{
 			Abilities: Suspend | Shell | Strict | LoseReply,
 			New: func(t *testing.T) ProviderFixture {
-				*service = testkit.Must(
-					local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: !testkit.HaveBubblewrap()}),
-				)(t)
+				cfg := local.Config{Dir: t.TempDir(), Unconfined: !testkit.HaveBubblewrap()}
+				*service = testkit.Must(local.New(t.Context(), cfg))(t)
 				return ProviderFixture{Provider: wrap(*service), Second: wrap(*service), LoseReply: func() {
 					loseReply.Store(true)
 				}}

@@ -96,12 +96,8 @@ func TestAPurgeLeavesNothingOfATenantInTheStore(t *testing.T) {
 		n.turn(chat)
 		Equal(w, "sessions purged", len(Must(w.start().Purge(w.ctx, "acme", lifecycle.Consent()))(w).Sessions), 1)
 		n.sweep()
-		Equal(
-			w,
-			"what is heard at once",
-			fmt.Sprint(len(e.calls), e.calls[0].Key),
-			fmt.Sprint(1, binding.Key{Tenant: "acme"}),
-		)
+		key := binding.Key{Tenant: "acme"}
+		Equal(w, "what is heard at once", fmt.Sprint(len(e.calls), e.calls[0].Key), fmt.Sprint(1, key))
 		w.pass(day + time.Minute)
 		Equal(
 			w,

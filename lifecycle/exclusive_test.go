@@ -238,11 +238,8 @@ func TestALeasesVariablesAreItsOwnAndNeverStored(t *testing.T) {
 		plain := n.acquire(chat)
 		given["A"] = "changed"
 		var out strings.Builder
-		Must(
-			lease.Exec(w.ctx, providers.Command{Shell: "env", Env: map[string]string{"B": "command"}, Stdout: &out}),
-		)(
-			w,
-		)
+		command := providers.Command{Shell: "env", Env: map[string]string{"B": "command"}, Stdout: &out}
+		Must(lease.Exec(w.ctx, command))(w)
 		Equal(w, "its command's", out.String(), "map[A:first-secret B:command C:spec]")
 		Equal(w, "another lease's", Must(plain.Run(w.ctx, "env"))(w).Stdout, "map[A:spec B:spec C:spec]")
 		Equal(w, "it is on record", strings.Contains(string(Must(binding.Encode(w.record(chat)))(w)), "secret"), false)

@@ -95,11 +95,8 @@ func (f *fleet) lookup(context.Context, string) (lifecycle.Environment, error) {
 // use gives n sessions of a tenant a turn, in the environment of the same name, and returns when they fall due.
 func (f *fleet) use(m *lifecycle.Manager, name string, n int) (due time.Time) {
 	for i := range n {
-		Must(
-			m.Acquire(f.ctx, binding.Key{Tenant: name, Session: fmt.Sprint(i)}, lifecycle.InEnvironment(name)),
-		)(
-			f,
-		).Release()
+		key := binding.Key{Tenant: name, Session: fmt.Sprint(i)}
+		Must(m.Acquire(f.ctx, key, lifecycle.InEnvironment(name)))(f).Release()
 	}
 	return time.Now().Add(15*time.Minute + time.Second)
 }
@@ -235,13 +232,12 @@ func TestRetryAfterPausesTheAccountAndIsNoFailure(t *testing.T) {
 		m := f.start()
 		due := f.use(m, "main", 100)
 		time.Sleep(time.Until(due))
-		f.cloud.Inject(
-			fake.Fault{
-				Op:    fake.OpSuspend,
-				Times: 8,
-				Err:   &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: 10 * time.Minute},
-			},
-		)
+		fault := fake.Fault{
+			Op:    fake.OpSuspend,
+			Times: 8,
+			Err:   &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: 10 * time.Minute},
+		}
+		f.cloud.Inject(fault)
 		go m.Run(f.ctx)
 		time.Sleep(time.Second)
 		calls := f.cloud.Calls(fake.OpAny)
@@ -265,13 +261,12 @@ func TestRetryAfterPausesTheAccountAndIsNoFailure(t *testing.T) {
 func TestRefusedCreateIsNotRepeatedBeforeItsRetryAfter(t *testing.T) {
 	inFleet(t, func(f *fleet) {
 		m := f.start()
-		f.cloud.Inject(
-			fake.Fault{
-				Op:    fake.OpCreate,
-				Times: 1,
-				Err:   &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: time.Minute},
-			},
-		)
+		fault := fake.Fault{
+			Op:    fake.OpCreate,
+			Times: 1,
+			Err:   &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: time.Minute},
+		}
+		f.cloud.Inject(fault)
 		for i := range 50 {
 			_, err := m.Acquire(f.ctx, session(i))
 			Is(f, err, providers.ErrCapacity)
@@ -356,12 +351,11 @@ func TestRefusedCreatesDoNotStopTheSweep(t *testing.T) {
 		inFleet(t, func(f *fleet) {
 			m := f.start()
 			due := f.use(m, "main", 100)
-			f.cloud.Inject(
-				fake.Fault{
-					Op:  fake.OpCreate,
-					Err: &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: retryAfter},
-				},
-			)
+			fault := fake.Fault{
+				Op:  fake.OpCreate,
+				Err: &providers.Error{Kind: providers.ErrCapacity, NoEffect: true, RetryAfter: retryAfter},
+			}
+			f.cloud.Inject(fault)
 			ctx, cancel := context.WithCancel(f.ctx)
 			defer cancel()
 			go func() {

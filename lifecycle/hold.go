@@ -30,8 +30,8 @@ type holdState int
 
 const (
 	tryAgain holdState = iota // the record has changed, or is busy: without an error, read it and decide again
-	refused                   // the error is the record's answer, and no failure
-	overCap                   // the error is a cap's answer, and no failure
+	refused                   // the record forbids the hold, and the error says why
+	overCap                   // a cap is full, and the error says which
 	held
 )
 

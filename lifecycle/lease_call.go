@@ -53,7 +53,8 @@ func (l *Lease) callOrWake(ctx context.Context, r io.Reader, call sandboxCall) e
 	}
 	handle.NoteError(err)
 	if errors.Is(err, providers.ErrNotRunning) && providers.NoEffect(err) {
-		if rewound := in.takeBack(); rewound {
+		rewound := in.takeBack()
+		if rewound {
 			return l.wakeAndCall(ctx, r, call)
 		}
 	}

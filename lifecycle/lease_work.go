@@ -13,11 +13,10 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
-// The limits of the calls that hold their result in memory. Exec and Open have none.
-const (
-	MaxOutput   = 1 << 20  // bytes that [Lease.Run] keeps of each stream
-	MaxReadFile = 64 << 20 // bytes in a file for [Lease.ReadFile]
-)
+// MaxOutput is how many bytes [Lease.Run] keeps of each stream. [Lease.Exec] has no limit.
+const MaxOutput = 1 << 20
+
+const maxReadFile = 64 << 20
 
 // Output is what a command printed, and how it ended.
 type Output struct {
@@ -48,23 +47,23 @@ func (l *Lease) Run(ctx context.Context, program string, args ...string) (Output
 	}, err
 }
 
-// ReadFile returns a file of up to [MaxReadFile] bytes.
+// ReadFile returns a file of up to 64 MiB.
 func (l *Lease) ReadFile(ctx context.Context, path string) ([]byte, error) {
 	f, err := l.Open(ctx, path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, MaxReadFile+1))
+	data, err := io.ReadAll(io.LimitReader(f, maxReadFile+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > MaxReadFile {
+	if len(data) > maxReadFile {
 		return nil, fmt.Errorf(
 			"%w: %q is over the %d bytes that ReadFile takes: use Open",
 			providers.ErrInvalid,
 			path,
-			MaxReadFile,
+			maxReadFile,
 		)
 	}
 	return data, nil

@@ -214,9 +214,8 @@ func TestChangedCredentials(t *testing.T) {
 		first, gone := n.turn(chat), n.turn(other)
 		w.cloud.Remove(gone.ID())
 
-		restore := w.cloud.Inject(
-			fake.Fault{Err: &providers.Error{Kind: providers.ErrUnauthorized, Err: errors.New("key not found")}},
-		)
+		fault := fake.Fault{Err: &providers.Error{Kind: providers.ErrUnauthorized, Err: errors.New("key not found")}}
+		restore := w.cloud.Inject(fault)
 		Is(w, w.start().tryAcquire(chat), providers.ErrUnauthorized)
 		restore()
 

@@ -494,12 +494,8 @@ func TestAPoolIsNoSession(t *testing.T) {
 			}
 			return count
 		}
-		Equal(
-			w,
-			"listed, and listed by the pool's name",
-			fmt.Sprint(listed(binding.Query{}), listed(binding.Query{Tenant: poolKey(0).Tenant})),
-			"1 2",
-		)
+		query := binding.Query{Tenant: poolKey(0).Tenant}
+		Equal(w, "listed, and listed by the pool's name", fmt.Sprint(listed(binding.Query{}), listed(query)), "1 2")
 		for _, err := range []error{
 			n.tryAcquire(poolKey(0)), Err(n.Open(w.ctx, poolKey(0), w.record(poolKey(0)).Entries[0].Token)), n.Prewarm(w.ctx, poolKey(0)),
 			n.End(w.ctx, poolKey(0)), n.Rebuild(w.ctx, poolKey(0)), Err(n.Purge(w.ctx, poolKey(0).Tenant, lifecycle.Consent())),

@@ -38,7 +38,8 @@ func (m *Manager) replace(ctx context.Context, b binding.Binding, r replacement)
 		return b, cmp.Or(err, rules.ErrChanged)
 	}
 	if err != nil {
-		return b, cmp.Or(c.abandon(ctx, err), rules.ErrChanged)
+		err = c.abandon(ctx, err)
+		return b, cmp.Or(err, rules.ErrChanged)
 	}
 	if r.source.Token != "" {
 		c.predecessor = &binding.Predecessor{Token: r.source.Token, Reason: r.reason, At: m.records.Now()}

@@ -133,7 +133,7 @@ func (s sweeper) jobTask(key binding.Key, dueAt time.Time, lane sweep.Lane, step
 // keepAliveTask keeps a sandbox running while the given step waits for a save.
 func (s sweeper) keepAliveTask(environment string, step Outcome) sweep.Task {
 	return sweep.Task{
-		Lane: sweep.Lane{Environment: environment, Kind: sweep.KeepAwake},
+		Lane: sweep.Lane{Environment: environment, Kind: sweep.KeepAlive},
 		Key:  step.Key,
 		Run: func(ctx context.Context) (sweep.Verdict, error) {
 			result, err := s.m.keepAliveForSave(ctx, rules.Ref{Key: step.Key, Token: step.Token}, step.Step)

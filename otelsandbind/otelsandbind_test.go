@@ -129,12 +129,8 @@ func TestCapsAndUsage(t *testing.T) {
 				return lifecycle.Limits{MaxRunning: 1}, nil
 			},
 		}
-		stop := Must(
-			otelsandbind.Attach(
-				&cfg,
-				&otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))},
-			),
-		)(t)
+		opts := &otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}
+		stop := Must(otelsandbind.Attach(&cfg, opts))(t)
 		// What is set or attached afterwards is instrumented too.
 		cfg.OnEvent = func(lifecycle.Event) {}
 		cfg.Extend(func(cfg *lifecycle.Config) {
@@ -172,12 +168,8 @@ func TestPools(t *testing.T) {
 		cfg := lifecycle.Config{Namespace: "app", Environments: []lifecycle.Environment{
 			{Name: "eu", Pool: lifecycle.Pool{Size: 3}, Provider: fake.New(fake.Config{}).Provider("a")},
 		}}
-		stop := Must(
-			otelsandbind.Attach(
-				&cfg,
-				&otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))},
-			),
-		)(t)
+		opts := &otelsandbind.Options{Store: store, MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}
+		stop := Must(otelsandbind.Attach(&cfg, opts))(t)
 		m := Must(lifecycle.New(ctx, store, cfg))(t)
 		Must(m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "1"}))(t).Release()
 		go m.Run(ctx)
@@ -202,10 +194,8 @@ func ExampleAttach() {
 		Namespace:    "app",
 		Environments: []lifecycle.Environment{{Name: "default", Provider: fake.New(fake.Config{}).Provider("a")}},
 	}
-	stop, _ := otelsandbind.Attach(
-		&cfg,
-		&otelsandbind.Options{TracerProvider: trace.NewTracerProvider(trace.WithSpanProcessor(spans))},
-	)
+	opts := &otelsandbind.Options{TracerProvider: trace.NewTracerProvider(trace.WithSpanProcessor(spans))}
+	stop, _ := otelsandbind.Attach(&cfg, opts)
 	defer stop() //nolint:errcheck // an example
 
 	m, _ := lifecycle.New(ctx, memstore.New(), cfg)
@@ -238,12 +228,8 @@ func TestStalledSweepShowsInTheMetrics(t *testing.T) {
 				return lifecycle.Environment{}, io.EOF
 			},
 		}
-		Must(
-			otelsandbind.Attach(
-				&cfg,
-				&otelsandbind.Options{MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))},
-			),
-		)(t)
+		opts := &otelsandbind.Options{MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))}
+		Must(otelsandbind.Attach(&cfg, opts))(t)
 		m := Must(lifecycle.New(ctx, store, cfg))(t)
 		time.Sleep(2 * time.Hour)
 		go m.Run(ctx)

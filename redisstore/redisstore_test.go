@@ -77,13 +77,8 @@ func TestOpening(t *testing.T) {
 	Mentions(t, Err(redisstore.New(ctx, client, &redisstore.Options{Prefix: "{app}"})), "brace")
 
 	var log strings.Builder
-	store := Must(
-		redisstore.New(
-			ctx,
-			client,
-			&redisstore.Options{AllowLoss: true, Logger: slog.New(slog.NewTextHandler(&log, nil))},
-		),
-	)(t)
+	opts := &redisstore.Options{AllowLoss: true, Logger: slog.New(slog.NewTextHandler(&log, nil))}
+	store := Must(redisstore.New(ctx, client, opts))(t)
 	Contains(t, log.String(), "appendonly is no", "allkeys-lru")
 	OK(t, store.Put(ctx, Record(binding.Key{Tenant: "a", Session: "b"}), ""))
 	Contains(t, client.Info(ctx, "keyspace").Val(), "keys=4,expires=0")
@@ -97,13 +92,8 @@ func TestServerThatHidesItsSettingsOrIsFull(t *testing.T) {
 		client := redis.NewClient(Must(redis.ParseURL(testservers.Redis(t, settings...).URL))(t))
 		t.Cleanup(func() { _ = client.Close() })
 		var log strings.Builder
-		Must(
-			redisstore.New(
-				t.Context(),
-				client,
-				&redisstore.Options{AllowLoss: true, Logger: slog.New(slog.NewTextHandler(&log, nil))},
-			),
-		)(t)
+		opts := &redisstore.Options{AllowLoss: true, Logger: slog.New(slog.NewTextHandler(&log, nil))}
+		Must(redisstore.New(t.Context(), client, opts))(t)
 		return client, log.String()
 	}
 	hiding, log := open(

@@ -91,11 +91,8 @@ func TestBadFilesAreNamedAndLeftAlone(t *testing.T) {
 
 func TestMustExistCreatesNothing(t *testing.T) {
 	dir := t.TempDir()
-	Is(
-		t,
-		Err(sqlitestore.Open(t.Context(), filepath.Join(dir, "sub", "s.db"), &sqlitestore.Options{MustExist: true})),
-		fs.ErrNotExist,
-	)
+	opts := &sqlitestore.Options{MustExist: true}
+	Is(t, Err(sqlitestore.Open(t.Context(), filepath.Join(dir, "sub", "s.db"), opts)), fs.ErrNotExist)
 	Equal(t, "files", len(Must(os.ReadDir(dir))(t)), 0)
 }
 

@@ -155,10 +155,8 @@ func TestBadArgumentsTellTheModelWhatToDo(t *testing.T) {
 			{"process", `{"handle": "sandbind-python", "stop": true}`, "not a handle"}, {"list_files", `{"depth": 11}`, "1 to 10"}, {"preview", `{"port": 49983}`, "Choose another"},
 			{"python", `{"code": "` + strings.Repeat("#", 3<<20) + `"}`, "in parts"}, {"python", `{"code": "` + strings.Repeat("#", 3<<19) + `"}`, "over the limit"},
 		} {
-			h.refused(
-				Must(h.kit.Call(h.Context(), h.lease, toolkit.Call{Name: c[0], Arguments: []byte(c[1])}))(h),
-				c[2],
-			)
+			call := toolkit.Call{Name: c[0], Arguments: []byte(c[1])}
+			h.refused(Must(h.kit.Call(h.Context(), h.lease, call))(h), c[2])
 		}
 		h.refused(h.python("1 / 0"), "1 / 0", "ZeroDivisionError")
 		h.lease.Release()
@@ -241,9 +239,8 @@ func TestASlowCommandYieldsAndIsFedStoppedOrLost(t *testing.T) {
 		Equal(h, "notices afterwards", len(h.call("list_files", nil).Notices), 0)
 		h.refused(h.call("process", args{"handle": third}), "ended before it had finished")
 
-		h.kit = Must(
-			toolkit.New(toolkit.Config{CommandTimeout: 100 * time.Millisecond, PythonTimeout: 100 * time.Millisecond}),
-		)(h)
+		cfg := toolkit.Config{CommandTimeout: 100 * time.Millisecond, PythonTimeout: 100 * time.Millisecond}
+		h.kit = Must(toolkit.New(cfg))(h)
 		h.refused(h.shell("sleep 300"), "time limit of 100ms")
 		h.refused(h.python("while True: pass"), "time limit of 100ms", "variables are kept")
 	})

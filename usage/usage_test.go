@@ -80,12 +80,8 @@ func TestRunsCountOnceAndAreCutAtThePeriodsEdges(t *testing.T) {
 			OK(t, ledger.Record(ctx, r))
 		}
 		Equal(t, "January", totals(usage.Query{To: midnight}), "[{acme   1h0m0s 0s 0s 1 0}]")
-		Equal(
-			t,
-			"February",
-			totals(usage.Query{From: midnight}),
-			"[{acme   30m0s 2h0m0s 1m0s 3 0} {"+odd+"   2h0m0s 0s 0s 1 1}]",
-		)
+		query := usage.Query{From: midnight}
+		Equal(t, "February", totals(query), "[{acme   30m0s 2h0m0s 1m0s 3 0} {"+odd+"   2h0m0s 0s 0s 1 1}]")
 		Equal(t, "divided", totals(usage.Query{Tenant: "acme", From: midnight, ByEnvironment: true, BySession: true}),
 			"[{acme eu one 30m0s 0s 0s 1 0} {acme eu two 0s 2h0m0s 0s 1 0} {acme us two 0s 0s 1m0s 1 0}]")
 		Equal(t, "filtered", totals(usage.Query{Environment: "eu", Session: odd}), "[{"+odd+"   2h0m0s 0s 0s 1 1}]")

@@ -161,11 +161,8 @@ func TestBackupsAreVerifiedPrunedAndTheSessionsOwn(t *testing.T) {
 		h.storage.down.Store(true)
 		Is(t, Err(h.backups.Latest(ctx, chat)), errDown)
 
-		theirs := Must(
-			h.backups.Save(ctx, Must(h.manager().Acquire(ctx, binding.Key{Tenant: "acme", Session: "other"}))(t)),
-		)(
-			t,
-		)
+		theirLease := Must(h.manager().Acquire(ctx, binding.Key{Tenant: "acme", Session: "other"}))(t)
+		theirs := Must(h.backups.Save(ctx, theirLease))(t)
 		OK(t, os.Rename(h.dir+"/"+theirs.Name, h.dir+"/"+saved[2].Name))
 		Equal(t, "restored", Must(h.backups.Restore(ctx, chat, lease))(t).Name, saved[1].Name)
 		Equal(t, "file", shell(t, lease, "cat f"), "2\n")
@@ -288,13 +285,8 @@ func TestDownloadRacesADestroy(t *testing.T) {
 					return !current && (!force || lease.Context().Err() != nil)
 				})
 			})
-			result, err := workspace.Pull(
-				ctx,
-				lease,
-				".",
-				out,
-				&workspace.Options{Progress: func(workspace.Progress) { destroy() }},
-			)
+			options := &workspace.Options{Progress: func(workspace.Progress) { destroy() }}
+			result, err := workspace.Pull(ctx, lease, ".", out, options)
 			lease.Release()
 			OK(t, <-destroyed)
 			if force {

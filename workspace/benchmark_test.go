@@ -42,15 +42,8 @@ func sourceTree(b testing.TB, count int) string {
 }
 
 func leaseOn(b testing.TB, p providers.Provider) *lifecycle.Lease {
-	m := Must(
-		lifecycle.New(
-			b.Context(),
-			memstore.New(),
-			lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "first", Provider: p}}},
-		),
-	)(
-		b,
-	)
+	cfg := lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "first", Provider: p}}}
+	m := Must(lifecycle.New(b.Context(), memstore.New(), cfg))(b)
 	lease := Must(m.Acquire(b.Context(), chat))(b)
 	b.Cleanup(func() {
 		OK(b, m.Destroy(context.Background(), chat, lifecycle.Force()))

@@ -281,17 +281,8 @@ func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 		)
 		tree := fstest.MapFS{"file": {Data: []byte("1")}, "a/dir/inner": {}}
 		Must(workspace.PushFS(ctx, s, fstest.MapFS{"new": {}}, ".", nil))(t)
-		result := Must(
-			workspace.PushFS(
-				ctx,
-				s,
-				tree,
-				".",
-				&workspace.Options{Mirror: true, Exclude: []string{"keep", "*.txt", "beside"}},
-			),
-		)(
-			t,
-		)
+		opts := &workspace.Options{Mirror: true, Exclude: []string{"keep", "*.txt", "beside"}}
+		result := Must(workspace.PushFS(ctx, s, tree, ".", opts))(t)
 		Equal(
 			t,
 			"the sandbox",
@@ -312,19 +303,8 @@ func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 		}
 		for _, obstacle := range obstacles {
 			shell(t, s, obstacle)
-			Mentions(
-				t,
-				Err(
-					workspace.PushFS(
-						ctx,
-						s,
-						fstest.MapFS{"way": {}},
-						".",
-						&workspace.Options{Mirror: true, Exclude: []string{"*.txt"}},
-					),
-				),
-				`"way" is in the way`,
-			)
+			options := &workspace.Options{Mirror: true, Exclude: []string{"*.txt"}}
+			Mentions(t, Err(workspace.PushFS(ctx, s, fstest.MapFS{"way": {}}, ".", options)), `"way" is in the way`)
 			shell(t, s, "chmod 755 way; rm -r way")
 		}
 
@@ -407,15 +387,11 @@ func TestAFillGoesRoundWhatTheNewSandboxCannotChange(t *testing.T) {
 	h, version := newHost(t, lifecycle.Policy{}, p), "old"
 	h.backups.Incremental, h.hooks.Prepare = true, func(ctx context.Context, prep *lifecycle.Preparation) error {
 		shell(t, prep.Sandbox, "chmod 777 .")
-		return Err(
-			prep.Sandbox.Exec(
-				ctx,
-				providers.Command{
-					User:  "root",
-					Shell: "mkdir tool " + version + "; echo " + version + " | tee tool/version " + version + "/f",
-				},
-			),
-		)
+		cmd := providers.Command{
+			User:  "root",
+			Shell: "mkdir tool " + version + "; echo " + version + " | tee tool/version " + version + "/f",
+		}
+		return Err(prep.Sandbox.Exec(ctx, cmd))
 	}
 	h.work("echo work >f")
 	h.lose(p)
@@ -433,15 +409,12 @@ func TestAFillGoesRoundWhatTheNewSandboxCannotChange(t *testing.T) {
 	shell(t, from, "touch short "+strings.Repeat("n", 255))
 	if to := newSandbox(t, p); shell(t, to, "stat -f -c %l .") != "255\n" {
 		Mentions(t, workspace.Transfer(t.Context(), from, to), "cannot take")
-		OK(
-			t,
-			workspace.TransferWith(
-				workspace.Options{LeaveOut: func([]workspace.Omission) error { return nil }},
-			)(
-				t.Context(),
-				from,
-				to,
-			),
+		transfer := workspace.TransferWith(workspace.Options{LeaveOut: func([]workspace.Omission) error { return nil }})
+		OK(t, transfer(
+			t.Context(),
+			from,
+			to,
+		),
 		)
 		Equal(t, "what arrived", shell(t, to, "ls"), "short\n")
 	}

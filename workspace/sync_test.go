@@ -184,17 +184,8 @@ func TestSingleFilesPatternsArchivesAndProgress(t *testing.T) {
 		ctx, s, dir := t.Context(), newSandbox(t, p), t.TempDir()
 		OK(t, os.WriteFile(dir+"/in", []byte("12345"), 0o640))
 		var last workspace.Progress
-		Must(
-			workspace.Push(
-				ctx,
-				s,
-				dir+"/in",
-				"sub/renamed",
-				&workspace.Options{Progress: func(p workspace.Progress) { last = p }},
-			),
-		)(
-			t,
-		)
+		opts := &workspace.Options{Progress: func(p workspace.Progress) { last = p }}
+		Must(workspace.Push(ctx, s, dir+"/in", "sub/renamed", opts))(t)
 		Equal(t, "progress", last, workspace.Progress{Path: "renamed", Bytes: 5, TotalBytes: 5})
 		Must(workspace.Pull(ctx, s, "sub/renamed", dir+"/out", nil))(t)
 		Equal(t, "the file", snapshot(t, os.DirFS(dir))["out"], `-rw-r----- "12345"`)
@@ -207,17 +198,8 @@ func TestSingleFilesPatternsArchivesAndProgress(t *testing.T) {
 
 		shell(t, s, "mkdir -p a/cache b/empty; touch x.png a/y.png a/z.txt a/cache/w.png")
 		out := t.TempDir()
-		Must(
-			workspace.Pull(
-				ctx,
-				s,
-				".",
-				out,
-				&workspace.Options{Include: []string{"*.png", "b/**"}, Exclude: []string{"cache/"}},
-			),
-		)(
-			t,
-		)
+		options := &workspace.Options{Include: []string{"*.png", "b/**"}, Exclude: []string{"cache/"}}
+		Must(workspace.Pull(ctx, s, ".", out, options))(t)
 		Equal(t, "names", names(t, out), "a a/y.png b b/empty x.png")
 
 		var archive bytes.Buffer

@@ -19,11 +19,8 @@ func (c *cli) application(ctx context.Context, configure func(*lifecycle.Config)
 	path := filepath.Join(filepath.Dir(c.home), "app.db")
 	store := Must(sqlitestore.Open(ctx, path, nil))(c)
 	defer store.Close()
-	provider := Must(
-		local.New(ctx, local.Config{Dir: filepath.Join(c.home, "sandboxes"), Unconfined: !HaveBubblewrap()}),
-	)(
-		c,
-	)
+	config := local.Config{Dir: filepath.Join(c.home, "sandboxes"), Unconfined: !HaveBubblewrap()}
+	provider := Must(local.New(ctx, config))(c)
 	cfg := lifecycle.Config{
 		Namespace:    "myapp",
 		Environments: []lifecycle.Environment{{Name: "local", Provider: provider}},

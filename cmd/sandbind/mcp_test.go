@@ -19,29 +19,17 @@ func TestMCPOnStdio(t *testing.T) {
 	desktop := client.NewClient(transport.NewIO(Must(server.StdoutPipe())(t), stdin, Must(server.StderrPipe())(t)))
 	OK(t, server.Start())
 	OK(t, desktop.Start(t.Context()))
-	Must(
-		desktop.Initialize(
-			t.Context(),
-			protocol.InitializeRequest{Params: protocol.InitializeParams{ProtocolVersion: "2025-06-18"}},
-		),
-	)(
-		t,
-	)
+	hello := protocol.InitializeRequest{Params: protocol.InitializeParams{ProtocolVersion: "2025-06-18"}}
+	Must(desktop.Initialize(t.Context(), hello))(t)
 	tools := Must(desktop.ListTools(t.Context(), protocol.ListToolsRequest{}))(t).Tools
 	Contains(t, tools[len(tools)-1].Description, "The programs include")
-	result := Must(
-		desktop.CallTool(
-			t.Context(),
-			protocol.CallToolRequest{
-				Params: protocol.CallToolParams{
-					Name:      "shell",
-					Arguments: map[string]any{"command": "echo hi | tee note"},
-				},
-			},
-		),
-	)(
-		t,
-	)
+	request := protocol.CallToolRequest{
+		Params: protocol.CallToolParams{
+			Name:      "shell",
+			Arguments: map[string]any{"command": "echo hi | tee note"},
+		},
+	}
+	result := Must(desktop.CallTool(t.Context(), request))(t)
 	Contains(t, result.Content[0].(protocol.TextContent).Text, "hi\n[Exit code 0.]")
 	OK(t, stdin.Close())
 	OK(t, server.Wait())

@@ -92,3 +92,15 @@ func OneStream(cmd providers.Command) bool {
 	}
 	return reflect.ValueOf(cmd.Stdout).Comparable() && cmd.Stdout == cmd.Stderr
 }
+
+// LimitWriter returns a writer that passes up to limit bytes on to w. A write that would go past that fails with
+// tooLong, and passes nothing on.
+func LimitWriter(w io.Writer, limit int, tooLong error) io.Writer {
+	return WriterFunc(func(p []byte) (int, error) {
+		if len(p) > limit {
+			return 0, tooLong
+		}
+		limit -= len(p)
+		return w.Write(p)
+	})
+}

@@ -62,14 +62,15 @@ func (p *Provider) open(ctx context.Context, started wire.Sandbox) (_ *sandbox, 
 }
 
 func (s *sandbox) findFolders(ctx context.Context) error {
-	homeErr := make(chan error, 1)
+	homeDone := make(chan error, 1)
 	go func() {
 		home, err := s.toolbox.HomeDir(ctx)
 		s.home = home
-		homeErr <- err
+		homeDone <- err
 	}()
 	workdir, err := s.toolbox.WorkDir(ctx)
-	err = cmp.Or(err, <-homeErr)
+	homeErr := <-homeDone
+	err = cmp.Or(err, homeErr)
 	if err == nil && (!path.IsAbs(workdir) || !path.IsAbs(s.home)) {
 		err = errors.New("the daemon did not tell its working directory and its home")
 	}

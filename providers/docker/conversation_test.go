@@ -137,14 +137,12 @@ func TestACancelThatTheEngineDelaysStopsNothingElse(t *testing.T) {
 	started := startedAt(t, e, s)
 
 	ctx, cancel := context.WithCancel(t.Context())
-	_, err := s.Exec(
-		ctx,
-		providers.Command{Shell: "echo; exec sleep 602", Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
-			stalling.Store(true)
-			cancel()
-			return len(p), nil
-		})},
-	)
+	cmd := providers.Command{Shell: "echo; exec sleep 602", Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
+		stalling.Store(true)
+		cancel()
+		return len(p), nil
+	})}
+	_, err := s.Exec(ctx, cmd)
 	Is(t, err, context.Canceled)
 	Eventually(t, "only the cancelled command to end", func() bool {
 		return shell(t, s, "echo $(pgrep -af '^sleep 60[12]' | cut -d' ' -f3)") == "601"
@@ -203,12 +201,8 @@ func TestAWorkspaceThatIsOverItsLimitComesBack(t *testing.T) {
 				if !w.Again {
 					return nil
 				}
-				return Err(
-					w.Sandbox.Exec(
-						ctx,
-						providers.Command{Shell: "head -c 5000000 /dev/urandom >/var/tmp/warm$$; sleep 3"},
-					),
-				)
+				cmd := providers.Command{Shell: "head -c 5000000 /dev/urandom >/var/tmp/warm$$; sleep 3"}
+				return Err(w.Sandbox.Exec(ctx, cmd))
 			}
 		},
 	)

@@ -82,15 +82,8 @@ func TestOptionsTakeEffect(t *testing.T) {
 		refused(t, Err(e.Provider().Create(ctx, providers.Spec{Options: options, Labels: labels})), mention)
 	}
 	Equal(t, "what those left", partsLeft(t, e), 0)
-	refused(
-		t,
-		Err(
-			Must(
-				docker.New(docker.Config{Client: e, Image: testdocker.Image, SharedNetwork: own}),
-			)(t).Create(ctx, online),
-		),
-		"reach each other",
-	)
+	cfg := docker.Config{Client: e, Image: testdocker.Image, SharedNetwork: own}
+	refused(t, Err(Must(docker.New(cfg))(t).Create(ctx, online)), "reach each other")
 }
 
 func TestSandboxesThatRaceShareOneNetwork(t *testing.T) {

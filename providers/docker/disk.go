@@ -30,7 +30,8 @@ func (s *sandbox) Overfill(ctx context.Context, fill func() error) error {
 	fillErr := fill()
 	ctx, cancel := wait.CleanupContext(ctx, 2*startTimeout)
 	defer cancel()
-	return cmp.Or(fillErr, s.signalDiskWatch(ctx, endFilling))
+	signalErr := s.signalDiskWatch(ctx, endFilling)
+	return cmp.Or(fillErr, signalErr)
 }
 
 // signalDiskWatch runs beginFilling or endFilling as root.

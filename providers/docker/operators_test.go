@@ -61,13 +61,11 @@ func TestAStopIsAWake(t *testing.T) {
 	Equal(t, "the turn after docker pause", lease.ID()+out, first.ID()+"kept")
 
 	held := Must(manage(t, store, p).Acquire(ctx, chat))(t)
-	_, err := held.Exec(
-		ctx,
-		providers.Command{Shell: "echo; sleep 600", Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
-			stop()
-			return len(p), nil
-		})},
-	)
+	cmd := providers.Command{Shell: "echo; sleep 600", Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
+		stop()
+		return len(p), nil
+	})}
+	_, err := held.Exec(ctx, cmd)
 	Is(t, err, providers.ErrNotRunning)
 	Equal(t, "the same lease's next command", shell(t, held, "cat file"), "kept")
 }

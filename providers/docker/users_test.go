@@ -122,16 +122,14 @@ func TestWhatUsersCodeDoes(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		var during error
-		_, err := s.Exec(
-			ctx,
-			providers.Command{Shell: line, Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
-				if ctx.Err() == nil {
-					_, _, during = try(ctx, neighbour, "true")
-					cancel()
-				}
-				return len(p), nil
-			})},
-		)
+		cmd := providers.Command{Shell: line, Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
+			if ctx.Err() == nil {
+				_, _, during = try(ctx, neighbour, "true")
+				cancel()
+			}
+			return len(p), nil
+		})}
+		_, err := s.Exec(ctx, cmd)
 		OK(t, during)
 		Is(t, err, context.Canceled)
 	}
@@ -294,19 +292,17 @@ func TestSlowReadersLoseNothing(t *testing.T) {
 		count++
 		go func() {
 			var got int64
-			_, err := s.Exec(
-				t.Context(),
-				providers.Command{
-					Shell: fmt.Sprint("head -c ", size, " /dev/zero"),
-					Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
-						if got == 0 {
-							time.Sleep(5 * time.Second)
-						}
-						got += int64(len(p))
-						return len(p), nil
-					}),
-				},
-			)
+			cmd := providers.Command{
+				Shell: fmt.Sprint("head -c ", size, " /dev/zero"),
+				Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
+					if got == 0 {
+						time.Sleep(5 * time.Second)
+					}
+					got += int64(len(p))
+					return len(p), nil
+				}),
+			}
+			_, err := s.Exec(t.Context(), cmd)
 			results <- fmt.Sprint(size-got, " ", err)
 		}()
 	}

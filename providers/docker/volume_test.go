@@ -83,11 +83,8 @@ func TestASandboxOutlastsItsContainer(t *testing.T) {
 func TestRacingWakesMakeOneContainer(t *testing.T) {
 	t.Parallel()
 	e := testdocker.Need(t)
-	s := open(
-		t,
-		e.Provider(),
-		providers.Spec{Env: map[string]string{"A": "b"}, Labels: map[string]string{"test": e.Network}},
-	)
+	spec := providers.Spec{Env: map[string]string{"A": "b"}, Labels: map[string]string{"test": e.Network}}
+	s := open(t, e.Provider(), spec)
 	removeContainer(t, e, s.ID())
 	errs := make([]error, 3)
 	var racing sync.WaitGroup

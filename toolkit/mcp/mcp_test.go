@@ -70,17 +70,13 @@ func connect(t *testing.T, way transport.Interface, version string) peer {
 	p.OnNotification(func(n protocol.JSONRPCNotification) {
 		p.progress <- fmt.Sprint(n.Params.AdditionalFields["message"])
 	})
-	Must(
-		p.Initialize(
-			t.Context(),
-			protocol.InitializeRequest{
-				Params: protocol.InitializeParams{
-					ProtocolVersion: version,
-					ClientInfo:      protocol.Implementation{Name: "test", Version: "1"},
-				},
-			},
-		),
-	)(t)
+	hello := protocol.InitializeRequest{
+		Params: protocol.InitializeParams{
+			ProtocolVersion: version,
+			ClientInfo:      protocol.Implementation{Name: "test", Version: "1"},
+		},
+	}
+	Must(p.Initialize(t.Context(), hello))(t)
 	return p
 }
 
@@ -101,31 +97,21 @@ func overPipes(t *testing.T, cfg config, version string) peer {
 	requests, toServer := io.Pipe()
 	replies, toClient := io.Pipe()
 	go func() {
-		toClient.CloseWithError(
-			mcp.Serve(
-				t.Context(),
-				cfg.manager,
-				cfg.Config,
-				binding.Key{Tenant: "acme", Session: "chat"},
-				requests,
-				toClient,
-			),
-		)
+		key := binding.Key{Tenant: "acme", Session: "chat"}
+		toClient.CloseWithError(mcp.Serve(t.Context(), cfg.manager, cfg.Config, key, requests, toClient))
 	}()
 	return connect(t, transport.NewIO(replies, toServer, io.NopCloser(strings.NewReader(""))), version)
 }
 
 func (p peer) try(ctx context.Context, code string) (*protocol.CallToolResult, error) {
-	return p.CallTool(
-		ctx,
-		protocol.CallToolRequest{
-			Params: protocol.CallToolParams{
-				Name:      "python",
-				Arguments: map[string]any{"code": code},
-				Meta:      &protocol.Meta{ProgressToken: "t"},
-			},
+	request := protocol.CallToolRequest{
+		Params: protocol.CallToolParams{
+			Name:      "python",
+			Arguments: map[string]any{"code": code},
+			Meta:      &protocol.Meta{ProgressToken: "t"},
 		},
-	)
+	}
+	return p.CallTool(ctx, request)
 }
 
 func (p peer) python(code string) string {

@@ -38,11 +38,8 @@ func startAndStay(args []string) error {
 	if err != nil {
 		return err
 	}
-	m, err := lifecycle.New(
-		ctx,
-		store,
-		lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "here", Provider: p}}},
-	)
+	cfg := lifecycle.Config{Namespace: "test", Environments: []lifecycle.Environment{{Name: "here", Provider: p}}}
+	m, err := lifecycle.New(ctx, store, cfg)
 	if err != nil {
 		return err
 	}

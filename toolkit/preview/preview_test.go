@@ -148,9 +148,8 @@ func TestOnlyItsOwnValidLinkReachesASession(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, fake.New(fake.Config{}).Provider("account"))
 	signedWith := func(url string, keys ...[]byte) string {
-		return Must(
-			Must(preview.New(s.Manager, preview.Config{URL: url, Keys: keys}))(t).Link(chat, s.port, time.Hour),
-		)(t)
+		config := preview.Config{URL: url, Keys: keys}
+		return Must(Must(preview.New(s.Manager, config))(t).Link(chat, s.port, time.Hour))(t)
 	}
 	queryOf := func(link string) string { return s.origin() + "/?" + Must(url.Parse(link))(t).RawQuery }
 	brief := Must(s.handler.Link(chat, s.port, time.Nanosecond))(t)
@@ -262,14 +261,8 @@ func TestPagesTellWhyThereIsNothingToShow(t *testing.T) {
 		s.want(s.get(s.link), http.StatusBadGateway, fmt.Sprint("Nothing listens on port ", s.port))
 
 		s.turn(chat, func(lease *lifecycle.Lease) {
-			Must(
-				process.Start(
-					t.Context(),
-					lease,
-					"web",
-					process.Spec{Shell: "echo '<script>'; exit 7", Service: true, Port: s.port},
-				),
-			)(t)
+			spec := process.Spec{Shell: "echo '<script>'; exit 7", Service: true, Port: s.port}
+			Must(process.Start(t.Context(), lease, "web", spec))(t)
 		})
 		Eventually(t, "the page of a crash", func() bool { return strings.Contains(s.get(s.link).text, "exit code 7") })
 

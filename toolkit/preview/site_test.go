@@ -144,12 +144,8 @@ func declare(ctx context.Context, lease *lifecycle.Lease, port int) error {
 		err = lease.WriteFile(ctx, "note", []byte("first"), 0o644)
 	}
 	if err == nil {
-		_, err = process.Start(
-			ctx,
-			lease,
-			"web",
-			process.Spec{Args: []string{"python3", "server.py", fmt.Sprint(port)}, Service: true, Port: port},
-		)
+		spec := process.Spec{Args: []string{"python3", "server.py", fmt.Sprint(port)}, Service: true, Port: port}
+		_, err = process.Start(ctx, lease, "web", spec)
 	}
 	return err
 }

@@ -193,12 +193,10 @@ func TestStopIsGentleAndReachesTheWholeTree(t *testing.T) {
 
 func TestChildrenEndWithTheirCommand(t *testing.T) {
 	on(t, bothWays, func(b box) {
-		b.start(
-			"job",
-			process.Spec{
-				Shell: `(` + ticking + `) & trap - INT; sh -c 'kill -INT $$; echo SIGINT is ignored'; echo done`,
-			},
-		)
+		spec := process.Spec{
+			Shell: `(` + ticking + `) & trap - INT; sh -c 'kill -INT $$; echo SIGINT is ignored'; echo done`,
+		}
+		b.start("job", spec)
 		b.wantEnd("job", process.Exited, 0, "done\n")
 		b.wantStill()
 		Eventually(b.T, "its supervisor to go", func() bool { return b.shell("pgrep -f 'sandbind-[p]rocess$'") == "" })
@@ -272,10 +270,8 @@ func TestAProcessWhoseSupervisorIsKilledIsNoSuccess(t *testing.T) {
 
 func TestOutputIsBoundedAndWhatWasDroppedIsTold(t *testing.T) {
 	on(t, everywhere, func(b box) {
-		b.start(
-			"job",
-			process.Spec{Shell: "echo first; yes 123456789 | head -c 2000000; echo last", MaxOutput: 256 << 10},
-		)
+		spec := process.Spec{Shell: "echo first; yes 123456789 | head -c 2000000; echo last", MaxOutput: 256 << 10}
+		b.start("job", spec)
 		status := Must(process.Wait(b.ctx, b, "job"))(b.T)
 		text, last := b.follow("job", "")
 		head, rest, _ := strings.Cut(text, "[")

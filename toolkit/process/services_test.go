@@ -110,10 +110,8 @@ func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
 func TestACrashingServiceBacksOffAndShowsItsLastOutput(t *testing.T) {
 	on(t, append([]string{"docker", "e2b zsh"}, bothWays...), func(b box) {
 		port := testproviders.FreePort(b.T)
-		b.start(
-			"web",
-			process.Spec{Shell: "date +%s >>starts; echo no module named flask >&2; exit 7", Service: true, Port: port},
-		)
+		spec := process.Spec{Shell: "date +%s >>starts; echo no module named flask >&2; exit 7", Service: true, Port: port}
+		b.start("web", spec)
 		err := process.WaitForPort(b.ctx, b, port)
 		crash, _ := errors.AsType[*process.CrashError](err)
 		Mentions(b.T, err, "exit code 7", "no module named flask")
@@ -178,10 +176,8 @@ func TestAFullDiskDropsOutputAndEndsNoProcess(t *testing.T) {
 	emulator := Must(e2btest.New(e2btest.Config{DiskSize: 1 << 20}))(t)
 	defer emulator.Close()
 	b := newBox(t, Must(e2b.New(emulator.ClientConfig()))(t), providers.Spec{})
-	b.start(
-		"job",
-		process.Spec{Shell: "echo first; read -r _; head -c 20000 /dev/zero; read -r _; echo last", Input: true},
-	)
+	spec := process.Spec{Shell: "echo first; read -r _; head -c 20000 /dev/zero; read -r _; echo last", Input: true}
+	b.start("job", spec)
 	b.follow("job", "first")
 	b.shell("cat /dev/zero >fill")
 	Mentions(t, Err(process.Start(b.ctx, b, "next", process.Spec{Shell: "true"})), "full")
@@ -201,11 +197,8 @@ func TestAServiceRecoversInAFolderThatIsMadeAnewAndKeepsItsPort(t *testing.T) {
 		Eventually(b.T, "the new script to run", func() bool {
 			return strings.Contains(string(Must(process.Read(b.ctx, b, "web", 0))(b.T).Data), "mended")
 		})
-		Mentions(
-			b.T,
-			Err(process.Start(b.ctx, b, "second", process.Spec{Shell: "true", Service: true, Port: 1})),
-			`service "web"`,
-		)
+		spec := process.Spec{Shell: "true", Service: true, Port: 1}
+		Mentions(b.T, Err(process.Start(b.ctx, b, "second", spec)), `service "web"`)
 	})
 }
 

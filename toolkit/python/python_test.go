@@ -81,15 +81,14 @@ func TestCellsOnEveryProvider(t *testing.T) {
 		b.want("len('''"+strings.Repeat(`"$(x)é`, 50_000)+"''')", "→300000")
 
 		var streamed strings.Builder
-		r := b.runCell(
-			python.Cell{
-				Code: "import time\nprint('early', end='')\nwhile not os.path.exists('go'): time.sleep(.01)\nprint(' late')",
-				Output: providerkit.WriterFunc(func(p []byte) (int, error) {
-					streamed.Write(p)
-					return len(p), b.Write(b.Context(), "go", strings.NewReader(""), 0o644)
-				}),
-			},
-		)
+		cell := python.Cell{
+			Code: "import time\nprint('early', end='')\nwhile not os.path.exists('go'): time.sleep(.01)\nprint(' late')",
+			Output: providerkit.WriterFunc(func(p []byte) (int, error) {
+				streamed.Write(p)
+				return len(p), b.Write(b.Context(), "go", strings.NewReader(""), 0o644)
+			}),
+		}
+		r := b.runCell(cell)
 		Equal(b.T, "the output", streamed.String()+r.Output, "early late\nearly late\n")
 
 		r = b.runCell(python.Cell{Code: "while True: pass", Timeout: 200 * time.Millisecond})

@@ -88,11 +88,8 @@ func TestEncryptedBackups(t *testing.T) {
 		Equal(t, "after damage", latest.ID, saved[1].ID)
 		Mentions(t, latest.Damaged()[0], "cannot be decrypted")
 		for _, name := range Must(inner.List(ctx, ""))(t) {
-			if data = Must(
-				io.ReadAll(Must(inner.Open(ctx, name))(t)),
-			)(
-				t,
-			); strings.HasSuffix(name, ".pack") &&
+			data = Must(io.ReadAll(Must(inner.Open(ctx, name))(t)))(t)
+			if strings.HasSuffix(name, ".pack") &&
 				data[0] == 'a' {
 				// in the header, where it looks like another key
 				if data[90] == 'A' {

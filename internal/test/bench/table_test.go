@@ -250,13 +250,8 @@ func (t table) largeStores() {
 		r := newRig(t.B, t.fresh(), 0, lifecycle.Policy{SuspendAfter: time.Millisecond})
 		defer r.stop()
 		spread(size-sessions, 256, func(_, i int) {
-			must(
-				r.Put(
-					ctx,
-					Record(binding.Key{Tenant: "acme", Session: fmt.Sprint(keys[i%sessions].Session, "+", i)}),
-					"",
-				),
-			)
+			key := binding.Key{Tenant: "acme", Session: fmt.Sprint(keys[i%sessions].Session, "+", i)}
+			must(r.Put(ctx, Record(key), ""))
 		})
 		r.holdAll()
 		acquires[i] = t.acquires(r, 1)

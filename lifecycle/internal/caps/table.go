@@ -54,7 +54,9 @@ func (t *Table) holders(ctx context.Context, values []string) ([]binding.Key, er
 	}
 	holders := make([]binding.Key, len(values))
 	for i, p := range pointers {
-		if b, exists := found[p.key()]; exists && (b == nil || rules.HasNonce(b, p.Nonce)) {
+		b, exists := found[p.key()]
+		isUnreadable := exists && b == nil // It may have the nonce, so its slot stays taken.
+		if isUnreadable || exists && rules.HasNonce(b, p.Nonce) {
 			holders[i] = p.key()
 		}
 	}
@@ -64,7 +66,9 @@ func (t *Table) holders(ctx context.Context, values []string) ([]binding.Key, er
 // take makes a setting point to a slot that the session's record has. It reports false if another session has it.
 func (t *Table) take(ctx context.Context, scope Scope, key binding.Key, slot binding.Slot) (bool, error) {
 	ours := pointerTo(key, slot)
-	for expected := ""; expected != ours; {
+	// The first try expects an empty setting, and each later one the stale pointer that it found there.
+	expected := ""
+	for expected != ours {
 		err := t.records.SwapSetting(ctx, scope.slotSetting(slot.Index), expected, ours)
 		if err == nil {
 			break

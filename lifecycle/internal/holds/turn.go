@@ -70,7 +70,8 @@ func (turn *Turn) endLocked() {
 	if i < 0 {
 		return
 	}
-	if queue = slices.Delete(queue, i, i+1); len(queue) == 0 {
+	queue = slices.Delete(queue, i, i+1)
+	if len(queue) == 0 {
 		delete(turn.table.turns, turn.key)
 		return
 	}

@@ -10,7 +10,8 @@ import (
 // count adds hits and misses to a pool's note in the background, so that no session waits for the write.
 func (p *Pools) count(environment string, counts pools.Counts) {
 	p.noteUse(environment)
-	if needsWriter := p.counts.add(environment, counts); needsWriter {
+	needsWriter := p.counts.add(environment, counts)
+	if needsWriter {
 		_ = p.cfg.Tasks.GoWork(func() { p.writeCounts(environment) })
 	}
 }

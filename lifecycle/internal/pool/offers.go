@@ -172,7 +172,8 @@ func (o *Offers) receive(
 	taker.Received(*session.Entry(claim.Token))
 
 	if slot := pooled.Slots.Environment; rules.IsSlot(slot) {
-		if ok := o.pools.cfg.Caps.Transfer(ctx, o.env.Name, slot, poolRecord.Key, session.Key); !ok {
+		transferred := o.pools.cfg.Caps.Transfer(ctx, o.env.Name, slot, poolRecord.Key, session.Key)
+		if !transferred {
 			return claim.MarkLost()
 		}
 	}

@@ -67,7 +67,7 @@ type Result int
 // The results.
 const (
 	Failed  Result = iota // it comes with an error
-	Done                  // it was taken
+	Done                  // the step did its work
 	Stale                 // the record no longer needed it
 	CapFull               // the environment's cap has no room for the sandbox
 )

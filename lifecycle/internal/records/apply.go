@@ -47,7 +47,8 @@ func (s *Store) ApplyTo(ctx context.Context, b binding.Binding, rule rules.Rule)
 			return Result{Record: b, Outcome: outcome, Sent: sent}, err
 		}
 		next.Revision = binding.NewRevision()
-		if keep := rules.Finalize(&next, now); !keep {
+		keep := rules.Finalize(&next, now)
+		if !keep {
 			next = binding.Binding{Key: b.Key}
 		}
 

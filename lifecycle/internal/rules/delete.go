@@ -80,7 +80,7 @@ func Forget(tokens []binding.Token, whole bool) Rule {
 				continue
 			}
 			closeRun(b, e, now, false)
-			if hasFiles(e) {
+			if isEstablished(e) {
 				notePredecessor(b, e, binding.ReasonLost, now)
 			}
 			removeEntry(b, token)

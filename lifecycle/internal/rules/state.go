@@ -59,8 +59,10 @@ func noteMayBeRunning(e *binding.Entry) {
 	e.Retention.Rechecked = false
 }
 
-// hasFiles reports whether an entry is its session's current sandbox, and has been handed out.
-func hasFiles(e *binding.Entry) bool { return e.State == binding.Ready || e.State == binding.Suspended }
+// isEstablished reports whether an entry is its session's current sandbox, and has been handed out.
+func isEstablished(e *binding.Entry) bool {
+	return e.State == binding.Ready || e.State == binding.Suspended
+}
 
 // destroyedByHost reports whether an entry is being deleted because the host gave up the session's files.
 func destroyedByHost(e *binding.Entry) bool {

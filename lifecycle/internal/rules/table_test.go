@@ -172,9 +172,11 @@ func check(t *testing.T, table []transition) {
 				t.Errorf("the record (-want +got):\n%s", diff)
 			}
 			// A rule may meet its own edit after a write whose reply was lost. Only a failure is counted twice.
+			once := b.Clone()
 			_, _ = row.rule(&b, now)
-			if !strings.Contains(row.name, "backs off") && !cmp.Equal(want, b, cmpopts.EquateEmpty()) {
-				t.Errorf("a second run changed the record again:\n%s", cmp.Diff(want, b, cmpopts.EquateEmpty()))
+			again := cmp.Diff(once, b, cmpopts.EquateEmpty())
+			if again != "" && !strings.Contains(row.name, "backs off") {
+				t.Errorf("a second run changed the record again:\n%s", again)
 			}
 		})
 	}

@@ -122,7 +122,7 @@ func MarkTeardown(claim Term, t Teardown, first binding.Binding, listeners Liste
 }
 
 func (t Teardown) mark(b *binding.Binding, e *binding.Entry, now time.Time) {
-	if t.isRetirement() && hasFiles(e) {
+	if t.isRetirement() && isEstablished(e) {
 		notePredecessor(b, e, binding.ReasonRetired, now)
 	}
 	// If its creator was only frozen, it must find that the host destroyed the sandbox.

@@ -8,7 +8,7 @@ import (
 )
 
 // turnIsOver reports whether an entry was for a single turn, and no turn holds it any more.
-func turnIsOver(e *binding.Entry) bool { return e.Turns.Single && hasFiles(e) && !inUse(e) }
+func turnIsOver(e *binding.Entry) bool { return e.Turns.Single && isEstablished(e) && !inUse(e) }
 
 // WaitForFailedSave is how long a new turn waits for a save that has failed before.
 const WaitForFailedSave = 30 * time.Second

@@ -164,7 +164,7 @@ func (d *dispatcher) dispatch() (wakeIn time.Duration) {
 			wakeIn = min(wakeIn, pause)
 		default:
 			d.start(l, next)
-			passedOver = -1
+			passedOver = -1 // Go round all the lanes again.
 		}
 	}
 	return wakeIn
@@ -252,16 +252,20 @@ func (d *dispatcher) finish(l *lane, task Task, verdict Verdict, err error) {
 	d.count(l, -1)
 	delete(d.busy, task.Key)
 	d.tried[taskID{l.Lane, task.Key}] = true
+	wasStalled := d.isStalled(l.Environment)
+	isSilent := l.unanswered >= stallAfter
+	isStillSilent := wasStalled && l.unanswered > 0
+	keepsFailing := wasStalled || l.failed >= stallAfterFailures
 	switch {
 	case verdict == Stale:
 		d.budget++
-	case verdict == Done && d.isStalled(l.Environment) && !d.anyLaneStalled(l.Environment):
+	case verdict == Done && wasStalled && !d.anyLaneStalled(l.Environment):
 		d.resume(l.Environment)
-	case verdict == Unanswered && l.unanswered >= stallAfter && d.isSinglePass():
+	case verdict == Unanswered && isSilent && d.isSinglePass():
 		d.stall(l, err)
-	case verdict == Unanswered && (l.unanswered >= stallAfter || l.unanswered > 0 && d.isStalled(l.Environment)):
+	case verdict == Unanswered && (isSilent || isStillSilent):
 		d.report(l.Environment, err, maxBackOff) // The lane goes on at its lowest limit, to see when it recovers.
-	case verdict == Failed && (l.failed >= stallAfterFailures || d.isStalled(l.Environment)):
+	case verdict == Failed && keepsFailing:
 		d.report(l.Environment, err, maxBackOff)
 	}
 }

@@ -37,8 +37,8 @@ type lane struct {
 	answered   int // in all
 	unanswered int // of the tasks that began after the last answer
 	failed     int // since the last success
-	stale      int // since the queue was filled: the tasks that had nothing to do
-	fresh      int // and the others
+	stale      int // tasks that had nothing to do, since the queue was filled
+	fresh      int // tasks that had something to do, since then
 }
 
 // next returns the index of a queued task whose record is not busy, or -1.

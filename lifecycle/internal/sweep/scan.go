@@ -70,7 +70,7 @@ func (s *scan) covers(l Lane) bool { return len(s.only) == 0 || s.only[l] }
 
 // add passes over a task whose queue is full, since those of other lanes may lie behind it.
 func (s *scan) add(task Task, tried map[taskID]bool, limit int) {
-	if task.Kind != KeepAwake {
+	if task.Kind != KeepAlive {
 		s.backlog.Due++
 		s.backlog.Late = max(s.backlog.Late, s.began.Sub(task.DueAt))
 	}

@@ -11,7 +11,7 @@ func (d *dispatcher) isStalled(environment string) bool {
 }
 
 func (d *dispatcher) anyLaneStalled(environment string) bool {
-	return slices.ContainsFunc([]Kind{Plain, Save, KeepAwake}, func(kind Kind) bool {
+	return slices.ContainsFunc([]Kind{Plain, Save, KeepAlive}, func(kind Kind) bool {
 		l := d.lanes[Lane{environment, kind}]
 		return l != nil && (l.closed || l.unanswered >= stallAfter || l.failed >= stallAfterFailures)
 	})

@@ -40,7 +40,7 @@ type Kind int
 const (
 	Plain     Kind = iota
 	Save           // it runs the Save hook, and so also counts against [Config.Saves]
-	KeepAwake      // it keeps a sandbox running that waits in the Save lane
+	KeepAlive      // it keeps a sandbox running that waits in the Save lane
 )
 
 // Task is what one record needs in one lane. The tasks of one record never run at the same time.

@@ -62,12 +62,8 @@ func TestStreamsNeedNoDiskOfTheirOwnSize(t *testing.T) {
 		// This is more than the disk and /dev/shm hold together.
 		const size = 90 << 20
 		want, got := sha256.New(), sha256.New()
-		Must(
-			to.Exec(
-				t.Context(),
-				providers.Command{Args: []string{"cat"}, Stdin: io.TeeReader(noise(size), want), Stdout: got},
-			),
-		)(t)
+		cmd := providers.Command{Args: []string{"cat"}, Stdin: io.TeeReader(noise(size), want), Stdout: got}
+		Must(to.Exec(t.Context(), cmd))(t)
 		Equal(t, "the checksum", fmt.Sprintf("%x", got.Sum(nil)), fmt.Sprintf("%x", want.Sum(nil)))
 	})
 }

@@ -68,12 +68,8 @@ func TestRetries(t *testing.T) {
 			lost := once(reply(s.createPath, status, ""))
 			lost.AfterEffect = true
 			s.faults.Inject(lost)
-			Equal(
-				t,
-				"no effect",
-				providers.NoEffect(Err(s.provider.Create(t.Context(), providers.Spec{Token: fmt.Sprint("c", i)}))),
-				false,
-			)
+			spec := providers.Spec{Token: fmt.Sprint("c", i)}
+			Equal(t, "no effect", providers.NoEffect(Err(s.provider.Create(t.Context(), spec))), false)
 			Equal(t, "sandboxes", len(s.Sandboxes()), 2+i)
 		}
 	})
@@ -134,11 +130,8 @@ func TestDaytonaCommandOutlivesACutRequest(t *testing.T) {
 		),
 		"a\nb\n",
 	)
-	Is(
-		t,
-		Err(box.Exec(t.Context(), providers.Command{Shell: "head -c 2000000 /dev/zero; sleep 600"})),
-		providers.ErrCapacity,
-	)
+	cmd := providers.Command{Shell: "head -c 2000000 /dev/zero; sleep 600"}
+	Is(t, Err(box.Exec(t.Context(), cmd)), providers.ErrCapacity)
 	Eventually(t, "no files but this command's", func() bool {
 		return shell(t, box, "find /tmp /dev/shm -name '.sandbind*' ! -name *$SANDBIND_COMMAND*") == ""
 	})

@@ -30,12 +30,8 @@ func TestCommandMayEmptyTmpAndKillItsNamesakes(t *testing.T) {
 			)
 		}
 		// What it cannot survive is an error, and never a short output.
-		err := Err(
-			box.Exec(
-				t.Context(),
-				providers.Command{Shell: "sleep 0.2; " + strings.Replace(killHelpers, "kill", "kill -9", 1)},
-			),
-		)
+		cmd := providers.Command{Shell: "sleep 0.2; " + strings.Replace(killHelpers, "kill", "kill -9", 1)}
+		err := Err(box.Exec(t.Context(), cmd))
 		Equal(t, "an error", err != nil, true)
 	})
 }
@@ -47,12 +43,8 @@ func TestStdinThatStaysOpen(t *testing.T) {
 		defer w.Close()
 		for size, line := range map[int64]string{0: "echo 0", 100_000: "head -c 60000 >/dev/null; echo 0"} {
 			var out strings.Builder
-			Must(
-				box.Exec(
-					t.Context(),
-					providers.Command{Shell: line, Stdin: io.MultiReader(noise(size), idle), Stdout: &out},
-				),
-			)(t)
+			cmd := providers.Command{Shell: line, Stdin: io.MultiReader(noise(size), idle), Stdout: &out}
+			Must(box.Exec(t.Context(), cmd))(t)
 			Equal(t, "output", out.String(), "0\n")
 		}
 	})
@@ -69,15 +61,11 @@ func TestAnotherSandboxsErrorInAWriterStillKillsTheCommand(t *testing.T) {
 	onBoth(t, habits{}, func(t *testing.T, s *service) {
 		box := s.sandbox(t)
 		foreign := Err(box.Open(t.Context(), "absent"))
-		err := Err(
-			box.Exec(
-				t.Context(),
-				providers.Command{
-					Shell:  "echo; sleep 601",
-					Stdout: providerkit.WriterFunc(func([]byte) (int, error) { return 0, foreign }),
-				},
-			),
-		)
+		cmd := providers.Command{
+			Shell:  "echo; sleep 601",
+			Stdout: providerkit.WriterFunc(func([]byte) (int, error) { return 0, foreign }),
+		}
+		err := Err(box.Exec(t.Context(), cmd))
 		Is(t, err, foreign)
 		Equal(
 			t,
@@ -105,16 +93,10 @@ func TestGentleStopBeforeTheStartStillStops(t *testing.T) {
 		time.Sleep(delay)
 		return http.DefaultTransport.RoundTrip(r)
 	})}
-	box := Must(
-		Must(
-			e2b.New(e2b.Config{APIKey: s.key, APIURL: s.url, SandboxURL: s.url, HTTPClient: slow}),
-		)(t).Connect(t.Context(), id),
-	)(t)
-	Is(
-		t,
-		Err(box.Exec(ctx, providers.Command{Shell: "sleep 3; : >ran", GracePeriod: time.Millisecond})),
-		context.Canceled,
-	)
+	cfg := e2b.Config{APIKey: s.key, APIURL: s.url, SandboxURL: s.url, HTTPClient: slow}
+	box := Must(Must(e2b.New(cfg))(t).Connect(t.Context(), id))(t)
+	cmd := providers.Command{Shell: "sleep 3; : >ran", GracePeriod: time.Millisecond}
+	Is(t, Err(box.Exec(ctx, cmd)), context.Canceled)
 	Is(t, Err(box.Stat(t.Context(), "ran")), fs.ErrNotExist)
 }
 
@@ -137,11 +119,8 @@ func TestCancelledCommandsLastOutputArrives(t *testing.T) {
 func TestSandboxWorksAfterEverythingInItWasKilled(t *testing.T) {
 	onBoth(t, habits{}, func(t *testing.T, s *service) {
 		box := s.sandbox(t)
-		Is(
-			t,
-			Err(box.Exec(t.Context(), providers.Command{Shell: "sleep 0.1; kill -9 -1; sleep 1"})),
-			providers.ErrUnavailable,
-		)
+		cmd := providers.Command{Shell: "sleep 0.1; kill -9 -1; sleep 1"}
+		Is(t, Err(box.Exec(t.Context(), cmd)), providers.ErrUnavailable)
 		Equal(t, "output", shell(t, box, "echo hi"), "hi\n")
 	})
 }

@@ -239,12 +239,8 @@ func TestLeaseWakesASandboxStoppedFromOutside(t *testing.T) {
 			OK(t, lease.Write(ctx, name, input(), 0o644))
 			OK(t, s.provider.Suspend(ctx, lease.ID()))
 			var out strings.Builder
-			Must(
-				lease.Exec(
-					ctx,
-					providers.Command{Shell: "cmp - " + name + " && echo same", Stdin: input(), Stdout: &out},
-				),
-			)(t)
+			cmd := providers.Command{Shell: "cmp - " + name + " && echo same", Stdin: input(), Stdout: &out}
+			Must(lease.Exec(ctx, cmd))(t)
 			Equal(t, name, out.String(), "same\n")
 		}
 	})

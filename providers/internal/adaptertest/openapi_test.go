@@ -156,9 +156,8 @@ func TestTheOpenAPICheckCanFail(t *testing.T) {
 	onBoth(t, habits{}, func(t *testing.T, s *service) {
 		var problems string
 		client := validating(t, func(problem string) { problems += problem })
-		s.faults.Inject(
-			httpfault.Fault{Status: 200, Header: http.Header{"Content-Type": {"application/json"}}, Body: "{}"},
-		)
+		fault := httpfault.Fault{Status: 200, Header: http.Header{"Content-Type": {"application/json"}}, Body: "{}"}
+		s.faults.Inject(fault)
 		resp := Must(
 			//nolint:bodyclose // closed on the next line
 			client.Post(s.url+s.createPath, "application/json", strings.NewReader(`{"timeout":"soon","cpu":"many"}`)),

@@ -80,11 +80,8 @@ func TestE2BIdentityNeedsNoMetrics(t *testing.T) {
 	s := startE2B(t, habits{})
 	for message, want := range map[string]error{"Error querying max team metrics": nil, "internal error": providers.ErrUnavailable} {
 		s.faults.Inject(once(reply("", 500, `{"code":500,"message":"`+message+`"}`)))
-		Is(
-			t,
-			Err(Must(e2b.New(e2b.Config{APIKey: s.key, APIURL: s.url, TeamID: s.account}))(t).Identity(t.Context())),
-			want,
-		)
+		cfg := e2b.Config{APIKey: s.key, APIURL: s.url, TeamID: s.account}
+		Is(t, Err(Must(e2b.New(cfg))(t).Identity(t.Context())), want)
 	}
 }
 

@@ -145,12 +145,8 @@ const maxListing = 64 << 20
 // encode a name.
 func ListByCommand(ctx context.Context, s providers.Sandbox, abs string) ([]providers.FileInfo, error) {
 	var listing strings.Builder
-	stdout := providerkit.WriterFunc(func(p []byte) (int, error) {
-		if listing.Len()+len(p) > maxListing {
-			return 0, fmt.Errorf("%w: the folder's listing is over %d bytes long", providers.ErrCapacity, maxListing)
-		}
-		return listing.Write(p)
-	})
+	tooLong := fmt.Errorf("%w: the folder's listing is over %d bytes long", providers.ErrCapacity, maxListing)
+	stdout := providerkit.LimitWriter(&listing, maxListing, tooLong)
 	stderr := providers.NewOutputBuffer(0, 1024)
 	list := shell.Run("sh", filesScript, "list", abs)
 	cmd := providers.Command{Args: list.Argv, Env: list.Env, Dir: "/", Stdout: stdout, Stderr: stderr}

@@ -112,8 +112,11 @@ func (r Repository) planPrune(
 ) ([]Backup, error) {
 	maySpare := func(b Backup) bool { return live != nil || !r.Retention.isTooOld(b) }
 	expired := r.Retention.expired(s.backups)
-	if len(expired) == 0 || !maySpare(s.backups[0]) {
-		return expired, nil
+	if len(expired) == 0 {
+		return nil, nil
+	}
+	if newest := s.backups[0]; !maySpare(newest) {
+		return expired, nil // The others are older still, so none needs to be verified.
 	}
 	var preferred binding.Token
 	if live != nil {

@@ -45,7 +45,8 @@ func (r Repository) restoreNewSandbox(ctx context.Context, p *lifecycle.Preparat
 		// not restore that, so the backup that was used is stored again as the new sandbox's.
 		latest, _ := s.newest(Backup.wasCurrent)
 		isLatest := used.wasCurrent() && latest.Token == used.Token
-		if used.Token != previous || isLatest {
+		mustStoreAgain := used.Token == previous && !isLatest
+		if !mustStoreAgain {
 			return nil
 		}
 		first := s.next(p.Token)

@@ -23,6 +23,7 @@ type session struct {
 	// lastSequence is the newest backup's, even if [session.without] has left that out.
 	lastSequence int
 	// stale is set once the folder is known to differ from this listing, as after a put or a delete through it.
+	// Erasure relies on it, so write to the folder only through [session.put] and [session.delete].
 	stale *atomic.Bool
 }
 

@@ -54,15 +54,15 @@ func (c Copier) findSurplus(inventory, p *Plan) (PathSet, error) {
 		parent := path.Dir(there.Name)
 		switch {
 		case holdsUnremovable[there.Name] || c.isUnremovable(there, inTheWay, fixed):
-			holdsUnremovable.add(parent)
+			holdsUnremovable.add(parent) // It stays, even if it is in the way.
 		case inTheWay && c.NewSandbox:
-			surplus.add(there.Name)
+			surplus.add(there.Name) // It came with the image, and is no user's work.
 		case !holdsSpared[there.Name] && mayRemove(there.Name):
 			surplus.add(there.Name)
 		case inTheWay:
 			return nil, fmt.Errorf("%q is in the way, and is or may hold what the options do not cover", there.Name)
 		default:
-			holdsSpared.add(parent)
+			holdsSpared.add(parent) // It is not the mirror's to remove.
 		}
 	}
 	return surplus, nil

@@ -101,7 +101,8 @@ func (f *shellFolder) findOmissions(
 	}
 	explained := anyDeleted || len(omitted) > 0
 	// After a read error tar pads the file with zeros, and no stamp shows it.
-	mayBePadded := warning.code == exitUnreadable && len(missed) == 0 || strings.Contains(warning.stderr, "Read error")
+	failedWithinAFile := warning.code == exitUnreadable && len(missed) == 0
+	mayBePadded := failedWithinAFile || strings.Contains(warning.stderr, "Read error")
 	if !explained || mayBePadded {
 		return nil, warning
 	}
