@@ -123,7 +123,7 @@ func carryOn(t *testing.T, nth int, load func(*testing.T, crashes.Crash) binding
 			compare := func(want []string, carryOn func(*testing.T, binding.Store) []string) {
 				store := SweptAllAlong(load(t, crash))
 				synctest.Test(t, func(t *testing.T) {
-					if diff := cmp.Diff(want, carryOn(t, store)); diff != "" {
+					if diff := cmp.Diff(discardsLast(want), discardsLast(carryOn(t, store))); diff != "" {
 						t.Errorf("(-release +today):\n%s", diff)
 					}
 				})
@@ -132,4 +132,18 @@ func carryOn(t *testing.T, nth int, load func(*testing.T, crashes.Crash) binding
 			compare(crash.IfLeft, crash.Leave)
 		})
 	}
+}
+
+// discardsLast leaves out when the Discard hook ran. In both releases it races with the delete, and if it loses it
+// comes a minute later.
+func discardsLast(lines []string) []string {
+	var others, discards []string
+	for _, line := range lines {
+		if strings.HasPrefix(line, "discard ") {
+			discards = append(discards, line)
+		} else {
+			others = append(others, line)
+		}
+	}
+	return append(others, discards...)
 }
