@@ -43,7 +43,7 @@ var mayImport = map[string][]string{
 	"pgstore":               {"binding", "github.com/jackc/pgx/"},
 	"redisstore":            {"binding", "github.com/redis/go-redis/v9"},
 	"storecopy":             {"binding", "golang.org/x/sync/errgroup", "golang.org/x/text/"},
-	"otelsandbind":          {"binding", "providers", "lifecycle", "go.opentelemetry.io/"},
+	"otelsandbind":          {"binding", "providers", "lifecycle", "toolkit", "go.opentelemetry.io/"},
 	"lifecycle":             {"binding", "providers"},
 	"toolkit": {
 		"binding",
@@ -52,6 +52,11 @@ var mayImport = map[string][]string{
 		"toolkit/process",
 		"toolkit/python",
 		"toolkit/preview",
+		"github.com/bep/imagemeta",
+		"github.com/charmbracelet/x/ansi/parser",
+		"golang.org/x/image/",
+		"golang.org/x/sync/semaphore",
+		"golang.org/x/text/",
 	},
 	"toolkit/python": {"providers", "lifecycle", "toolkit/process"},
 	"toolkit/mcp": {
@@ -62,7 +67,7 @@ var mayImport = map[string][]string{
 		"github.com/modelcontextprotocol/go-sdk/",
 	},
 	"toolkit/process": {"providers"},
-	"toolkit/preview": {"binding", "providers", "lifecycle", "toolkit/process", "golang.org/x/text/"},
+	"toolkit/preview": {"binding", "providers", "lifecycle", "toolkit/process", "golang.org/x/"},
 	"usage":           {"lifecycle"},
 	"memstore":        {"binding"},
 	"conformance": {

@@ -1,0 +1,157 @@
+// Package picture makes an image from a sandbox fit to show a model. Models' APIs refuse one that is damaged or too
+// large, and then every later request of that conversation.
+package picture
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"image"
+	"image/gif"
+	"image/jpeg"
+	"image/png"
+	"io"
+	"net/http"
+	"time"
+
+	"golang.org/x/image/webp"
+	"golang.org/x/sync/semaphore"
+)
+
+// The limits of an image, before and after [Fit].
+const (
+	MaxInput = 20 << 20 // bytes
+	MaxSide  = 2000     // pixels
+
+	maxOutput = 3 << 20
+	maxPixels = 32 << 20
+	// decodeTimeout ends the decoding of a file that was made to be slow.
+	decodeTimeout = 10 * time.Second
+)
+
+// decoding bounds the pixels that this process holds at once.
+var decoding = semaphore.NewWeighted(maxPixels)
+
+// Picture is a PNG or a JPEG of up to [MaxSide] pixels a side and 3 MiB.
+type Picture struct {
+	MIMEType string
+	Data     []byte
+	// Original is the size that it was scaled down from, or zero.
+	Original image.Point
+}
+
+type format struct {
+	decodeConfig func(io.Reader) (image.Config, error)
+	decode       func(io.Reader) (image.Image, error)
+}
+
+const (
+	pngType  = "image/png"
+	jpegType = "image/jpeg"
+)
+
+var formats = map[string]format{
+	pngType:      {png.DecodeConfig, png.Decode},
+	jpegType:     {jpeg.DecodeConfig, jpeg.Decode},
+	"image/gif":  {gif.DecodeConfig, gif.Decode},
+	"image/webp": {webp.DecodeConfig, webp.Decode},
+}
+
+// Is reports whether a file that starts with these 512 bytes, or fewer, claims to be an image that [Fit] takes.
+func Is(start []byte) bool {
+	_, known := formats[http.DetectContentType(start)]
+	// Text can start with "GIF89a" too.
+	return known && bytes.ContainsFunc(start, func(r rune) bool { return r < '\t' })
+}
+
+// Fit checks a PNG, JPEG, GIF or WebP, and scales or converts it if need be. Of an animated GIF it keeps the first
+// frame. The error is a phrase that says why not.
+func Fit(ctx context.Context, data []byte) (Picture, error) {
+	mimeType := http.DetectContentType(data)
+	f, known := formats[mimeType]
+	if !known {
+		return Picture{}, errors.New("it is no PNG, JPEG, GIF or WebP")
+	}
+	if len(data) > MaxInput {
+		return Picture{}, fmt.Errorf("it is over %d MiB", MaxInput>>20)
+	}
+	config, err := f.decodeConfig(bytes.NewReader(data))
+	if err != nil {
+		return Picture{}, unreadable(err)
+	}
+	pixels := int64(config.Width) * int64(config.Height)
+	if pixels == 0 || pixels > maxPixels {
+		return Picture{}, fmt.Errorf(
+			"it has %d×%d pixels, and must have from 1 to %d", config.Width, config.Height, maxPixels)
+	}
+	if err := decoding.Acquire(ctx, pixels); err != nil {
+		return Picture{}, err
+	}
+	defer decoding.Release(pixels)
+
+	ctx, cancel := context.WithTimeout(ctx, decodeTimeout)
+	defer cancel()
+	decoded, err := f.decode(interruptible{ctx, bytes.NewReader(data)})
+	if err != nil {
+		return Picture{}, unreadable(err)
+	}
+	if decoded.Bounds().Empty() {
+		return Picture{}, errors.New("it has no pixels")
+	}
+	isTooLarge := max(config.Width, config.Height) > MaxSide
+	if !isTooLarge && len(data) <= maxOutput && (mimeType == pngType || mimeType == jpegType) {
+		return Picture{MIMEType: mimeType, Data: data}, nil
+	}
+
+	small := shrink(decoded)
+	if mimeType == jpegType {
+		small = turnUpright(small, orientationOf(data))
+	}
+	fitted, err := encode(small, mimeType)
+	if isTooLarge {
+		fitted.Original = image.Pt(config.Width, config.Height)
+	}
+	return fitted, err
+}
+
+func unreadable(err error) error {
+	return fmt.Errorf("it is damaged, cut short or of an unusual kind (%w)", err)
+}
+
+// interruptible gives a decoder little at a time, so that it soon notices the end of ctx.
+type interruptible struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (r interruptible) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.r.Read(p[:min(len(p), 256)])
+}
+
+// encode prefers PNG, which keeps text sharp, unless the source was a JPEG.
+func encode(img image.Image, sourceType string) (Picture, error) {
+	var data bytes.Buffer
+	if sourceType != jpegType {
+		if err := png.Encode(&data, img); err != nil {
+			return Picture{}, err
+		}
+		if data.Len() <= maxOutput {
+			return Picture{MIMEType: pngType, Data: data.Bytes()}, nil
+		}
+	}
+	opaque := onWhite(img)
+	for _, quality := range []int{85, 50} {
+		data.Reset()
+		if err := jpeg.Encode(&data, opaque, &jpeg.Options{Quality: quality}); err != nil {
+			return Picture{}, err
+		}
+		if data.Len() <= maxOutput {
+			return Picture{MIMEType: jpegType, Data: data.Bytes()}, nil
+		}
+	}
+	return Picture{}, fmt.Errorf("it does not fit in %d MiB", maxOutput>>20)
+}

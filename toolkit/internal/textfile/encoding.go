@@ -1,0 +1,105 @@
+// Package textfile reads and edits text as a model sees it: in UTF-8, with lines that end in LF. It keeps a file's own
+// encoding and line ends, and never guesses an encoding. Its errors are sentences for the model.
+package textfile
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Problem is an error that the model can mend.
+type Problem string
+
+func (p Problem) Error() string { return string(p) }
+
+func problem(format string, args ...any) error { return Problem(fmt.Sprintf(format, args...)) }
+
+const (
+	examples      = "windows-1252, gbk, shift_jis, euc-kr or utf-16le"
+	byteOrderMark = "\ufeff"
+)
+
+// Encoding is how a file stores its characters. The zero Encoding is UTF-8, in which no other bytes are accepted.
+type Encoding struct {
+	name  string
+	codec encoding.Encoding
+}
+
+// ParseEncoding takes the names that browsers do. The empty name is the zero Encoding.
+func ParseEncoding(name string) (Encoding, error) {
+	if name == "" {
+		return Encoding{}, nil
+	}
+	codec, err := htmlindex.Get(name)
+	if err != nil || codec == encoding.Replacement {
+		return Encoding{}, problem("There is no encoding %.40q here. Give one such as %s.", name, examples)
+	}
+	canonical, _ := htmlindex.Name(codec) // It came from the same index.
+	return Encoding{name: canonical, codec: codec}, nil
+}
+
+// newReader decodes r, and drops a byte order mark, which overrides the encoding.
+func (e Encoding) newReader(r io.Reader) io.Reader {
+	var decoder transform.Transformer = transform.Nop
+	if e.codec != nil {
+		decoder = e.codec.NewDecoder()
+	}
+	return transform.NewReader(r, unicode.BOMOverride(decoder))
+}
+
+// check refuses a part of a file, after decoding, that is not text.
+func (e Encoding) check(what string, text []byte) error {
+	if bytes.IndexByte(text, 0) >= 0 {
+		return problem("%s has a NUL, so it is binary, or text in UTF-16. Use code, or set encoding to utf-16le.", what)
+	}
+	if !utf8.Valid(text) {
+		return problem("%s is not UTF-8. If it is text, set encoding to the file's own, such as %s.", what, examples)
+	}
+	return nil
+}
+
+// Decode returns a whole file's text, provided that [Encoding.Encode] would give the same bytes back.
+func (e Encoding) Decode(data []byte) (string, error) {
+	if e.codec == nil {
+		return string(data), e.check("The file", data)
+	}
+	text, err := e.codec.NewDecoder().Bytes(data)
+	if err == nil {
+		var again []byte
+		again, err = e.codec.NewEncoder().Bytes(text)
+		if err == nil && bytes.Equal(again, data) {
+			return string(text), e.check("The file", text)
+		}
+	}
+	return "", problem(
+		"The file has bytes that would change if it were saved as %s. Give its own encoding, or use code.", e.name)
+}
+
+// Encode returns the bytes of a text.
+func (e Encoding) Encode(text string) ([]byte, error) {
+	if e.codec == nil {
+		return []byte(text), nil
+	}
+	data, read, err := transform.Bytes(e.codec.NewEncoder(), []byte(text))
+	if err != nil {
+		missing, _ := utf8.DecodeRuneInString(text[read:])
+		return nil, problem("The encoding %s has no %q.", e.name, missing)
+	}
+	return data, nil
+}
+
+// EncodeNew is [Encoding.Encode] for a new file. One in UTF-16 gets a byte order mark, by which programs know it.
+func (e Encoding) EncodeNew(text string) ([]byte, error) {
+	if strings.HasPrefix(e.name, "utf-16") {
+		text = byteOrderMark + strings.TrimPrefix(text, byteOrderMark)
+	}
+	return e.Encode(text)
+}
