@@ -98,12 +98,16 @@ func (v *visit) RoundTrip(r *http.Request) (resp *http.Response, err error) {
 		v.session.leave()
 		v.join()
 	}
-	if err == nil && isStream(resp) {
+	if err != nil {
+		return nil, err
+	}
+	keepRedirectInPreview(resp, v.g.Port, originOf(r))
+	if isStream(resp) {
 		v.unwatch = context.AfterFunc(v.session.streams, v.cut)
-	} else if err == nil {
+	} else {
 		v.unwatch = context.AfterFunc(v.session.lease.Context(), v.cut)
 	}
-	return resp, err
+	return resp, nil
 }
 
 func isGone(err error) bool {

@@ -49,7 +49,7 @@ func (r route) send(in *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, cmp.Or(in.Context().Err(), errors.New(redact.Text(err.Error(), secrets...)))
 	}
-	ours := in.Header.Get("X-Forwarded-Proto") + "://" + in.Host
+	ours := originOf(in)
 	pairs := []string{"https://" + r.address.Host, ours, "http://" + r.address.Host, ours}
 	for _, secret := range secrets {
 		pairs = append(pairs, secret, strings.Repeat("x", len(secret)))

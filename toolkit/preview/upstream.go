@@ -29,7 +29,7 @@ type upstream struct {
 	s    *session
 	port int
 	// dialing is set if the provider connects to ports, and otherwise it has addresses for them.
-	dialing *http.Transport
+	dialing http.RoundTripper
 
 	mu   sync.Mutex
 	last *opening
@@ -52,13 +52,17 @@ type route struct {
 func newUpstream(s *session, port int) *upstream {
 	u := &upstream{s: s, port: port}
 	if dialer := providers.PortDialer(nil); s.lease.As(&dialer) {
-		u.dialing = &http.Transport{
+		transport := &http.Transport{
 			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 				return dialer.DialPort(ctx, port)
 			},
-			MaxConnsPerHost: mostConnections, MaxIdleConnsPerHost: mostConnections / 2, IdleConnTimeout: time.Minute,
-			DisableCompression: true, MaxResponseHeaderBytes: 1 << 20,
+			MaxConnsPerHost:        mostConnections,
+			MaxIdleConnsPerHost:    mostConnections / 2,
+			IdleConnTimeout:        time.Minute,
+			DisableCompression:     true,
+			MaxResponseHeaderBytes: 1 << 20,
 		}
+		u.dialing = &hostAdapter{transport: transport, port: port}
 	}
 	return u
 }
@@ -156,8 +160,7 @@ func (u *upstream) send(waiting context.Context, r *http.Request) (*http.Respons
 		return resp, err
 	}
 	route, err = u.open(waiting, began)
-	repeatable := r.Body == nil && (r.Method == http.MethodGet || r.Method == http.MethodHead)
-	if err == nil && !repeatable {
+	if err == nil && !isRepeatable(r) {
 		return resp, nil
 	}
 	_ = resp.Body.Close()

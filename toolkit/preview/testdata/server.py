@@ -34,6 +34,17 @@ class Site(BaseHTTPRequestHandler):
         self.begin(len(body), "text/html", ("Cache-Control", "no-store"), *headers)
         self.wfile.write(body)
 
+    def parse_request(self) -> bool:
+        """Keeps /admin for localhost, and with a file named picky every page."""
+        if not super().parse_request():
+            return False
+        own = f"localhost:{sys.argv[1]}"
+        is_local = self.headers["Host"] == own and self.headers["Origin"] in (None, f"http://{own}")
+        if not is_local and (self.path == "/admin" or Path("picky").exists()):
+            self.send_error(403)
+            return False
+        return True
+
     def do_POST(self) -> None:
         early = b"reading\n" if self.path == "/early" else b""
         self.begin(len(early) + 64, "text/plain")
@@ -47,6 +58,8 @@ class Site(BaseHTTPRequestHandler):
         elif path.startswith("/echo"):
             seen = {"path": self.path, **{name.lower(): value for name, value in self.headers.items()}}
             self.reply(json.dumps(seen).encode(), ("Location", f"http://{self.headers['Host']}/next"))
+        elif path == "/redirect":
+            self.reply(b"", ("Location", self.headers["X-To"]))
         elif path == "/cookies":
             cookies = ["theme=dark; Domain=localhost; Path=/", "__Host-sandbind-preview=forged; Secure; Path=/"]
             policy = ("Content-Security-Policy", "img-src *; Frame-Ancestors 'self'")
