@@ -43,7 +43,7 @@ func parseAnswer(printed []byte, sandbox string) (a answer) {
 			}
 		case "service":
 			if name, text, _ := strings.Cut(rest, " "); checkName(name) == nil {
-				a.services = append(a.services, parseDeclaration(name, decode(text)))
+				a.services = append(a.services, parseDeclaration(name, text))
 			}
 		case "answer":
 			a.verdict = rest

@@ -58,7 +58,7 @@ type Status struct {
 	State State
 	// ExitCode is as in [providers.Result], or -1 if there is none. A service that has crashed has its last.
 	ExitCode int
-	// Command is the start of its command line, for people to read.
+	// Command is the start of its command line, or of its [Spec.Description], for people to read.
 	Command            string
 	StartedAt, EndedAt time.Time
 	// OutputSize is how many bytes it has written, those that were dropped included.

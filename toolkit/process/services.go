@@ -2,7 +2,6 @@ package process
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/toolkit/internal/untrusted"
 )
 
 // declaration is a service as the workspace has it.
@@ -20,9 +20,13 @@ type declaration struct {
 	problem error
 }
 
-func parseDeclaration(name string, text []byte) declaration {
+// parseDeclaration takes the file in base64, or the word "large".
+func parseDeclaration(name, encoded string) declaration {
 	d := declaration{name: name, spec: Spec{Service: true}}
-	err := json.Unmarshal(text, &d.spec)
+	err := untrusted.Unmarshal(decode(encoded), &d.spec, maxSpecSize)
+	if encoded == "large" {
+		err = errors.New("it is too large")
+	}
 	if err == nil {
 		err = d.spec.validate()
 	}

@@ -110,7 +110,11 @@ func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
 func TestACrashingServiceBacksOffAndShowsItsLastOutput(t *testing.T) {
 	on(t, append([]string{"docker", "e2b zsh"}, bothWays...), func(b box) {
 		port := testproviders.FreePort(b.T)
-		spec := process.Spec{Shell: "date +%s >>starts; echo no module named flask >&2; exit 7", Service: true, Port: port}
+		spec := process.Spec{
+			Shell:   "date +%s >>starts; echo no module named flask >&2; exit 7",
+			Service: true,
+			Port:    port,
+		}
 		b.start("web", spec)
 		err := process.WaitForPort(b.ctx, b, port)
 		crash, _ := errors.AsType[*process.CrashError](err)

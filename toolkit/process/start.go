@@ -32,6 +32,8 @@ type Spec struct {
 	Shell string            `json:"shell,omitempty"`
 	Env   map[string]string `json:"env,omitempty"`
 	Dir   string            `json:"dir,omitempty"`
+	// Description, if set, is what [Status.Command] shows in place of the command line.
+	Description string `json:"description,omitempty"`
 	// Input keeps its stdin open for [Write]. Otherwise that is empty.
 	Input bool `json:"input,omitempty"`
 	// MaxOutput bounds its output on disk, from 64 KiB to 1 GiB. The default is 8 MiB. Past that, at least
@@ -51,7 +53,7 @@ func (spec Spec) command() providers.Command {
 }
 
 func (spec Spec) validate() error {
-	size := len(spec.Shell) + len(spec.Dir) + len(strings.Join(spec.Args, " "))
+	size := len(spec.Shell) + len(spec.Description) + len(spec.Dir) + len(strings.Join(spec.Args, " "))
 	for name, value := range spec.Env {
 		size += len(name) + len(value)
 	}
@@ -78,7 +80,7 @@ func (spec Spec) summary() string {
 			words[i] = shell.Quote(word)
 		}
 	}
-	line := cmp.Or(spec.Shell, strings.Join(words, " "))
+	line := cmp.Or(spec.Description, spec.Shell, strings.Join(words, " "))
 	return strings.ToValidUTF8(line[:min(len(line), 500)], "")
 }
 

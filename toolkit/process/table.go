@@ -106,7 +106,9 @@ func ask(ctx context.Context, s providers.Sandbox, nameOrRef string, c call) (a 
 }
 
 // maxAnswer bounds what a sandbox can make the host hold.
-const maxAnswer = 4 << 20
+const maxAnswer = 8 << 20
+
+var errTooLong = fmt.Errorf("the process table's answer is over %d bytes long", maxAnswer)
 
 func askTable(ctx context.Context, s providers.Sandbox, c call) (answer, error) {
 	program := shell.Run("sh", tendScript, slices.Concat(tableArgs(s, c.name), []string{c.run, c.function}, c.args)...)
@@ -114,12 +116,7 @@ func askTable(ctx context.Context, s providers.Sandbox, c call) (answer, error) 
 	var printed bytes.Buffer
 	result, err := s.Exec(ctx, providers.Command{
 		Args: program.Argv, Env: program.Env, Dir: cmp.Or(c.dir, "/"), Stdin: c.stdin,
-		Stdout: providerkit.WriterFunc(func(p []byte) (int, error) {
-			if printed.Len()+len(p) > maxAnswer {
-				return 0, fmt.Errorf("the process table's answer is over %d bytes long", maxAnswer)
-			}
-			return printed.Write(p)
-		}),
+		Stdout: providerkit.LimitWriter(&printed, maxAnswer, errTooLong),
 	})
 	if err != nil {
 		return answer{}, err

@@ -41,7 +41,15 @@ describe() {
 	echo "process $sb_name $run $digest $state $code $ended $((sb_end - sb_zero)) ${crashes:-0} $last $info"
 }
 
-describe_declaration() { [ ! -f "$sb_declaration" ] || printf 'service %s %s\n' "$sb_name" "$(head -c 262144 "$sb_declaration" | base64 | tr -d '\n')"; }
+# describe_declaration gives no text for one that is larger than any of ours. Large ones share a room, so that
+# they cannot crowd out the rest of the answer.
+room=2000000
+describe_declaration() {
+	[ -f "$sb_declaration" ] || return 0
+	text=$(head -c 100000 "$sb_declaration" | base64 | tr -d '\n')
+	if [ ${#text} -gt 130000 ] || { [ ${#text} -gt 8000 ] && [ $((room -= ${#text})) -lt 0 ]; }; then text=large; fi
+	printf 'service %s %s\n' "$sb_name" "$text"
+}
 
 get() { describe || describe_declaration; }
 

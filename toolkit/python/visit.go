@@ -19,6 +19,7 @@ import (
 	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit/internal/folders"
+	"github.com/sandbind/sandbind/toolkit/internal/untrusted"
 	"github.com/sandbind/sandbind/toolkit/process"
 )
 
@@ -78,6 +79,8 @@ const (
 	// A request up to longestArgument travels with its command, which saves hosted providers a call.
 	longestArgument = 12 << 10
 	longestLog      = 160 << 20
+	// maxEventValues leaves room for the names of more variables than a notebook has.
+	maxEventValues = 100_000
 )
 
 func (v *visit) run(ctx context.Context, program string) error {
@@ -148,7 +151,8 @@ func (v *visit) ask(ctx context.Context, tries int) error {
 
 func (v *visit) take(line []byte) error {
 	var e event
-	switch err := json.Unmarshal(line, &e); {
+	err := untrusted.Unmarshal(line, &e, maxEventValues)
+	switch {
 	case string(line) == "absent\n":
 		return errAbsent
 	case string(line) == "unwritable\n":
@@ -186,7 +190,7 @@ func (v *visit) take(line []byte) error {
 	if v.stream == nil || e.Output == "" {
 		return nil
 	}
-	_, err := io.WriteString(v.stream, e.Output)
+	_, err = io.WriteString(v.stream, e.Output)
 	return err
 }
 
