@@ -2,82 +2,132 @@ package toolkit
 
 import (
 	"context"
-	"fmt"
-	"regexp"
-	"strings"
-	"unicode"
-	"unicode/utf8"
+	"slices"
+	"time"
+
+	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/toolkit/internal/textfile"
 )
 
-var editTool = tool{
-	name: EditFile, run: editFile,
-	parameters: []parameter{
-		pathParameter,
-		{"old_text", text, "The exact text to replace, without line numbers.", true},
-		{"new_text", text, "What to put in its place.", true},
-		{"replace_all", boolean, "Replace every occurrence. Otherwise there must be just one.", false},
-	},
-	describe: described("Replace a piece of text in a file, and leave the rest as it is."),
+// editParameters are those of one edit.
+func editParameters(required bool) parameters {
+	return parameters{
+		{name: "old_text", kind: text, about: "The exact text to replace, without line numbers.", required: required},
+		{name: "new_text", kind: text, about: "What to put in its place.", required: required},
+		{name: "replace_all", kind: boolean, about: "Replace every occurrence. Otherwise there must be just one."},
+	}
 }
 
+var editsParameter = parameter{
+	name:  "edits",
+	kind:  list,
+	about: "Several edits, in place of old_text and new_text. Each sees the result of those before it.",
+	items: editParameters(true),
+}
+
+var editTool = tool{
+	name: EditFile,
+	run:  editFile,
+	parameters: slices.Concat(
+		parameters{pathParameter},
+		editParameters(false),
+		parameters{editsParameter, encodingParameter},
+	),
+	describe: described(
+		"Replace a piece of text in a file, and leave the rest as it is. Of several edits, all are made or none.",
+	),
+}
+
+const (
+	maxEditable = 8 << 20
+	maxEdited   = 4 * maxEditable
+)
+
 func editFile(ctx context.Context, c *call) error {
-	// Models send several edits of one file at once.
+	name := c.args.text("path")
+	edits, err := editsIn(c.args)
+	if err != nil {
+		return err
+	}
+	encoding, err := textfile.ParseEncoding(c.args.text("encoding"))
+	if err != nil {
+		return err
+	}
+
+	// Over MCP, a model's edits of one file come at once, each on a lease of its own.
 	if _, err := c.journal(ctx, nil, "lock"); err != nil {
 		return err
 	}
-	defer c.journal(context.WithoutCancel(ctx), nil, "unlock") //nolint:errcheck // or it lapses
-	name := c.args.text("path")
-	old := c.args.text("old_text")
-	replacement := c.args.text("new_text")
+	defer c.unlock(ctx)
 	info, err := c.statFile(ctx, name)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case old == "":
-		return refuse("old_text is empty.")
-	case info.Size > largestEdit:
-		return refuse("%.200q is over %d MiB. Edit it with code.", name, largestEdit>>20)
+	}
+	if info.Size > maxEditable {
+		return refuse("%.200q is over %d MiB. Edit it with code.", name, maxEditable>>20)
 	}
 	data, err := c.lease.ReadFile(ctx, name)
 	if err != nil {
 		return aboutFile(name, err)
 	}
-	edited, count, err := replace(string(data), old, replacement, c.args.flag("replace_all"))
+	edited, count, err := applyEdits(ctx, data, encoding, edits)
 	if err != nil {
 		return err
 	}
-	return c.store(ctx, name, edited, info.Mode.Perm(), fmt.Sprintf("Replacements made: %d.", count))
+	if err := c.store(ctx, name, edited, info.Mode.Perm()); err != nil {
+		return err
+	}
+	c.say("Replacements made: %d.", count)
+	return nil
 }
 
-const largestEdit = 8 << 20
+func (c *call) unlock(ctx context.Context) {
+	ctx, cancel := wait.CleanupContext(ctx, 15*time.Second)
+	defer cancel()
+	_, _ = c.journal(ctx, nil, "unlock") // Best effort: the lock expires in 30 s.
+}
 
-// replace keeps a file's line ends, since read_file does not show carriage returns and the model cannot repeat them.
-func replace(content, old, replacement string, all bool) (edited string, count int, _ error) {
-	toLF := strings.NewReplacer("\r\n", "\n")
-	pattern, err := regexp.Compile(strings.ReplaceAll(regexp.QuoteMeta(toLF.Replace(old)), "\n", `\r?\n`))
-	if err != nil {
-		return "", 0, refuse("old_text is too long.")
-	}
-	found := pattern.FindAllStringIndex(content, -1)
-	count = len(found)
+func editsIn(args arguments) ([]textfile.Edit, error) {
+	items := args.list("edits")
+	hasOne := args.text("old_text") != "" || args.text("new_text") != ""
 	switch {
-	case count == 0:
-		return "", 0, refuse(
-			"old_text is not in the file. Read it again, and copy the text exactly, " +
-				"with its spaces and without line numbers.",
-		)
-	case count > 1 && !all:
-		return "", 0, refuse("old_text is in the file %d times. Add the lines around it, or set replace_all.", count)
-	case !utf8.ValidString(content) && strings.ContainsFunc(old+replacement, func(r rune) bool {
-		return r > unicode.MaxASCII
-	}):
-		return "", 0, refuse("The file is not UTF-8, so this tool can edit only its ASCII. Edit it with code.")
-	case len(content)+count*len(replacement) > 4*largestEdit:
-		return "", 0, refuse("The file would grow too large. Edit it with code.")
+	case len(items) > 0 && (hasOne || args.flag("replace_all")):
+		return nil, refuse("With edits, put old_text, new_text and replace_all only in its items.")
+	case len(items) == 0 && !(args.has("old_text") && args.has("new_text")):
+		return nil, refuse("Give old_text and new_text, or edits.")
+	case len(items) == 0:
+		items = []arguments{args}
 	}
-	line, _, _ := strings.Cut(content[found[0][0]:], "\n")
-	if strings.HasSuffix(line, "\r") || strings.HasSuffix(content[:found[0][0]], "\r\n") {
-		replacement = strings.ReplaceAll(toLF.Replace(replacement), "\n", "\r\n")
+	var edits []textfile.Edit
+	for _, item := range items {
+		edit := textfile.Edit{Old: item.text("old_text"), New: item.text("new_text"), All: item.flag("replace_all")}
+		edits = append(edits, edit)
 	}
-	return pattern.ReplaceAllLiteralString(content, replacement), count, nil
+	return edits, nil
+}
+
+// applyEdits returns a file's new bytes, and how many replacements were made.
+func applyEdits(
+	ctx context.Context, data []byte, encoding textfile.Encoding, edits []textfile.Edit,
+) (edited []byte, total int, err error) {
+	content, err := encoding.Decode(data)
+	if err != nil {
+		return nil, 0, err
+	}
+	for i, edit := range edits {
+		if err := context.Cause(ctx); err != nil {
+			return nil, 0, err
+		}
+		var count int
+		content, count, err = edit.Apply(content, maxEdited)
+		if err != nil && len(edits) > 1 {
+			return nil, 0, refuse("Edit %d of %d failed, so the file is unchanged: %v", i+1, len(edits), err)
+		}
+		if err != nil {
+			return nil, 0, err
+		}
+		total += count
+	}
+	edited, err = encoding.Encode(content)
+	return edited, total, err
 }

@@ -26,15 +26,19 @@ var (
 type inventory struct {
 	python             string
 	packages, programs []string
+	// offline means that it has no route out. With one, its provider may still block it.
+	offline bool
 }
 
 const examineScript = `for program in $1; do command -v "$program" >/dev/null && echo "has $program"; done
+[ -r /proc/net/route ] && ! grep -qsEv '^Iface|^lo\s|\slo$' /proc/net/route /proc/net/ipv6_route && echo offline
 cd / && "$0" -c 'import importlib.util, sys
 if sys.version_info >= (3, 9): print("python %d.%d" % sys.version_info[:2])
 for name in sys.argv[1:]: importlib.util.find_spec(name) and print("imports", name)' $2`
 
 // Examine returns a kit like k whose descriptions tell which Python, and which well-known packages and programs, a
-// sandbox has. If it has no fit Python, that tool is left out. Do it once for each environment, or for each session.
+// sandbox has, and whether it has no network. If it has no fit Python, that tool is left out. Do it once for each
+// environment, or for each session.
 func (k *Kit) Examine(ctx context.Context, s providers.Sandbox) (*Kit, error) {
 	printed := providers.NewOutputBuffer(4<<10, 0)
 	args := []string{
@@ -57,7 +61,12 @@ func (k *Kit) Examine(ctx context.Context, s providers.Sandbox) (*Kit, error) {
 	examined := &Kit{
 		cfg:   k.cfg,
 		tools: slices.Clone(k.tools),
-		found: &inventory{packages: among(knownPackages, "imports "), programs: among(knownPrograms, "has ")},
+		queue: k.queue,
+		found: &inventory{
+			packages: among(knownPackages, "imports "),
+			programs: among(knownPrograms, "has "),
+			offline:  slices.Contains(lines, "offline"),
+		},
 	}
 	if version := pythonVersion.FindStringSubmatch(printed.String()); version != nil {
 		examined.found.python = version[1]
@@ -82,4 +91,11 @@ func (i *inventory) aboutPrograms() string {
 		return ""
 	}
 	return fmt.Sprintf(" The programs include: %s.", strings.Join(i.programs, ", "))
+}
+
+func (i *inventory) aboutNetwork() string {
+	if i == nil || !i.offline {
+		return ""
+	}
+	return " There is no network, so nothing can be downloaded or installed from the internet."
 }

@@ -9,17 +9,24 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/toolkit/process"
 	"github.com/sandbind/sandbind/toolkit/python"
 )
 
 // gatherNotices also starts the services that are down. The journal notes what was told only once there is a result.
 func (c *call) gatherNotices(ctx context.Context) error {
+	// A halt may have cut an earlier try at this short.
+	c.result.Notices = nil
+	c.after = closing{}
+	c.heard = parseHeard(c.before.told)
+
 	if !c.hasBeenTold() {
 		c.noticeFiles()
 	}
 	c.heard.workspace = c.workspaceMark()
 	c.noticeUpsets()
+	c.noticeKept()
 	if c.before.hasServices {
 		if err := c.restartServices(ctx); err != nil {
 			return err
@@ -58,7 +65,25 @@ func (c *call) restartServices(ctx context.Context) error {
 	if started || c.before.restarted {
 		c.notice("The servers had been ended by a sleep or a new sandbox, and have been started again.")
 	}
+	if err == nil {
+		c.noticeBrokenServices(services)
+	}
 	return err
+}
+
+// noticeBrokenServices names the services that cannot be started, once for as long as that lasts.
+func (c *call) noticeBrokenServices(services []process.Status) {
+	var problems []string
+	for _, s := range services {
+		if s.Problem != "" {
+			problems = append(problems, s.Problem)
+		}
+	}
+	told := c.heard.brokenServices
+	c.heard.brokenServices = digest(problems)
+	if len(problems) > 0 && c.heard.brokenServices != told {
+		c.notice("Some servers were passed over: %s.", strings.Join(problems, "; "))
+	}
 }
 
 // workspaceMark is what the journal notes once the model has heard where its files came from. It changes when a
@@ -148,16 +173,30 @@ func (c *call) noticeFiles() {
 	case reason != "":
 		c.notice("%s All earlier files, variables and running commands are gone.", happened)
 	}
-	if restoration, _ := c.lease.Restoration(); restoration.OmittedCount > 0 {
-		var paths []string
-		for _, omission := range restoration.Omitted {
-			paths = append(paths, omission.Path)
+	c.noticeOmissions()
+}
+
+// omitChanging is workspace.OmitChanging. The backup has what was read of such a file.
+const omitChanging lifecycle.OmissionReason = "changing"
+
+func (c *call) noticeOmissions() {
+	restoration, _ := c.lease.Restoration()
+	var missing, changing []string
+	for _, omission := range restoration.Omitted {
+		if omission.Reason == omitChanging {
+			changing = append(changing, omission.Path)
+		} else {
+			missing = append(missing, omission.Path)
 		}
-		c.notice(
-			"Some files could not be saved, and are missing: %d in all, among them %q.",
-			restoration.OmittedCount,
-			paths,
-		)
+	}
+	if len(missing) > 0 {
+		c.notice("These files could not be saved, and are missing: %q.", missing)
+	}
+	if len(changing) > 0 {
+		c.notice("These files were being written while they were saved, so check that they are whole: %q.", changing)
+	}
+	if unlisted := restoration.OmittedCount - len(restoration.Omitted); unlisted > 0 {
+		c.notice("Another %d files were not saved, or may not be whole.", unlisted)
 	}
 }
 
@@ -181,5 +220,12 @@ func (c *call) noticeVariables(r *python.Restart) {
 	if len(missing) > 0 {
 		told += " These did not: " + strings.Join(missing, "; ") + "."
 	}
-	c.notice("%s", told)
+	c.restartNotice = cutPrinted(told, maxNotice)
+	// An earlier try at this call may have left it in the journal.
+	isKept := slices.ContainsFunc(c.before.notices, func(kept keptNotice) bool { return kept.text == c.restartNotice })
+	if isKept {
+		c.restartNotice = ""
+		return
+	}
+	c.notice("%s", c.restartNotice)
 }

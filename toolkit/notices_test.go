@@ -82,32 +82,36 @@ func TestTheModelHearsThatItsFilesExpired(t *testing.T) {
 type halting struct {
 	providers.Provider
 	countdown *atomic.Int64
+	// stop, if set, is called in place of the halt.
+	stop *context.CancelFunc
 }
 
 func (p halting) Connect(ctx context.Context, id string) (providers.Sandbox, error) {
 	sandbox, err := p.Provider.Connect(ctx, id)
-	return haltingSandbox{sandbox, p.countdown}, err
+	return haltingSandbox{sandbox, p}, err
 }
 
 type haltingSandbox struct {
 	providers.Sandbox
-	countdown *atomic.Int64
+	provider halting
 }
 
 func (s haltingSandbox) Exec(ctx context.Context, cmd providers.Command) (providers.Result, error) {
 	result, err := s.Sandbox.Exec(ctx, cmd)
-	if s.countdown.Add(-1) == 0 {
-		err = &providers.Error{
-			Kind: providers.ErrNotRunning,
-			Err:  &providers.Halt{Cause: "it was full", At: time.Now()},
-		}
+	if s.provider.countdown.Add(-1) != 0 {
+		return result, err
 	}
-	return result, err
+	if stop := s.provider.stop; stop != nil {
+		(*stop)()
+		return result, context.Canceled
+	}
+	halt := &providers.Halt{Cause: "it was full", At: time.Now()}
+	return result, &providers.Error{Kind: providers.ErrNotRunning, Err: halt}
 }
 
 func TestAHaltAtAnyStepOfACallIsToldAndIsNoOutage(t *testing.T) {
 	t.Parallel()
-	p := halting{testproviders.New(t, "local"), new(atomic.Int64)}
+	p := halting{Provider: testproviders.New(t, "local"), countdown: new(atomic.Int64)}
 	h := newHost(t, p, toolkit.Config{})
 	for step := int64(1); ; step++ {
 		p.countdown.Store(step)
@@ -119,4 +123,64 @@ func TestAHaltAtAnyStepOfACallIsToldAndIsNoOutage(t *testing.T) {
 		said += h.call("list_files", nil).Text
 		Equal(t, fmt.Sprint("notices of a halt at step ", step), strings.Count(said, "because it was full"), 1)
 	}
+}
+
+func TestTheHostsNoticesAreToldOnceAndInOrder(t *testing.T) {
+	on(t, []string{"local", "daytona"}, toolkit.Config{}, func(h *host) {
+		Is(h, toolkit.Notify(h.Context(), h.lease, strings.Repeat("x", 1001)), providers.ErrInvalid)
+		OK(h, toolkit.Notify(h.Context(), h.lease, "The user uploaded 'é $(x)\n.csv'."))
+		OK(h, toolkit.Notify(h.Context(), h.lease, "And another."))
+		h.nextTurn(func() { OK(h, h.Suspend(h.Context(), chat)) })
+		h.toldOnce("The user uploaded 'é $(x)\n.csv'. And another.")
+	})
+}
+
+func TestNoticesSurviveAStopAtAnyStepOfACall(t *testing.T) {
+	t.Parallel()
+	p := halting{Provider: testproviders.New(t, "local"), countdown: new(atomic.Int64), stop: new(context.CancelFunc)}
+	h := newHost(t, p, toolkit.Config{})
+	h.python("kept = 1")
+	for step := int64(1); ; step++ {
+		OK(t, toolkit.Notify(h.Context(), h.lease, "There is an upload."))
+		h.nextTurn(func() { OK(h, h.Suspend(h.Context(), chat)) })
+		ctx, cancel := context.WithCancel(h.Context())
+		*p.stop = cancel
+		p.countdown.Store(step)
+		r, err := h.kit.Call(ctx, h.lease, request("", "python", args{"code": "kept"}))
+		cancel()
+		if p.countdown.Swap(0) > 0 {
+			Equal(t, "it had several steps", step > 3, true)
+			return
+		}
+		if err != nil {
+			r = h.python("kept")
+		}
+		t.Log("after a stop at step", step)
+		Contains(t, r.Text, "There is an upload.", "came back: kept.")
+	}
+}
+
+func TestAFileThatChangedDuringItsSaveIsNotCalledMissing(t *testing.T) {
+	NeedGNUTools(t)
+	restoration := lifecycle.Restoration{
+		From:         "backup",
+		OmittedCount: 5,
+		Omitted: []lifecycle.Omission{
+			{Path: "app.log", Reason: workspace.OmitChanging},
+			{Path: "video", Reason: workspace.OmitTooLarge},
+		},
+	}
+	m := Must(lifecycle.New(t.Context(), memstore.New(), lifecycle.Config{
+		Namespace:    "test",
+		Environments: []lifecycle.Environment{{Name: "here", Provider: testproviders.New(t, "local")}},
+		Hooks: lifecycle.Hooks{Prepare: func(_ context.Context, p *lifecycle.Preparation) error {
+			p.RestoredAt = time.Now()
+			p.Restoration = &restoration
+			return nil
+		}},
+	}))(t)
+	defer m.Close(context.Background())
+	h := &host{TB: t, Manager: m, kit: Must(toolkit.New(toolkit.Config{}))(t)}
+	h.nextTurn(func() {})
+	h.toldOnce(`are missing: ["video"].`, `check that they are whole: ["app.log"].`, "Another 3 files")
 }

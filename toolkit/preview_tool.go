@@ -11,16 +11,17 @@ import (
 )
 
 var previewTool = tool{
-	name:      Preview,
-	run:       runPreview,
-	resumable: true,
-	parameters: []parameter{
-		{"port", integer, "The port that the server listens on.", true},
+	name: Preview,
+	run:  runPreview,
+
+	// A link must not be kept in its sandbox.
+	alwaysRuns: func(arguments) bool { return true },
+	parameters: parameters{
+		{name: "port", kind: integer, about: "The port that the server listens on.", required: true},
 		{
-			"command",
-			text,
-			"The shell command that runs the server in the foreground. Leave it out if that was given before.",
-			false,
+			name:  "command",
+			kind:  text,
+			about: "The shell command that runs the server in the foreground. Leave it out if that was given before.",
 		},
 	},
 	describe: described(
@@ -43,12 +44,7 @@ func runPreview(ctx context.Context, c *call) error {
 	name := fmt.Sprint("preview-", port)
 	timeout := 3 * time.Second
 	if command != "" {
-		spec := process.Spec{Args: []string{c.shell(), "-c", waitForJobs + command}, Service: true, Port: port}
-		if _, err = process.Start(ctx, c.lease, name, spec); errors.Is(err, process.ErrNameTaken) {
-			if _, err = process.Stop(ctx, c.lease, name, stopGrace); err == nil {
-				_, err = process.Start(ctx, c.lease, name, spec)
-			}
-		}
+		err = c.replaceServer(ctx, name, command, port)
 	}
 	if command != "" || c.before.hasServices {
 		timeout = 30 * time.Second
@@ -67,6 +63,22 @@ func runPreview(ctx context.Context, c *call) error {
 	case ctx.Err() == nil && errors.Is(err, providers.ErrPortClosed):
 		return c.explainClosedPort(ctx, name, port)
 	}
+	return err
+}
+
+// replaceServer declares a service, in place of any other command that has its name.
+func (c *call) replaceServer(ctx context.Context, name, command string, port int) error {
+	spec := c.scriptSpec(command)
+	spec.Service = true
+	spec.Port = port
+	_, err := process.Start(ctx, c.lease, name, spec)
+	if !errors.Is(err, process.ErrNameTaken) {
+		return err
+	}
+	if _, err := process.Stop(ctx, c.lease, name, stopGrace); err != nil {
+		return err
+	}
+	_, err = process.Start(ctx, c.lease, name, spec)
 	return err
 }
 
@@ -89,6 +101,6 @@ func (c *call) explainClosedPort(ctx context.Context, name string, port int) err
 		"Nothing listens on port %d. The server %s. Its last output:\n%s",
 		port,
 		state,
-		cut(string(out.Data), c.cfg.MaxOutput),
+		cutPrinted(string(out.Data), c.cfg.MaxOutput),
 	)
 }

@@ -11,17 +11,20 @@ import (
 )
 
 var pythonTool = tool{
-	name: Python, run: runPython, resumable: true,
-	parameters: []parameter{{"code", text, "The code of one cell.", true}},
+	name:       Python,
+	run:        runPython,
+	resumable:  true,
+	parameters: parameters{{name: "code", kind: text, about: "The code of one cell.", required: true}},
 	describe: func(k *Kit) string {
 		return fmt.Sprintf(
 			"Run Python in the workspace, as a notebook's cell. Variables, imports and functions last between calls. "+
 				"You get what it prints and the value of its last expression. Open matplotlib figures, "+
 				"and images or tables passed to display(), are shown. "+
-				"Top-level await and lines such as `!pip install x` work; input() does not. "+
-				"A cell is interrupted after %v.%s",
+				"Top-level await and lines such as `!ls` work; input() does not. "+
+				"A cell is interrupted after %v.%s%s",
 			k.cfg.PythonTimeout,
 			k.found.aboutPython(),
+			k.found.aboutNetwork(),
 		)
 	},
 }
@@ -29,31 +32,29 @@ var pythonTool = tool{
 func runPython(ctx context.Context, c *call) error {
 	const streamed = 1 << 20
 	r, err := python.Run(ctx, c.lease, python.Cell{
-		ID: c.name, Code: c.args.text("code"), Output: c.stream, Timeout: c.cfg.PythonTimeout, MaxOutput: streamed,
-		Program: c.cfg.PythonProgram, MaxSaved: c.cfg.PythonMaxSaved,
+		ID:        c.name,
+		Code:      c.args.text("code"),
+		Output:    c.stream,
+		Timeout:   c.cfg.PythonTimeout,
+		MaxOutput: streamed,
+		Program:   c.cfg.PythonProgram,
+		MaxSaved:  c.cfg.PythonMaxSaved,
 	})
 	if errors.Is(err, providers.ErrInvalid) {
 		return refuse("%v", err)
 	}
 	c.noticeVariables(r.Restart)
 	if r.LateOutput != "" {
-		c.say("[Printed since the last cell:]\n%s\n[This cell:]", cut(r.LateOutput, c.cfg.MaxOutput/4))
+		c.say("[Printed since the last cell:]\n%s\n[This cell:]", cutPrinted(r.LateOutput, c.cfg.MaxOutput/4))
 	}
-	half := c.cfg.MaxOutput / 2
-	if r.OutputSize <= int64(c.cfg.MaxOutput) || len(r.Output) <= c.cfg.MaxOutput {
-		c.say("%s", cut(r.Output, 3*c.cfg.MaxOutput))
-	} else {
-		c.sayCut(
-			r.Output[:half],
-			r.Output[len(r.Output)-half:],
-			r.OutputSize,
-			r.OutputFile,
-			r.OutputFileSize == r.OutputSize,
-		)
-	}
-	c.sayDisplays(r)
+	printed := newOutput(c.cfg.MaxOutput)
+	printed.add([]byte(r.Output))
+	printed.dropped = max(0, r.OutputSize-streamed)
+	printed.finish()
+	c.sayOutput(printed, r.OutputFile, r.OutputFileSize == r.OutputSize)
+	c.sayDisplays(ctx, r)
 	if r.Exception != nil {
-		c.fail("%s", cut(r.Exception.Traceback, c.cfg.MaxOutput/2))
+		c.fail("%s", cutPrinted(r.Exception.Traceback, c.cfg.MaxOutput/2))
 	}
 	if r.End != python.Finished && r.End != python.Raised && r.End != "" {
 		c.fail("[%s]", describeEnd(r, c.cfg))
@@ -61,7 +62,7 @@ func runPython(ctx context.Context, c *call) error {
 	return err
 }
 
-func (c *call) sayDisplays(r python.Result) {
+func (c *call) sayDisplays(ctx context.Context, r python.Result) {
 	room := c.cfg.MaxOutput
 	for _, d := range r.Displays {
 		if d.Text == r.Value {
@@ -71,10 +72,10 @@ func (c *call) sayDisplays(r python.Result) {
 			if len(image) == 0 {
 				image = d.JPEG
 			}
-			c.addImage(image, cut(d.Text, 200))
+			c.addImage(ctx, image, cutPrinted(d.Text, 200))
 			continue
 		}
-		shown := cut(cmp.Or(d.Markdown, d.Text), max(room, 200))
+		shown := cutPrinted(cmp.Or(d.Markdown, d.Text), max(room, 200))
 		if d.HTML+d.Markdown+d.LaTeX+d.SVG == "" {
 			c.say("%s", shown)
 		} else {
@@ -83,7 +84,7 @@ func (c *call) sayDisplays(r python.Result) {
 		}
 		room -= len(shown)
 	}
-	c.say("%s", cut(r.Value, max(room, 200)))
+	c.say("%s", cutPrinted(r.Value, max(room, 200)))
 	if r.DisplaysDropped > 0 {
 		c.say("[%d more displays were dropped.]", r.DisplaysDropped)
 	}
@@ -97,7 +98,7 @@ func describeEnd(r python.Result, cfg Config) string {
 		python.Lost:      "Python was ended while the cell ran, so it may have run in part",
 	}[r.End]
 	if r.Detail != "" {
-		told += ": " + cut(r.Detail, 300)
+		told += ": " + cutPrinted(r.Detail, 300)
 	}
 	if r.VariablesLost {
 		return told + ". The next cell gets those variables from before this one that could be saved."

@@ -1,33 +1,61 @@
 package toolkit
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
-	"maps"
-	"math"
-	"slices"
 	"strings"
 )
+
+// Tool is a definition to give a model.
+type Tool struct {
+	Name, Description string
+	// Schema is a JSON Schema of the arguments. It is the caller's to change. Some APIs need [Tool.StrictSchema] or
+	// [Tool.GeminiSchema] instead.
+	Schema map[string]any
+	// ReadOnly means that it changes nothing in the sandbox.
+	ReadOnly bool
+}
 
 // tool is one tool's definition and its work.
 type tool struct {
 	name       string
 	describe   func(*Kit) string
-	parameters []parameter
+	parameters parameters
 	run        func(context.Context, *call) error
 	readOnly   bool
 	// resumable means that run finds the work of an earlier try, and so may be repeated.
 	resumable bool
+	// alwaysRuns reports whether a call must not be answered from memory, though the tool is not read-only.
+	alwaysRuns func(arguments) bool
+	// custom is set for one of the host's, which has no parameters and no run.
+	custom *CustomTool
 }
 
-type parameter struct {
-	name, kind, about string
-	required          bool
+func (t tool) schema() map[string]any {
+	if t.custom != nil {
+		return copySchema(t.custom.Schema)
+	}
+	return t.parameters.schema()
 }
 
-const text, integer, boolean = "string", "integer", "boolean"
+// isRemembered reports whether a call that has an ID runs only once.
+func (t tool) isRemembered(args arguments) bool {
+	if t.alwaysRuns != nil && t.alwaysRuns(args) {
+		return false
+	}
+	return !t.readOnly
+}
+
+func described(description string) func(*Kit) string { return func(*Kit) string { return description } }
+
+func find(tools []tool, name string) (tool, bool) {
+	for _, t := range tools {
+		if t.name == name {
+			return t, true
+		}
+	}
+	return tool{}, false
+}
 
 func namesOf(tools []tool) string {
 	var names []string
@@ -37,99 +65,9 @@ func namesOf(tools []tool) string {
 	return strings.Join(names, ", ")
 }
 
-func (t tool) schema() map[string]any {
-	properties := map[string]any{}
-	required := []string{}
-	for _, p := range t.parameters {
-		properties[p.name] = (map[string]any{"type": p.kind, "description": p.about})
-		if p.required {
-			required = append(required, p.name)
-		}
-	}
-	return map[string]any{
-		"type":                 "object",
-		"properties":           properties,
-		"required":             required,
-		"additionalProperties": false,
-	}
-}
-
 // refusal is an error for the model, which it can act on.
 type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
 func refuse(format string, args ...any) error { return refusal(fmt.Sprintf(format, args...)) }
-
-// arguments are those of a call, each of its parameter's kind. One that was left out is zero.
-type arguments map[string]any
-
-func (a arguments) text(name string) string {
-	value, _ := a[name].(string)
-	return value
-}
-func (a arguments) number(name string) int {
-	value, _ := a[name].(float64)
-	return int(value)
-}
-func (a arguments) flag(name string) bool {
-	value, _ := a[name].(bool)
-	return value
-}
-
-const maxArguments = 2 << 20
-
-// parse takes null for an argument that is left out, as models send it.
-func (t tool) parse(raw json.RawMessage) (args arguments, _ error) {
-	if len(raw) > maxArguments {
-		return nil, refuse(
-			"The arguments are %d bytes long, over the limit of %d. Do it in parts.",
-			len(raw),
-			maxArguments,
-		)
-	}
-	if err := json.Unmarshal(raw, &args); err != nil && len(bytes.TrimSpace(raw)) > 0 {
-		return nil, refuse("The arguments are not a JSON object. %s", t.usage())
-	}
-	maps.DeleteFunc(args, func(_ string, value any) bool { return value == nil })
-	for _, name := range slices.Sorted(maps.Keys(args)) {
-		i := slices.IndexFunc(t.parameters, func(p parameter) bool { return p.name == name })
-		if i < 0 {
-			return nil, refuse("There is no argument %.40q. %s", name, t.usage())
-		} else if kindOf(args[name]) != t.parameters[i].kind {
-			return nil, refuse("The argument %q has the wrong type. %s", name, t.usage())
-		}
-	}
-	for _, p := range t.parameters {
-		if _, given := args[p.name]; p.required && !given {
-			return nil, refuse("The argument %q is missing. %s", p.name, t.usage())
-		}
-	}
-	return args, nil
-}
-
-func kindOf(value any) string {
-	switch value := value.(type) {
-	case string:
-		return text
-	case bool:
-		return boolean
-	case float64:
-		if value == math.Trunc(value) && math.Abs(value) <= math.MaxInt32 {
-			return integer
-		}
-	}
-	return ""
-}
-
-func (t tool) usage() string {
-	var parts []string
-	for _, p := range t.parameters {
-		need := "optional"
-		if p.required {
-			need = "required"
-		}
-		parts = append(parts, fmt.Sprintf("%s (%s, %s)", p.name, p.kind, need))
-	}
-	return fmt.Sprintf("%s takes: %s.", t.name, strings.Join(parts, ", "))
-}

@@ -9,20 +9,18 @@ package toolkit
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
 	"github.com/sandbind/sandbind/toolkit/preview"
-	"github.com/sandbind/sandbind/toolkit/python"
 )
 
 // The tools' names.
 const (
-	Python    = "python"
+	// Python is not "python", which some models' APIs reserve. [Config.Tools] and [Call.Name] take either.
+	Python    = "run_python"
 	Shell     = "shell"
 	Process   = "process" // polls, feeds or stops a command that has yielded
 	ReadFile  = "read_file"
@@ -32,10 +30,22 @@ const (
 	Preview   = "preview"
 )
 
+func canonicalName(name string) string {
+	if name == "python" {
+		return Python
+	}
+	return name
+}
+
 // Config sets up a [Kit]. Its zero value works.
 type Config struct {
-	// Tools names those to offer. The default is all, Preview only with Previews. Shell brings Process with it.
+	// Tools names the built-in tools to offer. The default is all, Preview only with Previews. Shell brings Process
+	// with it.
 	Tools []string
+	// Custom has the host's own tools, which are offered after those.
+	Custom []CustomTool
+	// Observers hear of each call.
+	Observers []Observer
 	// PythonTimeout bounds a cell. The default is 5 minutes.
 	PythonTimeout time.Duration
 	// PythonProgram is the interpreter to start. The default is "python3".
@@ -53,97 +63,75 @@ type Config struct {
 	LinkLifetime time.Duration
 }
 
-// Kit is a set of tools. It holds no session's state, and is safe for concurrent use. Make one with [New].
-type Kit struct {
-	cfg   Config
-	tools []tool
-	// found is what [Kit.Examine] has seen, if it has.
-	found *inventory
-}
-
-// Tool is a definition to give a model.
-type Tool struct {
-	Name, Description string
-	// Schema is a flat JSON Schema of the arguments. It is the caller's to change.
-	Schema map[string]any
-	// ReadOnly means that it changes nothing in the sandbox.
-	ReadOnly bool
-}
-
-// Call is a model's request for a tool.
-type Call struct {
-	// ID is the model's name for the call. With the same ID, Name and Arguments, a call that changes anything
-	// runs once in a sandbox, which remembers the latest 128. With none it always runs.
-	ID   string
-	Name string
-	// Arguments is a JSON object of up to 2 MiB.
-	Arguments json.RawMessage
-	// Output, if set, gets what a cell or a command prints, as it does. It may be cut within a character.
-	Output io.Writer
-	// NoYield follows a command to its end, as for one that a person typed.
-	NoYield bool
-}
-
-// Result is a tool's answer.
-type Result struct {
-	// Text is for the model, and stands alone: it has the notices, and names the images and the files.
-	Text string `json:"text"`
-	// Output is for the host's own page: it is Text without what the fields below have.
-	Output string `json:"output,omitempty"`
-	// IsError means that the call was wrong, or failed. A command's non-zero exit is no such error.
-	IsError bool    `json:"is_error,omitempty"`
-	Images  []Image `json:"images,omitempty"`
-	// Displays has a cell's rich results other than Images, such as tables, for the host's own page.
-	Displays []python.Display `json:"displays,omitempty"`
-	// Files has the first 100 files in the workspace that were made or changed meanwhile, apart from caches and .git.
-	Files []File `json:"files,omitempty"`
-	// Notices tell what has become of the session's files, variables and processes since the model last heard.
-	Notices []string `json:"notices,omitempty"`
-	// Link is the Preview tool's.
-	Link string `json:"link,omitempty"`
-}
-
-// Image is a PNG, JPEG, GIF or WebP of up to 3 MiB.
-type Image struct {
-	MIMEType string `json:"mime_type"`
-	Data     []byte `json:"data"`
-}
-
-// File is a file's path in the workspace, and its size.
-type File struct {
-	Path string `json:"path"`
-	Size int64  `json:"size"`
-}
-
-var allTools = []tool{pythonTool, shellTool, processTool, readTool, writeTool, editTool, listTool, previewTool}
-
-// New checks cfg, and returns its tools.
-func New(cfg Config) (*Kit, error) {
+func (cfg Config) validate() error {
+	shortest := min(cfg.PythonTimeout, cfg.YieldAfter, cfg.CommandTimeout, cfg.LinkLifetime)
 	switch {
-	case min(cfg.PythonTimeout, cfg.YieldAfter, cfg.CommandTimeout, cfg.LinkLifetime) < 0 || cfg.PythonMaxSaved < 0:
-		return nil, errors.New("toolkit: a duration or a size in the config is negative")
+	case shortest < 0 || cfg.PythonMaxSaved < 0:
+		return errors.New("a duration or a size in the config is negative")
 	case cfg.MaxOutput != 0 && (cfg.MaxOutput < 1<<10 || cfg.MaxOutput > 1<<20):
-		return nil, errors.New("toolkit: MaxOutput must be from 1 KiB to 1 MiB")
+		return errors.New("MaxOutput must be from 1 KiB to 1 MiB")
 	case cfg.Previews == nil && slices.Contains(cfg.Tools, Preview):
-		return nil, errors.New("toolkit: the preview tool needs Config.Previews")
+		return errors.New("the preview tool needs Config.Previews")
+	case slices.ContainsFunc(cfg.Observers, func(o Observer) bool { return o.Begin == nil }):
+		return errors.New("an observer has no Begin function")
 	}
 	for _, name := range cfg.Tools {
-		if !slices.ContainsFunc(allTools, func(t tool) bool { return t.name == name }) {
-			return nil, fmt.Errorf("toolkit: there is no tool %q: choose from %s", name, namesOf(allTools))
+		if _, ok := find(builtInTools, canonicalName(name)); !ok {
+			return fmt.Errorf("there is no tool %q: choose from %s", name, namesOf(builtInTools))
 		}
 	}
+	return nil
+}
+
+func (cfg Config) withDefaults() Config {
+	cfg.Observers = slices.Clone(cfg.Observers)
 	cfg.PythonTimeout = cmp.Or(cfg.PythonTimeout, 5*time.Minute)
 	cfg.PythonProgram = cmp.Or(cfg.PythonProgram, "python3")
 	cfg.YieldAfter = cmp.Or(cfg.YieldAfter, 10*time.Second)
 	cfg.CommandTimeout = cmp.Or(cfg.CommandTimeout, time.Hour)
 	cfg.MaxOutput = cmp.Or(cfg.MaxOutput, 16<<10)
 	cfg.LinkLifetime = cmp.Or(cfg.LinkLifetime, 7*24*time.Hour)
-	k := &Kit{cfg: cfg}
-	for _, t := range allTools {
-		chosen := slices.Contains(cfg.Tools, t.name) || t.name == Process && slices.Contains(cfg.Tools, Shell)
-		if chosen || len(cfg.Tools) == 0 && (t.name != Preview || cfg.Previews != nil) {
+	return cfg
+}
+
+// offers reports whether the config chooses a built-in tool.
+func (cfg Config) offers(name string) bool {
+	if len(cfg.Tools) == 0 {
+		return name != Preview || cfg.Previews != nil
+	}
+	return slices.ContainsFunc(cfg.Tools, func(chosen string) bool {
+		return canonicalName(chosen) == name || (chosen == Shell && name == Process)
+	})
+}
+
+// Kit is a set of tools. It holds no session's state, and is safe for concurrent use. Make one with [New].
+type Kit struct {
+	cfg   Config
+	tools []tool
+	queue *queue
+	// found is what [Kit.Examine] has seen, if it has.
+	found *inventory
+}
+
+var builtInTools = []tool{pythonTool, shellTool, processTool, readTool, writeTool, editTool, listTool, previewTool}
+
+// New checks cfg, and returns its tools.
+func New(cfg Config) (*Kit, error) {
+	if err := cfg.validate(); err != nil {
+		return nil, fmt.Errorf("toolkit: %w", err)
+	}
+	k := &Kit{cfg: cfg.withDefaults(), queue: newQueue()}
+	for _, t := range builtInTools {
+		if cfg.offers(t.name) {
 			k.tools = append(k.tools, t)
 		}
+	}
+	for _, custom := range cfg.Custom {
+		t, err := custom.asTool(slices.Concat(builtInTools, k.tools))
+		if err != nil {
+			return nil, fmt.Errorf("toolkit: the custom tool %.80q: %w", custom.Name, err)
+		}
+		k.tools = append(k.tools, t)
 	}
 	return k, nil
 }

@@ -149,8 +149,8 @@ func TestEachToolOnEveryProvider(t *testing.T) {
 func TestBadArgumentsTellTheModelWhatToDo(t *testing.T) {
 	on(t, []string{"local"}, toolkit.Config{}, func(h *host) {
 		for _, c := range [][3]string{
-			{"bash", `{}`, "The tools are: python, shell,"}, {"python", `{"code": "x"`, "not a JSON object"}, {"python", `["x"]`, "python takes: code (string, required)."},
-			{"python", ``, `"code" is missing`}, {"shell", `{"cmd": "ls"}`, `no argument "cmd"`}, {"read_file", `{"path": "a", "start_line": "1"}`, "wrong type"},
+			{"bash", `{}`, "The tools are: run_python, shell,"}, {"python", `{"code": "x"`, "not a JSON object"}, {"python", `["x"]`, "python takes: code (string, required)."},
+			{"python", ``, `"code" is missing`}, {"shell", `{"cmd": "ls"}`, `no argument "cmd"`}, {"read_file", `{"path": "a", "start_line": "1.5"}`, "wrong type"},
 			{"read_file", `{"path": "a", "start_line": 3, "end_line": 2}`, "before start_line"}, {"shell", `{"command": "a\u0000"}`, "NUL"},
 			{"process", `{"handle": "sandbind-python", "stop": true}`, "not a handle"}, {"list_files", `{"depth": 11}`, "1 to 10"}, {"preview", `{"port": 49983}`, "Choose another"},
 			{"python", `{"code": "` + strings.Repeat("#", 3<<20) + `"}`, "in parts"}, {"python", `{"code": "` + strings.Repeat("#", 3<<19) + `"}`, "over the limit"},
@@ -168,11 +168,16 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	on(t, []string{"local"}, toolkit.Config{MaxOutput: 1024, YieldAfter: time.Minute}, func(h *host) {
 		h.shell(
 			`printf '\357\273\277a\r\nb\351\r\nb\r\n' >dos; chmod 755 dos; seq 1000 >long; printf %2000s >wide; echo >>wide; echo end >>wide
-			printf '\211PNG\r\n\032\n\0' >picture; printf 'a\0' >binary; echo 'GIF89a is a format' >note; mkfifo pipe; : >empty; mkdir many; cd many; touch $(seq 300)`,
+			printf 'a\0' >binary; echo 'GIF89a is a format' >note; mkfifo pipe; : >empty; mkdir many; cd many; touch $(seq 300)`,
 		)
-		h.refused(h.call("edit_file", args{"path": "dos", "old_text": "b", "new_text": ""}), "2 times")
-		h.refused(h.call("edit_file", args{"path": "dos", "old_text": "c", "new_text": ""}), "not in the file")
-		h.call("edit_file", args{"path": "dos", "old_text": "a\nb", "new_text": "A\n\nB"})
+		h.put("picture", string(pngOf(h, 1, 1)))
+		editDOS := func(old, replacement string) toolkit.Result {
+			edit := args{"path": "dos", "old_text": old, "new_text": replacement, "encoding": "latin1"}
+			return h.call("edit_file", edit)
+		}
+		h.refused(editDOS("b", ""), "2 times")
+		h.refused(editDOS("c", ""), "not in the file")
+		editDOS("a\nb", "A\n\nB")
 		Equal(
 			h,
 			"the edited file",
@@ -189,12 +194,15 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		var edits sync.WaitGroup
 		for _, letter := range strings.Split("cdefghijklmn", "") {
 			edits.Go(func() {
-				h.call("edit_file", args{"path": "mixed", "old_text": letter, "new_text": strings.ToUpper(letter)})
+				lease := Must(h.Acquire(h.Context(), chat))(h)
+				defer lease.Release()
+				edit := args{"path": "mixed", "old_text": letter, "new_text": strings.ToUpper(letter)}
+				Must(h.kit.Call(h.Context(), lease, request("", "edit_file", edit)))(h)
 			})
 		}
 		edits.Wait()
 		Equal(h, "after edits at once", string(Must(h.lease.ReadFile(h.Context(), "mixed"))(h)), "1\r\n2\nCDEFGHIJKLMN")
-		for path, says := range map[string]string{"long": "Read more with start_line 1", "wide": "left out.]\n[The file", "note": "1\tGIF89a", "empty": "has 0 lines", "binary": "not UTF-8", "pipe": "special", "picture": "[Image 1"} {
+		for path, says := range map[string]string{"long": "Read more with start_line 1", "wide": "left out.]\n[The file", "note": "1\tGIF89a", "empty": "has 0 lines", "binary": "has a NUL", "pipe": "special", "picture": "[Image 1"} {
 			Contains(h, h.call("read_file", args{"path": path}).Text, says)
 		}
 		Equal(h, "a range", h.call("read_file", args{"path": "long", "start_line": 999}).Text, "999\t999\n1000\t1000")
@@ -213,7 +221,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestASlowCommandYieldsAndIsFedStoppedOrLost(t *testing.T) {
 	on(t, []string{"local", "daytona"}, toolkit.Config{YieldAfter: 300 * time.Millisecond}, func(h *host) {
-		_, r := h.until(h.shell("echo name?; read -r name; echo hello $name | tee greeting; cat"), "name?")
+		const greet = "echo name?; read -r name; echo hello $name | tee greeting; cat"
+		_, r := h.until(h.call("shell", args{"command": greet, "interactive": true}), "name?")
 		h.nextTurn(func() {})
 		said, _ := h.until(
 			h.call("process", args{"handle": h.handleIn(r), "input": "you\n", "end_input": true}),
@@ -262,8 +271,10 @@ func TestACallRunsOnceAndOnlyAStopStopsIt(t *testing.T) {
 	on(t, []string{"local", "e2b"}, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
 		h.call("write_file", args{"path": "f", "content": "a"})
 		edit := args{"path": "f", "old_text": "a", "new_text": "ba"}
-		Equal(h, "an edit made again", h.callAs("1", "edit_file", edit).Text, h.callAs("1", "edit_file", edit).Text)
-		h.callAs("1", "edit_file", args{"path": "f", "old_text": "a", "new_text": "ca"})
+		first := h.callAs("1", "edit_file", edit)
+		Contains(h, h.callAs("1", "edit_file", edit).Text, "did not run again", first.Text)
+		edit["new_text"] = "ca"
+		h.callAs("1", "edit_file", edit)
 		Equal(h, "the file", string(Must(h.lease.ReadFile(h.Context(), "f"))(h)), "bca")
 		Must(h.lease.Run(h.Context(), "sh", "-c", "rm /var/tmp/sandbind-calls/call.*/result"))(h)
 		h.refused(h.callAs("1", "edit_file", edit), "may or may not")
@@ -354,7 +365,7 @@ func TestTheHostPicksTheToolsAndTheSandboxDescribesThem(t *testing.T) {
 			Contains(
 				h,
 				fmt.Sprint(len(tools), tools),
-				"3 [{python ",
+				"3 [{run_python ",
 				"after 1m0s. It is Python 3.",
 				"The programs include: bash",
 				"{process ",
@@ -362,8 +373,8 @@ func TestTheHostPicksTheToolsAndTheSandboxDescribesThem(t *testing.T) {
 			Equal(
 				h,
 				"a schema",
-				string(Must(json.Marshal(tools[1].Schema))(h)),
-				`{"additionalProperties":false,"properties":{"command":{"description":"A shell script.","type":"string"}},"required":["command"],"type":"object"}`,
+				string(Must(json.Marshal(tools[0].Schema))(h)),
+				`{"additionalProperties":false,"properties":{"code":{"description":"The code of one cell.","type":"string"}},"required":["code"],"type":"object"}`,
 			)
 			h.refused(h.call("list_files", nil), "no tool")
 			without := Must(toolkit.New(toolkit.Config{PythonProgram: "absent"}))(h)

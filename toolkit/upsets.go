@@ -3,8 +3,6 @@ package toolkit
 import (
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/sandbind/sandbind/providers"
 )
@@ -15,16 +13,20 @@ type heard struct {
 	workspace string
 	// haltedAt and resetAt are those of the last halt and the last reset, in milliseconds.
 	haltedAt, resetAt int64
+	// brokenServices is a digest of why some services cannot be started.
+	brokenServices string
 }
 
 func parseHeard(line string) heard {
-	words := append(strings.Fields(line), "", "", "")
-	haltedAt, _ := strconv.ParseInt(words[1], 10, 64) // none is zero
-	resetAt, _ := strconv.ParseInt(words[2], 10, 64)
-	return heard{words[0], haltedAt, resetAt}
+	var h heard
+	// What is missing stays zero.
+	_, _ = fmt.Sscan(line[:min(len(line), 256)], &h.workspace, &h.haltedAt, &h.resetAt, &h.brokenServices)
+	return h
 }
 
-func (h heard) String() string { return fmt.Sprint(h.workspace, " ", h.haltedAt, " ", h.resetAt) }
+func (h heard) String() string {
+	return fmt.Sprintf("%s %d %d %s", h.workspace, h.haltedAt, h.resetAt, h.brokenServices)
+}
 
 // noticeUpsets tells of a halt and of a reset, once each. Either can come in the middle of a call.
 func (c *call) noticeUpsets() {

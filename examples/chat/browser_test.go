@@ -84,7 +84,7 @@ func TestAnAnalysisInTheBrowser(t *testing.T) {
 	p.idle("files", "sales.csv")
 
 	p.send(
-		"python",
+		"run_python",
 		"# Compare fruit sales\nimport pandas as pd\nsales = pd.read_csv('sales.csv', index_col='month')\nsales.plot.bar(figsize=(6, 2), rot=0).figure.savefig('chart.png')\nsales",
 	)
 	p.idle("files", "chart.png")
@@ -114,7 +114,7 @@ func TestAnAnalysisInTheBrowser(t *testing.T) {
 	p.Send("POST", "/refresh", testbrowser.Object{})
 	p.idle("entries", "Show the preview")
 	OK(t, os.RemoveAll(sandboxes()[0]))
-	p.send("python", "print('figs:', sales.figs.sum())")
+	p.send("run_python", "print('figs:', sales.figs.sum())")
 	p.idle("entries", "figs: 57")
 	p.idle("entries", "was lost and has been replaced")
 	p.Do("button[title='sales.csv']", "click", "")
@@ -136,7 +136,7 @@ func TestStoppingEditingAndDeletingInTheBrowser(t *testing.T) {
 	p.resize(1280, 860)
 	p.Open("http://" + s.addr + "/#first")
 	p.send(
-		"python",
+		"run_python",
 		"class Page:\n def _repr_html_(self): return '<script>parent.ran = 1</script><img src=x onerror=parent.ran=1><i>shown</i>'\nn = 1\nprint('<img src=x>')\nPage()",
 	)
 	p.WaitFor("document.querySelector('#entries iframe').contentDocument.querySelector('i')")
@@ -159,18 +159,18 @@ func TestStoppingEditingAndDeletingInTheBrowser(t *testing.T) {
 	)
 
 	p.Do("article:nth-of-type(3) button", "click", "")
-	p.write("python", "print('branch', n + 1)")
+	p.write("run_python", "print('branch', n + 1)")
 	p.Do("#branch", "click", "")
 	p.idle("entries", "branch 2")
 	p.want("location.hash != '#first' && document.querySelectorAll('#conversations a').length == 2", true)
 	p.Do("a[href='#first']", "click", "")
 	p.idle("entries", "Stopped.")
 	p.Do("article:nth-of-type(3) button", "click", "")
-	p.send("python", "print('rewound', n + 2)")
+	p.send("run_python", "print('rewound', n + 2)")
 	p.idle("entries", "rewound 3")
 	p.WaitFor("!document.body.textContent.includes('Stopped.') && !document.getElementById('files').textContent")
 
-	p.write("python", "a draft")
+	p.write("run_python", "a draft")
 	p.Send("POST", "/refresh", testbrowser.Object{})
 	p.WaitFor("document.getElementById('text').value == 'a draft'")
 	p.Do("#delete", "click", "")

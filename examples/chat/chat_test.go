@@ -123,7 +123,7 @@ func scriptedModel(t *testing.T) model {
 			w.WriteHeader(http.StatusInternalServerError)
 		} else if last.Role == "user" {
 			call := modelCall{ID: "call-0"}
-			call.Function.Name, call.Function.Arguments = "python", string(
+			call.Function.Name, call.Function.Arguments = "run_python", string(
 				Must(json.Marshal(map[string]string{"code": last.Content}))(t),
 			)
 			answer = modelMessage{ToolCalls: []modelCall{call}}
@@ -225,7 +225,7 @@ func TestTheRoutesForScriptsAndRefusals(t *testing.T) {
 		{"GET /conversations/a%0Ab/files/x", "", "", 400, ""},
 		{"POST /conversations/a/run", "", `{"language":"perl"}`, 400, ""},
 		{"POST /conversations/a/messages", "", `{"text":"there is no model"}`, 400, ""},
-		{"POST /conversations/a/messages", "", `{"text":"1", "tool":"python", "edits":99}`, 404, "cannot be edited"},
+		{"POST /conversations/a/messages", "", `{"text":"1", "tool":"run_python", "edits":99}`, 404, "cannot be edited"},
 		{"POST /conversations/a/run", "", strings.Repeat(" ", maxCode+1), 413, "64 KiB"},
 		{"GET /conversations/a/files/absent", "", "", 404, ""},
 		{"DELETE /conversations/a", "", "", 200, ""},

@@ -5,8 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -31,8 +33,8 @@ type callID struct {
 }
 
 // NewHandler returns a handler for streamable HTTP. sessionFor must authenticate each request, and return its
-// session. If it fails, the answer is 401, without the error's text. Requests that a browser makes for
-// another site are refused.
+// session. If it fails, the answer is 401, without the error's text. A web page's requests are refused,
+// unless it is among [Config.Origins].
 //
 // It keeps nothing between requests, so any replica can serve any. A client stops a call by closing its
 // connection, or by a cancellation that reaches the same replica. The host's own check is the only one: the
@@ -49,12 +51,32 @@ func NewHandler(
 	if err != nil {
 		return nil, err
 	}
-	return http.NewCrossOriginProtection().Handler(&handler{service: s, sessionFor: sessionFor}), nil
+	protection := http.NewCrossOriginProtection()
+	for _, origin := range cfg.Origins {
+		if err := protection.AddTrustedOrigin(origin); err != nil {
+			return nil, fmt.Errorf("mcp: %w", err)
+		}
+	}
+	return protection.Handler(&handler{service: s, sessionFor: sessionFor}), nil
+}
+
+// challenge returns the WWW-Authenticate header of a 401.
+func (h *handler) challenge() string {
+	if h.ResourceMetadataURL == "" {
+		return "Bearer"
+	}
+	return fmt.Sprintf("Bearer resource_metadata=%q", h.ResourceMetadataURL)
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// An Origin that matches the Host proves nothing: a page can point its own name at this server.
+	if origin := r.Header.Get("Origin"); origin != "" && !slices.Contains(h.Origins, origin) {
+		http.Error(w, "This origin is not allowed.", http.StatusForbidden)
+		return
+	}
 	key, err := h.sessionFor(r)
 	if err != nil || key.Validate() != nil {
+		w.Header().Set("WWW-Authenticate", h.challenge())
 		http.Error(w, "This request has no session.", http.StatusUnauthorized)
 		return
 	}
@@ -87,6 +109,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			(*stop.(*context.CancelFunc))()
 		}
 	}
+	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds back the progress
 	// The SDK's check of the Host would refuse all that comes through a proxy on the same machine.
 	options := &sdk.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true}
 	sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return h.server(ctx, key) }, options).ServeHTTP(w, r)

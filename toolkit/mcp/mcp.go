@@ -11,7 +11,6 @@ import (
 	"io"
 	"log/slog"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandbind/sandbind/binding"
@@ -28,6 +27,11 @@ type Config struct {
 	// AfterCall, if set, runs before the lease of a call that may have changed something is released, as for a
 	// checkpoint. Its error is logged, and the client still gets the result.
 	AfterCall func(ctx context.Context, lease *lifecycle.Lease) error
+	// Origins lists the web pages that may call the HTTP handler, such as "https://app.example". By default none may.
+	// For a page of another origin, also answer its preflight requests.
+	Origins []string
+	// ResourceMetadataURL, if set, is where the host serves its OAuth protected resource metadata. A 401 names it.
+	ResourceMetadataURL string
 	// Logger hears of the host's failures, of which a client is told only the kind. The default is slog.Default.
 	Logger *slog.Logger
 }
@@ -61,6 +65,7 @@ func (unclosed) Close() error { return nil }
 // server returns one whose calls also end with life.
 func (s service) server(life context.Context, key binding.Key) *sdk.Server {
 	server := sdk.NewServer(&sdk.Implementation{Name: "sandbind", Version: "1"}, nil)
+	server.AddReceivingMiddleware(takePythonsShortName)
 	for _, tool := range s.Kit.Tools() {
 		definition := &sdk.Tool{
 			Name:        tool.Name,
@@ -68,25 +73,38 @@ func (s service) server(life context.Context, key binding.Key) *sdk.Server {
 			InputSchema: tool.Schema,
 			Annotations: &sdk.ToolAnnotations{ReadOnlyHint: tool.ReadOnly},
 		}
-		server.AddTool(
-			definition,
-			func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
-				ctx, cancel := context.WithCancel(ctx)
-				defer cancel()
-				defer context.AfterFunc(life, cancel)()
-				result, err := s.call(ctx, key, tool, request)
-				if err != nil {
-					return nil, s.report(ctx, key, err)
-				}
-				content := []sdk.Content{&sdk.TextContent{Text: result.Text}}
-				for _, image := range result.Images {
-					content = append(content, &sdk.ImageContent{MIMEType: image.MIMEType, Data: image.Data})
-				}
-				return &sdk.CallToolResult{Content: content, IsError: result.IsError}, nil
-			},
-		)
+		server.AddTool(definition, s.toolHandler(life, key, tool))
 	}
 	return server
+}
+
+// takePythonsShortName lets a client call [toolkit.Python] by either name, as a kit does.
+func takePythonsShortName(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
+		if call, ok := request.(*sdk.CallToolRequest); ok && call.Params != nil && call.Params.Name == "python" {
+			call.Params.Name = toolkit.Python
+		}
+		return next(ctx, method, request)
+	}
+}
+
+func (s service) toolHandler(life context.Context, key binding.Key, tool toolkit.Tool) sdk.ToolHandler {
+	return func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stopWatching := context.AfterFunc(life, cancel)
+		defer stopWatching()
+		result, err := s.call(ctx, key, tool, request)
+		if err != nil {
+			// Clients hide a protocol error from the model, so a failure is a result.
+			result = toolkit.Result{Text: s.explain(ctx, key, err), IsError: true}
+		}
+		content := []sdk.Content{&sdk.TextContent{Text: result.Text}}
+		for _, image := range result.Images {
+			content = append(content, &sdk.ImageContent{MIMEType: image.MIMEType, Data: image.Data})
+		}
+		return &sdk.CallToolResult{Content: content, IsError: result.IsError}, nil
+	}
 }
 
 func (s service) call(
@@ -127,19 +145,19 @@ func (s service) log(message string, key binding.Key, err error) {
 		Warn(message, "tenant", key.Tenant, "session", key.Session, "error", redact.Text(err.Error()))
 }
 
-// report keeps the error's text from the client, since it may name other sessions.
-func (s service) report(ctx context.Context, key binding.Key, err error) error {
-	message := "The sandbox could not be reached. The call may or may not have taken effect."
-	switch {
-	case ctx.Err() != nil, errors.Is(err, lifecycle.ErrInterrupted):
-		return &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "The call was stopped."}
-	case errors.Is(err, lifecycle.ErrQuota):
-		message = "Too many sandboxes are running. Try again later."
-	case errors.Is(err, lifecycle.ErrEnded):
-		message = "This session has ended."
-	case errors.Is(err, lifecycle.ErrLost), errors.Is(err, lifecycle.ErrNoSandbox):
-		message = "This session has no sandbox, and none could be made."
+// explain logs an error, and returns its kind for the model. Its text may name other sessions.
+func (s service) explain(ctx context.Context, key binding.Key, err error) string {
+	if ctx.Err() != nil || errors.Is(err, lifecycle.ErrInterrupted) {
+		return "The call was stopped."
 	}
 	s.log("sandbind: a tool call failed", key, err)
-	return &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: message}
+	switch {
+	case errors.Is(err, lifecycle.ErrQuota):
+		return "Too many sandboxes are running. Try again later."
+	case errors.Is(err, lifecycle.ErrEnded):
+		return "This session has ended."
+	case errors.Is(err, lifecycle.ErrLost), errors.Is(err, lifecycle.ErrNoSandbox):
+		return "This session has no sandbox, and none could be made."
+	}
+	return "The sandbox or the tool could not be reached. The call may or may not have taken effect."
 }

@@ -1,13 +1,17 @@
 package mcp_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"image"
+	"image/png"
 	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -179,12 +183,10 @@ func TestAnIndependentClient(t *testing.T) {
 				}
 				Equal(t, "tools", len(Must(p.ListTools(t.Context(), protocol.ListToolsRequest{}))(t).Tools), 7)
 				Equal(t, "a cell", p.python("x = 41\nx + 1"), "42")
-				r := Must(
-					p.try(
-						t.Context(),
-						"class P:\n    def _repr_png_(self): return b'\\x89PNG\\r\\n\\x1a\\n'\ndisplay(P())\n1 / 0",
-					),
-				)(t)
+				var dot bytes.Buffer
+				OK(t, png.Encode(&dot, image.NewGray(image.Rect(0, 0, 1, 1))))
+				const draw = "class P:\n    def _repr_png_(self): return bytes.fromhex('%x')\ndisplay(P())\n1 / 0"
+				r := Must(p.try(t.Context(), fmt.Sprintf(draw, dot.Bytes())))(t)
 				Equal(
 					t,
 					"an error and an image",
@@ -208,30 +210,70 @@ func TestEachRequestOverHTTPIsMappedToItsSession(t *testing.T) {
 	cfg := newConfig(t)
 	Mentions(t, Err(mcp.NewHandler(cfg.manager, cfg.Config, nil)), "session")
 	url, version := listen(t, cfg), older
-	for want, header := range map[int]http.Header{
-		http.StatusUnauthorized: {"Authorization": {"Bearer guess"}},
-		http.StatusForbidden:    {"Authorization": {"Bearer key-of-chat"}, "Sec-Fetch-Site": {"cross-site"}},
-	} {
-		request := Must(http.NewRequest(http.MethodPost, url, strings.NewReader("{}")))(t)
-		request.Header = header
-		resp := Must(http.DefaultClient.Do(request))(t) //nolint:bodyclose // just below
-		recorded := string(Must(io.ReadAll(resp.Body))(t))
-		OK(t, resp.Body.Close())
-		Equal(
-			t,
-			"the refusal",
-			fmt.Sprint(resp.StatusCode, strings.Contains(recorded, "private")),
-			fmt.Sprint(want, false),
-		)
-	}
 	first := overHTTP(t, url, "first", version)
 	first.python("secret = 1")
 	Contains(t, overHTTP(t, url, "second", version).python("secret"), "NameError")
 	Equal(t, "on another replica", overHTTP(t, listen(t, cfg), "first", version).python("secret"), "1")
-	_, err := overHTTP(t, url, "third", version).try(t.Context(), "1")
-	Mentions(t, err, "Too many sandboxes")
-	Equal(t, "whether it names another session", strings.Contains(err.Error(), "second"), false)
+	refused := Must(overHTTP(t, url, "third", version).try(t.Context(), "1"))(t)
+	Equal(t, "at the cap", fmt.Sprint(refused.Content[0].(protocol.TextContent).Text, refused.IsError),
+		"Too many sandboxes are running. Try again later.true")
 
 	first.hangUpOnALoop()
 	Equal(t, "after a client has hung up", first.python("secret"), "1")
+}
+
+func TestTheHeadersOfHTTP(t *testing.T) {
+	t.Parallel()
+	cfg := newConfig(t)
+	cfg.Origins = []string{"https://app.example"}
+	cfg.ResourceMetadataURL = "https://app.example/metadata"
+	url := listen(t, cfg)
+	post := func(key string, headers ...string) string {
+		const ping = `{"jsonrpc": "2.0", "id": 1, "method": "ping"}`
+		request := Must(http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(ping)))(t)
+		request.Host = "rebound.example"
+		request.Header.Set("Authorization", "Bearer "+key)
+		request.Header.Set("Content-Type", "application/json")
+		request.Header.Set("Accept", "application/json, text/event-stream")
+		for header := range slices.Chunk(headers, 2) {
+			request.Header.Set(header[0], header[1])
+		}
+		resp, err := http.DefaultClient.Do(request)
+		OK(t, err)
+		defer resp.Body.Close()
+		body := string(Must(io.ReadAll(resp.Body))(t))
+		Equal(t, "whether it has the host's error", strings.Contains(body, "private"), false)
+		return fmt.Sprint(
+			resp.StatusCode,
+			" ",
+			resp.Header.Get("WWW-Authenticate"),
+			resp.Header.Get("X-Accel-Buffering"),
+		)
+	}
+	Equal(t, "a program", post("key-of-chat"), "200 no")
+	Equal(t, "a listed page", post("key-of-chat", "Origin", "https://app.example"), "200 no")
+	Equal(t, "a wrong key", post("guess"), `401 Bearer resource_metadata="https://app.example/metadata"`)
+	Equal(t, "another site", post("key-of-chat", "Sec-Fetch-Site", "cross-site"), "403 ")
+	Equal(t, "a page whose name points here", post("key-of-chat", "Origin", "http://rebound.example"), "403 ")
+}
+
+func TestACustomToolIsServedToo(t *testing.T) {
+	t.Parallel()
+	cfg := newConfig(t)
+	whoami := toolkit.CustomTool{
+		Tool: toolkit.Tool{Name: "whoami", Description: "Tell the session."},
+		Run: func(_ context.Context, lease *lifecycle.Lease, _ toolkit.Call) (toolkit.Result, error) {
+			return toolkit.Result{Text: lease.Key().Session}, nil
+		},
+	}
+	cfg.Kit = Must(toolkit.New(toolkit.Config{Custom: []toolkit.CustomTool{whoami}}))(t)
+	p := overPipes(t, cfg, older)
+	listed := Must(p.ListTools(t.Context(), protocol.ListToolsRequest{}))(t).Tools
+	Contains(t, fmt.Sprint(listed), "Tell the session.", "run_python")
+	result := Must(
+		p.CallTool(t.Context(), protocol.CallToolRequest{Params: protocol.CallToolParams{Name: "whoami"}}),
+	)(
+		t,
+	)
+	Equal(t, "its answer", result.Content[0].(protocol.TextContent).Text, "chat")
 }

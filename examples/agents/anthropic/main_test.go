@@ -16,7 +16,7 @@ import (
 func TestTheToolLoop(t *testing.T) {
 	url, requests := standin.New(
 		t,
-		`{"type": "message", "role": "assistant", "content": [{"type": "tool_use", "id": "c1", "name": "python", "input": `+standin.Cell+`}]}`,
+		`{"type": "message", "role": "assistant", "content": [{"type": "tool_use", "id": "c1", "name": "run_python", "input": `+standin.Cell+`}]}`,
 		`{"type": "message", "role": "assistant", "content": [{"type": "text", "text": "It is 42."}]}`,
 	)
 	client := anthropic.NewClient(option.WithBaseURL(url), option.WithAPIKey("none"))
@@ -24,6 +24,6 @@ func TestTheToolLoop(t *testing.T) {
 		Equal(t, "the answer", Must(answer(t.Context(), client, "stand-in", "What is it?", kit, lease))(t), "It is 42.")
 		return nil
 	}))
-	Contains(t, <-requests, `"name":"python"`, `"required":["code"]`, "It is Python 3.")
+	Contains(t, <-requests, `"name":"run_python"`, `"required":["code"]`, "It is Python 3.")
 	Contains(t, <-requests, `"tool_use_id":"c1"`, `]\n42\n[Files made or changed`, "iVBORw0KGgo=")
 }

@@ -45,7 +45,8 @@ func answer(
 		chat.Tools = append(chat.Tools, openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{
 			Name:        tool.Name,
 			Description: openai.String(tool.Description),
-			Parameters:  tool.Schema,
+			Parameters:  tool.StrictSchema(),
+			Strict:      openai.Bool(true),
 		}))
 	}
 	for range maxSteps {

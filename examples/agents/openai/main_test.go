@@ -17,7 +17,7 @@ import (
 func TestTheToolLoop(t *testing.T) {
 	url, requests := standin.New(
 		t,
-		`{"choices": [{"message": {"role": "assistant", "tool_calls": [{"id": "c1", "type": "function", "function": {"name": "python", "arguments": `+strconv.Quote(
+		`{"choices": [{"message": {"role": "assistant", "tool_calls": [{"id": "c1", "type": "function", "function": {"name": "run_python", "arguments": `+strconv.Quote(
 			standin.Cell,
 		)+`}}]}}]}`,
 		`{"choices": [{"message": {"role": "assistant", "content": "It is 42."}}]}`,
@@ -27,6 +27,6 @@ func TestTheToolLoop(t *testing.T) {
 		Equal(t, "the answer", Must(answer(t.Context(), client, "stand-in", "What is it?", kit, lease))(t), "It is 42.")
 		return nil
 	}))
-	Contains(t, <-requests, `"name":"python"`, `"required":["code"]`, "It is Python 3.")
+	Contains(t, <-requests, `"name":"run_python"`, `"required":["code"]`, `"strict":true`, "It is Python 3.")
 	Contains(t, <-requests, `"tool_call_id":"c1"`, `]\n42\n[Files made or changed`, "iVBORw0KGgo=")
 }

@@ -9,7 +9,7 @@ let editing;
 
 const placeholders = {
   "": "Ask anything",
-  python: "print(6 * 7)",
+  run_python: "print(6 * 7)",
   shell: "ls -l",
   preview: "python3 -m http.server 8000",
 };

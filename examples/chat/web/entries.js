@@ -1,6 +1,6 @@
 import { element } from "./dom.js";
 
-const toolNames = { python: "Python", shell: "Shell", preview: "Web server" };
+const toolNames = { run_python: "Python", shell: "Shell", preview: "Web server" };
 
 export function argumentsOf(entry) {
   try {

@@ -1,0 +1,49 @@
+package toolkit
+
+import (
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/toolkit/internal/terminal"
+)
+
+// output collects what a command or a cell prints, and keeps the two ends of what a terminal would leave. So a
+// progress bar pushes out nothing else.
+type output struct {
+	screen *terminal.Screen
+	kept   *providers.OutputBuffer
+	// dropped counts the bytes that the sandbox did not keep.
+	dropped int64
+}
+
+func newOutput(limit int) *output {
+	kept := providers.NewOutputBuffer(limit/2, limit/2)
+	return &output{screen: terminal.NewScreen(kept), kept: kept}
+}
+
+func (o *output) add(printed []byte) {
+	_, _ = o.screen.Write(printed) // It never fails.
+}
+
+// finish must follow the last add. It reports whether any of the output is left out.
+func (o *output) finish() (isCut bool) {
+	o.screen.Flush()
+	_, _, leftOut := o.kept.Parts()
+	return leftOut+o.dropped > 0
+}
+
+// sayOutput tells a finished output. If it is cut, file has more of it, or if whole is set all, unless that is "".
+func (c *call) sayOutput(o *output, file string, whole bool) {
+	head, tail, leftOut := o.kept.Parts()
+	leftOut += o.dropped
+	if leftOut == 0 {
+		c.say("%s", head)
+		return
+	}
+	where := ""
+	if file != "" && whole {
+		where = " Commands and cells can read all of it in " + file
+	} else if file != "" {
+		where = " Commands and cells can read more of it in " + file
+	}
+	total := leftOut + int64(len(head)+len(tail))
+	c.say("%s\n[%d of %d bytes are left out here.%s]\n%s", head, leftOut, total, where, tail)
+}

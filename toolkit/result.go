@@ -1,0 +1,207 @@
+package toolkit
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/toolkit/internal/picture"
+	"github.com/sandbind/sandbind/toolkit/internal/terminal"
+	"github.com/sandbind/sandbind/toolkit/internal/untrusted"
+	"github.com/sandbind/sandbind/toolkit/python"
+)
+
+// Result is a tool's answer. Its text is UTF-8 with no NUL, and what was printed is as a terminal would leave it.
+type Result struct {
+	// Text is for the model, and stands alone: it has the notices, and names the images and the files.
+	Text string `json:"text"`
+	// Output is for the host's own page: it is Text without what the fields below have.
+	Output string `json:"output,omitempty"`
+	// IsError means that the call was wrong, or failed. A command's non-zero exit is no such error.
+	IsError bool `json:"is_error,omitempty"`
+	// Remembered means that the call did not run again, and this is the result of an earlier one with its [Call.ID].
+	Remembered bool `json:"remembered,omitempty"`
+	// Images has up to 8, of 6 MiB in all.
+	Images []Image `json:"images,omitempty"`
+	// Displays has a cell's rich results other than Images, such as tables, for the host's own page.
+	Displays []python.Display `json:"displays,omitempty"`
+	// Files has the first 100 files in the workspace that were made or changed meanwhile, apart from caches and .git.
+	Files []File `json:"files,omitempty"`
+	// Notices tell what has become of the session's files, variables and processes since the model last heard.
+	Notices []string `json:"notices,omitempty"`
+	// Link is the Preview tool's.
+	Link string `json:"link,omitempty"`
+}
+
+// Image is a whole PNG or JPEG, of up to 2,000 pixels a side and 3 MiB.
+type Image struct {
+	MIMEType string `json:"mime_type"`
+	Data     []byte `json:"data"`
+}
+
+// File is a file's path in the workspace, and its size.
+type File struct {
+	Path string `json:"path"`
+	Size int64  `json:"size"`
+}
+
+const (
+	maxImages     = 8
+	maxImageBytes = 6 << 20
+	maxFiles      = 100
+	maxNotice     = 4000
+	// maxResultValues is over twice as many JSON values as any result of ours has.
+	maxResultValues = 4096
+)
+
+func refusedResult(err error) Result {
+	return Result{Text: err.Error(), Output: err.Error(), IsError: true}
+}
+
+// say adds a part to both Text and Output.
+func (c *call) say(format string, args ...any) {
+	if part := strings.TrimSuffix(fmt.Sprintf(format, args...), "\n"); part != "" {
+		c.parts = append(c.parts, part)
+		c.shown = append(c.shown, part)
+	}
+}
+
+// repeat puts into Text what another field of the result has.
+func (c *call) repeat(format string, args ...any) {
+	c.parts = append(c.parts, fmt.Sprintf(format, args...))
+}
+
+func (c *call) fail(format string, args ...any) {
+	c.say(format, args...)
+	c.result.IsError = true
+}
+
+func (c *call) notice(format string, args ...any) {
+	notice := cut(fmt.Sprintf(format, args...), maxNotice)
+	c.result.Notices = append(c.result.Notices, notice)
+}
+
+// addImage adds an image that a model's API will take, or says why not. It reports whether it has added one.
+func (c *call) addImage(ctx context.Context, data []byte, about string) bool {
+	fitted, err := c.fitImage(ctx, data)
+	if err != nil {
+		c.say("[An image is not shown, since %v: %s]", err, about)
+		return false
+	}
+	if from := fitted.Original; from.X > 0 {
+		about += fmt.Sprintf(". It is scaled down from %d×%d pixels: to see detail, crop it with code", from.X, from.Y)
+	}
+	c.result.Images = append(c.result.Images, Image{MIMEType: fitted.MIMEType, Data: fitted.Data})
+	c.repeat("[Image %d: %s]", len(c.result.Images), about)
+	return true
+}
+
+// fitImage counts the images that fail too, since each takes time to decode.
+func (c *call) fitImage(ctx context.Context, data []byte) (picture.Picture, error) {
+	c.imagesTried++
+	if c.imagesTried > maxImages {
+		return picture.Picture{}, fmt.Errorf("a result has only the first %d", maxImages)
+	}
+	fitted, err := picture.Fit(ctx, data)
+	total := len(fitted.Data)
+	for _, earlier := range c.result.Images {
+		total += len(earlier.Data)
+	}
+	if err == nil && total > maxImageBytes {
+		err = fmt.Errorf("a result's images are limited to %d MiB", maxImageBytes>>20)
+	}
+	return fitted, err
+}
+
+// compose makes the result's text, once the call has ended.
+func (c *call) compose(moreFiles bool) {
+	const maxNamed = 20
+	var files []string
+	for _, f := range c.result.Files[:min(len(c.result.Files), maxNamed)] {
+		files = append(files, fmt.Sprintf("%.200q (%d bytes)", f.Path, f.Size))
+	}
+	if moreFiles || len(c.result.Files) > maxNamed {
+		files = append(files, "and more")
+	}
+	if len(files) > 0 {
+		c.repeat("[Files made or changed: %s]", strings.Join(files, ", "))
+	}
+	var notices []string
+	for _, notice := range c.result.Notices {
+		notices = append(notices, "[Notice: "+notice+"]")
+	}
+	c.result.Text = strings.Join(append(notices, c.parts...), "\n")
+	c.result.Output = strings.Join(c.shown, "\n")
+	c.bound()
+}
+
+// partial returns what a call had said when it failed. Its notices wait for a result that the model will get.
+func (c *call) partial() Result {
+	c.result = Result{Text: strings.Join(c.parts, "\n"), Output: strings.Join(c.shown, "\n")}
+	c.bound()
+	return c.result
+}
+
+// recall makes the result the one that the journal has, and reports whether it has one. The sandbox may have forged it.
+func (c *call) recall(ctx context.Context) bool {
+	var stored Result
+	if untrusted.Unmarshal(c.before.result, &stored, maxResultValues) != nil {
+		return false
+	}
+	c.result = stored
+	c.result.Link = ""
+	c.result.Images = nil
+	for _, image := range stored.Images {
+		if fitted, err := c.fitImage(ctx, image.Data); err == nil {
+			c.result.Images = append(c.result.Images, Image{MIMEType: fitted.MIMEType, Data: fitted.Data})
+		}
+	}
+	c.bound()
+	c.markRemembered()
+	return true
+}
+
+func (c *call) markRemembered() {
+	c.result.Remembered = true
+	c.result.Text = "[This call has the ID and the arguments of an earlier one, so it did not run again, and this is " +
+		"that one's result. To run it again, change its arguments, as by adding a comment.]\n" + c.result.Text
+}
+
+// bound holds a result to its contract.
+func (c *call) bound() {
+	r := &c.result
+	limit := 4*c.cfg.MaxOutput + 64<<10
+	r.Text = cut(r.Text, limit)
+	r.Output = cut(r.Output, limit)
+	r.Files = slices.DeleteFunc(r.Files[:min(len(r.Files), maxFiles)], File.isInvalid)
+	for i, notice := range r.Notices {
+		r.Notices[i] = cut(notice, 2*maxNotice)
+	}
+	for i := range r.Displays {
+		d := &r.Displays[i]
+		for _, form := range []*string{&d.Text, &d.HTML, &d.Markdown, &d.LaTeX, &d.SVG} {
+			*form = storable(*form)
+		}
+	}
+}
+
+func (f File) isInvalid() bool { return !fs.ValidPath(f.Path) || strings.ContainsRune(f.Path, 0) }
+
+// storable returns text that any database takes: UTF-8, with no NUL.
+func storable(text string) string {
+	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
+}
+
+// cut keeps the head and the tail of a text, and makes it storable.
+func cut(text string, limit int) string {
+	kept := providers.NewOutputBuffer(limit/2, limit/2)
+	_, _ = io.WriteString(kept, text) // It never fails.
+	return storable(kept.String())
+}
+
+// cutPrinted is cut for what a program has printed.
+func cutPrinted(printed string, limit int) string { return cut(terminal.Render(printed), limit) }
