@@ -3,6 +3,7 @@ package preview
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -13,10 +14,12 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+
+	"github.com/sandbind/sandbind/providers"
 )
 
 const (
-	probeTimeout = 5 * time.Second
+	probeTimeout = 15 * time.Second
 	// rememberProbeFor keeps a server that refuses many requests for its own reasons from getting as many probes.
 	rememberProbeFor = 3 * time.Second
 )
@@ -27,7 +30,9 @@ const (
 // for one that refuses its front page under the preview's name and serves it under its own.
 type hostAdapter struct {
 	transport http.RoundTripper
-	port      int
+	// prober has connections of its own, since the responses that wait for a probe may hold all the others.
+	prober http.RoundTripper
+	port   int
 
 	probes         singleflight.Group
 	probedAt       atomic.Pointer[time.Time]
@@ -38,7 +43,10 @@ type hostAdapter struct {
 func (a *hostAdapter) RoundTrip(r *http.Request) (*http.Response, error) {
 	repeatable := isRepeatable(r)
 	if !repeatable && a.probedAt.Load() == nil {
-		a.probe(r)
+		// Were the server to start just now, the request would reach it under the wrong name.
+		if err := a.probe(r); errors.Is(err, providers.ErrPortClosed) {
+			return nil, err
+		}
 	}
 	if a.needsLocalhost.Load() {
 		return a.transport.RoundTrip(a.asLocalhost(r))
@@ -47,7 +55,7 @@ func (a *hostAdapter) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil || !repeatable || !mayRefuseHost(resp.StatusCode) {
 		return resp, err
 	}
-	a.probe(r)
+	_ = a.probe(r) // If it fails, the refusal stands.
 	if !a.needsLocalhost.Load() {
 		return resp, nil
 	}
@@ -63,9 +71,9 @@ func mayRefuseHost(status int) bool {
 	return status == http.StatusBadRequest || status == http.StatusForbidden || status == http.StatusMisdirectedRequest
 }
 
-// probe finds out whether the server needs to be called localhost. If it gets no answer, that stays unknown.
-func (a *hostAdapter) probe(visitor *http.Request) {
-	_, _, _ = a.probes.Do("", func() (any, error) {
+// probe finds out whether the server needs to be called localhost. One that is too slow to say does not.
+func (a *hostAdapter) probe(visitor *http.Request) error {
+	_, err, _ := a.probes.Do("", func() (any, error) {
 		if last := a.probedAt.Load(); last != nil && time.Since(*last) < rememberProbeFor {
 			return nil, nil
 		}
@@ -87,12 +95,13 @@ func (a *hostAdapter) probe(visitor *http.Request) {
 		if err == nil || ctx.Err() != nil {
 			a.probedAt.Store(new(time.Now()))
 		}
-		return nil, nil
+		return nil, err
 	})
+	return err
 }
 
 func (a *hostAdapter) isRefused(r *http.Request) (bool, error) {
-	resp, err := a.transport.RoundTrip(r)
+	resp, err := a.prober.RoundTrip(r)
 	if err != nil {
 		return false, err
 	}

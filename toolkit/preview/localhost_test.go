@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/coder/websocket"
@@ -13,6 +14,7 @@ import (
 	"github.com/sandbind/sandbind/internal/test/testproviders"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/toolkit/process"
 )
 
 func TestAServerThatAnswersOnlyToLocalhost(t *testing.T) {
@@ -65,4 +67,19 @@ func TestAPageThatIsOnlyForLocalhostStaysClosed(t *testing.T) {
 	needPython(t)
 	s := newSite(t, testproviders.New(t, "local")).serve()
 	s.want(s.get(s.at("/admin")), http.StatusForbidden)
+}
+
+func TestMoreFirstRequestsThanConnectionsToSuchAServer(t *testing.T) {
+	needPython(t)
+	s := newSite(t, testproviders.New(t, "local")).serve()
+	s.turn(chat, func(lease *lifecycle.Lease) {
+		OK(t, lease.WriteFile(t.Context(), "picky", nil, 0o644))
+		OK(t, lease.WriteFile(t.Context(), "crowd", nil, 0o644))
+		OK(t, process.WaitForPort(t.Context(), lease, s.port))
+	})
+	var requests sync.WaitGroup
+	for range 40 {
+		requests.Go(func() { Equal(t, "the status", s.get(s.link).StatusCode, http.StatusOK) })
+	}
+	requests.Wait()
 }

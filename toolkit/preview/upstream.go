@@ -62,7 +62,9 @@ func newUpstream(s *session, port int) *upstream {
 			DisableCompression:     true,
 			MaxResponseHeaderBytes: 1 << 20,
 		}
-		u.dialing = &hostAdapter{transport: transport, port: port}
+		prober := transport.Clone()
+		prober.DisableKeepAlives = true
+		u.dialing = &hostAdapter{transport: transport, prober: prober, port: port}
 	}
 	return u
 }

@@ -15,6 +15,8 @@ socket.onmessage = event => said.textContent = event.data
 </script>"""
 WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 released = threading.Semaphore(0)
+# With a file named crowd, refusals wait until they fill all of a preview's connections.
+crowd = threading.Barrier(32)
 
 
 class Site(BaseHTTPRequestHandler):
@@ -41,7 +43,14 @@ class Site(BaseHTTPRequestHandler):
         own = f"localhost:{sys.argv[1]}"
         is_local = self.headers["Host"] == own and self.headers["Origin"] in (None, f"http://{own}")
         if not is_local and (self.path == "/admin" or Path("picky").exists()):
-            self.send_error(403)
+            if self.command == "GET" and Path("crowd").exists():
+                crowd.wait()
+                Path("crowd").unlink(missing_ok=True)
+            self.send_response(403)
+            self.send_header("Content-Length", "1")
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else b"!")
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
             return False
         return True
 
