@@ -41,6 +41,8 @@ var editTool = tool{
 const (
 	maxEditable = 8 << 20
 	maxEdited   = 4 * maxEditable
+	// editTimeout is well within the time for which the lock holds.
+	editTimeout = 10 * time.Second
 )
 
 func editFile(ctx context.Context, c *call) error {
@@ -110,6 +112,8 @@ func editsIn(args arguments) ([]textfile.Edit, error) {
 func applyEdits(
 	ctx context.Context, data []byte, encoding textfile.Encoding, edits []textfile.Edit,
 ) (edited []byte, total int, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, editTimeout, refuse("The edits take too long. Make them with code."))
+	defer cancel()
 	content, err := encoding.Decode(data)
 	if err != nil {
 		return nil, 0, err

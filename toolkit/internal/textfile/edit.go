@@ -2,28 +2,52 @@ package textfile
 
 import "strings"
 
-// Edit replaces a piece of text. Any line end in Old matches any in the file.
+// Edit replaces a piece of text. A line end in Old matches the file's own, and new lines end as the line that they
+// are put in does. But carriage returns that an edit spells out are taken as written, so it can change line ends.
 type Edit struct {
 	Old, New string
 	// All replaces every occurrence. Otherwise there must be just one.
 	All bool
 }
 
-// Apply returns the edited text, of at most maxSize bytes, and how many replacements were made. New lines end as the
-// line that they are put in does. It takes time in proportion to the text.
+// Apply returns the edited text, of at most maxSize bytes, and how many replacements were made. It takes time in
+// proportion to the text.
 func (e Edit) Apply(text string, maxSize int) (edited string, count int, err error) {
-	seen := withLF(text)
-	old := withLF(e.Old)
-	count, err = e.count(seen, old)
+	isLiteral := strings.Contains(e.Old, "\r") && strings.Contains(text, e.Old)
+	switch {
+	case isLiteral:
+		return e.replaceExactly(text, maxSize)
+	case endsLinesWithCR(text):
+		toCR := strings.NewReplacer("\r\n", "\r", "\n", "\r")
+		return Edit{Old: toCR.Replace(e.Old), New: toCR.Replace(e.New), All: e.All}.replaceExactly(text, maxSize)
+	}
+	return e.replaceInLines(text, maxSize)
+}
+
+func (e Edit) replaceExactly(text string, maxSize int) (string, int, error) {
+	count, err := e.count(text, e.Old)
 	if err != nil {
 		return "", 0, err
 	}
-
-	replacement := strings.ReplaceAll(e.New, "\r\n", "\n")
-	replacements := map[string]string{"": e.New} // by the line end, of which the file may have none
-	for _, end := range []string{"\n", "\r\n", "\r"} {
-		replacements[end] = strings.ReplaceAll(replacement, "\n", end)
+	if int64(len(text))+int64(count)*int64(len(e.New)-len(e.Old)) > int64(maxSize) {
+		return "", 0, tooLarge(maxSize)
 	}
+	return strings.ReplaceAll(text, e.Old, e.New), count, nil
+}
+
+// replaceInLines is for a text whose lines end in LF, CRLF or some of each.
+func (e Edit) replaceInLines(text string, maxSize int) (string, int, error) {
+	seen := withLF(text)
+	old := withLF(e.Old)
+	count, err := e.count(seen, old)
+	if err != nil {
+		return "", 0, err
+	}
+	inLF := e.New
+	if strings.Contains(e.Old, "\r\n") {
+		inLF = withLF(e.New) // The edit was written for other line ends than the file has.
+	}
+	inCRLF := strings.ReplaceAll(withLF(e.New), "\n", "\r\n")
 	ends := lineEnds{text: text, next: -1}
 
 	var out strings.Builder
@@ -32,7 +56,11 @@ func (e Edit) Apply(text string, maxSize int) (edited string, count int, err err
 		before, after, _ := strings.Cut(seen, old)
 		start := advance(text, copied, len(before))
 		out.WriteString(text[copied:start])
-		out.WriteString(replacements[ends.at(start)])
+		if ends.isCRLF(start) {
+			out.WriteString(inCRLF)
+		} else {
+			out.WriteString(inLF)
+		}
 		copied = advance(text, start, len(old))
 		seen = after
 		if out.Len() > maxSize {
@@ -40,10 +68,16 @@ func (e Edit) Apply(text string, maxSize int) (edited string, count int, err err
 		}
 	}
 	if out.Len()+len(text)-copied > maxSize {
-		return "", 0, problem("The file would grow past %d MiB. Edit it with code.", maxSize>>20)
+		return "", 0, tooLarge(maxSize)
 	}
 	out.WriteString(text[copied:])
 	return out.String(), count, nil
+}
+
+func withLF(text string) string { return strings.ReplaceAll(text, "\r\n", "\n") }
+
+func tooLarge(maxSize int) error {
+	return problem("The file would grow past %d MiB. Edit it with code.", maxSize>>20)
 }
 
 func (e Edit) count(seen, old string) (int, error) {
@@ -79,26 +113,23 @@ func advance(text string, from, n int) int {
 // lineEnds finds how the line at an offset ends, for offsets that only grow.
 type lineEnds struct {
 	text string
-	next int // the offset of the end that was last found
-	end  string
+	next int // the offset of the LF that was last found
+	crlf bool
 }
 
-// at gives a last line with no end that of the line before it. It returns "" if the text has none.
-func (l *lineEnds) at(offset int) string {
+// isCRLF gives a last line with no end that of the line before it.
+func (l *lineEnds) isCRLF(offset int) bool {
 	if offset <= l.next {
-		return l.end
+		return l.crlf
 	}
-	if i := strings.IndexAny(l.text[offset:], "\r\n"); i >= 0 {
-		l.next = offset + i
-		l.end = l.text[l.next:advance(l.text, l.next, 1)]
-		return l.end
-	}
-	l.next = len(l.text)
-	earlier := l.text[:strings.LastIndexAny(l.text, "\r\n")+1]
-	if strings.HasSuffix(earlier, "\r\n") {
-		l.end = "\r\n"
+	var lf int
+	if i := strings.IndexByte(l.text[offset:], '\n'); i >= 0 {
+		lf = offset + i
+		l.next = lf
 	} else {
-		l.end = earlier[max(0, len(earlier)-1):]
+		lf = strings.LastIndexByte(l.text, '\n')
+		l.next = len(l.text)
 	}
-	return l.end
+	l.crlf = lf > 0 && l.text[lf-1] == '\r'
+	return l.crlf
 }

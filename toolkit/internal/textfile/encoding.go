@@ -4,6 +4,7 @@ package textfile
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -31,19 +32,36 @@ const (
 type Encoding struct {
 	name  string
 	codec encoding.Encoding
+	// isMarked means that a new file gets a byte order mark, by which programs know its encoding.
+	isMarked bool
 }
 
-// ParseEncoding takes the names that browsers do. The empty name is the zero Encoding.
+// pythonNames has the names that models know from Python, and that browsers lack.
+var pythonNames = map[string]string{
+	"latin-1":   "latin1",
+	"utf-8-sig": "utf-8",
+	"utf-16-le": "utf-16le",
+	"utf-16-be": "utf-16be",
+	"mac-roman": "macintosh",
+	"cp932":     "shift_jis",
+	"cp936":     "gbk",
+	"cp949":     "euc-kr",
+	"cp950":     "big5",
+}
+
+// ParseEncoding takes the names that browsers do, and some of Python's. The empty name is the zero Encoding.
 func ParseEncoding(name string) (Encoding, error) {
 	if name == "" {
 		return Encoding{}, nil
 	}
-	codec, err := htmlindex.Get(name)
+	label := strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	codec, err := htmlindex.Get(cmp.Or(pythonNames[label], label))
 	if err != nil || codec == encoding.Replacement {
 		return Encoding{}, problem("There is no encoding %.40q here. Give one such as %s.", name, examples)
 	}
 	canonical, _ := htmlindex.Name(codec) // It came from the same index.
-	return Encoding{name: canonical, codec: codec}, nil
+	isMarked := label == "utf-8-sig" || strings.HasPrefix(canonical, "utf-16")
+	return Encoding{name: canonical, codec: codec, isMarked: isMarked}, nil
 }
 
 // newReader decodes r, and drops a byte order mark, which overrides the encoding.
@@ -96,9 +114,9 @@ func (e Encoding) Encode(text string) ([]byte, error) {
 	return data, nil
 }
 
-// EncodeNew is [Encoding.Encode] for a new file. One in UTF-16 gets a byte order mark, by which programs know it.
+// EncodeNew is [Encoding.Encode] for a new file.
 func (e Encoding) EncodeNew(text string) ([]byte, error) {
-	if strings.HasPrefix(e.name, "utf-16") {
+	if e.isMarked {
 		text = byteOrderMark + strings.TrimPrefix(text, byteOrderMark)
 	}
 	return e.Encode(text)

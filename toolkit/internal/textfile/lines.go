@@ -2,48 +2,29 @@ package textfile
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"unicode/utf8"
-
-	"golang.org/x/text/transform"
 )
 
-// toLF is a transformer that turns CRLF, and a CR alone, into LF.
-type toLF struct{ afterCR bool }
+// sampleSize is how much of a file tells whether its lines end in CR.
+const sampleSize = 64 << 10
 
-func (t *toLF) Reset() { t.afterCR = false }
-
-func (t *toLF) Transform(dst, src []byte, _ bool) (written, read int, err error) {
-	for _, c := range src {
-		if written == len(dst) {
-			return written, read, transform.ErrShortDst
-		}
-		read++
-		endsCRLF := t.afterCR && c == '\n'
-		t.afterCR = c == '\r'
-		if endsCRLF {
-			continue
-		}
-		if c == '\r' {
-			c = '\n'
-		}
-		dst[written] = c
-		written++
-	}
-	return written, read, nil
-}
-
-func withLF(text string) string {
-	converted, _, _ := transform.String(&toLF{}, text) // It takes any bytes.
-	return converted
+// endsLinesWithCR reports whether a file that starts so has lines that end in CR alone. In any other file, such a CR
+// is an ordinary character, as it is to grep.
+func endsLinesWithCR(start string) bool {
+	start = start[:min(len(start), sampleSize)]
+	return strings.Contains(start, "\r") && !strings.Contains(start, "\n")
 }
 
 // Lines reads a file's lines, which may end in LF, CRLF or CR.
 type Lines struct {
 	encoding Encoding
 	r        *bufio.Reader
+	end      byte
 	number   int
 	inLong   bool // the rest of a long line is unread
 }
@@ -58,8 +39,14 @@ type Line struct {
 
 // NewLines returns a reader that cuts each line at maxLine bytes.
 func NewLines(r io.Reader, e Encoding, maxLine int) *Lines {
-	text := transform.NewReader(e.newReader(r), &toLF{})
-	return &Lines{encoding: e, r: bufio.NewReaderSize(text, maxLine)}
+	text := bufio.NewReaderSize(e.newReader(r), sampleSize)
+	start, _ := text.Peek(sampleSize) // The decoder returns its error again.
+	end := byte('\n')
+	if endsLinesWithCR(string(start)) {
+		end = '\r'
+	}
+	// The wrapper keeps bufio from reusing the larger buffer.
+	return &Lines{encoding: e, end: end, r: bufio.NewReaderSize(struct{ io.Reader }{text}, maxLine)}
 }
 
 // Count returns how many lines have been read or skipped.
@@ -88,16 +75,16 @@ func (l *Lines) Next() (Line, error) {
 
 func (l *Lines) read() (text []byte, err error) {
 	for l.inLong {
-		_, l.inLong, err = l.r.ReadLine()
-		if err != nil {
+		_, err = l.r.ReadSlice(l.end)
+		l.inLong = errors.Is(err, bufio.ErrBufferFull)
+		if err != nil && !l.inLong {
 			return nil, err
 		}
 	}
-	// ReadLine would return a line that an error has cut short as a whole one.
-	text, err = l.r.ReadSlice('\n')
+	text, err = l.r.ReadSlice(l.end)
 	switch {
 	case err == nil:
-		text = text[:len(text)-1]
+		text = bytes.TrimSuffix(text[:len(text)-1], []byte("\r"))
 	case errors.Is(err, bufio.ErrBufferFull):
 		l.inLong = true
 	case err != io.EOF || len(text) == 0:

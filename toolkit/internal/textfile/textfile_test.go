@@ -39,6 +39,9 @@ func TestLinesAsPeopleSaveThem(t *testing.T) {
 		{"a\nb", "", "a|b|"},
 		{"a\r\n\r\nb\r\n", "", "a||b|"},
 		{"a\r\rb\r", "", "a||b|"},
+		{"a\rb\nc\n", "", "a\rb|c|"},
+		{"\x93\xfa", "cp932", "日|"},
+		{"\x93\xfa", "Shift_JIS", "日|"},
 		{"\ufeffa\n", "", "a|"},
 		{"\xff\xfea\x00\r\x00\n\x00\xe9\x00", "", "a|é|"},
 		{"M\xfcnchen \x805", "CP1252", "München €5|"},
@@ -87,6 +90,10 @@ func TestEditsKeepLineEnds(t *testing.T) {
 		{"x\r\nx\nx", "x", "1\n2", "1\r\n2\r\n1\n2\n1\n2"},
 		{"a\r\nb", "\nb", "", "a"},
 		{"a\nb\n", "a\r\nb", "1\r\n2", "1\n2\n"},
+		{"a\r\nb\r\n", "\r", "", "a\nb\n"},
+		{"a\r\nb\r\n", "\r\n", "\n", "a\nb\n"},
+		{"a\nb\r\n", "\n", "\r\n", "a\r\nb\r\n"},
+		{"tr -d '\r'\n", "tr", "set -e\ntr", "set -e\ntr -d '\r'\n"},
 		{"one line", "line", "a\r\nb", "one a\r\nb"},
 	} {
 		got, _, err := textfile.Edit{Old: c.old, New: c.replacement, All: true}.Apply(c.file, noLimit)
@@ -126,6 +133,8 @@ func TestAnEditThatIsUnclearOrTooLargeIsRefused(t *testing.T) {
 		"would grow":       {Old: "row", New: strings.Repeat("x", 1<<19), All: true},
 	} {
 		_, _, err := edit.Apply("row\nrow\nrow\n", 1<<20)
+		Mentions(t, err, why)
+		_, _, err = edit.Apply("row\rrow\rrow\r", 1<<20)
 		Mentions(t, err, why)
 	}
 }
