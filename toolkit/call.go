@@ -42,8 +42,8 @@ type call struct {
 	before opening
 	after  closing
 	heard  heard
-	// restartNotice is what Python has said, only once, of its variables.
-	restartNotice string
+	// unkept has the notices that nothing would find again if the call failed.
+	unkept []string
 	// parts are those of the result's Text, and shown those of its Output.
 	parts, shown []string
 	imagesTried  int
@@ -54,13 +54,17 @@ type call struct {
 // the host's: an outage, the end of the lease or of ctx. The same call may then be made again, on any
 // replica.
 //
-// Calls on one lease run one at a time, in the order in which Call was entered.
+// A kit runs a lease's calls one at a time, in the order in which Call was entered.
 //
 // The end of ctx, or an interrupt of the lease, stops the cell or the command, and the result has its output
 // so far. If the lease ends in any other way, or the replica does, the work goes on, and the same call finds
 // it.
 func (k *Kit) Call(ctx context.Context, lease *lifecycle.Lease, request Call) (result Result, err error) {
-	first, leave := k.queueFor(ctx).join(lease)
+	queue := k.queue
+	if outer := nestingOf(ctx); outer != nil {
+		queue = outer.queue
+	}
+	first, leave := queue.join(lease)
 	defer leave()
 	request.Name = canonicalName(request.Name)
 	ctx, end := k.observe(ctx, lease.Key(), request)
@@ -101,14 +105,20 @@ func (c *call) runWhenFirst(ctx context.Context, first <-chan struct{}, t tool, 
 		return err
 	}
 
+	var err error
 	if t.custom != nil {
-		return c.runCustom(ctx, t.custom, request)
+		err = c.runCustom(ctx, t.custom, request)
+	} else {
+		err = c.runBuiltIn(ctx, t, request.ID)
 	}
-	err := c.runBuiltIn(ctx, t, request.ID)
 	if err != nil {
-		c.keepRestartNotice(ctx)
+		c.keepNotices(ctx)
+		return err
 	}
-	return err
+	if outer := nestingOf(ctx); outer != nil && outer.lease == c.lease {
+		outer.addNotices(c.result.Notices)
+	}
+	return nil
 }
 
 func (c *call) runBuiltIn(ctx context.Context, t tool, id string) error {
@@ -147,7 +157,7 @@ func (c *call) runBuiltIn(ctx context.Context, t tool, id string) error {
 	// The journal may have marked the notices as told even if this fails, so the result must reach the model.
 	_ = despiteHalt(func() error { return c.close(ctx, remember) })
 	if c.before.tried && t.resumable {
-		c.markRemembered()
+		c.markRemembered("An earlier try at this call was cut off. It has run once in all, and this is the result.")
 	}
 	return nil
 }
@@ -159,6 +169,9 @@ func (c *call) work(ctx context.Context, t tool) error {
 		return nil
 	}
 	err := t.run(ctx, c)
+	if ctx.Err() != nil && t.readOnly {
+		return context.Cause(ctx) // An image would be called damaged.
+	}
 	if isForModel(err) {
 		c.fail("%v", err)
 		return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testproviders"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/memstore"
 	"github.com/sandbind/sandbind/providers/fake"
@@ -122,4 +124,26 @@ func TestALeasesCallsRunInTheOrderThatTheyCame(t *testing.T) {
 		}
 		Equal(h, "the order in which they ended", strings.Join(order, " "), "4s 5s 3s 2s")
 	})
+}
+
+func TestACustomToolThatUsesTheSandbox(t *testing.T) {
+	t.Parallel()
+	var h *host
+	rewrite := customTool("rewrite", func(ctx context.Context, l *lifecycle.Lease, call toolkit.Call) (toolkit.Result, error) {
+		Must(h.kit.Call(ctx, l, request("", "shell", args{"command": "echo new >f"})))(t)
+		if call.ID == "fails" {
+			return toolkit.Result{}, io.ErrClosedPipe
+		}
+		return toolkit.Result{}, nil
+	})
+	h = newHost(t, testproviders.New(t, "local"), toolkit.Config{Custom: []toolkit.CustomTool{rewrite}})
+	h.put("f", "old")
+	h.callAs("0", "shell", args{"command": "cat f"})
+	OK(t, toolkit.Notify(h.Context(), h.lease, "There is an upload."))
+	Equal(t, "its result", h.callAs("0", "rewrite", nil).Text, "[Notice: There is an upload.]\n[No output.]")
+	Equal(t, "its ID, used again", h.callAs("0", "shell", args{"command": "cat f"}).Text, "new\n[Exit code 0.]")
+
+	OK(t, toolkit.Notify(h.Context(), h.lease, "There is another."))
+	Is(t, Err(h.kit.Call(h.Context(), h.lease, request("fails", "rewrite", nil))), io.ErrClosedPipe)
+	h.toldOnce("There is another.")
 }

@@ -79,6 +79,9 @@ keep_latest() {
 	[ $# -le $((count + 16)) ] || ls -td "$@" | tail -n "+$((count + 1))" | xargs rm -rf
 }
 
+# forget ID drops what is remembered under an ID of the model's.
+forget() { rm -f "$folder/id.$1"; }
+
 # notify NAME TEXT keeps a notice, and says so.
 notify() {
 	[ -d "$folder" ] || mkdir -m 700 "$folder"

@@ -162,6 +162,12 @@ func TestOutputIsAsATerminalWouldLeaveIt(t *testing.T) {
 		Equal(h, "a command's", h.shell("cat log").Text, want+"\n[Exit code 0.]")
 		Equal(h, "a cell's", h.python("print(open('log', newline='').read(), end='')").Text, want)
 		h.refused(h.python(`raise ValueError("\x1b[31mc\0d")`), "ValueError: cd")
+		Equal(h, "a silent cell's", h.python("x = 1").Text, "[No output.]")
+		Contains(h, h.python(`print("\r#" * 600_000)`).Text, "The middle of this output is left out. Commands")
+		wide := PeakHeap(func() {
+			h.python("class M:\n    def _repr_markdown_(self): return '\\x1b[256Gx\\n' * 300_000\nM()")
+		})
+		Equal(h, "whether moves of the cursor took under 64 MiB", wide < 64<<20, true)
 		table := h.python("class T:\n    def _repr_html_(self): return 'a\\0'\nT()")
 		Equal(h, "a table", table.Displays[0].HTML, "a\ufffd")
 	})
@@ -178,8 +184,9 @@ func TestACommandHasNoInputAndCannotKillItselfByName(t *testing.T) {
 }
 
 func TestALongCommandWhereTheStateFolderHasASpace(t *testing.T) {
-	NeedBubblewrap(t)
-	p := Must(local.New(t.Context(), local.Config{Dir: filepath.Join(t.TempDir(), "my data")}))(t)
+	// A confined sandbox sees its state folder under another name.
+	cfg := local.Config{Dir: filepath.Join(t.TempDir(), "my data"), Unconfined: true}
+	p := Must(local.New(t.Context(), cfg))(t)
 	h := newHost(t, p, toolkit.Config{})
 	Equal(t, "its result", h.shell("echo ran #"+strings.Repeat("long ", 2000)).Text, "ran\n[Exit code 0.]")
 }

@@ -36,6 +36,10 @@ func (c *call) gatherNotices(ctx context.Context) error {
 		return nil
 	}
 	all, err := process.List(ctx, c.lease)
+	if err != nil {
+		return err
+	}
+
 	for _, s := range all {
 		if _, yielded := c.before.yielded[s.Ref]; yielded && s.State == process.Lost && s.Ref != c.args.text("handle") {
 			c.notice(
@@ -47,13 +51,12 @@ func (c *call) gatherNotices(ctx context.Context) error {
 		}
 	}
 	for handle := range c.before.yielded {
-		if !slices.ContainsFunc(all, func(s process.Status) bool {
-			return s.Ref == handle
-		}) { // its result has been cleared
+		isCleared := !slices.ContainsFunc(all, func(s process.Status) bool { return s.Ref == handle })
+		if isCleared {
 			c.after.noteEnded(handle)
 		}
 	}
-	return err
+	return nil
 }
 
 func (c *call) restartServices(ctx context.Context) error {
@@ -220,12 +223,10 @@ func (c *call) noticeVariables(r *python.Restart) {
 	if len(missing) > 0 {
 		told += " These did not: " + strings.Join(missing, "; ") + "."
 	}
-	c.restartNotice = cutPrinted(told, maxNotice)
+	told = cutPrinted(told, maxNotice)
 	// An earlier try at this call may have left it in the journal.
-	isKept := slices.ContainsFunc(c.before.notices, func(kept keptNotice) bool { return kept.text == c.restartNotice })
-	if isKept {
-		c.restartNotice = ""
-		return
+	if !slices.ContainsFunc(c.before.notices, func(kept keptNotice) bool { return kept.text == told }) {
+		c.notice("%s", told)
+		c.unkept = append(c.unkept, told) // Python says it only once.
 	}
-	c.notice("%s", c.restartNotice)
 }

@@ -16,8 +16,8 @@ import (
 
 const maxHostNotice = 1000
 
-// Notify leaves the model a notice of up to 1,000 bytes, such as that the user has uploaded a file. The next call of
-// a built-in tool carries it, on any replica; one call carries up to 16.
+// Notify leaves the model a notice of up to 1,000 bytes, such as that the user has uploaded a file. The next built-in
+// tool that runs carries it, on any replica; one call carries up to 16.
 //
 // The notice is kept in the sandbox, whose code can read it and forge others. It outlasts a sleep, and ends with the
 // sandbox.
@@ -42,16 +42,15 @@ func keepNotice(ctx context.Context, lease *lifecycle.Lease, notice string) erro
 	return err
 }
 
-// keepRestartNotice is for a call that has failed. The other notices are found again by the next.
-func (c *call) keepRestartNotice(ctx context.Context) {
-	if c.restartNotice == "" {
-		return
-	}
+// keepNotices is for a call that has failed. It leaves the next those that it would not find by itself.
+func (c *call) keepNotices(ctx context.Context) {
 	ctx, cancel := wait.CleanupContext(ctx, 15*time.Second)
 	defer cancel()
-	// An interrupt that follows a cancel may cut the first try. If the lease has ended, the same call finds the notice.
-	if err := keepNotice(ctx, c.lease, c.restartNotice); errors.Is(err, lifecycle.ErrInterrupted) {
-		_ = keepNotice(ctx, c.lease, c.restartNotice)
+	for _, notice := range c.unkept {
+		// An interrupt that follows a cancel may cut the first try. On a lease that has ended, both fail.
+		if err := keepNotice(ctx, c.lease, notice); errors.Is(err, lifecycle.ErrInterrupted) {
+			_ = keepNotice(ctx, c.lease, notice)
+		}
 	}
 }
 

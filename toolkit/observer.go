@@ -29,7 +29,7 @@ type CallInfo struct {
 
 // Outcome tells an [Observer] how a call ended.
 type Outcome struct {
-	// Err is the error of [Kit.Call].
+	// Err is the error of [Kit.Call]. Its text may quote the sandbox, or be a custom tool's own.
 	Err error
 	// IsError, Remembered and Text are the result's. Text has no preview link.
 	IsError    bool

@@ -32,18 +32,21 @@ func (o *output) finish() (isCut bool) {
 
 // sayOutput tells a finished output. If it is cut, file has more of it, or if whole is set all, unless that is "".
 func (c *call) sayOutput(o *output, file string, whole bool) {
-	head, tail, leftOut := o.kept.Parts()
-	leftOut += o.dropped
-	if leftOut == 0 {
-		c.say("%s", head)
-		return
-	}
 	where := ""
 	if file != "" && whole {
 		where = " Commands and cells can read all of it in " + file
 	} else if file != "" {
 		where = " Commands and cells can read more of it in " + file
 	}
-	total := leftOut + int64(len(head)+len(tail))
-	c.say("%s\n[%d of %d bytes are left out here.%s]\n%s", head, leftOut, total, where, tail)
+	head, tail, leftOut := o.kept.Parts()
+	if leftOut > 0 {
+		leftOut += o.dropped
+		total := leftOut + int64(len(head)+len(tail))
+		c.say("%s\n[%d of %d bytes are left out here.%s]\n%s", head, leftOut, total, where, tail)
+		return
+	}
+	c.say("%s", head)
+	if o.dropped > 0 {
+		c.say("[The middle of this output is left out.%s]", where)
+	}
 }

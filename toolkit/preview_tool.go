@@ -58,6 +58,10 @@ func runPreview(ctx context.Context, c *call) error {
 	case err == nil:
 		c.result.Link = link
 		c.repeat("The server is listening. Give the user this link: %s", link)
+		if !c.lease.As(new(providers.PortDialer)) {
+			c.repeat("Requests come with another Host than localhost. If the server checks that, as Vite and Django " +
+				"do, have it allow any host.")
+		}
 	case ctx.Err() == nil && errors.Is(err, providers.ErrInvalid):
 		return refuse("%v", err)
 	case ctx.Err() == nil && errors.Is(err, providers.ErrPortClosed):

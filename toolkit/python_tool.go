@@ -48,7 +48,7 @@ func runPython(ctx context.Context, c *call) error {
 		c.say("[Printed since the last cell:]\n%s\n[This cell:]", cutPrinted(r.LateOutput, c.cfg.MaxOutput/4))
 	}
 	printed := newOutput(c.cfg.MaxOutput)
-	printed.add([]byte(r.Output))
+	printed.add([]byte(cutBytes(r.Output, 4*streamed))) // Only a forged one is longer.
 	printed.dropped = max(0, r.OutputSize-streamed)
 	printed.finish()
 	c.sayOutput(printed, r.OutputFile, r.OutputFileSize == r.OutputSize)

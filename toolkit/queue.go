@@ -1,7 +1,6 @@
 package toolkit
 
 import (
-	"context"
 	"slices"
 	"sync"
 
@@ -42,19 +41,4 @@ func (q *queue) leave(lease *lifecycle.Lease, place chan struct{}) {
 	if i == 0 {
 		close(rest[0])
 	}
-}
-
-// innerQueueKey marks the context of a custom tool's function. The calls that it makes have a queue of their own,
-// or they would wait for it.
-type innerQueueKey struct{}
-
-func withInnerQueue(ctx context.Context) context.Context {
-	return context.WithValue(ctx, innerQueueKey{}, newQueue())
-}
-
-func (k *Kit) queueFor(ctx context.Context) *queue {
-	if inner, ok := ctx.Value(innerQueueKey{}).(*queue); ok {
-		return inner
-	}
-	return k.queue
 }

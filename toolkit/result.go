@@ -10,7 +10,6 @@ import (
 
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit/internal/picture"
-	"github.com/sandbind/sandbind/toolkit/internal/terminal"
 	"github.com/sandbind/sandbind/toolkit/internal/untrusted"
 	"github.com/sandbind/sandbind/toolkit/python"
 )
@@ -23,7 +22,7 @@ type Result struct {
 	Output string `json:"output,omitempty"`
 	// IsError means that the call was wrong, or failed. A command's non-zero exit is no such error.
 	IsError bool `json:"is_error,omitempty"`
-	// Remembered means that the call did not run again, and this is the result of an earlier one with its [Call.ID].
+	// Remembered means that the call was made before, with the same [Call.ID], and this is the result of its one run.
 	Remembered bool `json:"remembered,omitempty"`
 	// Images has up to 8, of 6 MiB in all.
 	Images []Image `json:"images,omitempty"`
@@ -57,6 +56,9 @@ const (
 	// maxResultValues is over twice as many JSON values as any result of ours has.
 	maxResultValues = 4096
 )
+
+// noOutput stands for an empty text, which models' APIs refuse.
+const noOutput = "[No output.]"
 
 func refusedResult(err error) Result {
 	return Result{Text: err.Error(), Output: err.Error(), IsError: true}
@@ -119,6 +121,9 @@ func (c *call) fitImage(ctx context.Context, data []byte) (picture.Picture, erro
 
 // compose makes the result's text, once the call has ended.
 func (c *call) compose(moreFiles bool) {
+	if len(c.parts) == 0 {
+		c.repeat(noOutput)
+	}
 	const maxNamed = 20
 	var files []string
 	for _, f := range c.result.Files[:min(len(c.result.Files), maxNamed)] {
@@ -161,14 +166,15 @@ func (c *call) recall(ctx context.Context) bool {
 		}
 	}
 	c.bound()
-	c.markRemembered()
+	c.markRemembered("This call has the ID and the arguments of an earlier one, so it did not run again, " +
+		"and this is that one's result.")
 	return true
 }
 
-func (c *call) markRemembered() {
+// markRemembered tells the model how a result comes from an earlier call.
+func (c *call) markRemembered(how string) {
 	c.result.Remembered = true
-	c.result.Text = "[This call has the ID and the arguments of an earlier one, so it did not run again, and this is " +
-		"that one's result. To run it again, change its arguments, as by adding a comment.]\n" + c.result.Text
+	c.result.Text = "[" + how + " To run it anew, change its arguments, as by adding a comment.]\n" + c.result.Text
 }
 
 // bound holds a result to its contract.
@@ -196,12 +202,22 @@ func storable(text string) string {
 	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
 }
 
-// cut keeps the head and the tail of a text, and makes it storable.
-func cut(text string, limit int) string {
+// cutBytes keeps the head and the tail of a text.
+func cutBytes(text string, limit int) string {
 	kept := providers.NewOutputBuffer(limit/2, limit/2)
 	_, _ = io.WriteString(kept, text) // It never fails.
-	return storable(kept.String())
+	return kept.String()
 }
 
+// cut is cutBytes, and makes the text storable.
+func cut(text string, limit int) string { return storable(cutBytes(text, limit)) }
+
 // cutPrinted is cut for what a program has printed.
-func cutPrinted(printed string, limit int) string { return cut(terminal.Render(printed), limit) }
+func cutPrinted(printed string, limit int) string {
+	// A terminal can make text many times longer, so only the ends are given to one.
+	const maxRedrawn = 16
+	o := newOutput(limit)
+	o.add([]byte(cutBytes(printed, maxRedrawn*limit)))
+	o.finish()
+	return o.kept.String()
+}

@@ -286,7 +286,7 @@ func TestACallRunsOnceAndOnlyAStopStopsIt(t *testing.T) {
 			Is(h, err, lifecycle.ErrLeaseEnded)
 			h.nextTurn(func() {})
 			OK(h, h.lease.WriteFile(h.Context(), "go", nil, 0o644))
-			Contains(h, h.callAs("released", name, a).Text, "begun\nfinished", `"runs"`)
+			Contains(h, h.callAs("released", name, a).Text, "has run once in all", "begun\nfinished", `"runs"`)
 
 			ctx, cancel := context.WithCancel(h.Context())
 			r, err := h.kit.Call(ctx, h.lease, onOutput(request("cancelled", name, a), cancel))

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"image"
+	"image/color"
 	"image/gif"
 	"image/jpeg"
 	"image/png"
@@ -24,14 +25,16 @@ const (
 	MaxInput = 20 << 20 // bytes
 	MaxSide  = 2000     // pixels
 
-	maxOutput = 3 << 20
-	maxPixels = 32 << 20
+	maxOutput    = 3 << 20
+	maxInputSide = 65535
+	// maxMemory is for decoding. It allows most images 33 megapixels.
+	maxMemory = 256 << 20
 	// decodeTimeout ends the decoding of a file that was made to be slow.
 	decodeTimeout = 10 * time.Second
 )
 
-// decoding bounds the pixels that this process holds at once.
-var decoding = semaphore.NewWeighted(maxPixels)
+// decoding bounds the memory of all the images that this process decodes at once.
+var decoding = semaphore.NewWeighted(maxMemory)
 
 // Picture is a PNG or a JPEG of up to [MaxSide] pixels a side and 3 MiB.
 type Picture struct {
@@ -80,19 +83,21 @@ func Fit(ctx context.Context, data []byte) (Picture, error) {
 	if err != nil {
 		return Picture{}, unreadable(err)
 	}
-	pixels := int64(config.Width) * int64(config.Height)
-	if pixels == 0 || pixels > maxPixels {
-		return Picture{}, fmt.Errorf(
-			"it has %d×%d pixels, and must have from 1 to %d", config.Width, config.Height, maxPixels)
+	memory := int64(config.Width) * int64(config.Height) * bytesPerPixel(mimeType, config, data)
+	if max(config.Width, config.Height) > maxInputSide || memory > maxMemory {
+		return Picture{}, fmt.Errorf("it has %d×%d pixels, and needs a smaller copy", config.Width, config.Height)
 	}
-	if err := decoding.Acquire(ctx, pixels); err != nil {
+	if err := decoding.Acquire(ctx, memory); err != nil {
 		return Picture{}, err
 	}
-	defer decoding.Release(pixels)
+	defer decoding.Release(memory)
 
 	ctx, cancel := context.WithTimeout(ctx, decodeTimeout)
 	defer cancel()
 	decoded, err := f.decode(interruptible{ctx, bytes.NewReader(data)})
+	if ctx.Err() != nil {
+		return Picture{}, fmt.Errorf("decoding it took too long (%w)", ctx.Err())
+	}
 	if err != nil {
 		return Picture{}, unreadable(err)
 	}
@@ -113,6 +118,18 @@ func Fit(ctx context.Context, data []byte) (Picture, error) {
 		fitted.Original = image.Pt(config.Width, config.Height)
 	}
 	return fitted, err
+}
+
+// bytesPerPixel is the most that a decoder may hold. One that meets an interlaced PNG holds the image twice.
+func bytesPerPixel(mimeType string, config image.Config, data []byte) int64 {
+	const progressiveMarker = "\xff\xc2"
+	switch {
+	case mimeType == jpegType && bytes.Contains(data, []byte(progressiveMarker)):
+		return 20
+	case mimeType == pngType && (config.ColorModel == color.RGBA64Model || config.ColorModel == color.NRGBA64Model):
+		return 16
+	}
+	return 8
 }
 
 func unreadable(err error) error {

@@ -113,6 +113,7 @@ func TestWhatCannotBeShownSaysWhy(t *testing.T) {
 	for why, data := range map[string][]byte{
 		"cut short":          whole[:len(whole)/2],
 		"65535×65535 pixels": vast,
+		"70000×1 pixels":     asPNG(t, marked(70_000, 1)),
 		"no PNG":             []byte("<svg/>"),
 		"over 20 MiB":        append(slices.Clone(whole), make([]byte, picture.MaxInput)...),
 	} {

@@ -23,15 +23,6 @@ const (
 	maxParameter = 256
 )
 
-// Render returns what a terminal would leave of text.
-func Render(text string) string {
-	var left strings.Builder
-	screen := NewScreen(&left)
-	_, _ = io.WriteString(screen, text) // It never fails.
-	screen.Flush()
-	return left.String()
-}
-
 // Screen is a writer that passes on each row once nothing can change it. What it passes on is UTF-8, with no control
 // character but tabs and newlines. Its memory is bounded.
 type Screen struct {

@@ -30,9 +30,17 @@ var cases = []struct{ name, printed, left string }{
 	{"a far move", "\x1b[999999999999Cx", strings.Repeat(" ", 256) + "x"},
 }
 
-func TestRender(t *testing.T) {
+func render(printed string) string {
+	var left strings.Builder
+	screen := terminal.NewScreen(&left)
+	_, _ = screen.Write([]byte(printed)) // It never fails.
+	screen.Flush()
+	return left.String()
+}
+
+func TestWhatIsLeftOnTheScreen(t *testing.T) {
 	for _, c := range cases {
-		Equal(t, c.name, terminal.Render(c.printed), c.left)
+		Equal(t, c.name, render(c.printed), c.left)
 	}
 }
 
@@ -47,7 +55,7 @@ func FuzzScreen(f *testing.F) {
 			Must(screen.Write([]byte{printed[i]}))(t)
 		}
 		screen.Flush()
-		Equal(t, "the text, written a byte at a time", left.String(), terminal.Render(printed))
+		Equal(t, "the text, written a byte at a time", left.String(), render(printed))
 		Equal(t, "whether it is UTF-8", utf8.ValidString(left.String()), true)
 		isForbidden := func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }
 		Equal(t, "whether it has a control character", strings.ContainsFunc(left.String(), isForbidden), false)
