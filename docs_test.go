@@ -36,6 +36,7 @@ var (
 )
 func must[T any](T, error) T { panic("") }
 func authenticate(*http.Request) (binding.Key, error) { panic("") }
+func searchDocs(context.Context, string, []byte) (string, error) { panic("") }
 func runAgent(context.Context, *lifecycle.Lease) error { panic("") }
 func newToken(binding.Key) string { panic("") }
 func freshTable(*testing.T) string { panic("") }

@@ -34,7 +34,9 @@ var toolName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}$`)
 // asTool checks the tool, whose name none of the others may have.
 func (custom CustomTool) asTool(others []tool) (tool, error) {
 	if !toolName.MatchString(custom.Name) {
-		return tool{}, errors.New("a name is 1 to 64 letters, digits, dashes and underscores, and starts with no digit or dash")
+		return tool{}, errors.New(
+			"a name is 1 to 64 letters, digits, dashes and underscores, and starts with no digit or dash",
+		)
 	}
 	if _, taken := find(others, canonicalName(custom.Name)); taken {
 		return tool{}, errors.New("another tool has that name")

@@ -129,13 +129,16 @@ func TestALeasesCallsRunInTheOrderThatTheyCame(t *testing.T) {
 func TestACustomToolThatUsesTheSandbox(t *testing.T) {
 	t.Parallel()
 	var h *host
-	rewrite := customTool("rewrite", func(ctx context.Context, l *lifecycle.Lease, call toolkit.Call) (toolkit.Result, error) {
-		Must(h.kit.Call(ctx, l, request("", "shell", args{"command": "echo new >f"})))(t)
-		if call.ID == "fails" {
-			return toolkit.Result{}, io.ErrClosedPipe
-		}
-		return toolkit.Result{}, nil
-	})
+	rewrite := customTool(
+		"rewrite",
+		func(ctx context.Context, l *lifecycle.Lease, call toolkit.Call) (toolkit.Result, error) {
+			Must(h.kit.Call(ctx, l, request("", "shell", args{"command": "echo new >f"})))(t)
+			if call.ID == "fails" {
+				return toolkit.Result{}, io.ErrClosedPipe
+			}
+			return toolkit.Result{}, nil
+		},
+	)
 	h = newHost(t, testproviders.New(t, "local"), toolkit.Config{Custom: []toolkit.CustomTool{rewrite}})
 	h.put("f", "old")
 	h.callAs("0", "shell", args{"command": "cat f"})

@@ -72,7 +72,7 @@ func editFile(ctx context.Context, c *call) error {
 	if err != nil {
 		return aboutFile(name, err)
 	}
-	edited, count, err := applyEdits(ctx, data, encoding, edits)
+	edited, count, err := applyEdits(ctx, data, encoding.ForFile(data), edits)
 	if err != nil {
 		return err
 	}
@@ -92,10 +92,11 @@ func (c *call) unlock(ctx context.Context) {
 func editsIn(args arguments) ([]textfile.Edit, error) {
 	items := args.list("edits")
 	hasOne := args.text("old_text") != "" || args.text("new_text") != ""
+	hasBoth := args.has("old_text") && args.has("new_text")
 	switch {
 	case len(items) > 0 && (hasOne || args.flag("replace_all")):
 		return nil, refuse("With edits, put old_text, new_text and replace_all only in its items.")
-	case len(items) == 0 && !(args.has("old_text") && args.has("new_text")):
+	case len(items) == 0 && !hasBoth:
 		return nil, refuse("Give old_text and new_text, or edits.")
 	case len(items) == 0:
 		items = []arguments{args}

@@ -8,6 +8,7 @@ import (
 	"image"
 	"image/png"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -81,7 +82,7 @@ func TestAModelThatQuotesEverything(t *testing.T) {
 		h.put("f", "a\na\nb\n")
 		h.call("edit_file", args{"path": "f", "old_text": "a", "new_text": "c", "replace_all": "True", "edits": ""})
 		h.call("edit_file", args{"path": "f", "old_text": "", "edits": `[{"old_text": "b", "new_text": "d"}]`})
-		lines := h.call("read_file", args{"path": "f", "start_line": "2", "end_line": "", "encoding": ""})
+		lines := h.call("read_file", args{"path": "f", "start_line": "2", "end_line": "-1", "encoding": ""})
 		Equal(h, "the lines", lines.Text, "2\tc\n3\td")
 	})
 }
@@ -122,6 +123,12 @@ func TestAFileInAnotherEncoding(t *testing.T) {
 		h.call("edit_file", edit)
 		h.wantFile("sales.csv", "city\rK\xf6ln\rZ\xfcrich \x805\r")
 
+		for marked, want := range map[string]string{"\ufeffa": "\ufeffü", "\xfe\xff\x00a": "\xfe\xff\x00\xfc"} {
+			h.put("marked", marked)
+			h.call("edit_file", args{"path": "marked", "old_text": "a", "new_text": "ü", "encoding": "windows-1252"})
+			h.wantFile("marked", want)
+		}
+
 		h.call("write_file", args{"path": "new.csv", "content": "中文", "encoding": "gbk"})
 		h.wantFile("new.csv", "\xd6\xd0\xce\xc4")
 	})
@@ -158,10 +165,12 @@ func TestOutputIsAsATerminalWouldLeaveIt(t *testing.T) {
 	on(t, onlyLocal, toolkit.Config{MaxOutput: 1024}, func(h *host) {
 		bar := strings.Repeat("\r\x1b[32m"+strings.Repeat("#", 60)+"\x1b[0m", 250) + "\r\x1b[Kdone\n"
 		h.put("log", bar+"WARNING: a\x00b\n"+bar)
-		const want = "done\nWARNING: ab\ndone"
+		const note = "[Carriage returns overwrote some of this, as in a terminal. If it is data, print it escaped.]"
+		const want = "done\nWARNING: a␀b\ndone\n" + note
+		Equal(h, "lines that end in CRLF", h.shell(`printf 'a\r\nb\r\n'`).Text, "a\nb\n[Exit code 0.]")
 		Equal(h, "a command's", h.shell("cat log").Text, want+"\n[Exit code 0.]")
 		Equal(h, "a cell's", h.python("print(open('log', newline='').read(), end='')").Text, want)
-		h.refused(h.python(`raise ValueError("\x1b[31mc\0d")`), "ValueError: cd")
+		h.refused(h.python(`raise ValueError("\x1b[31mc\0d")`), "ValueError: c␀d")
 		Equal(h, "a silent cell's", h.python("x = 1").Text, "[No output.]")
 		Contains(h, h.python(`print("\r#" * 600_000)`).Text, "The middle of this output is left out. Commands")
 		wide := PeakHeap(func() {
@@ -265,4 +274,15 @@ func TestAnObserverGetsContentOnlyIfItAsks(t *testing.T) {
 			Contains(h, full.String(), `run_python({"code":"6 * 7"}) false false "42"`, "this link: [link]")
 		},
 	)
+}
+
+func TestALabelFarOutsideItsAxesDoesNotLoseTheFigure(t *testing.T) {
+	if _, err := os.Stat("/usr/lib/python3/dist-packages/matplotlib"); err != nil {
+		Missing(t, "Debian's python3-matplotlib is not installed")
+	}
+	on(t, onlyLocal, toolkit.Config{PythonProgram: "/usr/bin/python3"}, func(h *host) {
+		r := h.python("import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.text(2020, 1, 'far')\nplt.show()")
+		Contains(h, r.Text, "lies far outside it")
+		Equal(h, "its width", Must(png.DecodeConfig(bytes.NewReader(r.Images[0].Data)))(h).Width, 640)
+	})
 }

@@ -43,10 +43,13 @@ func (c *call) sayOutput(o *output, file string, whole bool) {
 		leftOut += o.dropped
 		total := leftOut + int64(len(head)+len(tail))
 		c.say("%s\n[%d of %d bytes are left out here.%s]\n%s", head, leftOut, total, where, tail)
-		return
+	} else {
+		c.say("%s", head)
 	}
-	c.say("%s", head)
-	if o.dropped > 0 {
+	if leftOut == 0 && o.dropped > 0 {
 		c.say("[The middle of this output is left out.%s]", where)
+	}
+	if o.screen.Overwritten() {
+		c.say("[Carriage returns overwrote some of this, as in a terminal. If it is data, print it escaped.]")
 	}
 }

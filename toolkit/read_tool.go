@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -36,7 +37,10 @@ const maxRead = 256 << 20
 func readFile(ctx context.Context, c *call) error {
 	name := c.args.text("path")
 	first := cmp.Or(c.args.number("start_line"), 1)
-	last := cmp.Or(c.args.number("end_line"), math.MaxInt)
+	last := c.args.number("end_line")
+	if last == 0 || last == -1 {
+		last = math.MaxInt
+	}
 	if first < 1 || last < first {
 		return refuse("Lines are counted from 1, and end_line may not be before start_line.")
 	}
@@ -56,7 +60,7 @@ func readFile(ctx context.Context, c *call) error {
 
 	content := bufio.NewReader(io.LimitReader(file, maxRead))
 	start, err := content.Peek(512)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	if picture.Is(start) {
@@ -103,7 +107,7 @@ func (c *call) sayLines(lines *textfile.Lines, first, last int, size int64) erro
 	}
 
 	switch {
-	case err != io.EOF:
+	case !errors.Is(err, io.EOF):
 		return err
 	case size > maxRead:
 		c.say("[This tool reads only the first %d MiB of a file.]", maxRead>>20)

@@ -94,6 +94,12 @@ func (c *call) addImage(ctx context.Context, data []byte, about string) bool {
 		c.say("[An image is not shown, since %v: %s]", err, about)
 		return false
 	}
+	if fitted.FirstFrame {
+		about += ". If it is animated, this is its first frame"
+	}
+	if fitted.Turned {
+		about += ". It is turned upright by its Exif data, which code must apply too"
+	}
 	if from := fitted.Original; from.X > 0 {
 		about += fmt.Sprintf(". It is scaled down from %d×%d pixels: to see detail, crop it with code", from.X, from.Y)
 	}

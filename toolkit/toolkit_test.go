@@ -167,7 +167,7 @@ func TestBadArgumentsTellTheModelWhatToDo(t *testing.T) {
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	on(t, []string{"local"}, toolkit.Config{MaxOutput: 1024, YieldAfter: time.Minute}, func(h *host) {
 		h.shell(
-			`printf '\357\273\277a\r\nb\351\r\nb\r\n' >dos; chmod 755 dos; seq 1000 >long; printf %2000s >wide; echo >>wide; echo end >>wide
+			`printf 'a\r\nb\351\r\nb\r\n' >dos; chmod 755 dos; seq 1000 >long; printf %2000s >wide; echo >>wide; echo end >>wide
 			printf 'a\0' >binary; echo 'GIF89a is a format' >note; mkfifo pipe; : >empty; mkdir many; cd many; touch $(seq 300)`,
 		)
 		h.put("picture", string(pngOf(h, 1, 1)))
@@ -186,7 +186,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 				Must(h.lease.ReadFile(h.Context(), "dos"))(h),
 				Must(h.lease.Stat(h.Context(), "dos"))(h).Mode,
 			),
-			`"\ufeffA\r\n\r\nB\xe9\r\nb\r\n" -rwxr-xr-x`,
+			`"A\r\n\r\nB\xe9\r\nb\r\n" -rwxr-xr-x`,
 		)
 		h.refused(h.call("edit_file", args{"path": "dos", "old_text": "A", "new_text": "é"}), "not UTF-8")
 		h.shell(`printf 'a\r\nb\ncdefghijklmn' >mixed`)

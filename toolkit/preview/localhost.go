@@ -27,7 +27,7 @@ const (
 // hostAdapter is a transport to a server that may answer only to "localhost", as Vite's and Django's do.
 //
 // Other servers get the Host that the browser sent, from which they build their links. So the name is changed only
-// for one that refuses its front page under the preview's name and serves it under its own.
+// for one that refuses its front page under the preview's name and answers otherwise under its own.
 type hostAdapter struct {
 	transport http.RoundTripper
 	// prober has connections of its own, since the responses that wait for a probe may hold all the others.
@@ -87,10 +87,11 @@ func (a *hostAdapter) probe(visitor *http.Request) error {
 			Header: http.Header{},
 		}
 		frontPage = frontPage.WithContext(ctx)
-		refused, err := a.isRefused(frontPage)
-		if err == nil && refused {
-			refused, err = a.isRefused(a.asLocalhost(frontPage))
-			a.needsLocalhost.Store(err == nil && !refused)
+		named, err := a.statusOf(frontPage)
+		if err == nil && mayRefuseHost(named) {
+			var local int
+			local, err = a.statusOf(a.asLocalhost(frontPage))
+			a.needsLocalhost.Store(err == nil && local != named)
 		}
 		if err == nil || ctx.Err() != nil {
 			a.probedAt.Store(new(time.Now()))
@@ -100,13 +101,13 @@ func (a *hostAdapter) probe(visitor *http.Request) error {
 	return err
 }
 
-func (a *hostAdapter) isRefused(r *http.Request) (bool, error) {
+func (a *hostAdapter) statusOf(r *http.Request) (int, error) {
 	resp, err := a.prober.RoundTrip(r)
 	if err != nil {
-		return false, err
+		return 0, err
 	}
 	_ = resp.Body.Close() // It has none.
-	return mayRefuseHost(resp.StatusCode), nil
+	return resp.StatusCode, nil
 }
 
 // asLocalhost returns the request as a browser in the sandbox would send it. Another site's origin stays foreign.

@@ -36,11 +36,8 @@ func TestAServerThatAnswersOnlyToLocalhost(t *testing.T) {
 				Equal(t, "a redirect", echo.Header.Get("Location"), s.origin()+"/next")
 
 				options := &websocket.DialOptions{HTTPClient: s.client, HTTPHeader: http.Header{"Origin": {s.origin()}}}
-				socket, _, err := websocket.Dial(
-					t.Context(),
-					s.at("/socket"),
-					options,
-				) //nolint:bodyclose // it has none
+				//nolint:bodyclose // it has none
+				socket, _, err := websocket.Dial(t.Context(), s.at("/socket"), options)
 				OK(t, err)
 				OK(t, socket.CloseNow())
 			})

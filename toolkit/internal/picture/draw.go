@@ -32,14 +32,19 @@ func onWhite(img image.Image) image.Image {
 	return opaque
 }
 
-// orientationOf returns a JPEG's Exif orientation, or zero. Phones store a photograph as the sensor saw it.
-func orientationOf(data []byte) (orientation uint16) {
+// orientationOf returns an image's Exif orientation, or zero. Phones store a photograph as the sensor saw it.
+func orientationOf(mimeType string, data []byte) (orientation uint16) {
+	format, ok := map[string]imagemeta.ImageFormat{jpegType: imagemeta.JPEG, webpType: imagemeta.WebP}[mimeType]
+	if !ok {
+		return 0
+	}
+	isOrientation := func(tag imagemeta.TagInfo) bool { return tag.Namespace == "IFD0" && tag.Tag == "Orientation" }
 	// An image with damaged metadata is shown as it is stored.
 	_, _ = imagemeta.Decode(imagemeta.Options{
 		R:               bytes.NewReader(data),
-		ImageFormat:     imagemeta.JPEG,
+		ImageFormat:     format,
 		Sources:         imagemeta.EXIF,
-		ShouldHandleTag: func(tag imagemeta.TagInfo) bool { return tag.Namespace == "IFD0" && tag.Tag == "Orientation" },
+		ShouldHandleTag: isOrientation,
 		HandleTag: func(tag imagemeta.TagInfo) error {
 			orientation, _ = tag.Value.(uint16)
 			return imagemeta.ErrStopWalking

@@ -42,6 +42,10 @@ type Picture struct {
 	Data     []byte
 	// Original is the size that it was scaled down from, or zero.
 	Original image.Point
+	// Turned means that it was turned upright, as its Exif data asks.
+	Turned bool
+	// FirstFrame means that it was a GIF, which may have more.
+	FirstFrame bool
 }
 
 type format struct {
@@ -52,13 +56,15 @@ type format struct {
 const (
 	pngType  = "image/png"
 	jpegType = "image/jpeg"
+	gifType  = "image/gif"
+	webpType = "image/webp"
 )
 
 var formats = map[string]format{
-	pngType:      {png.DecodeConfig, png.Decode},
-	jpegType:     {jpeg.DecodeConfig, jpeg.Decode},
-	"image/gif":  {gif.DecodeConfig, gif.Decode},
-	"image/webp": {webp.DecodeConfig, webp.Decode},
+	pngType:  {png.DecodeConfig, png.Decode},
+	jpegType: {jpeg.DecodeConfig, jpeg.Decode},
+	gifType:  {gif.DecodeConfig, gif.Decode},
+	webpType: {webp.DecodeConfig, decodeWebP},
 }
 
 // Is reports whether a file that starts with these 512 bytes, or fewer, claims to be an image that [Fit] takes.
@@ -105,15 +111,16 @@ func Fit(ctx context.Context, data []byte) (Picture, error) {
 		return Picture{}, errors.New("it has no pixels")
 	}
 	isTooLarge := max(config.Width, config.Height) > MaxSide
-	if !isTooLarge && len(data) <= maxOutput && (mimeType == pngType || mimeType == jpegType) {
+	orientation := orientationOf(mimeType, data)
+	isTurned := orientation >= 2 && orientation <= 8
+	isFit := len(data) <= maxOutput && (mimeType == pngType || mimeType == jpegType)
+	if isFit && !isTooLarge && !isTurned {
 		return Picture{MIMEType: mimeType, Data: data}, nil
 	}
 
-	small := shrink(decoded)
-	if mimeType == jpegType {
-		small = turnUpright(small, orientationOf(data))
-	}
-	fitted, err := encode(small, mimeType)
+	fitted, err := encode(turnUpright(shrink(decoded), orientation), mimeType)
+	fitted.Turned = isTurned
+	fitted.FirstFrame = mimeType == gifType
 	if isTooLarge {
 		fitted.Original = image.Pt(config.Width, config.Height)
 	}
@@ -133,7 +140,7 @@ func bytesPerPixel(mimeType string, config image.Config, data []byte) int64 {
 }
 
 func unreadable(err error) error {
-	return fmt.Errorf("it is damaged, cut short or of an unusual kind (%w)", err)
+	return fmt.Errorf("it is damaged, cut short or of a kind that cannot be read, such as an animated WebP (%w)", err)
 }
 
 // interruptible gives a decoder little at a time, so that it soon notices the end of ctx.

@@ -3,6 +3,7 @@ package picture_test
 import (
 	"bytes"
 	"context"
+	"encoding/hex"
 	"fmt"
 	"image"
 	"image/color"
@@ -83,7 +84,10 @@ func TestNoiseBecomesAJPEGOnWhite(t *testing.T) {
 	Equal(t, "whether its transparent corner is dark", isDark(img.At(8, 8)), false)
 }
 
-func TestAScaledPhotographIsUpright(t *testing.T) {
+func TestAPhotographIsUpright(t *testing.T) {
+	small, img := fit(t, asPhotograph(t, marked(40, 20), 6))
+	Equal(t, "a small one", fmt.Sprint(img.Bounds().Size(), small.Turned), "(20,40) true")
+
 	for orientation, want := range []string{
 		1: "wide, top left", 2: "wide, top right", 3: "wide, bottom right", 4: "wide, bottom left",
 		5: "tall, top left", 6: "tall, top right", 7: "tall, bottom right", 8: "tall, bottom left",
@@ -137,4 +141,11 @@ func FuzzFit(f *testing.F) {
 		OK(t, err)
 		Equal(t, "whether it fits", img.Bounds().In(image.Rect(0, 0, picture.MaxSide, picture.MaxSide)), true)
 	})
+}
+
+func TestALossyWebPKeepsItsWhite(t *testing.T) {
+	const white = "52494646240000005745425056503820180000003001009d012a02000200" +
+		"01402625a400037000fefcf40000"
+	_, img := fit(t, Must(hex.DecodeString(white))(t))
+	Equal(t, "its colour", color.GrayModel.Convert(img.At(0, 0)), color.Color(color.Gray{Y: 255}))
 }

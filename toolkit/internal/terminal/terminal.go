@@ -31,6 +31,10 @@ type Screen struct {
 	y, x   int
 	unread []byte // the start of a character
 
+	// returned means that a carriage return has gone back over this row.
+	returned    bool
+	overwritten bool
+
 	state     parser.State
 	parameter int // of the control sequence that is being read
 }
@@ -68,6 +72,10 @@ func (s *Screen) Flush() {
 	s.passOn(len(s.rows))
 }
 
+// Overwritten reports whether any text was printed over after a carriage return. That is how a progress bar is drawn,
+// but also what becomes of data that has stray ones.
+func (s *Screen) Overwritten() bool { return s.overwritten }
+
 func (s *Screen) read(r rune) {
 	if r == '\n' {
 		// A terminal would let a sequence with no end swallow all later output.
@@ -103,6 +111,9 @@ func (s *Screen) print(r rune) {
 		s.nextRow()
 	}
 	current := &s.rows[s.y]
+	if s.returned && s.x < len(current.cells) {
+		s.overwritten = true
+	}
 	for len(current.cells) <= s.x {
 		current.cells = append(current.cells, ' ')
 	}
@@ -117,10 +128,13 @@ func (s *Screen) execute(r rune) {
 		s.nextRow()
 	case '\r':
 		s.x = 0
+		s.returned = true
 	case '\b':
 		s.x = max(s.x-1, 0)
 	case '\t':
 		s.print(r)
+	case 0:
+		s.print('␀') // A terminal would show nothing, and so join what it separates.
 	}
 }
 
@@ -163,6 +177,7 @@ func (s *Screen) eraseRestOfRow() {
 }
 
 func (s *Screen) nextRow() {
+	s.returned = false
 	s.x = 0
 	s.y++
 	if s.y == len(s.rows) {

@@ -13,7 +13,7 @@ import (
 var cases = []struct{ name, printed, left string }{
 	{"plain text", "a\tb\n\nc é 😀\n", "a\tb\n\nc é 😀\n"},
 	{"CRLF", "a\r\nb\r\n", "a\nb\n"},
-	{"NUL and a bell", "a\x00b\a\u009b", "ab"},
+	{"NUL and a bell", "a\x00b\a\u009b", "a␀b"},
 	{"colours", "\x1b[1;31merror\x1b[0m\x1b(B: x", "error: x"},
 	{"a bar", "10%\r55%\r100%\ndone", "100%\ndone"},
 	{"a shorter redraw", "working...\rok\x1b[K\n", "ok\n"},

@@ -47,21 +47,29 @@ func (e Edit) replaceInLines(text string, maxSize int) (string, int, error) {
 	if strings.Contains(e.Old, "\r\n") {
 		inLF = withLF(e.New) // The edit was written for other line ends than the file has.
 	}
-	inCRLF := strings.ReplaceAll(withLF(e.New), "\n", "\r\n")
+	// What the two texts share keeps its bytes, since the file may have line ends of both kinds there.
+	var prefix, suffix int
+	if !strings.Contains(inLF, "\r") {
+		prefix, suffix = sharedEnds(old, inLF)
+	}
+	inLF = inLF[prefix : len(inLF)-suffix]
+	inCRLF := strings.ReplaceAll(withLF(inLF), "\n", "\r\n")
 	ends := lineEnds{text: text, next: -1}
 
 	var out strings.Builder
-	copied := 0 // in text; seen is cut to the same place
+	copied := 0 // in text
+	shared := 0 // what lies between there and the start of seen
 	for range count {
 		before, after, _ := strings.Cut(seen, old)
-		start := advance(text, copied, len(before))
+		start := advance(text, copied, shared+len(before)+prefix)
 		out.WriteString(text[copied:start])
 		if ends.isCRLF(start) {
 			out.WriteString(inCRLF)
 		} else {
 			out.WriteString(inLF)
 		}
-		copied = advance(text, start, len(old))
+		copied = advance(text, start, len(old)-prefix-suffix)
+		shared = suffix
 		seen = after
 		if out.Len() > maxSize {
 			break
@@ -72,6 +80,18 @@ func (e Edit) replaceInLines(text string, maxSize int) (string, int, error) {
 	}
 	out.WriteString(text[copied:])
 	return out.String(), count, nil
+}
+
+// sharedEnds returns how many bytes two texts have in common at their start, and after that at their end.
+func sharedEnds(a, b string) (prefix, suffix int) {
+	shortest := min(len(a), len(b))
+	for prefix < shortest && a[prefix] == b[prefix] {
+		prefix++
+	}
+	for prefix+suffix < shortest && a[len(a)-1-suffix] == b[len(b)-1-suffix] {
+		suffix++
+	}
+	return prefix, suffix
 }
 
 func withLF(text string) string { return strings.ReplaceAll(text, "\r\n", "\n") }

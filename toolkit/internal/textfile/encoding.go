@@ -38,7 +38,9 @@ type Encoding struct {
 
 // pythonNames has the names that models know from Python, and that browsers lack.
 var pythonNames = map[string]string{
+	"ascii":     "utf-8", // Browsers take it for windows-1252.
 	"latin-1":   "latin1",
+	"utf16":     "utf-16le",
 	"utf-8-sig": "utf-8",
 	"utf-16-le": "utf-16le",
 	"utf-16-be": "utf-16be",
@@ -71,6 +73,16 @@ func (e Encoding) newReader(r io.Reader) io.Reader {
 		decoder = e.codec.NewDecoder()
 	}
 	return transform.NewReader(r, unicode.BOMOverride(decoder))
+}
+
+// ForFile returns the encoding that a file's byte order mark declares, as reading does, or else e.
+func (e Encoding) ForFile(data []byte) Encoding {
+	for mark, name := range map[string]string{byteOrderMark: "", "\xff\xfe": "utf-16le", "\xfe\xff": "utf-16be"} {
+		if bytes.HasPrefix(data, []byte(mark)) {
+			e, _ = ParseEncoding(name) // It is a known one.
+		}
+	}
+	return e
 }
 
 // check refuses a part of a file, after decoding, that is not text.

@@ -1,6 +1,7 @@
 package textfile_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -21,7 +22,7 @@ func readAll(t *testing.T, file io.Reader, encoding string) (string, error) {
 	var all string
 	for {
 		line, err := lines.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return all, nil
 		}
 		if err != nil {
@@ -94,6 +95,8 @@ func TestEditsKeepLineEnds(t *testing.T) {
 		{"a\r\nb\r\n", "\r\n", "\n", "a\nb\n"},
 		{"a\nb\r\n", "\n", "\r\n", "a\r\nb\r\n"},
 		{"tr -d '\r'\n", "tr", "set -e\ntr", "set -e\ntr -d '\r'\n"},
+		{"h\r\n1,'x\ny'\r\n", "h\n1,'x\ny'", "H\n1,'x\ny'", "H\r\n1,'x\ny'\r\n"},
+		{"a\nb\r\nc\r\n", "a\nb\nc", "a\nb\nC", "a\nb\r\nC\r\n"},
 		{"one line", "line", "a\r\nb", "one a\r\nb"},
 	} {
 		got, _, err := textfile.Edit{Old: c.old, New: c.replacement, All: true}.Apply(c.file, noLimit)

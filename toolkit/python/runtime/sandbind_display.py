@@ -28,14 +28,26 @@ def is_a(value: object, module: str, name: str) -> bool:
     return isinstance(kind, type) and isinstance(value, kind)
 
 
+def has_far_outliers(figure: Any) -> bool:
+    """Reports whether a picture of all that a figure draws would be nearly empty."""
+    with suppress(Exception):
+        drawn = figure.get_tightbbox(figure.canvas.get_renderer())
+        width, height = figure.get_size_inches()
+        return bool(drawn.width > 4 * width or drawn.height > 4 * height)
+    return False
+
+
 def render_figure(figure: Any) -> dict[str, Any]:
     image = io.BytesIO()
     dpi = min(figure.dpi, LONGEST_SIDE / max(figure.get_size_inches()))
+    cropped = has_far_outliers(figure)
     try:
-        figure.savefig(image, format="png", dpi=dpi, bbox_inches="tight")
+        figure.savefig(image, format="png", dpi=dpi, bbox_inches=figure.bbox_inches if cropped else "tight")
     finally:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close(figure)
+    if cropped:
+        return {"png": image.getvalue(), "note": "something, such as a label, lies far outside it and is not shown"}
     return {"png": image.getvalue()}
 
 
@@ -71,7 +83,9 @@ def render(value: Any) -> dict[str, Any]:
 def describe(value: object) -> dict[str, str]:
     display = {"text": shorten(repr(value), 64000)}
     for form, data in render(value).items():
-        if isinstance(data, (str, bytes)) and len(data) > LARGEST_FORM:
+        if form == "note":
+            display["text"] += f": {data}"
+        elif isinstance(data, (str, bytes)) and len(data) > LARGEST_FORM:
             display["text"] += f"\n[its {form} is left out: it is over {LARGEST_FORM >> 20} MiB]"
         elif form in ("png", "jpeg") and isinstance(data, (str, bytes)):
             with suppress(ValueError):
