@@ -76,6 +76,12 @@ const (
 // maxFailedSuspends is how many sandboxes may fail to be suspended before an Acquire gives up.
 const maxFailedSuspends = 3
 
+// idleSandbox is a sandbox that may give way, with its record as it is stored.
+type idleSandbox struct {
+	record binding.Binding
+	entry  binding.Entry
+}
+
 // makeRoom saves and suspends the sandbox that has been idle for longest among some sessions', or if that fails
 // the next.
 func (m *Manager) makeRoom(ctx context.Context, sessions []binding.Key) (roomResult, error) {
@@ -84,7 +90,7 @@ func (m *Manager) makeRoom(ctx context.Context, sessions []binding.Key) (roomRes
 		return noRoom, err
 	}
 	result := noRoom
-	var idle []*binding.Binding
+	var idle []idleSandbox
 	now := m.records.Now()
 	for _, b := range found {
 		if b == nil {
@@ -94,15 +100,16 @@ func (m *Manager) makeRoom(ctx context.Context, sessions []binding.Key) (roomRes
 		if rules.BeingSuspended(&tidied) {
 			result = roomComing
 		}
-		if rules.MayGiveWay(&tidied, tidied.Current(), m.has, now) {
-			idle = append(idle, b)
+		// Tidying can change which sandbox is current, as after a move whose manager died.
+		if current := tidied.Current(); rules.MayGiveWay(&tidied, current, m.has, now) {
+			idle = append(idle, idleSandbox{record: *b, entry: *current})
 		}
 	}
-	slices.SortFunc(idle, func(a, b *binding.Binding) int { return a.Current().UsedAt.Compare(b.Current().UsedAt) })
+	slices.SortFunc(idle, func(a, b idleSandbox) int { return a.entry.UsedAt.Compare(b.entry.UsedAt) })
 
 	failures := 0
-	for _, b := range idle {
-		err = m.suspendForRoom(ctx, *b)
+	for _, sandbox := range idle {
+		err = m.suspendForRoom(ctx, sandbox.record, sandbox.entry)
 		if err == nil {
 			return roomMade, nil
 		}
@@ -116,8 +123,7 @@ func (m *Manager) makeRoom(ctx context.Context, sessions []binding.Key) (roomRes
 	return result, err
 }
 
-func (m *Manager) suspendForRoom(ctx context.Context, b binding.Binding) error {
-	e := b.Current()
+func (m *Manager) suspendForRoom(ctx context.Context, b binding.Binding, e binding.Entry) error {
 	env, err := m.envs.get(ctx, e.Environment)
 	if err != nil {
 		return err

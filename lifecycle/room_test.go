@@ -156,3 +156,22 @@ func TestMakeRoomPassesOverASandboxThatItCannotSuspend(t *testing.T) {
 		)
 	})
 }
+
+func TestMakeRoomTakesTheSourceOfAMoveWhoseManagerDied(t *testing.T) {
+	inWorld(t, func(w *world) {
+		mover := w.start(tenantCap(1))
+		n := w.start(tenantCap(1))
+		source := n.turn(other)
+		die := func(context.Context, providers.Sandbox, providers.Sandbox) error {
+			mover.crash()
+			return boom
+		}
+		Mentions(w, mover.Move(w.ctx, other, "", die), "Transfer")
+		w.pass(time.Minute)
+
+		ctx, cancel := context.WithTimeout(w.ctx, time.Minute)
+		defer cancel()
+		_, err := n.Acquire(ctx, chat, lifecycle.MakeRoom())
+		Equal(w, fmt.Sprint("the source, after ", err), w.stateOf(source.ID()), providers.Suspended)
+	})
+}
