@@ -414,6 +414,7 @@ func TestAManagerThatFrozeBeforeItsConnectWakesNothingPastACap(t *testing.T) {
 				late := w.background(func() error { return frozen.tryAcquire(chat) })
 				w.pass(40 * time.Second)
 				OK(w, n.Suspend(w.ctx, chat))
+				n.sweepFor(11 * time.Minute) // A connect that it has begun keeps its slot for ten.
 				n.turn(other)
 				w.pass(20 * time.Second)
 				frozen.thaw()
@@ -422,6 +423,34 @@ func TestAManagerThatFrozeBeforeItsConnectWakesNothingPastACap(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnUnansweredConnectToARunningSandboxIsCountedWhenItLands(t *testing.T) {
+	inWorld(t, func(w *world) {
+		n := w.start(tenantCap(1))
+		dying := w.start(tenantCap(1))
+		n.turn(chat)
+		var late sync.WaitGroup
+		dying.setInterceptor(func(ctx context.Context, call string, effect func(context.Context) error) error {
+			if call != "provider.Connect" {
+				return effect(ctx)
+			}
+			late.Go(func() {
+				time.Sleep(time.Minute)
+				OK(w, effect(context.WithoutCancel(ctx)))
+			})
+			dying.crash()
+			return boom
+		})
+		Equal(w, "whether it failed", dying.tryAcquire(chat) != nil, true)
+		w.pass(40 * time.Second)
+		OK(w, n.Suspend(w.ctx, chat))
+		late.Wait()
+		Equal(w, "running, once it has landed", w.running(), 1)
+		Is(w, n.tryAcquire(other), lifecycle.ErrQuota)
+		n.sweepFor(20 * time.Minute)
+		Equal(w, "running, after its idle time", w.running(), 0)
+	})
 }
 
 func TestALeaseWhoseHoldLapsedEndsIfItsSlotHasGone(t *testing.T) {

@@ -63,10 +63,8 @@ func (m *Manager) connectObserved(
 	seen remote.Observation,
 ) (connection, error) {
 	w := &wake{m: m, env: env, record: b, entry: e, wasStopped: seen.NeedsWake()}
-	if w.wasStopped || w.mayStartSandbox() {
-		if marked, err := w.mark(ctx); !marked {
-			return notMarked(err), err
-		}
+	if marked, err := w.mark(ctx); !marked {
+		return notMarked(err), err
 	}
 	w.connect(ctx)
 	return w.finish(ctx)
@@ -107,13 +105,12 @@ func (m *Manager) connectAtOnce(
 
 	w := &wake{m: m, env: env, record: b, entry: e, wasStopped: e.State == binding.Suspended}
 	var headStart time.Duration
-	if !rules.MustBeRunning(before, m.records.Now()) || w.mayStartSandbox() {
-		if !w.wasStopped {
-			headStart = time.Millisecond // The observation must see whether it was stopped, before the wake hides that.
-		}
-		if marked, err := w.mark(ctx); !marked {
-			return notMarked(err), err
-		}
+	inDoubt := !rules.MustBeRunning(before, m.records.Now()) || w.mayBeStopped()
+	if inDoubt && !w.wasStopped {
+		headStart = time.Millisecond // The observation must see whether it was stopped, before the wake hides that.
+	}
+	if marked, err := w.mark(ctx); !marked {
+		return notMarked(err), err
 	}
 	return w.connectWhileObserving(ctx, headStart)
 }
@@ -126,12 +123,10 @@ func (w *wake) connectWhileObserving(ctx context.Context, headStart time.Duratio
 		w.connect(ctx)
 	})
 	seen, err := w.m.remote.Observe(ctx, w.env, &w.entry)
-	mayWake := true
+
 	if err == nil && !seen.Missing() && seen.NeedsWake() {
 		w.wasStopped = true
-		if !w.hasMark() {
-			mayWake, err = w.mark(ctx)
-		}
+
 	}
 	connecting.Wait()
 	if err != nil || seen.Missing() {
@@ -140,13 +135,10 @@ func (w *wake) connectWhileObserving(ctx context.Context, headStart time.Duratio
 	}
 
 	if errors.Is(w.err, providers.ErrNotFound) && providers.NoEffect(w.err) {
-		// The sandbox was just observed, so that answer was wrong, and the connect is repeated.
-		switch {
-		case !mayWake:
-			return connection{state: recordChanged}, nil
-		case !w.hasMark():
-			// This marks the wake if the hold has expired meanwhile.
-			return w.m.connectObserved(ctx, w.env, w.record, w.entry, seen)
+		// The sandbox was just observed, so that answer was wrong. Connect again, if the record still allows it.
+		if marked, err := w.mark(ctx); !marked {
+			_, _ = w.recordOutcome(ctx) // Best effort: the mark expires.
+			return notMarked(err), err
 		}
 		w.connect(ctx)
 	}

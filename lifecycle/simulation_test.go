@@ -27,7 +27,7 @@ var onlySeed = flag.Int("seed", -1, "run the simulation on this one seed")
 
 // failedSeeds have each failed once. A seed fixes the schedule but not the order of goroutines, so each is
 // run several times.
-var failedSeeds = []int{3230, 13305, 42597, 63173, 75746, 85093, 96413}
+var failedSeeds = []int{3230, 13305, 42597, 45551, 63173, 75746, 85093, 96413}
 
 // everyTransition is what the schedules must reach between them.
 var everyTransition = []string{

@@ -15,13 +15,14 @@ import (
 	"github.com/sandbind/sandbind/providers"
 )
 
-// wake is one call to the provider's Connect, which may start a sandbox.
+// wake is one call to the provider's Connect, which may start a sandbox. Even one to a running sandbox is marked on the
+// record first: if it gets no answer it may land after a later suspend, and its manager may be unable to say so.
 type wake struct {
 	m      *Manager
 	env    *envs.Env
 	record binding.Binding
 	entry  binding.Entry
-	// id names its mark on the record, if it has one.
+	// id names its mark on the record.
 	id string
 	// wasStopped means that the sandbox is known to have been stopped.
 	wasStopped bool
@@ -31,17 +32,15 @@ type wake struct {
 	err    error
 }
 
-// mayStartSandbox reports whether a connect could start even a sandbox that seems to be running: a suspend may
-// overtake the connect, or the sandbox has not been seen running in this run.
-func (w *wake) mayStartSandbox() bool {
+// mayBeStopped reports whether a sandbox that seems to be running may not be: a suspend may overtake the connect, or
+// the sandbox has not been seen running in this run.
+func (w *wake) mayBeStopped() bool {
 	return !rules.HeldAgainstSuspend(&w.entry, w.m.records.Now()) || rules.HasUnconfirmedRun(&w.entry)
 }
 
-func (w *wake) hasMark() bool { return w.id != "" }
-
-// mark puts the wake on record. It reports false with no error if the record no longer allows a wake.
+// mark puts the wake on record, or renews it. It reports false with no error if the record no longer allows a wake.
 func (w *wake) mark(ctx context.Context) (marked bool, _ error) {
-	w.id = random.Hex(8)
+	w.id = cmp.Or(w.id, random.Hex(8))
 	result, err := w.m.records.ApplyTo(ctx, w.record, rules.BeginWake(w.entry.Token, w.id, w.slots()))
 	if result.Outcome == rules.Stale {
 		return false, nil
@@ -108,9 +107,7 @@ func (w *wake) finish(ctx context.Context) (connection, error) {
 // the sandbox.
 func (w *wake) recordOutcome(ctx context.Context) (records.Result, error) {
 	rule := w.outcomeRule()
-	if rule == nil {
-		return records.Result{Record: w.record, Outcome: rules.Unneeded}, nil
-	}
+
 	if w.wasStopped {
 		rule = rules.WithObservedState(w.entry, false, rule)
 	}
@@ -119,18 +116,13 @@ func (w *wake) recordOutcome(ctx context.Context) (records.Result, error) {
 	return w.m.records.Apply(ctx, w.record.Key, rule)
 }
 
-// outcomeRule returns the rule that records the call's result, or nil if the record needs no change.
+// outcomeRule returns the rule that records the call's result.
 func (w *wake) outcomeRule() rules.Rule {
-	e := &w.entry
 	switch {
-	case w.err != nil && !providers.NoEffect(w.err):
-		return rules.RecordUncertainWake(e.Token)
-	case w.err != nil && w.hasMark():
-		return rules.CancelWake(*e, w.id)
-	case w.err != nil:
-		return nil
-	case w.hasMark() || e.State == binding.Suspended || e.Reason == binding.ReasonLost:
-		return rules.FinishWake(e.Token, w.id)
+	case w.err == nil:
+		return rules.FinishWake(w.entry.Token, w.id)
+	case providers.NoEffect(w.err):
+		return rules.CancelWake(w.entry, w.id)
 	}
-	return nil
+	return rules.RecordUncertainWake(w.entry.Token)
 }
