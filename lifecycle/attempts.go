@@ -80,6 +80,7 @@ func (s *attempts) joinOrStart(
 	}
 	a := &attempt{all: s, req: req, waiters: 1, done: make(chan struct{})}
 	err := s.tasks.GoWork(func() {
+		growStack(0)
 		ctx, stop := wait.EndingWith(context.WithoutCancel(ctx), s.tasks.Context())
 		defer stop()
 		a.result, a.err = run(ctx, a, b)
@@ -100,6 +101,15 @@ func (s *attempts) joinOrStart(
 		s.running[req] = a
 	}
 	return a, true
+}
+
+// growStack gives a new goroutine the stack that an attempt needs, in one step and while there is little to copy.
+// Growing it in several, deep in a write, is about a twentieth of a later turn's time. i must be zero.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [20 << 10]byte
+	return frame[i]
 }
 
 // isObsoleteLocked reports whether a caller's read shows that the attempt's sandbox is gone or going. That

@@ -10,6 +10,8 @@ import (
 // becomes nil. It does not look inside maps, and needs every struct field to be exported.
 func Value(ptr any) { walk(reflect.ValueOf(ptr)) }
 
+var timeType = reflect.TypeFor[time.Time]()
+
 func walk(v reflect.Value) {
 	switch v.Kind() {
 	case reflect.Pointer:
@@ -28,12 +30,16 @@ func walk(v reflect.Value) {
 			walk(v.Index(i))
 		}
 	case reflect.Struct:
-		if t, ok := reflect.TypeAssert[*time.Time](v.Addr()); ok {
+		if v.Type() == timeType {
+			t, _ := reflect.TypeAssert[*time.Time](v.Addr())
 			*t = t.UTC()
 			return
 		}
 		for i := range v.NumField() {
-			walk(v.Field(i))
+			// Most of a record is zero, which is normal already.
+			if field := v.Field(i); !field.IsZero() {
+				walk(field)
+			}
 		}
 	}
 }
