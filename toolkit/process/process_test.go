@@ -350,7 +350,7 @@ func TestAForgedTableGivesNoNonsense(t *testing.T) {
 		Equal(b.T, "listed", len(Must(process.List(b.ctx, b))(b.T)), 2)
 		b.wantEnd("size", process.Exited, 0, "out\n[95]")
 		b.shell(
-			`cd /var/tmp/sandbind-processes; { printf 'a b '; head -c 5000000 /dev/zero | tr '\0' x; echo; } >job/info`,
+			`cd /var/tmp/sandbind-processes; { printf 'a b '; head -c 9000000 /dev/zero | tr '\0' x; echo; } >job/info`,
 		)
 		if err := Err(process.List(b.ctx, b)); err == nil || errors.Is(err, process.ErrNoProcess) {
 			b.Errorf("a huge answer gave %v", err)
