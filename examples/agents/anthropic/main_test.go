@@ -25,5 +25,5 @@ func TestTheToolLoop(t *testing.T) {
 		return nil
 	}))
 	Contains(t, <-requests, `"name":"run_python"`, `"required":["code"]`, "It is Python 3.")
-	Contains(t, <-requests, `"tool_use_id":"c1"`, `]\n42\n[Files made or changed`, "iVBORw0KGgo=")
+	Contains(t, <-requests, `"tool_use_id":"c1"`, `]\n42\n[Files made or changed`, standin.Dot)
 }

@@ -10,8 +10,11 @@ import (
 	"github.com/sandbind/sandbind/internal/test/testkit"
 )
 
+// Dot is a PNG of one pixel, in base64.
+const Dot = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+
 // Cell is the arguments of a call that shows an image, and has the value 42.
-const Cell = `{"code": "open('dot.png', 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n')\n` +
+const Cell = `{"code": "import base64\nopen('dot.png', 'wb').write(base64.b64decode('` + Dot + `'))\n` +
 	`class Dot:\n    def _repr_png_(self): return open('dot.png', 'rb').read()\n` +
 	`display(Dot())\n6 * 7"}`
 
