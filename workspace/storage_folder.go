@@ -49,8 +49,10 @@ func (f folderStorage) Put(ctx context.Context, name string, r io.Reader) error 
 	}
 	for range maxPutAttempts {
 		err = hostfs.WriteAtomic(root, filepath.FromSlash(name), 0o600, write)
-		// A Delete may remove the folder between its making and its use.
-		if startedReading || !errors.Is(err, fs.ErrNotExist) {
+		// A Delete may remove the folder between its making and its use. MkdirAll says ErrExist if that happens
+		// between its finding the name taken and its looking at what has it.
+		lostFolder := errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist)
+		if startedReading || !lostFolder {
 			break
 		}
 	}
