@@ -29,6 +29,9 @@ func (w *world) tool() *lifecycle.Manager {
 func (w *world) wantNothingKept() {
 	w.Helper()
 	Equal(w, "what the storage has", fmt.Sprint(w.objects("")), "[]")
+	// A session's erasure and its tenant's run side by side. One that sees the other's work half done stays on record,
+	// to look again.
+	w.sweepAfter(3 * time.Hour)
 	for b := range w.store.List(w.ctx, binding.Query{}) {
 		w.Errorf("the store still has %+v", b)
 	}
@@ -66,12 +69,6 @@ func TestWhatIsDeletedIsErasedADayLater(t *testing.T) {
 					w.sweepAfter(23 * time.Hour)
 					Equal(w, "backups within the day", len(Must(w.backups.List(w.ctx, chat))(w)) >= 2, true)
 					w.sweepAfter(time.Hour)
-					Equal(w, "what the storage has", fmt.Sprint(w.objects("")), "[]")
-					if name == "purge after an expiry" {
-						// The session's erasure and the tenant's run side by side. One that sees the other's work
-						// half done stays on record, to look again.
-						w.sweepAfter(3 * time.Hour)
-					}
 					w.wantNothingKept()
 				})
 			})
