@@ -1,7 +1,9 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"net"
 	"strings"
 	"sync"
@@ -19,6 +21,7 @@ func TestEachMistakeWithLastingProcessesIsCaught(t *testing.T) {
 	testkit.NeedProgram(t, "flock")
 	for m, name := range map[mistake]string{
 		"ends with its context": "LastingProcess", "one state folder": "LastingProcess", "outlives a suspend": "SuspendEndsDetached", "dials the host": "Ports",
+		"reads all input first": "Duplex",
 	} {
 		t.Run(string(m), func(t *testing.T) {
 			t.Parallel()
@@ -73,7 +76,22 @@ type carelessSandbox struct {
 }
 
 func (s carelessSandbox) As(target any) bool {
-	return providerkit.As[providers.Detacher](target, s) || providerkit.As[providers.PortDialer](target, s)
+	return providerkit.As[providers.Detacher](target, s) ||
+		providerkit.As[providers.PortDialer](target, s) ||
+		providerkit.As[providers.Duplex](target, s)
+}
+
+func (carelessSandbox) OwnLoopback() bool { return false }
+
+func (s carelessSandbox) Exec(ctx context.Context, cmd providers.Command) (providers.Result, error) {
+	if s.p.mistake == "reads all input first" {
+		input, err := io.ReadAll(cmd.Stdin)
+		if err != nil {
+			return providers.Result{}, err
+		}
+		cmd.Stdin = bytes.NewReader(input)
+	}
+	return s.Sandbox.Exec(ctx, cmd)
 }
 
 func (s carelessSandbox) StateDir() string {

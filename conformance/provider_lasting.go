@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/providers"
@@ -79,6 +80,54 @@ var lastingCases = []testCase[*providerCheck]{
 			}
 		},
 	},
+	{
+		name:  "Duplex",
+		rule:  "If a sandbox has Duplex, a command answers each line of its input before the next is written.",
+		why:   "The tools would wait for ever for the answer to a lease's first call.",
+		needs: Shell,
+		run: func(c *providerCheck) {
+			b := c.box()
+			if !b.As(new(providers.Duplex)) {
+				return
+			}
+			const lines = 3
+			stdin := &dialogue{ctx: c.ctx, left: lines, answered: make(chan struct{}, 1)}
+			stdin.answered <- struct{}{}
+			c.ok("Exec of cat", errOf(b.Exec(c.ctx, providers.Command{Shell: "cat", Stdin: stdin, Stdout: stdin})))
+			c.equal("lines that were never asked for", 0, stdin.left)
+		},
+	},
+}
+
+// dialogue is a command's input and output. It gives each line once the one before has come back.
+type dialogue struct {
+	ctx      context.Context
+	left     int
+	answered chan struct{}
+}
+
+func (d *dialogue) Read(p []byte) (int, error) {
+	const timeout = 10 * time.Second
+	select {
+	case <-d.answered:
+	case <-d.ctx.Done():
+		return 0, d.ctx.Err()
+	case <-time.After(timeout):
+		return 0, fmt.Errorf("a line has had no answer for %v", timeout)
+	}
+	if d.left == 0 {
+		return 0, io.EOF
+	}
+	d.left--
+	return copy(p, "\n"), nil
+}
+
+func (d *dialogue) Write(p []byte) (int, error) {
+	select {
+	case d.answered <- struct{}{}:
+	default:
+	}
+	return len(p), nil
 }
 
 func (b box) stateDir() string {
@@ -89,7 +138,7 @@ func (b box) stateDir() string {
 	return "/var/tmp"
 }
 
-// detach starts a script as toolkit/process does.
+// detach starts a script as the tools start their guest.
 func (b box) detach(script string, env map[string]string) {
 	ctx, cancel := context.WithCancel(b.ctx)
 	defer cancel()

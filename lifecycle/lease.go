@@ -33,6 +33,8 @@ type Lease struct {
 	env  *environment
 	vars *variables
 	info leaseInfo
+
+	shared sharedState
 }
 
 // leaseInfo is what was known of a lease's sandbox when it was acquired.

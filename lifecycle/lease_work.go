@@ -9,6 +9,7 @@ import (
 	"maps"
 	"sync/atomic"
 
+	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
 )
@@ -204,7 +205,13 @@ func (l *Lease) KeepAlive(ctx context.Context) error {
 // As implements [providers.Sandbox]. It is false once the lease has ended, which also closes the connections
 // of a [providers.PortDialer].
 func (l *Lease) As(target any) bool {
-	if l.workContext().Err() != nil || !l.held.Handle().Sandbox.As(target) {
+	if l.workContext().Err() != nil {
+		return false
+	}
+	if providerkit.As[providerkit.Lease](target, leaseInsides{l}) {
+		return true
+	}
+	if !l.held.Handle().Sandbox.As(target) {
 		return false
 	}
 	switch ability := target.(type) {

@@ -97,8 +97,16 @@ type PortDialer interface {
 	DialPort(ctx context.Context, port int) (net.Conn, error)
 }
 
+// Duplex is the ability of a sandbox whose Exec streams both ways: a command can answer some of its input before the
+// rest has been written, for as long as it runs. Get it through [Sandbox.As]. The tools then send all of a lease's
+// calls through one command. Without it, each call is a command.
+type Duplex interface {
+	// OwnLoopback reports whether the sandbox's localhost is its alone. If so, previews connect from inside it.
+	OwnLoopback() bool
+}
+
 // Detacher is the ability to start lasting processes, for a provider whose Exec ends a command's children with it.
-// Get it through [Sandbox.As]. Package toolkit/process uses it, and without it relies on setsid and /var/tmp.
+// Get it through [Sandbox.As]. The tools use it, and without it rely on a new session and on /var/tmp.
 type Detacher interface {
 	// Detach starts a command that has no streams, and returns once it runs. It outlasts ctx and the calling process,
 	// and ends with its descendants when the sandbox is suspended or deleted. Other commands may be unable to see it.

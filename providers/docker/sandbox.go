@@ -33,7 +33,8 @@ type sandbox struct {
 	env             map[string]string // the spec's
 	diskLimit       int64             // zero if there is none
 	// systemPath is the image's PATH without the folders of the workspace.
-	systemPath string
+	systemPath  string
+	ownLoopback bool
 	// mayBeOpen is false once the container is known not to be on the shared network, which it never joins later.
 	mayBeOpen atomic.Bool
 	boot      atomic.Pointer[providers.Boot]
@@ -61,6 +62,7 @@ func newSandbox(p *Provider, id string, c *container.InspectResponse, halt *prov
 		return nil, err
 	}
 	s := &sandbox{provider: p, id: id, containerID: c.ID, user: user, diskLimit: diskLimit(c)}
+	s.ownLoopback = !c.HostConfig.NetworkMode.IsHost() && !c.HostConfig.NetworkMode.IsContainer()
 	s.mayBeOpen.Store(isOpen(c))
 	s.boot.Store(&providers.Boot{System: systemOf(c), Halt: halt})
 	for _, variable := range c.Config.Env {
@@ -95,6 +97,7 @@ func systemOf(c *container.InspectResponse) string {
 
 func (s *sandbox) ID() string           { return s.id }
 func (s *sandbox) Workdir() string      { return workdir }
+func (s *sandbox) OwnLoopback() bool    { return s.ownLoopback }
 func (s *sandbox) Boot() providers.Boot { return *s.boot.Load() }
 
 func (s *sandbox) As(target any) bool {
@@ -102,6 +105,7 @@ func (s *sandbox) As(target any) bool {
 		return true
 	}
 	return providerkit.As[providers.PortDialer](target, s) ||
+		providerkit.As[providers.Duplex](target, s) ||
 		providerkit.As[providers.NetworkCloser](target, s) ||
 		providerkit.As[providers.Booted](target, s)
 }

@@ -93,9 +93,14 @@ func (s *sandbox) findWorkdir(ctx context.Context) error {
 	return nil
 }
 
-func (s *sandbox) ID() string         { return s.envd.SandboxID }
-func (s *sandbox) Workdir() string    { return s.workdir }
-func (s *sandbox) As(target any) bool { return providerkit.As[providers.Ports](target, s) }
+func (s *sandbox) ID() string      { return s.envd.SandboxID }
+func (s *sandbox) Workdir() string { return s.workdir }
+func (s *sandbox) As(target any) bool {
+	// A daemon that cannot close a stream gets all of a command's input first.
+	return providerkit.As[providers.Ports](target, s) || s.closesStdin && providerkit.As[providers.Duplex](target, s)
+}
+
+func (s *sandbox) OwnLoopback() bool { return true }
 
 func (s *sandbox) PortURL(ctx context.Context, port int) (providers.Endpoint, error) {
 	if err := cmp.Or(providerkit.CheckContext(ctx), providerkit.CheckPort(port)); err != nil {

@@ -19,8 +19,12 @@ func (s *sandbox) As(target any) bool {
 	if runtime.GOOS != "linux" { // the others find processes through /proc
 		return false
 	}
-	return providerkit.As[providers.Detacher](target, s) || providerkit.As[providers.PortDialer](target, s)
+	return providerkit.As[providers.Detacher](target, s) ||
+		providerkit.As[providers.PortDialer](target, s) ||
+		providerkit.As[providers.Duplex](target, s)
 }
+
+func (s *sandbox) OwnLoopback() bool { return s.currentJail().NoNetwork }
 
 func (s *sandbox) StateDir() string { return s.stateDir }
 
