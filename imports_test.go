@@ -56,7 +56,6 @@ var mayImport = map[string][]string{
 		"github.com/charmbracelet/x/ansi/parser",
 		"golang.org/x/image/",
 		"golang.org/x/sync/semaphore",
-		"golang.org/x/text/",
 	},
 	"toolkit/python": {"providers", "lifecycle", "toolkit/process"},
 	"toolkit/mcp": {
@@ -122,6 +121,19 @@ func TestImportsGoOneWay(t *testing.T) {
 		for _, imported := range imports {
 			other, isPart := strings.CutPrefix(imported, "./"+public+"/internal/")
 			if isPart && !slices.Contains(allowed, other) || imported == "./"+public {
+				t.Errorf("%s imports %s", path, imported)
+			}
+		}
+	}
+}
+
+// The guest's own code would add its dependencies to a user's binary, and builds only for Linux.
+func TestOnlyTheGuestsProgramImportsItsServer(t *testing.T) {
+	const server = "./internal/guest/server"
+	for path, imports := range listImports(t) {
+		isGuest := strings.HasPrefix(path, server) || path == "./internal/guest/cmd"
+		for _, imported := range imports {
+			if !isGuest && strings.HasPrefix(imported, server) || isGuest && imported == "net/http" {
 				t.Errorf("%s imports %s", path, imported)
 			}
 		}

@@ -9,9 +9,12 @@ import (
 	"io"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/lifecycle"
-	"github.com/sandbind/sandbind/toolkit/internal/textfile"
+	"github.com/sandbind/sandbind/providers"
+	"github.com/sandbind/sandbind/toolkit/python"
 )
 
 // Call is a model's request for a tool.
@@ -36,14 +39,17 @@ type call struct {
 	lease  *lifecycle.Lease
 	args   arguments
 	stream io.Writer
-	// name is the journal's for the call, and the same for each try at it.
-	name string
-	// before is what the sandbox knew of calls when this one began, and after what it is to note at its end.
-	before opening
-	after  closing
-	heard  heard
-	// unkept has the notices that nothing would find again if the call failed.
-	unkept []string
+	// name, id and content are as in [wire.Call].
+	name, id, content string
+	// outcome is the guest's answer, if hasAsked is set. None of it is trusted.
+	outcome  wire.Outcome
+	hasAsked bool
+	// receipt is what the guest is to note once there is a result.
+	receipt      wire.Receipt
+	heard        heard
+	heardChanged bool
+	// restart is what a cell has told of its variables.
+	restart *python.Restart
 	// parts are those of the result's Text, and shown those of its Output.
 	parts, shown []string
 	imagesTried  int
@@ -112,7 +118,6 @@ func (c *call) runWhenFirst(ctx context.Context, first <-chan struct{}, t tool, 
 		err = c.runBuiltIn(ctx, t, request.ID)
 	}
 	if err != nil {
-		c.keepNotices(ctx)
 		return err
 	}
 	if outer := nestingOf(ctx); outer != nil && outer.lease == c.lease {
@@ -122,41 +127,33 @@ func (c *call) runWhenFirst(ctx context.Context, first <-chan struct{}, t tool, 
 }
 
 func (c *call) runBuiltIn(ctx context.Context, t tool, id string) error {
-	remember := id != "" && t.isRemembered(c.args)
 	c.name = random.Hex(8)
-	entry := entry{id: id, content: c.name}
-	if remember {
-		entry.content = []any{t.name, c.args}
-		entry.awaitEarlier = !t.resumable
+	if id != "" {
+		c.id = digest(id)
 	}
-	if err := despiteHalt(func() error { return c.open(ctx, entry) }); err != nil {
-		return err
-	}
-	if remember && c.recall(ctx) {
-		return nil
-	}
-	if err := despiteHalt(func() error { return c.gatherNotices(ctx) }); err != nil {
-		return err
+	if id != "" && t.isRemembered(c.args) {
+		c.content = digest([]any{t.name, c.args})
 	}
 	if err := c.work(ctx, t); err != nil {
 		return err
 	}
-	moreFiles := false
-	if !t.readOnly {
-		err := despiteHalt(func() (err error) {
-			c.result.Files, moreFiles, err = c.changedFiles(ctx)
-			return err
-		})
-		if err != nil {
+	if !c.hasAsked { // The call was refused here, and the news is still due.
+		if err := c.ask(ctx, wire.Call{}, guest.Options{}); err != nil {
 			return err
 		}
 	}
-	c.noticeUpsets()
-	c.compose(moreFiles)
+	if c.outcome.Problem != "" {
+		c.fail("%s", cut(c.outcome.Problem, maxNotice))
+	}
+	c.gatherNotices()
+	c.compose()
+	c.acknowledge(ctx)
 
-	// The journal may have marked the notices as told even if this fails, so the result must reach the model.
-	_ = despiteHalt(func() error { return c.close(ctx, remember) })
-	if c.before.tried && t.resumable {
+	switch c.outcome.Earlier {
+	case wire.EarlierFinished:
+		c.markRemembered("This call has the ID and the arguments of an earlier one, so it did not run again, " +
+			"and this is that one's result.")
+	case wire.EarlierCut:
 		c.markRemembered("An earlier try at this call was cut off. It has run once in all, and this is the result.")
 	}
 	return nil
@@ -164,25 +161,16 @@ func (c *call) runBuiltIn(ctx context.Context, t tool, id string) error {
 
 // work runs the tool, and puts into the result what the model can mend.
 func (c *call) work(ctx context.Context, t tool) error {
-	if c.before.tried && !t.resumable {
-		c.fail("This call was cut off, and may or may not have taken effect. Check before you make it again.")
-		return nil
-	}
 	err := t.run(ctx, c)
-	if ctx.Err() != nil && t.readOnly {
+	switch {
+	case ctx.Err() != nil && t.readOnly:
 		return context.Cause(ctx) // An image would be called damaged.
-	}
-	if isForModel(err) {
+	case errors.As(err, new(refusal)):
 		c.fail("%v", err)
-		return nil
-	}
-	if isHalt(err) && ctx.Err() == nil {
+	case errors.As(err, new(*providers.Halt)) && ctx.Err() == nil:
 		c.fail("This call was cut off when the sandbox was stopped.")
-		return nil
+	default:
+		return err
 	}
-	return err
-}
-
-func isForModel(err error) bool {
-	return errors.As(err, new(refusal)) || errors.As(err, new(textfile.Problem))
+	return nil
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
@@ -75,15 +77,16 @@ func (c *call) runCustom(ctx context.Context, custom *CustomTool, request Call) 
 	request.Output = c.stream
 	if request.ID != "" {
 		// Best effort: the tool may need no sandbox, and a result that is still remembered says so.
-		_, _ = c.journal(ctx, nil, "forget", digest(request.ID))
+		_, _ = guest.Do(ctx, c.lease, wire.ForgetCall, digest(request.ID), guest.Options{})
 	}
 
 	inner := &nesting{lease: c.lease, queue: newQueue()}
 	given, err := custom.runSafely(context.WithValue(ctx, nestingKey{}, inner), c.lease, request)
-	c.unkept = inner.allNotices()
 	if err != nil {
+		keepNotices(ctx, c.lease, inner.allNotices())
 		return err
 	}
+	given.Notices = slices.Concat(inner.allNotices(), given.Notices)
 	c.adopt(ctx, given, custom.Name)
 	return nil
 }
@@ -97,15 +100,16 @@ func (custom CustomTool) runSafely(ctx context.Context, lease *lifecycle.Lease, 
 	return custom.Run(ctx, lease, call)
 }
 
-// adopt makes a custom tool's result the call's, with the notices of the calls that it made.
+// adopt makes a custom tool's result the call's.
 func (c *call) adopt(ctx context.Context, given Result, name string) {
 	c.result = given
 	c.result.Images = nil
 	c.result.Notices = nil
 	c.result.Files = slices.Clone(given.Files)
+	c.result.Deleted = slices.Clone(given.Deleted)
 	c.result.Displays = slices.Clone(given.Displays)
 	said := cut(given.Text, c.cfg.MaxOutput)
-	for _, notice := range slices.Concat(c.unkept, given.Notices) {
+	for _, notice := range given.Notices {
 		if slices.Contains(c.result.Notices, notice) {
 			continue
 		}

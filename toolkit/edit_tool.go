@@ -3,10 +3,8 @@ package toolkit
 import (
 	"context"
 	"slices"
-	"time"
 
-	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/toolkit/internal/textfile"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 )
 
 // editParameters are those of one edit.
@@ -38,58 +36,20 @@ var editTool = tool{
 	),
 }
 
-const (
-	maxEditable = 8 << 20
-	maxEdited   = 4 * maxEditable
-	// editTimeout is well within the time for which the lock holds.
-	editTimeout = 10 * time.Second
-)
-
 func editFile(ctx context.Context, c *call) error {
-	name := c.args.text("path")
-	edits, err := editsIn(c.args)
+	edit := &wire.Edit{Path: c.args.text("path"), Encoding: c.args.text("encoding")}
+	var err error
+	edit.Replacements, err = replacementsIn(c.args)
 	if err != nil {
 		return err
 	}
-	encoding, err := textfile.ParseEncoding(c.args.text("encoding"))
-	if err != nil {
+	if err := c.checkReach(ctx, edit.Path); err != nil {
 		return err
 	}
-
-	// Over MCP, a model's edits of one file come at once, each on a lease of its own.
-	if _, err := c.journal(ctx, nil, "lock"); err != nil {
-		return err
-	}
-	defer c.unlock(ctx)
-	info, err := c.statFile(ctx, name)
-	if err != nil {
-		return err
-	}
-	if info.Size > maxEditable {
-		return refuse("%.200q is over %d MiB. Edit it with code.", name, maxEditable>>20)
-	}
-	data, err := c.lease.ReadFile(ctx, name)
-	if err != nil {
-		return aboutFile(name, err)
-	}
-	edited, count, err := applyEdits(ctx, data, encoding.ForFile(data), edits)
-	if err != nil {
-		return err
-	}
-	if err := c.store(ctx, name, edited, info.Mode.Perm()); err != nil {
-		return err
-	}
-	c.say("Replacements made: %d.", count)
-	return nil
+	return c.askForText(ctx, wire.Call{Edit: edit})
 }
 
-func (c *call) unlock(ctx context.Context) {
-	ctx, cancel := wait.CleanupContext(ctx, 15*time.Second)
-	defer cancel()
-	_, _ = c.journal(ctx, nil, "unlock") // Best effort: the lock expires in 30 s.
-}
-
-func editsIn(args arguments) ([]textfile.Edit, error) {
+func replacementsIn(args arguments) ([]wire.Replacement, error) {
 	items := args.list("edits")
 	hasOne := args.text("old_text") != "" || args.text("new_text") != ""
 	hasBoth := args.has("old_text") && args.has("new_text")
@@ -101,38 +61,10 @@ func editsIn(args arguments) ([]textfile.Edit, error) {
 	case len(items) == 0:
 		items = []arguments{args}
 	}
-	var edits []textfile.Edit
+	var edits []wire.Replacement
 	for _, item := range items {
-		edit := textfile.Edit{Old: item.text("old_text"), New: item.text("new_text"), All: item.flag("replace_all")}
+		edit := wire.Replacement{Old: item.text("old_text"), New: item.text("new_text"), All: item.flag("replace_all")}
 		edits = append(edits, edit)
 	}
 	return edits, nil
-}
-
-// applyEdits returns a file's new bytes, and how many replacements were made.
-func applyEdits(
-	ctx context.Context, data []byte, encoding textfile.Encoding, edits []textfile.Edit,
-) (edited []byte, total int, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, editTimeout, refuse("The edits take too long. Make them with code."))
-	defer cancel()
-	content, err := encoding.Decode(data)
-	if err != nil {
-		return nil, 0, err
-	}
-	for i, edit := range edits {
-		if err := context.Cause(ctx); err != nil {
-			return nil, 0, err
-		}
-		var count int
-		content, count, err = edit.Apply(content, maxEdited)
-		if err != nil && len(edits) > 1 {
-			return nil, 0, refuse("Edit %d of %d failed, so the file is unchanged: %v", i+1, len(edits), err)
-		}
-		if err != nil {
-			return nil, 0, err
-		}
-		total += count
-	}
-	edited, err = encoding.Encode(content)
-	return edited, total, err
 }

@@ -1,117 +1,96 @@
 package toolkit
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"path"
+	"strings"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/wait"
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/lifecycle"
-	"github.com/sandbind/sandbind/toolkit/internal/folders"
 	"github.com/sandbind/sandbind/toolkit/process"
 	"github.com/sandbind/sandbind/toolkit/python"
 )
 
-var errYield = errors.New("the call has waited long enough")
+const stopGrace = 2 * time.Second
 
-// follow tells a command's output from an offset, until it ends or it is time to yield.
-func (c *call) follow(ctx context.Context, handle string, from int64) error {
+// follow asks for a shell's command or a poll, and tells the output until the command ends or it is time to yield.
+func (c *call) follow(ctx context.Context, work wire.Call) error {
+	// The guest sends 9 MiB at most, and some kilobytes for each second.
+	maxOutput := 16<<20 + 16<<10*int64(c.cfg.YieldAfter.Seconds())
 	printed := newOutput(c.cfg.MaxOutput)
-	last, err := c.collect(ctx, handle, from, printed)
-	isCut := printed.finish()
-	file := ""
-	if err == nil && isCut {
-		file, err = c.joinOutput(ctx, handle)
-	}
-	c.sayOutput(printed, file, last.Status.OutputSize <= wholeOutput)
-	if errors.Is(err, process.ErrNoProcess) {
-		return refuse("The command's result has been cleared.")
-	}
-	if err != nil {
-		return c.stopIfAsked(ctx, handle, err)
-	}
-	c.sayState(handle, last)
-	return nil
-}
-
-// collect reads a command's output until it ends or it is time to yield, and returns the last stretch.
-func (c *call) collect(ctx context.Context, handle string, from int64, printed *output) (process.Output, error) {
-	last := process.Output{Next: from}
-	take := func(out process.Output, err error) error {
-		if err != nil {
-			return err
-		}
-		last = out
-		printed.add(out.Data)
-		printed.dropped += out.Dropped
-		_, err = c.stream.Write(out.Data)
+	var received int64
+	take := func(_ int64, data []byte) error {
+		received += int64(len(data))
+		printed.add(data)
+		_, err := c.stream.Write(data)
 		return err
 	}
-	waiting, cancel := context.WithTimeoutCause(ctx, c.cfg.YieldAfter, errYield)
-	defer cancel()
-	var err error
-	for out, readErr := range process.Follow(waiting, c.lease, handle, from) {
-		err = take(out, readErr)
-		if err != nil {
-			break
+	// A poll may wait for its input to be read, and then for the output.
+	err := c.ask(ctx, work, guest.Options{Output: take, MaxOutput: maxOutput, Wait: 2 * c.cfg.YieldAfter})
+	command := cmp.Or(c.outcome.Command, &wire.Command{})
+	printed.dropped = max(0, command.Status.OutputSize-command.From-received)
+	printed.finish()
+	c.sayOutput(printed, command.OutputFile, command.IsWhole)
+	if err == nil && c.outcome.Command != nil {
+		c.sayState(*command, work.Poll != nil)
+	}
+	return err
+}
+
+func (c *call) sayState(command wire.Command, hadYielded bool) {
+	s := command.Status
+	if !s.State.Ended() {
+		yielded := wire.Yielded{Name: s.Name, Offset: s.OutputSize, ListedAt: command.ListedAt}
+		c.receipt.Yielded = append(c.receipt.Yielded, yielded)
+		if command.ShellCode != nil {
+			c.say(
+				"[The script has ended with exit code %d, and what it started in the background goes on.]",
+				*command.ShellCode,
+			)
 		}
-	}
-	if errors.Is(err, errYield) {
-		// Its status may be unknown, or old.
-		err = take(process.Read(ctx, c.lease, handle, last.Next))
-	}
-	return last, err
-}
-
-// joinOutput gathers a command's output in one file, and returns its path, or "" if the disk is full.
-func (c *call) joinOutput(ctx context.Context, handle string) (string, error) {
-	kept, err := c.journal(ctx, nil, "join_output", path.Join(folders.Processes(c.lease), nameOf(handle)))
-	if err != nil || len(kept) == 0 {
-		return "", err
-	}
-	return c.journalFile("output.txt"), nil
-}
-
-// wholeOutput is how much a process's output can be with none dropped.
-const wholeOutput = 6 << 20
-
-func (c *call) sayState(handle string, last process.Output) {
-	s := last.Status
-	if !last.Done() {
-		c.after.noteYielded(handle, last.Next)
 		c.say(
 			"[Still running. Use the process tool with the handle %s to get more output, feed it or stop it.]",
-			handle,
+			guest.FormatRef(c.lease, s.Ref),
 		)
-		return
+	} else {
+		c.sayEnd(s, command.Timeout)
 	}
-	c.after.noteEnded(handle)
+	if s.State.Ended() && (hadYielded || c.outcome.Earlier != "") {
+		c.receipt.Ended = append(c.receipt.Ended, s.Name)
+	}
+	if command.Folder != "" {
+		c.say("[The shell is in %.300q. The other tools' paths are still relative to the workspace.]", command.Folder)
+	}
+	if len(command.Dropped) > 0 {
+		c.say(
+			"[These variables are no longer set, since they held a secret that has been withdrawn: %s.]",
+			cut(strings.Join(command.Dropped, ", "), 300),
+		)
+	}
+	if len(command.Uncarried) > 0 {
+		c.say("[These variables are too large to carry over: %s.]", cut(strings.Join(command.Uncarried, ", "), 300))
+	}
+}
+
+const lostCommand = "was ended before it had finished, as when the sandbox sleeps or is replaced, " +
+	"or the program that runs the tools is killed"
+
+func (c *call) sayEnd(s wire.Status, timeout time.Duration) {
 	switch {
-	case s.State == process.Lost:
-		c.fail("[The command was ended before it had finished, as when the sandbox sleeps or is replaced.]")
-	case s.State == process.Stopped:
+	case s.State == wire.Stopped && s.TimedOut:
+		c.fail("[The command was stopped at its time limit of %v.]", timeout)
+	case s.State == wire.Stopped:
 		c.say("[The command was stopped.]")
-	case (s.ExitCode == 124 || s.ExitCode == 137) && s.EndedAt.Sub(s.StartedAt) >= c.cfg.CommandTimeout-time.Second:
-		c.fail("[The command was stopped at its time limit of %v.]", c.cfg.CommandTimeout)
+	case s.State != wire.Exited:
+		c.fail("[The command %s.]", lostCommand)
 	case s.ExitCode == 137:
 		c.say("[Exit code 137: it was killed, perhaps because the sandbox ran out of memory.]")
 	default:
 		c.say("[Exit code %d.]", s.ExitCode)
 	}
-}
-
-// stopIfAsked stops a command if the error is a cancel or an interrupt, and returns that error.
-func (c *call) stopIfAsked(ctx context.Context, name string, err error) error {
-	if ctx.Err() != nil || errors.Is(err, lifecycle.ErrInterrupted) {
-		stopping, cancel := wait.CleanupContext(ctx, 15*time.Second)
-		defer cancel()
-		// It fails on a lease that has ended, which only detaches. An interrupt that follows a cancel may cut it.
-		if _, err := process.Stop(stopping, c.lease, name, stopGrace); errors.Is(err, lifecycle.ErrInterrupted) {
-			_, _ = process.Stop(stopping, c.lease, name, stopGrace)
-		}
-	}
-	return err
 }
 
 // StopCalls stops the commands that have yielded, and any cell that a replica left running, as between two

@@ -18,7 +18,6 @@ import (
 	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/providers/local"
 	"github.com/sandbind/sandbind/toolkit"
-	"github.com/sandbind/sandbind/toolkit/internal/folders"
 
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/internal/test/testproviders"
@@ -37,6 +36,14 @@ func pngOf(t testing.TB, width, height int) []byte {
 func (h *host) put(name, content string) {
 	h.Helper()
 	OK(h, h.lease.WriteFile(h.Context(), name, []byte(content), 0o644))
+}
+
+// restartGuest ends the guest by a sleep, and runs a script in its state's folder before the next starts.
+func (h *host) restartGuest(script string) {
+	h.Helper()
+	h.nextTurn(func() { OK(h, h.Suspend(h.Context(), chat)) })
+	out := Must(h.lease.Run(h.Context(), "sh", "-ec", "cd /var/tmp/sandbind; "+script))(h)
+	Equal(h, "the script's errors", out.Stderr, "")
 }
 
 func (h *host) wantFile(name, content string) {
@@ -197,27 +204,20 @@ func TestALongCommandWhereTheStateFolderHasASpace(t *testing.T) {
 	cfg := local.Config{Dir: filepath.Join(t.TempDir(), "my data"), Unconfined: true}
 	p := Must(local.New(t.Context(), cfg))(t)
 	h := newHost(t, p, toolkit.Config{})
-	Equal(t, "its result", h.shell("echo ran #"+strings.Repeat("long ", 2000)).Text, "ran\n[Exit code 0.]")
+	Equal(t, "its result", h.shell("echo ran #" + strings.Repeat("lóng ", 100_000) + "\ncd /").Output[:3], "ran")
+	Contains(t, h.shell("pwd").Text, "/\n[Exit code 0.]")
+	h.refused(h.call("read_file", args{"path": "/etc/passwd"}), "limited to the workspace")
 }
 
 func TestForgedStateIsPassedOver(t *testing.T) {
 	on(t, onlyLocal, toolkit.Config{}, func(h *host) {
 		write := args{"path": "f", "content": "a"}
 		h.callAs("1", "write_file", write)
-		forge := func(result string) toolkit.Result {
-			h.put("forged", result)
-			const script = `for result in "$0"/call.*/result; do cp forged "$result"; done`
-			Must(h.lease.Run(h.Context(), "sh", "-c", script, folders.Calls(h.lease)))(h)
-			return h.callAs("1", "write_file", write)
-		}
-		h.refused(forge(`{"displays": [{}`+strings.Repeat(",{}", 1<<20)+`]}`), "may or may not")
-		r := forge(`{"text": "\u0000", "link": "x", "images": [{"data": "AA=="}], "files": [{"path": "../a"}]}`)
-		Equal(
-			h,
-			"what is kept of a forgery",
-			fmt.Sprint(r.Link, r.Images, r.Files, strings.Count(r.Text, "\x00")),
-			"[] [] 0",
-		)
+		h.shell("true")
+		h.put("forged", `{"told": [{}`+strings.Repeat(",{}", 1<<20)+`]}`)
+		h.restartGuest(`for file in news.json shell.json calls/* processes/*/*; do cp /workspace/forged "$file"; done
+			mkfifo calls/pipe`)
+		Contains(h, h.callAs("1", "write_file", write).Text, "Written.")
 
 		const fill = `mkdir -p .sandbind/services; cd .sandbind/services
 			for i in $(seq 40); do head -c 300000 /dev/zero >huge$i.json; done

@@ -1,7 +1,6 @@
 package toolkit
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,87 +8,65 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/lifecycle"
-	"github.com/sandbind/sandbind/toolkit/process"
 	"github.com/sandbind/sandbind/toolkit/python"
 )
 
-// gatherNotices also starts the services that are down. The journal notes what was told only once there is a result.
-func (c *call) gatherNotices(ctx context.Context) error {
-	// A halt may have cut an earlier try at this short.
-	c.result.Notices = nil
-	c.after = closing{}
-	c.heard = parseHeard(c.before.told)
-
+// gatherNotices puts into the result what the model has yet to hear, and into the receipt that it has.
+func (c *call) gatherNotices() {
+	news := c.outcome.News
+	c.heard = parseHeard(news.Heard)
 	if !c.hasBeenTold() {
 		c.noticeFiles()
 	}
 	c.heard.workspace = c.workspaceMark()
 	c.noticeUpsets()
-	c.noticeKept()
-	if c.before.hasServices {
-		if err := c.restartServices(ctx); err != nil {
-			return err
+	for _, kept := range firstOf(news.Notices, wire.MaxNotices) {
+		c.notice("%s", kept.Text)
+		c.receipt.NoticeIDs = append(c.receipt.NoticeIDs, kept.ID)
+	}
+	c.noticeBrokenServices(news.BrokenServices)
+	for _, lost := range firstOf(news.Lost, wire.MaxNotices) {
+		if slices.Contains(c.receipt.Ended, lost.Name) {
+			continue // The result itself says so.
+		}
+		c.notice(
+			"The command %.200q %s. Its handle was %s.",
+			lost.Command,
+			lostCommand,
+			guest.FormatRef(c.lease, lost.Ref),
+		)
+		c.receipt.Ended = append(c.receipt.Ended, lost.Name)
+	}
+	if c.restart != nil {
+		c.noticeVariables(*c.restart)
+		c.receipt.RestartID = c.outcome.Cell.RestartID
+	}
+	for _, repeated := range firstOf(news.Repeated, 4*wire.MaxNotices) {
+		if !slices.Contains(c.result.Notices, repeated) {
+			c.notice("%s", repeated)
 		}
 	}
-	if len(c.before.yielded) == 0 {
-		return nil
-	}
-	all, err := process.List(ctx, c.lease)
-	if err != nil {
-		return err
-	}
-
-	for _, s := range all {
-		if _, yielded := c.before.yielded[s.Ref]; yielded && s.State == process.Lost && s.Ref != c.args.text("handle") {
-			c.notice(
-				"The command %.200q was ended before it had finished, as when the sandbox sleeps. Its handle was %s.",
-				s.Command,
-				s.Ref,
-			)
-			c.after.noteEnded(s.Ref)
-		}
-	}
-	for handle := range c.before.yielded {
-		isCleared := !slices.ContainsFunc(all, func(s process.Status) bool { return s.Ref == handle })
-		if isCleared {
-			c.after.noteEnded(handle)
-		}
-	}
-	return nil
 }
 
-func (c *call) restartServices(ctx context.Context) error {
-	services, err := process.StartServices(ctx, c.lease)
-	started := slices.ContainsFunc(services, func(s process.Status) bool { return s.StartedNow })
-	if err == nil && started {
-		_, err = c.journal(ctx, nil, "note_restart")
-	}
-	if started || c.before.restarted {
-		c.notice("The servers had been ended by a sleep or a new sandbox, and have been started again.")
-	}
-	if err == nil {
-		c.noticeBrokenServices(services)
-	}
-	return err
-}
+func firstOf[T any](all []T, limit int) []T { return all[:min(len(all), limit)] }
 
 // noticeBrokenServices names the services that cannot be started, once for as long as that lasts.
-func (c *call) noticeBrokenServices(services []process.Status) {
-	var problems []string
-	for _, s := range services {
-		if s.Problem != "" {
-			problems = append(problems, s.Problem)
-		}
-	}
+func (c *call) noticeBrokenServices(problems []string) {
 	told := c.heard.brokenServices
-	c.heard.brokenServices = digest(problems)
-	if len(problems) > 0 && c.heard.brokenServices != told {
+	c.heard.brokenServices = ""
+	if len(problems) > 0 {
+		c.heard.brokenServices = digest(problems)
+	}
+	c.heardChanged = c.heard.brokenServices != told
+	if len(problems) > 0 && c.heardChanged {
 		c.notice("Some servers were passed over: %s.", strings.Join(problems, "; "))
 	}
 }
 
-// workspaceMark is what the journal notes once the model has heard where its files came from. It changes when a
+// workspaceMark is what the guest notes once the model has heard where its files came from. It changes when a
 // sandbox becomes current again.
 func (c *call) workspaceMark() string {
 	if predecessor, ok := c.lease.Predecessor(); ok {
@@ -151,7 +128,7 @@ func (c *call) noticeFiles() {
 		)
 		return
 	case reason == binding.ReasonMoved && predecessor.EarlierReason != "":
-		// This sandbox's journal does not know whether the model heard of that.
+		// This sandbox's guest does not know whether the model heard of that.
 		earlier := binding.Predecessor{Reason: predecessor.EarlierReason, At: predecessor.EarlierAt}
 		c.notice(
 			"%s After that, the workspace was moved at %s, with the files that it then had: "+
@@ -203,12 +180,10 @@ func (c *call) noticeOmissions() {
 	}
 }
 
-const elseIsGone = "Running commands, and whatever was installed outside the workspace, did not come along."
+const elseIsGone = "Running commands, the shell's variables, and whatever was installed outside the workspace " +
+	"did not come along."
 
-func (c *call) noticeVariables(r *python.Restart) {
-	if r == nil {
-		return
-	}
+func (c *call) noticeVariables(r python.Restart) {
 	told := "Python has started again."
 	if len(r.Restored) > 0 {
 		told += " These variables came back: " + cut(strings.Join(r.Restored, ", "), 1000) + "."
@@ -223,10 +198,5 @@ func (c *call) noticeVariables(r *python.Restart) {
 	if len(missing) > 0 {
 		told += " These did not: " + strings.Join(missing, "; ") + "."
 	}
-	told = cutPrinted(told, maxNotice)
-	// An earlier try at this call may have left it in the journal.
-	if !slices.ContainsFunc(c.before.notices, func(kept keptNotice) bool { return kept.text == told }) {
-		c.notice("%s", told)
-		c.unkept = append(c.unkept, told) // Python says it only once.
-	}
+	c.notice("%s", cutPrinted(told, maxNotice))
 }

@@ -78,7 +78,8 @@ func TestTheModelHearsThatItsFilesExpired(t *testing.T) {
 	h.toldOnce("expired at "+predecessor.At.UTC().Format(time.DateTime), "All earlier files")
 }
 
-// halting is a provider whose sandboxes say of one command, after it has run, that a halt cut it short.
+// halting is a provider whose sandboxes run one command, lose its output, and say that a halt cut it short. Each of
+// its exchanges is a command.
 type halting struct {
 	providers.Provider
 	countdown *atomic.Int64
@@ -96,11 +97,17 @@ type haltingSandbox struct {
 	provider halting
 }
 
+func (s haltingSandbox) As(target any) bool {
+	_, isDuplex := target.(*providers.Duplex)
+	return !isDuplex && s.Sandbox.As(target)
+}
+
 func (s haltingSandbox) Exec(ctx context.Context, cmd providers.Command) (providers.Result, error) {
-	result, err := s.Sandbox.Exec(ctx, cmd)
 	if s.provider.countdown.Add(-1) != 0 {
-		return result, err
+		return s.Sandbox.Exec(ctx, cmd)
 	}
+	cmd.Stdout = nil
+	result, _ := s.Sandbox.Exec(ctx, cmd)
 	if stop := s.provider.stop; stop != nil {
 		(*stop)()
 		return result, context.Canceled
@@ -113,7 +120,9 @@ func TestAHaltAtAnyStepOfACallIsToldAndIsNoOutage(t *testing.T) {
 	t.Parallel()
 	p := halting{Provider: testproviders.New(t, "local"), countdown: new(atomic.Int64)}
 	h := newHost(t, p, toolkit.Config{})
+	h.shell("true")
 	for step := int64(1); ; step++ {
+		h.restartGuest("rm guest-*")
 		p.countdown.Store(step)
 		said := h.shell("true").Text
 		if p.countdown.Swap(0) > 0 {

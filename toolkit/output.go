@@ -23,16 +23,13 @@ func (o *output) add(printed []byte) {
 	_, _ = o.screen.Write(printed) // It never fails.
 }
 
-// finish must follow the last add. It reports whether any of the output is left out.
-func (o *output) finish() (isCut bool) {
-	o.screen.Flush()
-	_, _, leftOut := o.kept.Parts()
-	return leftOut+o.dropped > 0
-}
+// finish must follow the last add.
+func (o *output) finish() { o.screen.Flush() }
 
 // sayOutput tells a finished output. If it is cut, file has more of it, or if whole is set all, unless that is "".
 func (c *call) sayOutput(o *output, file string, whole bool) {
 	where := ""
+	file = cutPrinted(file, 500)
 	if file != "" && whole {
 		where = " Commands and cells can read all of it in " + file
 	} else if file != "" {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit/process"
 )
@@ -19,9 +21,10 @@ var previewTool = tool{
 	parameters: parameters{
 		{name: "port", kind: integer, about: "The port that the server listens on.", required: true},
 		{
-			name:  "command",
-			kind:  text,
-			about: "The shell command that runs the server in the foreground. Leave it out if that was given before.",
+			name: "command",
+			kind: text,
+			about: "The shell command that runs the server in the foreground. It starts in the workspace, " +
+				"with none of the shell tool's variables. Leave it out if it was given before.",
 		},
 	},
 	describe: described(
@@ -41,12 +44,16 @@ func runPreview(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
+	// This starts the services that are down.
+	if err := c.ask(ctx, wire.Call{}, guest.Options{}); err != nil {
+		return err
+	}
 	name := fmt.Sprint("preview-", port)
 	timeout := 3 * time.Second
 	if command != "" {
 		err = c.replaceServer(ctx, name, command, port)
 	}
-	if command != "" || c.before.hasServices {
+	if command != "" || c.outcome.News.HasServices {
 		timeout = 30 * time.Second
 	}
 	if err == nil {
@@ -58,11 +65,11 @@ func runPreview(ctx context.Context, c *call) error {
 	case err == nil:
 		c.result.Link = link
 		c.repeat("The server is listening. Give the user this link: %s", link)
-		if !c.lease.As(new(providers.PortDialer)) {
+		if !guest.HasOwnLoopback(c.lease) && !c.lease.As(new(providers.PortDialer)) {
 			c.repeat("Requests come with another Host than localhost. If the server checks that, as Vite and Django " +
 				"do, have it allow any host.")
 		}
-	case ctx.Err() == nil && errors.Is(err, providers.ErrInvalid):
+	case ctx.Err() == nil && (errors.Is(err, providers.ErrInvalid) || wire.CodeOf(err) == wire.Capacity):
 		return refuse("%v", err)
 	case ctx.Err() == nil && errors.Is(err, providers.ErrPortClosed):
 		return c.explainClosedPort(ctx, name, port)
@@ -70,11 +77,20 @@ func runPreview(ctx context.Context, c *call) error {
 	return err
 }
 
+// runServer runs the script in a variable, in bash if there is one. On a command line, the script's own "pkill -f"
+// would match it. The trap lets a job in the background go on instead of being killed.
+const runServer = `exec "$(command -v bash || echo sh)" ` +
+	`-c 'trap wait EXIT; eval "unset SANDBIND_SCRIPT; $SANDBIND_SCRIPT"'`
+
 // replaceServer declares a service, in place of any other command that has its name.
 func (c *call) replaceServer(ctx context.Context, name, command string, port int) error {
-	spec := c.scriptSpec(command)
-	spec.Service = true
-	spec.Port = port
+	spec := process.Spec{
+		Shell:       runServer,
+		Env:         map[string]string{"SANDBIND_SCRIPT": command},
+		Description: fmt.Sprintf("%.200s", command),
+		Service:     true,
+		Port:        port,
+	}
 	_, err := process.Start(ctx, c.lease, name, spec)
 	if !errors.Is(err, process.ErrNameTaken) {
 		return err

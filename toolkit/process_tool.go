@@ -2,12 +2,12 @@ package toolkit
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"regexp"
 	"strings"
-	"time"
 
-	"github.com/sandbind/sandbind/toolkit/process"
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 )
 
 var processTool = tool{
@@ -30,36 +30,22 @@ var processTool = tool{
 	},
 }
 
-var errNotRead = errors.New("the input is not being read")
+var handlePattern = regexp.MustCompile(`^` + wire.CommandPrefix + `[0-9a-f]{16}@[0-9a-f]{16}$`)
 
 func runProcess(ctx context.Context, c *call) error {
 	handle := strings.TrimSpace(c.args.text("handle"))
 	if !handlePattern.MatchString(handle) {
 		return refuse("%.80q is not a handle. Pass the whole one that the shell tool gave.", handle)
 	}
-	_, err := process.Get(ctx, c.lease, handle)
-	if input := c.args.text("input"); err == nil && input != "" {
-		feeding, cancel := context.WithTimeoutCause(ctx, c.cfg.YieldAfter+10*time.Second, errNotRead)
-		defer cancel()
-		err = process.Write(feeding, c.lease, handle, strings.NewReader(input))
+	ref, isElsewhere := guest.ParseRef(c.lease, handle)
+	if isElsewhere {
+		return refuse("[The command %s.]", lostCommand)
 	}
-	if err == nil && c.args.flag("end_input") {
-		err = process.CloseInput(ctx, c.lease, handle)
-	}
-	if err == nil && c.args.flag("stop") {
-		_, err = process.Stop(ctx, c.lease, handle, stopGrace)
-	}
-	switch {
-	case errors.Is(err, process.ErrNoProcess):
-		return refuse("There is no such command, or its result has been cleared.")
-	case errors.Is(err, process.ErrInputClosed):
-		c.fail("[The input was not sent: the command has ended, its stdin was closed, or it was not started " +
-			"with interactive set.]")
-	case errors.Is(err, errNotRead):
-		c.fail("[The command is not reading, so only part of the input was sent.]")
-	case err != nil:
-		return c.stopIfAsked(ctx, handle, err)
-	}
-	c.after.since = yieldedFile(handle)
-	return c.follow(ctx, handle, c.before.yielded[handle])
+	return c.follow(ctx, wire.Call{Poll: &wire.Poll{
+		Ref:      ref,
+		Input:    c.args.text("input"),
+		EndInput: c.args.flag("end_input"),
+		Stop:     c.args.flag("stop"),
+		Yield:    c.cfg.YieldAfter,
+	}})
 }

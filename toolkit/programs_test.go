@@ -14,7 +14,6 @@ import (
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit"
-	"github.com/sandbind/sandbind/toolkit/internal/folders"
 	"github.com/sandbind/sandbind/toolkit/process"
 	"github.com/sandbind/sandbind/toolkit/python"
 )
@@ -90,19 +89,6 @@ func TestAUsersProgramsAndSettingsChangeNothingOfOurs(t *testing.T) {
 		Equal(t, "the cell's paths", Must(python.Run(ctx, s, cell))(t).Output, paths)
 		OK(t, python.Flush(ctx, s))
 		Equal(t, "the namesakes that ran", run(providers.Command{Shell: "/bin/cat /var/tmp/shadows 2>/dev/null"}), "")
-	})
-}
-
-func TestOldProcessesAreClearedWhateverTheUsersQuotingStyle(t *testing.T) {
-	ctx, p := t.Context(), testproviders.New(t, "local")
-	spec := providers.Spec{Env: map[string]string{"QUOTING_STYLE": "c"}}
-	s := Must(p.Connect(ctx, Must(p.Create(ctx, spec))(t).ID))(t)
-	const fill = `mkdir -p "$0" && cd "$0" && mkdir $(seq 70) && touch -d '1 hour ago' 70`
-	Must(s.Exec(ctx, providers.Command{Args: []string{"sh", "-c", fill, folders.Processes(s)}}))(t)
-	Must(process.Start(ctx, s, "job", process.Spec{Shell: "sleep 600"}))(t)
-	Eventually(t, "the oldest to go", func() bool {
-		look := providers.Command{Args: []string{"test", "-e", folders.Processes(s) + "/70"}}
-		return Must(s.Exec(ctx, look))(t).ExitCode == 1
 	})
 }
 

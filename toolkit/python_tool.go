@@ -6,6 +6,10 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit/python"
 )
@@ -13,7 +17,6 @@ import (
 var pythonTool = tool{
 	name:       Python,
 	run:        runPython,
-	resumable:  true,
 	parameters: parameters{{name: "code", kind: text, about: "The code of one cell.", required: true}},
 	describe: func(k *Kit) string {
 		return fmt.Sprintf(
@@ -29,10 +32,22 @@ var pythonTool = tool{
 	},
 }
 
+// cellCaller is a lease on which a cell is part of a call.
+type cellCaller struct {
+	*lifecycle.Lease
+	call *call
+}
+
+func (s cellCaller) As(target any) bool { return providerkit.As[guest.CellRunner](target, s) }
+
+func (s cellCaller) RunCell(ctx context.Context, cell wire.Cell, opts guest.Options) (wire.CellResult, error) {
+	err := s.call.ask(ctx, wire.Call{Cell: &cell}, opts)
+	return *cmp.Or(s.call.outcome.Cell, &wire.CellResult{}), err
+}
+
 func runPython(ctx context.Context, c *call) error {
 	const streamed = 1 << 20
-	r, err := python.Run(ctx, c.lease, python.Cell{
-		ID:        c.name,
+	r, err := python.Run(ctx, cellCaller{c.lease, c}, python.Cell{
 		Code:      c.args.text("code"),
 		Output:    c.stream,
 		Timeout:   c.cfg.PythonTimeout,
@@ -43,7 +58,10 @@ func runPython(ctx context.Context, c *call) error {
 	if errors.Is(err, providers.ErrInvalid) {
 		return refuse("%v", err)
 	}
-	c.noticeVariables(r.Restart)
+	if c.outcome.Problem != "" {
+		return err
+	}
+	c.restart = r.Restart
 	if r.LateOutput != "" {
 		c.say("[Printed since the last cell:]\n%s\n[This cell:]", cutPrinted(r.LateOutput, c.cfg.MaxOutput/4))
 	}

@@ -1,18 +1,13 @@
 package toolkit
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"math"
-	"strings"
-	"unicode/utf8"
 
-	"github.com/sandbind/sandbind/toolkit/internal/picture"
-	"github.com/sandbind/sandbind/toolkit/internal/textfile"
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 )
 
 var readTool = tool{
@@ -31,88 +26,35 @@ var readTool = tool{
 	),
 }
 
-// maxRead is how far into a file the tool reads.
-const maxRead = 256 << 20
-
 func readFile(ctx context.Context, c *call) error {
-	name := c.args.text("path")
-	first := cmp.Or(c.args.number("start_line"), 1)
-	last := c.args.number("end_line")
-	if last == 0 || last == -1 {
-		last = math.MaxInt
+	read := &wire.ReadFile{
+		Path:     c.args.text("path"),
+		Encoding: c.args.text("encoding"),
+		First:    cmp.Or(c.args.number("start_line"), 1),
+		Last:     c.args.number("end_line"),
+		Room:     c.cfg.MaxOutput,
 	}
-	if first < 1 || last < first {
+	if read.Last == 0 || read.Last == -1 {
+		read.Last = math.MaxInt32
+	}
+	if read.First < 1 || read.Last < read.First {
 		return refuse("Lines are counted from 1, and end_line may not be before start_line.")
 	}
-	encoding, err := textfile.ParseEncoding(c.args.text("encoding"))
-	if err != nil {
+	if err := c.checkReach(ctx, read.Path); err != nil {
 		return err
 	}
-	info, err := c.statFile(ctx, name)
-	if err != nil {
+	var image []byte
+	take := func(_ int64, data []byte) error {
+		image = append(image, data...)
+		return nil
+	}
+	if err := c.ask(ctx, wire.Call{Read: read}, guest.Options{Output: take, MaxOutput: wire.MaxImage}); err != nil {
 		return err
 	}
-	file, err := c.lease.Open(ctx, name)
-	if err != nil {
-		return aboutFile(name, err)
-	}
-	defer file.Close()
-
-	content := bufio.NewReader(io.LimitReader(file, maxRead))
-	start, err := content.Peek(512)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	if picture.Is(start) {
-		return c.showImage(ctx, content, fmt.Sprintf("%.200q, %d bytes", name, info.Size))
-	}
-	return c.sayLines(textfile.NewLines(content, encoding, c.cfg.MaxOutput), first, last, info.Size)
-}
-
-func (c *call) showImage(ctx context.Context, content io.Reader, about string) error {
-	data, err := io.ReadAll(io.LimitReader(content, picture.MaxInput+1))
-	if err != nil {
-		return err
-	}
-	shown := c.addImage(ctx, data, about)
-	c.result.IsError = !shown
-	return nil
-}
-
-// sayLines tells as many of the lines from first to last as fit, of a file of the given size.
-func (c *call) sayLines(lines *textfile.Lines, first, last int, size int64) error {
-	var err error
-	for err == nil && lines.Count() < first-1 {
-		err = lines.Skip()
-	}
-	var shown strings.Builder
-	for err == nil && lines.Count() < last {
-		var line textfile.Line
-		line, err = lines.Next()
-		if err != nil {
-			break
-		}
-		if shown.Len() > 0 && shown.Len()+len(line.Text) > c.cfg.MaxOutput {
-			fmt.Fprintf(&shown, "[The file, of %d bytes, goes on. Read more with start_line %d.]", size, line.Number)
-			break
-		}
-		if line.Cut {
-			line.Text += " [The rest of this line is left out.]"
-		}
-		fmt.Fprintf(&shown, "%d\t%s\n", line.Number, line.Text)
-	}
-	c.say("%s", shown.String())
-	if c.args.text("encoding") != "" && strings.ContainsRune(shown.String(), utf8.RuneError) {
-		c.say("[\uFFFD may stand for bytes that are not valid in this encoding.]")
-	}
-
-	switch {
-	case !errors.Is(err, io.EOF):
-		return err
-	case size > maxRead:
-		c.say("[This tool reads only the first %d MiB of a file.]", maxRead>>20)
-	case shown.Len() == 0:
-		c.say("[The file has %d lines.]", lines.Count())
+	c.sayText()
+	if c.outcome.Image && c.outcome.Problem == "" {
+		shown := c.addImage(ctx, image, fmt.Sprintf("%.200q, %d bytes", read.Path, c.outcome.ImageSize))
+		c.result.IsError = !shown
 	}
 	return nil
 }

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit/internal/picture"
-	"github.com/sandbind/sandbind/toolkit/internal/untrusted"
 	"github.com/sandbind/sandbind/toolkit/python"
 )
 
@@ -30,6 +30,8 @@ type Result struct {
 	Displays []python.Display `json:"displays,omitempty"`
 	// Files has the first 100 files in the workspace that were made or changed meanwhile, apart from caches and .git.
 	Files []File `json:"files,omitempty"`
+	// Deleted has the first 100 that were deleted meanwhile. A folder ends in a slash, and stands for all that it held.
+	Deleted []string `json:"deleted,omitempty"`
 	// Notices tell what has become of the session's files, variables and processes since the model last heard.
 	Notices []string `json:"notices,omitempty"`
 	// Link is the Preview tool's.
@@ -51,10 +53,9 @@ type File struct {
 const (
 	maxImages     = 8
 	maxImageBytes = 6 << 20
-	maxFiles      = 100
+	maxFiles      = wire.MaxChanges
+	maxPath       = 4096
 	maxNotice     = 4000
-	// maxResultValues is over twice as many JSON values as any result of ours has.
-	maxResultValues = 4096
 )
 
 // noOutput stands for an empty text, which models' APIs refuse.
@@ -126,21 +127,11 @@ func (c *call) fitImage(ctx context.Context, data []byte) (picture.Picture, erro
 }
 
 // compose makes the result's text, once the call has ended.
-func (c *call) compose(moreFiles bool) {
+func (c *call) compose() {
 	if len(c.parts) == 0 {
 		c.repeat(noOutput)
 	}
-	const maxNamed = 20
-	var files []string
-	for _, f := range c.result.Files[:min(len(c.result.Files), maxNamed)] {
-		files = append(files, fmt.Sprintf("%.200q (%d bytes)", f.Path, f.Size))
-	}
-	if moreFiles || len(c.result.Files) > maxNamed {
-		files = append(files, "and more")
-	}
-	if len(files) > 0 {
-		c.repeat("[Files made or changed: %s]", strings.Join(files, ", "))
-	}
+	c.sayChanges()
 	var notices []string
 	for _, notice := range c.result.Notices {
 		notices = append(notices, "[Notice: "+notice+"]")
@@ -150,31 +141,42 @@ func (c *call) compose(moreFiles bool) {
 	c.bound()
 }
 
+func (c *call) sayChanges() {
+	changes := c.outcome.Changes
+	for _, f := range firstOf(changes.Files, maxFiles) {
+		c.result.Files = append(c.result.Files, File(f))
+	}
+	c.result.Deleted = changes.Deleted
+	c.boundPaths()
+	var made, deleted []string
+	for _, f := range c.result.Files {
+		made = append(made, fmt.Sprintf("%.200q (%d bytes)", f.Path, f.Size))
+	}
+	for _, name := range c.result.Deleted {
+		deleted = append(deleted, fmt.Sprintf("%.200q", name))
+	}
+	c.sayFirst("Files made or changed", made, changes.MoreFiles)
+	c.sayFirst("Deleted", deleted, changes.MoreDeleted)
+	if changes.Partial {
+		c.repeat("[The workspace has too many files to look at all, so others may have changed.]")
+	}
+}
+
+func (c *call) sayFirst(heading string, names []string, hasMore bool) {
+	const maxNamed = 20
+	if hasMore || len(names) > maxNamed {
+		names = append(firstOf(names, maxNamed), "and more")
+	}
+	if len(names) > 0 {
+		c.repeat("[%s: %s]", heading, strings.Join(names, ", "))
+	}
+}
+
 // partial returns what a call had said when it failed. Its notices wait for a result that the model will get.
 func (c *call) partial() Result {
 	c.result = Result{Text: strings.Join(c.parts, "\n"), Output: strings.Join(c.shown, "\n")}
 	c.bound()
 	return c.result
-}
-
-// recall makes the result the one that the journal has, and reports whether it has one. The sandbox may have forged it.
-func (c *call) recall(ctx context.Context) bool {
-	var stored Result
-	if untrusted.Unmarshal(c.before.result, &stored, maxResultValues) != nil {
-		return false
-	}
-	c.result = stored
-	c.result.Link = ""
-	c.result.Images = nil
-	for _, image := range stored.Images {
-		if fitted, err := c.fitImage(ctx, image.Data); err == nil {
-			c.result.Images = append(c.result.Images, Image{MIMEType: fitted.MIMEType, Data: fitted.Data})
-		}
-	}
-	c.bound()
-	c.markRemembered("This call has the ID and the arguments of an earlier one, so it did not run again, " +
-		"and this is that one's result.")
-	return true
 }
 
 // markRemembered tells the model how a result comes from an earlier call.
@@ -189,7 +191,7 @@ func (c *call) bound() {
 	limit := 4*c.cfg.MaxOutput + 64<<10
 	r.Text = cut(r.Text, limit)
 	r.Output = cut(r.Output, limit)
-	r.Files = slices.DeleteFunc(r.Files[:min(len(r.Files), maxFiles)], File.isInvalid)
+	c.boundPaths()
 	for i, notice := range r.Notices {
 		r.Notices[i] = cut(notice, 2*maxNotice)
 	}
@@ -201,7 +203,17 @@ func (c *call) bound() {
 	}
 }
 
-func (f File) isInvalid() bool { return !fs.ValidPath(f.Path) || strings.ContainsRune(f.Path, 0) }
+func (c *call) boundPaths() {
+	r := &c.result
+	r.Files = slices.DeleteFunc(firstOf(r.Files, maxFiles), func(f File) bool { return !isPath(f.Path) })
+	r.Deleted = slices.DeleteFunc(firstOf(r.Deleted, maxFiles), func(name string) bool {
+		return !isPath(strings.TrimSuffix(name, "/"))
+	})
+}
+
+func isPath(name string) bool {
+	return fs.ValidPath(name) && len(name) < maxPath && !strings.ContainsRune(name, 0)
+}
 
 // storable returns text that any database takes: UTF-8, with no NUL.
 func storable(text string) string {

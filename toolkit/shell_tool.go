@@ -2,45 +2,41 @@ package toolkit
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/shell"
-	"github.com/sandbind/sandbind/toolkit/process"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 )
 
-// commandPrefix begins the name of each command in the process table.
-const commandPrefix = "shell-"
-
-const stopGrace = 2 * time.Second
-
-const scriptVariable = "SANDBIND_SCRIPT"
-
-// runScript runs the script in that variable. On a command line, the script's own "pkill -f" would match it. The trap
-// lets a job in the background go on instead of being killed.
-const runScript = `trap wait EXIT; eval "unset ` + scriptVariable + `; $` + scriptVariable + `"`
+// maxCommand leaves room for the variables within Linux's usual limit of 2 MiB.
+const maxCommand = 1 << 20
 
 var shellTool = tool{
-	name:      Shell,
-	run:       runShell,
-	resumable: true,
+	name: Shell,
+	run:  runShell,
 	parameters: parameters{
 		{name: "command", kind: text, about: "A shell script.", required: true},
+		{name: "timeout", kind: integer, about: "Stop it after this many seconds."},
 		{
 			name:  "interactive",
 			kind:  boolean,
 			about: "Keep its stdin open, to send it input with the process tool. Otherwise stdin is empty.",
 		},
+		{
+			name:  "terminal",
+			kind:  boolean,
+			about: "Give it a terminal, for a program that needs one. It is interactive.",
+		},
 	},
 	describe: func(k *Kit) string {
 		return fmt.Sprintf(
-			"Run a shell command. Each starts in the workspace, in a new shell with no terminal. "+
-				"You get its output and exit code. "+
+			"Run a shell command. You get its output and exit code. The first starts in the workspace. "+
+				"The folder and exported variables carry over to the next, and nothing else does. "+
 				"If it, or a job that it put in the background, is still running after %v, "+
 				"it goes on, and you get a handle for the process tool. "+
-				"It is stopped after %v, and may end sooner if the conversation goes idle and the sandbox sleeps.%s%s",
+				"It is stopped after %v at most, and may end sooner if the conversation goes idle and the sandbox "+
+				"sleeps.%s%s",
 			k.cfg.YieldAfter,
 			k.cfg.CommandTimeout,
 			k.found.aboutPrograms(),
@@ -49,46 +45,28 @@ var shellTool = tool{
 	},
 }
 
-// scriptSpec describes a process that runs a script.
-func (c *call) scriptSpec(script string) process.Spec {
-	program := "sh"
-	if c.before.hasBash {
-		program = "bash"
-	}
-	return process.Spec{
-		Args:        []string{program, "-c", runScript},
-		Env:         map[string]string{scriptVariable: script},
-		Description: fmt.Sprintf("%.200s", script),
-	}
-}
-
 func runShell(ctx context.Context, c *call) error {
-	const maxInline = 8 << 10
 	command := c.args.text("command")
-	if strings.TrimSpace(command) == "" || strings.ContainsRune(command, 0) {
+	timeout := time.Duration(c.args.number("timeout")) * time.Second
+	switch {
+	case strings.TrimSpace(command) == "" || strings.ContainsRune(command, 0):
 		return refuse("The command is empty, or holds a NUL.")
+	case len(command) > maxCommand:
+		return refuse("The command is over %d MiB long. Write it to a file, and run that.", maxCommand>>20)
+	case timeout < 0:
+		return refuse("timeout may not be negative.")
+	case timeout == 0 || timeout > c.cfg.CommandTimeout:
+		timeout = c.cfg.CommandTimeout
 	}
-	spec := c.scriptSpec(command)
-	spec.Input = c.args.flag("interactive")
-	if len(command) > maxInline {
-		file, err := c.journal(ctx, strings.NewReader(command), "keep", "script")
-		if err != nil {
-			return err
-		}
-		if len(file) == 0 {
-			return refuse("The sandbox's disk is full.")
-		}
-		spec.Env[scriptVariable] = ". " + shell.Quote(c.journalFile("script"))
+	yield := c.cfg.YieldAfter
+	if timeout <= yield {
+		yield = max(yield, timeout+2*stopGrace) // Otherwise it might yield while it is being stopped.
 	}
-	// timeout keeps the limit even when no replica is there.
-	seconds := fmt.Sprint(c.cfg.CommandTimeout.Seconds())
-	spec.Args = append([]string{"/usr/bin/timeout", "-k", "2", seconds}, spec.Args...)
-
-	name := commandPrefix + c.name
-	status, err := process.Start(ctx, c.lease, name, spec)
-	// The name is taken if a replica with other limits has started the command.
-	if err != nil && !errors.Is(err, process.ErrNameTaken) {
-		return c.stopIfAsked(ctx, name, err)
-	}
-	return c.follow(ctx, status.Ref, 0)
+	return c.follow(ctx, wire.Call{Shell: &wire.Shell{
+		Script:   command,
+		Input:    c.args.flag("interactive"),
+		Terminal: c.args.flag("terminal"),
+		Timeout:  timeout,
+		Yield:    yield,
+	}})
 }

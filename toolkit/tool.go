@@ -23,8 +23,6 @@ type tool struct {
 	parameters parameters
 	run        func(context.Context, *call) error
 	readOnly   bool
-	// resumable means that run finds the work of an earlier try, and so may be repeated.
-	resumable bool
 	// alwaysRuns reports whether a call must not be answered from memory, though the tool is not read-only.
 	alwaysRuns func(arguments) bool
 	// custom is set for one of the host's, which has no parameters and no run.

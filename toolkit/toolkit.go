@@ -4,7 +4,7 @@
 // the session, by the lease that it passes. What a call needs to remember is kept in the sandbox, so any
 // replica can serve the next.
 //
-// The sandbox needs what package process does, and GNU find. Results come from a stranger's code: show them as text.
+// The sandbox needs what package process does. Results come from a stranger's code: show them as text.
 package toolkit
 
 import (
@@ -27,6 +27,7 @@ const (
 	WriteFile = "write_file"
 	EditFile  = "edit_file"
 	ListFiles = "list_files"
+	Search    = "search"
 	Preview   = "preview"
 )
 
@@ -113,7 +114,9 @@ type Kit struct {
 	found *inventory
 }
 
-var builtInTools = []tool{pythonTool, shellTool, processTool, readTool, writeTool, editTool, listTool, previewTool}
+var builtInTools = []tool{
+	pythonTool, shellTool, processTool, readTool, writeTool, editTool, listTool, searchTool, previewTool,
+}
 
 // New checks cfg, and returns its tools.
 func New(cfg Config) (*Kit, error) {

@@ -168,7 +168,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	on(t, []string{"local"}, toolkit.Config{MaxOutput: 1024, YieldAfter: time.Minute}, func(h *host) {
 		h.shell(
 			`printf 'a\r\nb\351\r\nb\r\n' >dos; chmod 755 dos; seq 1000 >long; printf %2000s >wide; echo >>wide; echo end >>wide
-			printf 'a\0' >binary; echo 'GIF89a is a format' >note; mkfifo pipe; : >empty; mkdir many; cd many; touch $(seq 300)`,
+			printf 'a\0' >binary; echo 'GIF89a is a format' >note; mkfifo pipe; : >empty; mkdir many; (cd many; touch $(seq 300))`,
 		)
 		h.put("picture", string(pngOf(h, 1, 1)))
 		editDOS := func(old, replacement string) toolkit.Result {
@@ -276,8 +276,10 @@ func TestACallRunsOnceAndOnlyAStopStopsIt(t *testing.T) {
 		edit["new_text"] = "ca"
 		h.callAs("1", "edit_file", edit)
 		Equal(h, "the file", string(Must(h.lease.ReadFile(h.Context(), "f"))(h)), "bca")
-		Must(h.lease.Run(h.Context(), "sh", "-c", "rm /var/tmp/sandbind-calls/call.*/result"))(h)
-		h.refused(h.callAs("1", "edit_file", edit), "may or may not")
+		if !h.lease.As(new(providers.Ports)) { // E2B's pause would keep the guest.
+			h.restartGuest(`sed -i 's/"finished":true,//' calls/*`)
+			h.refused(h.callAs("1", "edit_file", edit), "may or may not")
+		}
 
 		const script = "echo ran >>runs; echo begun; until [ -e go ]; do sleep 0.05; done; rm go; echo finished"
 		for name, a := range map[string]args{"shell": {"command": script}, "python": {"code": "!" + script}} {

@@ -1,13 +1,10 @@
 package toolkit
 
 import (
-	"errors"
 	"fmt"
-
-	"github.com/sandbind/sandbind/providers"
 )
 
-// heard is what the model has been told of its sandbox. The journal keeps it as one line.
+// heard is what the model has been told of its sandbox. The guest keeps it as one line.
 type heard struct {
 	// workspace is a workspaceMark.
 	workspace string
@@ -43,14 +40,4 @@ func (c *call) noticeUpsets() {
 		c.notice("The sandbox started afresh with the workspace's files. Running commands are gone, " +
 			"and so is whatever was installed or written outside the workspace, as in /tmp.")
 	}
-}
-
-func isHalt(err error) bool { return errors.As(err, new(*providers.Halt)) }
-
-// despiteHalt repeats a step of the call's own bookkeeping that a halt has cut short, which wakes the sandbox.
-func despiteHalt(step func() error) error {
-	if err := step(); !isHalt(err) {
-		return err
-	}
-	return step()
 }

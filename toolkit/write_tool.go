@@ -2,10 +2,8 @@ package toolkit
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 
-	"github.com/sandbind/sandbind/toolkit/internal/textfile"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 )
 
 var writeTool = tool{
@@ -20,25 +18,9 @@ var writeTool = tool{
 }
 
 func writeFile(ctx context.Context, c *call) error {
-	name := c.args.text("path")
-	encoding, err := textfile.ParseEncoding(c.args.text("encoding"))
-	if err != nil {
+	write := &wire.Write{Path: c.args.text("path"), Encoding: c.args.text("encoding"), Content: c.args.text("content")}
+	if err := c.checkReach(ctx, write.Path); err != nil {
 		return err
 	}
-	content, err := encoding.EncodeNew(c.args.text("content"))
-	if err != nil {
-		return err
-	}
-	mode := fs.FileMode(0o644)
-	info, err := c.lease.Stat(ctx, name)
-	if err == nil {
-		mode = info.Mode.Perm()
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return aboutFile(name, err)
-	}
-	if err := c.store(ctx, name, content, mode); err != nil {
-		return err
-	}
-	c.say("Written.")
-	return nil
+	return c.askForText(ctx, wire.Call{Write: write})
 }

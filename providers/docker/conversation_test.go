@@ -98,7 +98,7 @@ func TestTheModelHearsWhyItsSandboxWasStopped(t *testing.T) {
 	const why = "because it went over its disk limit of 16 MiB"
 	result := c.call("shell", "command", fill)
 	Equal(t, "it is an error", result.IsError, true)
-	Contains(t, result.Text, why, "cut off")
+	Contains(t, result.Text, why, "ended before it had finished", `"f1"`)
 	Equal(t, "it hears again", strings.Contains(c.shell("rm f*"), why), false)
 
 	shell(t, c.lease, "("+fill+") >/dev/null 2>&1 &")

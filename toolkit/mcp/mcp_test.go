@@ -181,7 +181,7 @@ func TestAnIndependentClient(t *testing.T) {
 				} else {
 					p = overPipes(t, cfg, version)
 				}
-				Equal(t, "tools", len(Must(p.ListTools(t.Context(), protocol.ListToolsRequest{}))(t).Tools), 7)
+				Equal(t, "tools", len(Must(p.ListTools(t.Context(), protocol.ListToolsRequest{}))(t).Tools), 8)
 				Equal(t, "a cell", p.python("x = 41\nx + 1"), "42")
 				var dot bytes.Buffer
 				OK(t, png.Encode(&dot, image.NewGray(image.Rect(0, 0, 1, 1))))

@@ -21,7 +21,7 @@ func TestAServerThatAnswersOnlyToLocalhost(t *testing.T) {
 	needPython(t)
 	for first, want := range map[string]string{http.MethodGet: "<title>site", http.MethodPost: "ba7816bf8f01"} {
 		t.Run("first with a "+first, func(t *testing.T) {
-			testproviders.On(t, []string{"local", "docker"}, func(t *testing.T, p providers.Provider) {
+			testproviders.On(t, []string{"local", "docker", "e2b"}, func(t *testing.T, p providers.Provider) {
 				s := newSite(t, p).serve()
 				s.turn(chat, func(lease *lifecycle.Lease) { OK(t, lease.WriteFile(t.Context(), "picky", nil, 0o644)) })
 				var body io.Reader
@@ -68,7 +68,7 @@ func TestAPageThatIsOnlyForLocalhostStaysClosed(t *testing.T) {
 
 func TestMoreFirstRequestsThanConnectionsToSuchAServer(t *testing.T) {
 	needPython(t)
-	s := newSite(t, testproviders.New(t, "local")).serve()
+	s := newSite(t, testproviders.New(t, "unconfined")).serve() // Its port takes 32 connections.
 	s.turn(chat, func(lease *lifecycle.Lease) {
 		OK(t, lease.WriteFile(t.Context(), "picky", nil, 0o644))
 		OK(t, lease.WriteFile(t.Context(), "crowd", nil, 0o644))

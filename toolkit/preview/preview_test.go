@@ -341,3 +341,28 @@ func TestAServerThatAnswersEarly(t *testing.T) {
 	OK(t, upload.Close())
 	s.want(s.read(resp), http.StatusOK, fmt.Sprintf("%x", sha256.Sum256(append(make([]byte, 6000), "late"...))))
 }
+
+func TestFiveHundredConnectionsAtOnce(t *testing.T) {
+	needPython(t)
+	const connections = 500
+	// It answers none until all have come.
+	const server = `import socket, sys
+server, waiting = socket.create_server(('127.0.0.1', int(sys.argv[1])), backlog=1000), []
+while len(waiting) < int(sys.argv[2]):
+    peer = server.accept()[0]
+    if peer.recv(9999): waiting.append(peer)
+for peer in waiting: peer.sendall(b'HTTP/1.0 200 OK\r\nContent-Length: 3\r\n\r\nall')
+server.accept()`
+	testproviders.On(t, []string{"local", "docker"}, func(t *testing.T, p providers.Provider) {
+		s := newSite(t, p)
+		s.turn(chat, func(lease *lifecycle.Lease) {
+			args := []string{"python3", "-c", server, fmt.Sprint(s.port), fmt.Sprint(connections)}
+			Must(process.Start(t.Context(), lease, "web", process.Spec{Args: args, Service: true, Port: s.port}))(t)
+		})
+		var requests sync.WaitGroup
+		for range connections {
+			requests.Go(func() { Equal(t, "the answer", s.get(s.at("/wait")).text, "all") })
+		}
+		requests.Wait()
+	})
+}

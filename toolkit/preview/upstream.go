@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/guest"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit/process"
 )
@@ -20,15 +21,16 @@ import (
 const (
 	// A service gets so long to listen, and a port that no service has declared gets one brief look.
 	serviceStart, unknownPortStart = time.Minute, 1500 * time.Millisecond
-	// mostConnections is well under what Docker's limit on processes leaves for its relays.
-	mostConnections = 32
+	// A connection through the guest costs little. One that the provider makes may cost it some processes.
+	maxGuestConnections, maxProviderConnections = 1000, 32
+	maxIdleConnections                          = 16
 )
 
 // upstream is the way to one port of one lease's sandbox.
 type upstream struct {
 	s    *session
 	port int
-	// dialing is set if the provider connects to ports, and otherwise it has addresses for them.
+	// dialing is set if the guest or the provider connects to ports. Otherwise the provider has addresses for them.
 	dialing http.RoundTripper
 
 	mu   sync.Mutex
@@ -51,13 +53,19 @@ type route struct {
 
 func newUpstream(s *session, port int) *upstream {
 	u := &upstream{s: s, port: port}
-	if dialer := providers.PortDialer(nil); s.lease.As(&dialer) {
+	dialer, canDial := guest.Dialer(s.lease)
+	maxConnections := maxGuestConnections
+	if !canDial {
+		canDial = s.lease.As(&dialer)
+		maxConnections = maxProviderConnections
+	}
+	if canDial {
 		transport := &http.Transport{
 			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 				return dialer.DialPort(ctx, port)
 			},
-			MaxConnsPerHost:        mostConnections,
-			MaxIdleConnsPerHost:    mostConnections / 2,
+			MaxConnsPerHost:        maxConnections,
+			MaxIdleConnsPerHost:    maxIdleConnections,
 			IdleConnTimeout:        time.Minute,
 			DisableCompression:     true,
 			MaxResponseHeaderBytes: 1 << 20,

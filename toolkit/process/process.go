@@ -2,22 +2,22 @@
 //
 // The sandbox itself is the process table, so any replica can come back to a process by its name: for its status,
 // its output from an offset, its input, or to stop it. Each function takes a sandbox, which is usually a lease, and
-// most cost one command there. A process goes on after the lease is released, until the sandbox is suspended;
-// see lifecycle.Lease.KeepAwake.
+// costs one command there at most, once the sandbox has the program that this package uploads.
+// A process goes on after the lease is released, until the sandbox is suspended; see lifecycle.Lease.KeepAwake.
 //
-// The sandbox needs Linux with a POSIX shell, flock, setsid and the basic file tools, and a writable /var/tmp unless
-// it is a [providers.Detacher]. Its own code can forge or remove the table, so trust a status no more than output.
+// The sandbox needs Linux on amd64 or arm64, a POSIX shell, the basic file tools, and a writable /var/tmp unless it is
+// a [providers.Detacher]. Its own code can forge or remove the table, so trust a status no more than output.
 package process
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -75,33 +75,32 @@ type Status struct {
 
 	// StartedNow is true only in the result of the call that started it.
 	StartedNow bool
-
-	digest string
 }
 
 // Get returns a process's status.
 func Get(ctx context.Context, s providers.Sandbox, name string) (Status, error) {
-	a, err := ask(ctx, s, name, call{function: "get"})
-	return a.status(err)
+	out, err := read(ctx, s, name, wire.Read{})
+	return out.Status, err
 }
 
 // List returns the sandbox's processes and services, by name. Each start clears the results that are over a day old,
-// or not among the latest 64.
+// not among the latest 128, or behind 256 MiB of later output.
 func List(ctx context.Context, s providers.Sandbox) ([]Status, error) {
-	a, err := askTable(ctx, s, call{function: "list"})
-	return a.statuses(), err
+	said, err := ask(ctx, s, wire.ListProcesses, wire.None{})
+	if err != nil {
+		return nil, fmt.Errorf("listing processes: %w", err)
+	}
+	return statusesOf(s, said), nil
 }
 
 // Wait returns a process's status once it has ended. If ctx ends first the process goes on.
 func Wait(ctx context.Context, s providers.Sandbox, name string) (Status, error) {
-	const pastAnyOutput = 1 << 60
 	for {
-		a, err := ask(ctx, s, name, readCall(pastAnyOutput, 0, true))
-		status, err := a.status(err)
-		if err != nil || status.State.Ended() {
-			return status, err
+		out, err := read(ctx, s, name, wire.Read{Offset: maxOffset, Wait: longestWait})
+		if err != nil || out.Status.State.Ended() {
+			return out.Status, err
 		}
-		name = status.Ref
+		name = cmp.Or(out.Status.Ref, name)
 	}
 }
 
@@ -111,39 +110,27 @@ func Stop(ctx context.Context, s providers.Sandbox, name string, grace time.Dura
 	if grace < 0 || grace > providers.MaxGracePeriod {
 		return Status{}, invalid("the grace period is negative, or over %v", providers.MaxGracePeriod)
 	}
-	const hundredth = 10 * time.Millisecond
-	ticks := int((grace + hundredth - 1) / hundredth)
-	a, err := ask(ctx, s, name, call{function: "stop", args: []string{strconv.Itoa(ticks)}})
-	if err == nil && a.verdict == "undeclared" {
-		return Status{Name: a.name, State: Stopped, ExitCode: -1, Service: true}, nil
+	p, err := find(s, name)
+	if err != nil {
+		return Status{}, err
 	}
-	status, err := a.status(err)
+	if p.isElsewhere {
+		return p.lost(), nil
+	}
+	said, err := guest.Do(ctx, s, wire.StopProcess, wire.Stop{Ref: p.Ref, Grace: grace}, guest.Options{Wait: grace})
+	status, err := p.status(s, said, err)
 	if err == nil && !status.State.Ended() {
-		err = fmt.Errorf("process %q: %w: some of it could not be killed", a.name, ErrRunning)
+		err = p.explain(fmt.Errorf("%w: some of it could not be killed", ErrRunning))
 	}
 	return status, err
 }
 
 // Remove clears a process that has ended, with its output and any declaration, so that its name can be used again.
 func Remove(ctx context.Context, s providers.Sandbox, name string) error {
-	_, err := ask(ctx, s, name, call{function: "remove"})
-	return err
-}
-
-func (a answer) statuses() []Status {
-	all := slices.Clone(a.processes)
-	for _, d := range a.services {
-		switch i := slices.IndexFunc(all, func(s Status) bool { return s.Name == d.name }); {
-		case i < 0:
-			all = append(all, d.status())
-		case d.problem != nil:
-			all[i].Problem = d.problem.Error()
-		}
+	p, err := find(s, name)
+	if err != nil || p.isElsewhere {
+		return err
 	}
-	slices.SortFunc(all, func(a, b Status) int { return strings.Compare(a.Name, b.Name) })
-	return all
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", providers.ErrInvalid, fmt.Sprintf(format, args...))
+	_, err = ask(ctx, s, wire.RemoveProcess, p.Ref)
+	return p.explain(err)
 }

@@ -2,7 +2,6 @@ package process_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -199,7 +198,6 @@ func TestChildrenEndWithTheirCommand(t *testing.T) {
 		b.start("job", spec)
 		b.wantEnd("job", process.Exited, 0, "done\n")
 		b.wantStill()
-		Eventually(b.T, "its supervisor to go", func() bool { return b.shell("pgrep -f 'sandbind-[p]rocess$'") == "" })
 	})
 }
 
@@ -209,7 +207,7 @@ func TestAProcessOutlivesCancelledCallsAndCommonKills(t *testing.T) {
 		ctx, cancel := context.WithTimeout(b.ctx, 700*time.Millisecond)
 		defer cancel()
 		Is(b.T, Err(process.Wait(ctx, b, "job")), context.DeadlineExceeded)
-		b.shell("trap '' TERM; pkill -x sh; pkill -x dd; pkill sleep; rm -rf /tmp/*")
+		b.shell("trap '' TERM; pkill -x sh; pkill guest; pkill sleep; rm -rf /tmp/*")
 		OK(b.T, process.Write(b.ctx, b, "job", strings.NewReader("alive")))
 		OK(b.T, process.CloseInput(b.ctx, b, "job"))
 		b.wantEnd("job", process.Exited, 0, "alive")
@@ -261,9 +259,8 @@ func TestProcessesGoOnAfterAPauseThatKeepsMemory(t *testing.T) {
 func TestAProcessWhoseSupervisorIsKilledIsNoSuccess(t *testing.T) {
 	on(t, []string{"e2b"}, func(b box) {
 		b.start("job", process.Spec{Shell: ticking})
-		b.shell(`until [ -s ticks ]; do sleep 0.05; done; pkill -9 -f 'sandbind-[p]rocess$'; pkill -9 -x dd`)
+		b.shell(`until [ -s ticks ]; do sleep 0.05; done; pkill -9 guest`)
 		Equal(b.T, "its state", Must(process.Wait(b.ctx, b, "job"))(b.T).State, process.Lost)
-		Must(process.Stop(b.ctx, b, "job", 0))(b.T)
 		b.wantStill()
 	})
 }
@@ -289,18 +286,29 @@ func TestOutputIsBoundedAndWhatWasDroppedIsTold(t *testing.T) {
 	})
 }
 
+// editTable ends the guest by a sleep, and runs a script in the table's folder before the next starts.
+func (b box) editTable(script string) box {
+	b.Helper()
+	OK(b.T, b.provider.Suspend(b.ctx, b.ID()))
+	b = b.reconnect()
+	Equal(b.T, "the script's output", b.shell("cd /var/tmp/sandbind/processes; "+script), "")
+	return b
+}
+
 func TestOldResultsAreCleared(t *testing.T) {
 	on(t, []string{"local"}, func(b box) {
-		b.start("running", process.Spec{Shell: "sleep 300"})
 		b.start("old", process.Spec{Shell: "true"})
 		Must(process.Wait(b.ctx, b, "old"))(b.T)
-		b.shell(
-			`cd /var/tmp/sandbind-processes; for i in $(seq 70); do mkdir copy$i; cp old/[eilo]* copy$i; touch -d "$i minutes ago" copy$i; done; touch -d '25 hours ago' old running`,
-		)
-		b.start("new", process.Spec{Shell: "true"})
-		Eventually(b.T, "the clearing", func() bool { return len(Must(process.List(b.ctx, b))(b.T)) == 64+1 })
+		b = b.editTable(`sed -i 's/"ended_at":"20../"ended_at":"2001/' old/status.json`)
+		b.start("running", process.Spec{Shell: "sleep 300"})
 		Is(b.T, Err(process.Get(b.ctx, b, "old")), process.ErrNoProcess)
-		Equal(b.T, "what is left", fmt.Sprint(b.get("running").State, b.get("copy63").State), "runningexited")
+
+		for i := range 130 {
+			Must(process.Wait(b.ctx, b, b.start(fmt.Sprint("job", i), process.Spec{Shell: "true"}).Ref))(b.T)
+		}
+		Equal(b.T, "how many are left", len(Must(process.List(b.ctx, b))(b.T)), 128+1)
+		Is(b.T, Err(process.Get(b.ctx, b, "job1")), process.ErrNoProcess)
+		Equal(b.T, "what is left", fmt.Sprint(b.get("running").State, b.get("job2").State), "runningexited")
 	})
 }
 
@@ -343,17 +351,14 @@ func TestAForgedTableGivesNoNonsense(t *testing.T) {
 	on(t, []string{"local"}, func(b box) {
 		b.start("job", process.Spec{Shell: "echo out"})
 		Must(process.Wait(b.ctx, b, "job"))(b.T)
-		b.shell(
-			`cd /var/tmp/sandbind-processes; for name in 'bad name' state size; do mkdir "$name"; cp job/[eilo]* "$name"; done
-			echo 'fine 0 0 0' >state/exit; echo 'exited 0 99999999999999999 1000000000000099' >size/exit; mkdir empty`,
+		b = b.editTable(
+			`for name in 'bad name' state size huge; do cp -r job "$name"; sed -i "s/\"job/\"$name/" "$name"/s*; done
+			sed -i s/exited/fine/ state/s*; sed -i 's/size":4/size":99/' size/s*; head -c 9000000 /dev/zero >>huge/status.json
+			mkdir empty pipe; mkfifo pipe/status.json job/out.7`,
 		)
-		Equal(b.T, "listed", len(Must(process.List(b.ctx, b))(b.T)), 2)
+		Equal(b.T, "listed", len(Must(process.List(b.ctx, b))(b.T)), 3)
 		b.wantEnd("size", process.Exited, 0, "out\n[95]")
-		b.shell(
-			`cd /var/tmp/sandbind-processes; { printf 'a b '; head -c 9000000 /dev/zero | tr '\0' x; echo; } >job/info`,
-		)
-		if err := Err(process.List(b.ctx, b)); err == nil || errors.Is(err, process.ErrNoProcess) {
-			b.Errorf("a huge answer gave %v", err)
-		}
+		b.wantEnd("state", process.Lost, -1, "out\n")
+		b.wantEnd("job", process.Exited, 0, "out\n[3]")
 	})
 }

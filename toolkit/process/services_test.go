@@ -177,20 +177,24 @@ func TestWaitForPortWithNoNetwork(t *testing.T) {
 func TestAFullDiskDropsOutputAndEndsNoProcess(t *testing.T) {
 	t.Parallel()
 	NeedBubblewrap(t)
-	emulator := Must(e2btest.New(e2btest.Config{DiskSize: 1 << 20}))(t)
+	emulator := Must(e2btest.New(e2btest.Config{DiskSize: 8 << 20}))(t)
 	defer emulator.Close()
 	b := newBox(t, Must(e2b.New(emulator.ClientConfig()))(t), providers.Spec{})
-	spec := process.Spec{Shell: "echo first; read -r _; head -c 20000 /dev/zero; read -r _; echo last", Input: true}
-	b.start("job", spec)
+	const script = "echo first; read -r _; head -c 200000 /dev/zero; echo more; read -r _; echo last"
+	b.start("job", process.Spec{Shell: script, Input: true})
 	b.follow("job", "first")
 	b.shell("cat /dev/zero >fill")
-	Mentions(t, Err(process.Start(b.ctx, b, "next", process.Spec{Shell: "true"})), "full")
+	b.start("next", process.Spec{Shell: "echo ran"})
+	b.wantEnd("next", process.Exited, 0, "ran\n")
+	Is(t, Err(process.Start(b.ctx, b, "web", process.Spec{Shell: "true", Service: true})), providers.ErrCapacity)
 	OK(t, process.Write(b.ctx, b, "job", strings.NewReader("\n")))
-	b.follow("job", "[")
+	b.follow("job", "more")
 	b.shell("rm fill")
 	OK(t, process.Write(b.ctx, b, "job", strings.NewReader("\n")))
+	Must(process.Wait(b.ctx, b, "job"))(t)
 	text, last := b.follow("job", "")
-	Equal(t, "its end", fmt.Sprint(strings.HasSuffix(text, "last\n"), last.Status.Succeeded()), "true true")
+	Contains(t, strings.ReplaceAll(text, "\x00", ""), "first\n[", "]more\nlast\n")
+	Equal(t, "it succeeded", last.Status.Succeeded(), true)
 }
 
 func TestAServiceRecoversInAFolderThatIsMadeAnewAndKeepsItsPort(t *testing.T) {

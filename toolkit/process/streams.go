@@ -1,22 +1,31 @@
 package process
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"io"
 	"iter"
-	"strconv"
+	"time"
 
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/providers"
 )
 
-// maxRead is the most that one [Output] holds.
-const maxRead = 1 << 20
+const (
+	// maxRead is the most that one [Output] holds, and maxFeed the most input that one request does.
+	maxRead   = 1 << 20
+	maxFeed   = 512 << 10
+	maxOffset = 1 << 60
+	// longestWait is how long one request waits for something to happen.
+	longestWait = 20 * time.Second
+)
 
 // Output is a stretch of what a process wrote. Its stdout and stderr are one stream, in order. It may begin or end
 // within a character.
 type Output struct {
-	// Dropped is how many bytes before Data, from the offset that was asked for, are no longer kept. If the disk
-	// was full it is an estimate.
+	// Dropped is how many bytes before Data, from the offset that was asked for, are no longer kept.
 	Dropped int64
 	Data    []byte
 	// Next is the offset to read from next.
@@ -30,17 +39,17 @@ func (o Output) Done() bool { return o.Status.State.Ended() && o.Next >= o.Statu
 
 // Read returns up to 1 MiB of a process's output from an offset, and does not wait for more.
 func Read(ctx context.Context, s providers.Sandbox, name string, offset int64) (Output, error) {
-	return read(ctx, s, name, offset, false)
+	return read(ctx, s, name, wire.Read{Offset: offset, Limit: maxRead})
 }
 
-// Follow yields a process's output from an offset as it is written, within a quarter of a second, until one that is
-// [Output.Done] or an error. Breaking off, or the end of ctx, leaves the process running.
+// Follow yields a process's output from an offset as it is written, until one that is [Output.Done] or an error.
+// Breaking off, or the end of ctx, leaves the process running.
 func Follow(ctx context.Context, s providers.Sandbox, name string, offset int64) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
 		for name, offset := name, offset; ; {
-			out, err := read(ctx, s, name, offset, true)
-			if err == nil && out.Next == offset && out.Status.State.Ended() && !out.Done() {
-				// something has removed the rest
+			out, err := read(ctx, s, name, wire.Read{Offset: offset, Limit: maxRead, Wait: longestWait})
+			if err == nil && out.Next == offset && out.Status.OutputSize > offset {
+				// Something has removed the rest.
 				out.Dropped = out.Status.OutputSize - offset
 				out.Next = out.Status.OutputSize
 			}
@@ -51,31 +60,42 @@ func Follow(ctx context.Context, s providers.Sandbox, name string, offset int64)
 			if out.Next > offset && !yield(out, nil) {
 				return
 			}
-			name, offset = out.Status.Ref, out.Next
+			name, offset = cmp.Or(out.Status.Ref, name), out.Next
 		}
 	}
 }
 
-func readCall(offset int64, limit int, wait bool) call {
-	pauses := "0"
-	if wait {
-		pauses = "100" // about 20 s
+func read(ctx context.Context, s providers.Sandbox, name string, request wire.Read) (Output, error) {
+	out := Output{Next: request.Offset}
+	if request.Offset < 0 || request.Offset > maxOffset {
+		return out, invalid("%d is not an offset", request.Offset)
 	}
-	return call{function: "read_output", args: []string{strconv.FormatInt(offset, 10), strconv.Itoa(limit), pauses}}
-}
-
-func read(ctx context.Context, s providers.Sandbox, name string, offset int64, wait bool) (out Output, _ error) {
-	if offset < 0 || offset > 1<<60 {
-		return out, invalid("%d is not an offset", offset)
+	p, err := find(s, name)
+	if err != nil {
+		return out, err
 	}
-	a, err := ask(ctx, s, name, readCall(offset, maxRead, wait))
-	out.Next = offset
-	out.Status, err = a.status(err)
-	if err == nil && a.hasOutput && a.offset >= offset {
-		out.Dropped = a.offset - offset
-		out.Data = a.output
-		out.Next = a.offset + int64(len(a.output))
+	if p.isElsewhere {
+		out.Status = p.lost()
+		return out, nil
 	}
+	request.Ref = p.Ref
+	take := func(offset int64, data []byte) error {
+		if out.Data == nil && offset > out.Next {
+			out.Dropped = offset - out.Next
+			out.Next = offset
+		}
+		if offset == out.Next {
+			out.Data = append(out.Data, data...)
+			out.Next += int64(len(data))
+		}
+		return nil
+	}
+	opts := guest.Options{Output: take, MaxOutput: 2 * int64(request.Limit)} // A second try may send more.
+	said, err := guest.Do(ctx, s, wire.ReadProcess, request, opts)
+	if err != nil {
+		return Output{Next: request.Offset}, p.explain(err)
+	}
+	out.Status, err = p.status(s, said, nil)
 	return out, err
 }
 
@@ -85,12 +105,47 @@ func Write(ctx context.Context, s providers.Sandbox, name string, r io.Reader) e
 	if r == nil {
 		return invalid("the reader is nil")
 	}
-	_, err := ask(ctx, s, name, call{function: "write_input", stdin: r})
-	return err
+	p, err := find(s, name)
+	if err != nil {
+		return err
+	}
+	if p.isElsewhere {
+		return p.explain(ErrInputClosed)
+	}
+	// A read of the caller's that blocks is abandoned when ctx ends.
+	input, copied := io.Pipe()
+	defer input.Close()
+	defer context.AfterFunc(ctx, func() { _ = copied.CloseWithError(ctx.Err()) })()
+	go func() {
+		_, err := io.CopyBuffer(copied, r, make([]byte, maxFeed))
+		_ = copied.CloseWithError(err) // It never fails.
+	}()
+
+	const forEver = 1000 * time.Hour
+	buffer := make([]byte, maxFeed)
+	for isFirst := true; ; isFirst = false {
+		n, readErr := input.Read(buffer)
+		if n > 0 || isFirst && errors.Is(readErr, io.EOF) {
+			feed := wire.Feed{Ref: p.Ref, Data: buffer[:n]}
+			if _, err := guest.Do(ctx, s, wire.FeedProcess, feed, guest.Options{Wait: forEver}); err != nil {
+				return p.explain(err)
+			}
+		}
+		if errors.Is(readErr, io.EOF) {
+			return nil
+		}
+		if readErr != nil {
+			return p.explain(readErr)
+		}
+	}
 }
 
 // CloseInput ends a process's stdin, once it has read what was written.
 func CloseInput(ctx context.Context, s providers.Sandbox, name string) error {
-	_, err := ask(ctx, s, name, call{function: "close_input"})
-	return err
+	p, err := find(s, name)
+	if err != nil || p.isElsewhere {
+		return err
+	}
+	_, err = ask(ctx, s, wire.FeedProcess, wire.Feed{Ref: p.Ref, Close: true})
+	return p.explain(err)
 }

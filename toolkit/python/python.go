@@ -12,14 +12,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/guest"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/internal/random"
-	"github.com/sandbind/sandbind/internal/wait"
-	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -113,68 +112,71 @@ type Restart struct {
 }
 
 const (
-	maxCode, mostOutput = 1 << 20, 8 << 20
-	// stopTime covers the server's three interrupts and its kill.
-	stopTime = 15 * time.Second
+	maxCode    = 1 << 20
+	mostOutput = 8 << 20
+	// longestTimeout keeps sums of durations from overflowing.
+	longestTimeout = 10 * 365 * 24 * time.Hour
 )
 
-func (c Cell) request() (request, error) {
+// work is what the runtime gets of a cell.
+type work struct {
+	Code     string `json:"code"`
+	MaxSaved int64  `json:"max_saved"`
+}
+
+func (c Cell) request() (wire.Cell, error) {
 	switch {
 	case len(c.Code) > maxCode:
-		return request{}, fmt.Errorf(
+		return wire.Cell{}, fmt.Errorf(
 			"%w: the code is %d bytes long, over the limit of %d",
 			providers.ErrInvalid,
 			len(c.Code),
 			maxCode,
 		)
 	case c.MaxOutput != 0 && (c.MaxOutput < 1<<10 || c.MaxOutput > mostOutput):
-		return request{}, fmt.Errorf("%w: MaxOutput must be from 1 KiB to 8 MiB", providers.ErrInvalid)
+		return wire.Cell{}, fmt.Errorf("%w: MaxOutput must be from 1 KiB to 8 MiB", providers.ErrInvalid)
 	case c.Timeout < 0 || c.MaxSaved < 0:
-		return request{}, fmt.Errorf("%w: Timeout or MaxSaved is negative", providers.ErrInvalid)
+		return wire.Cell{}, fmt.Errorf("%w: Timeout or MaxSaved is negative", providers.ErrInvalid)
 	}
 	name := sha256.Sum256(fmt.Appendf(nil, "%q%s", cmp.Or(c.ID, random.Hex(16)), c.Code))
-	return request{
-		Verb:      "run",
+	return wire.Cell{
 		Name:      hex.EncodeToString(name[:12]),
-		Code:      c.Code,
-		Timeout:   cmp.Or(c.Timeout, 5*time.Minute).Seconds(),
+		Program:   cmp.Or(c.Program, "python3"),
+		Timeout:   min(cmp.Or(c.Timeout, 5*time.Minute), longestTimeout),
 		MaxOutput: cmp.Or(c.MaxOutput, 1<<20),
-		MaxSaved:  cmp.Or(c.MaxSaved, 256<<20),
+		Work:      wire.Encode(work{Code: c.Code, MaxSaved: cmp.Or(c.MaxSaved, 256<<20)}),
 	}, nil
 }
 
 // Run runs a cell, after any that came before it, with the environment variables of a command on s. It starts Python
-// if need be, and otherwise costs one command. Whatever the code does is a result, and no error.
+// if need be, and otherwise costs one command at most. Whatever the code does is a result, and no error.
 //
 // If ctx ends, or the lease is interrupted, the cell is interrupted too, and Python killed if that is ignored
 // for 3 s. Run then returns the result beside the error. After any other error, such as the end of the lease,
 // the cell goes on, and its ID finds it. A sandbox with no fit Python is [errors.ErrUnsupported].
 func Run(ctx context.Context, s providers.Sandbox, cell Cell) (Result, error) {
-	r, err := cell.request()
+	request, err := cell.request()
 	if err != nil {
 		return Result{}, fmt.Errorf("python: %w", err)
 	}
-	v := &visit{sandbox: s, request: r, stream: cell.Output}
-	if err = v.run(ctx, cmp.Or(cell.Program, "python3")); err == nil {
-		return v.result, nil
+	printed := &output{stream: cell.Output}
+	said, err := run(ctx, s, request, printed)
+	var result Result
+	if err == nil || said.End != "" {
+		result = resultOf(said)
+		err = cmp.Or(err, printed.finish(said.OutputSize))
 	}
-	if ctx.Err() != nil || errors.Is(err, lifecycle.ErrInterrupted) {
-		stopping, cancel := wait.CleanupContext(ctx, stopTime)
-		defer cancel()
-		v.request.Verb = "stop"
-		// It fails on a lease that has ended, which only detaches. An interrupt that follows a cancel may cut it.
-		if errors.Is(v.ask(stopping, 1), lifecycle.ErrInterrupted) {
-			_ = v.ask(stopping, 1)
-		}
+	result.Output = printed.text.String()
+	if err != nil {
+		return result, fmt.Errorf("python: %w", err)
 	}
-	return v.partial(), fmt.Errorf("python: %w", err)
+	return result, nil
 }
 
 // Stop interrupts the cell that is running, whoever started it, cancels those that wait, and returns once
 // they have ended.
 func Stop(ctx context.Context, s providers.Sandbox) error {
-	v := &visit{sandbox: s, request: request{Verb: "stop all", Name: "none", MaxOutput: 1 << 10}}
-	if err := v.ask(ctx, 1); err != nil && !errors.Is(err, errAbsent) {
+	if _, err := guest.Do(ctx, s, wire.StopCell, "", guest.Options{}); err != nil {
 		return fmt.Errorf("python: %w", err)
 	}
 	return nil
@@ -183,6 +185,7 @@ func Stop(ctx context.Context, s providers.Sandbox) error {
 // Flush returns once the last cell's variables are saved, or after a minute. Package workspace waits so by itself. Call
 // it before you copy the workspace in another way, or suspend a sandbox straight after a cell with no backups attached.
 func Flush(ctx context.Context, s providers.Sandbox) error {
+	const useSystem = "PATH=/usr/bin:/bin:$PATH; unset LD_LIBRARY_PATH LD_PRELOAD; "
 	_, err := s.Exec(ctx, providers.Command{Shell: useSystem + "[ ! -d .sandbind ] || flock -w 60 .sandbind true"})
 	return err
 }

@@ -168,7 +168,7 @@ func TestWhatACellCanDoToItsInterpreter(t *testing.T) {
 			{"time.sleep(300)", "", python.TimedOut, false},
 			{"import asyncio; await asyncio.sleep(300)", "", python.TimedOut, false},
 			{"signal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass", "ignored the interrupt", python.TimedOut, true},
-			{"import ctypes; ctypes.string_at(0)", "Segmentation fault", python.Crashed, true},
+			{"import ctypes; ctypes.string_at(0)", "segmentation fault", python.Crashed, true},
 			{"os.closerange(3, 100)", "exited", python.Crashed, true},
 			{"os.kill(os.getppid(), 9); time.sleep(300)", "", python.Lost, true},
 		} {

@@ -100,6 +100,9 @@ func TestAgainstARealDaemon(t *testing.T) {
 				t.Skipf("%s does not name a real daemon", variable)
 			}
 			testDaemonAt(t, name, os.Getenv(variable))
+			t.Run("tools", func(t *testing.T) {
+				testTools(t, services[name](t, habits{daemonURL: os.Getenv(variable), unchecked: true}).provider)
+			})
 		})
 	}
 }

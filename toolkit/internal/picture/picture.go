@@ -67,13 +67,6 @@ var formats = map[string]format{
 	webpType: {webp.DecodeConfig, decodeWebP},
 }
 
-// Is reports whether a file that starts with these 512 bytes, or fewer, claims to be an image that [Fit] takes.
-func Is(start []byte) bool {
-	_, known := formats[http.DetectContentType(start)]
-	// Text can start with "GIF89a" too.
-	return known && bytes.ContainsFunc(start, func(r rune) bool { return r < '\t' })
-}
-
 // Fit checks a PNG, JPEG, GIF or WebP, and scales or converts it if need be. Of an animated GIF it keeps the first
 // frame. The error is a phrase that says why not.
 func Fit(ctx context.Context, data []byte) (Picture, error) {

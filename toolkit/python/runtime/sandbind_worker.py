@@ -1,4 +1,4 @@
-"""The process that runs cells, and has the variables."""
+"""The process that runs cells, and has the variables. The guest starts it, and keeps each cell's output and time."""
 
 from __future__ import annotations
 
@@ -18,21 +18,16 @@ from sandbind_display import Displays
 from sandbind_run import Runner
 from sandbind_variables import Variables
 
-# These belong to the command that brought a cell, and not to the cell.
-COMMANDS_OWN = ("SANDBIND_COMMAND", "PWD", "OLDPWD", "SHLVL", "_")
+# The guest sends a line of JSON for each cell on the first of these descriptors, and reads messages from the second.
+REQUESTS, MESSAGES = 3, 4
+# The shell that started Python has set these.
+SHELLS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")
 
 
-def isolate(keep: list[int], output: int) -> None:
-    """Drops what was inherited from the server."""
-    os.setpgid(0, 0)
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor > 2 and descriptor not in keep:
-            with suppress(OSError):
-                os.close(descriptor)
+def set_up() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.set_inheritable(REQUESTS, False)
+    os.set_inheritable(MESSAGES, False)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("900")
     open_streams()
@@ -62,17 +57,26 @@ def make_main() -> dict[str, Any]:
 
 def update_environ(before: dict[str, str], now: dict[str, str]) -> None:
     """Applies only what differs between two turns, so that a cell's own changes last."""
-    for name in (before.keys() | now.keys()) - {"", *COMMANDS_OWN}:
+    for name in (before.keys() | now.keys()) - {"", *SHELLS_OWN}:
         if name not in now:
             os.environ.pop(name, None)
         elif before.get(name) != now[name]:
             os.environ[name] = now[name]
 
 
-def main(requests: int, messages: int, output: int, unloadable: list[str]) -> None:
-    isolate([requests, messages], output)
+def main(unloadable: list[str]) -> None:
+    try:
+        serve(unloadable)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(70)  # without waiting for a cell's threads
+
+
+def serve(unloadable: list[str]) -> None:
+    set_up()
     pid, environ, sending = os.getpid(), dict(os.environ), _thread.allocate_lock()
-    channel = open(messages, "wb")
+    channel = open(MESSAGES, "wb")
 
     def send(kind: str, value: object) -> None:
         if os.getpid() == pid:
@@ -87,13 +91,13 @@ def main(requests: int, messages: int, output: int, unloadable: list[str]) -> No
     runner = Runner(namespace, displays, variables)
     send("ready", variables.load(unloadable, lambda name: send("loading", name)))
     displays.close_figures()  # those that were variables have been shown before
-    for line in open(requests, "rb"):
+    for line in open(REQUESTS, "rb"):
         request = json.loads(line)
         update_environ(environ, request["environ"])
         environ = request["environ"]
         open_streams()
-        result = runner.run(request["code"])
+        result = runner.run(request["work"]["code"])
         if os.getpid() != pid:  # the cell has forked
             os._exit(0)
-        with variables.saving(request["name"], request["max_saved"]):
+        with variables.saving(request["name"], request["work"]["max_saved"]):
             send("result", result)
