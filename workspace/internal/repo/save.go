@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -22,6 +23,8 @@ const (
 	maxLabel = 80
 	// Of the saves after turns, one in collectEvery looks for unused packs, since that reads every manifest.
 	collectEvery = 16
+	// longestPause bounds how long a save keeps a sandbox's processes stopped.
+	longestPause = time.Minute
 )
 
 // saveRequest says what to save, and how.
@@ -45,6 +48,8 @@ type draft struct {
 	// copier reads the plan's files from src.
 	src    tree.Source
 	copier tree.Copier
+	// pauser is the sandbox's folder, if it is one.
+	pauser tree.Pauser
 	// listedIn is the sandbox that the plan's stamps are from, if any.
 	listedIn binding.Token
 	// base is the checkpoint to build on, if any.
@@ -106,26 +111,72 @@ func (r Repository) saveIn(ctx context.Context, s *session, c tree.Copier, req s
 	if req.Precaution && !s.hasBackup() {
 		return Backup{}, nil // the session's backups were erased, and must stay so
 	}
+	saved, err := r.attemptSave(ctx, s, c, req)
+	collect := req.thorough || saved.sequence%collectEvery == 0
+	if saved.pauser != nil && ctx.Err() == nil && saved.pauser.WasWritten(ctx, c) {
+		if again, ok := r.saveWhilePaused(ctx, s, c, req, saved); ok {
+			saved, err = again, nil
+		}
+	}
+	if err != nil || saved.Name == "" {
+		return Backup{}, err
+	}
+	// The backup is safe whether or not this works. The next save tries again, and Prune reports the error.
+	collect = collect || saved.sequence%collectEvery == 0
+	_ = r.pruneAfterSave(ctx, s, saved.Backup, saved.newPacks, collect)
+	return saved.Backup, nil
+}
+
+// attempt is one try at a save. Its Backup is zero if none was stored.
+type attempt struct {
+	Backup
+	newPacks []packs.Pack
+	// pauser is the folder that was read, if it is one.
+	pauser tree.Pauser
+}
+
+func (r Repository) attemptSave(ctx context.Context, s *session, c tree.Copier, req saveRequest) (attempt, error) {
 	d, err := r.newDraft(ctx, s, c, req)
 	if err != nil {
-		return Backup{}, err
+		return attempt{}, err
 	}
 	if req.Precaution && len(d.plan.Items) == 0 {
-		return Backup{}, nil // the sandbox has probably lost its files, and an empty backup would hide the last one
+		return attempt{}, nil // the sandbox has probably lost its files, and an empty backup would hide the last one
 	}
 	if err := d.copier.Admit(d.plan); err != nil {
-		return Backup{}, err
+		return attempt{}, err
 	}
 	d.plan.Omitted = append(d.plan.Omitted, tree.Omissions(tree.OmitSpecial, d.plan.Skipped)...)
 
 	backup, newPacks, err := s.store(ctx, d)
 	if err != nil {
-		return Backup{}, err
+		return attempt{pauser: d.pauser}, err
 	}
-	// The backup is safe whether or not this works. The next save tries again, and Prune reports the error.
-	collect := req.thorough || backup.sequence%collectEvery == 0
-	_ = r.pruneAfterSave(ctx, s, backup, newPacks, collect)
-	return backup, nil
+	return attempt{Backup: backup, newPacks: newPacks, pauser: d.pauser}, nil
+}
+
+// saveWhilePaused replaces a save during which the files were written to, by one of a single instant. A checkpoint
+// builds on the first, so its pause lasts only for what has changed since. An archive is written again whole.
+func (r Repository) saveWhilePaused(
+	ctx context.Context, before *session, c tree.Copier, req saveRequest, first attempt,
+) (_ attempt, ok bool) {
+	s, err := before.listAgain(ctx)
+	if err != nil || req.Precaution && !s.hasBackup() {
+		return attempt{}, false
+	}
+	resume := first.pauser.Pause(ctx, longestPause)
+	if resume == nil {
+		return attempt{}, false
+	}
+	second, err := r.attemptSave(ctx, s, c, req)
+	resume()
+	if err != nil || second.Name == "" {
+		return attempt{}, false
+	}
+	// If this fails the first stays, behind the second.
+	_ = s.deleteBackups(ctx, s.filter(func(b Backup) bool { return b.Name == first.Name }))
+	second.newPacks = append(second.newPacks, first.newPacks...)
+	return second, true
 }
 
 // newDraft lists the sandbox, and meanwhile finds the checkpoint to build on.
@@ -148,6 +199,10 @@ func (r Repository) newDraft(ctx context.Context, s *session, c tree.Copier, req
 	folder := root.Folder()
 	d := draft{Backup: backup, key: req.Key, plan: c.NewPlan(), root: r.Root, src: folder, copier: c}
 	d.listedIn = req.Token
+	if pauser, ok := folder.(tree.Pauser); ok {
+		pauser.Watch()
+		d.pauser = pauser
+	}
 
 	group, groupCtx := errgroup.WithContext(ctx)
 	if r.Incremental {

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"context"
+	"time"
 
 	"github.com/sandbind/sandbind/providers"
 )
@@ -76,12 +77,20 @@ func wasModified(before, after Item) bool {
 	return after.Mode.IsRegular() && !after.UnchangedSince(before)
 }
 
+const longestMovePause = 10 * time.Minute
+
 // Move fills a new sandbox with exactly the files of an old one, and with its state folder wherever the root is.
-// It changes nothing in the old one.
+// It changes no file in the old one.
 func (c Copier) Move(ctx context.Context, from, to Location) error {
 	c.Mirror = true
 	c.NewSandbox = true
 	c.Scope = c.Scope.WithState()
+	// A server that writes its log would otherwise make every move fail.
+	if pauser, ok := from.Folder().(Pauser); ok {
+		if resume := pauser.Pause(ctx, longestMovePause); resume != nil {
+			defer resume()
+		}
+	}
 	if _, err := c.Copy(ctx, from, to); err != nil {
 		return err
 	}

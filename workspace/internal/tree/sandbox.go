@@ -47,7 +47,7 @@ func (l Location) Folder() SandboxFolder {
 	if l.Sandbox.As(&memory) {
 		return &fakeFolder{Location: l, attributes: memory}
 	}
-	return &shellFolder{l}
+	return &shellFolder{Location: l}
 }
 
 func (l Location) absolute(name string) string {

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/providers"
@@ -28,10 +30,19 @@ const (
 	exitUnreadable = 2
 	exitOutside    = 90
 	exitMissing    = 91
+	exitWritten    = 92
+	exitNoGuest    = 93
 )
 
 // shellFolder is a [SandboxFolder] that is reached through tree.sh.
-type shellFolder struct{ Location }
+type shellFolder struct {
+	Location
+	// listedAt is the time of the last listing, by the sandbox's clock.
+	listedAt  time.Time
+	isWatched bool
+	// wasWritten means that a file has changed while it was read, and mayBeWritten that anything in the folder has.
+	wasWritten, mayBeWritten atomic.Bool
+}
 
 // exitError is a failure of tree.sh itself.
 type exitError struct {

@@ -40,6 +40,7 @@ func (f *shellFolder) scanOnce(ctx context.Context, p *Plan) (file *Item, err er
 		}
 		p.nameMax = header.nameMax
 		p.ListedAt = header.time
+		f.listedAt = header.time
 		p.reserved = slices.Concat(f.reservedIn(f.Path), f.reservedIn(header.realPath))
 		mapped, err := output.readMappings(header)
 		if err != nil {

@@ -24,7 +24,11 @@ func (f *shellFolder) Read(ctx context.Context, items Items, visit Visitor) ([]O
 		return nil, err
 	}
 	changed, err := mapped.changed(ctx, f, items, PathsOf(omitted))
-	return append(omitted, changed...), err
+	omitted = append(omitted, changed...)
+	if slices.ContainsFunc(omitted, func(o Omission) bool { return o.Reason == OmitChanging }) {
+		f.wasWritten.Store(true)
+	}
+	return omitted, err
 }
 
 // readThroughTar visits the items, and returns the files that tar could not read, or that changed meanwhile.
@@ -46,8 +50,9 @@ func (f *shellFolder) readThroughTar(ctx context.Context, items Items, visit Vis
 	var missed PathSet
 	var warning *exitError // set if tar went on after a file that changed or could not be read
 	produce := func(ctx context.Context, w io.Writer) error {
-		err := f.run(ctx, names, w, "send", compression)
-		if exit, ok := errors.AsType[*exitError](err); ok && (exit.code == exitChanged || exit.code == exitUnreadable) {
+		err := f.run(ctx, names, w, f.withGuest("send", compression, f.watchedSince())...)
+		exit, ok := errors.AsType[*exitError](err)
+		if ok && slices.Contains([]int{exitChanged, exitUnreadable, exitWritten}, exit.code) {
 			warning = exit
 			return nil
 		}
@@ -99,7 +104,13 @@ func (f *shellFolder) findOmissions(
 	if warning == nil {
 		return omitted, nil
 	}
-	explained := anyDeleted || len(omitted) > 0
+	if anyDeleted {
+		f.wasWritten.Store(true)
+	}
+	if warning.code == exitWritten {
+		f.mayBeWritten.Store(true)
+	}
+	explained := warning.code == exitWritten || anyDeleted || len(omitted) > 0
 	// After a read error tar pads the file with zeros, and no stamp shows it.
 	failedWithinAFile := warning.code == exitUnreadable && len(missed) == 0
 	mayBePadded := failedWithinAFile || strings.Contains(warning.stderr, "Read error")

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2016 # the inner shells expand them
-# Usage: tree.sh ROOT PATH OPERATION [ARGUMENT]
+# Usage: tree.sh ROOT PATH OPERATION [ARGUMENT...]
 # Works on the folder PATH, which must be under ROOT once its links are followed. Names come on stdin, each
 # ending in NUL. It exits 90 if the path is outside, and 91 if it is missing.
 # It starts with no variables but those of cleanShell, in shell.go.
@@ -41,13 +41,38 @@ checksums() {
 	cd "$folder" && exec xargs -0r sh -c 'sha256sum -z "$@" 2>/dev/null; [ $? -le 1 ]' sh
 }
 
-# send [gzip] exits 1 if a file changed, and 2 if one could not be read. It reads holes like any other bytes, since
+# find_guest FOLDER... finds the program that runs the tools, if it has been started in this sandbox.
+find_guest() {
+	for guest; do guest=$guest/guest && [ -x "$guest" ] && return; done
+}
+
+# send COMPRESSION LISTED_AT GUEST_FOLDER... exits 1 if a file changed, and 2 if one could not be read. Where a pause
+# could help, it exits 92 if anything has changed since the listing. It reads holes like any other bytes, since
 # "tar --sparse" believes a file's count of blocks, and on some file systems an open file reports none.
 send() {
 	cd "$folder" || exit
-	if [ -z "$1" ] || ! command -v gzip >/dev/null; then pack; exit; fi
-	{ code=$({ { pack; echo $? >&3; } | gzip -1 >&4; } 3>&1) || exit 3; } 4>&1
+	if [ -z "$1" ] || ! command -v gzip >/dev/null; then
+		pack
+		code=$?
+	else
+		{ code=$({ { pack; echo $? >&3; } | gzip -1 >&4; } 3>&1) || exit 3; } 4>&1
+	fi
+	listed_at=$2
+	shift 2
+	if [ "$code" -le 1 ] && [ -n "$listed_at" ] && find_guest "$@"; then
+		[ -z "$(find . -path ./.sandbind -prune -o -newerct "$listed_at" -print -quit 2>/dev/null)" ] || exit 92
+	fi
 	exit "$code"
+}
+
+# pause NAME SECONDS WORKDIR GUEST_FOLDER... stops what the tools have started, or with 0 resumes it. It first waits for the
+# lock that a listing needs, which a paused program would keep. It exits 93 if there is no guest.
+pause() {
+	name=$1 seconds=$2 state=$3/.sandbind
+	shift 3
+	find_guest "$@" || exit 93
+	[ "$seconds" = 0 ] || [ ! -d "$state" ] || exec flock -w 60 "$state" "$guest" pause "$name" "$seconds"
+	exec "$guest" pause "$name" "$seconds"
 }
 
 pack() { tar -c -P -b 128 -f - --format=gnu --numeric-owner --no-recursion --hard-dereference --null -T -; }
@@ -96,4 +121,5 @@ copy_across() {
 
 discard() { cd "$folder" && rm -rf "$1"; }
 
-"$3" "${4-}"
+shift 2
+"$@"
