@@ -36,6 +36,7 @@ func (s *idleStep) saveOrObserve(claimed context.Context) (*loss, error) {
 	}
 	s.seenRunning = new(!seen.NeedsWake())
 	s.m.noteHalt(claimed, s.env, rules.Ref{Key: s.key, Token: s.entry.Token}, seen.Halt)
+	s.settleObserved(claimed, seen)
 	return lossIn(seen), nil
 }
 
@@ -71,6 +72,7 @@ func (s *idleStep) saveConnected(ctx context.Context, conn connection) error {
 	}
 	stop := conn.handle.KeepRunning(ctx)
 	defer stop()
+	s.settle(ctx, conn.handle)
 	saving := Saving{
 		Key:        s.key,
 		Token:      s.entry.Token,
@@ -85,10 +87,14 @@ func (s *idleStep) saveConnected(ctx context.Context, conn connection) error {
 		return err
 	}
 	s.save = rules.Saved
+	s.noteConnected(conn)
+	return nil
+}
+
+// noteConnected notes that the sandbox has just been used, in the run that the connect may have opened.
+func (s *idleStep) noteConnected(conn connection) {
 	if e := conn.record.Entry(s.entry.Token); e != nil {
-		// The hook has just used the sandbox, in the run that the connect may have opened.
 		s.entry.Meter.Run = e.Meter.Run
 		s.seenRunning = new(true)
 	}
-	return nil
 }

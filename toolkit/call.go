@@ -48,8 +48,8 @@ type call struct {
 	receipt      wire.Receipt
 	heard        heard
 	heardChanged bool
-	// restart is what a cell has told of its variables.
-	restart *python.Restart
+	// cell is a cell's result, for what it tells of the variables.
+	cell python.Result
 	// parts are those of the result's Text, and shown those of its Output.
 	parts, shown []string
 	imagesTried  int

@@ -344,3 +344,26 @@ func TestAnImageWithNoPython(t *testing.T) {
 		Mentions(h, err, "python3", "not found")
 	})
 }
+
+func TestNoToolShowsASecret(t *testing.T) {
+	on(t, onlyLocal, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
+		h.lease.Release()
+		h.lease = Must(h.Acquire(h.Context(), chat, lifecycle.WithEnvVars(map[string]string{"TOKEN": "secret-first"})))(h)
+		const masked = "KEY=[secret TOKEN]"
+		Contains(h, h.shell(`echo KEY=$TOKEN | tee .env; printf secret-`).Text, masked+"\nsecret-\n")
+		Contains(h, h.call("read_file", args{"path": ".env"}).Text, masked)
+		Contains(h, h.call("search", args{"pattern": "KEY"}).Text, masked)
+		Contains(h, h.call("preview", args{"port": 8000, "command": "cat .env"}).Text, masked)
+		h.refused(h.call("write_file", args{"path": ".env", "content": masked + "\nA=1"}), "only stands for")
+		h.wantFile(".env", "KEY=secret-first\n")
+	})
+}
+
+func TestTheModelHearsWhatPythonCannotKeepAndWhatWasEdited(t *testing.T) {
+	on(t, onlyLocal, toolkit.Config{PythonMaxSaved: 1 << 20}, func(h *host) {
+		h.put("helper.py", "a = 1")
+		Contains(h, h.python("import helper; large = bytes(2 << 20)").Text, "will lose them", "large, as", "write it to a file")
+		h.put("helper.py", "a = 2")
+		Contains(h, h.python("helper.a").Text, "still has the old ones: helper.", "%restart", "]\n1")
+	})
+}

@@ -2,7 +2,6 @@ package toolkit
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/sandbind/sandbind/internal/guest"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/lifecycle"
-	"github.com/sandbind/sandbind/toolkit/python"
 )
 
 // gatherNotices puts into the result what the model has yet to hear, and into the receipt that it has.
@@ -40,10 +38,7 @@ func (c *call) gatherNotices() {
 		)
 		c.receipt.Ended = append(c.receipt.Ended, lost.Name)
 	}
-	if c.restart != nil {
-		c.noticeVariables(*c.restart)
-		c.receipt.RestartID = c.outcome.Cell.RestartID
-	}
+	c.noticePython()
 	for _, repeated := range firstOf(news.Repeated, 4*wire.MaxNotices) {
 		if !slices.Contains(c.result.Notices, repeated) {
 			c.notice("%s", repeated)
@@ -182,21 +177,3 @@ func (c *call) noticeOmissions() {
 
 const elseIsGone = "Running commands, the shell's variables, and whatever was installed outside the workspace " +
 	"did not come along."
-
-func (c *call) noticeVariables(r python.Restart) {
-	told := "Python has started again."
-	if len(r.Restored) > 0 {
-		told += " These variables came back: " + cut(strings.Join(r.Restored, ", "), 1000) + "."
-	}
-	if r.Stale {
-		told += " The last save had not finished, so they are as they were some cells earlier."
-	}
-	var missing []string
-	for _, name := range slices.Sorted(maps.Keys(r.Missing)) {
-		missing = append(missing, fmt.Sprintf("%s, as %s", name, r.Missing[name]))
-	}
-	if len(missing) > 0 {
-		told += " These did not: " + strings.Join(missing, "; ") + "."
-	}
-	c.notice("%s", cutPrinted(told, maxNotice))
-}

@@ -23,7 +23,7 @@ var pythonTool = tool{
 			"Run Python in the workspace, as a notebook's cell. Variables, imports and functions last between calls. "+
 				"You get what it prints and the value of its last expression. Open matplotlib figures, "+
 				"and images or tables passed to display(), are shown. "+
-				"Top-level await and lines such as `!ls` work; input() does not. "+
+				"Top-level await and lines such as `!ls` and `%%timeit` work; input() does not. "+
 				"A cell is interrupted after %v.%s%s",
 			k.cfg.PythonTimeout,
 			k.found.aboutPython(),
@@ -61,7 +61,7 @@ func runPython(ctx context.Context, c *call) error {
 	if c.outcome.Problem != "" {
 		return err
 	}
-	c.restart = r.Restart
+	c.cell = r
 	if r.LateOutput != "" {
 		c.say("[Printed since the last cell:]\n%s\n[This cell:]", cutPrinted(r.LateOutput, c.cfg.MaxOutput/4))
 	}

@@ -51,7 +51,7 @@ type Config struct {
 	PythonTimeout time.Duration
 	// PythonProgram is the interpreter to start. The default is "python3".
 	PythonProgram string
-	// PythonMaxSaved bounds the saved variables, in bytes. The default is 256 MiB.
+	// PythonMaxSaved bounds the saved variables, in bytes. The default is 1 GiB.
 	PythonMaxSaved int64
 	// YieldAfter is how long a call waits for a command before it returns a handle instead. The default is 10 s.
 	YieldAfter time.Duration

@@ -349,7 +349,7 @@ func TestTheNextCallHearsOfFilesVariablesAndServers(t *testing.T) {
 			h.python("kept").Text,
 			"was lost and has been replaced",
 			"came back: kept.",
-			"These did not: gone, as it could not be saved",
+			"if you need them: gone, as it could not be saved",
 			"have been started again",
 			"]\n1",
 		)

@@ -2,6 +2,8 @@ package guest
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/providers"
@@ -36,6 +38,14 @@ func (t target) variables() map[string]string {
 		return nil
 	}
 	return t.lease.Variables()
+}
+
+// inherited returns the names of the lease's variables, if a relay has them as its own.
+func (t target) inherited() []string {
+	if t.isLease || t.lease == nil {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(t.lease.Variables()))
 }
 
 // call gives a function the sandbox on which to run our own commands. A lease adds no variables to those, and its

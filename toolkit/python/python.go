@@ -1,7 +1,7 @@
 // Package python runs cells in a Python that lasts between turns, as in a notebook.
 //
-// The interpreter is a process in the sandbox, so any replica can use it. After each cell its variables are saved in
-// the workspace's .sandbind folder, and they come back after a crash, a sleep, a restore, a rewind or a move.
+// The interpreter is a process in the sandbox, so any replica can use it. Its variables are saved in the
+// workspace's .sandbind folder, and come back after a crash, a sleep, a restore, a rewind or a move.
 //
 // The sandbox needs Python 3.9 or later, with no package, and what package process needs. A cell's code can forge its
 // own result, so trust one no more than output: in particular, show HTML and SVG only from another origin.
@@ -18,6 +18,7 @@ import (
 
 	"github.com/sandbind/sandbind/internal/guest"
 	"github.com/sandbind/sandbind/internal/guest/wire"
+	"github.com/sandbind/sandbind/internal/pysave"
 	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/providers"
 )
@@ -38,7 +39,7 @@ type Cell struct {
 	// MaxOutput is how many bytes are kept, half from the start and half from the end: 1 KiB to 8 MiB, and by
 	// default 1 MiB.
 	MaxOutput int
-	// MaxSaved bounds the saved variables, in bytes. The default is 256 MiB.
+	// MaxSaved bounds the saved variables, in bytes. The default is 1 GiB.
 	MaxSaved int64
 	// Program is the Python to start, if none is running. The default is "python3".
 	Program string
@@ -57,7 +58,8 @@ const (
 	Lost      End = "lost"    // it ended unseen, as when the sandbox was suspended, and may have run in part
 )
 
-// Result is what a cell did. Its text is UTF-8, in which U+FFFD stands for bytes that were not.
+// Result is what a cell did. Its text is UTF-8, in which U+FFFD stands for bytes that were not, and "[secret NAME]" for
+// the value of a lease's variable.
 type Result struct {
 	End End
 	// Detail says more of an end that has no exception, such as the signal of a crash.
@@ -82,6 +84,11 @@ type Result struct {
 	VariablesLost bool
 	// Restart is set on the first result after Python has started again, if it had any variables.
 	Restart *Restart
+	// Unsaved has the reason for each variable that has just turned out not to be savable. The cells still have it.
+	// The name "*" stands for all.
+	Unsaved map[string]string
+	// Edited names the imported modules whose files have changed since the last cell. Python still has the old ones.
+	Edited []string
 }
 
 // Display is one value in each form that it has. Text is always set.
@@ -105,10 +112,12 @@ type Exception struct {
 // Restart tells what became of the variables when Python started again.
 type Restart struct {
 	Restored []string
-	// Missing has the reason for each that did not come back. The name "*" stands for all.
+	// Missing has the reason for each variable or setting that did not come back. The name "*" stands for all.
 	Missing map[string]string
-	// Stale means that the last save did not finish, so those restored are as they were after an earlier cell.
+	// Stale means that the last save did not finish, so those restored may be as they were after an earlier cell.
 	Stale bool
+	// Notes are sentences on what else is not as it was.
+	Notes []string
 }
 
 const (
@@ -144,7 +153,7 @@ func (c Cell) request() (wire.Cell, error) {
 		Program:   cmp.Or(c.Program, "python3"),
 		Timeout:   min(cmp.Or(c.Timeout, 5*time.Minute), longestTimeout),
 		MaxOutput: cmp.Or(c.MaxOutput, 1<<20),
-		Work:      wire.Encode(work{Code: c.Code, MaxSaved: cmp.Or(c.MaxSaved, 256<<20)}),
+		Work:      wire.Encode(work{Code: c.Code, MaxSaved: cmp.Or(c.MaxSaved, 1<<30)}),
 	}, nil
 }
 
@@ -182,10 +191,6 @@ func Stop(ctx context.Context, s providers.Sandbox) error {
 	return nil
 }
 
-// Flush returns once the last cell's variables are saved, or after a minute. Package workspace waits so by itself. Call
-// it before you copy the workspace in another way, or suspend a sandbox straight after a cell with no backups attached.
-func Flush(ctx context.Context, s providers.Sandbox) error {
-	const useSystem = "PATH=/usr/bin:/bin:$PATH; unset LD_LIBRARY_PATH LD_PRELOAD; "
-	_, err := s.Exec(ctx, providers.Command{Shell: useSystem + "[ ! -d .sandbind ] || flock -w 60 .sandbind true"})
-	return err
-}
+// Flush has the last cell's variables saved now, and returns once they are, or after a minute. A backup and a suspend
+// do that by themselves. Call it before you copy the workspace in another way.
+func Flush(ctx context.Context, s providers.Sandbox) error { return pysave.Await(ctx, s) }

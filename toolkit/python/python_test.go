@@ -34,10 +34,25 @@ func on(t *testing.T, names []string, test func(b box)) {
 	testproviders.On(t, names, func(t *testing.T, p providers.Provider) { test(newBox(t, p, providers.Spec{})) })
 }
 
+const systemPython = "/usr/bin/python3"
+
+func otherPythons() []string { return filepath.SplitList(os.Getenv("SANDBIND_TEST_PYTHONS")) }
+
+// inEachPython is onEachPython for a test that needs a manager.
+func inEachPython(t *testing.T, test func(s *session)) {
+	testproviders.On(t, []string{"local"}, func(t *testing.T, p providers.Provider) { test(newSession(t, p, systemPython)) })
+	for _, program := range otherPythons() {
+		t.Run(program, func(t *testing.T) {
+			t.Parallel()
+			test(newSession(t, testproviders.New(t, "unconfined"), program))
+		})
+	}
+}
+
 // onEachPython runs a test on the local provider, and on each Python that SANDBIND_TEST_PYTHONS lists.
 func onEachPython(t *testing.T, test func(b box)) {
 	on(t, []string{"local"}, test)
-	for _, program := range filepath.SplitList(os.Getenv("SANDBIND_TEST_PYTHONS")) {
+	for _, program := range otherPythons() {
 		t.Run(program, func(t *testing.T) {
 			t.Parallel()
 			b := newBox(t, testproviders.New(t, "unconfined"), providers.Spec{})
@@ -58,15 +73,18 @@ func (b box) run(code string) python.Result {
 	return b.runCell(python.Cell{Code: code})
 }
 
-// want checks a cell's output, and after an arrow its value or its exception.
+// shown returns a cell's output, and after an arrow its value or its exception.
+func shown(r python.Result) string {
+	if r.Exception != nil {
+		return r.Output + "→" + r.Value + r.Exception.Name + ": " + r.Exception.Message
+	}
+	return r.Output + "→" + r.Value
+}
+
 func (b box) want(code, want string) python.Result {
 	b.Helper()
 	r := b.run(code)
-	got := r.Output + "→" + r.Value
-	if r.Exception != nil {
-		got += r.Exception.Name + ": " + r.Exception.Message
-	}
-	if got != want {
+	if got := shown(r); got != want {
 		b.Errorf("%s\ngave %q, want %q\n%+v %+v %+v", code, got, want, r, r.Exception, r.Restart)
 	}
 	return r
@@ -127,7 +145,6 @@ func TestTheLanguage(t *testing.T) {
 			{"out = 'dir'\n!echo $out/a {out}/b ${out} '$out' \\\n x$unset_name | awk '{print $0}'", "dir/a dir/b dir $out x\n→"},
 			{"!exit 4", "[the command exited with the code 4]\n→"},
 			{"%%bash\necho $((1 + 1))", "2\n→"},
-			{"%timeit 1", "→UsageError: this is not IPython, and has no %timeit: use the timeit module"},
 			{"%reset -f\n'a' in globals()", "→False"},
 			{"class Odd:\n    def __repr__(self): raise ValueError('no')\nOdd()", "→ValueError: no"},
 		} {

@@ -85,10 +85,18 @@ func resultOf(said wire.CellResult) Result {
 	var report struct {
 		Value     string
 		Exception *Exception
+		Unsaved   map[string]string
+		Edited    []string
 	}
 	_ = json.Unmarshal(said.Report, &report)
 	r.Value = report.Value
 	r.Exception = report.Exception
+	if len(report.Unsaved) > 0 {
+		r.Unsaved = report.Unsaved
+	}
+	if len(report.Edited) > 0 {
+		r.Edited = report.Edited
+	}
 	switch {
 	case r.End == Finished && r.Exception != nil:
 		r.End = Raised

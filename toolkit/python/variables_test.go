@@ -52,7 +52,7 @@ class Crashes:
 crashes = Crashes()
 os.rename('helper.py', 'away.py')`, "→")
 		names, reasons := b.restart()
-		Equal(b.T, "missing", names, "crashes file helper numbers thing")
+		Equal(b.T, "missing", names, "crashes helper numbers the module helper thing")
 		Contains(
 			b.T,
 			reasons["thing"]+reasons["crashes"]+reasons["numbers"],
@@ -123,7 +123,7 @@ file, reads = open('text'), Reads()`, "→")
 		Equal(b.T, "missing", names, "C.lock file")
 		b.want(
 			"seed(1); first = random(); seed(1)\nfirst == random(), older, older.f(), C._n, fields(C)[0].type, registered, which(), environ is __import__('os').environ",
-			`→(True, C(x=1), 'patched', 5, <class 'int'>, ['h'], 'first\nline', True)`,
+			`→(True, C(x=1), 'old', 5, <class 'int'>, ['h'], 'first\nline', True)`,
 		)
 	})
 }
@@ -138,7 +138,11 @@ func TestVariablesOfTheFirstFormatLoad(t *testing.T) {
 		} {
 			OK(b.T, b.Write(b.Context(), ".sandbind/python/"+name, strings.NewReader(content), 0o644))
 		}
-		Equal(b.T, "the restart", fmt.Sprint(*b.want("f()", "→7").Restart), "{[a b f m] map[g:why] false}")
+		r := b.want("f()", "→7").Restart
+		Equal(b.T, "the restart", fmt.Sprint(r.Restored, r.Missing, r.Stale), "[a b f m] map[g:why] false")
+		names, _ := b.restart()
+		Equal(b.T, "missing once they are saved again", names, "")
+		b.want("f(), a is b", "→(7, True)")
 	})
 }
 
@@ -171,14 +175,14 @@ func TestVariablesFollowTheirFilesThroughASleepARewindAndAMove(t *testing.T) {
 		// Saving this takes a moment, which a checkpoint must wait for.
 		turn(
 			"one",
-			"import os, time\nclass Slow:\n    def __reduce__(self): time.sleep(.2); return int, ()\nn, slow = 1, Slow()\nos.environ['TOKEN']",
-			"→'secret-1'",
+			"import os, time\nclass Slow:\n    def __reduce__(self): time.sleep(.2); return int, ()\nn, slow = 1, Slow()\nos.environ['TOKEN'][-1]",
+			"→'1'",
 			map[string]string{"TOKEN": "secret-1", "OLD": "x"},
 		)
 		turn(
 			"two",
-			"n += 1\nos.environ['TOKEN'], os.environ.get('OLD'), os.system('grep -rlD skip secret-[1] .')",
-			"→('secret-2', None, 256)",
+			"n += 1\nos.environ['TOKEN'][-1], os.environ.get('OLD'), os.system('grep -rlD skip secret-[1] .')",
+			"→('2', None, 256)",
 			map[string]string{"TOKEN": "secret-2"},
 		)
 		OK(t, m.Suspend(ctx, key))

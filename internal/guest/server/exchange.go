@@ -74,6 +74,11 @@ func (g *guest) serveExchange(stream io.ReadWriteCloser, env proc.Env) {
 		return
 	}
 	x.env = env.With(x.Variables)
+	x.Variables = proc.Env(x.Variables).With(nil)
+	for _, name := range x.Inherited {
+		x.Variables[name] = env[name]
+	}
+	g.secrets.Learn(x.Variables)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	if x.Op != wire.DialPort.Name {

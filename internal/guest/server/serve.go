@@ -21,6 +21,7 @@ import (
 	"github.com/sandbind/sandbind/internal/guest/server/cells"
 	"github.com/sandbind/sandbind/internal/guest/server/disk"
 	"github.com/sandbind/sandbind/internal/guest/server/proc"
+	"github.com/sandbind/sandbind/internal/guest/server/secrets"
 	"github.com/sandbind/sandbind/internal/guest/server/table"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 )
@@ -38,6 +39,7 @@ const replacedNotice = "The program that runs the tools was replaced, which ende
 type guest struct {
 	cfg      wire.Config
 	spawner  *proc.Spawner
+	secrets  secrets.Known
 	table    *table.Table
 	cells    *cells.Runner
 	calls    *calls.Runner
@@ -110,8 +112,8 @@ func open(cfg wire.Config, socketFolder string) *guest {
 	g := &guest{cfg: cfg, spawner: proc.NewSpawner(disk.Digest(cfg.Sandbox)), exchanged: make(chan struct{}, 1)}
 	awaitSave(cfg.Workspace)
 	g.spawner.All().Kill()
-	g.table = table.Open(g.spawner, path.Join(state, "processes"), cfg.Workspace)
-	g.cells = cells.Open(g.spawner, cfg.Folders, cfg.Workspace)
+	g.table = table.Open(g.spawner, &g.secrets, path.Join(state, "processes"), cfg.Workspace)
+	g.cells = cells.Open(g.spawner, &g.secrets, cfg.Folders, cfg.Workspace)
 	quoted := "'" + strings.ReplaceAll(socketFolder, "'", `'\''`) + "'"
 	g.calls = calls.Open(calls.Parts{
 		Workspace: cfg.Workspace,
@@ -119,6 +121,7 @@ func open(cfg wire.Config, socketFolder string) *guest {
 		Carrier:   fmt.Sprintf("/proc/%d/exe carry %s", os.Getpid(), quoted),
 		Table:     g.table,
 		Cells:     g.cells,
+		Secrets:   &g.secrets,
 	})
 	g.handlers = g.newHandlers()
 	g.endFirstRelease(path.Dir(state))
@@ -132,7 +135,7 @@ func awaitSave(workspace string) {
 		return
 	}
 	defer dir.Close()
-	awaitLock(dir, answerTimeout/2)
+	awaitLock(dir, answerTimeout)
 }
 
 func (g *guest) notify(id, text string) {

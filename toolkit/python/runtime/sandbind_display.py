@@ -9,6 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from sandbind_arrays import is_a
+from sandbind_secrets import mask
+
 FORMS = {
     "png": "image/png", "jpeg": "image/jpeg", "svg": "image/svg+xml",
     "html": "text/html", "markdown": "text/markdown", "latex": "text/latex",
@@ -18,14 +21,10 @@ LONGEST_SIDE = 2000
 
 
 def shorten(text: str, limit: int) -> str:
+    text = mask(text)
     if len(text) <= limit:
         return text
     return f"{text[:limit // 2]}\n[{len(text) - limit} characters dropped]\n{text[-limit // 2:]}"
-
-
-def is_a(value: object, module: str, name: str) -> bool:
-    kind = getattr(sys.modules.get(module), name, None)
-    return isinstance(kind, type) and isinstance(value, kind)
 
 
 def has_far_outliers(figure: Any) -> bool:
@@ -62,11 +61,27 @@ def render_image(original: Any) -> dict[str, Any]:
     return {"jpeg": image.getvalue()}
 
 
+def render_plotly(figure: Any) -> dict[str, Any]:
+    forms = {"html": figure.to_html(include_plotlyjs="cdn", full_html=False)}
+    try:
+        return {**forms, "png": figure.to_image(format="png")}
+    except Exception:
+        return {**forms, "note": "it is interactive, so only the user sees it. To see a chart, use matplotlib"}
+
+
+def text_of(value: Any) -> str:
+    if is_a(value, "plotly.basedatatypes", "BaseFigure"):
+        return f"<a Plotly figure of {', '.join(trace.type for trace in value.data) or 'nothing'}>"
+    return repr(value)
+
+
 def render(value: Any) -> dict[str, Any]:
     if is_a(value, "matplotlib.figure", "Figure"):
         return render_figure(value)
     if is_a(value, "PIL.Image", "Image"):
         return render_image(value)
+    if is_a(value, "plotly.basedatatypes", "BaseFigure"):
+        return render_plotly(value)
     forms: dict[str, Any] = {}
     for form in ("mimebundle", *FORMS):
         # Asking the type keeps a class, and an object that has every attribute, from answering.
@@ -81,7 +96,7 @@ def render(value: Any) -> dict[str, Any]:
 
 
 def describe(value: object) -> dict[str, str]:
-    display = {"text": shorten(repr(value), 64000)}
+    display = {"text": shorten(text_of(value), 64000)}
     for form, data in render(value).items():
         if form == "note":
             display["text"] += f": {data}"
@@ -92,16 +107,15 @@ def describe(value: object) -> dict[str, str]:
                 image = binascii.a2b_base64(data) if isinstance(data, str) else data
                 display[form] = binascii.b2a_base64(image, newline=False).decode()
         elif isinstance(data, str):
-            display[form] = data
+            display[form] = mask(data)
     return display
 
 
 class Displays:
     def __init__(self, send: Callable[[dict[str, str]], None]) -> None:
         self.send = send
-        self.captured = False
 
-    def display(self, *values: object) -> None:
+    def display(self, *values: object, **_: object) -> None:
         """Shows values: images, figures and tables as such, and anything else as text."""
         for value in values:
             self.send(describe(value))
@@ -112,17 +126,13 @@ class Displays:
             self.send(display)
         return display["text"]
 
-    def capture_show(self) -> None:
-        """Makes pyplot.show show the figures, once a cell has imported it."""
-        if not self.captured and (pyplot := sys.modules.get("matplotlib.pyplot")):
-            def show(*_: object, **__: object) -> None:
-                self.show_figures()
-            setattr(pyplot, "show", show)
-            self.captured = True
-
     def show_figures(self) -> None:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
-            self.display(*[pyplot.figure(number) for number in pyplot.get_fignums()])
+            for number in pyplot.get_fignums():
+                figure = pyplot.figure(number)
+                if len(figure.get_children()) > 1:  # An empty one has its background.
+                    self.display(figure)
+                pyplot.close(figure)
 
     def close_figures(self) -> None:
         with suppress(Exception):

@@ -1,99 +1,65 @@
-"""Notebook habits: each works, or raises an error that says what to do instead."""
+"""Parses a cell, and turns the lines that only a notebook knows into calls of sandbind_magics."""
 
 from __future__ import annotations
 
 import ast
-import importlib
-import os
 import re
-import site
 import sys
-import types
-from collections.abc import Callable
 
-HABIT = re.compile(r"(\s*)([!%].*|pip3? (?:install|uninstall|list|show)\b.*)")
-INSTEAD = {
-    "time": "use time.perf_counter()",
-    "timeit": "use the timeit module",
-    "writefile": "use open(path, 'w').write(text)",
-    "env": "use os.environ",
-    "run": "use runpy.run_path(path), or !python3 path",
-}
-
-reset: Callable[[], None]
+# An indentation, any assignment, and the line itself.
+HABIT = re.compile(r"(\s*)([\w.,\s]+=\s*)?([!%].*|pip3? (?:install|uninstall|list|show)\b.*)")
+QUESTION = re.compile(r"(\s*)(?:\?{1,2}([\w.]+)|([\w.]+)\?{1,2})\s*")
+MAGICS = "__import__('sandbind_magics')"
+DISPLAY_MODULES = ("IPython.display", "IPython.core.display")
 
 
-class UsageError(Exception):
-    __module__ = "builtins"
-
-
-def parse(lines: list[str], name: str) -> ast.Module:
+def parse(lines: list[str], filename: str) -> ast.Module:
     """Rewrites, in place, only the lines that Python refuses, so that text in a string is left alone."""
     first, _, rest = "\n".join(lines).lstrip().partition("\n")
-    if first.strip() in ("%%bash", "%%sh"):
-        lines[:] = [f"__import__({__name__!r}).run([{first.strip()[2:]!r}, '-c', {rest!r}])"]
+    if first.startswith("%%"):
+        lines[:] = [f"{MAGICS}.run_cell({first[2:]!r}, {rest!r})"]
     while True:
         try:
-            tree: ast.Module = compile("\n".join(lines), name, "exec", ast.PyCF_ONLY_AST, True)
-            return tree
+            tree: ast.Module = compile("\n".join(lines), filename, "exec", ast.PyCF_ONLY_AST, True)
+            break
         except SyntaxError as error:
-            number = min(error.lineno or 1, len(lines)) - 1
-            if not (habit := HABIT.fullmatch(lines[number])):
+            if not rewrite(lines, min(error.lineno or 1, len(lines)) - 1):
                 raise
-        if habit[2].endswith("\\") and number + 1 < len(lines):
-            lines[number + 1] = lines[number][:-1] + lines[number + 1]
-            lines[number] = ""
-            continue
-        lines[number] = f"{habit[1]}__import__({__name__!r}).obey({habit[2]!r})"
+    if any("IPython" in line for line in lines) and not has_ipython():
+        redirect_imports(tree)
+    return tree
 
 
-def expand(line: str, frame: types.FrameType) -> str:
-    """Fills in {expression} and $variable as IPython does, and leaves those that are not Python's to the shell."""
-    def fill(found: re.Match[str]) -> str:
-        quoted = line.count("'", 0, found.start()) % 2
-        if found[1] and (quoted or found[1] not in {**frame.f_globals, **frame.f_locals}):
-            return found[0]
-        try:
-            return str(eval(found[1] or found[2], frame.f_globals, frame.f_locals))
-        except Exception:
-            return found[0]
-    return re.sub(r"\$(\w+)|\$?\{([A-Za-z_][^{}]*)\}", fill, line)
+def rewrite(lines: list[str], number: int) -> bool:
+    """Reports whether the line was a notebook's."""
+    if question := QUESTION.fullmatch(lines[number]):
+        lines[number] = f"{question[1]}{MAGICS}.explain({question[2] or question[3]})"
+        return True
+    if not (habit := HABIT.fullmatch(lines[number])):
+        return False
+    if habit[3].endswith("\\") and number + 1 < len(lines):
+        lines[number + 1] = lines[number][:-1] + lines[number + 1]
+        lines[number] = ""
+    else:
+        lines[number] = f"{habit[1]}{habit[2] or ''}{MAGICS}.run_line({habit[3]!r}, {bool(habit[2])})"
+    return True
 
 
-def obey(line: str) -> None:
-    import shlex
-    line = expand(line, sys._getframe(1))
-    word, _, rest = line.lstrip("%").partition(" ")
-    if word in ("pip", "pip3", "!pip", "!pip3"):
-        run(["/bin/sh", "-c", f"{shlex.quote(sys.executable)} -m pip {rest}"])
-    elif line.startswith("!"):
-        run(["/bin/sh", "-c", line[1:]])
-    elif word in ("ls", "pwd", "cat", "mkdir"):
-        run(["/bin/sh", "-c", line[1:]])
-    elif word == "cd":
-        os.chdir(os.path.expanduser(rest.strip().strip("'\"") or "~"))
-    elif word == "reset":
-        reset()
-    elif word not in ("matplotlib", "config"):
-        instead = INSTEAD.get(word, "write plain Python, or start a line with ! for a shell command")
-        raise UsageError(f"this is not IPython, and has no {line.split()[0]}: {instead}")
+def has_ipython() -> bool:
+    from importlib.util import find_spec
+    return "IPython" in sys.modules or find_spec("IPython") is not None
 
 
-def run(command: list[str]) -> None:
-    import subprocess
-    if code := subprocess.call(command):
-        print(f"[the command exited with the code {code}]")
-    own_packages = site.getusersitepackages()  # which a first install has just made
-    if site.ENABLE_USER_SITE and own_packages not in sys.path and os.path.isdir(own_packages):
-        site.addsitedir(own_packages)
-    importlib.invalidate_caches()
-
-
-def advice(error: BaseException) -> str:
-    if isinstance(error, ModuleNotFoundError) and error.name == "IPython":
-        return "This is not IPython. display() is built in, and shows images, figures and tables.\n"
-    if isinstance(error, EOFError) and "reading a line" in str(error):
-        return "A cell has no input. Put the value in the code.\n"
-    if isinstance(error, SyntaxError) and re.search(r"=\s*[!%]", error.text or ""):
-        return "This is not IPython. For a command's output, use subprocess.getoutput(command).\n"
-    return ""
+def redirect_imports(tree: ast.Module) -> None:
+    """Gives only cells a stand-in for IPython.display. A library that found one would take this for a notebook."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module in DISPLAY_MODULES:
+            node.module = "sandbind_ipython"
+        elif isinstance(node, ast.ImportFrom) and node.module == "IPython" and node.names[0].name == "display":
+            node.module = "sandbind_magics"
+            node.names[0].asname = node.names[0].asname or "display"
+            node.names[0].name = "sandbind_ipython"
+        elif isinstance(node, ast.Import):
+            for alias in node.names:
+                if alias.name in DISPLAY_MODULES and alias.asname:
+                    alias.name = "sandbind_ipython"

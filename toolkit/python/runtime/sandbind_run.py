@@ -2,52 +2,53 @@
 
 from __future__ import annotations
 
-import __future__ as futures
-import ast
 import importlib
-import linecache
-import os
 import signal
 import sys
-import traceback
-import types
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-import sandbind_notebook
-from sandbind_display import Displays, shorten
-from sandbind_variables import Variables
+import sandbind_code
+import sandbind_errors
+from sandbind_code import Step
+from sandbind_display import Displays
+from sandbind_magics import UsageError
+from sandbind_roots import variable_names
+from sandbind_state import State
 
 CO_COROUTINE = 0x80
-OUR_FOLDER = os.path.dirname(__file__)
 
 
 class Runner:
-    def __init__(self, namespace: dict[str, Any], displays: Displays, variables: Variables) -> None:
-        self.namespace, self.displays, self.variables = namespace, displays, variables
-        self.count = 0
-        self.flags: int = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    def __init__(self, state: State, displays: Displays) -> None:
+        self.state = state
+        self.namespace = state.namespace
+        self.displays = displays
         self.loop: Any = None
-        self.interruptible = False
+        self.is_interruptible = False
+        self.wants_restart = False
 
     def interrupt(self, *_: object) -> None:
-        if self.interruptible:
+        if self.is_interruptible:
             raise KeyboardInterrupt
 
-    def run(self, code: str) -> dict[str, Any]:
-        self.count += 1
+    def run(self, source: str, refusal: str) -> dict[str, Any]:
+        """Returns the cell's report. With a refusal, that is its error, and nothing runs."""
         result: dict[str, Any] = {}
         signal.signal(signal.SIGINT, self.interrupt)
         try:
             try:
-                self.interruptible = True
-                importlib.invalidate_caches()  # another tool may have just written a module
-                self.drive(code, result)
+                self.is_interruptible = True
+                if refusal:
+                    raise UsageError(refusal)
+                self.find_new_packages()
+                self.drive(self.compile(source), result)
                 self.displays.show_figures()
             finally:
-                self.interruptible = False
+                self.is_interruptible = False
         except BaseException as error:
-            result.setdefault("exception", describe(error))
+            result.setdefault("exception", self.describe(error))
             self.displays.close_figures()
         signal.signal(signal.SIGINT, self.interrupt)
         for stream in (sys.stdout, sys.stderr):
@@ -55,28 +56,22 @@ class Runner:
                 stream.flush()
         return result
 
-    def compile_cell(self, code: str) -> tuple[list[str], list[tuple[ast.stmt, types.CodeType]]]:
-        name = f"<cell {self.count}>"
-        lines = code.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
-        linecache.cache[name] = (len(code), None, [line + "\n" for line in lines], name)
-        statements = sandbind_notebook.parse(lines, name).body
-        steps: list[tuple[ast.stmt, types.CodeType]] = []
-        for node in statements:
-            if isinstance(node, ast.ImportFrom) and node.module == "__future__" and node.names[0].name == "annotations":
-                self.flags |= futures.annotations.compiler_flag
-            if node is statements[-1] and isinstance(node, ast.Expr) and not code.rstrip().endswith(";"):
-                steps.append((node, compile(ast.Expression(node.value), name, "eval", self.flags, True)))
-            else:
-                steps.append((node, compile(ast.Module([node], []), name, "exec", self.flags, True)))
-        return lines, steps
+    def describe(self, error: BaseException) -> dict[str, str]:
+        return sandbind_errors.describe(error, self.state.missing)
 
-    def drive(self, code: str, result: dict[str, Any]) -> None:
+    def compile(self, source: str) -> list[Step]:
+        self.state.count += 1
+        filename = f"<cell {self.state.count}>"
+        source = source.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        sandbind_code.remember(filename, source)
+        steps, self.state.flags = sandbind_code.compile_cell(source, filename, self.state.flags)
+        return steps
+
+    def drive(self, steps: list[Step], result: dict[str, Any]) -> None:
         """Starts an event loop only for a cell that awaits, so that others can call asyncio.run."""
-        lines, steps = self.compile_cell(code)
-        work = self.execute(lines, steps, result)
-        if not any(step.co_flags & CO_COROUTINE for _, step in steps):
-            with suppress(StopIteration):
-                work.send(None)
+        work = self.report(steps, result)
+        if not any(step.code.co_flags & CO_COROUTINE for step in steps):
+            finish(work)
             return
         import asyncio
         if self.loop is None or self.loop.is_closed():
@@ -87,30 +82,50 @@ class Runner:
         except KeyboardInterrupt:
             if task.cancel():
                 self.loop.run_until_complete(task)
-            result["exception"] = describe(KeyboardInterrupt())
+            result["exception"] = self.describe(KeyboardInterrupt())
 
-    async def execute(self, lines: list[str], steps: list[tuple[ast.stmt, types.CodeType]],
-                      result: dict[str, Any]) -> None:
+    async def report(self, steps: list[Step], result: dict[str, Any]) -> None:
         try:
             value = None
-            for node, step in steps:
-                self.displays.capture_show()
-                value = eval(step, self.namespace)
-                if step.co_flags & CO_COROUTINE:
-                    value = await value
-                self.variables.origins.note(node, lines)
+            for step in steps:
+                try:
+                    value = eval(step.code, self.namespace)
+                    if step.code.co_flags & CO_COROUTINE:
+                        value = await value
+                finally:
+                    self.state.modules.note(step.statement)
             if value is not None:
                 result["value"] = self.displays.show_value(value)
         except BaseException as error:
-            result["exception"] = describe(error)
+            result["exception"] = self.describe(error)
+
+    def run_nested(self, source: str) -> object:
+        """Runs the code of a line such as %time, and returns its value."""
+        value = None
+        for step in self.compile(source):
+            if step.code.co_flags & CO_COROUTINE:
+                raise UsageError("await works only in a plain cell")
+            try:
+                value = eval(step.code, self.namespace)
+            finally:
+                self.state.modules.note(step.statement)
+        return value
+
+    def reset(self) -> None:
+        for name in variable_names(self.namespace):
+            del self.namespace[name]
+        self.state.forget_unloaded(everything=True)
+
+    def restart(self) -> None:
+        self.wants_restart = True
+        print("[Python starts again before the next cell, and keeps the variables that it can save.]")
+
+    def find_new_packages(self) -> None:
+        self.state.surroundings.find_new_packages()
+        importlib.invalidate_caches()  # Another tool may have just written a module.
 
 
-def describe(error: BaseException) -> dict[str, str]:
-    report = traceback.TracebackException.from_exception(error)
-    chain = [report]
-    for link in chain:
-        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(OUR_FOLDER)]
-        chain += [cause for cause in (link.__cause__, link.__context__) if cause]
-        chain += getattr(link, "exceptions", None) or []
-    text = "".join(report.format()) + sandbind_notebook.advice(error)
-    return {"name": type(error).__name__, "message": shorten(str(report), 4000), "traceback": shorten(text, 32000)}
+def finish(work: Coroutine[Any, Any, None]) -> None:
+    """Runs a coroutine that never waits."""
+    with suppress(StopIteration):
+        work.send(None)

@@ -13,25 +13,32 @@ import types
 from contextlib import suppress
 from typing import Any
 
-import sandbind_notebook
+import sandbind_libraries
+import sandbind_magics
+import sandbind_secrets
 from sandbind_display import Displays
+from sandbind_load import Load
 from sandbind_run import Runner
+from sandbind_state import State
 from sandbind_variables import Variables
 
-# The guest sends a line of JSON for each cell on the first of these descriptors, and reads messages from the second.
+# The guest sends a line of JSON for the start, and one for each cell, on the first of these descriptors. It reads
+# messages from the second.
 REQUESTS, MESSAGES = 3, 4
-# The shell that started Python has set these.
-SHELLS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")
 
 
 def set_up() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.set_inheritable(REQUESTS, False)
     os.set_inheritable(MESSAGES, False)
+    # Out of memory, the kernel kills a snapshot first, and Python before a small command only if Python is large.
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
-        file.write("900")
+        file.write("500")
     open_streams()
     faulthandler.enable(2, all_threads=False)
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(sys.modules["__main__"])["__builtins__"] = vars(builtins)
+    sys.argv = [""]
 
 
 def open_streams() -> None:
@@ -45,59 +52,71 @@ def open_streams() -> None:
             getattr(sys, name).reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
-def make_main() -> dict[str, Any]:
-    sys.modules["__main__"] = module = types.ModuleType("__main__")
-    sys.argv = [""]
-    # The workspace comes after the standard library, so that a user's json.py breaks nothing.
-    packages = [i for i, path in enumerate(sys.path) if path.endswith("-packages")]
-    sys.path.insert(packages[0] if packages else len(sys.path), "")
-    os.environ.setdefault("MPLBACKEND", "Agg")
-    return vars(module)
+class Worker:
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.requests = open(REQUESTS, "rb")
+        self.messages = open(MESSAGES, "wb")
+        self.sending = _thread.allocate_lock()
+        self.state = State(vars(sys.modules["__main__"]))
+        self.displays = Displays(lambda display: self.send("display", display))
+        self.runner = Runner(self.state, self.displays)
+        self.variables = Variables(self.state)
+        # The modules whose edits no result has told of.
+        self.edited: list[str] = []
+        setattr(builtins, "display", self.displays.display)
+        sandbind_magics.host = self.runner
+        sandbind_libraries.install(self.displays, self.state.modules)
+        self.state.modules.refresh()
+
+    def send(self, kind: str, value: object) -> None:
+        if os.getpid() == self.pid:
+            with self.sending:  # The first newline ends a message that an interrupt has cut.
+                self.messages.write(b"\n" + json.dumps({"kind": kind, "value": value}).encode() + b"\n")
+                self.messages.flush()
+
+    def receive(self) -> dict[str, Any]:
+        request: dict[str, Any] = json.loads(self.requests.readline() or os._exit(0))
+        sandbind_secrets.names.update(request["secrets"] or {})
+        self.state.surroundings.update_environ(request["environ"])
+        return request
+
+    def serve(self) -> None:
+        refusal = self.load(self.receive())
+        while not self.runner.wants_restart:
+            self.run(self.receive(), refusal)
+            refusal = ""
+
+    def load(self, start: dict[str, Any]) -> str:
+        """Returns why the first cell must not run, or ""."""
+        load = Load(self.state, start["unloadable"] or [], lambda name: self.send("loading", name))
+        load.run(start["has_run"])
+        self.displays.close_figures()  # Those that were variables have been shown before.
+        self.send("ready", load.report(start["untold"]))
+        return load.refusal
+
+    def run(self, request: dict[str, Any], refusal: str) -> None:
+        open_streams()
+        self.edited += self.state.modules.edited()
+        result = self.runner.run(request["work"]["code"], refusal)
+        if os.getpid() != self.pid:  # The cell has forked.
+            os._exit(0)
+        self.state.modules.refresh()
+        self.variables.after_cell(request["name"], request["work"]["max_saved"])
+        if result.get("exception", {}).get("name") != "KeyboardInterrupt":  # That result may reach nobody.
+            result["unsaved"] = self.variables.untold()
+            result["edited"] = [] if self.runner.wants_restart else self.state.modules.still_old(self.edited)
+            self.edited = []
+        self.send("last result" if self.runner.wants_restart else "result", result)
 
 
-def update_environ(before: dict[str, str], now: dict[str, str]) -> None:
-    """Applies only what differs between two turns, so that a cell's own changes last."""
-    for name in (before.keys() | now.keys()) - {"", *SHELLS_OWN}:
-        if name not in now:
-            os.environ.pop(name, None)
-        elif before.get(name) != now[name]:
-            os.environ[name] = now[name]
-
-
-def main(unloadable: list[str]) -> None:
+def main() -> None:
+    code = 70
     try:
-        serve(unloadable)
+        set_up()
+        Worker().serve()
+        code = 0
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:
-        os._exit(70)  # without waiting for a cell's threads
-
-
-def serve(unloadable: list[str]) -> None:
-    set_up()
-    pid, environ, sending = os.getpid(), dict(os.environ), _thread.allocate_lock()
-    channel = open(MESSAGES, "wb")
-
-    def send(kind: str, value: object) -> None:
-        if os.getpid() == pid:
-            with sending:  # the first newline ends a message that an interrupt has cut
-                channel.write(b"\n" + json.dumps({"kind": kind, "value": value}).encode() + b"\n")
-                channel.flush()
-
-    namespace, displays = make_main(), Displays(lambda display: send("display", display))
-    setattr(builtins, "display", displays.display)
-    variables = Variables(namespace, os.getcwd())
-    sandbind_notebook.reset = variables.reset
-    runner = Runner(namespace, displays, variables)
-    send("ready", variables.load(unloadable, lambda name: send("loading", name)))
-    displays.close_figures()  # those that were variables have been shown before
-    for line in open(REQUESTS, "rb"):
-        request = json.loads(line)
-        update_environ(environ, request["environ"])
-        environ = request["environ"]
-        open_streams()
-        result = runner.run(request["work"]["code"])
-        if os.getpid() != pid:  # the cell has forked
-            os._exit(0)
-        with variables.saving(request["name"], request["work"]["max_saved"]):
-            send("result", result)
+        os._exit(code)  # without waiting for a cell's threads

@@ -16,14 +16,20 @@ root=$(realpath -m -- "$1" && echo .) && folder=$(realpath -m -- "$folder" && ec
 root=${root%??} folder=${folder%??}
 case $folder/ in "${root%/}"/*) ;; *) exit 90 ;; esac
 
+# when_saved STATE_FOLDER COMMAND... runs a command once Python has saved its variables. The first lock asks for that,
+# and the save holds the second.
+when_saved() {
+	state=$1
+	shift
+	if [ -d "$state/python" ]; then flock -s -w 5 "$state/python" flock -w 60 "$state" "$@"; else "$@"; fi
+}
+
 # survey DEPTH prints the user, the longest name and the file system's type, the time and the real path; then the
 # mappings that can be written through; and then the tree. "!" marks what cannot be read, and "=" a folder that cannot
 # be written to.
 survey() {
 	[ -e "$folder" ] || exit 91
-	# A program that is still writing what belongs to the last turn, such as Python's variables, holds this lock.
-	state=${folder%/.sandbind}/.sandbind
-	[ ! -d "$state" ] || flock -w 60 "$state" true 2>/dev/null
+	when_saved "${folder%/.sandbind}/.sandbind" true 2>/dev/null
 	printf '%s %s %s %s\0' "$(id -u)" "$(stat -f -c %l,%T -- "$folder" | tr ' ' _)" "$(date +%s.%N)" "$folder"
 	grep -aHs '^[^ ]* .w.s ' /proc/[0-9]*/maps | cut -b -8192 | tr '\n' '\0'
 	if [ -d "$folder" ]; then cd "$folder" && folder=. || exit; fi
@@ -71,8 +77,8 @@ pause() {
 	name=$1 seconds=$2 state=$3/.sandbind
 	shift 3
 	find_guest "$@" || exit 93
-	[ "$seconds" = 0 ] || [ ! -d "$state" ] || exec flock -w 60 "$state" "$guest" pause "$name" "$seconds"
-	exec "$guest" pause "$name" "$seconds"
+	[ "$seconds" != 0 ] || exec "$guest" pause "$name" 0
+	when_saved "$state" "$guest" pause "$name" "$seconds"
 }
 
 pack() { tar -c -P -b 128 -f - --format=gnu --numeric-owner --no-recursion --hard-dereference --null -T -; }

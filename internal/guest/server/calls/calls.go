@@ -16,6 +16,7 @@ import (
 	"github.com/sandbind/sandbind/internal/guest/server/files"
 	"github.com/sandbind/sandbind/internal/guest/server/outlog"
 	"github.com/sandbind/sandbind/internal/guest/server/proc"
+	"github.com/sandbind/sandbind/internal/guest/server/secrets"
 	"github.com/sandbind/sandbind/internal/guest/server/table"
 	"github.com/sandbind/sandbind/internal/guest/server/textfile"
 	"github.com/sandbind/sandbind/internal/guest/wire"
@@ -30,6 +31,7 @@ type Parts struct {
 	Carrier string
 	Table   *table.Table
 	Cells   *cells.Runner
+	Secrets *secrets.Known
 }
 
 // Runner runs a sandbox's calls.
@@ -103,6 +105,7 @@ func (r *Runner) Run(ctx context.Context, request Request) (wire.Outcome, error)
 	} else if err != nil {
 		return wire.Outcome{}, err
 	}
+	t.outcome.Text = r.Secrets.Mask(t.outcome.Text)
 	t.outcome.News = r.gather(r.Table, services)
 	t.outcome.News.Repeated = t.record.Told
 	return t.outcome, nil
@@ -211,6 +214,9 @@ func (r *Runner) newRecord(c wire.Call) *record {
 
 // beginWork has had no effect if it fails.
 func (r *Runner) beginWork(t *try, rec *record) (err error) {
+	if err := r.refuseMasks(t.Call); err != nil {
+		return err
+	}
 	var written files.Written
 	switch {
 	case t.Shell != nil:
@@ -235,6 +241,25 @@ func (r *Runner) beginWork(t *try, rec *record) (err error) {
 	rec.Text = written.Text
 	rec.Changes.Files = written.Files
 	r.journal.keep(rec)
+	return nil
+}
+
+// refuseMasks keeps a model that has read a file with a secret from writing the mask over that.
+func (r *Runner) refuseMasks(c wire.Call) error {
+	var texts []string
+	if c.Write != nil {
+		texts = append(texts, c.Write.Content)
+	}
+	if c.Edit != nil {
+		for _, replacement := range c.Edit.Replacements {
+			texts = append(texts, replacement.Old, replacement.New)
+		}
+	}
+	for _, text := range texts {
+		if mask := r.Secrets.MaskIn(text); mask != "" {
+			return refuse("%s only stands for the value of that variable. Edit around it, or use code.", mask)
+		}
+	}
 	return nil
 }
 

@@ -95,7 +95,7 @@ func (r *Runner) liveWorker(j job) (*worker, error) {
 	if r.worker != nil && !isClosed(r.worker.process.Exited()) {
 		return r.worker, nil
 	}
-	w, err := startWorker(r.spawner, j, r.workspace, r.unloadable)
+	w, err := r.startWorker(j)
 	if err == nil {
 		r.worker = w
 	}
@@ -125,13 +125,14 @@ func (w *worker) run(c *Cell, j job, timeout time.Duration) wire.CellResult {
 	var stopping wire.End
 	cancelled := c.cancelled
 	timedOut := make(chan struct{})
-	stop := w.spawner.AfterRunning(timeout, func() { close(timedOut) })
+	stop := w.runner.spawner.AfterRunning(timeout, func() { close(timedOut) })
 	defer stop()
 	expired := (<-chan struct{})(timedOut)
 	var again <-chan time.Time
 	for sent := 0; ; sent++ {
 		select {
 		case report := <-reports:
+			w.awaitLeaving()
 			return wire.CellResult{End: cmp.Or(stopping, wire.Finished), Report: report}
 		case <-w.gone:
 			if len(reports) > 0 {

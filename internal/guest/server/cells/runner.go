@@ -3,7 +3,7 @@
 // Package cells supervises Python, and gives each cell exactly one result, whatever its code does.
 //
 // The interpreter is the worker: a child that runs the Python files which the host has sent. It reads a line of JSON
-// for each cell from descriptor 3, and writes its messages to descriptor 4.
+// for its start, and one for each cell, from descriptor 3, and writes its messages to descriptor 4.
 package cells
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/sandbind/sandbind/internal/guest/server/disk"
 	"github.com/sandbind/sandbind/internal/guest/server/outlog"
 	"github.com/sandbind/sandbind/internal/guest/server/proc"
+	"github.com/sandbind/sandbind/internal/guest/server/secrets"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 )
 
@@ -28,6 +29,8 @@ const (
 // Runner runs a sandbox's cells, one at a time.
 type Runner struct {
 	spawner   *proc.Spawner
+	secrets   *secrets.Known
+	memory    *memory
 	workspace string
 	// folders may each hold the runtime. The first holds the cells.
 	folders []string
@@ -43,8 +46,15 @@ type Runner struct {
 }
 
 // Open returns a runner that knows the cells of earlier guests.
-func Open(spawner *proc.Spawner, folders []string, workspace string) *Runner {
-	r := &Runner{spawner: spawner, workspace: workspace, folders: folders, turn: make(chan struct{}, 1)}
+func Open(spawner *proc.Spawner, known *secrets.Known, folders []string, workspace string) *Runner {
+	r := &Runner{
+		spawner:   spawner,
+		secrets:   known,
+		memory:    openMemory(path.Join(folders[0], "python.json")),
+		workspace: workspace,
+		folders:   folders,
+		turn:      make(chan struct{}, 1),
+	}
 	for _, name := range disk.Names(r.cellsFolder(), 4*keepCount) {
 		r.cells = append(r.cells, loadCell(r.cellsFolder(), name))
 	}
@@ -131,18 +141,15 @@ func (r *Runner) cancel(name string) (cancelled []*Cell) {
 // Follow sends a cell's output, and returns its result.
 func (r *Runner) Follow(ctx context.Context, c *Cell, sink outlog.Sink) (wire.CellResult, error) {
 	result, err := c.follow(ctx, sink)
-	if w := r.currentWorker(); w != nil {
-		result.RestartID, result.Restart = w.untoldRestart()
+	if kept := r.memory.get(); kept.UntoldID != "" {
+		result.RestartID = kept.UntoldID
+		result.Restart = kept.Untold
 	}
 	return result, err
 }
 
 // Acknowledge notes that a [wire.CellResult.Restart] has been told.
-func (r *Runner) Acknowledge(restartID string) {
-	if w := r.currentWorker(); w != nil {
-		w.acknowledge(restartID)
-	}
-}
+func (r *Runner) Acknowledge(restartID string) { r.memory.acknowledge(restartID) }
 
 // currentWorker returns the latest, which may have ended, or nil.
 func (r *Runner) currentWorker() *worker {

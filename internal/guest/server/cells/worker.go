@@ -6,12 +6,13 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"maps"
 	"os"
 	"sync"
 	"time"
 
-	"github.com/sandbind/sandbind/internal/guest/server/disk"
 	"github.com/sandbind/sandbind/internal/guest/server/proc"
+	"github.com/sandbind/sandbind/internal/guest/server/secrets"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 )
 
@@ -20,22 +21,21 @@ const bootstrap = `import sys
 if sys.version_info < (3, 9): sys.exit("it is Python %d.%d, and cells need 3.9 or later" % sys.version_info[:2])
 sys.path = [sys.argv[1]] + [path for path in sys.path if path]
 import sandbind_worker
-sandbind_worker.main(sys.argv[2:])`
+sandbind_worker.main()`
 
 const (
-	// maxSilence is how long a worker that is starting may go without a message.
-	maxSilence    = 2 * time.Minute
+	maxReport     = 1 << 20
 	maxLateOutput = 16 << 10
 	maxMessage    = 24 << 20
 )
 
 // worker is the process that has the variables.
 type worker struct {
-	spawner  *proc.Spawner
+	runner   *Runner
 	process  *proc.Process
 	requests *os.File
 	output   *proc.Pump
-	silence  *time.Timer
+	filter   secrets.Filter
 	// ready is closed once the variables have been loaded, at readyAt.
 	ready   chan struct{}
 	readyAt time.Time
@@ -44,16 +44,28 @@ type worker struct {
 	// partial is the start of a message. Only the pump of messages uses it.
 	partial []byte
 
-	mu        sync.Mutex
-	cell      *Cell // the one that is running
-	reports   chan json.RawMessage
-	late      []byte
-	loading   string
-	restart   json.RawMessage
-	restartID string
+	mu      sync.Mutex
+	cell    *Cell // the one that is running
+	reports chan json.RawMessage
+	late    []byte
+	// loading is the latest of so many steps of its start.
+	loading string
+	steps   int
+	// isLeaving means that it has given its last result.
+	isLeaving bool
 }
 
-func startWorker(spawner *proc.Spawner, j job, workspace string, unloadable []string) (*worker, error) {
+// startEnv has no secret, since /proc shows it for as long as Python runs. Those come with each request.
+func (r *Runner) startEnv(j job) proc.Env {
+	// With another seed, a set of strings would have another order after each start. The first cell's variables
+	// replace these in os.environ, so its children do not inherit the seed.
+	env := proc.Env{"PYTHONHASHSEED": "0"}.With(j.env)
+	known := r.secrets.Names()
+	maps.DeleteFunc(env, func(_, value string) bool { return known[value] != "" })
+	return env
+}
+
+func (r *Runner) startWorker(j job) (*worker, error) {
 	stdin, stdinErr := os.Open(os.DevNull)
 	output, stdout, outputErr := os.Pipe()
 	theirRequests, requests, requestsErr := os.Pipe()
@@ -63,8 +75,8 @@ func startWorker(spawner *proc.Spawner, j job, workspace string, unloadable []st
 	var process *proc.Process
 	err := errors.Join(stdinErr, outputErr, requestsErr, messagesErr)
 	if err == nil {
-		args := append([]string{j.Program, "-u", "-c", bootstrap, j.runtime}, unloadable...)
-		process, err = spawner.Start(proc.Command{Args: args, Env: j.env, Dir: workspace, Files: theirs})
+		args := []string{j.Program, "-u", "-c", bootstrap, j.runtime}
+		process, err = r.spawner.Start(proc.Command{Args: args, Env: r.startEnv(j), Dir: r.workspace, Files: theirs})
 	}
 	if err != nil {
 		proc.CloseAll(output, requests, messages)
@@ -72,22 +84,25 @@ func startWorker(spawner *proc.Spawner, j job, workspace string, unloadable []st
 	}
 
 	w := &worker{
-		spawner:  spawner,
+		runner:   r,
 		process:  process,
 		requests: requests,
 		ready:    make(chan struct{}),
 		gone:     make(chan struct{}),
 	}
-	w.silence = time.AfterFunc(maxSilence, process.KillGroup)
-	w.output = proc.NewPump(output, w.takeOutput)
+	w.filter = secrets.Filter{Known: r.secrets, Take: w.takeOutput}
+	w.output = proc.NewPump(output, w.filter.Write)
+	kept := r.memory.get()
+	w.send(j, map[string]any{"unloadable": r.unloadable, "has_run": kept.HasRun, "untold": kept.Untold})
+	go w.watchLoading()
 	messagePump := proc.NewPump(messages, w.takeMessages)
 	go func() {
 		process.Wait()
-		w.silence.Stop()
 		// A process that is saving the variables has a group of its own, and goes on.
 		process.KillGroup()
 		messagePump.Close()
 		w.output.Close()
+		w.output.Between(w.filter.Flush)
 		proc.CloseAll(requests)
 		close(w.gone)
 	}()
@@ -103,9 +118,27 @@ func (w *worker) begin(c *Cell, j job) <-chan json.RawMessage {
 	w.late = nil
 	w.cell = c
 	w.reports = make(chan json.RawMessage, 1)
-	request := wire.Encode(map[string]any{"name": j.Name, "work": j.Work, "environ": j.env})
-	go w.requests.Write(request) //nolint:errcheck // It fails only if the worker has died, which is seen.
+	w.send(j, map[string]any{"name": j.Name, "work": j.Work})
 	return w.reports
+}
+
+// send adds a job's variables to a request.
+func (w *worker) send(j job, request map[string]any) {
+	request["environ"] = j.env
+	request["secrets"] = w.runner.secrets.Names()
+	go w.requests.Write(wire.Encode(request)) //nolint:errcheck // It fails only if the worker has died, which is seen.
+}
+
+// awaitLeaving keeps the next cell from a worker that has given its last result.
+func (w *worker) awaitLeaving() {
+	w.mu.Lock()
+	isLeaving := w.isLeaving
+	w.mu.Unlock()
+	if isLeaving {
+		stop := w.runner.spawner.AfterRunning(time.Minute, w.process.KillGroup)
+		defer stop()
+		<-w.gone
+	}
 }
 
 func (w *worker) end() {
@@ -150,6 +183,9 @@ func (w *worker) takeMessages(data []byte) {
 		}
 		if json.Unmarshal(w.partial, &message) == nil {
 			w.output.Drain() // What was printed before a message comes before it.
+			if message.Kind != "display" {
+				w.output.Between(w.filter.Flush)
+			}
 			w.obey(message.Kind, message.Value)
 		}
 		w.partial = nil
@@ -157,7 +193,6 @@ func (w *worker) takeMessages(data []byte) {
 }
 
 func (w *worker) obey(kind string, value json.RawMessage) {
-	const maxReport = 1 << 20
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	isStarting := !isClosed(w.ready)
@@ -167,18 +202,16 @@ func (w *worker) obey(kind string, value json.RawMessage) {
 	switch {
 	case isStarting && kind == "loading":
 		_ = json.Unmarshal(value, &w.loading) // The runtime sends text.
-		w.silence.Reset(maxSilence)
+		w.steps++
 	case isStarting && kind == "ready":
-		w.silence.Stop()
-		if len(value) > 0 && string(value) != "null" {
-			w.restart = value
-			w.restartID = disk.RandomName()
-		}
+		w.runner.memory.noteStart(value)
 		w.readyAt = time.Now()
 		close(w.ready)
 	case w.cell != nil && kind == "display":
 		w.cell.addDisplay(value)
-	case w.cell != nil && kind == "result":
+	case w.cell != nil && (kind == "result" || kind == "last result"):
+		w.runner.memory.noteRun()
+		w.isLeaving = kind == "last result"
 		w.cell = nil
 		w.reports <- value
 	}
@@ -191,17 +224,8 @@ func (w *worker) lastLoading() string {
 	return w.loading
 }
 
-func (w *worker) untoldRestart() (id string, restart json.RawMessage) {
+func (w *worker) stepsTaken() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.restartID, w.restart
-}
-
-func (w *worker) acknowledge(restartID string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if restartID == w.restartID {
-		w.restartID = ""
-		w.restart = nil
-	}
+	return w.steps
 }

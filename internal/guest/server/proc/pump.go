@@ -72,6 +72,13 @@ func (p *Pump) Drain() {
 	})
 }
 
+// Between calls a function while nothing is being taken.
+func (p *Pump) Between(do func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	do()
+}
+
 // Close drains the file, and closes it.
 func (p *Pump) Close() {
 	p.closed.Store(true)

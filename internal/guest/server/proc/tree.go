@@ -224,3 +224,27 @@ func (p *Process) InterruptGroup(spared []int) {
 func (p *Process) KillGroup() {
 	_ = unix.Kill(-p.PID, unix.SIGKILL) // It may be gone.
 }
+
+// Activity tells whether a process is getting anywhere.
+type Activity struct {
+	// IsAsleep is false while it waits for a core or for the disk, or is paused.
+	IsAsleep bool
+	// CPU includes that of the children which it has waited for.
+	CPU time.Duration
+}
+
+// Activity is zero if the process has ended.
+func (p *Process) Activity() (a Activity) {
+	const tick, firstTime, times = 10 * time.Millisecond, 11, 4
+	line, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/stat")
+	fields := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
+	if len(fields) < firstTime+times {
+		return a
+	}
+	for _, field := range fields[firstTime:][:times] {
+		ticks, _ := strconv.Atoi(field)
+		a.CPU += time.Duration(ticks) * tick
+	}
+	a.IsAsleep = fields[0] == "S"
+	return a
+}

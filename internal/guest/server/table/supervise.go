@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/internal/guest/server/proc"
+	"github.com/sandbind/sandbind/internal/guest/server/secrets"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 )
 
@@ -28,6 +29,7 @@ const (
 type run struct {
 	process *proc.Process
 	output  *proc.Pump
+	filter  *secrets.Filter
 	input   *input // nil if it takes none
 	// exitCode is set once the command's own process has ended.
 	exitCode *int
@@ -61,7 +63,11 @@ func (e *Entry) begin(l Launch) error {
 		in.discard()
 		return err
 	}
-	e.run = &run{process: process, output: proc.NewPump(output, e.Log.Append), input: in}
+	filter := &secrets.Filter{Take: e.Log.Append}
+	if l.Masked || l.Service {
+		filter.Known = e.table.secrets
+	}
+	e.run = &run{process: process, output: proc.NewPump(output, filter.Write), filter: filter, input: in}
 	e.record.State = wire.Running
 	return nil
 }
@@ -124,6 +130,7 @@ func (e *Entry) awaitRun(l Launch) int {
 		r.process.Kill()
 	}
 	r.output.Close()
+	r.output.Between(r.filter.Flush)
 	r.input.discard()
 	e.table.mu.Lock()
 	defer e.table.mu.Unlock()

@@ -17,6 +17,7 @@ import (
 	"github.com/sandbind/sandbind/internal/guest/server/disk"
 	"github.com/sandbind/sandbind/internal/guest/server/outlog"
 	"github.com/sandbind/sandbind/internal/guest/server/proc"
+	"github.com/sandbind/sandbind/internal/guest/server/secrets"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 )
 
@@ -33,6 +34,7 @@ const (
 // how it ended, or that it was lost.
 type Table struct {
 	spawner   *proc.Spawner
+	secrets   *secrets.Known
 	folder    string
 	workspace string
 
@@ -42,8 +44,8 @@ type Table struct {
 }
 
 // Open returns the table in a folder.
-func Open(spawner *proc.Spawner, folder, workspace string) *Table {
-	t := &Table{spawner: spawner, folder: folder, workspace: workspace, entries: map[string]*Entry{}}
+func Open(spawner *proc.Spawner, known *secrets.Known, folder, workspace string) *Table {
+	t := &Table{spawner: spawner, secrets: known, folder: folder, workspace: workspace, entries: map[string]*Entry{}}
 	for _, name := range disk.Names(folder, 4*maxListed) {
 		if e, ok := t.load(name); ok {
 			t.entries[name] = e
@@ -65,6 +67,8 @@ type Launch struct {
 	Enters bool
 	// AwaitsChildren makes it last until all that it has started has ended. Otherwise those end with it.
 	AwaitsChildren bool
+	// Masked keeps secrets out of its output, as they are kept out of any service's.
+	Masked bool
 }
 
 // Start starts a process unless its name is taken, and returns the status of whichever has the name.
