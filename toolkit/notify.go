@@ -17,8 +17,8 @@ const maxHostNotice = 1000
 // Notify leaves the model a notice of up to 1,000 bytes, such as that the user has uploaded a file. The next built-in
 // tool that runs carries it, on any replica; one call carries up to 16.
 //
-// The notice is kept in the sandbox, whose code can read it and forge others. It outlasts a sleep, and ends with the
-// sandbox.
+// The notice is kept in the workspace, so it travels with a backup or a move. The sandbox's code can read it, and
+// forge others.
 func Notify(ctx context.Context, lease *lifecycle.Lease, notice string) error {
 	if strings.TrimSpace(notice) == "" || len(notice) > maxHostNotice {
 		return fmt.Errorf("toolkit: %w: a notice is from 1 to %d bytes long", providers.ErrInvalid, maxHostNotice)

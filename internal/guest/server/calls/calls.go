@@ -51,7 +51,7 @@ type Runner struct {
 func Open(parts Parts) *Runner {
 	return &Runner{
 		Parts:   parts,
-		News:    openNews(path.Join(parts.Folder, "news.json")),
+		News:    openNews(parts.Workspace, path.Join(parts.Folder, "news.json")),
 		files:   files.Workspace(parts.Workspace),
 		tracker: changes.New(parts.Workspace, parts.Folder),
 		shell:   openShellState(parts.Workspace, path.Join(parts.Folder, "shell.json")),

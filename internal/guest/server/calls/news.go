@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	maxKeptNotices = 256
-	maxYielded     = 256
-	maxNewsFile    = 4 << 20
+	maxYielded  = 256
+	maxNewsFile = 4 << 20
 )
 
 // News keeps what the model has heard, and what it has yet to. It is safe for concurrent use.
 type News struct {
+	*notices
 	file string
 
 	mu   sync.Mutex
@@ -26,33 +26,17 @@ type News struct {
 }
 
 type keptNews struct {
-	Heard   string        `json:"heard,omitempty"`
-	Notices []wire.Notice `json:"notices,omitempty"`
+	Heard string `json:"heard,omitempty"`
 	// Yielded has the commands whose end the model has yet to hear of.
 	Yielded []wire.Yielded `json:"yielded,omitempty"`
 }
 
-func openNews(file string) *News {
-	n := &News{file: file}
+func openNews(workspace, file string) *News {
+	n := &News{notices: &notices{workspace: workspace}, file: file}
 	if disk.ReadJSON(file, maxNewsFile, &n.kept) != nil {
 		n.kept = keptNews{}
 	}
 	return n
-}
-
-// Notify keeps a notice until it has been told.
-func (n *News) Notify(notice wire.Notice) error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if slices.ContainsFunc(n.kept.Notices, func(kept wire.Notice) bool { return kept.ID == notice.ID }) {
-		return nil
-	}
-	if len(n.kept.Notices) >= maxKeptNotices {
-		return wire.Errorf(wire.Capacity, "the sandbox has %d notices that no call has carried", maxKeptNotices)
-	}
-	n.kept.Notices = append(n.kept.Notices, notice)
-	disk.Keep(n.file, n.kept)
-	return nil
 }
 
 // SetHeard is for a journal of another format.
@@ -86,7 +70,7 @@ func (n *News) gather(processes *table.Table, services []wire.Status) wire.News 
 	defer n.mu.Unlock()
 	news := wire.News{
 		Heard:       n.kept.Heard,
-		Notices:     slices.Clone(n.kept.Notices[:min(len(n.kept.Notices), wire.MaxNotices)]),
+		Notices:     n.due(),
 		HasServices: len(services) > 0,
 	}
 	for _, s := range services {
@@ -107,9 +91,7 @@ func (n *News) take(receipt wire.Receipt) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.kept.Heard = receipt.Heard
-	n.kept.Notices = slices.DeleteFunc(n.kept.Notices, func(notice wire.Notice) bool {
-		return slices.Contains(receipt.NoticeIDs, notice.ID)
-	})
+	n.drop(receipt.NoticeIDs)
 	n.kept.Yielded = slices.DeleteFunc(n.kept.Yielded, func(y wire.Yielded) bool {
 		isRenewed := slices.ContainsFunc(receipt.Yielded, func(later wire.Yielded) bool { return later.Name == y.Name })
 		return isRenewed || slices.Contains(receipt.Ended, y.Name)
