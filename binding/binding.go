@@ -44,6 +44,8 @@ type Binding struct {
 	Predecessor *Predecessor `json:"predecessor,omitempty"`
 	// Identity, if set, distinguishes the session from a destroyed one that had the same key.
 	Identity *Identity `json:"identity,omitempty"`
+	// LastInterrupt, if set, is for the turns that had no lease when they were interrupted.
+	LastInterrupt *Interrupt `json:"last_interrupt,omitempty"`
 	// EndedUntil, if set, is the time until which the session refuses to be acquired.
 	EndedUntil time.Time `json:"ended_until,omitzero"`
 	Usage      Usage     `json:"usage,omitzero"`
@@ -117,6 +119,12 @@ type Predecessor struct {
 type Identity struct {
 	ID      string    `json:"id"`
 	AskedAt time.Time `json:"asked_at"` // when it was last asked for, to within a day
+}
+
+// Interrupt is one request to stop a session's turns.
+type Interrupt struct {
+	ID string    `json:"id"` // new for each request
+	At time.Time `json:"at"`
 }
 
 // Current returns the session's current entry, or nil. The pointer is into b.Entries.

@@ -15,6 +15,7 @@ func (b Binding) Clone() Binding {
 	b.LastLoss = clonePointer(b.LastLoss)
 	b.Predecessor = clonePointer(b.Predecessor)
 	b.Identity = clonePointer(b.Identity)
+	b.LastInterrupt = clonePointer(b.LastInterrupt)
 	b.Usage.Runs = slices.Clone(b.Usage.Runs)
 	if b.Discard != nil {
 		b.Discard = clonePointer(b.Discard)

@@ -149,6 +149,8 @@ type Turns struct {
 	LastAt time.Time `json:"last_at,omitzero"`
 	// Interrupts counts the times that its leases were interrupted.
 	Interrupts int `json:"interrupts,omitempty"`
+	// Name is that of the last exclusive lease.
+	Name string `json:"name,omitempty"`
 	// Cut means that an exclusive lease was never released, and that the next one has yet to be told.
 	Cut bool `json:"cut,omitempty"`
 	// PendingOrigin is for the next turn to report, if something other than a turn created or woke the sandbox.

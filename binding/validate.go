@@ -43,6 +43,7 @@ func (b Binding) Validate(key Key) error {
 	c.erasure(b.Erasure)
 	c.predecessor(b.Predecessor)
 	c.identity(b.Identity)
+	c.interrupt(b.LastInterrupt)
 	c.time("ended_until", b.EndedUntil)
 	c.usage(&b.Usage)
 	return c.err
@@ -106,6 +107,14 @@ func (c *checker) identity(identity *Identity) {
 	}
 	c.name("identity.id", identity.ID)
 	c.requiredTime("identity.asked_at", identity.AskedAt)
+}
+
+func (c *checker) interrupt(interrupt *Interrupt) {
+	if interrupt == nil {
+		return
+	}
+	c.name("last_interrupt.id", interrupt.ID)
+	c.requiredTime("last_interrupt.at", interrupt.At)
 }
 
 func (c *checker) usage(usage *Usage) {

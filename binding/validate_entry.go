@@ -16,6 +16,7 @@ func (e *Entry) validate(earlier []Entry) error {
 	c.restored(&e.Restored)
 	c.schedule(e)
 	c.time("turns.last_at", e.Turns.LastAt)
+	c.text("turns.name", e.Turns.Name)
 	c.text("turns.pending_origin", string(e.Turns.PendingOrigin))
 	c.text("slots.tenant.nonce", e.Slots.Tenant.Nonce)
 	c.text("slots.environment.nonce", e.Slots.Environment.Nonce)

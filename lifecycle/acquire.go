@@ -95,9 +95,9 @@ func (m *Manager) acquire(ctx context.Context, req request) (*Lease, error) {
 		turn.Abandon()
 		return nil, wait.WithCause(ctx, err)
 	}
-	if lease.PreviousTurnCut() {
+	if lease.PreviousTurnCut() || lease.PreviousTurnName() != req.turnName {
 		// Best effort: if this fails, the next turn is told too.
-		_, _ = m.records.Apply(ctx, req.Key, rules.ClearTurnCut(lease.Token()))
+		_, _ = m.records.Apply(ctx, req.Key, rules.NameTurn(lease.Token(), req.turnName))
 	}
 	return lease, nil
 }
@@ -166,6 +166,7 @@ func (m *Manager) tryLease(
 	}
 	lease := m.newLease(share, handle, env, b)
 	lease.info.afterCutTurn = req.Mode == rules.Exclusive && e.Turns.Cut
+	lease.info.previousTurn = e.Turns.Name
 	if handle == last.handle {
 		lease.info.origin = last.origin
 		if last.interrupts != nil && *last.interrupts < e.Turns.Interrupts {

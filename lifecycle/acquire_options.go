@@ -3,7 +3,9 @@ package lifecycle
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
+	"unicode/utf8"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
@@ -44,6 +46,18 @@ func Checked() AcquireOption {
 //
 // If its manager cannot reach the store for 25 s the lease ends, with [ErrLeaseExpired], before another can begin.
 func Exclusive() AcquireOption { return inMode(rules.Exclusive) }
+
+// NamedTurn is [Exclusive] with a name of up to [binding.MaxText] bytes, such as a message's ID. After a turn that was
+// cut off, [Lease.PreviousTurnName] then tells whether this one repeats it. The name is put on record.
+func NamedTurn(name string) AcquireOption {
+	return func(r *request) {
+		Exclusive()(r)
+		r.turnName = name
+		if len(name) > binding.MaxText || !utf8.ValidString(name) {
+			r.invalid = fmt.Errorf("a turn's name is up to %d bytes of UTF-8", binding.MaxText)
+		}
+	}
+}
 
 // Passive is for a lease that is no turn, such as for a download. It neither waits for an [Exclusive] one nor
 // delays it, is never interrupted, and does not keep a [Policy.PerTurn] sandbox from ending. If it creates or
@@ -98,6 +112,7 @@ type request struct {
 	waitForRoom bool
 	makeRoom    bool
 	checked     bool
+	turnName    string
 	vars        *variables
 	invalid     error
 }

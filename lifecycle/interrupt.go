@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/random"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
 )
 
@@ -12,19 +13,22 @@ import (
 // one. Each lease that is out, unless it is [Passive], has its context and its running commands cancelled with
 // [ErrInterrupted]: an [Exclusive] one within 2 s, and an ordinary one in another process within 10 s. One that is
 // asked for after Interrupt returns never is. See [Lease.Context] for what an interrupted lease can still do.
+// It also ends the session's [Manager.Watch] contexts.
 func (m *Manager) Interrupt(ctx context.Context, key binding.Key) (interrupted bool, err error) {
 	err = m.operateOn(ctx, "interrupt", key, func(ctx context.Context) error {
+		// These go last, since ctx may be one of them, and are only those from before the call.
+		defer m.watches.interrupter(key)()
 		first, err := m.records.Read(ctx, key)
 		if err != nil {
 			return err
 		}
-		result, err := m.records.ApplyTo(ctx, first, rules.Interrupt(first))
-		if err != nil || result.Outcome != rules.Done {
+		rule := rules.NoteInterrupt(random.Hex(8), rules.Interrupt(first), &interrupted)
+		result, err := m.records.ApplyTo(ctx, first, rule)
+		if err != nil || !interrupted {
 			return err
 		}
-		interrupted = true
 		m.report(EventInterrupted, key, cmp.Or(result.Record.Current(), &binding.Entry{}))
 		return nil
 	})
-	return interrupted, err
+	return interrupted && err == nil, err
 }

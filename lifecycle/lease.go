@@ -48,6 +48,7 @@ type leaseInfo struct {
 	pendingOrigin Origin
 	outdated      bool
 	afterCutTurn  bool
+	previousTurn  string
 	restored      binding.Restored
 	lastLoss      *binding.Loss
 	predecessor   *binding.Predecessor
@@ -204,6 +205,9 @@ func (l *Lease) Generation() int { return l.facts().generation }
 // PreviousTurnCut reports, on an [Exclusive] lease, that the one before it was never released, because its process
 // died or was cut off. That turn may be half done, and its commands may still be running.
 func (l *Lease) PreviousTurnCut() bool { return l.facts().afterCutTurn }
+
+// PreviousTurnName returns what [NamedTurn] called the sandbox's last exclusive lease before this one, or "".
+func (l *Lease) PreviousTurnName() string { return l.facts().previousTurn }
 
 // Retained reports whether the sandbox has been set aside, and so is not the session's current one.
 // A change that another manager makes shows within 10 s.

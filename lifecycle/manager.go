@@ -51,6 +51,7 @@ type Manager struct {
 	failedSetups   *failedSetups
 	failedPrewarms *failedSetups
 	saveKeepAlives *saveKeepAlives
+	watches        watchTable
 	prewarming     sync.Map // from each session that is being prewarmed to a channel that is closed afterwards
 	rewarming      sync.Map // the sandboxes on which the Warm hook is running again
 }

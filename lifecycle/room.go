@@ -56,6 +56,33 @@ func (m *Manager) acquireWhenRoom(ctx context.Context, req request) (*Lease, err
 	}
 }
 
+// WithRoom calls do, such as a move or a rewind. While that fails with [ErrQuota], it makes room as [MakeRoom] does,
+// and calls it again.
+func (m *Manager) WithRoom(ctx context.Context, do func() error) error {
+	began := time.Now()
+	for pauses := 1; ; pauses++ {
+		err := do()
+		full, isFull := errors.AsType[*QuotaError](err)
+		if !isFull {
+			return err
+		}
+		var room roomResult
+		roomErr := m.operate(ctx, "make room", binding.Key{}, func(ctx context.Context) (err error) {
+			room, err = m.makeRoom(ctx, full.Sessions)
+			if err != nil || room == roomMade {
+				return err
+			}
+			return m.pauseForRoom(ctx, pauses)
+		})
+		if roomErr != nil {
+			return fmt.Errorf("%w, and no room could be made: %w", err, roomErr)
+		}
+		if room == noRoom && time.Since(began) > lingerAllowance {
+			return err
+		}
+	}
+}
+
 // pauseForRoom ends early at a shutdown, which does not wait for room that may never come.
 func (m *Manager) pauseForRoom(ctx context.Context, pauses int) error {
 	ctx, stop := wait.EndingWith(ctx, m.tasks.Admitting())

@@ -68,6 +68,8 @@ type SandboxStatus struct {
 
 	// Holds has one item for each manager that is using it, and each kind of lease.
 	Holds []binding.Hold
+	// TurnCut is what [Lease.PreviousTurnCut] will tell the next exclusive lease.
+	TurnCut bool
 	// AwakeUntil is set while [Lease.KeepAwake] keeps it running.
 	AwakeUntil time.Time
 	// RetainUntil is when a retained sandbox is deleted. It is zero for one that is kept for ever.
@@ -221,6 +223,9 @@ func newSandboxStatus(b *binding.Binding, e *binding.Entry, now time.Time) Sandb
 		Unsaved:            e.Save.Needed,
 		SaveFailed:         e.Save.Failed,
 	}
+	s.TurnCut = e.Turns.Cut || slices.ContainsFunc(e.Holds, func(h binding.Hold) bool {
+		return h.Kind == binding.HoldExclusive && rules.HoldLapsed(h, now)
+	})
 	s.Next, s.NextAt = rules.NextStep(b, e, now)
 	if e.KeepAwake != nil && now.Before(e.KeepAwake.Until) {
 		s.AwakeUntil = e.KeepAwake.Until

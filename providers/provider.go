@@ -76,3 +76,9 @@ type Info struct {
 	Labels      map[string]string
 	Annotations map[string]string
 }
+
+// Offline is the ability of a [Provider] to tell what network a sandbox would get, without making one.
+type Offline interface {
+	// IsOffline reports whether a sandbox made from spec has no direct network at all.
+	IsOffline(spec Spec) bool
+}

@@ -211,3 +211,9 @@ func (p *Provider) makeNetwork(ctx context.Context, name string) error {
 	}
 	return classify(ctx, err)
 }
+
+// IsOffline implements [providers.Offline].
+func (p *Provider) IsOffline(spec providers.Spec) bool {
+	options, _ := hosted.Options[Options](spec) // Create refuses options of another type.
+	return spec.Network.Block || !spec.Network.Open && options.Network == ""
+}

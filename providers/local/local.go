@@ -76,6 +76,9 @@ func New(ctx context.Context, cfg Config) (*Provider, error) {
 	return p, nil
 }
 
+// IsOffline implements [providers.Offline].
+func (p *Provider) IsOffline(spec providers.Spec) bool { return p.confined() && !spec.Network.Open }
+
 // Identity implements [providers.Provider]. The account is a random name kept in the folder, so a
 // folder that was moved is the same account, and an empty one in its place is another.
 func (p *Provider) Identity(ctx context.Context) (providers.Identity, error) {

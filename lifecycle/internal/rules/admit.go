@@ -34,7 +34,7 @@ const (
 
 // Admit decides what a request needs, or refuses it.
 func Admit(b *binding.Binding, req Request, now time.Time) (Need, *binding.Entry, error) {
-	if err := checkOpen(b, now); err != nil {
+	if err := CheckOpen(b, now); err != nil {
 		return NeedWait, nil, err
 	}
 	e := b.Current()
@@ -103,8 +103,8 @@ func needToUse(e *binding.Entry, claim *binding.Claim, mode Mode, now time.Time)
 	return NeedUse
 }
 
-// checkOpen refuses a session that has ended or is being destroyed.
-func checkOpen(b *binding.Binding, now time.Time) error {
+// CheckOpen refuses a session that has ended or is being destroyed.
+func CheckOpen(b *binding.Binding, now time.Time) error {
 	if now.Before(b.EndedUntil) {
 		return ErrEnded
 	}

@@ -38,7 +38,7 @@ func Adopt(x Existing, hooks Hooks) Rule {
 // Import makes a sandbox the current one, and refuses if the session has one.
 func Import(x Existing, hooks Hooks) Rule {
 	return addExisting(x, func(b *binding.Binding, e *binding.Entry, now time.Time) error {
-		if b.Current() != nil && checkOpen(b, now) == nil {
+		if b.Current() != nil && CheckOpen(b, now) == nil {
 			return fmt.Errorf("%w: the session has another sandbox", ErrOnRecord)
 		}
 		return takeIntoUse(b, e, binding.ReasonImported, hooks, now)
@@ -54,7 +54,7 @@ func MarkStray(x Existing) Rule {
 }
 
 func takeIntoUse(b *binding.Binding, e *binding.Entry, reason binding.Reason, hooks Hooks, now time.Time) error {
-	if err := checkOpen(b, now); err != nil {
+	if err := CheckOpen(b, now); err != nil {
 		return err
 	}
 	e.Save.Needed = true

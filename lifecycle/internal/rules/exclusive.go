@@ -57,9 +57,30 @@ func claimTurn(b *binding.Binding, turn Term, token binding.Token, now time.Time
 	}
 }
 
-// ClearTurnCut records that a lease has been told of the turn that was cut short before it.
-func ClearTurnCut(token binding.Token) Rule {
-	return editEntry(token, func(e *binding.Entry) { e.Turns.Cut = false })
+// NameTurn records an exclusive lease's name, and that it has been told of any turn that was cut short before it.
+func NameTurn(token binding.Token, name string) Rule {
+	return editEntry(token, func(e *binding.Entry) {
+		e.Turns.Cut = false
+		e.Turns.Name = name
+	})
+}
+
+// keepInterruptFor is how long a record with nothing else in it is kept for the watches that have yet to read it.
+const keepInterruptFor = 10 * time.Minute
+
+// NoteInterrupt adds to a rule that it tells the session's watches to stop. It sets *found if that rule is Done.
+func NoteInterrupt(id string, rule Rule, found *bool) Rule {
+	return func(b *binding.Binding, now time.Time) (Outcome, error) {
+		outcome, err := rule(b, now)
+		*found = outcome == Done
+		b.LastInterrupt = &binding.Interrupt{ID: id, At: now}
+		return Done, err
+	}
+}
+
+// InterruptedSince reports whether b has an interrupt that an earlier read had not.
+func InterruptedSince(first, b *binding.Binding) bool {
+	return b.LastInterrupt != nil && (first.LastInterrupt == nil || first.LastInterrupt.ID != b.LastInterrupt.ID)
 }
 
 // Interrupt tells the turns that were at work in an earlier read to stop. It is Unneeded if there were none,

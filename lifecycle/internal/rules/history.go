@@ -55,7 +55,7 @@ func noteExpiry(b *binding.Binding, e *binding.Entry, now time.Time) {
 	}
 }
 
-// historyExpiry returns until when a record is kept for its predecessor or its identity, or zero.
+// historyExpiry returns until when a record is kept for its predecessor, its identity or an interrupt, or zero.
 func historyExpiry(b *binding.Binding) time.Time {
 	var end time.Time
 	if b.Predecessor != nil {
@@ -63,6 +63,9 @@ func historyExpiry(b *binding.Binding) time.Time {
 	}
 	if b.Identity != nil {
 		end = Later(end, b.Identity.AskedAt.Add(keepHistoryFor))
+	}
+	if b.LastInterrupt != nil {
+		end = Later(end, b.LastInterrupt.At.Add(keepInterruptFor))
 	}
 	return end
 }
@@ -81,7 +84,7 @@ func IsDormant(b *binding.Binding) bool {
 // Identify gives the session the identity id, unless it has one.
 func Identify(id string) Rule {
 	return func(b *binding.Binding, now time.Time) (Outcome, error) {
-		if err := checkOpen(b, now); err != nil {
+		if err := CheckOpen(b, now); err != nil {
 			return Refused, err
 		}
 		if b.Identity == nil {

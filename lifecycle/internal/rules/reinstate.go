@@ -16,11 +16,11 @@ func Reinstate(token binding.Token) Rule {
 		claim := LiveClaim(b, now)
 		switch {
 		case e == nil || e.State == binding.Deleting:
-			return Refused, cmp.Or(checkOpen(b, now), ErrNoSandbox)
+			return Refused, cmp.Or(CheckOpen(b, now), ErrNoSandbox)
 		case e == current:
 			return Unneeded, nil
 		case claim != nil:
-			return Refused, cmp.Or(checkOpen(b, now), fmt.Errorf("%w: a %s is in progress", ErrBusy, claim.Purpose))
+			return Refused, cmp.Or(CheckOpen(b, now), fmt.Errorf("%w: a %s is in progress", ErrBusy, claim.Purpose))
 		}
 		if current != nil {
 			supersede(b, current, e, now)
