@@ -17,6 +17,9 @@ type Backups struct {
 	Keep int
 	// EraseOnEnd erases a session's backups at once when it is ended, or its tenant purged, and not a day later.
 	EraseOnEnd bool
+	// ReplaceUnsaved lets a lost sandbox that has no backup be replaced by a clean one. Without it that is
+	// [lifecycle.ErrLost], since the cause may be a wrong Storage.
+	ReplaceUnsaved bool
 	// Options says what is backed up, and within what limits. Mirror applies to [Backups.Restore] alone.
 	Options Options
 	// Incremental makes each backup a checkpoint, which stores only what has changed. Both kinds are always read.
@@ -30,10 +33,11 @@ type Backups struct {
 
 func (b Backups) repository() repo.Repository {
 	return repo.Repository{
-		Storage:     b.Storage,
-		Incremental: b.Incremental,
-		Root:        b.Options.Root,
-		Copier:      b.Options.copier(),
+		Storage:        b.Storage,
+		Incremental:    b.Incremental,
+		ReplaceUnsaved: b.ReplaceUnsaved,
+		Root:           b.Options.Root,
+		Copier:         b.Options.copier(),
 		Retention: repo.Retention{
 			Keep:         b.Keep,
 			KeepLabelled: b.KeepLabelled,
@@ -60,13 +64,15 @@ func (b Backups) repository() repo.Repository {
 //
 // Its method Damaged() []error tells, in the result of [Backups.Latest] or [Backups.Restore], why each newer backup
 // was passed over.
+//
+// Its method SameSave(Backup) bool reports whether two come from one save, as a [Backups.Mark] and its source do.
 type Backup = repo.Backup
 
 // Attach connects backups to a manager that is yet to be made. The host's own hooks, whether they are set before or
 // after this, run first.
 //
 //   - Unsaved work is backed up before the library suspends or deletes it.
-//   - A lost sandbox is replaced only if there is a verified backup.
+//   - A lost sandbox is replaced only if there is a verified backup, or with ReplaceUnsaved none at all.
 //   - A session's new sandbox gets exactly the tree of its latest backup, whatever its template or the Prepare
 //     hook put there, before the AfterFill hook runs. Lease.RestoredAt tells how old those files are, and
 //     Lease.Restoration what they lack. If that undoes what Prepare wrote, the manager's logger is told.

@@ -93,7 +93,8 @@ func (b Backups) UndoRewind(ctx context.Context, m *lifecycle.Manager, key bindi
 // Fork copies one session's checkpoint to a new session as its first backup, and starts no sandbox. The new
 // session's first Acquire, in any environment, restores it. Nothing that happens to either session later changes
 // the other. If the new one has a sandbox or a backup already, the error is [fs.ErrExist], and if its tenant
-// is closed, [lifecycle.ErrTenantClosed]. Do not use the new session until Fork has returned.
+// is closed, [lifecycle.ErrTenantClosed]. Do not use the new session until Fork has returned. A mark of a clean
+// sandbox leaves nothing to copy, and first is then zero.
 func (b Backups) Fork(
 	ctx context.Context, m *lifecycle.Manager, from binding.Key, checkpoint string, to binding.Key,
 ) (first Backup, err error) {

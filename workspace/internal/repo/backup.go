@@ -64,6 +64,11 @@ func (b Backup) withReport(omitted []tree.Omission, damaged []error) Backup {
 	return b
 }
 
+// SameSave reports whether two backups come from one save, as a mark and its source do.
+func (b Backup) SameSave(other Backup) bool {
+	return b.Token == other.Token && b.sequence == other.sequence && b.SavedAt.Equal(other.SavedAt)
+}
+
 // wasCurrent reports whether a backup was taken from the session's current sandbox.
 func (b Backup) wasCurrent() bool { return !b.Retained && !b.provisional }
 

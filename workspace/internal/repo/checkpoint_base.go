@@ -24,6 +24,7 @@ var errBaseUnreadable = errors.New("reading the last checkpoint")
 // base is the checkpoint that a save builds on.
 type base struct {
 	*checkpointReader
+	backup Backup
 	// usable has those of its packs that the new checkpoint may share.
 	usable packSet
 	// trustStamps means that a file whose stamp has not changed since the base may be taken as unchanged.
@@ -58,7 +59,7 @@ func (s *session) findBase(ctx context.Context, token binding.Token, thorough bo
 		return nil, nil
 	}
 
-	b := &base{checkpointReader: r, usable: packSet{}}
+	b := &base{checkpointReader: r, backup: backup, usable: packSet{}}
 	b.trustStamps = !thorough && r.manifest.ListedIn == token && r.manifest.Format == checkpointFormat
 	for id, pack := range r.packs {
 		if s.hasUsablePack(pack) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 
 	"github.com/sandbind/sandbind/workspace/internal/tree"
 )
@@ -52,17 +53,28 @@ func isUnsettledFile(it tree.Item, listedAt int64) bool {
 	return it.HasContent() && !isSettled(it, listedAt)
 }
 
+// isUnchangedSince reports whether the draft builds on a backup, and no stamp differs from that one's.
+func (d draft) isUnchangedSince(backup Backup) bool {
+	isMapped := func(it tree.Item) bool { return it.Mapped }
+	if d.base == nil || !d.base.backup.SameSave(backup) || slices.ContainsFunc(d.plan.Items, isMapped) {
+		return false
+	}
+	return d.base.hasSameEntries(d.plan.Items)
+}
+
+func (b *base) hasSameEntries(items tree.Items) bool {
+	old := b.manifest.Fingerprint
+	allUsable := len(b.usable) == len(b.packs)
+	return old != nil && b.trustStamps && allUsable && bytes.Equal(hashEntries(items), old.Entries)
+}
+
 // fingerprintIfUnchanged returns the tree's fingerprint if the base holds exactly that tree, and otherwise nil.
 func (b *base) fingerprintIfUnchanged(
 	ctx context.Context, items tree.Items, src tree.Checksummer, listedAt int64,
 ) (*fingerprint, error) {
 	old, oldListedAt := b.manifest.Fingerprint, b.manifest.ListedAt
-	allUsable := len(b.usable) == len(b.packs)
 	clockWentBack := listedAt < oldListedAt
-	if old == nil || !b.trustStamps || !allUsable || clockWentBack {
-		return nil, nil
-	}
-	if !bytes.Equal(hashEntries(items), old.Entries) {
+	if clockWentBack || !b.hasSameEntries(items) {
 		return nil, nil
 	}
 

@@ -53,6 +53,7 @@ func (b *base) judge(now, was tree.Item) verdict {
 func (b *base) reuseFiles(
 	ctx context.Context, out *packs.Writer, items tree.Items, src tree.Checksummer, contents contentMap,
 ) error {
+	files := len(items.Filter(tree.Item.HasContent))
 	var toCompare tree.Items
 	var stored []content // of each of toCompare, in the base
 	err := b.eachEntry(ctx, func(was entry) error {
@@ -82,7 +83,9 @@ func (b *base) reuseFiles(
 	if err := ignore(err, tree.ErrDamaged, packs.ErrUnreadable); err != nil {
 		return err
 	}
-	if len(toCompare) == 0 {
+	// If some file must be fetched anyway, a few small ones cost less to fetch too than to ask about.
+	mustFetch := len(contents)+len(toCompare) < files
+	if len(toCompare) == 0 || mustFetch && isCheapToFetch(toCompare) {
 		return nil
 	}
 
@@ -96,6 +99,15 @@ func (b *base) reuseFiles(
 		}
 	}
 	return nil
+}
+
+func isCheapToFetch(files tree.Items) bool {
+	const maxBytes, overhead = 256 << 10, 1 << 10
+	var total int64
+	for _, it := range files {
+		total += it.Size + overhead
+	}
+	return total <= maxBytes
 }
 
 func (b *base) isUsable(c packs.Chunk) bool {

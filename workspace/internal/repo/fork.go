@@ -32,6 +32,10 @@ func (r Repository) Fork(
 			return err
 		}
 
+		if original.isClean() {
+			return nil
+		}
+
 		d := original.asDraft(to, c)
 		d.Backup = child.next(binding.NewToken())
 		d.Label = original.Label

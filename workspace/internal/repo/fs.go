@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/workspace/internal/tree"
 )
 
@@ -24,6 +25,30 @@ func (r Repository) FS(ctx context.Context, key binding.Key, idOrLabel string) (
 		return nil, err
 	}
 	return &backupFS{ctx: ctx, backup: loaded}, nil
+}
+
+// Files is FS for the session's current backup, without the state folder.
+func (r Repository) Files(ctx context.Context, m *lifecycle.Manager, key binding.Key) (fs.FS, error) {
+	files := &backupFS{ctx: ctx}
+	err := r.inSession(ctx, "open", key, func(s *session, c tree.Copier) error {
+		status, err := statusIfOpen(ctx, m, key)
+		if err != nil {
+			return err
+		}
+		files.backup.plan = c.NewPlan()
+		_, err = s.useLatest(ctx, s.currentToken(status), c.Limits, func(loaded loadedBackup) error {
+			files.backup = loaded
+			return nil
+		})
+		return ignore(err, ErrNoBackup)
+	})
+	if err != nil {
+		return nil, err
+	}
+	state := tree.PathSet{tree.StateFolder: true, graftName: true}
+	plan := files.backup.plan
+	plan.Items = plan.Items.Filter(func(it tree.Item) bool { return !state.Covers(it.Name) })
+	return files, nil
 }
 
 // backupFS is an [fs.ReadLinkFS].

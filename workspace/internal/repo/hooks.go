@@ -67,6 +67,9 @@ func (r Repository) saveUnsavedWork(ctx context.Context, saving lifecycle.Saving
 // requireBackup fails unless there is a verified backup to fill the replacement of a lost sandbox.
 func (r Repository) requireBackup(ctx context.Context, key binding.Key, lost binding.Token) error {
 	_, err := r.Latest(ctx, key, lost)
+	if r.ReplaceUnsaved {
+		return ignore(err, ErrNoBackup)
+	}
 	if errors.Is(err, ErrNoBackup) {
 		return fmt.Errorf("%w: if this is the right storage, rebuild the session to start it clean", err)
 	}

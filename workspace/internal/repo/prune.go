@@ -130,16 +130,13 @@ func (r Repository) planPrune(
 }
 
 // pruneAfterSave deletes the expired backups that are older than one which has just been verified, and like it are
-// retained or not. before is the listing that the save began with. If collect is set, it looks for unused packs too.
+// retained or not. before is the listing that the save began with, and s one from after it. If collect is set, it looks
+// for unused packs too.
 //
 // If the session was destroyed during the save, it deletes the new backup instead.
 func (r Repository) pruneAfterSave(
-	ctx context.Context, before *session, saved Backup, newPacks []packs.Pack, collect bool,
-) error {
-	s, err := before.listAgain(ctx)
-	if err != nil {
-		return err
-	}
+	ctx context.Context, before, s *session, saved Backup, newPacks []packs.Pack, collect bool,
+) (err error) {
 	at := slices.IndexFunc(s.backups, func(b Backup) bool { return b.Name == saved.Name })
 	if at < 0 {
 		return nil

@@ -31,6 +31,8 @@ type Repository struct {
 	Retention Retention
 	// Incremental makes each new backup a checkpoint.
 	Incremental bool
+	// ReplaceUnsaved lets a lost sandbox with no backup be replaced.
+	ReplaceUnsaved bool
 	// Root is the folder in a sandbox that is saved, and Copier moves its files in and out.
 	Root   string
 	Copier tree.Copier

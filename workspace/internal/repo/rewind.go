@@ -33,6 +33,10 @@ func (r Repository) Rewind(
 
 		var provisional Backup
 		fill := func(ctx context.Context, p *lifecycle.Preparation) (err error) {
+			if target.isClean() { // The sandbox stays as it was prepared, and the AfterFill hook saves that.
+				_, err = s.prepareRewind(ctx, target.Backup, old)
+				return err
+			}
 			if err := r.fill(ctx, c, target, p); err != nil {
 				return err
 			}
@@ -42,7 +46,9 @@ func (r Repository) Rewind(
 		if err := m.Rewind(ctx, key, environment, fill); err != nil {
 			return err
 		}
-		s.confirmRewind(ctx, provisional)
+		if !target.isClean() {
+			s.confirmRewind(ctx, provisional)
+		}
 		return nil
 	})
 }
@@ -50,21 +56,28 @@ func (r Repository) Rewind(
 // recordRewind stores what a loss of either sandbox should restore, and returns the new sandbox's backup. The rewind
 // may still fail, so neither is stored as the session's latest. old may be empty.
 func (s *session) recordRewind(ctx context.Context, target Backup, old, filled binding.Token) (Backup, error) {
-	now, err := s.listAgain(ctx)
+	now, err := s.prepareRewind(ctx, target, old)
 	if err != nil {
 		return Backup{}, err
-	}
-	if _, err := now.find(target.ID); err != nil {
-		return Backup{}, err // it has been pruned, or the session destroyed
-	}
-	if old != "" {
-		if err := now.retainLastCheckpoint(ctx, old); err != nil {
-			return Backup{}, err
-		}
 	}
 	provisional := now.next(filled)
 	provisional.provisional = true
 	return now.duplicate(ctx, target, provisional)
+}
+
+// prepareRewind checks that the target is still there, and keeps the old sandbox's files. It returns a new listing.
+func (s *session) prepareRewind(ctx context.Context, target Backup, old binding.Token) (*session, error) {
+	now, err := s.listAgain(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := now.find(target.ID); err != nil {
+		return nil, err // it has been pruned, or the session destroyed
+	}
+	if old == "" {
+		return now, nil
+	}
+	return now, now.retainLastCheckpoint(ctx, old)
 }
 
 // retainLastCheckpoint stores a sandbox's last checkpoint again as a retained one. Otherwise the next sandbox's saves

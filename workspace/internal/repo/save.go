@@ -33,6 +33,8 @@ type saveRequest struct {
 	// lease, if set, is asked whether its sandbox is still current.
 	lease *lifecycle.Lease
 	label string
+	// ifChanged lets the last checkpoint stand for the save, if no stamp has changed.
+	ifChanged bool
 	// thorough means that no user is waiting, and that the sandbox may be about to go.
 	thorough bool
 	// provisional means that the sandbox is not current yet, and may never be.
@@ -64,7 +66,7 @@ func (b loadedBackup) asDraft(key binding.Key, c tree.Copier) draft {
 
 // Save backs up a lease's workspace.
 func (r Repository) Save(ctx context.Context, lease *lifecycle.Lease) (Backup, error) {
-	return r.saveLease(ctx, lease, "")
+	return r.saveLease(ctx, saveRequest{lease: lease})
 }
 
 // Checkpoint is Save with a label.
@@ -72,25 +74,42 @@ func (r Repository) Checkpoint(ctx context.Context, lease *lifecycle.Lease, labe
 	if !r.Incremental {
 		return Backup{}, errors.New("workspace: a checkpoint needs Backups.Incremental")
 	}
-	if !isValidLabel(label) {
-		return Backup{}, fmt.Errorf(
-			"workspace: the label %.100q is not 1 to %d bytes of UTF-8 without control characters", label, maxLabel)
-	}
-	return r.saveLease(ctx, lease, label)
-}
-
-func isValidLabel(label string) bool {
-	isText := utf8.ValidString(label) && !strings.ContainsFunc(label, unicode.IsControl)
-	return isText && label != "" && len(label) <= maxLabel
-}
-
-func (r Repository) saveLease(ctx context.Context, lease *lifecycle.Lease, label string) (Backup, error) {
-	if err := ignore(context.Cause(lease.Context()), lifecycle.ErrInterrupted); err != nil {
+	if err := checkLabel(label); err != nil {
 		return Backup{}, err
 	}
-	saving := lifecycle.Saving{Key: lease.Key(), Token: lease.Token(), Sandbox: lease}
-	return r.save(ctx, saveRequest{Saving: saving, lease: lease, label: label})
+	return r.saveLease(ctx, saveRequest{lease: lease, label: label})
 }
+
+func checkLabel(label string) error {
+	isText := utf8.ValidString(label) && !strings.ContainsFunc(label, unicode.IsControl)
+	if !isText || label == "" || len(label) > maxLabel {
+		return fmt.Errorf(
+			"workspace: the label %.100q is not 1 to %d bytes of UTF-8 without control characters", label, maxLabel)
+	}
+	return nil
+}
+
+// SaveChanges is Save, unless the stamps show no change.
+func (r Repository) SaveChanges(ctx context.Context, lease *lifecycle.Lease) (Backup, error) {
+	return r.saveLease(ctx, saveRequest{lease: lease, ifChanged: true})
+}
+
+func (r Repository) saveLease(ctx context.Context, req saveRequest) (Backup, error) {
+	if err := ignore(context.Cause(req.lease.Context()), lifecycle.ErrInterrupted); err != nil {
+		return Backup{}, err
+	}
+	req.Saving = lifecycle.Saving{Key: req.lease.Key(), Token: req.lease.Token(), Sandbox: req.lease}
+	saved, err := r.save(ctx, req)
+	if errors.Is(err, errOvertaken) {
+		saved, err = r.save(ctx, req)
+	}
+	// A save that overtakes the second began after the first had ended, so it has all that the caller wrote.
+	return saved, ignore(err, errOvertaken)
+}
+
+// errOvertaken comes with a backup that is stored, and that another of the same sequence number hides. That one may
+// have begun earlier, on a replica whose clock is ahead.
+var errOvertaken = errors.New("another save was made at the same time")
 
 // save stores and verifies a backup, and then prunes older ones. If a save that is only a precaution turns out to be
 // unwanted, it returns the zero Backup and no error.
@@ -112,6 +131,9 @@ func (r Repository) saveIn(ctx context.Context, s *session, c tree.Copier, req s
 		return Backup{}, nil // the session's backups were erased, and must stay so
 	}
 	saved, err := r.attemptSave(ctx, s, c, req)
+	if saved.isOld {
+		return saved.Backup, nil
+	}
 	collect := req.thorough || saved.sequence%collectEvery == 0
 	if saved.pauser != nil && ctx.Err() == nil && saved.pauser.WasWritten(ctx, c) {
 		if again, ok := r.saveWhilePaused(ctx, s, c, req, saved); ok {
@@ -123,13 +145,28 @@ func (r Repository) saveIn(ctx context.Context, s *session, c tree.Copier, req s
 	}
 	// The backup is safe whether or not this works. The next save tries again, and Prune reports the error.
 	collect = collect || saved.sequence%collectEvery == 0
-	_ = r.pruneAfterSave(ctx, s, saved.Backup, saved.newPacks, collect)
+	now, err := s.listAgain(ctx)
+	if err != nil {
+		return saved.Backup, nil //nolint:nilerr // See above.
+	}
+	_ = r.pruneAfterSave(ctx, s, now, saved.Backup, saved.newPacks, collect)
+	if req.lease != nil && now.isOvertaken(saved.Backup) {
+		return saved.Backup, errOvertaken
+	}
 	return saved.Backup, nil
+}
+
+// isOvertaken reports whether a restore would prefer another save of the same sandbox and sequence number.
+func (s *session) isOvertaken(saved Backup) bool {
+	newest, _ := s.newest(func(b Backup) bool { return b.wasCurrent() && b.Token == saved.Token })
+	return saved.wasCurrent() && newest.sequence == saved.sequence && newest.Name != saved.Name
 }
 
 // attempt is one try at a save. Its Backup is zero if none was stored.
 type attempt struct {
 	Backup
+	// isOld means that it is an earlier checkpoint, which still holds.
+	isOld    bool
 	newPacks []packs.Pack
 	// pauser is the folder that was read, if it is one.
 	pauser tree.Pauser
@@ -148,6 +185,9 @@ func (r Repository) attemptSave(ctx context.Context, s *session, c tree.Copier, 
 	}
 	d.plan.Omitted = append(d.plan.Omitted, tree.Omissions(tree.OmitSpecial, d.plan.Skipped)...)
 
+	if latest, _ := s.newest(Backup.wasCurrent); req.ifChanged && d.isUnchangedSince(latest) {
+		return attempt{Backup: latest.withReport(d.plan.Omitted, nil), isOld: true}, nil
+	}
 	backup, newPacks, err := s.store(ctx, d)
 	if err != nil {
 		return attempt{pauser: d.pauser}, err

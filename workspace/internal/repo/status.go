@@ -23,6 +23,15 @@ func statusUnlessDestroyed(ctx context.Context, m *lifecycle.Manager, key bindin
 	return status, err
 }
 
+// statusIfOpen is statusUnlessDestroyed that also fails for a session that has ended.
+func statusIfOpen(ctx context.Context, m *lifecycle.Manager, key binding.Key) (lifecycle.Status, error) {
+	status, err := statusUnlessDestroyed(ctx, m, key)
+	if isEnded(status) {
+		return status, fmt.Errorf("session %v: %w", key, lifecycle.ErrEnded)
+	}
+	return status, err
+}
+
 func isEnded(status lifecycle.Status) bool    { return !status.EndedUntil.IsZero() }
 func hasSandbox(status lifecycle.Status) bool { return len(status.Sandboxes) > 0 }
 

@@ -89,13 +89,17 @@ func (f *shellFolder) query(
 	return Pipeline(ctx, produce, consume)
 }
 
-// nameList returns the names of the wanted items, as the script reads them.
-func nameList(items Items, wanted func(Item) bool) io.Reader {
+// nameList returns the names of the wanted items, and then any more, as the script reads them. A lease can rewind
+// such a reader, which saves it a command.
+func nameList(items Items, wanted func(Item) bool, more ...string) *strings.Reader {
 	var list strings.Builder
 	for _, it := range items {
 		if wanted(it) {
 			list.WriteString("./" + it.Name + "\x00")
 		}
+	}
+	for _, name := range more {
+		list.WriteString(name + "\x00")
 	}
 	return strings.NewReader(list.String())
 }

@@ -41,7 +41,7 @@ func (f *shellFolder) readThroughTar(ctx context.Context, items Items, visit Vis
 		}
 		return nil, nil
 	}
-	names := io.MultiReader(nameList(items, Item.HasContent), strings.NewReader(endMarker+"\x00"))
+	names := nameList(items, Item.HasContent, endMarker)
 	compression := ""
 	if mostlyHoles(items) {
 		compression = "gzip"
