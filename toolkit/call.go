@@ -12,6 +12,7 @@ import (
 	"github.com/sandbind/sandbind/internal/guest"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/internal/random"
+	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit/python"
@@ -31,6 +32,26 @@ type Call struct {
 	Output io.Writer
 	// NoYield follows a command to its end, as for one that a person typed.
 	NoYield bool
+	// Turn, if set, names the message that the call is for, as [StopTurn] takes it. The call is then known by that, its
+	// ID, its content and Repeat, so the model may use an ID again, or give none.
+	Turn string
+	// Repeat counts the turn's earlier calls with the same ID and content.
+	Repeat int
+}
+
+// uniqueID returns what the call is remembered under, or "".
+func (c Call) uniqueID() string {
+	if c.Turn == "" {
+		return c.ID
+	}
+	return digest([]any{c.Turn, c.ID, c.Name, []byte(c.Arguments), c.Repeat})
+}
+
+func digestOfTurn(turn string) string {
+	if turn == "" {
+		return ""
+	}
+	return digest(turn)
 }
 
 // call is one call under way.
@@ -39,8 +60,8 @@ type call struct {
 	lease  *lifecycle.Lease
 	args   arguments
 	stream io.Writer
-	// name, id and content are as in [wire.Call].
-	name, id, content string
+	// name, id, content and turn are as in [wire.Call].
+	name, id, content, turn string
 	// outcome is the guest's answer, if hasAsked is set. None of it is trusted.
 	outcome  wire.Outcome
 	hasAsked bool
@@ -81,6 +102,7 @@ func (k *Kit) Call(ctx context.Context, lease *lifecycle.Lease, request Call) (r
 		return refusedResult(refuse("There is no tool %.40q. The tools are: %s.", request.Name, namesOf(k.tools))), nil
 	}
 	c := &call{cfg: k.cfg, lease: lease, stream: cmp.Or(request.Output, io.Discard)}
+	c.turn = digestOfTurn(request.Turn)
 	if request.NoYield {
 		c.cfg.YieldAfter = c.cfg.CommandTimeout + time.Minute
 	}
@@ -112,13 +134,16 @@ func (c *call) runWhenFirst(ctx context.Context, first <-chan struct{}, t tool, 
 	}
 
 	var err error
-	if t.custom != nil {
+	switch {
+	case t.custom != nil:
 		err = c.runCustom(ctx, t.custom, request)
-	} else {
-		err = c.runBuiltIn(ctx, t, request.ID)
+	case isFake(c.lease):
+		err = c.runScripted(ctx, request)
+	default:
+		err = c.runBuiltIn(ctx, t, request.uniqueID())
 	}
 	if err != nil {
-		return err
+		return wait.WithCause(ctx, err)
 	}
 	if outer := nestingOf(ctx); outer != nil && outer.lease == c.lease {
 		outer.addNotices(c.result.Notices)

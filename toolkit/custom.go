@@ -75,7 +75,7 @@ func (c *call) runCustom(ctx context.Context, custom *CustomTool, request Call) 
 		request.Arguments = json.RawMessage("{}")
 	}
 	request.Output = c.stream
-	if request.ID != "" {
+	if request.ID != "" && request.Turn == "" && !isFake(c.lease) {
 		// Best effort: the tool may need no sandbox, and a result that is still remembered says so.
 		_, _ = guest.Do(ctx, c.lease, wire.ForgetCall, digest(request.ID), guest.Options{})
 	}

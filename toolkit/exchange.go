@@ -18,6 +18,7 @@ func (c *call) ask(ctx context.Context, work wire.Call, opts guest.Options) erro
 	work.Name = c.name
 	work.ID = c.id
 	work.Content = c.content
+	work.Turn = c.turn
 	work.Reserved = c.reservedPaths()
 	opts.DespiteHalt = true
 	if work.Shell != nil || work.Poll != nil || work.Cell != nil {
@@ -77,6 +78,9 @@ func (c *call) acknowledge(ctx context.Context) {
 // Warm installs and starts the program that runs the tools, which the first call would otherwise do. Call it from a
 // pool's Warm hook.
 func Warm(ctx context.Context, s providers.Sandbox) error {
+	if isFake(s) {
+		return nil
+	}
 	if err := guest.Warm(ctx, s); err != nil {
 		return fmt.Errorf("toolkit: %w", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -96,6 +97,9 @@ func (c *call) sayEnd(s wire.Status, timeout time.Duration) {
 // StopCalls stops the commands that have yielded, and any cell that a replica left running, as between two
 // turns. It leaves Python's variables, and the servers that the Preview tool started.
 func StopCalls(ctx context.Context, lease *lifecycle.Lease) error {
+	if isFake(lease) {
+		return nil
+	}
 	all, err := process.List(ctx, lease)
 	for _, s := range all {
 		if handlePattern.MatchString(s.Ref) && !s.State.Ended() {
@@ -104,4 +108,16 @@ func StopCalls(ctx context.Context, lease *lifecycle.Lease) error {
 		}
 	}
 	return errors.Join(err, python.Stop(ctx, lease))
+}
+
+// StopTurn stops the commands and cells that were begun by the calls with a [Call.Turn], among the sandbox's latest 128.
+// It leaves other turns' commands. With an empty name it stops only cells, and all of them.
+func StopTurn(ctx context.Context, lease *lifecycle.Lease, turn string) error {
+	if isFake(lease) {
+		return nil
+	}
+	if _, err := guest.Do(ctx, lease, wire.StopTurn, digestOfTurn(turn), guest.Options{}); err != nil {
+		return fmt.Errorf("toolkit: stopping a turn's calls: %w", err)
+	}
+	return nil
 }

@@ -147,7 +147,7 @@ func TestAFullDiskCanBeCleared(t *testing.T) {
 			h.refused(h.call("write_file", args{"path": "f", "content": "a"}), "disk is full")
 			Contains(h, h.call("list_files", nil).Text, "big.bin")
 			Contains(h, h.shell("seq 3; ls").Text, "1\n2\n3\nbig.bin")
-			Equal(h, "a cell", h.python("print(6 * 7)").Text, "42")
+			Contains(h, h.python("print(6 * 7)").Text, "all variables, as saving fails (No space", "]\n42")
 			Equal(h, "the removal", h.shell("rm big.bin").Text, "[Exit code 0.]\n[Deleted: \"big.bin\"]")
 			Contains(h, h.call("write_file", args{"path": "f", "content": "a"}).Text, "Written")
 		})
@@ -285,8 +285,8 @@ func TestALeasesVariablesReachOnlyItsOwnCalls(t *testing.T) {
 		Equal(
 			h,
 			"after a rotation",
-			h.printed("echo $TOKEN $PGPASSWORD $KEY $NODE_ENV $PATH"),
-			"new other b production /mine:/usr/bin",
+			h.printed("echo $TOKEN $PGPASSWORD $KEY ${NODE_ENV%tion} $PATH"),
+			"new other b produc /mine:/usr/bin",
 		)
 	})
 }
@@ -348,7 +348,11 @@ func TestAnImageWithNoPython(t *testing.T) {
 func TestNoToolShowsASecret(t *testing.T) {
 	on(t, onlyLocal, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
 		h.lease.Release()
-		h.lease = Must(h.Acquire(h.Context(), chat, lifecycle.WithEnvVars(map[string]string{"TOKEN": "secret-first"})))(h)
+		h.lease = Must(
+			h.Acquire(h.Context(), chat, lifecycle.WithEnvVars(map[string]string{"TOKEN": "secret-first"})),
+		)(
+			h,
+		)
 		const masked = "KEY=[secret TOKEN]"
 		Contains(h, h.shell(`echo KEY=$TOKEN | tee .env; printf secret-`).Text, masked+"\nsecret-\n")
 		Contains(h, h.call("read_file", args{"path": ".env"}).Text, masked)
@@ -362,7 +366,13 @@ func TestNoToolShowsASecret(t *testing.T) {
 func TestTheModelHearsWhatPythonCannotKeepAndWhatWasEdited(t *testing.T) {
 	on(t, onlyLocal, toolkit.Config{PythonMaxSaved: 1 << 20}, func(h *host) {
 		h.put("helper.py", "a = 1")
-		Contains(h, h.python("import helper; large = bytes(2 << 20)").Text, "will lose them", "large, as", "write it to a file")
+		Contains(
+			h,
+			h.python("import helper; large = bytes(2 << 20)").Text,
+			"will lose them",
+			"large, as",
+			"write it to a file",
+		)
 		h.put("helper.py", "a = 2")
 		Contains(h, h.python("helper.a").Text, "still has the old ones: helper.", "%restart", "]\n1")
 	})

@@ -24,7 +24,13 @@ func Notify(ctx context.Context, lease *lifecycle.Lease, notice string) error {
 		return fmt.Errorf("toolkit: %w: a notice is from 1 to %d bytes long", providers.ErrInvalid, maxHostNotice)
 	}
 	kept := wire.Notice{ID: random.Hex(8), Text: notice}
-	if _, err := guest.Do(ctx, lease, wire.Notify, kept, guest.Options{}); err != nil {
+	var err error
+	if isFake(lease) {
+		err = notifyFake(ctx, lease, kept)
+	} else {
+		_, err = guest.Do(ctx, lease, wire.Notify, kept, guest.Options{})
+	}
+	if err != nil {
 		return fmt.Errorf("toolkit: leaving a notice: %w", err)
 	}
 	return nil
@@ -34,6 +40,11 @@ func Notify(ctx context.Context, lease *lifecycle.Lease, notice string) error {
 func keepNotices(ctx context.Context, lease *lifecycle.Lease, notices []string) {
 	for _, notice := range notices {
 		// On a lease that has ended, nothing more can be done.
-		_ = guest.CleanUp(ctx, lease, wire.Notify, wire.Notice{ID: random.Hex(8), Text: notice})
+		kept := wire.Notice{ID: random.Hex(8), Text: notice}
+		if isFake(lease) {
+			_ = notifyFake(ctx, lease, kept)
+		} else {
+			_ = guest.CleanUp(ctx, lease, wire.Notify, kept)
+		}
 	}
 }

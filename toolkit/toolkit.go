@@ -9,11 +9,13 @@ package toolkit
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/toolkit/preview"
 )
 
@@ -47,6 +49,9 @@ type Config struct {
 	Custom []CustomTool
 	// Observers hear of each call.
 	Observers []Observer
+	// Script answers the built-in tools on the fake provider, which runs no code, so that a test can drive its own
+	// loop. It is as [CustomTool.Run], and its results get the notices that real ones would.
+	Script func(ctx context.Context, lease *lifecycle.Lease, call Call) (Result, error)
 	// PythonTimeout bounds a cell. The default is 5 minutes.
 	PythonTimeout time.Duration
 	// PythonProgram is the interpreter to start. The default is "python3".
@@ -111,7 +116,7 @@ type Kit struct {
 	tools []tool
 	queue *queue
 	// found is what [Kit.Examine] has seen, if it has.
-	found *inventory
+	found Inventory
 }
 
 var builtInTools = []tool{
@@ -145,4 +150,10 @@ func (k *Kit) Tools() (all []Tool) {
 		all = append(all, Tool{Name: t.name, Description: t.describe(k), Schema: t.schema(), ReadOnly: t.readOnly})
 	}
 	return all
+}
+
+// IsReadOnly reports whether the kit has a tool of that name which changes nothing in the sandbox.
+func (k *Kit) IsReadOnly(name string) bool {
+	t, _ := find(k.tools, canonicalName(name))
+	return t.readOnly
 }

@@ -50,8 +50,13 @@ type exchange struct {
 
 func newExchange[In, Out any](t target, op wire.Op[In, Out], in In, out *Out, opts Options) *exchange {
 	return &exchange{
-		target:    t,
-		request:   wire.Request{Op: op.Name, Variables: t.variables(), Inherited: t.inherited(), Input: wire.Encode(in)},
+		target: t,
+		request: wire.Request{
+			Op:        op.Name,
+			Variables: t.variables(),
+			Inherited: t.inherited(),
+			Input:     wire.Encode(in),
+		},
 		once:      op.Once,
 		maxResult: cmp.Or(op.MaxResult, defaultMaxResult),
 		result:    out,

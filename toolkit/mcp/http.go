@@ -32,23 +32,22 @@ type callID struct {
 	client, request string
 }
 
-// NewHandler returns a handler for streamable HTTP. sessionFor must authenticate each request, and return its
+// NewBackendHandler returns a handler for streamable HTTP. sessionFor must authenticate each request, and return its
 // session. If it fails, the answer is 401, without the error's text. A web page's requests are refused,
 // unless it is among [Config.Origins].
 //
 // It keeps nothing between requests, so any replica can serve any. A client stops a call by closing its
 // connection, or by a cancellation that reaches the same replica. The host's own check is the only one: the
 // Host header is not examined.
-func NewHandler(
-	m *lifecycle.Manager,
+func NewBackendHandler(
+	backend Backend,
 	cfg Config,
 	sessionFor func(*http.Request) (binding.Key, error),
 ) (http.Handler, error) {
 	if sessionFor == nil {
 		return nil, errors.New("mcp: a function must map each request to its session")
 	}
-	s, err := newService(m, cfg)
-	if err != nil {
+	if err := cfg.checkForBackend(backend); err != nil {
 		return nil, err
 	}
 	protection := http.NewCrossOriginProtection()
@@ -57,7 +56,20 @@ func NewHandler(
 			return nil, fmt.Errorf("mcp: %w", err)
 		}
 	}
-	return protection.Handler(&handler{service: s, sessionFor: sessionFor}), nil
+	return protection.Handler(&handler{service: service{cfg, backend}, sessionFor: sessionFor}), nil
+}
+
+// NewHandler is [NewBackendHandler] for a manager and [Config.Kit].
+func NewHandler(
+	m *lifecycle.Manager,
+	cfg Config,
+	sessionFor func(*http.Request) (binding.Key, error),
+) (http.Handler, error) {
+	backend, cfg, err := newKitBackend(m, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return NewBackendHandler(backend, cfg, sessionFor)
 }
 
 // challenge returns the WWW-Authenticate header of a 401.
@@ -109,8 +121,13 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			(*stop.(*context.CancelFunc))()
 		}
 	}
+	server, err := h.server(ctx, key)
+	if err != nil {
+		http.Error(w, h.explain(ctx, key, err), http.StatusServiceUnavailable)
+		return
+	}
 	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds back the progress
 	// The SDK's check of the Host would refuse all that comes through a proxy on the same machine.
 	options := &sdk.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true}
-	sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return h.server(ctx, key) }, options).ServeHTTP(w, r)
+	sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, options).ServeHTTP(w, r)
 }

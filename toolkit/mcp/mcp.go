@@ -10,6 +10,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -19,7 +20,7 @@ import (
 	"github.com/sandbind/sandbind/toolkit"
 )
 
-// Config says what to serve. Only Kit is needed.
+// Config says what to serve. A manager needs Kit. A [Backend] needs no field, and takes none of the first three.
 type Config struct {
 	Kit *toolkit.Kit
 	// Options, if set, gives the options of each call's lease, such as [lifecycle.WithEnvVars].
@@ -36,26 +37,38 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// service is a config with its manager.
+// service is a config with its backend.
 type service struct {
 	Config
-	manager *lifecycle.Manager
+	backend Backend
 }
 
-func newService(m *lifecycle.Manager, cfg Config) (service, error) {
-	if m == nil || cfg.Kit == nil {
-		return service{}, errors.New("mcp: the manager or the kit is nil")
-	}
-	return service{cfg, m}, nil
-}
-
-// Serve serves one session to one client, as on a program's stdin and stdout, until in or ctx ends.
-func Serve(ctx context.Context, m *lifecycle.Manager, cfg Config, key binding.Key, in io.Reader, out io.Writer) error {
-	s, err := newService(m, cfg)
-	if err = cmp.Or(err, key.Validate()); err != nil {
+// ServeBackend serves one session to one client, as on a program's stdin and stdout, until in or ctx ends.
+func ServeBackend(
+	ctx context.Context,
+	backend Backend,
+	cfg Config,
+	key binding.Key,
+	in io.Reader,
+	out io.Writer,
+) error {
+	if err := cmp.Or(cfg.checkForBackend(backend), key.Validate()); err != nil {
 		return err
 	}
-	return s.server(ctx, key).Run(ctx, &sdk.IOTransport{Reader: io.NopCloser(in), Writer: unclosed{out}})
+	server, err := service{cfg, backend}.server(ctx, key)
+	if err != nil {
+		return err
+	}
+	return server.Run(ctx, &sdk.IOTransport{Reader: io.NopCloser(in), Writer: unclosed{out}})
+}
+
+// Serve is [ServeBackend] for a manager and [Config.Kit].
+func Serve(ctx context.Context, m *lifecycle.Manager, cfg Config, key binding.Key, in io.Reader, out io.Writer) error {
+	backend, cfg, err := newKitBackend(m, cfg)
+	if err != nil {
+		return err
+	}
+	return ServeBackend(ctx, backend, cfg, key, in, out)
 }
 
 type unclosed struct{ io.Writer }
@@ -63,10 +76,14 @@ type unclosed struct{ io.Writer }
 func (unclosed) Close() error { return nil }
 
 // server returns one whose calls also end with life.
-func (s service) server(life context.Context, key binding.Key) *sdk.Server {
+func (s service) server(life context.Context, key binding.Key) (*sdk.Server, error) {
+	tools, err := s.backend.Tools(life, key)
+	if err != nil {
+		return nil, err
+	}
 	server := sdk.NewServer(&sdk.Implementation{Name: "sandbind", Version: "1"}, nil)
 	server.AddReceivingMiddleware(takePythonsShortName)
-	for _, tool := range s.Kit.Tools() {
+	for _, tool := range tools {
 		definition := &sdk.Tool{
 			Name:        tool.Name,
 			Description: tool.Description,
@@ -75,7 +92,7 @@ func (s service) server(life context.Context, key binding.Key) *sdk.Server {
 		}
 		server.AddTool(definition, s.toolHandler(life, key, tool))
 	}
-	return server
+	return server, nil
 }
 
 // takePythonsShortName lets a client call [toolkit.Python] by either name, as a kit does.
@@ -97,7 +114,8 @@ func (s service) toolHandler(life context.Context, key binding.Key, tool toolkit
 		result, err := s.call(ctx, key, tool, request)
 		if err != nil {
 			// Clients hide a protocol error from the model, so a failure is a result.
-			result = toolkit.Result{Text: s.explain(ctx, key, err), IsError: true}
+			result.Text = strings.TrimLeft(result.Text+"\n"+s.explain(ctx, key, err), "\n")
+			result.IsError = true
 		}
 		content := []sdk.Content{&sdk.TextContent{Text: result.Text}}
 		for _, image := range result.Images {
@@ -112,36 +130,19 @@ func (s service) call(
 	key binding.Key,
 	tool toolkit.Tool,
 	request *sdk.CallToolRequest,
-) (result toolkit.Result, err error) {
+) (toolkit.Result, error) {
 	progress := startProgress(ctx, request)
 	defer progress.stop()
-	var opts []lifecycle.AcquireOption
-	if s.Options != nil {
-		if opts, err = s.Options(ctx, key); err != nil {
-			return result, err
-		}
-	}
-	lease, err := s.manager.Acquire(ctx, key, opts...)
-	if err != nil {
-		return result, err
-	}
-	defer lease.Release()
 	// A request's ID starts again on each connection, so it is no call's ID.
-	result, err = s.Kit.Call(
+	return s.backend.Call(
 		ctx,
-		lease,
+		key,
 		toolkit.Call{Name: tool.Name, Arguments: request.Params.Arguments, Output: progress},
 	)
-	if err == nil && s.AfterCall != nil && !tool.ReadOnly {
-		if failure := s.AfterCall(ctx, lease); failure != nil {
-			s.log("sandbind: AfterCall failed", key, failure)
-		}
-	}
-	return result, err
 }
 
-func (s service) log(message string, key binding.Key, err error) {
-	cmp.Or(s.Logger, slog.Default()).
+func (cfg Config) log(message string, key binding.Key, err error) {
+	cmp.Or(cfg.Logger, slog.Default()).
 		Warn(message, "tenant", key.Tenant, "session", key.Session, "error", redact.Text(err.Error()))
 }
 
@@ -159,5 +160,5 @@ func (s service) explain(ctx context.Context, key binding.Key, err error) string
 	case errors.Is(err, lifecycle.ErrLost), errors.Is(err, lifecycle.ErrNoSandbox):
 		return "This session has no sandbox, and none could be made."
 	}
-	return "The sandbox or the tool could not be reached. The call may or may not have taken effect."
+	return "The sandbox, its backups or the tool could not be reached. The call may or may not have taken effect."
 }

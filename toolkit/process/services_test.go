@@ -27,7 +27,7 @@ func server(t *testing.T) process.Spec {
 	port := testproviders.FreePort(t)
 	return process.Spec{
 		Shell: fmt.Sprintf(
-			`echo "up with $TOKEN"; exec python3 -m http.server -b 127.0.0.1 %d >/dev/null 2>&1`,
+			`echo "up with ${TOKEN#*-}: $TOKEN"; exec python3 -m http.server -b 127.0.0.1 %d >/dev/null 2>&1`,
 			port,
 		),
 		Service: true,
@@ -91,14 +91,14 @@ func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
 			)
 		})
 		OK(t, m.Suspend(ctx, key))
-		id := comesBack("woken", "up with secret-first\nup with secret-woken\n")
+		id := comesBack("woken", "up with first: [secret TOKEN]\nup with woken: [secret TOKEN]\n")
 
 		OK(t, p.Delete(ctx, id))
 		turn("", func(b box) { _, _ = b.Exec(ctx, providers.Command{Shell: "true"}) }) // which shows the loss
-		comesBack("restored", "up with secret-restored\n")
+		comesBack("restored", "up with restored: [secret TOKEN]\n")
 
 		OK(t, m.Move(ctx, key, "there", workspace.Transfer))
-		comesBack("moved", "up with secret-moved\n")
+		comesBack("moved", "up with moved: [secret TOKEN]\n")
 		turn("", func(b box) {
 			Equal(t, "runs of what is no service", b.shell("cat runs"), "ran")
 			Equal(t, "stopped", Must(process.Stop(ctx, b, "web", time.Second))(t).State, process.Stopped)

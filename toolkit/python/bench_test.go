@@ -76,7 +76,16 @@ func BenchmarkALargeFrame(b *testing.B) {
 				ours := time.Since(began).Seconds()
 				s.sleep()
 				began = time.Now()
-				Must(s.lease.Run(b.Context(), "python3", "-c", "import os, pickle; f = pickle.load(open('/var/tmp/frame', 'rb')); os._exit(0)"))(b)
+				Must(
+					s.lease.Run(
+						b.Context(),
+						"python3",
+						"-c",
+						"import os, pickle; f = pickle.load(open('/var/tmp/frame', 'rb')); os._exit(0)",
+					),
+				)(
+					b,
+				)
 				add("wake-ms", 1000*ours)
 				add("wake/pickle.load", ours/time.Since(began).Seconds())
 				s.run("")

@@ -40,7 +40,10 @@ def shift(n): return n + offsets[0]
 def work(n): return Root(math.sqrt(shift(n)))`)
 		for _, method := range []string{"None", "'spawn'", "'forkserver'"} {
 			code := "with ProcessPoolExecutor(2, multiprocessing.get_context(%s)) as pool: roots = list(pool.map(work, [6, 15]))\n"
-			s.want(fmt.Sprintf(code, method)+"roots, type(roots[0]) is Root", "→([Root(value=4.0), Root(value=5.0)], True)")
+			s.want(
+				fmt.Sprintf(code, method)+"roots, type(roots[0]) is Root",
+				"→([Root(value=4.0), Root(value=5.0)], True)",
+			)
 		}
 	})
 }
@@ -75,7 +78,9 @@ func TestLibrariesShowAsInANotebook(t *testing.T) {
 			if !s.has("pandas") {
 				Missing(t, "Python lacks pandas")
 			}
-			table := s.run("def load():\n    import pandas\n    return pandas.DataFrame([range(10)], columns=[f'column_{n}' for n in range(10)])\nload()")
+			table := s.run(
+				"def load():\n    import pandas\n    return pandas.DataFrame([range(10)], columns=[f'column_{n}' for n in range(10)])\nload()",
+			)
 			Equal(t, "columns in "+table.Value, strings.Count(table.Value, "column_"), 10)
 			traceback := s.run("import pandas as pd\npd.read_csv('missing.csv')").Exception.Traceback
 			Contains(t, traceback, "pd.read_csv('missing.csv')", "frames in libraries", "No such file")

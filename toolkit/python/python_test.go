@@ -40,7 +40,11 @@ func otherPythons() []string { return filepath.SplitList(os.Getenv("SANDBIND_TES
 
 // inEachPython is onEachPython for a test that needs a manager.
 func inEachPython(t *testing.T, test func(s *session)) {
-	testproviders.On(t, []string{"local"}, func(t *testing.T, p providers.Provider) { test(newSession(t, p, systemPython)) })
+	testproviders.On(
+		t,
+		[]string{"local"},
+		func(t *testing.T, p providers.Provider) { test(newSession(t, p, systemPython)) },
+	)
 	for _, program := range otherPythons() {
 		t.Run(program, func(t *testing.T) {
 			t.Parallel()

@@ -18,39 +18,82 @@ import (
 // a number.
 var (
 	plainStatements = []string{
-		"+list = [#, $any]", "+list = $list", "+list = $list[:]", "$list.append($any)", "$list.append($list)", "$list.reverse()",
-		"+dict = {'a': $list, #: $any}", "$dict[#] = $any", "+other = ($any, $any)", "+other = $dict.values()",
-		"+other = collections.defaultdict(lambda: #, a=$any)", "+other = collections.deque([$any], 3)", "+number = #",
-		"+other = iter($list)", "+other = {#, $number}", "+other = functools.partial($function)",
+		"+list = [#, $any]",
+		"+list = $list",
+		"+list = $list[:]",
+		"$list.append($any)",
+		"$list.append($list)",
+		"$list.reverse()",
+		"+dict = {'a': $list, #: $any}",
+		"$dict[#] = $any",
+		"+other = ($any, $any)",
+		"+other = $dict.values()",
+		"+other = collections.defaultdict(lambda: #, a=$any)",
+		"+other = collections.deque([$any], 3)",
+		"+number = #",
+		"+other = iter($list)",
+		"+other = {#, $number}",
+		"+other = functools.partial($function)",
 		"def +function(a=$any, b=[]): b.append(#); return len(b), $number",
 		"+function = lambda held=$list: (len(held), $number)",
 		"+function = (lambda held: lambda: held.append(#) or len(held))($list)",
-		"+function = own.counted($function)", "@own.counted\ndef +function(): return $function_, #",
-		"+function = $object.get", "$function()", "+function = own.tick", "own.tick()",
+		"+function = own.counted($function)",
+		"@own.counted\ndef +function(): return $function_, #",
+		"+function = $object.get",
+		"$function()",
+		"+function = own.tick",
+		"own.tick()",
 		"class +class:\n    held = $any\n    def get(self): return #, $number",
 		"class +class($class_):\n    def get(self): return super().get(), #",
 		"@dataclasses.dataclass\nclass +class:\n    n: int = $number\n    items: list = dataclasses.field(default_factory=list)\n" +
 			"    def get(self): return self.n",
 		"class +class(own.Base):\n    __slots__ = ('a', '__dict__')\n    get = staticmethod($function)",
-		"$class.get = lambda self, n=#: n", "$class.extra = $any", "+object = $class()", "$object.a = $any",
-		"class +enum(enum.Enum):\n    A = #\n    B = 'b'\n    def describe(self): return $number", "+other = $enum.A",
-		"class +enum(enum.IntFlag):\n    A = 1\n    B = 2", "+other = {$enum.B: $any}",
+		"$class.get = lambda self, n=#: n",
+		"$class.extra = $any",
+		"+object = $class()",
+		"$object.a = $any",
+		"class +enum(enum.Enum):\n    A = #\n    B = 'b'\n    def describe(self): return $number",
+		"+other = $enum.A",
+		"class +enum(enum.IntFlag):\n    A = 1\n    B = 2",
+		"+other = {$enum.B: $any}",
 		"+other = collections.namedtuple('Pair', 'a b')($any, #)",
-		"from own import settings as +dict", "own.settings = {'new': $any}", "own.Base.shared = $any", "own.limit = #",
-		"+list = own.Base.kinds", "+object = own.single",
-		"random.seed(#)", "+number = random.randrange(99)", "decimal.getcontext().prec = # + 1",
+		"from own import settings as +dict",
+		"own.settings = {'new': $any}",
+		"own.Base.shared = $any",
+		"own.limit = #",
+		"+list = own.Base.kinds",
+		"+object = own.single",
+		"random.seed(#)",
+		"+number = random.randrange(99)",
+		"decimal.getcontext().prec = # + 1",
 		"os.makedirs('d#', exist_ok=True); os.chdir(sorted(filter(os.path.isdir, glob.glob('d?')))[0])",
-		"os.environ['V#'] = str($number)", "sys.path.insert(0, 'p#')", "open('log', 'a').write('#')",
-		"warnings.filterwarnings('error', 'w#')", "+unsavable = (n for n in range(#))",
+		"os.environ['V#'] = str($number)",
+		"sys.path.insert(0, 'p#')",
+		"open('log', 'a').write('#')",
+		"warnings.filterwarnings('error', 'w#')",
+		"+unsavable = (n for n in range(#))",
 	}
 	libraryStatements = []string{
-		"+array = np.arange(24.0).reshape(4, 6) + #", "+array = $array[::-1]", "+array = $array.T", "+array = $array[:3, 1:]",
-		"+array = $array.copy('F')", "$array[:1] += #", "+frame = pd.DataFrame($array)", "+frame = $frame[:]",
-		"+frame = $frame.copy()", "$frame.iloc[:1, :1] = #", "+other = $frame.iloc[:, :1]", "+other = np.random.default_rng(#)",
-		"np.random.seed(#)", "+number = int(np.random.randint(99))", "np.set_printoptions(precision=#)",
+		"+array = np.arange(24.0).reshape(4, 6) + #",
+		"+array = $array[::-1]",
+		"+array = $array.T",
+		"+array = $array[:3, 1:]",
+		"+array = $array.copy('F')",
+		"$array[:1] += #",
+		"+frame = pd.DataFrame($array)",
+		"+frame = $frame[:]",
+		"+frame = $frame.copy()",
+		"$frame.iloc[:1, :1] = #",
+		"+other = $frame.iloc[:, :1]",
+		"+other = np.random.default_rng(#)",
+		"np.random.seed(#)",
+		"+number = int(np.random.randint(99))",
+		"np.set_printoptions(precision=#)",
 		"pd.set_option('display.precision', #)",
 	}
-	placeholder = regexp.MustCompile(`[$+](list|dict|other|number|function|class|object|enum|array|frame|unsavable|any)_?|#`)
+	placeholder = regexp.MustCompile(
+		`[$+](list|dict|other|number|function|class|object|enum|array|frame|unsavable|any)_?|#`,
+	)
 )
 
 // writeProgram returns cells that each run some statements, and then describe all that can be seen.
@@ -139,7 +182,12 @@ func compareRuns(t *testing.T, python string, program []string, random *rand.Ran
 			Equal(t, "what is not as it was", fmt.Sprint(missing, got.Restart.Stale), "map[] false")
 		}
 		if shown(got) != shown(want) {
-			t.Fatalf("%s\n\n%s\n%+v", strings.Join(program[:i+1], "\n---\n"), firstDifference(shown(got), shown(want)), got.Restart)
+			t.Fatalf(
+				"%s\n\n%s\n%+v",
+				strings.Join(program[:i+1], "\n---\n"),
+				firstDifference(shown(got), shown(want)),
+				got.Restart,
+			)
 		}
 		breaks[random.IntN(len(breaks))]()
 	}

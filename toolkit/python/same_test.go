@@ -76,14 +76,16 @@ var plainCases = []sameCase{
 		"import functools, contextlib\ncalls = []\ndef logged(f):\n    calls.append('made')\n    @functools.wraps(f)\n" +
 			"    def wrapper(): return f() + len(calls)\n    return wrapper\n@logged\ndef ten(): return 10\n" +
 			"@functools.lru_cache(5)\ndef fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)",
-		"ten(), ten.__name__, calls, fib(10), fib.cache_info().maxsize", "(11, 'ten', ['made'], 55, 5)",
+		"ten(), ten.__name__, calls, fib(10), fib.cache_info().maxsize",
+		"(11, 'ten', ['made'], 55, 5)",
 	},
 	{
 		"import enum\nclass Planet(enum.Enum):\n    EARTH = (6, 1)\n    HOME = (6, 1)\n" +
 			"    def __init__(self, mass, moons): self.moons = moons\n" +
 			"class Mode(enum.IntFlag):\n    R = 1\n    W = 2\nclass Tag(str, enum.Enum):\n    A = 'a'\n" +
 			"chosen = {Planet.HOME: Mode.R | Mode.W}",
-		"chosen[Planet((6, 1))] is Mode(3), Planet.HOME.moons, len(Planet), Tag('a').upper(), Mode.W + 1", "(True, 1, 1, 'A', 3)",
+		"chosen[Planet((6, 1))] is Mode(3), Planet.HOME.moons, len(Planet), Tag('a').upper(), Mode.W + 1",
+		"(True, 1, 1, 'A', 3)",
 	},
 	{
 		"import abc, typing, collections\nT = typing.TypeVar('T')\nclass Shape(abc.ABC, typing.Generic[T]):\n    __slots__ = ('side',)\n" +
@@ -98,15 +100,18 @@ var plainCases = []sameCase{
 		"class Counted(type):\n    made = 0\n    def __init__(cls, *a):\n        Counted.made += 1\nclass Thing(metaclass=Counted):\n" +
 			"    def __hash__(self): return hash(Thing.__name__)\nthings = {Thing()}\n" +
 			"class Failed(Exception):\n    def __init__(self, a, b): super().__init__(a + b)\nfailure = Failed(1, 2)",
-		"Counted.made, len(things), failure", "(1, 1, Failed(3))",
+		"Counted.made, len(things), failure",
+		"(1, 1, Failed(3))",
 	},
 	{
 		"import json\nplain = json.dumps\njson.dumps = lambda v, **k: plain(v, **k) + ' '\njson.JSONEncoder.item_separator = ' , '",
-		"json.dumps([1, 2])", "'[1 , 2] '",
+		"json.dumps([1, 2])",
+		"'[1 , 2] '",
 	},
 	{
 		"import random, decimal, warnings\nrandom.seed(1); decimal.getcontext().prec = 3; warnings.simplefilter('error', UserWarning)",
-		"try: warnings.warn('a')\nexcept UserWarning: print(random.randrange(1000), decimal.Decimal(1) / 3, end='')", "137 0.333→",
+		"try: warnings.warn('a')\nexcept UserWarning: print(random.randrange(1000), decimal.Decimal(1) / 3, end='')",
+		"137 0.333→",
 	},
 	{
 		"class Cents(int):\n    def __new__(cls, n): return super().__new__(cls, round(n * 100))\n" +
@@ -127,7 +132,8 @@ var plainCases = []sameCase{
 			"    def __getattr__(self, name): return getattr(self.inner, name)\n" +
 			"left, right = Node(1), Node(2); left.near.add(right); right.near.add(left); proxy = Proxy(left)\n" +
 			"import re; *_, match = re.finditer('a(.)', 'ab ac')",
-		"left in right.near, list(vars(left)), proxy.n, match[1], match.span()", "(True, ['near', 'n'], 1, 'c', (3, 5))",
+		"left in right.near, list(vars(left)), proxy.n, match[1], match.span()",
+		"(True, ['near', 'n'], 1, 'c', (3, 5))",
 	},
 	{
 		"def set_up():\n    import script\n    script.level = 5; script.hook = lambda: 'mine'\n    return script\n" +
@@ -142,21 +148,27 @@ var plainCases = []sameCase{
 	{
 		"import os, sys\nos.makedirs('draft/lib'); os.chdir('draft'); sys.path.insert(0, 'lib'); os.environ['MODE'] = 'draft'\n" +
 			"del os.environ['HOME']; open('lib/late.py', 'w').write('n = 1');",
-		"import late; os.path.basename(os.getcwd()), late.n, os.environ['MODE'], 'HOME' in os.environ", "('draft', 1, 'draft', False)",
+		"import late; os.path.basename(os.getcwd()), late.n, os.environ['MODE'], 'HOME' in os.environ",
+		"('draft', 1, 'draft', False)",
 	},
 }
 
 // These hold only on one version of Python.
 var versionCases = []sameCase{
 	{"seen = hash('text')", "seen == hash('text')", "True"},
-	{"class Movie(typing.TypedDict):\n    title: str", "Movie(title='a'), Movie.__required_keys__", "({'title': 'a'}, frozenset({'title'}))"},
+	{
+		"class Movie(typing.TypedDict):\n    title: str",
+		"Movie(title='a'), Movie.__required_keys__",
+		"({'title': 'a'}, frozenset({'title'}))",
+	},
 	{"@contextlib.contextmanager\ndef five(): yield 5", "with five() as n: print(n, end='')", "5→"},
 }
 
 var libraryCases = []sameCase{
 	{
 		"import numpy as np\ngrid = np.zeros((200, 100)); row = grid[1]; back = grid.T[::-2]; masked = np.ma.masked_array(row, row > 0)",
-		"grid[1, 99] = 7; row.base is grid, float(row.sum()), float(back[0, 1]), float(masked.sum())", "(True, 7.0, 7.0, 7.0)",
+		"grid[1, 99] = 7; row.base is grid, float(row.sum()), float(back[0, 1]), float(masked.sum())",
+		"(True, 7.0, 7.0, 7.0)",
 	},
 	{
 		"cube = np.arange(24).reshape(2, 3, 4).transpose(1, 2, 0) + 0; face = cube[1]; raw = bytearray(4); over = np.frombuffer(raw, 'u1')\n" +
@@ -172,19 +184,23 @@ var libraryCases = []sameCase{
 	},
 	{
 		"import pandas as pd\nframe = pd.DataFrame({'n': range(300_000), 'word': ['a', np.nan, 'é'] * 100_000}); frame.source = 'db'",
-		"len(set(frame.word)), frame.word[299_999], int(frame.n.sum()), frame.source", "(3, 'é', 44999850000, 'db')",
+		"len(set(frame.word)), frame.word[299_999], int(frame.n.sum()), frame.source",
+		"(3, 'é', 44999850000, 'db')",
 	},
 	{
 		"small = pd.DataFrame({'a': [1.0, 2.0]}); alike = small[:]\nfirst = small.copy(); second = first[:]; first.iloc[0, 0] = 9",
-		"small.iloc[0, 0] = 9; bool(alike.a[0] == second.a[0])", "True",
+		"small.iloc[0, 0] = 9; bool(alike.a[0] == second.a[0])",
+		"True",
 	},
 	{
 		"np.random.seed(1); np.set_printoptions(precision=2); pd.set_option('display.float_format', lambda v: f'<{v}>')",
-		"np.random.rand(1), pd.Series([1.0]).to_string()", "(array([0.42]), '0   <1.0>')",
+		"np.random.rand(1), pd.Series([1.0]).to_string()",
+		"(array([0.42]), '0   <1.0>')",
 	},
 	{
 		"import matplotlib.pyplot as plt\nplt.style.use('ggplot'); fig, ax = plt.subplots(); line, = ax.plot(row)",
-		"ax.set_title('new'); fig.axes[0].get_title(), fig.axes[0].lines[0] is line, plt.rcParams['axes.grid']", "('new', True, True)",
+		"ax.set_title('new'); fig.axes[0].get_title(), fig.axes[0].lines[0] is line, plt.rcParams['axes.grid']",
+		"('new', True, True)",
 	},
 }
 
@@ -268,8 +284,20 @@ threading.Thread(target=time.sleep, args=(300,)).start()`, "→")
 		r := s.want("rows, edited.rate, connection.execute('select 1').fetchone(), square(2)", "→([1], 2, (1,), 4)")
 		s.want("later.rates, open('unfinished').read()", "→({'a': 2}, 'kept')")
 		names := slices.Sorted(maps.Keys(r.Restart.Missing))
-		Equal(s, "missing", strings.Join(names, ", "), "Cache.lock, db.connection, numbers, report, the cache of square, unfinished")
-		Contains(s, strings.Join(r.Restart.Notes, " "), "made: root.", "threads that were running", "to them: edited, later.", "had: db.")
+		Equal(
+			s,
+			"missing",
+			strings.Join(names, ", "),
+			"Cache.lock, db.connection, numbers, report, the cache of square, unfinished",
+		)
+		Contains(
+			s,
+			strings.Join(r.Restart.Notes, " "),
+			"made: root.",
+			"threads that were running",
+			"to them: edited, later.",
+			"had: db.",
+		)
 		Contains(s, s.run("report").Exception.Traceback, "report did not come back", "generator")
 	})
 }

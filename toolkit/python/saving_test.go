@@ -23,7 +23,9 @@ func TestASuspendSavesTheLastCell(t *testing.T) {
 	testproviders.On(t, []string{"local", "docker", "daytona"}, func(t *testing.T, p providers.Provider) {
 		s := newSession(t, p, systemPython)
 		// By itself, this would be saved only after half a minute.
-		s.run("import time\nclass Slow:\n    def __reduce__(self): time.sleep(0.5); return int, ()\ntotal, slow = 1, Slow()")
+		s.run(
+			"import time\nclass Slow:\n    def __reduce__(self): time.sleep(0.5); return int, ()\ntotal, slow = 1, Slow()",
+		)
 		s.flush()
 		s.shell(`sed -i 's/"seconds": [0-9.]*/"seconds": 9/' .sandbind/python/variables.json`)
 		s.run("total = 2")
@@ -95,8 +97,10 @@ func TestWhatCannotBeSavedIsToldInTime(t *testing.T) {
 	Equal(t, "after a save", unsaved("__import__('time').sleep(0.2)"), "map[rows"+tooLarge)
 	Equal(t, "again", unsaved("small"), "map[]")
 
-	unsaved("import os\nclass Moody:\n    def __reduce__(self): return os._exit(1) if os.path.exists('bad') else (int, ())\n" +
-		"moody = Moody(); open('bad', 'w').close()")
+	unsaved(
+		"import os\nclass Moody:\n    def __reduce__(self): return os._exit(1) if os.path.exists('bad') else (int, ())\n" +
+			"moody = Moody(); open('bad', 'w').close()",
+	)
 	Contains(t, unsaved("__import__('time').sleep(0.2); os.remove('bad')"), "moody:saving it took too much")
 	s.sleep()
 	s.want("moody, small", "→(0, 1)")
@@ -135,7 +139,10 @@ environ['COPY'], region = headers['Authorization'], environ['REGION']`, "→")
 	r := s.run("from IPython.display import HTML; display(HTML(text)); raise ValueError(text)")
 	Equal(t, "a display and an error", r.Displays[0].HTML+r.Exception.Message, masked+masked)
 	s.flush()
-	s.want(`os.system("grep -rlsD skip -e 'sk-firs[t]' -e 's...k...-...f' . /var/tmp /proc/%d/environ" % os.getpid())`, "→256")
+	s.want(
+		`os.system("grep -rlsD skip -e 'sk-firs[t]' -e 's...k...-...f' . /var/tmp /proc/%d/environ" % os.getpid())`,
+		"→256",
+	)
 
 	s.sleep()
 	missing := s.want("region, 'API_TOKEN' in environ", "→('eu', False)").Restart.Missing
@@ -173,7 +180,10 @@ func TestALargeFrameIsSavedUnderTheMemoryLimit(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBox(t, p, providers.Spec{Options: docker.Options{Memory: int64(size) << 30 / 500}})
-			b.want("import pandas as pd, numpy as np; unsavable = (n for n in 'a'); frame = "+fmt.Sprintf(frame, size), "→")
+			b.want(
+				"import pandas as pd, numpy as np; unsavable = (n for n in 'a'); frame = "+fmt.Sprintf(frame, size),
+				"→",
+			)
 			const digest = "len(frame), frame.iloc[::1000].to_csv().__hash__()"
 			before := b.run(digest).Value
 			OK(t, python.Flush(t.Context(), b))

@@ -75,6 +75,10 @@ func (g *guest) newHandlers() map[string]handler {
 	on(h, wire.Notify, func(_ context.Context, _ *exchange, notice wire.Notice) (wire.None, error) {
 		return wire.None{}, g.calls.Notify(notice)
 	})
+	on(h, wire.StopTurn, func(ctx context.Context, _ *exchange, turn string) (wire.None, error) {
+		g.calls.StopTurn(ctx, turn)
+		return wire.None{}, nil
+	})
 	onAction(h, wire.StopCall, g.calls.Stop)
 	onAction(h, wire.ForgetCall, g.calls.Forget)
 	onAction(h, wire.Acknowledge, g.calls.Acknowledge)

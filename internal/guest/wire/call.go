@@ -10,6 +10,8 @@ type Call struct {
 	// Content, or none, it is forgotten.
 	ID      string `json:"id,omitempty"`
 	Content string `json:"content,omitempty"`
+	// Turn is a digest of the message that it is for, or "".
+	Turn string `json:"turn,omitempty"`
 	// Reserved has the provider's own paths, relative to the workspace.
 	Reserved []string `json:"reserved,omitempty"`
 

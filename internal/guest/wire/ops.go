@@ -60,6 +60,8 @@ var (
 	RunCall = Op[Call, Outcome]{Name: "call", MaxResult: maxCellResult}
 	// StopCall takes [Call.Name]. A call that has yet to arrive then never runs.
 	StopCall = Op[string, None]{Name: "stop call"}
+	// StopTurn takes [Call.Turn], and returns once the commands and cells that those calls began have ended.
+	StopTurn = Op[string, None]{Name: "stop turn"}
 	// ForgetCall takes [Call.ID].
 	ForgetCall = Op[string, None]{Name: "forget"}
 	// Notify keeps a notice until it has been told.

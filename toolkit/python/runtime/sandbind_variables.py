@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from contextlib import suppress
+from typing import Any
 
 import sandbind_settings
 from sandbind_arrays import least_size

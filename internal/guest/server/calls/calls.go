@@ -193,7 +193,7 @@ func (r *Runner) begin(t *try) error {
 }
 
 func (r *Runner) newRecord(c wire.Call) *record {
-	rec := &record{Name: c.Name, ID: c.ID, Content: c.Content, MadeAt: time.Now()}
+	rec := &record{Name: c.Name, ID: c.ID, Content: c.Content, Turn: c.Turn, MadeAt: time.Now()}
 	switch {
 	case c.Shell != nil:
 		rec.Command = wire.CommandPrefix + c.Name
@@ -321,6 +321,29 @@ func (r *Runner) Stop(name string) {
 	}
 	if cell := r.Cells.Find(rec.Name); cell != nil {
 		cell.Cancel()
+	}
+}
+
+// StopTurn ends the commands and the cells that a turn's calls began. With no turn, it ends every cell.
+func (r *Runner) StopTurn(ctx context.Context, turn string) {
+	if turn == "" {
+		r.Cells.Stop(ctx, "")
+		return
+	}
+	var stops sync.WaitGroup
+	defer stops.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, rec := range r.journal.records {
+		name := rec.Name
+		switch {
+		case rec.Turn != turn || rec.HasEnded:
+		case rec.Command == wire.CommandPrefix+name:
+			stop := wire.Stop{Ref: wire.Ref{Name: rec.Command}, Grace: stopGrace}
+			stops.Go(func() { _, _ = r.Table.Stop(ctx, stop) }) // It fails only if there is no such command.
+		case r.Cells.Find(name) != nil:
+			stops.Go(func() { r.Cells.Stop(ctx, name) })
+		}
 	}
 }
 

@@ -27,6 +27,7 @@ type record struct {
 	laterTries []string
 	ID         string    `json:"id,omitempty"`
 	Content    string    `json:"content,omitempty"`
+	Turn       string    `json:"turn,omitempty"`
 	MadeAt     time.Time `json:"made_at"`
 
 	// Command names the process that it follows, from the offset From.

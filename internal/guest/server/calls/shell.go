@@ -59,7 +59,14 @@ func (r *Runner) startShell(t *try, name string) error {
 	}
 	start := wire.Start{Ref: wire.Ref{Name: name, Run: table.NewRun()}, Spec: spec}
 	_, err = r.Table.Start(
-		table.Launch{Start: start, Env: env, Timeout: t.Shell.Timeout, Enters: true, AwaitsChildren: true, Masked: true},
+		table.Launch{
+			Start:          start,
+			Env:            env,
+			Timeout:        t.Shell.Timeout,
+			Enters:         true,
+			AwaitsChildren: true,
+			Masked:         true,
+		},
 	)
 	return err
 }

@@ -12,7 +12,9 @@ import (
 
 func TestASecretIsMaskedHoweverItsStreamIsCut(t *testing.T) {
 	var known Known
-	known.Learn(map[string]string{"A": "abcabcabd", "B": "token-123", "LONG": "token-123456", "N": "short", "DIR": "/dev/null"})
+	known.Learn(
+		map[string]string{"A": "abcabcabd", "B": "token-123", "LONG": "token-123456", "N": "short", "DIR": "/dev/null"},
+	)
 	parts := map[string]string{
 		"abcabcabd ": "[secret A] ", "token-123 ": "[secret B] ", "token-123456": "[secret LONG]",
 		"abc": "abc", "token-": "token-", "short": "short", "/dev/null": "/dev/null",

@@ -26,7 +26,8 @@ var descriptionName = regexp.MustCompile(`(^|_)(REGION|ZONE|TIMEZONE|LOCALE|CURR
 func Among(variables map[string]string) map[string]string {
 	found := maps.Clone(variables)
 	maps.DeleteFunc(found, func(name, value string) bool {
-		return len(value) < shortest || settingName.MatchString(name) || descriptionName.MatchString(name) || isPath(value)
+		return len(value) < shortest || settingName.MatchString(name) || descriptionName.MatchString(name) ||
+			isPath(value)
 	})
 	return found
 }
