@@ -1,5 +1,8 @@
-// Package sandbind gives each chat session one remote code sandbox, and keeps track of it.
+// Package sandbind gives each conversation in a chat backend a code sandbox. It never loses a workspace silently, and
+// never forgets a sandbox.
 //
-// This package has no code. Start with package lifecycle, give it a store such as sqlitestore's and a
-// provider from under providers, and name sessions with a binding.Key.
+// [Open] a [Client] when the program starts, and answer each message in [Client.Turn]. A turn makes or wakes the
+// session's sandbox only if the model calls a tool, and saves its files before it returns.
+//
+// A client is a thin layer over the packages lifecycle, workspace, toolkit and usage. [Client.Manager] leads to them.
 package sandbind

@@ -23,13 +23,14 @@ import (
 var (
 	docImports = strings.Fields(
 		`context database/sql errors fmt io log net/http os strings testing testing/synctest time
-		filippo.io/age github.com/jackc/pgx/v5/pgxpool ./binding ./conformance ./lifecycle ./memstore ./otelsandbind ./pgstore ./providers
+		crypto/rand filippo.io/age github.com/jackc/pgx/v5/pgxpool github.com/jackc/pgx/v5/stdlib gocloud.dev/blob
+		. ./workspace/blobstorage ./binding ./conformance ./lifecycle ./memstore ./otelsandbind ./pgstore ./providers
 		./providers/daytona ./providers/docker ./providers/e2b ./providers/fake ./providers/local ./sqlitestore ./toolkit ./toolkit/mcp
 		./toolkit/preview ./toolkit/process ./toolkit/python ./usage ./workspace ./workspace/agestorage`,
 	)
 	docNames = `
 var (
-	ctx context.Context; err error; cfg lifecycle.Config; m *lifecycle.Manager; lease *lifecycle.Lease; key, branch binding.Key
+	sb *sandbind.Client; ctx context.Context; err error; cfg lifecycle.Config; m *lifecycle.Manager; lease *lifecycle.Lease; key, branch binding.Key
 	store binding.Store; provider providers.Provider; backups workspace.Backups; kit *toolkit.Kit; token binding.Token; db *sql.DB
 	w http.ResponseWriter; r *http.Request; server *http.Server; app http.Handler; sigterm chan os.Signal; first, next time.Time
 	userID, conversationID, messageID, callID, name, tenant, dir, secret string; arguments, newKey, oldKey []byte
@@ -38,6 +39,7 @@ func must[T any](T, error) T { panic("") }
 func authenticate(*http.Request) (binding.Key, error) { panic("") }
 func searchDocs(context.Context, string, []byte) (string, error) { panic("") }
 func runAgent(context.Context, *lifecycle.Lease) error { panic("") }
+func yourLoop(context.Context, *sandbind.Turn) error { panic("") }
 func newToken(binding.Key) string { panic("") }
 func freshTable(*testing.T) string { panic("") }
 func open(*testing.T, string) binding.Store { panic("") }

@@ -14,6 +14,17 @@ const module = "github.com/sandbind/sandbind/"
 // mayImport lists, for each public package, what it may import besides the standard library and
 // internal/. A rule that ends in a slash is a prefix.
 var mayImport = map[string][]string{
+	".": {
+		"binding",
+		"providers",
+		"lifecycle",
+		"sqlitestore",
+		"toolkit",
+		"toolkit/preview",
+		"usage",
+		"workspace",
+		"golang.org/x/sync/errgroup",
+	},
 	"binding":               {},
 	"providers":             {},
 	"providers/local":       {"providers"},
@@ -155,7 +166,7 @@ func listImports(t *testing.T) map[string][]string {
 	cmd := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")
 	imports := map[string][]string{}
 	for line := range strings.Lines(strings.ReplaceAll(string(Must(cmd.Output())(t)), module, "./")) {
-		fields := strings.Fields(line)
+		fields := strings.Fields(strings.Replace(line, strings.TrimSuffix(module, "/"), "./.", 1))
 		imports[fields[0]] = fields[1:]
 	}
 	return imports

@@ -23,7 +23,14 @@ const (
 	SecretName = "secret"
 	// EraseHookName is as DiscardHookName, for an Erase hook.
 	EraseHookName = "erase-hook"
+	// StorageName names the object that marks the backups' storage as this store's, once a client has made it.
+	StorageName = "storage"
+	// PrunedName holds the day, counted from 1970, on which a client last began to prune.
+	PrunedName = "pruned"
 )
+
+// InventoryName holds what an environment's new sandboxes have, as JSON.
+func InventoryName(environment string) string { return "inventory/" + environment }
 
 // RetiredName is present while an environment is retired.
 func RetiredName(environment string) string { return "retired/" + environment }
