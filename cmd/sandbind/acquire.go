@@ -35,6 +35,7 @@ func unpreparedFlag(cmd *cobra.Command, value *bool) {
 // acquirer is a manager, with the options that keep it from making a sandbox that it should not.
 type acquirer struct {
 	app     *app
+	store   binding.Store
 	manager *lifecycle.Manager
 	options []lifecycle.AcquireOption
 	// objection says why the application would not want a sandbox from this program, if it would not.
@@ -53,7 +54,7 @@ func (a *app) newAcquirer(ctx context.Context, c creation) (*acquirer, error) {
 	if err != nil {
 		return nil, err
 	}
-	acq := &acquirer{app: a, manager: m}
+	acq := &acquirer{app: a, store: store, manager: m}
 	if !c.never && !c.unprepared {
 		acq.objection, err = objectionToCreating(ctx, store)
 		if err != nil {

@@ -31,6 +31,9 @@ type backupsConfig struct {
 	Root         string   `toml:"root"`
 	Include      []string `toml:"include"`
 	Exclude      []string `toml:"exclude"`
+
+	// isImplied means that the file has no such section, and these are the backups beside the store.
+	isImplied bool
 }
 
 func (c *backupsConfig) validate() error {
@@ -75,6 +78,7 @@ var errNoBackups = usageError("the config file has no [backups]: see 'sandbind h
 // backups returns those that the config file names. They are pruned by count only if it gives one, since the
 // application may keep more than the default.
 func (a *app) backups() (workspace.Backups, error) {
+	a.findImpliedBackups()
 	c := a.config.Backups
 	if c == nil {
 		return workspace.Backups{}, errNoBackups

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/toolkit"
@@ -19,7 +20,10 @@ func (a *app) mcpCommand() *cobra.Command {
 		Long: `Serve Python, a shell and file tools in a session's sandbox, over MCP on stdin and stdout.
 It first makes or wakes the sandbox, so that the tools' descriptions tell what that has.
 On local and docker a new sandbox has no network, unless you pass --network-access open.
-It does not sweep: see 'sandbind sweep'.
+
+On this program's own store it saves the files after each call, so that a lost or expired
+sandbox comes back, and it sweeps. The checkpoints go beside the store, unless the config
+file has [backups]. On an application's store, it leaves both to the application.
 
 A desktop client's config:
   {"mcpServers": {"sandbox": {"command": "sandbind",
@@ -33,33 +37,54 @@ A desktop client's config:
 	cmd.Flags().StringSliceVar(&cfg.Tools, "tools", nil,
 		"the tools to offer, such as python,read_file (default: all but preview)")
 	cmd.Flags().DurationVar(&cfg.PythonTimeout, "python-timeout", 0, "the time limit of a cell (default 5m)")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		kit, err := toolkit.New(cfg)
-		if err != nil {
-			return usageError("%w", err)
-		}
-		ctx := cmd.Context()
-		acq, err := a.newAcquirer(ctx, *creation)
-		if err != nil {
-			return err
-		}
-		lease, err := acq.acquire(ctx, *key, lifecycle.Passive())
-		if err != nil {
-			return err
-		}
-		kit, err = kit.Examine(ctx, lease)
-		lease.Release()
-		if err != nil {
-			return err
-		}
-		server := mcp.Config{
-			Kit:    kit,
-			Logger: slog.New(slog.NewTextHandler(a.stderr, nil)),
-			Options: func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) {
-				return acq.options, nil
-			},
-		}
-		return mcp.Serve(ctx, acq.manager, server, *key, a.stdin, a.stdout)
-	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.serveMCP(cmd.Context(), *key, *creation, cfg) }
 	return cmd
+}
+
+func (a *app) serveMCP(ctx context.Context, key binding.Key, creation creation, tools toolkit.Config) error {
+	kit, err := toolkit.New(tools)
+	if err != nil {
+		return usageError("%w", err)
+	}
+	acq, err := a.newAcquirer(ctx, creation)
+	if err != nil {
+		return err
+	}
+	server := mcp.Config{Logger: slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))}
+	var client *sandbind.Client
+	if !creation.never {
+		client, err = a.openClient(ctx, acq.store, sandbind.Config{Tools: tools, Logger: server.Logger})
+		if err != nil {
+			return err
+		}
+	}
+	if client != nil {
+		acq.manager = client.Manager()
+	}
+
+	lease, err := acq.acquire(ctx, key, lifecycle.Passive())
+	if err != nil {
+		return err
+	}
+	kit, err = kit.Examine(ctx, lease)
+	lease.Release()
+	if err != nil {
+		return err
+	}
+	if client != nil {
+		return mcp.ServeBackend(ctx, examinedClient{client, kit}, server, key, a.stdin, a.stdout)
+	}
+	server.Kit = kit
+	server.Options = func(context.Context, binding.Key) ([]lifecycle.AcquireOption, error) { return acq.options, nil }
+	return mcp.Serve(ctx, acq.manager, server, key, a.stdin, a.stdout)
+}
+
+// examinedClient describes one session's own sandbox, which may be from another image than new ones are.
+type examinedClient struct {
+	*sandbind.Client
+	kit *toolkit.Kit
+}
+
+func (c examinedClient) Tools(context.Context, binding.Key) ([]toolkit.Tool, error) {
+	return c.kit.Tools(), nil
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/mark3labs/mcp-go/client"
@@ -8,6 +10,7 @@ import (
 	protocol "github.com/mark3labs/mcp-go/mcp"
 
 	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testproviders"
 )
 
 func TestMCPOnStdio(t *testing.T) {
@@ -34,4 +37,12 @@ func TestMCPOnStdio(t *testing.T) {
 	OK(t, stdin.Close())
 	OK(t, server.Wait())
 	Equal(t, "the file", c.out("exec"+inChat+"cat note"), "hi\n")
+
+	// The other commands find the checkpoint, with no config file.
+	sandboxes := filepath.Join(os.Getenv("SANDBIND_HOME"), "sandboxes")
+	provider := testproviders.Local(t, sandboxes, !HaveBubblewrap())
+	for info := range provider.List(t.Context(), nil) {
+		OK(t, provider.Delete(t.Context(), info.ID))
+	}
+	Equal(t, "the file after a loss", c.out("exec"+inChat+"cat note"), "hi\n")
 }

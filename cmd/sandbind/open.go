@@ -118,13 +118,13 @@ func (a *app) newManager(ctx context.Context, store binding.Store, need access) 
 	return m, err
 }
 
-func (a *app) managerConfig(namespace string, need access) (lifecycle.Config, error) {
-	isOwnStore := namespace == defaultNamespace
-	cfg := lifecycle.Config{
+// plainManagerConfig is managerConfig without backups.
+func (a *app) plainManagerConfig(namespace string, need access) lifecycle.Config {
+	return lifecycle.Config{
 		Namespace: namespace,
 		Lookup: func(ctx context.Context, name string) (lifecycle.Environment, error) {
 			env, err := a.environment(ctx, name, need)
-			env.PartialSpec = !a.knowsNetwork(name, isOwnStore)
+			env.PartialSpec = !a.knowsNetwork(name, namespace == defaultNamespace)
 			return env, err
 		},
 		DefaultEnvironment: a.defaultEnvironment(),
@@ -132,12 +132,20 @@ func (a *app) managerConfig(namespace string, need access) (lifecycle.Config, er
 		Logger:             slog.New(slog.DiscardHandler),
 		OnEvent:            a.warnOfClosedNetwork,
 	}
-	if a.config.Backups != nil && isOwnStore && need != accessRead {
-		backups, err := a.backups()
-		if err != nil {
-			return cfg, err
-		}
-		backups.Attach(&cfg)
+}
+
+func (a *app) managerConfig(namespace string, need access) (lifecycle.Config, error) {
+	cfg := a.plainManagerConfig(namespace, need)
+	a.findImpliedBackups()
+	if a.config.Backups == nil || namespace != defaultNamespace || need == accessRead {
+		return cfg, nil
 	}
+	backups, err := a.backups()
+	if err != nil {
+		return cfg, err
+	}
+	// A session that only 'sandbind exec' has used may have no backup, and a loss has never stopped that.
+	backups.ReplaceUnsaved = a.config.Backups.isImplied
+	backups.Attach(&cfg)
 	return cfg, nil
 }

@@ -1,4 +1,4 @@
-// Command quickstart binds a chat session to a sandbox, restarts, finds the sandbox again, and destroys it.
+// Command quickstart has a short conversation, loses its sandbox, rewinds it and deletes it.
 // It uses the local provider, or with -provider docker a container.
 package main
 
@@ -8,19 +8,21 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"io/fs"
 	"log"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 
-	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/docker"
 	"github.com/sandbind/sandbind/providers/local"
-	"github.com/sandbind/sandbind/sqlitestore"
+	"github.com/sandbind/sandbind/toolkit"
 )
 
-var session = binding.Key{Tenant: "acme", Session: "chat-42"}
+var chat = sandbind.Key{Tenant: "acme", Session: "chat-42"}
 
 func main() {
 	kind := flag.String("provider", "local", "local or docker")
@@ -55,71 +57,78 @@ func run(ctx context.Context, out io.Writer, kind, image string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-
 	provider, err := newProvider(ctx, out, kind, image, dir)
 	if err != nil {
 		return err
 	}
-
-	// Each call stands for one run of your server.
-	serve := func(turn func(context.Context, *lifecycle.Manager, io.Writer) error) error {
-		store, err := sqlitestore.Open(ctx, filepath.Join(dir, "sandbind.db"), nil)
-		if err != nil {
-			return err
-		}
-		defer store.Close()
-		m, err := lifecycle.New(ctx, store, lifecycle.Config{
-			Namespace:    "quickstart",
-			Environments: []lifecycle.Environment{{Name: "default", Provider: provider}},
-		})
-		if err != nil {
-			return err
-		}
-		turnErr := turn(ctx, m, out)
-		return errors.Join(turnErr, m.Close(ctx))
-	}
-	if err := serve(firstTurn); err != nil {
-		return err
-	}
-	fmt.Fprintln(out, "Closed the manager and the store. Opening them again.")
-	return serve(secondTurn)
-}
-
-func firstTurn(ctx context.Context, m *lifecycle.Manager, out io.Writer) error {
-	lease, err := m.Acquire(ctx, session)
+	sb, err := sandbind.Open(ctx, sandbind.Config{Dir: dir, Provider: provider, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
 	}
-	defer lease.Release()
-	fmt.Fprintf(out, "Session %v has sandbox %s (%s).\n", session, lease.ID(), lease.Origin())
+	defer sb.Close(ctx)
 
-	if err := lease.WriteFile(ctx, "notes.txt", []byte("pears\napples\nfigs\n"), 0o644); err != nil {
+	d := demo{sb: sb, provider: provider, out: out}
+	talkErr := d.talk(ctx)
+	if err := errors.Join(talkErr, sb.Delete(ctx, chat)); err != nil {
 		return err
 	}
-	sorted, err := lease.Run(ctx, "sort", "notes.txt")
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(out, "sort notes.txt exited %d and printed %q.\n", sorted.ExitCode, sorted.Stdout)
+	fmt.Fprintln(out, "\nThe conversation is deleted, with its sandbox and its checkpoints.")
 	return nil
 }
 
-func secondTurn(ctx context.Context, m *lifecycle.Manager, out io.Writer) error {
-	lease, err := m.Acquire(ctx, session)
-	if err != nil {
-		return err
-	}
-	notes, err := lease.ReadFile(ctx, "notes.txt")
-	lease.Release() // or Destroy would wait for it
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(out, "Session %v has sandbox %s (%s), and notes.txt holds %q.\n",
-		session, lease.ID(), lease.Origin(), notes)
+type demo struct {
+	sb       *sandbind.Client
+	provider providers.Provider
+	out      io.Writer
+}
 
-	if err := m.Destroy(ctx, session); err != nil {
+func (d demo) talk(ctx context.Context) error {
+	fmt.Fprintln(d.out, "The user uploads notes.txt.")
+	if err := d.sb.Upload(ctx, chat, "notes.txt", strings.NewReader("pears\napples\nfigs\n")); err != nil {
 		return err
 	}
-	fmt.Fprintln(out, "Destroyed the sandbox: it is confirmed gone.")
-	return nil
+	if err := d.answer(ctx, "message-1", `{"command": "sort -o notes.txt notes.txt"}`); err != nil {
+		return err
+	}
+
+	fmt.Fprintln(d.out, "\nSomebody deletes the sandbox.")
+	if err := d.loseSandbox(ctx); err != nil {
+		return err
+	}
+	if err := d.answer(ctx, "message-2", `{"command": "cat notes.txt"}`); err != nil {
+		return err
+	}
+
+	fmt.Fprintln(d.out, "\nThe user edits message-1, so the session is rewound to before it.")
+	if err := d.sb.Rewind(ctx, chat, "message-1"); err != nil {
+		return err
+	}
+	files, err := d.sb.Files(ctx, chat)
+	if err != nil {
+		return err
+	}
+	notes, err := fs.ReadFile(files, "notes.txt")
+	fmt.Fprintf(d.out, "notes.txt holds %q.\n", notes)
+	return err
+}
+
+// answer stands for a model that makes one call of the shell tool.
+func (d demo) answer(ctx context.Context, messageID, arguments string) error {
+	return d.sb.Turn(ctx, chat, messageID, func(ctx context.Context, t *sandbind.Turn) error {
+		result, err := t.Call(ctx, toolkit.Call{Name: toolkit.Shell, Arguments: []byte(arguments)})
+		fmt.Fprintf(d.out, "\nFor %s the model calls shell with %s, and gets:\n%s\n", messageID, arguments, result.Text)
+		for _, notice := range t.Notices() {
+			fmt.Fprintln(d.out, "The user is told:", notice.Text)
+		}
+		return err
+	})
+}
+
+func (d demo) loseSandbox(ctx context.Context) error {
+	status, err := d.sb.Manager().Status(ctx, chat)
+	if err != nil {
+		return err
+	}
+	sandbox, _ := status.Current()
+	return d.provider.Delete(ctx, sandbox.ID)
 }

@@ -1,29 +1,24 @@
 package main
 
 import (
-	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/sandbind/sandbind/internal/test/testdocker"
+	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
-func TestQuickstartFindsItsSandboxAgain(t *testing.T) {
+func TestQuickstartKeepsItsFiles(t *testing.T) {
 	for _, kind := range []string{"local", "docker"} {
 		t.Run(kind, func(t *testing.T) {
+			NeedGNUTools(t)
 			if kind == "docker" {
 				testdocker.Need(t)
 			}
 			var out strings.Builder
-			if err := run(t.Context(), &out, kind, testdocker.Image); err != nil {
-				t.Fatal(err)
-			}
-			want := regexp.MustCompile(
-				`(?s)sandbox (\S+) \(created\).*"apples\\nfigs\\npears\\n".*sandbox (\S+) \(reused\).*"pears\\napples\\nfigs\\n".*confirmed gone`,
-			)
-			if ids := want.FindStringSubmatch(out.String()); ids == nil || ids[1] != ids[2] {
-				t.Errorf("unexpected output:\n%s", &out)
-			}
+			OK(t, run(t.Context(), &out, kind, testdocker.Image))
+			Contains(t, out.String(), "uploaded the file", "]\napples\nfigs\npears\n", "told: The sandbox was lost",
+				`holds "pears\napples\nfigs\n"`, "is deleted")
 		})
 	}
 }

@@ -3,32 +3,31 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 
-	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/providers/local"
-	"github.com/sandbind/sandbind/sqlitestore"
+	"github.com/sandbind/sandbind/toolkit"
 )
 
 func main() {
 	ctx := context.Background()
-	store := must(sqlitestore.Open(ctx, "sandbind.db", nil))
-	defer store.Close()
-	provider := must(local.New(ctx, local.Config{Dir: "sandboxes"})) // see docs/providers.md for the others
+	provider := must(local.New(ctx, local.Config{Dir: "sandboxes"})) // or Docker, E2B or Daytona
+	sb := must(sandbind.Open(ctx, sandbind.Config{Dir: "data", Provider: provider}))
+	defer sb.Close(ctx)
 
-	m := must(lifecycle.New(ctx, store, lifecycle.Config{
-		Namespace:    "myapp-prod",
-		Environments: []lifecycle.Environment{{Name: "default", Provider: provider}},
-	}))
-	defer m.Close(ctx)
-	go m.Run(ctx) // suspends idle sandboxes, and deletes expired ones
-
-	// One lease for each chat turn. The sandbox is created, reused, woken or replaced.
-	lease := must(m.Acquire(ctx, binding.Key{Tenant: "acme", Session: "chat-42"}))
-	defer lease.Release()
-	out := must(lease.Run(ctx, "sh", "-c", "echo hello >> turns; wc -l < turns"))
-	fmt.Print(lease.Origin(), ", turn ", out.Stdout) // "created, turn 1", then "reused, turn 2"
+	key, messageID := sandbind.Key{Tenant: "acme", Session: "chat-42"}, rand.Text()
+	err := sb.Turn(ctx, key, messageID, func(ctx context.Context, t *sandbind.Turn) error {
+		// Give your model t.Tools(ctx), and pass on each call that it makes.
+		call := toolkit.Call{Name: "shell", Arguments: []byte(`{"command": "echo >>turns; wc -l turns"}`)}
+		result, err := t.Call(ctx, call)
+		fmt.Println(result.Text) // "1 turns", and at the next run "2 turns"
+		return err
+	})
+	if err != nil {
+		panic(err)
+	}
 }
 
 func must[T any](value T, err error) T {

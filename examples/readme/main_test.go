@@ -2,10 +2,12 @@ package main
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
 	"testing"
 
 	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testproviders"
 )
 
 func TestMain(m *testing.M) {
@@ -24,9 +26,10 @@ func TestTheREADMEShowsThisCode(t *testing.T) {
 func TestItRunsAsItSays(t *testing.T) {
 	NeedBubblewrap(t)
 	dir := t.TempDir()
-	for _, want := range []string{"created, turn 1\n", "reused, turn 2\n"} {
+	testproviders.Local(t, filepath.Join(dir, "sandboxes"), false) // It ends the sandbox's processes.
+	for _, want := range []string{"1 turns\n", "2 turns\n"} {
 		child := Child(t, "main")
 		child.Dir = dir
-		Equal(t, "output", string(Must(child.CombinedOutput())(t)), want)
+		Contains(t, string(Must(child.CombinedOutput())(t)), want)
 	}
 }

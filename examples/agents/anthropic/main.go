@@ -5,13 +5,14 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"io"
 	"log"
 	"os"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 
+	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/examples/agents/internal/session"
-	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/toolkit"
 )
 
@@ -19,54 +20,71 @@ func main() {
 	if len(os.Args) != 3 {
 		log.Fatal("usage: anthropic MODEL QUESTION")
 	}
-	ctx := context.Background()
-	err := session.Turn(ctx, func(kit *toolkit.Kit, lease *lifecycle.Lease) error {
-		text, err := answer(ctx, anthropic.NewClient(), os.Args[1], os.Args[2], kit, lease)
-		fmt.Println(text)
-		return err
-	})
-	if err != nil {
+	a := agent{client: anthropic.NewClient(), model: os.Args[1], question: os.Args[2], out: os.Stdout}
+	if err := session.Turn(context.Background(), a.answer); err != nil {
 		log.Fatal(err)
 	}
+	fmt.Println()
 }
 
 const maxSteps = 30
 
-func answer(
-	ctx context.Context, client anthropic.Client, model, question string, kit *toolkit.Kit, lease *lifecycle.Lease,
-) (string, error) {
-	chat := anthropic.MessageNewParams{
-		Model:     model,
-		MaxTokens: 4096,
-		Messages:  []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(question))},
+type agent struct {
+	client          anthropic.Client
+	model, question string
+	out             io.Writer
+}
+
+func (a agent) answer(ctx context.Context, t *sandbind.Turn) error {
+	tools, err := t.Tools(ctx)
+	if err != nil {
+		return err
 	}
-	for _, tool := range kit.Tools() {
+	chat := anthropic.MessageNewParams{
+		Model:     a.model,
+		MaxTokens: 4096,
+		Messages:  []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(a.question))},
+	}
+	for _, tool := range tools {
 		chat.Tools = append(chat.Tools, toolParam(tool))
 	}
 	for range maxSteps {
-		message, err := client.Messages.New(ctx, chat)
+		message, err := a.ask(ctx, chat)
 		if err != nil {
-			return "", err
+			return err
 		}
-		var text string
 		var results []anthropic.ContentBlockParamUnion
 		for _, block := range message.Content {
-			text += block.Text
 			if block.Type != "tool_use" {
 				continue
 			}
-			result, err := kit.Call(ctx, lease, toolkit.Call{ID: block.ID, Name: block.Name, Arguments: block.Input})
+			result, err := t.Call(ctx, toolkit.Call{ID: block.ID, Name: block.Name, Arguments: block.Input})
 			if err != nil {
-				return "", err
+				return err
 			}
 			results = append(results, resultBlock(block.ID, result))
 		}
 		if len(results) == 0 {
-			return text, nil
+			return nil
 		}
 		chat.Messages = append(chat.Messages, message.ToParam(), anthropic.NewUserMessage(results...))
 	}
-	return "", fmt.Errorf("there was no answer after %d steps", maxSteps)
+	return fmt.Errorf("there was no answer after %d steps", maxSteps)
+}
+
+// ask prints the model's text as it comes, and returns its whole message.
+func (a agent) ask(ctx context.Context, chat anthropic.MessageNewParams) (anthropic.Message, error) {
+	stream := a.client.Messages.NewStreaming(ctx, chat)
+	defer stream.Close()
+	var whole anthropic.Message
+	for stream.Next() {
+		event := stream.Current()
+		if err := whole.Accumulate(event); err != nil {
+			return whole, err
+		}
+		fmt.Fprint(a.out, event.Delta.Text)
+	}
+	return whole, stream.Err()
 }
 
 func toolParam(tool toolkit.Tool) anthropic.ToolUnionParam {

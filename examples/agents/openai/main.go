@@ -7,13 +7,14 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"os"
 
 	"github.com/openai/openai-go/v3"
 
+	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/examples/agents/internal/session"
-	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/toolkit"
 )
 
@@ -21,27 +22,31 @@ func main() {
 	if len(os.Args) != 3 {
 		log.Fatal("usage: openai MODEL QUESTION")
 	}
-	ctx := context.Background()
-	err := session.Turn(ctx, func(kit *toolkit.Kit, lease *lifecycle.Lease) error {
-		text, err := answer(ctx, openai.NewClient(), os.Args[1], os.Args[2], kit, lease)
-		fmt.Println(text)
-		return err
-	})
-	if err != nil {
+	a := agent{client: openai.NewClient(), model: os.Args[1], question: os.Args[2], out: os.Stdout}
+	if err := session.Turn(context.Background(), a.answer); err != nil {
 		log.Fatal(err)
 	}
+	fmt.Println()
 }
 
 const maxSteps = 30
 
-func answer(
-	ctx context.Context, client openai.Client, model, question string, kit *toolkit.Kit, lease *lifecycle.Lease,
-) (string, error) {
-	chat := openai.ChatCompletionNewParams{
-		Model:    model,
-		Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(question)},
+type agent struct {
+	client          openai.Client
+	model, question string
+	out             io.Writer
+}
+
+func (a agent) answer(ctx context.Context, t *sandbind.Turn) error {
+	tools, err := t.Tools(ctx)
+	if err != nil {
+		return err
 	}
-	for _, tool := range kit.Tools() {
+	chat := openai.ChatCompletionNewParams{
+		Model:    a.model,
+		Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(a.question)},
+	}
+	for _, tool := range tools {
 		chat.Tools = append(chat.Tools, openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{
 			Name:        tool.Name,
 			Description: openai.String(tool.Description),
@@ -50,16 +55,9 @@ func answer(
 		}))
 	}
 	for range maxSteps {
-		completion, err := client.Chat.Completions.New(ctx, chat)
-		if err != nil {
-			return "", err
-		}
-		if len(completion.Choices) == 0 {
-			return "", errors.New("the model gave no answer")
-		}
-		message := completion.Choices[0].Message
-		if len(message.ToolCalls) == 0 {
-			return message.Content, nil
+		message, err := a.ask(ctx, chat)
+		if err != nil || len(message.ToolCalls) == 0 {
+			return err
 		}
 		chat.Messages = append(chat.Messages, message.ToParam())
 		var images []openai.ChatCompletionContentPartUnionParam
@@ -69,9 +67,9 @@ func answer(
 				Name:      wanted.Function.Name,
 				Arguments: []byte(wanted.Function.Arguments),
 			}
-			result, err := kit.Call(ctx, lease, call)
+			result, err := t.Call(ctx, call)
 			if err != nil {
-				return "", err
+				return err
 			}
 			chat.Messages = append(chat.Messages, openai.ToolMessage(result.Text, call.ID))
 			images = append(images, imageParts(result)...)
@@ -80,7 +78,28 @@ func answer(
 			chat.Messages = append(chat.Messages, openai.UserMessage(images))
 		}
 	}
-	return "", fmt.Errorf("there was no answer after %d steps", maxSteps)
+	return fmt.Errorf("there was no answer after %d steps", maxSteps)
+}
+
+// ask prints the model's text as it comes, and returns its whole message.
+func (a agent) ask(ctx context.Context, chat openai.ChatCompletionNewParams) (openai.ChatCompletionMessage, error) {
+	stream := a.client.Chat.Completions.NewStreaming(ctx, chat)
+	defer stream.Close()
+	var whole openai.ChatCompletionAccumulator
+	for stream.Next() {
+		chunk := stream.Current()
+		whole.AddChunk(chunk)
+		for _, choice := range chunk.Choices {
+			fmt.Fprint(a.out, choice.Delta.Content)
+		}
+	}
+	if err := stream.Err(); err != nil {
+		return openai.ChatCompletionMessage{}, err
+	}
+	if len(whole.Choices) == 0 {
+		return openai.ChatCompletionMessage{}, errors.New("the model gave no answer")
+	}
+	return whole.Choices[0].Message, nil
 }
 
 func imageParts(result toolkit.Result) []openai.ChatCompletionContentPartUnionParam {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"strconv"
 	"testing"
 
 	"github.com/openai/openai-go/v3"
@@ -10,23 +9,14 @@ import (
 	"github.com/sandbind/sandbind/examples/agents/internal/session"
 	"github.com/sandbind/sandbind/examples/agents/internal/standin"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
-	"github.com/sandbind/sandbind/lifecycle"
-	"github.com/sandbind/sandbind/toolkit"
 )
 
 func TestTheToolLoop(t *testing.T) {
-	url, requests := standin.New(
-		t,
-		`{"choices": [{"message": {"role": "assistant", "tool_calls": [{"id": "c1", "type": "function", "function": {"name": "run_python", "arguments": `+strconv.Quote(
-			standin.Cell,
-		)+`}}]}}]}`,
-		`{"choices": [{"message": {"role": "assistant", "content": "It is 42."}}]}`,
-	)
+	url, requests := standin.New(t, standin.OpenAIReplies...)
+	var out standin.Pieces
 	client := openai.NewClient(option.WithBaseURL(url), option.WithAPIKey("none"))
-	OK(t, session.Turn(t.Context(), func(kit *toolkit.Kit, lease *lifecycle.Lease) error {
-		Equal(t, "the answer", Must(answer(t.Context(), client, "stand-in", "What is it?", kit, lease))(t), "It is 42.")
-		return nil
-	}))
-	Contains(t, <-requests, `"name":"run_python"`, `"required":["code"]`, `"strict":true`, "It is Python 3.")
+	OK(t, session.Turn(t.Context(), agent{client, "stand-in", "What is it?", &out}.answer))
+	Equal(t, "the answer", out, "It is |42.|")
+	Contains(t, <-requests, `"name":"run_python"`, `"required":["code"]`, `"strict":true`, "There is no network")
 	Contains(t, <-requests, `"tool_call_id":"c1"`, `]\n42\n[Files made or changed`, standin.Dot)
 }

@@ -1,51 +1,35 @@
-// Package session is the set-up that both examples share.
+// Package session is the set-up that the examples share.
 package session
 
 import (
 	"context"
+	"errors"
 	"os"
+	"path/filepath"
 
-	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle"
-	"github.com/sandbind/sandbind/memstore"
+	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/providers/local"
-	"github.com/sandbind/sandbind/toolkit"
 )
 
-// Turn runs one turn in a sandbox on this machine, which is deleted afterwards. A real backend keeps one manager, on a
-// lasting store, and takes a lease for each turn.
-func Turn(ctx context.Context, do func(*toolkit.Kit, *lifecycle.Lease) error) error {
+// Turn answers one message in a sandbox on this machine, which is deleted afterwards. A real backend opens one client,
+// on a folder that lasts, and calls its Turn for each message.
+func Turn(ctx context.Context, answer func(context.Context, *sandbind.Turn) error) error {
 	dir, err := os.MkdirTemp("", "agents")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	provider, err := local.New(ctx, local.Config{Dir: dir})
+	provider, err := local.New(ctx, local.Config{Dir: filepath.Join(dir, "sandboxes")})
 	if err != nil {
 		return err
 	}
-	m, err := lifecycle.New(ctx, memstore.New(), lifecycle.Config{
-		Namespace:    "example",
-		Environments: []lifecycle.Environment{{Name: "local", Provider: provider}},
-	})
+	sb, err := sandbind.Open(ctx, sandbind.Config{Dir: dir, Provider: provider})
 	if err != nil {
 		return err
 	}
-	defer m.Close(context.Background())
-	key := binding.Key{Tenant: "acme", Session: "chat-42"}
-	defer m.Destroy(context.Background(), key) //nolint:errcheck // its folder is removed anyway
-	lease, err := m.Acquire(ctx, key, lifecycle.Exclusive())
-	if err != nil {
-		return err
-	}
-	defer lease.Release()
-	kit, err := toolkit.New(toolkit.Config{})
-	if err != nil {
-		return err
-	}
-	kit, err = kit.Examine(ctx, lease)
-	if err != nil {
-		return err
-	}
-	return do(kit, lease)
+	defer sb.Close(ctx)
+
+	key := sandbind.Key{Tenant: "acme", Session: "chat-42"}
+	turnErr := sb.Turn(ctx, key, "message-1", answer)
+	return errors.Join(turnErr, sb.Delete(context.WithoutCancel(ctx), key))
 }

@@ -18,7 +18,7 @@ const Cell = `{"code": "import base64\nopen('dot.png', 'wb').write(base64.b64dec
 	`class Dot:\n    def _repr_png_(self): return open('dot.png', 'rb').read()\n` +
 	`display(Dot())\n6 * 7"}`
 
-// New returns the address of a server that gives the replies in turn, and a channel with the requests.
+// New returns the address of a server that streams the replies in turn, and a channel with the requests.
 func New(t *testing.T, replies ...string) (url string, requests <-chan string) {
 	testkit.NeedBubblewrap(t)
 	testkit.NeedProgram(t, "/usr/bin/python3")
@@ -30,7 +30,7 @@ func New(t *testing.T, replies ...string) (url string, requests <-chan string) {
 		}
 		body, _ := io.ReadAll(r.Body) // after an error, the test fails on the short body
 		received <- string(body)
-		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Content-Type", "text/event-stream")
 		_, _ = io.WriteString(w, replies[len(received)-1])
 	}))
 	t.Cleanup(server.Close)
