@@ -19,7 +19,7 @@ var (
 	// ErrDeleted means that the session was deleted within the last day.
 	ErrDeleted = lifecycle.ErrEnded
 	// ErrNotSaved means that the work was done, and that its checkpoint was not stored. If the sandbox still has the
-	// files, they are saved at the next turn, or before it sleeps.
+	// files, they are saved at the next turn that runs code, or before it sleeps.
 	ErrNotSaved = errors.New("the session was not saved")
 
 	errTurnOver   = fmt.Errorf("%w: the turn is over", providers.ErrInvalid)
@@ -36,7 +36,7 @@ type Error struct {
 	Err  error
 }
 
-func (e *Error) Error() string { return "sandbind: " + e.Err.Error() }
+func (e *Error) Error() string { return e.Err.Error() }
 func (e *Error) Unwrap() error { return e.Err }
 
 // errorKind is what some causes mean to a user.
@@ -49,6 +49,7 @@ type errorKind struct {
 // errorKinds is in order of precedence.
 var errorKinds = []errorKind{
 	{false, "This conversation has been deleted.", []error{ErrDeleted, lifecycle.ErrDestroying}},
+	{false, "Stopped.", []error{ErrStopped}},
 	{
 		false,
 		"The files could not be saved, since there are too many or they are too large.",
@@ -56,7 +57,6 @@ var errorKinds = []errorKind{
 	},
 	{true, "The sandbox was lost, and with it the latest work. Try again.", []error{providers.ErrNotFound}},
 	{true, "The latest changes to the files could not be saved yet.", []error{ErrNotSaved}},
-	{false, "Stopped.", []error{ErrStopped}},
 	{true, "Too many conversations are running code. Try again shortly.", []error{lifecycle.ErrQuota}},
 	{true, "The work was cut off. Try again.", []error{
 		lifecycle.ErrClosed, lifecycle.ErrLeaseEnded, providers.ErrNotRunning,

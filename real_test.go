@@ -219,3 +219,11 @@ func TestOnlyAnotherMessageStopsWhatACutTurnLeft(t *testing.T) {
 		Equal(w, "what another message leaves", w.sleepers("4"), "sleep 301\n")
 	})
 }
+
+func TestAnUploadThroughALinkOutOfTheWorkspaceFails(t *testing.T) {
+	onReal(t, []string{"docker"}, nil, func(w *world) {
+		w.say("1", "ln -s /tmp out; mkdir real; ln -s real in")
+		OK(w, w.Upload(w.Context(), chat, "in/a", strings.NewReader("a")))
+		Mentions(w, w.Upload(w.Context(), chat, "out/a", strings.NewReader("a")), "leads out of the workspace")
+	})
+}

@@ -1,7 +1,6 @@
 package sandbind
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/workspace"
 )
 
@@ -27,22 +27,68 @@ func (c *Client) Rewind(ctx context.Context, key Key, messageID string) error {
 		return wrap(err)
 	}
 	return c.doBetweenTurns(ctx, key, func(ctx context.Context) error {
-		backups := c.cfg.Backups
-		if _, err := backups.Find(ctx, key, label); err != nil {
+		target, err := c.cfg.Backups.Find(ctx, key, label)
+		if err != nil {
 			return err
+		}
+		if target.Label != label {
+			return fmt.Errorf("%w has the label %q", workspace.ErrNoBackup, label)
 		}
 		if err := c.stopTurns(ctx, key); err != nil {
 			return err
 		}
-		// The old sandbox is kept for an undo, but there may be none, and it expires.
-		if err := backups.Unmark(ctx, key, undoLabel); err != nil {
-			return err
-		}
-		if _, _, err := backups.Mark(ctx, c.manager, key, undoLabel); err != nil {
-			return err
-		}
-		return c.rewindTo(ctx, key, label, "")
+		return c.rewind(ctx, key, target)
 	})
+}
+
+func (c *Client) rewind(ctx context.Context, key Key, target workspace.Backup) error {
+	backups := c.cfg.Backups
+	status, err := c.manager.Status(ctx, key)
+	if err != nil {
+		return err
+	}
+	before, err := backups.Current(ctx, c.manager, key)
+	if ignore(err, workspace.ErrNoBackup) != nil {
+		return err
+	}
+	old, hasSandbox := status.Current()
+	if !hasSandbox && (err != nil || before.SameSave(target)) {
+		return backups.MarkBackup(ctx, c.manager, key, target, undoLabel) // There is nothing to take back.
+	}
+	if err := c.rewindTo(ctx, key, target.ID, ""); err != nil {
+		return err
+	}
+
+	// The old sandbox has been saved again by now. It is kept for an undo, but it expires.
+	ctx, cancel := c.work.lasting(ctx)
+	defer cancel()
+	all, err := backups.List(ctx, key)
+	if err != nil || isFreshRewind(status, all) {
+		return err
+	}
+	if i := slices.IndexFunc(all, func(b workspace.Backup) bool { return b.Token == old.Token }); i >= 0 {
+		before = all[i]
+	}
+	if before.Name == "" {
+		return backups.Unmark(ctx, key, undoLabel)
+	}
+	return backups.MarkBackup(ctx, c.manager, key, before, undoLabel)
+}
+
+// isFreshRewind reports whether a session had had no turn and no upload since its last rewind, which can be undone.
+func isFreshRewind(status lifecycle.Status, all []workspace.Backup) bool {
+	sandbox, hasSandbox := status.Current()
+	wasRewound := status.Predecessor != nil && status.Predecessor.Reason == binding.ReasonRewound
+	var saves int
+	var canUndo bool
+	for _, backup := range all {
+		if backup.Token == sandbox.Token && !backup.Retained {
+			saves++
+		}
+		canUndo = canUndo || backup.Label == undoLabel
+	}
+	isUnused := hasSandbox && sandbox.TurnAt.IsZero() && saves <= 1
+	return wasRewound && canUndo && isUnused
 }
 
 // stopWait is how long a stopped turn gets to be saved, before a rewind goes ahead and drains its lease.
@@ -80,7 +126,9 @@ func (c *Client) rewindTo(ctx context.Context, key Key, checkpoint, environment 
 	)
 }
 
-// UndoRewind takes the session back to how it was before its last [Client.Rewind]. It stops any turn that is running.
+// UndoRewind takes the session back to how it was before its last [Client.Rewind], however long ago, and so drops
+// the work of every turn since. Rewinds with no turn between them count as one. It stops any turn that is running.
+//
 // If there is no rewind to undo, the error is [workspace.ErrNoBackup].
 func (c *Client) UndoRewind(ctx context.Context, key Key) error {
 	return c.doBetweenTurns(ctx, key, func(ctx context.Context) error {
@@ -113,31 +161,12 @@ func (c *Client) undoRewind(ctx context.Context, key Key) error {
 	isKept := slices.ContainsFunc(status.Sandboxes, func(s lifecycle.SandboxStatus) bool {
 		return s.Token == before.Token && s.Reason == binding.ReasonRewound
 	})
-	if isKept && c.cfg.Backups.UndoRewind(ctx, c.manager, key) == nil {
+	current, _ := status.Current()
+	switch {
+	case current.Token == before.Token: // An earlier try has done it.
 		return nil
+	case isKept: // If it turns out to be lost, its replacement gets its checkpoint.
+		return ignore(ignore(c.cfg.Backups.UndoRewind(ctx, c.manager, key), lifecycle.ErrLost), providers.ErrNotFound)
 	}
 	return c.rewindTo(ctx, key, undoLabel, "")
-}
-
-// Fork starts a new session with the files and variables that another had just before a message, or has now if the
-// message's ID is empty. It makes no sandbox, and nothing that happens to either session later changes the other. The
-// new session cannot be rewound to the other's messages. If it is in use already, the error is [io/fs.ErrExist].
-func (c *Client) Fork(ctx context.Context, from Key, messageID string, to Key) error {
-	return c.do(ctx, func(ctx context.Context) error {
-		checkpoint, err := c.forkPoint(ctx, from, messageID)
-		if err != nil || checkpoint == "" {
-			return cmp.Or(err, to.Validate())
-		}
-		_, err = c.cfg.Backups.Fork(ctx, c.manager, from, checkpoint, to)
-		return err
-	})
-}
-
-// forkPoint returns "" if there are no files to copy.
-func (c *Client) forkPoint(ctx context.Context, key Key, messageID string) (checkpoint string, _ error) {
-	if messageID != "" {
-		return labelOf(messageID)
-	}
-	current, err := c.cfg.Backups.Current(ctx, c.manager, key)
-	return current.ID, ignore(err, workspace.ErrNoBackup)
 }

@@ -3,6 +3,7 @@ package sandbind_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"io/fs"
 	"strings"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/sandbind/sandbind"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/fake"
 	"github.com/sandbind/sandbind/workspace"
 )
@@ -166,5 +168,68 @@ func TestRecoverKeepsTheFilesOfASandboxThatStillAnswers(t *testing.T) {
 		OK(w, w.Recover(w.Context(), chat, "second"))
 		w.wantFiles(chat, "a unsaved")
 		Equal(w, "sandboxes", len(w.cloud.Sandboxes()), 1)
+	})
+}
+
+func TestAFailedOrRepeatedRewindLeavesTheUndoAsItWas(t *testing.T) {
+	onFake(t, nil, func(w *world) {
+		failingRewind := func() {
+			defer w.cloud.Inject(fake.Fault{Op: fake.OpCreate, Err: providers.ErrInvalid})()
+			Is(w, w.Rewind(w.Context(), chat, "1"), providers.ErrInvalid)
+		}
+		w.say("1", "a")
+		w.say("2", "b")
+		failingRewind()
+		w.say("3", "c")
+		Is(w, w.UndoRewind(w.Context(), chat), workspace.ErrNoBackup)
+
+		for _, message := range []string{"3", "3", "2"} {
+			OK(w, w.Rewind(w.Context(), chat, message))
+		}
+		failingRewind()
+		OK(w, w.UndoRewind(w.Context(), chat))
+		w.wantFiles(chat, "a b c")
+	})
+}
+
+func TestWhatIsUnderWayDuringARewindStaysOutOfItsResult(t *testing.T) {
+	onFake(t, func(cfg *sandbind.Config) { cfg.Policy.DeleteAfter = time.Hour }, func(w *world) {
+		w.say("1", "a")
+		w.say("2", "b")
+		rewound, done := make(chan struct{}), make(chan error)
+		go func() {
+			done <- w.replica(nil).Turn(w.Context(), chat, "3", func(ctx context.Context, turn *sandbind.Turn) error {
+				<-rewound
+				return Err(turn.Call(ctx, shell("late")))
+			})
+		}()
+		synctest.Wait()
+		OK(w, w.Rewind(w.Context(), chat, "2"))
+		close(rewound)
+		Is(w, <-done, sandbind.ErrStopped)
+		w.wantFiles(chat, "a")
+
+		w.say("4", "c")
+		content, sender := io.Pipe()
+		go func() { done <- w.Upload(w.Context(), chat, "upload", content) }()
+		synctest.Wait()
+		time.AfterFunc(2*time.Second, func() { _ = sender.Close() })
+		OK(w, w.Rewind(w.Context(), chat, "4"))
+		Mentions(w, <-done, "was rewound")
+		time.Sleep(72 * time.Hour)
+		OK(w, w.UndoRewind(w.Context(), chat))
+		w.wantFiles(chat, "a c upload")
+	})
+}
+
+func TestAChatThatRanNoCodeIsRewoundWithNoSandbox(t *testing.T) {
+	onFake(t, nil, func(w *world) {
+		w.say("1")
+		OK(w, w.Rewind(w.Context(), chat, "1"))
+		Equal(w, "calls", w.cloud.Calls(fake.OpAny), 0)
+
+		used := sandbind.Key{Tenant: "acme", Session: "used"}
+		OK(w, w.try(used, "1", shell("a")).err)
+		Is(w, w.Fork(w.Context(), chat, "", used), fs.ErrExist)
 	})
 }

@@ -29,7 +29,8 @@ func TestUploads(t *testing.T) {
 		OK(w, w.Upload(w.Context(), chat, name, strings.NewReader("1,2")))
 		OK(w, w.Stop(w.Context(), chat))
 		<-running
-		Is(w, w.Upload(w.Context(), chat, name, iotest.ErrReader(io.ErrUnexpectedEOF)), io.ErrUnexpectedEOF)
+		cut := iotest.ErrReader(io.ErrUnexpectedEOF)
+		w.wantError(w.Upload(w.Context(), chat, name, cut), io.ErrUnexpectedEOF, false, "did not arrive")
 		for _, bad := range []string{"", ".", "/etc/passwd", "../a", "a/", "a\n", "\xff", ".sandbind/x", strings.Repeat("a", 256)} {
 			w.wantError(w.Upload(w.Context(), chat, bad, strings.NewReader("")), providers.ErrInvalid, false, "name")
 		}
@@ -134,5 +135,17 @@ func TestASaveOnAReplicaWhoseClockIsAheadHidesNoTurn(t *testing.T) {
 			return Err(turn.Call(ctx, shell("b")))
 		}))
 		w.wantSaved(chat, "a b")
+	})
+}
+
+func TestAnUploadIsRetriedOnlyWithAllItsContent(t *testing.T) {
+	onFake(t, nil, func(w *world) {
+		w.storage.isDown.Store(true)
+		w.wantError(w.Upload(w.Context(), chat, "a", bytes.NewBufferString("once")), sandbind.ErrNotSaved, false, "saved")
+		content := strings.NewReader("whole")
+		w.wantError(w.Upload(w.Context(), chat, "a", content), sandbind.ErrNotSaved, true, "saved")
+		w.storage.isDown.Store(false)
+		OK(w, w.Upload(w.Context(), chat, "a", content))
+		Equal(w, "the file", string(Must(fs.ReadFile(Must(w.Files(w.Context(), chat))(w), "a"))(w)), "whole")
 	})
 }

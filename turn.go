@@ -23,6 +23,7 @@ type Turn struct {
 	// ctx ends when the turn is stopped, or is over.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	watch  *lifecycle.Watch
 	mark   *mark
 
 	// leasing is a lock on lease, for which a wait can be cancelled.
@@ -57,7 +58,8 @@ func (c *Client) Turn(ctx context.Context, key Key, messageID string, answer fun
 }
 
 // Call runs one tool as a turn of its own, for a caller that knows of no messages, such as MCP. There is nothing to
-// rewind to. With [ErrNotSaved], the result is whole.
+// rewind to. An ID is remembered as [toolkit.Call] says, so give none unless it is unique. With [ErrNotSaved], the
+// result is whole.
 func (c *Client) Call(ctx context.Context, key Key, call toolkit.Call) (result toolkit.Result, err error) {
 	err = c.runTurn(ctx, key, "", func(t *Turn) (needsSave bool, err error) {
 		result, err = t.Call(t.ctx, call)
@@ -75,13 +77,13 @@ func (c *Client) runTurn(ctx context.Context, key Key, label string, run func(*T
 		return wrap(err)
 	}
 	defer leave()
-	ctx, stopWatching, err := c.manager.Watch(ctx, key)
+	watch, err := c.manager.Watch(ctx, key)
 	if err != nil {
 		return wrap(err)
 	}
-	defer stopWatching()
+	defer watch.Stop()
 
-	t := c.newTurn(ctx, key, label)
+	t := c.newTurn(watch, key, label)
 	needsSave := true // also after a panic
 	defer func() {
 		if saveErr := t.finish(needsSave); saveErr != nil {
@@ -96,11 +98,13 @@ func (c *Client) runTurn(ctx context.Context, key Key, label string, run func(*T
 	return err
 }
 
-func (c *Client) newTurn(ctx context.Context, key Key, label string) *Turn {
+func (c *Client) newTurn(watch *lifecycle.Watch, key Key, label string) *Turn {
+	ctx := watch.Context()
 	t := &Turn{
 		client:   c,
 		key:      key,
 		label:    label,
+		watch:    watch,
 		outer:    turnOf(ctx),
 		leasing:  make(chan struct{}, 1),
 		lastCall: make(chan struct{}),
@@ -121,13 +125,13 @@ func (t *Turn) finish(needsSave bool) error {
 	lastCall := t.lastCall
 	t.mu.Unlock()
 	<-lastCall
-	t.leasing <- struct{}{}
+	t.leasing <- struct{}{} // for good, since no lease may be taken from now on
 	defer t.lease.Release()
 
 	ctx, cancel := t.client.work.lasting(t.ctx)
 	defer cancel()
 	if t.lease == nil {
-		return t.mark.ensure(ctx)
+		return t.noticeUnmarked(t.mark.ensure(ctx))
 	}
 	if wasStopped && t.label != "" {
 		t.stopCalls(ctx)

@@ -70,6 +70,11 @@ func (t *Turn) acquire(ctx context.Context) (*lifecycle.Lease, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A Stop on another replica may be too recent for the watch, and have been a rewind's.
+	if err := t.watch.Check(ctx); err != nil {
+		lease.Release()
+		return nil, err
+	}
 	t.noticeOrigin(lease)
 	previous, _ := before.Current()
 	t.lastTurnAt = previous.TurnAt
@@ -100,22 +105,27 @@ func (t *Turn) prepare(ctx context.Context, lease *lifecycle.Lease, isUntouched 
 		return nil
 	}
 	if isUntouched {
-		return t.mark.moveTo(ctx, workspace.Backup{})
+		return t.noticeUnmarked(t.mark.moveTo(ctx, workspace.Backup{}))
 	}
 	saved, err := t.client.cfg.Backups.SaveChanges(ctx, lease)
 	switch {
 	case err == nil:
 		t.noticeOmitted(saved)
-		return t.mark.moveTo(ctx, saved)
+		return t.noticeUnmarked(t.mark.moveTo(ctx, saved))
 	case errors.Is(err, providers.ErrNotFound), ctx.Err() != nil, lease.Context().Err() != nil:
 		return err
 	}
 	// The turn goes on, since it may be what deletes the files that are too many to save.
-	t.client.warn("a sandbox was not saved before its turn", t.key, err)
-	t.notice(
-		NoticeUnsaved,
-		"The files could not be saved before this message, so going back to it may give older ones.",
-	)
+	return t.noticeUnmarked(err)
+}
+
+// noticeUnmarked lets a turn go on without its mark, unless the session has been deleted.
+func (t *Turn) noticeUnmarked(err error) error {
+	if err == nil || errors.Is(err, ErrDeleted) || errors.Is(err, lifecycle.ErrDestroying) {
+		return err
+	}
+	t.client.warn("no checkpoint was taken before a message", t.key, err)
+	t.notice(NoticeUnsaved, "No checkpoint was taken before this message, so a rewind may fail or give older files.")
 	return nil
 }
 

@@ -91,7 +91,10 @@ func TestATurnThatWasNotSavedSaysSo(t *testing.T) {
 			return Err(turn.Call(ctx, shell("a")))
 		})
 		w.wantError(err, sandbind.ErrNotSaved, true, "could not be saved")
-		w.wantError(w.try(chat, "2").err, sandbind.ErrNotSaved, true, "could not be saved")
+		Contains(w, w.say("2").user, "unsaved: No checkpoint")
+		stopped := w.begin(chat, "stopped", shell("hang"))
+		OK(w, w.Stop(w.Context(), chat))
+		w.wantError((<-stopped).err, sandbind.ErrNotSaved, false, "Stopped")
 
 		w.storage.isDown.Store(false)
 		w.say("3", "b")

@@ -13,7 +13,7 @@ import (
 // one. Each lease that is out, unless it is [Passive], has its context and its running commands cancelled with
 // [ErrInterrupted]: an [Exclusive] one within 2 s, and an ordinary one in another process within 10 s. One that is
 // asked for after Interrupt returns never is. See [Lease.Context] for what an interrupted lease can still do.
-// It also ends the session's [Manager.Watch] contexts.
+// It also ends each [Watch] on the session.
 func (m *Manager) Interrupt(ctx context.Context, key binding.Key) (interrupted bool, err error) {
 	err = m.operateOn(ctx, "interrupt", key, func(ctx context.Context) error {
 		// These go last, since ctx may be one of them, and are only those from before the call.

@@ -27,6 +27,13 @@ func (b Backups) Mark(
 	return b.repository().Mark(ctx, m, key, label)
 }
 
+// MarkBackup makes a mark of one of the session's backups, in place of any other mark with that label.
+func (b Backups) MarkBackup(
+	ctx context.Context, m *lifecycle.Manager, key binding.Key, backup Backup, label string,
+) error {
+	return b.repository().MarkBackup(ctx, m, key, backup, label)
+}
+
 // Unmark deletes the session's marks with a label, if there are any.
 func (b Backups) Unmark(ctx context.Context, key binding.Key, label string) error {
 	return b.repository().Unmark(ctx, key, label)

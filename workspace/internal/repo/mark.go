@@ -60,13 +60,40 @@ func (s *session) mark(
 	if sandbox, _ := status.Current(); !found && !sandbox.TurnAt.IsZero() {
 		return Backup{}, fmt.Errorf("%w of the session's sandbox has been taken", ErrNoBackup)
 	}
+	return s.markOf(ctx, m, c, key, source, label)
+}
 
+// MarkBackup labels a backup, and deletes the other marks with that label.
+func (r Repository) MarkBackup(
+	ctx context.Context, m *lifecycle.Manager, key binding.Key, source Backup, label string,
+) error {
+	if err := checkLabel(label); err != nil {
+		return err
+	}
+	ctx, cancel := withPublishDeadline(ctx)
+	defer cancel()
+	return r.inSession(ctx, "mark", key, func(s *session, c tree.Copier) error {
+		source, err := s.find(source.ID)
+		if err != nil {
+			return err
+		}
+		if _, err := s.markOf(ctx, m, c, key, source, label); err != nil {
+			return err
+		}
+		return s.deleteMarksLabelled(ctx, label)
+	})
+}
+
+// markOf stores a mark. A zero source stands for a clean sandbox.
+func (s *session) markOf(
+	ctx context.Context, m *lifecycle.Manager, c tree.Copier, key binding.Key, source Backup, label string,
+) (_ Backup, err error) {
 	// With its source's sequence number, it is never newer than that.
 	mark := Backup{Token: source.Token, SavedAt: source.SavedAt, sequence: source.sequence}
 	mark.Label = label
 	mark.Retained = true
 	switch {
-	case !found:
+	case source.Name == "":
 		mark, err = s.storeClean(ctx, c, key, label)
 	case source.Incremental:
 		mark, err = s.duplicate(ctx, source, mark)
@@ -131,8 +158,12 @@ func (r Repository) Unmark(ctx context.Context, key binding.Key, label string) e
 		return err
 	}
 	return r.inSession(ctx, "unmark", key, func(s *session, _ tree.Copier) error {
-		return s.deleteBackups(ctx, s.filter(func(b Backup) bool { return b.Label == label && b.Retained }))
+		return s.deleteMarksLabelled(ctx, label)
 	})
+}
+
+func (s *session) deleteMarksLabelled(ctx context.Context, label string) error {
+	return s.deleteBackups(ctx, s.filter(func(b Backup) bool { return b.Label == label && b.Retained }))
 }
 
 // Current returns the session's current backup.

@@ -150,7 +150,7 @@ func (r Repository) saveIn(ctx context.Context, s *session, c tree.Copier, req s
 		return saved.Backup, nil //nolint:nilerr // See above.
 	}
 	_ = r.pruneAfterSave(ctx, s, now, saved.Backup, saved.newPacks, collect)
-	if req.lease != nil && now.isOvertaken(saved.Backup) {
+	if req.lease != nil && req.label == "" && now.isOvertaken(saved.Backup) {
 		return saved.Backup, errOvertaken
 	}
 	return saved.Backup, nil
