@@ -15,6 +15,8 @@ import (
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/toolkit"
+	"github.com/sandbind/sandbind/toolkit/functions"
+	"github.com/sandbind/sandbind/toolkit/inputs"
 	"github.com/sandbind/sandbind/toolkit/preview"
 	"github.com/sandbind/sandbind/usage"
 	"github.com/sandbind/sandbind/workspace"
@@ -35,6 +37,7 @@ type Client struct {
 	mu sync.Mutex
 	// failedMoves has when each session's outdated sandbox last failed to move.
 	failedMoves cache.Cache[Key, time.Time]
+	skills cache.Cache[skillsKey, []inputs.Skill]
 
 	// closers run in reverse order.
 	closers   []func() error
@@ -50,6 +53,7 @@ func Open(ctx context.Context, cfg Config) (*Client, error) {
 	}
 	c := &Client{cfg: cfg.withDefaults(), work: newWorkGroup()}
 	c.failedMoves.Limit = 10_000
+	c.skills.Limit = 1000
 	if err := c.open(ctx); err != nil {
 		return nil, fmt.Errorf("sandbind: %w", errors.Join(err, c.runClosers()))
 	}
@@ -120,6 +124,9 @@ func (c *Client) openTools() (err error) {
 	cfg := c.cfg.Tools
 	cfg.Previews = c.previews
 	c.kit, err = toolkit.New(cfg)
+	if err == nil { // A function that is a tool too needs a name that no other tool has.
+		_, err = c.kit.With(functions.Describe(c.cfg.Functions, nil))
+	}
 	return err
 }
 

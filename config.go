@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit"
+	"github.com/sandbind/sandbind/toolkit/functions"
 	"github.com/sandbind/sandbind/toolkit/preview"
 	"github.com/sandbind/sandbind/usage"
 	"github.com/sandbind/sandbind/workspace"
@@ -59,6 +61,15 @@ type Config struct {
 
 	// Tools sets up the model's tools. Leave its Previews unset.
 	Tools toolkit.Config
+	// Functions are the application's own, which code in any session's sandbox may call. FunctionsFor, if set, adds one
+	// session's for a turn.
+	Functions    []Function
+	FunctionsFor func(ctx context.Context, key Key) ([]Function, error)
+	// FunctionsAtOnce is how many of a turn's calls of them run at once, and MaxFunctionCalls how many it may make. The
+	// defaults are 16 and 1,000.
+	FunctionsAtOnce, MaxFunctionCalls int
+	// Inputs, if set, gives the trees of files that a session's code can read in a turn.
+	Inputs func(ctx context.Context, key Key) ([]Input, error)
 	// Previews, if it has a URL, adds the preview tool. Serve [Client.Previews] at that URL.
 	Previews preview.Config
 	// Hooks take part in a sandbox's life. Warm is for installing packages, and AfterFill for a session's own set-up.
@@ -92,11 +103,14 @@ func (c Config) validate() error {
 		return errors.New("Backups has a negative Keep, KeepLabelled or MaxAge") //nolint:staticcheck // It is a name.
 	case c.Tools.Previews != nil:
 		return errors.New("set Previews, and not Tools.Previews")
+	case min(c.FunctionsAtOnce, c.MaxFunctionCalls) < 0:
+		return errors.New("FunctionsAtOnce or MaxFunctionCalls is negative")
 	}
-	return nil
+	return functions.Check(c.Functions)
 }
 
 func (c Config) withDefaults() Config {
+	c.Functions = slices.Clone(c.Functions)
 	c.Backups.Incremental = true
 	c.Backups.EraseOnEnd = true
 	c.Backups.ReplaceUnsaved = true // Open checks that the storage is the right one.

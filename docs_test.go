@@ -40,6 +40,7 @@ func authenticate(*http.Request) (binding.Key, error) { panic("") }
 func searchDocs(context.Context, string, []byte) (string, error) { panic("") }
 func runAgent(context.Context, *lifecycle.Lease) error { panic("") }
 func yourLoop(context.Context, *sandbind.Turn) error { panic("") }
+func searchIndex(context.Context, string, string, int) ([]string, error) { panic("") }
 func newToken(binding.Key) string { panic("") }
 func freshTable(*testing.T) string { panic("") }
 func open(*testing.T, string) binding.Store { panic("") }

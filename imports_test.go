@@ -20,6 +20,8 @@ var mayImport = map[string][]string{
 		"lifecycle",
 		"sqlitestore",
 		"toolkit",
+		"toolkit/functions",
+		"toolkit/inputs",
 		"toolkit/preview",
 		"usage",
 		"workspace",
@@ -68,6 +70,8 @@ var mayImport = map[string][]string{
 		"golang.org/x/image/",
 		"golang.org/x/sync/semaphore",
 	},
+	"toolkit/functions": {"providers", "lifecycle", "toolkit", "github.com/google/jsonschema-go/"},
+	"toolkit/inputs": {"providers", "lifecycle", "toolkit", "go.yaml.in/yaml/v3", "golang.org/x/"},
 	"toolkit/python": {"providers", "lifecycle", "toolkit/process"},
 	"toolkit/mcp": {
 		"binding",

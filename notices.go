@@ -31,6 +31,8 @@ const (
 	NoticeHalted NoticeKind = "halted"
 	// NoticeCut means that an earlier message's server died while it ran.
 	NoticeCut NoticeKind = "cut"
+	// NoticeInput means that one of [Config.Inputs] could not be brought up to date.
+	NoticeInput NoticeKind = "input"
 	// NoticeUnsaved means that a checkpoint lacks some files, or could not be taken.
 	NoticeUnsaved NoticeKind = "unsaved"
 )

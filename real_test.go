@@ -20,10 +20,12 @@ import (
 	"github.com/sandbind/sandbind/binding"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/internal/test/testproviders"
+	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/memstore"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit"
 	"github.com/sandbind/sandbind/toolkit/mcp"
+	"github.com/sandbind/sandbind/toolkit/process"
 	"github.com/sandbind/sandbind/workspace"
 )
 
@@ -102,42 +104,53 @@ func (w *world) sleepers(message string) string {
 	return w.run(message, cell(`import os; os.system("pgrep -af '^sleep 30' | cut -d' ' -f2-");`))
 }
 
+// tally is what sandboxes have been sent.
+type tally struct{ commands, bytes atomic.Int64 }
+
+func (t *tally) Write(data []byte) (int, error) {
+	t.bytes.Add(int64(len(data)))
+	return len(data), nil
+}
+
 // countingProvider counts the commands that its sandboxes are sent, and their calls on files.
 type countingProvider struct {
 	providers.Provider
-	commands *atomic.Int64
+	sent *tally
 }
 
 func (p countingProvider) Connect(ctx context.Context, id string) (providers.Sandbox, error) {
 	s, err := p.Provider.Connect(ctx, id)
-	return countingSandbox{s, p.commands}, err
+	return countingSandbox{s, p.sent}, err
 }
 
 type countingSandbox struct {
 	providers.Sandbox
-	commands *atomic.Int64
+	sent *tally
 }
 
 func (s countingSandbox) Exec(ctx context.Context, cmd providers.Command) (providers.Result, error) {
-	s.commands.Add(1)
+	s.sent.commands.Add(1)
+	if cmd.Stdin != nil {
+		cmd.Stdin = io.TeeReader(cmd.Stdin, s.sent)
+	}
 	return s.Sandbox.Exec(ctx, cmd)
 }
 
 func (s countingSandbox) Stat(ctx context.Context, name string) (providers.FileInfo, error) {
-	s.commands.Add(1)
+	s.sent.commands.Add(1)
 	return s.Sandbox.Stat(ctx, name)
 }
 
 func TestASavedTurnWithOneCellTakesFourCommands(t *testing.T) {
 	t.Parallel()
-	var commands atomic.Int64
-	provider := countingProvider{testproviders.New(t, "docker"), &commands}
+	var sent tally
+	provider := countingProvider{testproviders.New(t, "docker"), &sent}
 	w := (&world{TB: t, cfg: sandbind.Config{Dir: t.TempDir(), Provider: provider}}).replica(nil)
 	w.run("first", cell("n = 0; open('notes', 'w').write('a')"))
 	for i := range 3 {
-		commands.Store(0)
+		sent.commands.Store(0)
 		w.run(fmt.Sprint(i), cell("n += 1"))
-		Equal(t, "commands", commands.Load(), 4)
+		Equal(t, "commands", sent.commands.Load(), 4)
 	}
 }
 
@@ -225,5 +238,18 @@ func TestAnUploadThroughALinkOutOfTheWorkspaceFails(t *testing.T) {
 		w.say("1", "ln -s /tmp out; mkdir real; ln -s real in")
 		OK(w, w.Upload(w.Context(), chat, "in/a", strings.NewReader("a")))
 		Mentions(w, w.Upload(w.Context(), chat, "out/a", strings.NewReader("a")), "leads out of the workspace")
+	})
+}
+
+func TestTheShellsFolderComesBackThoughAHookHasUsedTheTools(t *testing.T) {
+	edit := func(cfg *sandbind.Config) {
+		cfg.Hooks.Warm = func(ctx context.Context, w lifecycle.Warming) error {
+			return Err(process.List(ctx, w.Sandbox))
+		}
+	}
+	onReal(t, onlyLocal, edit, func(w *world) {
+		w.run("1", shell("mkdir sub; cd sub"))
+		OK(w, w.cfg.Provider.Delete(w.Context(), w.sandbox().ID))
+		Contains(w, w.run("2", shell("pwd")), "/sub\n")
 	})
 }

@@ -20,31 +20,46 @@ import (
 //
 // They tell which Python, packages and programs the session's environment has, once any replica has made a sandbox
 // there. Until then they claim none.
-func (c *Client) Tools(ctx context.Context, key Key) (tools []toolkit.Tool, err error) {
+func (c *Client) Tools(ctx context.Context, key Key) ([]toolkit.Tool, error) {
+	return c.tools(ctx, key, func(ctx context.Context) (*offer, error) { return c.offerFor(ctx, key) })
+}
+
+func (c *Client) tools(
+	ctx context.Context, key Key, getOffer func(context.Context) (*offer, error),
+) (tools []toolkit.Tool, err error) {
 	err = c.do(ctx, func(ctx context.Context) error {
-		status, err := c.manager.Status(ctx, key)
+		found, err := c.inventoryFor(ctx, key)
 		if err != nil {
 			return err
 		}
-		current, hasSandbox := status.Current()
-		environment := current.Environment
-		if !hasSandbox {
-			environment, err = c.cfg.environmentFor(ctx, key)
-			if err != nil {
-				return err
-			}
+		o, err := getOffer(ctx)
+		if err != nil {
+			return err
 		}
-		var found toolkit.Inventory
-		if !current.Outdated || !c.cfg.KeepOutdated {
-			found, err = c.inventories.get(ctx, cmp.Or(environment, c.cfg.Environment))
+		kit, err := o.kit.Describing(found).With(c.describeInputs(key, o.inputs))
+		if err == nil {
+			tools = kit.Tools()
 		}
-		tools = c.kit.Describing(found).Tools()
 		return err
 	})
-	if err != nil {
-		return nil, err
+	return tools, err
+}
+
+// inventoryFor returns what is known of the sandbox that a session's next turn will get.
+func (c *Client) inventoryFor(ctx context.Context, key Key) (toolkit.Inventory, error) {
+	status, err := c.manager.Status(ctx, key)
+	current, hasSandbox := status.Current()
+	if err != nil || current.Outdated && c.cfg.KeepOutdated {
+		return toolkit.Inventory{}, err
 	}
-	return tools, nil
+	environment := current.Environment
+	if !hasSandbox {
+		environment, err = c.cfg.environmentFor(ctx, key)
+		if err != nil {
+			return toolkit.Inventory{}, err
+		}
+	}
+	return c.inventories.get(ctx, cmp.Or(environment, c.cfg.Environment))
 }
 
 // examineEvery is how often a client looks again at what an environment's new sandboxes have.

@@ -26,11 +26,17 @@ type Turn struct {
 	watch  *lifecycle.Watch
 	mark   *mark
 
+	// offering is a lock on offer.
+	offering chan struct{}
+	offer    *offer
+
 	// leasing is a lock on lease, for which a wait can be cancelled.
 	leasing chan struct{}
 	lease   *lifecycle.Lease
 	// lastTurnAt is when an earlier turn last held the sandbox. It is set with the lease.
 	lastTurnAt time.Time
+	// stops end what serves the sandbox for the turn.
+	stops []func()
 
 	mu     sync.Mutex
 	isOver bool
@@ -106,6 +112,7 @@ func (c *Client) newTurn(watch *lifecycle.Watch, key Key, label string) *Turn {
 		label:    label,
 		watch:    watch,
 		outer:    turnOf(ctx),
+		offering: make(chan struct{}, 1),
 		leasing:  make(chan struct{}, 1),
 		lastCall: make(chan struct{}),
 		made:     map[callDigest]int{},
@@ -136,10 +143,18 @@ func (t *Turn) finish(needsSave bool) error {
 	if wasStopped && t.label != "" {
 		t.stopCalls(ctx)
 	}
+	t.stopServing()
 	if !needsSave {
 		return nil
 	}
 	return t.save(ctx)
+}
+
+func (t *Turn) stopServing() {
+	for _, stop := range t.stops {
+		stop()
+	}
+	t.stops = nil
 }
 
 // within returns a context that also ends with the turn.

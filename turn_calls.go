@@ -13,7 +13,7 @@ import (
 func (t *Turn) Tools(ctx context.Context) ([]toolkit.Tool, error) {
 	ctx, release := t.within(ctx)
 	defer release()
-	return t.client.Tools(ctx, t.key)
+	return t.client.tools(ctx, t.key, t.offerOnce)
 }
 
 // Call runs one of the model's calls, after those that were made before it. Whatever the model can mend is a result
@@ -41,6 +41,13 @@ func (t *Turn) call(ctx context.Context, call toolkit.Call) (toolkit.Result, err
 		defer leave()
 		ctx = context.WithValue(ctx, callKey{}, t)
 	}
+	o, err := t.offerOnce(ctx)
+	if err != nil {
+		return toolkit.Result{}, err
+	}
+	if !o.kit.NeedsSandbox(call.Name) {
+		return o.kit.Call(ctx, nil, call)
+	}
 	lease, err := t.acquireOnce(ctx)
 	if err != nil {
 		return toolkit.Result{}, err
@@ -48,7 +55,7 @@ func (t *Turn) call(ctx context.Context, call toolkit.Call) (toolkit.Result, err
 	digest := digestOf(call)
 	call.Turn = t.label
 	call.Repeat = t.countCalls(digest, 0)
-	result, err := t.client.kit.Call(ctx, lease, call)
+	result, err := o.kit.Call(ctx, lease, call)
 	if err == nil { // Otherwise the same call may be made again.
 		t.countCalls(digest, 1)
 	}

@@ -78,7 +78,12 @@ func (t *Turn) acquire(ctx context.Context) (*lifecycle.Lease, error) {
 	t.noticeOrigin(lease)
 	previous, _ := before.Current()
 	t.lastTurnAt = previous.TurnAt
-	if err := t.prepare(ctx, lease, isNew(lease) && lease.Token() != previous.Token); err != nil {
+	err = t.prepare(ctx, lease, isNew(lease) && lease.Token() != previous.Token)
+	if err == nil {
+		err = t.supply(ctx, lease)
+	}
+	if err != nil {
+		t.stopServing()
 		lease.Release()
 		return nil, err
 	}

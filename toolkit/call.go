@@ -91,10 +91,13 @@ func (k *Kit) Call(ctx context.Context, lease *lifecycle.Lease, request Call) (r
 	if outer := nestingOf(ctx); outer != nil {
 		queue = outer.queue
 	}
+	if lease == nil { // Such calls are of many sessions.
+		queue = newQueue()
+	}
 	first, leave := queue.join(lease)
 	defer leave()
 	request.Name = canonicalName(request.Name)
-	ctx, end := k.observe(ctx, lease.Key(), request)
+	ctx, end := k.observe(ctx, cmp.Or(lease.Key(), k.key), request)
 	defer func() { end(result, err) }()
 
 	t, ok := find(k.tools, request.Name)
@@ -123,6 +126,9 @@ func (c *call) runWhenFirst(ctx context.Context, first <-chan struct{}, t tool, 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	leaseCtx := c.lease.Context()
+	if c.lease == nil && t.custom != nil && t.custom.NoSandbox {
+		leaseCtx = ctx
+	}
 	stopWatching := context.AfterFunc(leaseCtx, func() { cancel(context.Cause(leaseCtx)) })
 	defer stopWatching()
 	select {

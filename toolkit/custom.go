@@ -21,6 +21,8 @@ type CustomTool struct {
 	// Tool's Name is up to 64 letters, digits, dashes and underscores, and starts with no digit or dash. Its Schema
 	// describes an object, and may be nil if there are no arguments.
 	Tool
+	// NoSandbox means that Run does not use its lease, which may then be nil. A client makes no sandbox for such a call.
+	NoSandbox bool
 	// Run does the work, in the host's process. The call's Arguments are a JSON object, which is not checked against
 	// the schema. A call that is made again runs again.
 	//
@@ -75,7 +77,7 @@ func (c *call) runCustom(ctx context.Context, custom *CustomTool, request Call) 
 		request.Arguments = json.RawMessage("{}")
 	}
 	request.Output = c.stream
-	if request.ID != "" && request.Turn == "" && !isFake(c.lease) {
+	if request.ID != "" && request.Turn == "" && c.lease != nil && !isFake(c.lease) {
 		// Best effort: the tool may need no sandbox, and a result that is still remembered says so.
 		_, _ = guest.Do(ctx, c.lease, wire.ForgetCall, digest(request.ID), guest.Options{})
 	}

@@ -3,8 +3,11 @@ package toolkit
 import (
 	"context"
 	"errors"
+	"path"
 	"strings"
 
+	"github.com/sandbind/sandbind/internal/guest/place"
+	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/providers"
 )
@@ -33,8 +36,10 @@ func (c *call) checkReach(ctx context.Context, name string) error {
 	if err != nil {
 		return refuse("%.200q cannot be used: it is no path.", name)
 	}
-	if _, isInside := providerkit.Below(c.lease.Workdir(), abs); isInside {
-		return nil
+	for _, allowed := range []string{c.lease.Workdir(), path.Join(place.Folders(c.lease)[0], wire.InputsFolder)} {
+		if _, isInside := providerkit.Below(allowed, abs); isInside {
+			return nil
+		}
 	}
 	if _, err := c.lease.Stat(ctx, abs); errors.Is(err, providers.ErrInvalid) {
 		return refuse(

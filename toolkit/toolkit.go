@@ -15,6 +15,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/toolkit/preview"
 )
@@ -117,6 +118,9 @@ type Kit struct {
 	queue *queue
 	// found is what [Kit.Examine] has seen, if it has.
 	found Inventory
+	additions []Additions
+	// key is the session, if an addition has named it.
+	key binding.Key
 }
 
 var builtInTools = []tool{
@@ -134,12 +138,8 @@ func New(cfg Config) (*Kit, error) {
 			k.tools = append(k.tools, t)
 		}
 	}
-	for _, custom := range cfg.Custom {
-		t, err := custom.asTool(slices.Concat(builtInTools, k.tools))
-		if err != nil {
-			return nil, fmt.Errorf("toolkit: the custom tool %.80q: %w", custom.Name, err)
-		}
-		k.tools = append(k.tools, t)
+	if err := k.addCustom(cfg.Custom); err != nil {
+		return nil, err
 	}
 	return k, nil
 }
@@ -147,7 +147,7 @@ func New(cfg Config) (*Kit, error) {
 // Tools returns the definitions. They tell this kit's limits, and what is installed only after [Kit.Examine].
 func (k *Kit) Tools() (all []Tool) {
 	for _, t := range k.tools {
-		all = append(all, Tool{Name: t.name, Description: t.describe(k), Schema: t.schema(), ReadOnly: t.readOnly})
+		all = append(all, Tool{Name: t.name, Description: k.describe(t), Schema: t.schema(), ReadOnly: t.readOnly})
 	}
 	return all
 }

@@ -75,7 +75,7 @@ func (x *exchange) run(ctx context.Context) error {
 // open returns once the result has come. The caller ends the channel.
 func (x *exchange) open(ctx context.Context) (channel, error) {
 	for tries := 1; ; tries++ {
-		c, err := x.target.send(ctx, wire.Frame(wire.KindRequest, wire.Encode(x.request)))
+		c, err := x.target.send(ctx, x.frames())
 		wasSent := err == nil
 		if wasSent {
 			err = x.receive(ctx, c)
@@ -93,6 +93,15 @@ func (x *exchange) open(ctx context.Context) (channel, error) {
 			return nil, err
 		}
 	}
+}
+
+func (x *exchange) frames() []byte {
+	x.request.HasBody = len(x.Body) > 0
+	frames := wire.Frame(wire.KindRequest, wire.Encode(x.request))
+	if x.request.HasBody {
+		return append(frames, wire.Frame(wire.KindRequest, x.Body)...)
+	}
+	return frames
 }
 
 func (x *exchange) isWorthRetrying(err error, wasReused bool) bool {

@@ -23,6 +23,8 @@ type Options struct {
 	// Output gets up to MaxOutput bytes, in order and each once. A gap between offsets is output that was dropped.
 	Output    func(offset int64, data []byte) error
 	MaxOutput int64
+	// Body is sent after the input, for an operation that takes one.
+	Body []byte
 	// Wait is how long the operation itself may wait, as for a command.
 	Wait time.Duration
 	// Stop, if it has a name, is sent with StopName once ctx ends or the lease is interrupted. [Do] then waits a little

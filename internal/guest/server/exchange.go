@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/internal/guest/mux"
+	"github.com/sandbind/sandbind/internal/guest/server/broker"
 	"github.com/sandbind/sandbind/internal/guest/server/proc"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 )
@@ -25,7 +26,8 @@ const hostSilence = 9 * wire.Heartbeat
 type exchange struct {
 	wire.Request
 	// env has the variables of what it starts.
-	env proc.Env
+	env  proc.Env
+	body []byte
 	// tunnel, if a handler sets it, is joined to the stream after the result.
 	tunnel net.Conn
 
@@ -73,12 +75,12 @@ func (g *guest) serveExchange(stream io.ReadWriteCloser, env proc.Env) {
 	if err != nil || json.Unmarshal(payload, &x.Request) != nil {
 		return
 	}
-	x.env = env.With(x.Variables)
-	x.Variables = proc.Env(x.Variables).With(nil)
-	for _, name := range x.Inherited {
-		x.Variables[name] = env[name]
+	if x.HasBody {
+		if _, x.body, err = wire.ReadFrame(stream, wire.MaxRequest); err != nil {
+			return
+		}
 	}
-	g.secrets.Learn(x.Variables)
+	g.setVariables(x, env)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	if x.Op != wire.DialPort.Name {
@@ -99,6 +101,22 @@ func (g *guest) serveExchange(stream io.ReadWriteCloser, env proc.Env) {
 	cancel()
 	if x.tunnel != nil {
 		join(stream, x.tunnel)
+	}
+}
+
+// setVariables adds the lease's variables to the relay's, and then the guest's own.
+func (g *guest) setVariables(x *exchange, relays proc.Env) {
+	x.env = relays.With(x.Variables)
+	x.Variables = proc.Env(x.Variables).With(nil)
+	for _, name := range x.Inherited {
+		x.Variables[name] = relays[name]
+	}
+	g.secrets.Learn(x.Variables)
+	for name, value := range broker.Variables(g.cfg.Folders, x.env) {
+		x.env[name] = value
+		if _, isLeases := x.Variables[name]; isLeases {
+			x.Variables[name] = value
+		}
 	}
 }
 

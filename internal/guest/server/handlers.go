@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 
+	"github.com/sandbind/sandbind/internal/guest/server/broker"
 	"github.com/sandbind/sandbind/internal/guest/server/calls"
 	"github.com/sandbind/sandbind/internal/guest/server/cells"
 	"github.com/sandbind/sandbind/internal/guest/server/table"
@@ -83,7 +84,43 @@ func (g *guest) newHandlers() map[string]handler {
 	onAction(h, wire.ForgetCall, g.calls.Forget)
 	onAction(h, wire.Acknowledge, g.calls.Acknowledge)
 	onAction(h, opCarry, g.calls.Carry)
+	g.addFunctionHandlers(h)
+	g.addInputHandlers(h)
 	return h
+}
+
+func (g *guest) addFunctionHandlers(h map[string]handler) {
+	on(h, wire.OfferFunctions, func(_ context.Context, _ *exchange, offer wire.Offer) (wire.None, error) {
+		err := broker.Install(g.cfg.Folders, offer)
+		if err == nil {
+			g.broker.Offer(offer)
+		}
+		return wire.None{}, err
+	})
+	on(h, wire.TakeCalls, func(ctx context.Context, _ *exchange, take wire.Take) (wire.Taken, error) {
+		return g.broker.Take(ctx, take)
+	})
+	on(h, wire.CallFunction, func(ctx context.Context, _ *exchange, call wire.FunctionCall) (wire.Answer, error) {
+		return g.broker.Call(ctx, call), nil
+	})
+	onAction(h, wire.AnswerCall, g.broker.Answer)
+	onAction(h, wire.EndOffer, g.broker.End)
+}
+
+func (g *guest) addInputHandlers(h map[string]handler) {
+	on(h, wire.CheckInputs, func(_ context.Context, _ *exchange, versions map[string]string) (wire.InputStates, error) {
+		return g.copies.Check(versions), nil
+	})
+	on(h, wire.ListInput, func(_ context.Context, _ *exchange, part wire.InputBuckets) (map[string]string, error) {
+		return g.copies.List(part), nil
+	})
+	on(h, wire.StageInput, func(_ context.Context, x *exchange, parts wire.Parts) (wire.None, error) {
+		return wire.None{}, g.copies.Stage(parts, x.body)
+	})
+	on(h, wire.CommitInput, func(_ context.Context, _ *exchange, commit wire.Commit) (wire.None, error) {
+		return wire.None{}, g.copies.Commit(commit)
+	})
+	onAction(h, wire.DropStage, g.copies.Drop)
 }
 
 func (g *guest) pause(p wire.Pause) {

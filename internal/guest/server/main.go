@@ -6,6 +6,7 @@
 //	detach    starts the resident guest, with no parent, no variables and no mark of the command that ran it
 //	serve     is the resident guest
 //	carry     hands a shell's folder and variables to the guest
+//	app       calls one of the host's functions
 //	pause     takes a name and seconds, and stops all that the guest has started for so long; 0 ends that pause
 //
 // The first three get a [wire.Config] in a variable. No command line has a word that a model's "pkill -f" is likely to
@@ -31,6 +32,8 @@ func Main(args []string) error {
 	// Each thread counts against the sandbox's limit on processes.
 	runtime.GOMAXPROCS(min(2, runtime.GOMAXPROCS(0)))
 	switch {
+	case len(args) >= 2 && args[0] == "app":
+		return app(args[1], args[2:])
 	case len(args) == 3 && args[0] == "carry":
 		return carry(args[1], args[2])
 	case len(args) == 3 && args[0] == "pause":
@@ -61,7 +64,8 @@ func carry(folder, command string) error {
 	if err != nil {
 		left.Folder = os.Getenv("PWD") // It has been removed, which the next command is told.
 	}
-	return ask(folder, opCarry, left)
+	_, err = ask([]string{folder}, opCarry, left, answerTimeout)
+	return err
 }
 
 func pause(name, seconds string) error {
@@ -69,21 +73,35 @@ func pause(name, seconds string) error {
 	if err != nil {
 		return err
 	}
-	return ask(path.Dir(os.Args[0]), wire.PauseAll, wire.Pause{Name: name, Limit: time.Duration(n) * time.Second})
+	request := wire.Pause{Name: name, Limit: time.Duration(n) * time.Second}
+	_, err = ask([]string{path.Dir(os.Args[0])}, wire.PauseAll, request, answerTimeout)
+	return err
 }
 
-// ask has one exchange with the guest whose socket is in a folder.
-func ask[In, Out any](folder string, op wire.Op[In, Out], in In) error {
-	conn, _, err := greet([]string{folder}, hello{Protocol: wire.Protocol}, answerTimeout)
+// ask has one exchange with the guest whose socket is in one of some folders. A timeout of zero is none.
+func ask[In, Out any](folders []string, op wire.Op[In, Out], in In, timeout time.Duration) (out Out, _ error) {
+	conn, _, err := greet(folders, hello{Protocol: wire.Protocol}, answerTimeout)
 	if err != nil {
-		return err
+		return out, err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(answerTimeout)) // It is open.
-	request := wire.Encode(wire.Request{Op: op.Name, Input: wire.Encode(in)})
-	_, err = conn.Write(wire.Frame(wire.KindRequest, request))
-	for kind := wire.KindAlive; err == nil && kind == wire.KindAlive; {
-		kind, _, err = wire.ReadFrame(conn, wire.MaxChunk)
+	if timeout > 0 {
+		_ = conn.SetDeadline(time.Now().Add(timeout)) // It is open.
 	}
-	return err
+	request := wire.Encode(wire.Request{Op: op.Name, Input: wire.Encode(in)})
+	if _, err := conn.Write(wire.Frame(wire.KindRequest, request)); err != nil {
+		return out, err
+	}
+	for {
+		kind, payload, err := wire.ReadFrame(conn, wire.MaxRequest)
+		switch {
+		case err != nil:
+			return out, err
+		case kind == wire.KindFailure:
+			return out, errors.New(string(payload))
+		case kind == wire.KindResult:
+			err = json.Unmarshal(payload, &out)
+			return out, err
+		}
+	}
 }

@@ -17,8 +17,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbind/sandbind/internal/guest/server/broker"
 	"github.com/sandbind/sandbind/internal/guest/server/calls"
 	"github.com/sandbind/sandbind/internal/guest/server/cells"
+	"github.com/sandbind/sandbind/internal/guest/server/copies"
 	"github.com/sandbind/sandbind/internal/guest/server/disk"
 	"github.com/sandbind/sandbind/internal/guest/server/proc"
 	"github.com/sandbind/sandbind/internal/guest/server/secrets"
@@ -43,6 +45,8 @@ type guest struct {
 	table    *table.Table
 	cells    *cells.Runner
 	calls    *calls.Runner
+	broker   *broker.Broker
+	copies   *copies.Copies
 	handlers map[string]handler
 	// exchanged gets a value when an exchange has ended.
 	exchanged chan struct{}
@@ -123,6 +127,8 @@ func open(cfg wire.Config, socketFolder string) *guest {
 		Cells:     g.cells,
 		Secrets:   &g.secrets,
 	})
+	g.broker = broker.New()
+	g.copies = copies.Open(state)
 	g.handlers = g.newHandlers()
 	g.endFirstRelease(path.Dir(state))
 	return g

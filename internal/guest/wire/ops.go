@@ -15,7 +15,9 @@ type Request struct {
 	Inherited []string `json:"inherited,omitempty"`
 	// Resumed means that a guest had accepted this request before the exchange was cut. A guest with no record of it
 	// must not do the work again.
-	Resumed bool            `json:"resumed,omitempty"`
+	Resumed bool `json:"resumed,omitempty"`
+	// HasBody means that a second frame of the same kind follows, with bytes that are no JSON.
+	HasBody bool            `json:"has_body,omitempty"`
 	Input   json.RawMessage `json:"input"`
 }
 
@@ -84,6 +86,7 @@ const (
 	StillRuns   Code = "running"
 	InputClosed Code = "input closed"
 	PortClosed  Code = "port closed"
+	NoOffer     Code = "no offer"
 	// NoRuntime asks for the request again, with [Cell.Sources].
 	NoRuntime Code = "no runtime"
 )

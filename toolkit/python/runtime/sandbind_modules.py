@@ -33,7 +33,7 @@ class Imported:
         self.attributes = dict(self.current)
         self.file = str(self.attributes.get("__file__") or "")
         self.is_users = self.file.endswith(".py") and "-packages/" not in self.file
-        self.is_users &= not self.file.startswith(NOT_THE_USERS)
+        self.is_users &= not self.file.startswith(NOT_THE_USERS) and "__sandbind__" not in self.attributes
         self.checksum = checksum(self.file) if self.is_users else None
         self.stamp: object = None
 

@@ -35,6 +35,11 @@ class Surroundings:
             elif self.base_environ.get(name) != given[name]:
                 os.environ[name] = given[name]
         self.base_environ = given
+        # PYTHONPATH has the folder of the module "app" too, but Python may have started before there was one.
+        folder = given.get("SANDBIND_APP")
+        if folder and folder not in self.base_path:
+            sys.path.insert(1, folder)
+            self.base_path.insert(0, folder)
 
     def find_new_packages(self) -> None:
         """Does for what has been installed since what Python does at its start."""

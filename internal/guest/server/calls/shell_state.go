@@ -32,9 +32,10 @@ type shellState struct {
 
 	mu sync.Mutex
 	// folder is "" for the workspace, and is relative if it is within that.
-	folder  string
-	exports exports
-	latest  latestCommand
+	folder       string
+	isFolderRead bool
+	exports      exports
+	latest       latestCommand
 }
 
 // latestCommand is the only one whose state is carried over. An older one that ends late would undo its work.
@@ -48,8 +49,6 @@ type latestCommand struct {
 
 func openShellState(workspace, file string) *shellState {
 	s := &shellState{workspace: workspace, file: file}
-	folder, _ := disk.Read(disk.Travelling(workspace, folderFile), 4096) // Usually there is none.
-	s.folder = string(folder)
 	if disk.ReadJSON(file, 8*maxCarried, &s.exports) != nil {
 		s.exports = exports{}
 	}
@@ -60,6 +59,7 @@ func openShellState(workspace, file string) *shellState {
 func (s *shellState) begin(name string, o origin) (string, proc.Env, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.readFolder()
 	folder := s.folder
 	if !path.IsAbs(folder) {
 		folder = path.Join(s.workspace, folder)
@@ -103,6 +103,16 @@ func (s *shellState) carry(left Left) {
 	}
 }
 
+// readFolder waits for the first use, since a guest can start before the workspace is restored.
+func (s *shellState) readFolder() {
+	if s.isFolderRead {
+		return
+	}
+	folder, _ := disk.Read(disk.Travelling(s.workspace, folderFile), 4096) // Usually there is none.
+	s.folder = string(folder)
+	s.isFolderRead = true
+}
+
 func (s *shellState) setFolder(folder string) {
 	if folder == s.folder {
 		return
@@ -117,6 +127,7 @@ func (s *shellState) setFolder(folder string) {
 func (s *shellState) describe(c *wire.Command) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.readFolder()
 	c.Folder = s.folder
 	if c.Status.Name == s.latest.name {
 		c.Uncarried = s.latest.uncarried
