@@ -2,9 +2,12 @@ package sandbind_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/big"
+	"net/netip"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -64,7 +67,12 @@ python3 -c 'import app; print(app.search(query="child")[0]["tenant"])'`)),
 			`"asked":{"query":"007","top_k":3,"tags":["a","[b"],"exact":true}`, `"asked":{"query":"-"}`, "\nacme\n")
 
 		OK(w, w.cfg.Provider.Delete(w.Context(), w.sandbox().ID))
-		Contains(w, w.run("2", cell("search('nothing'), app.search is search")), "came back: app, search.", "]\n([], True)")
+		Contains(
+			w,
+			w.run("2", cell("search('nothing'), app.search is search")),
+			"came back: app, search.",
+			"]\n([], True)",
+		)
 	})
 }
 
@@ -116,11 +124,24 @@ for code in '''search() | search(query=1) | search(query=object()) | search('vis
     | search('a' * 2**20) | search('a', tags=['a'] * 50_000) | search('huge') | search('one too many') | other'''.split('|'):
     try: eval('app.' + code.strip())
     except Exception as error: print(type(error).__name__, error)`))
-		Contains(w, printed, `app: BadArguments`, `"qeury"`, `no function "none"`, `"a" is no flag`,
+		Contains(
+			w,
+			printed,
+			`app: BadArguments`,
+			`"qeury"`,
+			`no function "none"`,
+			`"a" is no flag`,
 			`BadArguments validating root: required: missing properties: ["query"]. It is search(query: str, top_k: int = None`,
-			`want "string"`, "BadArguments search: a object is not", "Failed the index is rebuilding\nFailed search has failed",
-			"Panicked search has crashed", "Timeout slow took over 1ms", "OverLimit the arguments", "OverLimit search has run",
-			"OverLimit a message may make 8", "AttributeError the application has no function 'other'")
+			`want "string"`,
+			"BadArguments search: a object is not",
+			"Failed the index is rebuilding\nFailed search has failed",
+			"Panicked search has crashed",
+			"Timeout slow took over 1ms",
+			"OverLimit the arguments",
+			"OverLimit search has run",
+			"OverLimit a message may make 8",
+			"AttributeError the application has no function 'other'",
+		)
 		Equal(w, "whether a hidden text is shown", strings.Contains(printed, "db-password"), false)
 		Contains(w, logged.String(), "a function failed", "a function panicked", "db-password")
 		Equal(w, "the next message's call", w.run("2", cell("app.search('nothing')")), "[]\n")
@@ -191,14 +212,28 @@ func TestSessionsGetTheirOwnFunctionsAndTools(t *testing.T) {
 	onFake(t, forAcme, func(w *world) {
 		other := sandbind.Key{Tenant: "other", Session: "chat"}
 		tools := Must(w.Tools(w.Context(), chat))(w)
-		Contains(w, tools[0].Description, "`import app`", `search(query: str, top_k: int = None, tags: list[str] = None, exact: bool = None) -> list[{"tenant": str,`)
+		Contains(
+			w,
+			tools[0].Description,
+			"`import app`",
+			`search(query: str, top_k: int = None, tags: list[str] = None, exact: bool = None) -> list[{"tenant": str,`,
+		)
 		Contains(w, tools[1].Description, "`app NAME --argument VALUE`")
 		Equal(w, "the last tool", tools[len(tools)-1].Name, "app_search")
-		Equal(w, "whether another tenant hears of it", strings.Contains(fmt.Sprint(Must(w.Tools(w.Context(), other))(w)), "import app"), false)
+		Equal(
+			w,
+			"whether another tenant hears of it",
+			strings.Contains(fmt.Sprint(Must(w.Tools(w.Context(), other))(w)), "import app"),
+			false,
+		)
 
 		OK(w, w.Turn(w.Context(), chat, "1", func(ctx context.Context, turn *sandbind.Turn) error {
 			for arguments, want := range map[string]string{`{"query": "a", "top_k": null}`: `[{"tenant":"acme"`, `{}`: "missing"} {
-				Contains(w, Must(turn.Call(ctx, toolkit.Call{Name: "app_search", Arguments: []byte(arguments)}))(w).Text, want)
+				Contains(
+					w,
+					Must(turn.Call(ctx, toolkit.Call{Name: "app_search", Arguments: []byte(arguments)}))(w).Text,
+					want,
+				)
 			}
 			return nil
 		}))
@@ -207,14 +242,49 @@ func TestSessionsGetTheirOwnFunctionsAndTools(t *testing.T) {
 }
 
 func TestAFunctionThatCannotWorkIsRefusedAtOpen(t *testing.T) {
+	type tagged struct {
+		query `json:"inner"`
+	}
 	none := func(context.Context, struct{}) (int, error) { return 0, nil }
 	for want, all := range map[string][]sandbind.Function{
-		"Python's keywords":     {sandbind.Func("import", "", none)},
-		"another has that name": {search, search},
-		"must be a struct":      {sandbind.Func("f", "", func(context.Context, string) (int, error) { return 0, nil })},
-		"zero Function":         {{}},
+		"Python's keywords":       {sandbind.Func("import", "", none)},
+		"another has that name":   {search, search},
+		"must be a struct":        {sandbind.Func("f", "", func(context.Context, string) (int, error) { return 0, nil })},
+		"give the embedded field": {sandbind.Func("f", "", func(context.Context, tagged) (int, error) { return 0, nil })},
+		"zero Function":           {{}},
 	} {
 		cfg := sandbind.Config{Dir: t.TempDir(), Provider: fake.New(fake.Config{}).Provider("a"), Functions: all}
 		Mentions(t, Err(sandbind.Open(t.Context(), cfg)), want)
 	}
+}
+
+func TestTypesThatChooseTheirOwnJSON(t *testing.T) {
+	type values struct {
+		Address netip.Addr      `json:"address"`
+		Large   *big.Int        `json:"large"`
+		Absent  json.RawMessage `json:"absent,omitempty"`
+	}
+	echo := sandbind.Func("echo", "", func(_ context.Context, in values) (values, error) { return in, nil })
+	onReal(t, onlyLocal, offering(search, echo), func(w *world) {
+		Contains(w, w.run("1",
+			cell("import app; help(app.echo); app.echo('10.0.0.1', 10**30)"),
+			shell(`app search --query a --tags '["x"]' --tags y; app search --query --exact
+mkdir app; echo 'print("my own")' >app/main.py; python3 -m app.main`)),
+			"echo(address: str, large: Any", "{'address': '10.0.0.1', 'large': 1000000000000000000000000000000}",
+			`"tags":["x","y"]`, "--query has no value", "my own\n")
+	})
+}
+
+func TestAFunctionThatNeverReturnsHangsNoOtherCall(t *testing.T) {
+	stuck := sandbind.Func("stuck", "", func(context.Context, struct{}) (any, error) {
+		<-t.Context().Done()
+		return nil, nil
+	})
+	edit := func(cfg *sandbind.Config) {
+		cfg.Functions = []sandbind.Function{stuck.WithTimeout(50 * time.Millisecond)}
+		cfg.FunctionsAtOnce = 1
+	}
+	onReal(t, onlyLocal, edit, func(w *world) {
+		Contains(w, w.run("1", shell("app stuck; app stuck")), "took over", "earlier calls that timed out")
+	})
 }

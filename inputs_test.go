@@ -58,11 +58,23 @@ const showDocs = "(cd " + inputs.Folder + "/docs && grep -r '' . | sort | tr '\n
 
 func TestInputsFollowTheirSource(t *testing.T) {
 	onReal(t, testproviders.Real, nil, func(w *world) {
-		docs := &source{files: fstest.MapFS{"a": text("1"), "sub/é $(b)": text("2"), "link": {Mode: fs.ModeSymlink, Data: []byte("a")}}}
+		docs := &source{
+			files: fstest.MapFS{
+				"a":          text("1"),
+				"sub/é $(b)": text("2"),
+				"link":       {Mode: fs.ModeSymlink, Data: []byte("a")},
+			},
+		}
 		all := []sandbind.Input{{Name: "docs", FS: docs}}
 		w = give(w, &all)
 		read := toolkit.Call{Name: toolkit.ReadFile, Arguments: []byte(`{"path": "` + inputs.Folder + `/docs/a"}`)}
-		Contains(w, w.run("1", shell(showDocs), read), "docs is in "+inputs.Folder+`/docs, with "a", "sub/é $(b)".`, "]\n./a:1 ./sub/é $(b):2 \n", "1\t1")
+		Contains(
+			w,
+			w.run("1", shell(showDocs), read),
+			"docs is in "+inputs.Folder+`/docs, with "a", "sub/é $(b)".`,
+			"]\n./a:1 ./sub/é $(b):2 \n",
+			"1\t1",
+		)
 
 		docs.files = fstest.MapFS{"a/was-a-file": text("3"), "sub": text("4")}
 		const now = "]\n./a/was-a-file:3 ./sub:4 \n"
@@ -89,7 +101,11 @@ func TestWhatCodeDoesToAnInputIsUndone(t *testing.T) {
 			"cd ../..; rm -rf inputs; ln -s /workspace inputs", "rm -rf ../../input-records",
 		} {
 			w.run(spoil, shell("(cd "+inputs.Folder+"/docs; "+spoil+")"))
-			Contains(w, w.run("after "+spoil, shell(showDocs+"; ls "+inputs.Folder+"/docs; cat mine/b")), "./a:1 ./sub/b:2 a\nsub\nkept")
+			Contains(
+				w,
+				w.run("after "+spoil, shell(showDocs+"; ls "+inputs.Folder+"/docs; cat mine/b")),
+				"./a:1 ./sub/b:2 a\nsub\nkept",
+			)
 		}
 		opens := docs.opens.Load()
 		Equal(w, "a turn with no change", w.run("last", shell("true")), "[Exit code 0.]\n")
@@ -160,14 +176,22 @@ func TestTheModelIsToldOfInputsAndSkills(t *testing.T) {
 	var logged safeBuffer
 	onFake(t, func(cfg *sandbind.Config) { cfg.Logger = slog.New(slog.NewTextHandler(&logged, nil)) }, func(w *world) {
 		skills := &source{files: fstest.MapFS{
-			"forms/SKILL.md": text("---\nname: forms\ndescription: Fills in forms.\n---\n"), "broken/SKILL.md": text("# Broken"),
+			"forms/SKILL.md": text(
+				"---\nname: forms\ndescription: Fills in forms.\n---\n",
+			),
+			"broken/SKILL.md": text("# Broken"),
 		}}
 		w = give(w, &[]sandbind.Input{
 			{Name: "docs", Description: "The handbook.", FS: fstest.MapFS{}},
 			{Name: "skills", FS: skills, Skills: true, Version: "1"},
 		})
 		description := Must(w.Tools(w.Context(), chat))(w)[0].Description
-		Contains(w, description, "/var/tmp/sandbind/inputs/docs: The handbook.", `forms ("/var/tmp/sandbind/inputs/skills/forms/SKILL.md"): Fills in forms.`)
+		Contains(
+			w,
+			description,
+			"/var/tmp/sandbind/inputs/docs: The handbook.",
+			`forms ("/var/tmp/sandbind/inputs/skills/forms/SKILL.md"): Fills in forms.`,
+		)
 		Equal(w, "whether the broken one is named to the model", strings.Contains(description, "broken"), false)
 		Contains(w, logged.String(), "broken/SKILL.md", "does not begin with")
 
@@ -197,4 +221,40 @@ func TestAnInputCostsLittleOnceItIsThere(t *testing.T) {
 	Contains(t, w.run("3", cell("n += 1")), `has changed. Changed: "topic-0/document-0.md".`)
 	t.Logf("%d bytes were sent, of %d", sent.bytes.Load(), size)
 	Equal(t, "whether under 1% was sent", sent.bytes.Load() < int64(size/100), true)
+}
+
+// swapping puts a link in a file's place just before that is opened.
+type swapping struct {
+	fs.FS
+	swap func()
+}
+
+func (s swapping) Open(name string) (fs.File, error) {
+	if name == "a" {
+		s.swap()
+	}
+	return s.FS.Open(name)
+}
+
+func TestAFolderOnDiskAsAnInput(t *testing.T) {
+	onReal(t, onlyLocal, nil, func(w *world) {
+		dir := w.TempDir()
+		own := filepath.Join(dir, "own")
+		all := []sandbind.Input{{Name: "docs", FS: os.DirFS(own)}}
+		w = give(w, &all)
+		Equal(w, "notices of a missing folder", w.say("1", "true").user, "")
+
+		OK(w, os.CopyFS(dir, fstest.MapFS{"own/a": text("1"), "own/b.py": text(""), "other": text("another tenant's")}))
+		w.run("2", shell("cd "+inputs.Folder+"/docs; python3 -m compileall b.py; cd /workspace"))
+		Equal(w, "a turn after a script", w.run("3", shell("true")), "[Exit code 0.]\n")
+
+		w.run("4", shell("touch "+inputs.Folder+"/docs/planted"))
+		all[0].FS = swapping{os.DirFS(own), func() {
+			OK(w, errors.Join(os.Remove(own+"/a"), os.Symlink("../other", own+"/a")))
+		}}
+		Contains(w, w.run("5", shell(showDocs)), "has not been undone", "./a:1 ")
+
+		OK(w, os.RemoveAll(own))
+		Contains(w, w.run("6", shell("ls "+inputs.Folder+"/docs | wc -l")), "\n0\n")
+	})
 }

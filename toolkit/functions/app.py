@@ -11,6 +11,7 @@ import keyword
 import os
 import socket
 import struct
+import sys
 from collections.abc import Callable
 from typing import IO, Any
 
@@ -79,6 +80,8 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     if name == "__all__":
         return __dir__()
+    if name == "__path__" and (folders := _own_folders()):
+        return folders
     described = _manifest()["functions"].get(name)
     if described is None:
         offered = ", ".join(_manifest()["functions"]) or "none"
@@ -90,6 +93,12 @@ def __getattr__(name: str) -> Any:
         function.__signature__ = _signature(described["parameters"] or [])
         function.__doc__ = described["help"]
     return function
+
+
+def _own_folders() -> list[str]:
+    """This module would hide a folder named app that has no __init__.py, so it stands for that too."""
+    folders = [os.path.abspath(os.path.join(parent, "app")) for parent in sys.path]
+    return [folder for folder in folders if os.path.isdir(folder)]
 
 
 def _make_function(name: str) -> Callable[..., Any]:

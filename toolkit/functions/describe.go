@@ -49,7 +49,7 @@ func (f Function) asTool(log *slog.Logger) toolkit.CustomTool {
 		schema["properties"] = map[string]any{} // OpenAI requires it.
 	}
 	run := func(ctx context.Context, _ *lifecycle.Lease, call toolkit.Call) (toolkit.Result, error) {
-		answer := f.run(ctx, call.Arguments, log, func() {})
+		answer := f.run(ctx, call.Arguments, log, make(chan struct{}, 1))
 		if answer.Failure != "" {
 			return toolkit.Result{Text: answer.Message, IsError: true}, context.Cause(ctx)
 		}
@@ -97,16 +97,6 @@ func (f Function) signature() string {
 		parameters = append(parameters, parameter)
 	}
 	return fmt.Sprintf("%s(%s) -> %s", f.name, strings.Join(parameters, ", "), pythonType(cmp.Or(f.out, anything)))
-}
-
-// typeOf leaves out "null".
-func typeOf(schema *jsonschema.Schema) string {
-	for _, kind := range schema.Types {
-		if kind != "null" {
-			return kind
-		}
-	}
-	return schema.Type
 }
 
 var pythonTypes = map[string]string{"string": "str", "integer": "int", "number": "float", "boolean": "bool"}

@@ -48,8 +48,8 @@ func New[In, Out any](name, description string, run func(context.Context, In) (O
 		err := json.Unmarshal(arguments, &in)
 		return func(ctx context.Context) (any, error) { return run(ctx, in) }, err
 	}
-	f.out, _ = jsonschema.For[Out](schemaOptions) // A result with no schema is only left undescribed.
-	f.in, f.err = jsonschema.For[In](schemaOptions)
+	f.out, _ = schemaFor[Out]() // A result with no schema is only left undescribed.
+	f.in, f.err = schemaFor[In]()
 	switch {
 	case f.err != nil:
 	case run == nil:
@@ -61,11 +61,6 @@ func New[In, Out any](name, description string, run func(context.Context, In) (O
 	}
 	return f
 }
-
-var schemaOptions = &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
-	reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
-	reflect.TypeFor[json.RawMessage](): {},
-}}
 
 // SafeToRepeat says that a second run does no harm, as with a search. If a replica dies during a call, the next then
 // runs it again. Otherwise the code gets an exception, which says that the call may or may not have taken effect.

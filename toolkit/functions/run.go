@@ -22,13 +22,18 @@ func failure(kind wire.Failure, format string, args ...any) wire.Answer {
 	return wire.Answer{Failure: kind, Message: fmt.Sprintf(format, args...)}
 }
 
-// run answers a call within its time limit. It calls done once the function has returned, which may be later.
-func (f Function) run(ctx context.Context, arguments []byte, log *slog.Logger, done func()) wire.Answer {
+// run answers a call within its time limit. It has a value in running until the function returns, which may be later.
+func (f Function) run(ctx context.Context, arguments []byte, log *slog.Logger, running chan struct{}) wire.Answer {
 	limited, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
+	select {
+	case running <- struct{}{}:
+	case <-limited.Done():
+		return failure(wire.Timeout, "%s did not run, since earlier calls that timed out have yet to end", f.name)
+	}
 	answered := make(chan wire.Answer, 1)
 	go func() {
-		defer done()
+		defer func() { <-running }()
 		answer := failure(wire.Panicked, "%s has crashed, which is the application's fault", f.name)
 		defer func() {
 			if cause := recover(); cause != nil {
@@ -112,8 +117,6 @@ func withoutNulls(value any, schema *jsonschema.Schema) any {
 	}
 	return value
 }
-
-var anything = &jsonschema.Schema{}
 
 // encode writes a nil slice or map as an empty one, since code will loop over it.
 func (f Function) encode(result any) ([]byte, error) {

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sandbind/sandbind/internal/guest"
@@ -49,8 +48,8 @@ type server struct {
 	lease     *lifecycle.Lease
 	functions []Function
 	offer     wire.Offer
-	// slots has a value for each function that has yet to return.
-	slots chan struct{}
+	// slots has a value for each call that has yet to be answered, and running for each function that has yet to return.
+	slots, running chan struct{}
 	// cancels has the cancel function of each call under way, by its ID.
 	cancels sync.Map
 	// made counts the calls. Only the loop uses it.
@@ -72,6 +71,7 @@ func Serve(ctx context.Context, lease *lifecycle.Lease, all []Function, opts *Op
 	}
 	s := &server{Options: opts.withDefaults(), lease: lease, functions: slices.Clone(all)}
 	s.slots = make(chan struct{}, s.AtOnce)
+	s.running = make(chan struct{}, s.AtOnce)
 	s.offer = wire.Offer{Server: random.Hex(8), Turn: cmp.Or(s.Turn, random.Hex(8)), AtOnce: s.AtOnce, Module: module}
 	for _, f := range all {
 		s.offer.Functions = append(s.offer.Functions, f.forGuest())
@@ -105,7 +105,13 @@ func (s *server) takeCalls(ctx, calling context.Context) {
 		}
 		if wire.CodeOf(err) == wire.NoOffer { // The guest has restarted.
 			take.After = 0
-			_, _ = guest.Do(ctx, s.lease, wire.OfferFunctions, s.offer, guest.Options{}) // If it fails, this comes again.
+			_, _ = guest.Do(
+				ctx,
+				s.lease,
+				wire.OfferFunctions,
+				s.offer,
+				guest.Options{},
+			) // If it fails, this comes again.
 		}
 		for _, id := range taken.Abandoned {
 			if cancel, ok := s.cancels.Load(id); ok {
@@ -133,26 +139,16 @@ func (s *server) start(ctx, calling context.Context, call wire.FunctionCall) {
 	case <-calling.Done():
 		return
 	}
-	// The slot is free once the function has returned, and its answer has been sent.
-	var holders atomic.Int32
-	holders.Store(2)
-	release := func() {
-		if holders.Add(-1) == 0 {
-			<-s.slots
-		}
-	}
 	f, refusal := s.admit(call)
 	calling, cancel := context.WithCancel(calling)
 	s.cancels.Store(call.ID, cancel)
 	s.answering.Go(func() {
-		defer release()
+		defer func() { <-s.slots }()
 		defer cancel()
 		defer s.cancels.Delete(call.ID)
 		answer := refusal
 		if refusal.Failure == "" {
-			answer = f.run(calling, call.Arguments, s.Logger, release)
-		} else {
-			release()
+			answer = f.run(calling, call.Arguments, s.Logger, s.running)
 		}
 		answer.ID = call.ID
 		s.send(ctx, calling, answer)

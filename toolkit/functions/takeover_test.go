@@ -26,8 +26,12 @@ func TestAnotherReplicaFinishesALoopOfCalls(t *testing.T) {
 		if Must(p.Identity(ctx))(t).Kind == "daytona" {
 			count = Scale(8, 200)
 		}
-		loop := toolkit.Call{Name: toolkit.Python, Turn: "message", Arguments: fmt.Appendf(nil, `{"code": "import app\ncut = []\n`+
-			`for n in range(%d):\n    try: assert (app.charge, app.look)[n %% 2](n=n) == n\n    except app.Interrupted: cut.append(n)\nn, cut"}`, count)}
+		loop := toolkit.Call{
+			Name: toolkit.Python,
+			Turn: "message",
+			Arguments: fmt.Appendf(nil, `{"code": "import app\ncut = []\n`+
+				`for n in range(%d):\n    try: assert (app.charge, app.look)[n %% 2](n=n) == n\n    except app.Interrupted: cut.append(n)\nn, cut"}`, count),
+		}
 
 		var mu sync.Mutex
 		runs := make([]int, count)
@@ -38,7 +42,9 @@ func TestAnotherReplicaFinishesALoopOfCalls(t *testing.T) {
 			}))(t)
 			defer m.Close(ctx)
 			lease := Must(m.Acquire(ctx, key))(t)
-			run := func(ctx context.Context, in struct{ N int `json:"n"` }) (int, error) {
+			run := func(ctx context.Context, in struct {
+				N int `json:"n"`
+			}) (int, error) {
 				mu.Lock()
 				runs[in.N]++
 				mu.Unlock()

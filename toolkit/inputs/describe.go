@@ -71,12 +71,15 @@ func readSkill(fsys fs.FS, name string) (Skill, error) {
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
 		return Skill{}, malformed("there is no regular file of exactly that name")
 	}
-	file, err := fsys.Open(name)
 	if err != nil {
 		return Skill{}, err
 	}
-	defer file.Close()
-	decoded := transform.NewReader(io.LimitReader(file, maxFrontMatter), unicode.BOMOverride(transform.Nop))
+	content, err := file{name, info}.open(fsys)
+	if err != nil {
+		return Skill{}, err
+	}
+	defer content.Close()
+	decoded := transform.NewReader(io.LimitReader(content, maxFrontMatter), unicode.BOMOverride(transform.Nop))
 	text, err := io.ReadAll(decoded)
 	if err != nil {
 		return Skill{}, err
@@ -122,7 +125,10 @@ func Describe(all []Input, skills map[string][]Skill) toolkit.Additions {
 			lines = append(lines, "    It has these skills. If one fits the task, read its file first, and follow it:")
 		}
 		for _, skill := range skills[input.Name] {
-			lines = append(lines, fmt.Sprintf("    %s (%q): %s", skill.Name, path.Join(folder, skill.Path), skill.Description))
+			lines = append(
+				lines,
+				fmt.Sprintf("    %s (%q): %s", skill.Name, path.Join(folder, skill.Path), skill.Description),
+			)
 		}
 	}
 	return toolkit.Additions{Either: strings.Join(lines, "\n")}

@@ -32,6 +32,7 @@ type Input struct {
 	// Description tells the model what it holds.
 	Description string
 	// FS is the source, of up to 20,000 files and folders, and 1 GiB. Links, special files and empty folders are left out.
+	// With no Version, a folder that does not exist is an empty one.
 	FS fs.FS
 	// Version is any text that changes whenever the tree does. While it stays the same, FS is not read. Without it, all of
 	// FS is read at each turn that runs code.
@@ -106,7 +107,12 @@ func Sync(ctx context.Context, lease *lifecycle.Lease, all []Input) (Report, err
 	}
 
 	report := Report{Failed: map[string]error{}}
-	if removed := slices.DeleteFunc(states.Removed, func(name string) bool { return !validName.MatchString(name) }); len(removed) > 0 {
+	if removed := slices.DeleteFunc(
+		states.Removed,
+		func(name string) bool { return !validName.MatchString(name) },
+	); len(
+		removed,
+	) > 0 {
 		report.notice("These inputs have been withdrawn: %s.", someOf(removed))
 	}
 	for _, input := range all {
@@ -114,7 +120,7 @@ func Sync(ctx context.Context, lease *lifecycle.Lease, all []Input) (Report, err
 		if state.IsCurrent {
 			continue
 		}
-		u := &update{Input: input, lease: lease, theirs: state.Sums}
+		u := &update{Input: input, lease: lease, theirs: state.Sums, isTouched: state.IsTouched}
 		err := u.run(ctx)
 		if stopped := cmp.Or(context.Cause(ctx), context.Cause(lease.Context())); stopped != nil {
 			return report, fmt.Errorf("inputs: %w", stopped)
@@ -140,6 +146,8 @@ func (r *Report) add(u *update, err error, folder string) {
 	switch {
 	case err != nil && u.theirs == nil:
 		r.notice("The input %s could not be copied, so its files are missing.", u.Name)
+	case err != nil && u.isTouched:
+		r.notice("The input %s could not be brought up to date, and what code did to it has not been undone.", u.Name)
 	case err != nil:
 		r.notice("The input %s could not be brought up to date, so its files may be old.", u.Name)
 	case u.theirs == nil:

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 
 	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/internal/providerkit"
@@ -14,8 +16,21 @@ import (
 
 // file is one of a source's.
 type file struct {
-	path      string
-	isProgram bool
+	path string
+	info fs.FileInfo
+}
+
+// open refuses what has taken the place of a file on disk since it was listed, since that may be a link.
+func (f file) open(fsys fs.FS) (fs.File, error) {
+	content, err := fsys.Open(f.path)
+	if isOnDisk := os.SameFile(f.info, f.info); err != nil || !isOnDisk {
+		return content, err
+	}
+	if opened, err := content.Stat(); err != nil || !os.SameFile(f.info, opened) {
+		_ = content.Close()
+		return nil, cmp.Or(err, fmt.Errorf("%q was replaced while the input was being read", f.path))
+	}
+	return content, nil
 }
 
 // maxSkipped is how many of an input's skipped files are named.
@@ -28,6 +43,8 @@ func (u *update) list(ctx context.Context) (files []file, _ error) {
 	err := fs.WalkDir(u.FS, ".", func(name string, entry fs.DirEntry, err error) error {
 		entries++
 		switch err := cmp.Or(err, ctx.Err()); {
+		case name == "." && u.Version == "" && errors.Is(err, fs.ErrNotExist):
+			return nil
 		case err != nil:
 			return err
 		case name == ".":
@@ -49,7 +66,7 @@ func (u *update) list(ctx context.Context) (files []file, _ error) {
 		if size > maxBytes {
 			return errTooLarge
 		}
-		files = append(files, file{path: name, isProgram: info.Mode()&0o100 != 0})
+		files = append(files, file{path: name, info: info})
 		return nil
 	})
 	return files, err
@@ -79,7 +96,7 @@ func newReader(fsys fs.FS) *reader { return &reader{fsys: fsys, buffer: make([]b
 
 // copy writes a file to w, and returns its digest.
 func (r *reader) copy(ctx context.Context, w io.Writer, f file) (string, error) {
-	content, err := r.fsys.Open(f.path)
+	content, err := f.open(r.fsys)
 	if err != nil {
 		return "", err
 	}
@@ -92,7 +109,7 @@ func (r *reader) copy(ctx context.Context, w io.Writer, f file) (string, error) 
 		return "", errTooLarge
 	}
 	digest := fmt.Sprintf("%.12x", hash.Sum(nil))
-	if f.isProgram {
+	if f.info.Mode()&0o100 != 0 {
 		digest = wire.Executable + digest
 	}
 	return digest, err

@@ -21,6 +21,8 @@ type update struct {
 	lease *lifecycle.Lease
 	// theirs is nil if the sandbox has no copy.
 	theirs *wire.Sums
+	// isTouched means that code has changed the copy.
+	isTouched bool
 
 	// mended has the paths that the sandbox's code has touched.
 	added, changed, removed, mended []string
@@ -113,7 +115,13 @@ func (u *update) stage(ctx context.Context, stage string, files []file) (map[str
 	}
 	b.send = func(parts []wire.Part, body []byte) {
 		sending.Go(func() error {
-			_, err := guest.Do(ctx, u.lease, wire.StageInput, wire.Parts{Stage: stage, Parts: parts}, guest.Options{Body: body})
+			_, err := guest.Do(
+				ctx,
+				u.lease,
+				wire.StageInput,
+				wire.Parts{Stage: stage, Parts: parts},
+				guest.Options{Body: body},
+			)
 			return err
 		})
 	}

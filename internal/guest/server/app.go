@@ -86,23 +86,37 @@ func parseFlags(function wire.Function, args []string) (map[string]any, error) {
 		args = args[1:]
 		name, text, hasValue := strings.Cut(flag, "=")
 		parameter := findParameter(function, name)
+		isValueNext := len(args) > 0 && !strings.HasPrefix(args[0], "--")
 		switch {
 		case hasValue:
-		case parameter.Type == "boolean" && (len(args) == 0 || strings.HasPrefix(args[0], "--")):
+		case parameter.Type == "boolean" && !isValueNext:
 			text = "true"
-		case len(args) == 0:
-			return nil, fmt.Errorf("--%s has no value", name)
+		case !isValueNext:
+			return nil, fmt.Errorf("--%s has no value: write --%[1]s=VALUE if that starts with two dashes", name)
 		default:
 			text, args = args[0], args[1:]
 		}
-		if isList := strings.HasPrefix(text, "[") && json.Valid([]byte(text)); parameter.Type == "array" && !isList {
+		if parameter.Type == "array" {
 			items, _ := values[parameter.Name].([]any)
-			values[parameter.Name] = append(items, valueOf(text, parameter.ItemType))
+			values[parameter.Name] = appendItems(items, text, parameter.ItemType)
 		} else {
 			values[parameter.Name] = valueOf(text, parameter.Type)
 		}
 	}
 	return values, nil
+}
+
+// appendItems takes a JSON list, or one item.
+func appendItems(items []any, text, kind string) []any {
+	var list []json.RawMessage
+	if !strings.HasPrefix(text, "[") || json.Unmarshal([]byte(text), &list) != nil {
+		return append(items, valueOf(text, kind))
+	}
+	items = append([]any{}, items...) // An empty list is not null.
+	for _, item := range list {
+		items = append(items, item)
+	}
+	return items
 }
 
 // findParameter takes a dash for an underscore. It leaves an unknown name for the host to refuse.

@@ -32,7 +32,8 @@ type InputState struct {
 	// IsCurrent means that the copy is of that version, and is untouched.
 	IsCurrent bool `json:"is_current,omitempty"`
 	// Sums is set otherwise.
-	Sums *Sums `json:"sums,omitempty"`
+	Sums      *Sums `json:"sums,omitempty"`
+	IsTouched bool  `json:"is_touched,omitempty"`
 }
 
 // Sums sums a tree's paths and digests in buckets, so that two sides can find what differs without listing all.

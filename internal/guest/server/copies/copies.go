@@ -51,7 +51,14 @@ func (c *Copies) readRecord(name string) (r record, exists bool) {
 
 // digests returns the copy's digests by path. One is empty if its file is not as it was committed, or is missing.
 func (c *Copies) digests(name string, r record) (digests map[string]string, isUntouched bool) {
-	stamps := scan(path.Join(c.folder, name))
+	top := path.Join(c.folder, name)
+	stamps := scan(top)
+	for file := range stamps {
+		if r.Files[file] == "" && path.Base(path.Dir(file)) == "__pycache__" { // A skill's script has been run.
+			removeFile(top, file)
+			delete(stamps, file)
+		}
+	}
 	isUntouched = len(stamps) == len(r.Files)
 	digests = make(map[string]string, len(stamps))
 	for file := range stamps {
@@ -93,7 +100,7 @@ func (c *Copies) Check(versions map[string]string) wire.InputStates {
 		case isUntouched && version != "" && version == r.Version:
 			states.Inputs[name] = wire.InputState{IsCurrent: true}
 		default:
-			states.Inputs[name] = wire.InputState{Sums: wire.SumsOf(digests)}
+			states.Inputs[name] = wire.InputState{Sums: wire.SumsOf(digests), IsTouched: !isUntouched}
 		}
 	}
 	return states
