@@ -1,6 +1,7 @@
 package confine
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os/exec"
@@ -35,11 +36,25 @@ func (d *Disks) Path(name string) string { return fmt.Sprintf("/proc/%d/root%s",
 // Close drops the files, once no jail uses them.
 func (d *Disks) Close() { d.holder.close() }
 
-// bubblewrap returns the start of a command line that runs it, within the jail's disks if it has any.
-func (j Jail) bubblewrap() []string {
-	if j.Disks == nil {
-		return []string{j.Bubblewrap}
+// bubblewrap returns the start of a command line that runs it, within the jail's disks and its group's network.
+func (j Jail) bubblewrap() (argv []string) {
+	enter := func(h *holder, namespace string) {
+		nsenter, _ := exec.LookPath("nsenter") // Without it, the command fails to start.
+		argv = append(
+			argv,
+			cmp.Or(nsenter, "nsenter"),
+			"--user",
+			namespace,
+			"--preserve-credentials",
+			"--target",
+			strconv.Itoa(h.pid),
+		)
 	}
-	target := strconv.Itoa(j.Disks.holder.pid)
-	return []string{j.Disks.nsenter, "--user", "--mount", "--preserve-credentials", "--target", target, j.Bubblewrap}
+	if j.Disks != nil {
+		enter(j.Disks.holder, "--mount")
+	}
+	if j.Group != nil && j.Group.loopback != nil {
+		enter(j.Group.loopback, "--net")
+	}
+	return append(argv, j.Bubblewrap)
 }

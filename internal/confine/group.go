@@ -12,16 +12,32 @@ import (
 type Group struct {
 	user, pid *os.File // the namespaces
 	holder    *holder
+	// loopback holds the network of a jail with NoNetwork, and is otherwise nil.
+	loopback *holder
 }
 
 // NewGroup makes a group for the jail's commands. It ends with Close, or with this process.
-func (j Jail) NewGroup() (*Group, error) {
-	isolation := []string{"--unshare-user", "--unshare-pid", "--unshare-net", "--cap-drop", "ALL"}
-	h, err := startHolder(slices.Concat(j.bubblewrap(), isolation, systemMounts(), []string{"--remount-ro", "/"}))
+func (j Jail) NewGroup() (_ *Group, err error) {
+	hold := func(namespaces ...string) (*holder, error) {
+		isolation := []string{"--unshare-user", "--unshare-net", "--cap-drop", "ALL"}
+		return startHolder(
+			slices.Concat(j.bubblewrap(), isolation, namespaces, systemMounts(), []string{"--remount-ro", "/"}),
+		)
+	}
+	g := &Group{}
+	j.Group = g
+	if j.NoNetwork {
+		// Bubblewrap cannot join a network. So nsenter does, and the group's namespaces lie within that one's owner.
+		if g.loopback, err = hold(); err != nil {
+			return nil, err
+		}
+	}
+	h, err := hold("--unshare-pid")
 	if err != nil {
+		g.Close()
 		return nil, err
 	}
-	g := &Group{holder: h}
+	g.holder = h
 	g.user, err = os.Open(fmt.Sprintf("/proc/%d/ns/user", h.pid))
 	if err == nil {
 		g.pid, err = os.Open(fmt.Sprintf("/proc/%d/ns/pid", h.pid))
@@ -45,6 +61,10 @@ func (g *Group) Ended() bool {
 
 // Close kills every process in the group.
 func (g *Group) Close() {
-	g.holder.close()
+	for _, h := range []*holder{g.holder, g.loopback} {
+		if h != nil {
+			h.close()
+		}
+	}
 	closeAll(g.user, g.pid)
 }

@@ -34,7 +34,7 @@ type Jail struct {
 	Writable   []Mount
 	// Hidden lists host folders to cover up, should they lie among the system's programs.
 	Hidden []string
-	// NoNetwork gives each command a loopback of its own, and nothing else.
+	// NoNetwork gives each command, or each Group, a loopback of its own, and nothing else.
 	NoNetwork bool
 	// StartLock, with NoNetwork and no Group, makes the jail's commands share one loopback, whichever process starts
 	// them. It is a path that they cannot reach, and is locked while each starts. The jail must have a [StateDir].
@@ -78,7 +78,7 @@ func (j Jail) options(env map[string]string, joined bool) []string {
 	if joined {
 		// The owner of that network may know this user as root.
 		args = append(args, "--uid", strconv.Itoa(os.Getuid()), "--gid", strconv.Itoa(os.Getgid()))
-	} else if j.NoNetwork {
+	} else if j.NoNetwork && j.Group == nil {
 		args = append(args, "--unshare-net")
 	}
 	args = append(args, systemMounts()...)
