@@ -130,7 +130,12 @@ func BenchmarkInputs(b *testing.B) {
 					archive := tar.NewWriter(buffered)
 					w.CloseWithError(errors.Join(archive.AddFS(docs.FS), archive.Close(), buffered.Flush()))
 				}()
-				Equal(b, "tar's code", Must(lease.Exec(ctx, providers.Command{Shell: "tar -xC /var/tmp/tar", Stdin: r}))(b).ExitCode, 0)
+				Equal(
+					b,
+					"tar's code",
+					Must(lease.Exec(ctx, providers.Command{Shell: "tar -xC /var/tmp/tar", Stdin: r}))(b).ExitCode,
+					0,
+				)
 			})
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandbind/sandbind/gateway"
 	"github.com/sandbind/sandbind/internal/cache"
 	"github.com/sandbind/sandbind/internal/redact"
 	"github.com/sandbind/sandbind/internal/settings"
@@ -31,13 +32,14 @@ type Client struct {
 	manager     *lifecycle.Manager
 	kit         *toolkit.Kit
 	previews    *preview.Handler
+	gateway     *gateway.Gateway
 	inventories *inventories
 	work        *workGroup
 
 	mu sync.Mutex
 	// failedMoves has when each session's outdated sandbox last failed to move.
 	failedMoves cache.Cache[Key, time.Time]
-	skills cache.Cache[skillsKey, []inputs.Skill]
+	skills      cache.Cache[skillsKey, []inputs.Skill]
 
 	// closers run in reverse order.
 	closers   []func() error
@@ -72,6 +74,9 @@ func (c *Client) open(ctx context.Context) error {
 	if err := c.checkStorage(ctx); err != nil {
 		return err
 	}
+	if err := c.openGateway(ctx); err != nil {
+		return err
+	}
 	if err := c.openTools(); err != nil {
 		return err
 	}
@@ -94,6 +99,12 @@ func (c *Client) openManager(ctx context.Context) error {
 		return err
 	}
 	cfg := c.cfg.managerConfig(deployment.Namespace)
+	if c.cfg.Gateway != nil {
+		if err := closeNetworks(&cfg); err != nil {
+			return err
+		}
+		c.connectHooks(&cfg.Hooks)
+	}
 	c.inventories = newInventories(c, cfg.Environments)
 	c.cfg.Backups.Attach(&cfg)
 	if c.cfg.Ledger != nil {
@@ -116,6 +127,7 @@ func (c *Client) openTools() (err error) {
 	if cfg := c.cfg.Previews; cfg.URL != "" {
 		cfg.Logger = cmp.Or(cfg.Logger, c.cfg.Logger)
 		cfg.Options = c.previewOptions
+		cfg.Prepare = c.connectPreview
 		c.previews, err = preview.New(c.manager, cfg)
 		if err != nil {
 			return err

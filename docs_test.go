@@ -24,7 +24,7 @@ var (
 	docImports = strings.Fields(
 		`context database/sql errors fmt io log net/http os strings testing testing/synctest time
 		crypto/rand filippo.io/age github.com/jackc/pgx/v5/pgxpool github.com/jackc/pgx/v5/stdlib gocloud.dev/blob
-		. ./workspace/blobstorage ./binding ./conformance ./lifecycle ./memstore ./otelsandbind ./pgstore ./providers
+		. ./workspace/blobstorage ./binding ./conformance ./gateway ./lifecycle ./memstore ./otelsandbind ./pgstore ./providers
 		./providers/daytona ./providers/docker ./providers/e2b ./providers/fake ./providers/local ./sqlitestore ./toolkit ./toolkit/mcp
 		./toolkit/preview ./toolkit/process ./toolkit/python ./usage ./workspace ./workspace/agestorage`,
 	)

@@ -18,6 +18,7 @@ var mayImport = map[string][]string{
 		"binding",
 		"providers",
 		"lifecycle",
+		"gateway",
 		"sqlitestore",
 		"toolkit",
 		"toolkit/functions",
@@ -56,7 +57,7 @@ var mayImport = map[string][]string{
 	"pgstore":               {"binding", "github.com/jackc/pgx/"},
 	"redisstore":            {"binding", "github.com/redis/go-redis/v9"},
 	"storecopy":             {"binding", "golang.org/x/sync/errgroup", "golang.org/x/text/"},
-	"otelsandbind":          {"binding", "providers", "lifecycle", "toolkit", "go.opentelemetry.io/"},
+	"otelsandbind":          {"binding", "providers", "lifecycle", "gateway", "toolkit", "go.opentelemetry.io/"},
 	"lifecycle":             {"binding", "providers"},
 	"toolkit": {
 		"binding",
@@ -71,8 +72,9 @@ var mayImport = map[string][]string{
 		"golang.org/x/sync/semaphore",
 	},
 	"toolkit/functions": {"providers", "lifecycle", "toolkit", "github.com/google/jsonschema-go/"},
-	"toolkit/inputs": {"providers", "lifecycle", "toolkit", "go.yaml.in/yaml/v3", "golang.org/x/"},
-	"toolkit/python": {"providers", "lifecycle", "toolkit/process"},
+	"toolkit/inputs":    {"providers", "lifecycle", "toolkit", "go.yaml.in/yaml/v3", "golang.org/x/"},
+	"gateway":           {"binding", "providers", "lifecycle", "toolkit"},
+	"toolkit/python":    {"providers", "lifecycle", "toolkit/process"},
 	"toolkit/mcp": {
 		"binding",
 		"providers",

@@ -139,6 +139,9 @@ func (t *Turn) supply(ctx context.Context, lease *lifecycle.Lease) error {
 	if err != nil {
 		return err
 	}
+	if err := t.connect(lease); err != nil {
+		return err
+	}
 	if cfg.Inputs != nil {
 		if err := t.syncInputs(ctx, lease, o.inputs); err != nil {
 			return err
@@ -169,7 +172,10 @@ func (t *Turn) syncInputs(ctx context.Context, lease *lifecycle.Lease, all []Inp
 	for _, name := range slices.Sorted(maps.Keys(report.Failed)) {
 		err := report.Failed[name]
 		t.client.warn("an input was not brought up to date", t.key, fmt.Errorf("%s: %w", name, err))
-		text := fmt.Sprintf("The files of %q could not be given to the sandbox, so it may lack some or have old ones.", name)
+		text := fmt.Sprintf(
+			"The files of %q could not be given to the sandbox, so it may lack some or have old ones.",
+			name,
+		)
 		if errors.Is(err, inputs.ErrLimit) {
 			text += " They are too many, or too large."
 		}

@@ -31,12 +31,14 @@ import (
 
 // onReal runs a test on providers that run real processes. edit may be nil.
 func onReal(t *testing.T, names []string, edit func(*sandbind.Config), test func(*world)) {
+	testproviders.On(t, names, func(t *testing.T, p providers.Provider) { test(newRealWorld(t, p, edit)) })
+}
+
+func newRealWorld(t *testing.T, p providers.Provider, edit func(*sandbind.Config)) *world {
 	NeedGNUTools(t)
 	NeedProgram(t, "/usr/bin/python3")
-	testproviders.On(t, names, func(t *testing.T, p providers.Provider) {
-		w := &world{TB: t, cfg: sandbind.Config{Dir: t.TempDir(), Provider: p, Logger: slog.New(slog.DiscardHandler)}}
-		test(w.replica(edit))
-	})
+	w := &world{TB: t, cfg: sandbind.Config{Dir: t.TempDir(), Provider: p, Logger: slog.New(slog.DiscardHandler)}}
+	return w.replica(edit)
 }
 
 var onlyLocal = []string{"local"}
@@ -187,18 +189,23 @@ func TestPreviewsAndMCP(t *testing.T) {
 		w.wantSaved(chat, "who")
 
 		OK(w, w.cfg.Provider.Delete(w.Context(), w.sandbox().ID))
-		server := httptest.NewServer(Must(w.replica(nil).Previews())(w))
-		defer server.Close()
-		dial := func(_ context.Context, network, _ string) (net.Conn, error) {
-			return net.Dial(network, server.Listener.Addr().String())
-		}
-		browser := http.Client{Transport: &http.Transport{DialContext: dial}, Jar: Must(cookiejar.New(nil))(w)}
-		link := Must(Must(w.Previews())(w).Link(chat, 8000, time.Hour))(w)
-		Eventually(w, "the page", func() bool {
-			page := Must(browser.Get(strings.Replace(link, "/?", "/who?", 1)))(w)
-			defer page.Body.Close()
-			return string(Must(io.ReadAll(page.Body))(w)) == "acme\n"
-		})
+		w.wantPage("/who", "acme\n")
+	})
+}
+
+// wantPage asks another replica for a page of the preview on port 8000.
+func (w *world) wantPage(path, want string) {
+	server := httptest.NewServer(Must(w.replica(nil).Previews())(w))
+	defer server.Close()
+	dial := func(_ context.Context, network, _ string) (net.Conn, error) {
+		return net.Dial(network, server.Listener.Addr().String())
+	}
+	browser := http.Client{Transport: &http.Transport{DialContext: dial}, Jar: Must(cookiejar.New(nil))(w)}
+	link := Must(Must(w.Previews())(w).Link(chat, 8000, time.Hour))(w)
+	Eventually(w, "the page", func() bool {
+		page := Must(browser.Get(strings.Replace(link, "/?", path+"?", 1)))(w)
+		defer page.Body.Close()
+		return string(Must(io.ReadAll(page.Body))(w)) == want
 	})
 }
 

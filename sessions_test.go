@@ -141,7 +141,12 @@ func TestASaveOnAReplicaWhoseClockIsAheadHidesNoTurn(t *testing.T) {
 func TestAnUploadIsRetriedOnlyWithAllItsContent(t *testing.T) {
 	onFake(t, nil, func(w *world) {
 		w.storage.isDown.Store(true)
-		w.wantError(w.Upload(w.Context(), chat, "a", bytes.NewBufferString("once")), sandbind.ErrNotSaved, false, "saved")
+		w.wantError(
+			w.Upload(w.Context(), chat, "a", bytes.NewBufferString("once")),
+			sandbind.ErrNotSaved,
+			false,
+			"saved",
+		)
 		content := strings.NewReader("whole")
 		w.wantError(w.Upload(w.Context(), chat, "a", content), sandbind.ErrNotSaved, true, "saved")
 		w.storage.isDown.Store(false)

@@ -36,7 +36,14 @@ func (c *Client) tools(
 		if err != nil {
 			return err
 		}
-		kit, err := o.kit.Describing(found).With(c.describeInputs(key, o.inputs))
+		var network toolkit.Additions
+		if c.gateway != nil {
+			network, err = c.gateway.Describe(ctx, key)
+			if err != nil {
+				return err
+			}
+		}
+		kit, err := o.kit.Describing(found).With(c.describeInputs(key, o.inputs), network)
 		if err == nil {
 			tools = kit.Tools()
 		}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandbind/sandbind/gateway"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/toolkit"
@@ -35,6 +36,7 @@ type Turn struct {
 	lease   *lifecycle.Lease
 	// lastTurnAt is when an earlier turn last held the sandbox. It is set with the lease.
 	lastTurnAt time.Time
+	network    *gateway.Connection
 	// stops end what serves the sandbox for the turn.
 	stops []func()
 
@@ -69,6 +71,9 @@ func (c *Client) Turn(ctx context.Context, key Key, messageID string, answer fun
 func (c *Client) Call(ctx context.Context, key Key, call toolkit.Call) (result toolkit.Result, err error) {
 	err = c.runTurn(ctx, key, "", func(t *Turn) (needsSave bool, err error) {
 		result, err = t.Call(t.ctx, call)
+		if result.Yielded {
+			t.awaitDownloads()
+		}
 		return !c.kit.IsReadOnly(call.Name), err
 	})
 	return result, err

@@ -151,7 +151,11 @@ func (c *Client) confirmUpload(ctx context.Context, key Key, name string, saved 
 		return err
 	}
 	if _, err := fs.Stat(files, name); err != nil {
-		return fmt.Errorf("%w: the checkpoint lacks %.200q, as when a link leads out of the workspace", providers.ErrInvalid, name)
+		return fmt.Errorf(
+			"%w: the checkpoint lacks %.200q, as when a link leads out of the workspace",
+			providers.ErrInvalid,
+			name,
+		)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/lifecycle/internal/envs"
 	"github.com/sandbind/sandbind/lifecycle/internal/holds"
 	"github.com/sandbind/sandbind/lifecycle/internal/remote"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"
@@ -47,6 +48,7 @@ type leaseInfo struct {
 	origin        Origin
 	pendingOrigin Origin
 	outdated      bool
+	isBlocked     bool
 	afterCutTurn  bool
 	previousTurn  string
 	restored      binding.Restored
@@ -67,6 +69,7 @@ func (m *Manager) newLease(held *holds.Lease, handle *remote.Handle, env *enviro
 		origin:        Reused,
 		pendingOrigin: e.Turns.PendingOrigin,
 		outdated:      env.Outdated(e.Spec),
+		isBlocked:     envs.IsBlocked(e.Spec),
 		restored:      e.Restored,
 		lastLoss:      b.LastLoss,
 		identity:      b.Identity,
@@ -198,6 +201,9 @@ func (l *Lease) Restoration() (restoration Restoration, ok bool) {
 // Outdated reports whether the sandbox is of an earlier [Environment.Generation]. Within one generation, it reports
 // whether the environment has since got another template, or network rules that the sandbox was not made with.
 func (l *Lease) Outdated() bool { return l.facts().outdated }
+
+// NetworkBlocked reports whether the sandbox's environment had [providers.Network.Block] when it was made.
+func (l *Lease) NetworkBlocked() bool { return l.facts().isBlocked }
 
 // Generation returns the [Environment.Generation] that the sandbox was made in, which may be newer than this manager's.
 func (l *Lease) Generation() int { return l.facts().generation }

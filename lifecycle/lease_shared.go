@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sandbind/sandbind/providers"
 )
@@ -14,6 +15,7 @@ type sharedState struct {
 	value     any
 	endedOnce sync.Once
 	ended     context.Context
+	settings  atomic.Pointer[map[string]string]
 }
 
 // leaseInsides implements providerkit.Lease.
@@ -29,6 +31,17 @@ func (i leaseInsides) Variables() map[string]string {
 		return nil
 	}
 	return *i.lease.vars
+}
+
+func (i leaseInsides) SetSettings(settings map[string]string) {
+	i.lease.shared.settings.Store(&settings)
+}
+
+func (i leaseInsides) Settings() map[string]string {
+	if settings := i.lease.shared.settings.Load(); settings != nil {
+		return *settings
+	}
+	return nil
 }
 
 func (i leaseInsides) WorkContext() context.Context { return i.lease.workContext() }

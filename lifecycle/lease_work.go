@@ -94,8 +94,14 @@ func (l *Lease) Exec(ctx context.Context, cmd providers.Command) (result provide
 }
 
 func (l *Lease) withVariables(cmd providers.Command) providers.Command {
-	if l != nil && l.vars != nil {
-		env := maps.Clone(*l.vars)
+	if l == nil {
+		return cmd
+	}
+	insides := leaseInsides{l}
+	if variables, settings := insides.Variables(), insides.Settings(); len(variables)+len(settings) > 0 {
+		env := map[string]string{}
+		maps.Copy(env, variables)
+		maps.Copy(env, settings)
 		maps.Copy(env, cmd.Env)
 		cmd.Env = env
 	}

@@ -13,6 +13,8 @@ import (
 type Additions struct {
 	// Python and Shell are added to those tools' descriptions.
 	Python, Shell string
+	// Network, if set, is what both say of the network, in place of what a sandbox seems to have.
+	Network string
 	// Either is added once, to the first built-in tool that the kit offers.
 	Either string
 	Custom []CustomTool
@@ -64,6 +66,15 @@ func (k *Kit) describe(t tool) string {
 		description += either
 	}
 	return description
+}
+
+func (k *Kit) aboutNetwork() string {
+	for _, additions := range k.additions {
+		if additions.Network != "" {
+			return " " + additions.Network
+		}
+	}
+	return k.found.aboutNetwork()
 }
 
 // NeedsSandbox reports whether a call of that tool needs a lease. If not, [Kit.Call] takes a nil one.

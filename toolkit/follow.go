@@ -44,6 +44,7 @@ func (c *call) follow(ctx context.Context, work wire.Call) error {
 func (c *call) sayState(command wire.Command, hadYielded bool) {
 	s := command.Status
 	if !s.State.Ended() {
+		c.result.Yielded = true
 		yielded := wire.Yielded{Name: s.Name, Offset: s.OutputSize, ListedAt: command.ListedAt}
 		c.receipt.Yielded = append(c.receipt.Yielded, yielded)
 		if command.ShellCode != nil {

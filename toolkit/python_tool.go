@@ -27,7 +27,7 @@ var pythonTool = tool{
 				"A cell is interrupted after %v.%s%s",
 			k.cfg.PythonTimeout,
 			k.found.aboutPython(),
-			k.found.aboutNetwork(),
+			k.aboutNetwork(),
 		)
 	},
 }

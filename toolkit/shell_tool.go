@@ -40,7 +40,7 @@ var shellTool = tool{
 			k.cfg.YieldAfter,
 			k.cfg.CommandTimeout,
 			k.found.aboutPrograms(),
-			k.found.aboutNetwork(),
+			k.aboutNetwork(),
 		)
 	},
 }

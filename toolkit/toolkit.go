@@ -117,7 +117,7 @@ type Kit struct {
 	tools []tool
 	queue *queue
 	// found is what [Kit.Examine] has seen, if it has.
-	found Inventory
+	found     Inventory
 	additions []Additions
 	// key is the session, if an addition has named it.
 	key binding.Key

@@ -26,7 +26,8 @@ Stdin, stdout, stderr and the exit code are passed through. A timeout exits 124,
 sandbind's own 125. Ctrl-C kills the command and exits 130. On E2B and Daytona, stdin is not passed
 on if it is a terminal.
 
-On local and docker a new sandbox has no network, unless you pass --network-access open.`,
+On local and docker a new sandbox has no network, unless you pass --allow HOST, or
+--network-access open.`,
 		Example: `  sandbind exec --provider local --tenant acme --session chat-42 -- sh -c 'echo hi > note.txt'
   sandbind exec --provider local --tenant acme --session chat-42 --timeout 30s -- cat note.txt`,
 		Args: cobra.MinimumNArgs(1),
@@ -36,6 +37,7 @@ On local and docker a new sandbox has no network, unless you pass --network-acce
 	timeout := cmd.Flags().Duration("timeout", 0, "kill the command after this long, such as 30s")
 	grace := cmd.Flags().Duration("grace", 0, "on a timeout or Ctrl-C, send SIGTERM and wait this long before SIGKILL")
 	creation := creationFlags(cmd)
+	a.allowFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
 		if *timeout < 0 {
 			return usageError("--timeout is negative")
@@ -66,11 +68,11 @@ func (a *app) exec(
 	if err := command.Validate(); err != nil {
 		return err
 	}
-	lease, err := a.acquire(ctx, key, c)
+	lease, release, err := a.acquireWithGateway(ctx, key, c)
 	if err != nil {
 		return err
 	}
-	defer lease.Release()
+	defer release()
 	// A hosted provider may read ahead in stdin, and a terminal's never ends.
 	if isTerminal(a.stdin) && lease.As(new(providers.Ports)) {
 		command.Stdin = nil

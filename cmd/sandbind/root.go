@@ -33,6 +33,9 @@ type app struct {
 	mu        sync.Mutex
 	providers map[string]providers.Provider // by environment
 
+	// allowed and allowedPrivate are the hosts of --allow and --allow-private.
+	allowed, allowedPrivate []string
+
 	// argsAccepted means that the command line was valid, so that a later error is not one of usage.
 	argsAccepted bool
 	closers      []func() error

@@ -42,6 +42,10 @@ except app.BadArguments: print('refused')`
 		} {
 			Equal(t, tenant, Must(runCell(ctx, sb, sandbind.Key{Tenant: tenant, Session: "chat"}, "1", look))(t), want)
 		}
-		Mentions(t, Err(runCell(ctx, sb, sandbind.Key{Tenant: "bicycles/../coffee", Session: "chat"}, "1", look)), "invalid")
+		Mentions(
+			t,
+			Err(runCell(ctx, sb, sandbind.Key{Tenant: "bicycles/../coffee", Session: "chat"}, "1", look)),
+			"invalid",
+		)
 	})
 }

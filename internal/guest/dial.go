@@ -3,10 +3,10 @@ package guest
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/guest/mux"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/providers"
@@ -34,19 +34,37 @@ func (d dialer) DialPort(ctx context.Context, port int) (net.Conn, error) {
 	if err != nil {
 		return nil, endedBy(ctx, err)
 	}
+	return asTunnel(c)
+}
+
+// AcceptConn waits for a connection to a sandbox's proxy, which ends with the lease. It returns nil if none has come
+// for a while.
+func AcceptConn(ctx context.Context, s providers.Sandbox, server string) (net.Conn, error) {
+	var isAccepted bool
+	c, err := newExchange(newTarget(s), wire.AcceptConn, server, &isAccepted, Options{Wait: wire.AcceptWait}).open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !isAccepted {
+		c.finish()
+		return nil, nil
+	}
+	return asTunnel(c)
+}
+
+func asTunnel(c channel) (net.Conn, error) {
 	stream, ok := c.(sharedStream)
 	if !ok { // The lease has just ended.
 		c.abandon(errCut)
 		return nil, errCut
 	}
-	return tunnel{stream}, nil
+	return tunnel{stream.Stream}, nil
 }
 
-// tunnel is a connection with no deadlines.
-type tunnel struct{ io.ReadWriteCloser }
+// tunnel is a connection whose writes have no deadline.
+type tunnel struct{ *mux.Stream }
 
 func (tunnel) LocalAddr() net.Addr              { return &net.TCPAddr{} }
 func (tunnel) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
-func (tunnel) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
-func (tunnel) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
+func (t tunnel) SetDeadline(at time.Time) error { return t.SetReadDeadline(at) }
 func (tunnel) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }

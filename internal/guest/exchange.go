@@ -54,6 +54,7 @@ func newExchange[In, Out any](t target, op wire.Op[In, Out], in In, out *Out, op
 		request: wire.Request{
 			Op:        op.Name,
 			Variables: t.variables(),
+			Settings:  t.settings(),
 			Inherited: t.inherited(),
 			Input:     wire.Encode(in),
 		},

@@ -40,6 +40,13 @@ func (t target) variables() map[string]string {
 	return t.lease.Variables()
 }
 
+func (t target) settings() map[string]string {
+	if t.lease == nil {
+		return nil
+	}
+	return t.lease.Settings()
+}
+
 // inherited returns the names of the lease's variables, if a relay has them as its own.
 func (t target) inherited() []string {
 	if t.isLease || t.lease == nil {

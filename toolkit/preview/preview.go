@@ -38,6 +38,8 @@ type Config struct {
 	// Options, if set, adds to the options of each lease that the handler takes, such as [lifecycle.WithEnvVars] for
 	// the services that it starts. If it fails, the sandbox is left asleep.
 	Options func(ctx context.Context, key binding.Key) ([]lifecycle.AcquireOption, error)
+	// Prepare, if set, runs on each such lease before its services are started, as to give them a gateway.
+	Prepare func(ctx context.Context, lease *lifecycle.Lease) error
 	// Logger hears of failures, of which a page tells only the kind. The default is slog.Default.
 	Logger *slog.Logger
 }

@@ -168,6 +168,12 @@ func (s *session) acquire() (*lifecycle.Lease, error) {
 		lease.Release()
 		return nil, pageEnded
 	}
+	if err == nil && s.h.cfg.Prepare != nil {
+		if err := s.h.cfg.Prepare(ctx, lease); err != nil {
+			lease.Release()
+			return nil, err
+		}
+	}
 	return lease, err
 }
 

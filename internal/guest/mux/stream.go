@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"sync"
+	"time"
 )
 
 // Stream is a connection within a session. One goroutine may read while another writes, and any may close it.
@@ -21,6 +23,9 @@ type Stream struct {
 	credit       int
 	closed       bool
 	closedByPeer bool
+	// readDeadline is zero for none, and readTimer wakes a read at it.
+	readDeadline time.Time
+	readTimer    *time.Timer
 }
 
 func (c *Stream) take(kind byte, size int, data []byte) error {
@@ -59,6 +64,9 @@ func (c *Stream) Read(p []byte) (int, error) {
 		if err := c.err(); err != nil {
 			return 0, err
 		}
+		if !c.readDeadline.IsZero() && !time.Now().Before(c.readDeadline) {
+			return 0, os.ErrDeadlineExceeded
+		}
 		c.changed.Wait()
 	}
 	n, _ := c.incoming.Read(p) // It is not empty.
@@ -68,6 +76,25 @@ func (c *Stream) Read(p []byte) (int, error) {
 		c.owed = 0
 	}
 	return n, nil
+}
+
+// SetReadDeadline is as a [net.Conn]'s. A server of net/http needs it to end a read that it has begun ahead.
+func (c *Stream) SetReadDeadline(deadline time.Time) error {
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
+	c.readDeadline = deadline
+	if c.readTimer != nil {
+		c.readTimer.Stop()
+	}
+	c.changed.Broadcast()
+	if left := time.Until(deadline); left > 0 {
+		c.readTimer = time.AfterFunc(left, func() {
+			c.session.mu.Lock()
+			defer c.session.mu.Unlock()
+			c.changed.Broadcast()
+		})
+	}
+	return nil
 }
 
 // Write waits while the peer has a window of bytes unread.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"sync"
@@ -28,8 +29,12 @@ type exchange struct {
 	// env has the variables of what it starts.
 	env  proc.Env
 	body []byte
+	// ownBundle is what SSL_CERT_FILE would be without a gateway.
+	ownBundle string
 	// tunnel, if a handler sets it, is joined to the stream after the result.
 	tunnel net.Conn
+	// unsent, if a handler sets it, takes the tunnel back if the host has gone.
+	unsent func(net.Conn)
 
 	mu     sync.Mutex // held while a frame is written
 	stream io.ReadWriteCloser
@@ -83,7 +88,7 @@ func (g *guest) serveExchange(stream io.ReadWriteCloser, env proc.Env) {
 	g.setVariables(x, env)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	if x.Op != wire.DialPort.Name {
+	if x.Op != wire.DialPort.Name && x.Op != wire.AcceptConn.Name {
 		go func() {
 			_, _ = io.Copy(io.Discard, stream) // until the host has gone
 			cancel()
@@ -97,9 +102,13 @@ func (g *guest) serveExchange(stream io.ReadWriteCloser, env proc.Env) {
 	if err != nil {
 		last = wire.Frame(wire.KindFailure, wire.Encode(wire.Error{Code: wire.CodeOf(err), Message: err.Error()}))
 	}
-	x.end(last)
+	err = x.end(last) // If the host has gone, it asks again.
 	cancel()
-	if x.tunnel != nil {
+	switch {
+	case x.tunnel == nil:
+	case err != nil && x.unsent != nil:
+		x.unsent(x.tunnel)
+	default:
 		join(stream, x.tunnel)
 	}
 }
@@ -112,6 +121,9 @@ func (g *guest) setVariables(x *exchange, relays proc.Env) {
 		x.Variables[name] = relays[name]
 	}
 	g.secrets.Learn(x.Variables)
+	x.ownBundle = x.env["SSL_CERT_FILE"]
+	maps.Copy(x.env, x.Settings)
+	maps.Copy(x.Variables, x.Settings)
 	for name, value := range broker.Variables(g.cfg.Folders, x.env) {
 		x.env[name] = value
 		if _, isLeases := x.Variables[name]; isLeases {
@@ -157,11 +169,12 @@ func (x *exchange) send(frame []byte) error {
 	return err
 }
 
-func (x *exchange) end(last []byte) {
+func (x *exchange) end(last []byte) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.isOver = true
-	_, _ = x.stream.Write(last) // If the host has gone, it asks again.
+	_, err := x.stream.Write(last)
+	return err
 }
 
 func (x *exchange) output(offset int64, data []byte) error {

@@ -63,6 +63,9 @@ func (g *guest) newHandlers() map[string]handler {
 		return wire.None{}, err
 	})
 
+	on(h, wire.OpenGateway, g.openGateway)
+	on(h, wire.AcceptConn, g.acceptConn)
+
 	on(h, wire.RunCell, g.runCell)
 	on(h, wire.StopCell, func(ctx context.Context, _ *exchange, name string) (wire.None, error) {
 		g.cells.Stop(ctx, name)

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/guest/server/egress"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 )
 
@@ -48,20 +49,59 @@ func (g *guest) awaitPort(ctx context.Context, _ *exchange, port wire.Port) (wir
 	}
 }
 
+func (g *guest) openGateway(_ context.Context, x *exchange, gateway wire.Gateway) (wire.GatewayState, error) {
+	port, err := g.proxy.Open(gateway.Server)
+	state := wire.GatewayState{Port: port, HasNetwork: egress.HasNetwork()}
+	state.Bundle = egress.WriteBundle(g.cfg.Folders, x.ownBundle, gateway)
+	return state, err
+}
+
+func (g *guest) acceptConn(ctx context.Context, x *exchange, server string) (_ bool, err error) {
+	x.unsent = func(conn net.Conn) {
+		g.proxy.Drop(server)
+		g.proxy.Dispatch(conn)
+	}
+	x.tunnel, err = g.proxy.Accept(ctx, server)
+	return x.tunnel != nil, err
+}
+
 // join copies both ways until the server has finished, or the host has gone.
 func join(host io.ReadWriter, server net.Conn) {
 	defer server.Close()
 	go func() {
 		// A server may answer without reading all that was sent, and its answer must still arrive.
-		if _, err := copyBytes(server, host); err != nil {
+		if err := copyBytes(server, host); err != nil {
 			_, _ = io.Copy(io.Discard, host)
 		}
-		_ = server.Close()
+		// Closing with bytes unread would reset the connection, and a client that is still sending would lose its answer.
+		if tcp, ok := server.(*net.TCPConn); ok {
+			_ = tcp.CloseWrite()
+		}
+		_ = server.SetReadDeadline(time.Now().Add(time.Second))
 	}()
-	_, _ = copyBytes(host, server) // Either end may close at any time.
+	if copyBytes(host, server) != nil { // Either end may close at any time.
+		_ = server.SetReadDeadline(time.Now().Add(time.Second))
+		_, _ = io.Copy(io.Discard, server)
+	}
 }
 
-// copyBytes has a small buffer, since there may be hundreds of connections.
-func copyBytes(w io.Writer, r io.Reader) (int64, error) {
-	return io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{r}, make([]byte, 16<<10))
+// copyBytes starts with a small buffer, since there may be hundreds of connections, and few carry much.
+func copyBytes(w io.Writer, r io.Reader) error {
+	const first, largest = 4 << 10, 128 << 10
+	buffer := make([]byte, first)
+	for {
+		n, readErr := r.Read(buffer)
+		if _, err := w.Write(buffer[:n]); err != nil {
+			return err
+		}
+		if readErr == io.EOF {
+			return nil
+		}
+		if readErr != nil {
+			return readErr
+		}
+		if n == len(buffer) && n < largest {
+			buffer = make([]byte, 2*n)
+		}
+	}
 }

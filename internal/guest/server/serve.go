@@ -22,6 +22,7 @@ import (
 	"github.com/sandbind/sandbind/internal/guest/server/cells"
 	"github.com/sandbind/sandbind/internal/guest/server/copies"
 	"github.com/sandbind/sandbind/internal/guest/server/disk"
+	"github.com/sandbind/sandbind/internal/guest/server/egress"
 	"github.com/sandbind/sandbind/internal/guest/server/proc"
 	"github.com/sandbind/sandbind/internal/guest/server/secrets"
 	"github.com/sandbind/sandbind/internal/guest/server/table"
@@ -47,6 +48,7 @@ type guest struct {
 	calls    *calls.Runner
 	broker   *broker.Broker
 	copies   *copies.Copies
+	proxy    egress.Proxy
 	handlers map[string]handler
 	// exchanged gets a value when an exchange has ended.
 	exchanged chan struct{}

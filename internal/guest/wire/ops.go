@@ -11,6 +11,8 @@ type Request struct {
 	Op string `json:"op"`
 	// Variables are the lease's. What the request starts gets them, and they are never written down.
 	Variables map[string]string `json:"variables,omitempty"`
+	// Settings are as Variables, and hold no secret.
+	Settings map[string]string `json:"settings,omitempty"`
 	// Inherited names those of a lease's variables that the relay has as its own.
 	Inherited []string `json:"inherited,omitempty"`
 	// Resumed means that a guest had accepted this request before the exchange was cut. A guest with no record of it

@@ -54,6 +54,11 @@ func (env *Env) hasOtherOptions(made binding.Spec) bool {
 // MayBeOpen reports whether a sandbox's network is open, or is not on record.
 func MayBeOpen(made binding.Spec) bool { return made.Network == openNetwork || made.Network == "" }
 
+var blockedNetwork = digestNetwork(providers.Network{Block: true})
+
+// IsBlocked reports whether a sandbox was made with no network at all.
+func IsBlocked(made binding.Spec) bool { return made.Network == blockedNetwork }
+
 // MustClose reports whether a sandbox may have an open network that the environment does not ask for.
 func (env *Env) MustClose(made binding.Spec) bool {
 	return !env.PartialSpec && env.networkDigest != openNetwork && MayBeOpen(made)

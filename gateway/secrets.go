@@ -1,0 +1,110 @@
+package gateway
+
+import (
+	"encoding/base64"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// secretValue is one value that a secret has had.
+type secretValue struct{ value, placeholder string }
+
+// maxValues bounds the values that are masked, since each request may bring a new one.
+const maxValues = 32
+
+// addSecrets puts the values in place of the placeholders in a request's headers. It returns what must mask the
+// answer, which is nil for a host that gets no secret. Any request's answer may echo what an earlier one has sent.
+func (x *exchange) addSecrets(r *http.Request) (*masker, error) {
+	secrets := x.policy.secretsFor(x.target)
+	if len(secrets) == 0 {
+		return nil, nil
+	}
+	if upgrade := r.Header.Get("Upgrade"); upgrade != "" && !strings.EqualFold(upgrade, "websocket") {
+		r.Header.Del("Upgrade")
+		r.Header.Del("Connection")
+	}
+	// With these, an answer could hold a value in a form that cannot be masked.
+	for _, name := range []string{"Range", "If-Range", "Te", "Sec-Websocket-Extensions"} {
+		r.Header.Del(name)
+	}
+	r.Header.Set("Accept-Encoding", "gzip")
+
+	m := &masker{}
+	given := r.Header.Clone()
+	for _, s := range secrets {
+		value, err := s.Value(r.Context())
+		value = strings.TrimSpace(value) // One that is read from a file ends in a newline.
+		if err == nil && value == "" {
+			err = errors.New("it is empty")
+		}
+		if err != nil {
+			x.warn("the secret "+s.Name+" could not be read", err)
+			return nil, failf("the secret %s is not available", s.Name)
+		}
+		x.remember(secretValue{value, s.placeholder()})
+		m.addValue(secretValue{value, s.placeholder()})
+		if err := x.addSecret(r, s, value); err != nil {
+			return nil, err
+		}
+	}
+	if sent := r.Header.Get("Authorization"); sent != given.Get("Authorization") {
+		_, original, _ := strings.Cut(given.Get("Authorization"), " ")
+		if _, encoded, isBasic := cutBasic(sent); isBasic {
+			m.add(encoded, original)
+		}
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for _, earlier := range x.values {
+		m.addValue(earlier)
+	}
+	return m, nil
+}
+
+func (c *Connection) remember(v secretValue) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	others := slices.DeleteFunc(c.values, func(other secretValue) bool { return other == v })
+	c.values = append(others[max(0, len(others)-maxValues+1):], v)
+}
+
+func (x *exchange) addSecret(r *http.Request, s secret, value string) error {
+	if isUsed := substitute(r.Header, s.placeholder(), value); !isUsed {
+		return nil
+	}
+	if !slices.ContainsFunc(s.rules, func(each rule) bool { return each.matches(x.target) && each.permits(r) }) {
+		return refusef("the secret %s is not for that method or path on %s", s.Name, x.target.host)
+	}
+	if r.URL.Scheme != "https" && !x.policy.isPrivate(x.target) {
+		return refusef("the secret %s is sent only over HTTPS", s.Name)
+	}
+	x.secrets = append(x.secrets, s.Name)
+	return nil
+}
+
+// substitute reports whether any header had the placeholder.
+func substitute(header http.Header, placeholder, value string) (isUsed bool) {
+	for name, values := range header {
+		for i, text := range values {
+			replaced := strings.ReplaceAll(text, placeholder, value)
+			if decoded, _, isBasic := cutBasic(text); isBasic && name == "Authorization" {
+				if strings.Contains(decoded, placeholder) {
+					replaced = "Basic " + base64.StdEncoding.EncodeToString(
+						[]byte(strings.ReplaceAll(decoded, placeholder, value)),
+					)
+				}
+			}
+			isUsed = isUsed || replaced != text
+			values[i] = replaced
+		}
+	}
+	return isUsed
+}
+
+func cutBasic(header string) (decoded, encoded string, ok bool) {
+	scheme, encoded, _ := strings.Cut(header, " ")
+	credentials, err := base64.StdEncoding.DecodeString(strings.TrimSpace(encoded))
+	return string(credentials), encoded, err == nil && strings.EqualFold(scheme, "Basic")
+}
