@@ -104,7 +104,7 @@ func (c Config) validate() error {
 	case min(c.MaxRunning, c.MaxPerTenant) < 0:
 		return errors.New("MaxRunning or MaxPerTenant is negative: for no cap, use lifecycle.NoCap")
 	case min(c.Backups.Keep, c.Backups.KeepLabelled) < 0 || c.Backups.MaxAge < 0:
-		return errors.New("Backups has a negative Keep, KeepLabelled or MaxAge") //nolint:staticcheck // It is a name.
+		return errors.New("Backups has a negative Keep, KeepLabelled or MaxAge")
 	case c.Tools.Previews != nil:
 		return errors.New("set Previews, and not Tools.Previews")
 	case min(c.FunctionsAtOnce, c.MaxFunctionCalls) < 0:

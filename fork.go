@@ -9,8 +9,9 @@ import (
 )
 
 // Fork starts a new session with the files and variables that another had just before a message, or at its last save
-// if the message's ID is empty. It makes no sandbox, and nothing that happens to either session later changes the other. The
-// new session cannot be rewound to the other's messages. If it is in use already, the error is [io/fs.ErrExist].
+// if the message's ID is empty. It makes no sandbox, and nothing that happens to either session later changes the
+// other. The new session cannot be rewound to the other's messages. If it is in use already, the error is
+// [io/fs.ErrExist].
 func (c *Client) Fork(ctx context.Context, from Key, messageID string, to Key) error {
 	return c.do(ctx, func(ctx context.Context) error {
 		checkpoint, err := c.forkPoint(ctx, from, messageID)

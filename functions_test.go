@@ -80,7 +80,7 @@ func TestFunctionsWorkFromThreadsAndProcesses(t *testing.T) {
 	var running, most atomic.Int64
 	all := make(chan struct{})
 	var once sync.Once
-	meet := sandbind.Func("meet", "", func(ctx context.Context, _ struct{}) (any, error) {
+	meet := sandbind.Func("meet", "", func(_ context.Context, _ struct{}) (any, error) {
 		defer running.Add(-1)
 		if n := running.Add(1); n >= 4 {
 			most.Store(max(most.Load(), n))

@@ -31,7 +31,8 @@ func closeNetworks(cfg *lifecycle.Config) error {
 		provider, canTell := env.Provider.(providers.Offline)
 		if network.Open || len(network.Allow) > 0 || canTell && !provider.IsOffline(env.Spec) {
 			return fmt.Errorf("invalid Config: the environment %q gives sandboxes a network of their own, "+
-				"so the Gateway's rules would mean nothing: leave Spec.Network unset, and name no network in Spec.Options",
+				"so the Gateway's rules would mean nothing: leave Spec.Network unset, "+
+				"and name no network in Spec.Options",
 				env.Name)
 		}
 		network.Block = network.Block || !canTell

@@ -203,7 +203,8 @@ func (w *world) wantPage(path, want string) {
 	browser := http.Client{Transport: &http.Transport{DialContext: dial}, Jar: Must(cookiejar.New(nil))(w)}
 	link := Must(Must(w.Previews())(w).Link(chat, 8000, time.Hour))(w)
 	Eventually(w, "the page", func() bool {
-		page := Must(browser.Get(strings.Replace(link, "/?", path+"?", 1)))(w)
+		page, err := browser.Get(strings.Replace(link, "/?", path+"?", 1))
+		OK(w, err)
 		defer page.Body.Close()
 		return string(Must(io.ReadAll(page.Body))(w)) == want
 	})

@@ -56,7 +56,7 @@ func TestATurnIsSavedHoweverItEnds(t *testing.T) {
 			time.Sleep(time.Minute)
 			return errModel
 		},
-		"a call that is left running": func(w *world, _ context.CancelFunc, turn *sandbind.Turn) error {
+		"a call that is left running": func(_ *world, _ context.CancelFunc, turn *sandbind.Turn) error {
 			go turn.Call(context.Background(), shell("hang")) //nolint:errcheck // It is stopped.
 			synctest.Wait()
 			return errModel

@@ -92,7 +92,8 @@ func isPublic(address netip.Addr) bool {
 	return address.IsGlobalUnicast() && !address.IsPrivate() && !isReserved
 }
 
-// isOwn reports whether an address may be this machine's. Its firewall would not see a connection to that as a stranger's.
+// isOwn reports whether an address may be this machine's. Its firewall would not see a connection to that as a
+// stranger's.
 func isOwn(address netip.Addr) bool {
 	own, err := net.InterfaceAddrs()
 	return err != nil || slices.ContainsFunc(own, func(each net.Addr) bool {

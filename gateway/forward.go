@@ -74,7 +74,8 @@ func (c *Connection) forward(w http.ResponseWriter, r *http.Request) {
 
 var defaultPorts = map[string]int{"http": 80, "https": 443}
 
-// locate sets the target. Outside a tunnel that is the URL's, whose host the server has put in place of any Host header.
+// locate sets the target. Outside a tunnel that is the URL's, whose host the server has put in place of any Host
+// header.
 func (x *exchange) locate(r *http.Request) (scheme string, _ error) {
 	within, isWithin := r.Context().Value(tunnelKey{}).(tunnel)
 	scheme = r.URL.Scheme

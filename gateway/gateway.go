@@ -167,8 +167,8 @@ func (g *Gateway) policyFor(ctx context.Context, key binding.Key) (*policy, erro
 	)
 }
 
-// Serve gives a lease's commands, and its sandbox's services, their way out until ctx or the lease ends. It returns once
-// that is ready. The model's next result tells it of any refusal.
+// Serve gives a lease's commands, and its sandbox's services, their way out until ctx or the lease ends. It returns
+// once that is ready. The model's next result tells it of any refusal.
 //
 // It fails with [errors.ErrUnsupported] on a provider whose commands do not stream both ways, such as Daytona, and with
 // [providers.ErrInvalid] if the sandbox has a network of its own, which would make the rules mean nothing.
@@ -229,8 +229,8 @@ func (g *Gateway) Describe(ctx context.Context, key binding.Key) (toolkit.Additi
 		lines = append(lines, fmt.Sprintf("$%s, for %s", s.Name, strings.Join(s.Hosts, ", ")))
 	}
 	if len(lines) > 0 {
-		additions.Either = "Each of these variables holds a placeholder. Use it in a request's header, or as a password, " +
-			"and the proxy puts in the real secret:\n" + strings.Join(
+		additions.Either = "Each of these variables holds a placeholder. Use it in a request's header, " +
+			"or as a password, and the proxy puts in the real secret:\n" + strings.Join(
 			lines,
 			"\n",
 		)

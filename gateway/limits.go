@@ -58,8 +58,7 @@ func (m metered) Read(p []byte) (int, error) {
 	n, err := m.Reader.Read(p)
 	m.count.Add(int64(n))
 	if refusal := m.exchange.spend(n); refusal != nil {
-		m.exchange.note(refusal)
-		return 0, refusal
+		return 0, m.exchange.note(refusal)
 	}
 	return n, err
 }

@@ -62,7 +62,8 @@ func TestAStreamArrivesAsItIsSentAndEndsWithTheLease(t *testing.T) {
 	})
 	var bodies []io.Reader
 	for _, site := range sites {
-		response := Must(w.client.Get(site + "/events"))(t)
+		response, err := w.client.Get(site + "/events")
+		OK(t, err)
 		defer response.Body.Close()
 		Equal(t, "an event", Must(bufio.NewReader(response.Body).ReadString('\n'))(t), "data: first\n")
 		bodies = append(bodies, response.Body)

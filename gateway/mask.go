@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"html"
 	"io"
 	"net/http"
@@ -152,7 +153,7 @@ func (r *maskedReader) Read(p []byte) (int, error) {
 		r.buffer = append(append(r.buffer[:0], r.held...), p[:n]...)
 		data := r.mask(r.buffer)
 		sure := len(data)
-		if r.err != io.EOF {
+		if !errors.Is(r.err, io.EOF) {
 			sure -= r.unfinished(data)
 		}
 		r.ready = data[:sure]

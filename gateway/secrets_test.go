@@ -164,7 +164,7 @@ func TestWebSockets(t *testing.T) {
 		)(
 			t,
 		)
-		defer conn.CloseNow()
+		defer func() { _ = conn.CloseNow() }()
 		conn.SetReadLimit(-1)
 		for {
 			kind, message, err := conn.Read(r.Context())
@@ -181,6 +181,7 @@ func TestWebSockets(t *testing.T) {
 	})
 	placeholder := w.variable("TOKEN")
 	for _, site := range []string{api, "https://other.example.com", "http://other.example.com"} {
+		//nolint:bodyclose // The connection owns the body.
 		conn, _, err := websocket.Dial(t.Context(), site+"/socket", &websocket.DialOptions{
 			HTTPClient:      w.client,
 			HTTPHeader:      http.Header{"Key": {placeholder}},

@@ -41,7 +41,7 @@ func (c *Connection) handle(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if err != nil {
-		x.note(err)
+		_ = x.note(err) // It is for the decision.
 	}
 	_ = conn.Close()
 	x.end()
@@ -70,7 +70,7 @@ func (x *exchange) connect(ctx context.Context, client *bufferedConn) (*inbound,
 	first, err := client.reader.Peek(1)
 	switch {
 	case err != nil:
-		return nil, nil //nolint:nilerr // A client may open a tunnel, and never use it.
+		return nil, nil // A client may open a tunnel, and never use it.
 	case first[0] != handshakeRecord:
 		return &inbound{Conn: client, ctx: context.WithValue(ctx, tunnelKey{}, tunnel{x.target, false})}, nil
 	case server == nil:

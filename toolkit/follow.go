@@ -111,7 +111,8 @@ func StopCalls(ctx context.Context, lease *lifecycle.Lease) error {
 	return errors.Join(err, python.Stop(ctx, lease))
 }
 
-// StopTurn stops the commands and cells that were begun by the calls with a [Call.Turn], among the sandbox's latest 128.
+// StopTurn stops the commands and cells that were begun by the calls with a [Call.Turn], among the sandbox's latest
+// 128.
 // It leaves other turns' commands. With an empty name it stops only cells, and all of them.
 func StopTurn(ctx context.Context, lease *lifecycle.Lease, turn string) error {
 	if isFake(lease) {

@@ -186,7 +186,7 @@ func (b *Broker) Take(ctx context.Context, take wire.Take) (wire.Taken, error) {
 	for b.offer.Server == take.Server {
 		b.deadline = time.Now().Add(takeoverWait)
 		if ctx.Err() != nil {
-			return wire.Taken{}, nil //nolint:nilerr // The host asks again, if it is there.
+			return wire.Taken{}, nil // The host asks again, if it is there.
 		}
 		if taken := b.take(take); len(taken.Calls)+len(taken.Abandoned) > 0 {
 			return taken, nil

@@ -32,7 +32,7 @@ func scan(top string) map[string]string {
 		default:
 			stamps[file[len(top)+1:]], _ = stampOf(file) // One that has gone has none.
 		}
-		return nil
+		return nil //nolint:nilerr // What cannot be read counts as missing.
 	})
 	return stamps
 }
@@ -78,7 +78,7 @@ func writeAt(file string, data []byte, offset int64) error {
 	if err != nil {
 		return err
 	}
-	defer unix.Close(fd) //nolint:errcheck // A local disk has reported any failure by then.
+	defer unix.Close(fd) // A local disk has reported any failure by then.
 	for len(data) > 0 {
 		n, err := unix.Pwrite(fd, data, offset)
 		if err != nil {
