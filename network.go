@@ -98,10 +98,9 @@ func (t *Turn) connect(lease *lifecycle.Lease) (err error) {
 // awaitDownloads keeps a call on its own going while its command, which has yielded, is still using the gateway. The
 // end of the turn would cut that off.
 func (t *Turn) awaitDownloads() {
-	const quiet, longest = 10 * time.Second, 5 * time.Minute
 	if t.network != nil {
-		ctx, cancel := context.WithTimeout(t.ctx, longest)
+		ctx, cancel := context.WithTimeout(t.ctx, 5*time.Minute)
 		defer cancel()
-		t.network.AwaitQuiet(ctx, quiet)
+		t.network.AwaitQuiet(ctx)
 	}
 }

@@ -123,3 +123,11 @@ func TestAGatewayBesideAnOpenNetworkIsRefusedAtOpen(t *testing.T) {
 	}
 	Mentions(t, Err(sandbind.Open(t.Context(), cfg)), "would mean nothing")
 }
+
+func TestAGatewayServesAPythonThatWasAlreadyRunning(t *testing.T) {
+	onReal(t, onlyLocal, nil, func(w *world) {
+		Contains(w, w.run("1", cell("from urllib.request import urlopen; urlopen('data:,a').read()")), "b'a'")
+		w = w.replica(func(cfg *sandbind.Config) { cfg.Gateway = behindGateway(t) })
+		Contains(w, w.run("2", cell("urlopen('http://open.example.com').read()")), "open.example.com says")
+	})
+}

@@ -11,6 +11,13 @@ import (
 	"time"
 )
 
+// Localhost is a sandbox's name for this machine's 127.0.0.1, since "localhost" there is the sandbox. Its rule must be
+// Private.
+const Localhost = "host.sandbind.internal"
+
+// ownNames are those that a sandbox's programs reach without the proxy.
+var ownNames = []string{"localhost", "127.0.0.1", "::1", "0.0.0.0"}
+
 // target is a host in its canonical form, and a port.
 type target struct {
 	host string
@@ -120,7 +127,11 @@ const (
 func (g *Gateway) dialChecked(ctx context.Context, t target, mayBePrivate bool) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	literal, err := netip.ParseAddr(t.host)
+	host := t.host
+	if host == Localhost {
+		host = "127.0.0.1"
+	}
+	literal, err := netip.ParseAddr(host)
 	addresses := []netip.Addr{literal}
 	if err != nil {
 		addresses, err = g.cfg.Resolve(ctx, t.host)

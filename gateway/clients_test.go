@@ -94,8 +94,8 @@ print(requests.post('https://$HOST/moved', bytes(3 << 20), auth=('me', '$TOKEN')
 		{
 			"pip",
 			"python3 -c 'import pip'",
-			`python3 -m pip install -t . --retries 0 --no-cache-dir --disable-pip-version-check \
-			-i https://me:$TOKEN@$HOST/simple demo && python3 demo.py`,
+			`PYTHONUSERBASE=$PWD python3 -m pip install --user --retries 0 --no-cache-dir --disable-pip-version-check \
+			-i https://me:$TOKEN@$HOST/simple demo && PYTHONUSERBASE=$PWD python3 -m demo`,
 			"from pip",
 		},
 		{
@@ -124,6 +124,9 @@ print(requests.post('https://$HOST/moved', bytes(3 << 20), auth=('me', '$TOKEN')
 				t.Run(client.name, func(t *testing.T) {
 					if !strings.Contains(w.sh(client.needs+" && echo is-there"), "is-there") {
 						t.Skipf("in the sandbox, %q fails", client.needs)
+					}
+					if provider == "e2b" && client.name == "pip" { // Debian's pip needs this, and only the emulator lacks it.
+						client.script = "export PIP_BREAK_SYSTEM_PACKAGES=1; " + client.script
 					}
 					for _, host := range []string{"api.example.com", "other.example.com"} {
 						Contains(t, w.sh("cd $(mktemp -d); HOST="+host+"\n"+client.script), client.want)

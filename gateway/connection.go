@@ -8,6 +8,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,13 +47,12 @@ type Connection struct {
 	incoming  chan net.Conn
 	transport *http.Transport
 	// activeAt is when a byte last passed, in nanoseconds.
-	activeAt atomic.Int64
+	activeAt  atomic.Int64
+	openConns atomic.Int64
 
 	mu       sync.Mutex
 	policy   *policy
 	policyAt time.Time
-	// values has the secrets' latest values, which are masked even after a rotation.
-	values []secretValue
 	// told has the refusals of which the model has heard.
 	told map[string]bool
 }
@@ -130,7 +130,7 @@ func proxySettings(state wire.GatewayState) map[string]string {
 		}
 	}
 	set(fmt.Sprint("http://127.0.0.1:", state.Port), "HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
-	set("localhost,127.0.0.1,::1,0.0.0.0", "NO_PROXY", "no_proxy")
+	set(strings.Join(ownNames, ","), "NO_PROXY", "no_proxy")
 	if state.Bundle != "" { // On a full disk there is none.
 		set(state.Bundle, "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO",
 			"NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE")
@@ -144,14 +144,17 @@ func (c *Connection) Close() {
 	<-c.done
 }
 
-// AwaitQuiet returns once nothing has passed for some time, or ctx has ended. It is for a command that is still
-// downloading when its lease is about to end.
-func (c *Connection) AwaitQuiet(ctx context.Context, quiet time.Duration) {
+// AwaitQuiet returns once nothing has passed for 10 seconds, or for a minute while a connection is open, or ctx has
+// ended. It is for a command that is still downloading when its lease is about to end.
+func (c *Connection) AwaitQuiet(ctx context.Context) {
 	ctx, release := wait.EndingWith(ctx, c.ctx)
 	defer release()
 	for {
-		left := quiet - time.Since(time.Unix(0, c.activeAt.Load()))
-		if left <= 0 || wait.Sleep(ctx, left) != nil {
+		quiet := 10 * time.Second
+		if c.openConns.Load() > 0 {
+			quiet = time.Minute
+		}
+		if time.Since(time.Unix(0, c.activeAt.Load())) >= quiet || wait.Sleep(ctx, time.Second) != nil {
 			return
 		}
 	}

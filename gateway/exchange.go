@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime/debug"
 	"sync/atomic"
 
 	"github.com/sandbind/sandbind/internal/guest"
@@ -37,10 +38,11 @@ func (p *problem) status() int {
 // exchange is one request or tunnel, on its way to becoming a [Decision].
 type exchange struct {
 	*Connection
-	target  target
-	policy  *policy
-	rule    string
-	secrets []string
+	target   target
+	policy   *policy
+	rule     string
+	secrets  []string
+	isHTTP10 bool
 
 	sent, received atomic.Int64
 	problem        atomic.Pointer[problem]
@@ -67,6 +69,20 @@ func (x *exchange) end() {
 		d.Reason = p.text
 	}
 	x.gateway.cfg.OnDecision(d)
+}
+
+// notePanic must be deferred. It ends the request, as a server would, but with a record of why.
+func (x *exchange) notePanic() {
+	switch cause := recover(); cause {
+	case nil:
+		return
+	case http.ErrAbortHandler:
+		_ = x.note(failf("the answer of %v was cut off", x.target))
+	default:
+		x.warn("a gateway's callback panicked", fmt.Errorf("%v\n%s", cause, debug.Stack()))
+		_ = x.note(failf("the application has failed"))
+	}
+	panic(http.ErrAbortHandler)
 }
 
 // decide returns the rules that name the target. If it is the callback that allows it, that is one with no limits.
@@ -103,6 +119,8 @@ func (x *exchange) note(err error) *problem {
 	case ok:
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		p = &problem{Failed, fmt.Sprintf("the certificate of %v is not valid", x.target)}
+	case errors.Is(err, context.Canceled):
+		p = &problem{Failed, fmt.Sprintf("the request to %v was given up", x.target)}
 	default:
 		p = &problem{Failed, fmt.Sprintf("%v gave no valid answer", x.target)}
 	}

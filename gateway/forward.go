@@ -39,6 +39,8 @@ func (c *Connection) newTransport() *http.Transport {
 func (c *Connection) forward(w http.ResponseWriter, r *http.Request) {
 	x := c.begin(target{})
 	defer x.end()
+	defer x.notePanic()
+	x.isHTTP10 = !r.ProtoAtLeast(1, 1)
 	scheme, err := x.locate(r)
 	if err == nil {
 		err = x.permit(r)

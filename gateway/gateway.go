@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/cache"
 	"github.com/sandbind/sandbind/internal/guest"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle"
@@ -98,6 +99,7 @@ type Gateway struct {
 
 	mu      sync.Mutex
 	budgets map[binding.Key]*budget
+	values  cache.Cache[secretKey, []string]
 }
 
 // New checks cfg, and returns a gateway. m may be nil if cfg has a Key.
@@ -109,6 +111,7 @@ func New(ctx context.Context, m *lifecycle.Manager, cfg Config) (_ *Gateway, err
 		return nil, errors.New("gateway: it needs a manager, or a Key")
 	}
 	g := &Gateway{cfg: cfg.withDefaults(), budgets: map[binding.Key]*budget{}}
+	g.values.Limit = 10_000
 	key := cfg.Key
 	if key == nil {
 		key, err = m.SigningKey(ctx, "gateway")

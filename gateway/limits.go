@@ -76,8 +76,10 @@ type watchedConn struct {
 func (c *Connection) watch(conn net.Conn) *watchedConn {
 	ctx, cancel := context.WithCancel(c.ctx)
 	w := &watchedConn{Conn: conn, c: c, ctx: ctx, idle: time.AfterFunc(c.gateway.cfg.IdleTimeout, cancel)}
+	c.openConns.Add(1)
 	w.close = sync.OnceFunc(func() {
 		c.budget.connections.Add(-1)
+		c.openConns.Add(-1)
 		w.idle.Stop()
 		cancel()
 		_ = conn.Close() // It never fails.

@@ -173,6 +173,8 @@ func compileRule(given Rule) (rule, error) {
 func (r rule) check() error {
 	isMethod := func(method string) bool { return variableName.MatchString(method) }
 	switch {
+	case slices.Contains(ownNames, r.name):
+		return invalid("in a sandbox %s is the sandbox itself: name this machine as %s", r.name, Localhost)
 	case r.Private && r.isWildcard:
 		return invalid("the rule %.100q is Private, so it must name one host", r.Host)
 	case slices.ContainsFunc(r.Methods, func(method string) bool { return !isMethod(method) }):

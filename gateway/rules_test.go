@@ -90,6 +90,10 @@ func TestTheAddressThatWasCheckedIsTheOneDialled(t *testing.T) {
 	Contains(t, w.get("http://db.test"), "private address")
 	w.wantDialled("10.0.0.2:5000")
 
+	Contains(t, w.get("http://"+gateway.Localhost), "private address")
+	w.Answer("translated.test", []string{"64:ff9b::808:808"})
+	Contains(t, w.get("http://translated.test"), "200")
+
 	w.Answer("none.test", nil)
 	Equal(t, "an unknown name", w.get("http://none.test"), "502 sandbind: none.test could not be resolved\n")
 }
@@ -155,6 +159,7 @@ func TestABadRuleIsRefusedWithItsCause(t *testing.T) {
 		"no valid port":     {Allow: gateway.Hosts("pypi.org:0")},
 		"in ASCII":          {Allow: gateway.Hosts("py*.org")},
 		"needs Private":     {Allow: gateway.Hosts("10.0.0.1")},
+		"sandbox itself":    {Allow: []gateway.Rule{{Host: "localhost:80", Private: true}}},
 		"must name one":     {Allow: []gateway.Rule{{Host: "*.internal", Private: true}}},
 		"is not plain":      {Allow: []gateway.Rule{{Host: "a.test", Paths: []string{"/v1/*"}}}},
 		"not one word":      {Allow: []gateway.Rule{{Host: "a.test", Methods: []string{"GET, POST"}}}},
@@ -188,4 +193,14 @@ func TestASandboxThatTheGatewayCannotHoldIsRefused(t *testing.T) {
 			Is(t, Err(g.Serve(t.Context(), lease)), want)
 		})
 	}
+}
+
+func TestAPanicOrACutAnswerIsOnRecord(t *testing.T) {
+	crash := func(context.Context, binding.Key, string, int) bool { panic("a bug") }
+	w := onLocal(t, gateway.Config{Allow: gateway.Hosts("example.com"), Decide: crash})
+	w.HandleFunc("/cut", func(rw http.ResponseWriter, _ *http.Request) { rw.Header().Set("Content-Length", "1000") })
+	for _, address := range []string{"http://a.test", "https://a.test", "http://example.com/cut"} {
+		Contains(t, w.get(address), "EOF")
+	}
+	Contains(t, w.record(), "a bug", "Port:80 Verdict:failed", "Port:443 Verdict:failed", "example.com:80 was cut off")
 }

@@ -1,9 +1,11 @@
 package gateway
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -11,8 +13,14 @@ import (
 // secretValue is one value that a secret has had.
 type secretValue struct{ value, placeholder string }
 
-// maxValues bounds the values that are masked, since each request may bring a new one.
-const maxValues = 32
+// maxValues bounds the values of one secret that are masked, since each request may bring a new one.
+const maxValues = 8
+
+// secretKey names one of a tenant's secrets.
+type secretKey struct{ tenant, name string }
+
+// validValue is what a header can hold and a masker can find. Anything shorter would be found in ordinary data.
+var validValue = regexp.MustCompile(`^[ -~]{8,}$`)
 
 // addSecrets puts the values in place of the placeholders in a request's headers. It returns what must mask the
 // answer, which is nil for a host that gets no secret. Any request's answer may echo what an earlier one has sent.
@@ -20,6 +28,9 @@ func (x *exchange) addSecrets(r *http.Request) (*masker, error) {
 	secrets := x.policy.secretsFor(x.target)
 	if len(secrets) == 0 {
 		return nil, nil
+	}
+	if x.isHTTP10 { // A masked answer has no length, so one that is cut would seem whole.
+		return nil, refusef("the client for %v must speak HTTP/1.1", x.target)
 	}
 	if upgrade := r.Header.Get("Upgrade"); upgrade != "" && !strings.EqualFold(upgrade, "websocket") {
 		r.Header.Del("Upgrade")
@@ -30,21 +41,20 @@ func (x *exchange) addSecrets(r *http.Request) (*masker, error) {
 		r.Header.Del(name)
 	}
 	r.Header.Set("Accept-Encoding", "gzip")
+	if r.Method == http.MethodHead { // Its length must be that of what a GET would give the sandbox.
+		r.Header.Set("Accept-Encoding", "identity")
+	}
 
 	m := &masker{}
 	given := r.Header.Clone()
 	for _, s := range secrets {
-		value, err := s.Value(r.Context())
-		value = strings.TrimSpace(value) // One that is read from a file ends in a newline.
-		if err == nil && value == "" {
-			err = errors.New("it is empty")
-		}
+		value, err := x.readSecret(r.Context(), s)
 		if err != nil {
-			x.warn("the secret "+s.Name+" could not be read", err)
-			return nil, failf("the secret %s is not available", s.Name)
+			return nil, err
 		}
-		x.remember(secretValue{value, s.placeholder()})
-		m.addValue(secretValue{value, s.placeholder()})
+		for _, known := range x.gateway.remember(secretKey{x.key.Tenant, s.Name}, value) {
+			m.addValue(secretValue{known, s.placeholder()})
+		}
 		if err := x.addSecret(r, s, value); err != nil {
 			return nil, err
 		}
@@ -55,19 +65,31 @@ func (x *exchange) addSecrets(r *http.Request) (*masker, error) {
 			m.add(encoded, original)
 		}
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	for _, earlier := range x.values {
-		m.addValue(earlier)
-	}
 	return m, nil
 }
 
-func (c *Connection) remember(v secretValue) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	others := slices.DeleteFunc(c.values, func(other secretValue) bool { return other == v })
-	c.values = append(others[max(0, len(others)-maxValues+1):], v)
+func (x *exchange) readSecret(ctx context.Context, s secret) (string, error) {
+	value, err := s.Value(ctx)
+	value = strings.TrimSpace(value) // One that is read from a file ends in a newline.
+	if err == nil && !validValue.MatchString(value) {
+		err = errors.New("it must be 8 or more printable ASCII characters, so that it can be masked")
+	}
+	if err != nil {
+		x.warn("the secret "+s.Name+" cannot be used", err)
+		return "", failf("the secret %s is not available", s.Name)
+	}
+	return value, nil
+}
+
+// remember returns a secret's latest values. An old one may still be valid, and a server may still echo it.
+func (g *Gateway) remember(key secretKey, value string) []string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	known, _ := g.values.Get(key)
+	others := slices.DeleteFunc(slices.Clone(known), func(other string) bool { return other == value })
+	known = append(others[max(0, len(others)-maxValues+1):], value)
+	g.values.Put(key, known)
+	return known
 }
 
 func (x *exchange) addSecret(r *http.Request, s secret, value string) error {

@@ -217,6 +217,8 @@ func TestARotationTakesEffectOnTheNextRequest(t *testing.T) {
 	})
 	placeholder := w.variable("TOKEN")
 	w.get(api+"/history", "Key: "+placeholder)
+	w.connection.Close()
+	w.connection = Must(w.gateway.Serve(t.Context(), w.lease))(t)
 	Equal(t, "the echo", w.get(api+"/history", "Key: "+placeholder), fmt.Sprintf("200 [%s %[1]s]", placeholder))
 	Equal(t, "a failed read", w.get(api+"/history"), "502 sandbind: the secret TOKEN is not available\n")
 	Contains(t, w.record(), "the vault is sealed")
@@ -235,4 +237,24 @@ func TestASecretForAPrivateAddress(t *testing.T) {
 	Equal(t, "a named address", w.get("http://10.0.0.5/check", "Key: "+w.variable("TOKEN")), "200 true")
 	Contains(t, w.get("https://10.0.0.6/check"), "private address")
 	Contains(t, w.get("https://10.0.0.5/check"), "certificate of 10.0.0.5:443 is not valid")
+}
+
+func TestWhatCouldNotBeMaskedRightlyIsRefused(t *testing.T) {
+	w := onLocal(t, gateway.Config{Secrets: []gateway.Secret{
+		secret("SHORT", "admin", "short.example.com"),
+		secret("ACCENT", "s3cr3t-päss", "accent.example.com"),
+		secret("TOKEN", token, "api.example.com"),
+	}})
+	Contains(t, w.get("https://short.example.com"), "SHORT is not available")
+	Contains(t, w.get("https://accent.example.com"), "ACCENT is not available")
+	_, status := w.send("GET " + api + "/ HTTP/1.0\r\n\r\n")
+	Contains(t, status, "403")
+	w.wantDialled()
+
+	w.HandleFunc("/size", func(rw http.ResponseWriter, r *http.Request) {
+		Equal(t, "the encoding for a HEAD", r.Header.Get("Accept-Encoding"), "identity")
+		rw.WriteHeader(http.StatusNoContent)
+	})
+	Contains(t, w.ask("HEAD", api+"/size"), "204")
+	Contains(t, w.record(), "8 or more printable ASCII")
 }

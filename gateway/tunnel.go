@@ -35,16 +35,20 @@ func (c *Connection) handle(w http.ResponseWriter, r *http.Request) {
 	ctx := conn.(*inbound).ctx
 	t, _ := parseTarget(r.Host, 0)
 	x := c.begin(t)
-	inner, err := x.connect(ctx, client)
-	if inner != nil { // Each request in it has a decision of its own.
+	var inner *inbound
+	defer func() {
+		if inner == nil { // Otherwise each request in it has a decision of its own.
+			_ = conn.Close()
+			x.end()
+		}
+	}()
+	defer x.notePanic()
+	inner, err = x.connect(ctx, client)
+	if inner != nil {
 		c.handOver(inner)
-		return
-	}
-	if err != nil {
+	} else if err != nil {
 		_ = x.note(err) // It is for the decision.
 	}
-	_ = conn.Close()
-	x.end()
 }
 
 // connect carries a tunnel to its end, or returns a connection from which to read the requests in it.

@@ -10,7 +10,7 @@ import (
 )
 
 // maxMessage bounds a WebSocket message that has to be masked.
-const maxMessage = 4 << 20
+const maxMessage = 1 << 20
 
 // The parts of a frame's first two bytes, from RFC 6455.
 const (

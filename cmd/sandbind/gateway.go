@@ -14,7 +14,7 @@ func (a *app) allowFlags(cmd *cobra.Command) {
 	cmd.Flags().StringSliceVar(&a.allowed, "allow", nil,
 		"reach this `HOST` through the gateway, such as pypi.org, '*.example.com:8443', or '*' for the public internet")
 	cmd.Flags().StringSliceVar(&a.allowedPrivate, "allow-private", nil,
-		"the same for a `HOST` that has a private address")
+		"the same for a `HOST` that has a private address, such as "+gateway.Localhost+":8080 for this machine")
 }
 
 // gatewayConfig returns nil unless the flags allow a host.

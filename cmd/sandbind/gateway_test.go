@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 
+	"github.com/sandbind/sandbind/gateway"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
@@ -18,8 +20,8 @@ func TestExecReachesAnAllowedHost(t *testing.T) {
 		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") }),
 	)
 	defer server.Close()
-	host := server.Listener.Addr().String()
-	curl := []string{"--", "curl", "-s", "--noproxy", "", server.URL}
+	host := strings.Replace(server.Listener.Addr().String(), "127.0.0.1", gateway.Localhost, 1)
+	curl := []string{"--", "curl", "-s", "http://" + host}
 
 	Equal(t, "the answer", c.out("exec"+inChat+"--allow-private "+host, curl...), "hello")
 	_, stderr := c.want(0, "exec"+inChat+"--allow pypi.org", curl...)

@@ -108,6 +108,9 @@ func (s *sandbox) admit(ctx context.Context, cmd providers.Command) (c confine.C
 		return c, nil, err
 	}
 	env := map[string]string{"PATH": confine.Path, "HOME": s.workdir, "LANG": "C.UTF-8"}
+	if s.provider.confined() { // The system is read-only, so pip installs in the home.
+		env["PIP_BREAK_SYSTEM_PACKAGES"] = "1"
+	}
 	maps.Copy(env, s.env)
 	maps.Copy(env, cmd.Env)
 	return confine.Command{Argv: cmd.Argv(), Env: env, Dir: dir}, lock, nil

@@ -34,6 +34,8 @@ class Surroundings:
                 os.environ.pop(name, None)
             elif self.base_environ.get(name) != given[name]:
                 os.environ[name] = given[name]
+        if self.base_environ.get("https_proxy") != given.get("https_proxy") and "urllib.request" in sys.modules:
+            sys.modules["urllib.request"].install_opener(None)  # It keeps the proxy that it first found.
         self.base_environ = given
         # PYTHONPATH has the folder of the module "app" too, but Python may have started before there was one.
         folder = given.get("SANDBIND_APP")
