@@ -149,7 +149,10 @@ func fillIn(random *rand.Rand, statement string, made map[string][]string) (_ st
 func TestRandomProgramsGiveTheSameAcrossRestarts(t *testing.T) {
 	inEachPython(t, func(first *session) {
 		hasPandas := first.has("pandas")
-		for seed := range uint64(Scale(4, 60)) {
+		for seed := range uint64(60) {
+			if hasFailed := seed == 26 || seed == 34; seed >= uint64(Scale(4, 60)) && !hasFailed {
+				continue
+			}
 			first.TB.(*testing.T).Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 				t.Parallel()
 				random := rand.New(rand.NewPCG(seed, 0))

@@ -36,6 +36,9 @@ class Imported:
         self.is_users &= not self.file.startswith(NOT_THE_USERS) and "__sandbind__" not in self.attributes
         self.checksum = checksum(self.file) if self.is_users else None
         self.stamp: object = None
+        # What each class of a user's module had, by its name there.
+        classes = {name: kind for name, kind in self.attributes.items() if self.is_users and type in type(kind).__mro__}
+        self.class_attributes = {name: dict(vars(kind)) for name, kind in classes.items()}
 
     def was_edited(self) -> bool:
         """Reports each edit of its file once."""

@@ -82,7 +82,7 @@ def attribute_state(
             yield fill, value, *state_of(value)
     elif is_original and issubclass(kind, type):
         if value.__module__ == module:
-            yield fill_class, value, class_state(value)
+            yield fill_class, value, {**class_state(value), **new_methods(value, known.class_attributes[name])}
     elif is_original and kind is FunctionType:
         has_state = vars(value) or value.__closure__ or value.__defaults__ or value.__kwdefaults__
         if value.__module__ == module and has_state:
@@ -134,6 +134,12 @@ def class_state(kind: type) -> dict[str, Any]:
         return not name.startswith("__") and not hasattr(type(value), "__get__")
 
     return {name: value for name, value in own_attributes(kind).items() if is_state(name, value)}
+
+
+def new_methods(kind: type, imported: dict[str, Any]) -> dict[str, Any]:
+    """Returns those that a class has got since its import, wherever they were defined."""
+    changed = {name: value for name, value in own_attributes(kind).items() if value is not imported.get(name, ABSENT)}
+    return {name: value for name, value in changed.items() if callable(value) or hasattr(type(value), "__get__")}
 
 
 def fill_class(kind: type, attributes: dict[str, Any]) -> None:
