@@ -71,8 +71,8 @@ type Config struct {
 	FunctionsAtOnce, MaxFunctionCalls int
 	// Inputs, if set, gives the trees of files that a session's code can read in a turn.
 	Inputs func(ctx context.Context, key Key) ([]Input, error)
-	// Gateway, if set, lets sandboxes reach the hosts that it allows, and nothing else. That covers turns, the services of
-	// previews, and the Warm, Prepare and AfterFill hooks. Leave Spec.Network unset: the client closes it.
+	// Gateway, if set, lets sandboxes reach the hosts that it allows, and nothing else. That covers turns, the services
+	// of previews, and the Warm, Prepare and AfterFill hooks. Leave Spec.Network unset: the client closes it.
 	Gateway *gateway.Config
 	// Previews, if it has a URL, adds the preview tool. Serve [Client.Previews] at that URL.
 	Previews preview.Config

@@ -125,7 +125,8 @@ print(requests.post('https://$HOST/moved', bytes(3 << 20), auth=('me', '$TOKEN')
 					if !strings.Contains(w.sh(client.needs+" && echo is-there"), "is-there") {
 						t.Skipf("in the sandbox, %q fails", client.needs)
 					}
-					if provider == "e2b" && client.name == "pip" { // Debian's pip needs this, and only the emulator lacks it.
+					if provider == "e2b" &&
+						client.name == "pip" { // Debian's pip needs this, and only the emulator lacks it.
 						client.script = "export PIP_BREAK_SYSTEM_PACKAGES=1; " + client.script
 					}
 					for _, host := range []string{"api.example.com", "other.example.com"} {

@@ -174,7 +174,8 @@ func (c *Connection) serve() {
 		MaxHeaderBytes: 64 << 10,
 		ErrorLog:       log.New(io.Discard, "", 0), // It would quote the sandbox.
 	}
-	// Only if it finds the server there does a ReverseProxy abort an answer that is cut, which would otherwise seem whole.
+	// Only if it finds the server there does a ReverseProxy abort an answer that is cut, which would otherwise seem
+	// whole.
 	server.ConnContext = func(_ context.Context, conn net.Conn) context.Context {
 		return context.WithValue(conn.(*inbound).ctx, http.ServerContextKey, server)
 	}

@@ -21,7 +21,8 @@ type CustomTool struct {
 	// Tool's Name is up to 64 letters, digits, dashes and underscores, and starts with no digit or dash. Its Schema
 	// describes an object, and may be nil if there are no arguments.
 	Tool
-	// NoSandbox means that Run does not use its lease, which may then be nil. A client makes no sandbox for such a call.
+	// NoSandbox means that Run does not use its lease, which may then be nil. A client makes no sandbox for such a
+	// call.
 	NoSandbox bool
 	// Run does the work, in the host's process. The call's Arguments are a JSON object, which is not checked against
 	// the schema. A call that is made again runs again.

@@ -23,9 +23,10 @@ var searchTool = tool{
 			about: "A regular expression (RE2) to find in each line. Leave it out to find files.",
 		},
 		{
-			name:  "glob",
-			kind:  text,
-			about: "Only files that match, such as *.py or src/**/*.{js,ts}. With no slash it matches names at any depth.",
+			name: "glob",
+			kind: text,
+			about: "Only files that match, such as *.py or src/**/*.{js,ts}. " +
+				"With no slash it matches names at any depth.",
 		},
 		{name: "path", kind: text, about: "The folder or file to search. The default is the workspace."},
 		{name: "ignore_case", kind: boolean, about: "Let capitals and small letters match each other."},

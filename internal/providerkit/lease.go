@@ -12,8 +12,8 @@ type Lease interface {
 	Is(s providers.Sandbox) bool
 	// Variables returns the lease's environment variables, which the caller must not change.
 	Variables() map[string]string
-	// SetSettings gives the lease's later commands variables that hold no secret, over the lease's own. Settings returns
-	// them. Neither's map may be changed afterwards.
+	// SetSettings gives the lease's later commands variables that hold no secret, over the lease's own. Settings
+	// returns them. Neither's map may be changed afterwards.
 	SetSettings(settings map[string]string)
 	Settings() map[string]string
 	// WorkContext returns what work that begins now must end with: the end of the lease, or an interrupt.

@@ -48,7 +48,8 @@ type server struct {
 	lease     *lifecycle.Lease
 	functions []Function
 	offer     wire.Offer
-	// slots has a value for each call that has yet to be answered, and running for each function that has yet to return.
+	// slots has a value for each call that has yet to be answered, and running for each function that has yet to
+	// return.
 	slots, running chan struct{}
 	// cancels has the cancel function of each call under way, by its ID.
 	cancels sync.Map

@@ -31,14 +31,15 @@ type Input struct {
 	Name string
 	// Description tells the model what it holds.
 	Description string
-	// FS is the source, of up to 20,000 files and folders, and 1 GiB. Links, special files and empty folders are left out.
+	// FS is the source, of up to 20,000 files and folders, and 1 GiB. Links, special files and empty folders are left
+	// out.
 	// With no Version, a folder that does not exist is an empty one.
 	FS fs.FS
-	// Version is any text that changes whenever the tree does. While it stays the same, FS is not read. Without it, all of
-	// FS is read at each turn that runs code.
+	// Version is any text that changes whenever the tree does. While it stays the same, FS is not read. Without it, all
+	// of FS is read at each turn that runs code.
 	Version string
-	// Skills means that each folder at its top is an Agent Skill. The model is told the name and the description in each
-	// one's SKILL.md.
+	// Skills means that each folder at its top is an Agent Skill. The model is told the name and the description in
+	// each one's SKILL.md.
 	Skills bool
 }
 
@@ -82,7 +83,8 @@ func Check(all []Input) error {
 type Report struct {
 	// Notices are for the model, as toolkit.Notify takes them.
 	Notices []string
-	// Failed has why an input could not be brought up to date, by its name. Its last whole copy, if any, is still there.
+	// Failed has why an input could not be brought up to date, by its name. Its last whole copy, if any, is still
+	// there.
 	Failed map[string]error
 	// Skipped names some of what was left out.
 	Skipped []error

@@ -73,7 +73,8 @@ func join(host io.ReadWriter, server net.Conn) {
 		if err := copyBytes(server, host); err != nil {
 			_, _ = io.Copy(io.Discard, host)
 		}
-		// Closing with bytes unread would reset the connection, and a client that is still sending would lose its answer.
+		// Closing with bytes unread would reset the connection, and a client that is still sending would lose its
+		// answer.
 		if tcp, ok := server.(*net.TCPConn); ok {
 			_ = tcp.CloseWrite()
 		}

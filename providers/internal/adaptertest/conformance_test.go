@@ -104,7 +104,11 @@ func TestAgainstARealDaemon(t *testing.T) {
 				testTools(t, services[name](t, habits{daemonURL: os.Getenv(variable), unchecked: true}).provider)
 			})
 			t.Run("offers", func(t *testing.T) {
-				testOffers(t, services[name](t, habits{daemonURL: os.Getenv(variable), unchecked: true}).provider, name == "e2b")
+				testOffers(
+					t,
+					services[name](t, habits{daemonURL: os.Getenv(variable), unchecked: true}).provider,
+					name == "e2b",
+				)
 			})
 		})
 	}
