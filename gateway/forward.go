@@ -27,6 +27,7 @@ func (c *Connection) newTransport() *http.Transport {
 		},
 		TLSClientConfig:        &tls.Config{RootCAs: c.gateway.cfg.RootCAs},
 		TLSHandshakeTimeout:    connectTimeout,
+		ExpectContinueTimeout:  time.Second, // A server that refuses an upload may not stay to read it.
 		DisableCompression:     true,
 		MaxIdleConns:           16,
 		MaxIdleConnsPerHost:    16,

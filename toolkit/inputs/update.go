@@ -160,7 +160,8 @@ func (b *batcher) begin(part wire.Part) {
 }
 
 func (b *batcher) Write(data []byte) (int, error) {
-	if last := b.parts[len(b.parts)-1]; len(b.body) >= b.size {
+	if len(b.body) >= b.size {
+		last := b.parts[len(b.parts)-1]
 		b.begin(wire.Part{Path: last.Path, Offset: last.Offset + int64(last.Size)})
 	}
 	b.parts[len(b.parts)-1].Size += len(data)
