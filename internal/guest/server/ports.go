@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandbind/sandbind/internal/guest/server/egress"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 )
@@ -18,7 +20,7 @@ import (
 // dial connects to a port on either loopback.
 func dial(ctx context.Context, port int) (net.Conn, error) {
 	// A server whose backlog is full drops a connection's first packets.
-	dialer := net.Dialer{Timeout: time.Minute, KeepAlive: -1}
+	dialer := net.Dialer{Timeout: time.Minute, KeepAlive: -1, Control: leavePortFree}
 	for _, loopback := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
 		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(loopback, uint16(port)))
 		if err == nil {
@@ -29,6 +31,16 @@ func dial(ctx context.Context, port int) (net.Conn, error) {
 		}
 	}
 	return nil, wire.Errorf(wire.PortClosed, "port %d", port)
+}
+
+// leavePortFree keeps a dial from blocking the port that it waits for. The system may give it that very port as its
+// own, and it then connects to itself, which would keep a server from binding for a minute.
+func leavePortFree(_, _ string, raw syscall.RawConn) error {
+	return raw.Control(func(fd uintptr) {
+		// Without these, that is still rare.
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	})
 }
 
 func (g *guest) awaitPort(ctx context.Context, _ *exchange, port wire.Port) (wire.PortState, error) {
