@@ -31,22 +31,22 @@ func (m *masker) add(secret, mask string) {
 }
 
 // addValue adds the ways in which servers commonly write a value that they echo.
-func (m *masker) addValue(v secretValue) {
-	quoted, _ := json.Marshal(v.value) // Any text can be.
-	escaped := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(v.value)
+func (m *masker) addValue(value, placeholder string) {
+	quoted, _ := json.Marshal(value) // Any text can be.
+	escaped := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value)
 	for _, written := range []string{
-		v.value, escaped, strings.ReplaceAll(escaped, "/", `\/`), string(quoted[1 : len(quoted)-1]),
-		url.QueryEscape(v.value), url.PathEscape(v.value), html.EscapeString(v.value),
+		value, escaped, strings.ReplaceAll(escaped, "/", `\/`), string(quoted[1 : len(quoted)-1]),
+		url.QueryEscape(value), url.PathEscape(value), html.EscapeString(value),
 	} {
-		m.add(written, v.placeholder)
+		m.add(written, placeholder)
 	}
 	// In base64 it reads in three ways, by its offset. The characters at its ends depend on its neighbours too.
 	for offset := range 3 {
-		padded := append(make([]byte, offset), v.value...)
+		padded := append(make([]byte, offset), value...)
 		for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
 			encoded := encoding.EncodeToString(padded)
 			if start, end := (offset*8+5)/6, len(padded)*8/6; end-start >= 8 {
-				m.add(encoded[start:end], v.placeholder)
+				m.add(encoded[start:end], placeholder)
 			}
 		}
 	}

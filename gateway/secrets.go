@@ -10,9 +10,6 @@ import (
 	"strings"
 )
 
-// secretValue is one value that a secret has had.
-type secretValue struct{ value, placeholder string }
-
 // maxValues bounds the values of one secret that are masked, since each request may bring a new one.
 const maxValues = 8
 
@@ -46,21 +43,21 @@ func (x *exchange) addSecrets(r *http.Request) (*masker, error) {
 	}
 
 	m := &masker{}
-	given := r.Header.Clone()
+	given := r.Header.Get("Authorization")
 	for _, s := range secrets {
 		value, err := x.readSecret(r.Context(), s)
 		if err != nil {
 			return nil, err
 		}
 		for _, known := range x.gateway.remember(secretKey{x.key.Tenant, s.Name}, value) {
-			m.addValue(secretValue{known, s.placeholder()})
+			m.addValue(known, s.placeholder())
 		}
 		if err := x.addSecret(r, s, value); err != nil {
 			return nil, err
 		}
 	}
-	if sent := r.Header.Get("Authorization"); sent != given.Get("Authorization") {
-		_, original, _ := strings.Cut(given.Get("Authorization"), " ")
+	if sent := r.Header.Get("Authorization"); sent != given {
+		_, original, _ := strings.Cut(given, " ")
 		if _, encoded, isBasic := cutBasic(sent); isBasic {
 			m.add(encoded, original)
 		}

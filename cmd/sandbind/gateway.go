@@ -53,11 +53,7 @@ func (a *app) acquireWithGateway(
 	if err != nil || cfg == nil {
 		return lease, lease.Release, err
 	}
-	g, err := gateway.New(ctx, acq.manager, *cfg)
-	var connection *gateway.Connection
-	if err == nil {
-		connection, err = g.Serve(ctx, lease)
-	}
+	_, connection, err := serveGateway(ctx, acq.manager, lease, *cfg)
 	if err != nil {
 		lease.Release()
 		return nil, nil, err
@@ -66,4 +62,15 @@ func (a *app) acquireWithGateway(
 		connection.Close()
 		lease.Release()
 	}, nil
+}
+
+func serveGateway(
+	ctx context.Context, m *lifecycle.Manager, lease *lifecycle.Lease, cfg gateway.Config,
+) (*gateway.Gateway, *gateway.Connection, error) {
+	g, err := gateway.New(ctx, m, cfg)
+	if err != nil {
+		return nil, nil, err
+	}
+	connection, err := g.Serve(ctx, lease)
+	return g, connection, err
 }

@@ -102,11 +102,7 @@ func describe(
 	if err != nil || network == nil {
 		return kit, err
 	}
-	g, err := gateway.New(ctx, m, *network)
-	if err != nil {
-		return nil, err
-	}
-	connection, err := g.Serve(ctx, lease)
+	g, connection, err := serveGateway(ctx, m, lease, *network)
 	if err != nil {
 		return nil, err
 	}
