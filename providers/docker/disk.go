@@ -5,12 +5,14 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/moby/moby/api/types/container"
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/internal/shell"
 	"github.com/sandbind/sandbind/internal/wait"
+	inside "github.com/sandbind/sandbind/providers/internal/container"
 )
 
 // disk.sh looks for these files, which only root can make.
@@ -28,7 +30,7 @@ func (s *sandbox) Overfill(ctx context.Context, fill func() error) error {
 		return err
 	}
 	fillErr := fill()
-	ctx, cancel := wait.CleanupContext(ctx, 2*startTimeout)
+	ctx, cancel := wait.CleanupContext(ctx, 2*time.Minute)
 	defer cancel()
 	signalErr := s.signalDiskWatch(ctx, endFilling)
 	return cmp.Or(fillErr, signalErr)
@@ -37,7 +39,7 @@ func (s *sandbox) Overfill(ctx context.Context, fill func() error) error {
 // signalDiskWatch runs beginFilling or endFilling as root.
 func (s *sandbox) signalDiskWatch(ctx context.Context, line string) (err error) {
 	defer providerkit.Describe(ctx, &err, "docker: overfill", s.id)
-	code, output, err := s.runTask(ctx, task{Program: shell.Run("sh", line), user: "0:0", dir: "/"})
+	code, output, err := s.RunTask(ctx, inside.Task{Program: shell.Run("sh", line), User: "0:0", Dir: "/"})
 	if err == nil && code != 0 {
 		return fmt.Errorf("exit code %d: %q", code, output)
 	}

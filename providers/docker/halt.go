@@ -10,6 +10,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/sandbind/sandbind/providers"
+	inside "github.com/sandbind/sandbind/providers/internal/container"
 )
 
 // The engine keeps the main process's exit code until the next start, so that is how any replica learns of a halt.
@@ -23,16 +24,8 @@ const (
 	exitUnkillable   = 128 + 12
 )
 
-// haltReason is why the host stops a container, with the signal that records it in the exit code.
-type haltReason struct {
-	signal string
-	cause  string
-}
-
-var (
-	atProcessLimit = haltReason{"SIGUSR1", "it stayed at its process limit, so that no command could start"}
-	unkillable     = haltReason{"SIGUSR2", "a command that was cancelled could not be ended in any other way"}
-)
+// haltSignals record in the exit code why the host stopped a container.
+var haltSignals = map[inside.HaltReason]string{inside.AtProcessLimit: "SIGUSR1", inside.Unkillable: "SIGUSR2"}
 
 // haltOf returns why a container has stopped, unless that was at its idle timer or on request.
 func haltOf(c *container.InspectResponse) *providers.Halt {
@@ -50,9 +43,9 @@ func haltOf(c *container.InspectResponse) *providers.Halt {
 		cause := "it went over its disk limit of " + formatSize(diskLimit(c))
 		return newHalt(cause+", and will be again unless files are deleted", c.State.FinishedAt)
 	case code == exitProcessLimit:
-		return newHalt(atProcessLimit.cause, c.State.FinishedAt)
+		return newHalt(string(inside.AtProcessLimit), c.State.FinishedAt)
 	case code == exitUnkillable:
-		return newHalt(unkillable.cause, c.State.FinishedAt)
+		return newHalt(string(inside.Unkillable), c.State.FinishedAt)
 	case c.State.OOMKilled && labels[gVisorLabel] != "":
 		// Only under gVisor does the flag prove the cause. Other runtimes keep it after a kill that they survive.
 		return newHalt("it went over its memory limit of "+formatSize(c.HostConfig.Memory), c.State.FinishedAt)
@@ -74,17 +67,17 @@ func formatSize(bytes int64) string {
 	return fmt.Sprintf("%.4g MiB", float64(bytes)/(1<<20))
 }
 
-// halt stops the container in a way that shows why.
-func (s *sandbox) halt(ctx context.Context, reason haltReason) (*providers.Halt, error) {
+// Halt stops the container in a way that shows why.
+func (s *sandbox) Halt(ctx context.Context, reason inside.HaltReason) (*providers.Halt, error) {
 	p := s.provider
-	_, err := p.client.ContainerKill(ctx, s.containerID, client.ContainerKillOptions{Signal: reason.signal})
+	_, err := p.client.ContainerKill(ctx, s.containerID, client.ContainerKillOptions{Signal: haltSignals[reason]})
 	if err == nil {
 		if c := p.awaitStop(ctx, s.containerID, 10*time.Second); c != nil {
-			return newHalt(reason.cause, c.State.FinishedAt), nil
+			return newHalt(string(reason), c.State.FinishedAt), nil
 		}
 	}
 	if err := p.stop(ctx, s.containerID); err != nil {
 		return nil, err
 	}
-	return &providers.Halt{Cause: reason.cause, At: time.Now()}, nil
+	return &providers.Halt{Cause: string(reason), At: time.Now()}, nil
 }

@@ -67,7 +67,7 @@ func (s *sandbox) restartClosed(ctx context.Context) error {
 		return err
 	}
 	if id != s.id { // it has volumes, from which its container may be made again
-		if err := p.writeSettings(ctx, id, settings{Env: s.env}); err != nil {
+		if err := p.writeSettings(ctx, id, settings{Env: s.Env}); err != nil {
 			return err
 		}
 	}

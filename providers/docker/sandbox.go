@@ -17,24 +17,21 @@ import (
 
 	"github.com/sandbind/sandbind/internal/providerkit"
 	"github.com/sandbind/sandbind/providers"
+	inside "github.com/sandbind/sandbind/providers/internal/container"
 	"github.com/sandbind/sandbind/providers/internal/hosted"
 )
 
 const (
-	workdir = "/workspace"
-	// stateDir is where the toolkit keeps what must outlast a suspend, and need not be backed up.
-	stateDir = "/var/tmp"
+	workdir  = inside.Workdir
+	stateDir = inside.StateDir
 )
 
 type sandbox struct {
+	inside.Sandbox
 	provider        *Provider
 	id, containerID string
-	user            owner
-	env             map[string]string // the spec's
-	diskLimit       int64             // zero if there is none
-	// systemPath is the image's PATH without the folders of the workspace.
-	systemPath  string
-	ownLoopback bool
+	diskLimit       int64 // zero if there is none
+	ownLoopback     bool
 	// mayBeOpen is false once the container is known not to be on the shared network, which it never joins later.
 	mayBeOpen atomic.Bool
 	boot      atomic.Pointer[providers.Boot]
@@ -61,18 +58,19 @@ func newSandbox(p *Provider, id string, c *container.InspectResponse, halt *prov
 	if err != nil {
 		return nil, err
 	}
-	s := &sandbox{provider: p, id: id, containerID: c.ID, user: user, diskLimit: diskLimit(c)}
+	s := &sandbox{provider: p, id: id, containerID: c.ID, diskLimit: diskLimit(c)}
+	s.Sandbox = inside.Sandbox{Runtime: s, Kind: "docker", User: user.String()}
 	s.ownLoopback = !c.HostConfig.NetworkMode.IsHost() && !c.HostConfig.NetworkMode.IsContainer()
 	s.mayBeOpen.Store(isOpen(c))
 	s.boot.Store(&providers.Boot{System: systemOf(c), Halt: halt})
 	for _, variable := range c.Config.Env {
 		if encoded, ok := strings.CutPrefix(variable, specVariable+"="); ok {
-			if err := json.Unmarshal([]byte(encoded), &s.env); err != nil {
+			if err := json.Unmarshal([]byte(encoded), &s.Env); err != nil {
 				return nil, errNotOurs
 			}
 		}
 		if searchPath, ok := strings.CutPrefix(variable, "PATH="); ok {
-			s.systemPath = withoutWorkspace(searchPath)
+			s.SystemPath = withoutWorkspace(searchPath)
 		}
 	}
 	return s, nil
@@ -81,8 +79,8 @@ func newSandbox(p *Provider, id string, c *container.InspectResponse, halt *prov
 // withoutWorkspace drops from a PATH the folders that are relative, or in the workspace.
 func withoutWorkspace(searchPath string) string {
 	folders := slices.DeleteFunc(strings.Split(searchPath, ":"), func(folder string) bool {
-		_, inside := providerkit.Below(workdir, folder)
-		return inside || !path.IsAbs(folder)
+		_, inWorkspace := providerkit.Below(workdir, folder)
+		return inWorkspace || !path.IsAbs(folder)
 	})
 	return strings.Join(folders, ":")
 }
@@ -132,11 +130,7 @@ func (s *sandbox) explainNotFound(ctx context.Context, err error) error {
 	return errContainerRemoved
 }
 
-var errProcessLimit = errors.New("the sandbox is at its process limit")
-
-// explain returns the reason why a program did not start or finish, if the container's state gives one, and
-// otherwise cause. Its error does not have NoEffect set.
-func (s *sandbox) explain(ctx context.Context, cause error) error {
+func (s *sandbox) Explain(ctx context.Context, cause error) error {
 	c, err := s.provider.inspect(ctx, s.containerID)
 	if err != nil {
 		return hosted.MarkUncertain(s.explainNotFound(ctx, err))
@@ -154,7 +148,7 @@ func (s *sandbox) explain(ctx context.Context, cause error) error {
 	case c.State.Status != container.StateRunning:
 		return &providers.Error{Kind: providers.ErrNotRunning, Err: fmt.Errorf("the container is %s", c.State.Status)}
 	case s.isFull(ctx, c):
-		detail := fmt.Errorf("%w of %d", errProcessLimit, processLimit(c))
+		detail := fmt.Errorf("%w of %d", inside.ErrProcessLimit, processLimit(c))
 		return &providers.Error{Kind: providers.ErrCapacity, Err: detail}
 	}
 	return hosted.MarkUncertain(cause)

@@ -1,4 +1,4 @@
-// Package hosted holds what the adapters for E2B, Daytona and Docker have in common.
+// Package hosted holds what the adapters for E2B, Daytona, Docker and Kubernetes have in common.
 package hosted
 
 import (

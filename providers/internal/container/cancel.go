@@ -1,4 +1,4 @@
-package docker
+package container
 
 import (
 	"context"
@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// killTimeout bounds the tries to end a cancelled command, however slow the engine or the host is.
+	// killTimeout bounds the tries to end a cancelled command, however slow the runtime or the host is.
 	killTimeout = 10 * time.Minute
 	// survivalTimeout is how long its processes may outlast being killed, as they do while they wait for a disk.
 	survivalTimeout = time.Minute
@@ -39,17 +39,17 @@ func (x *execution) killOrHalt(ctx context.Context, grace time.Duration) {
 	}
 	haltCtx, cancelHalt := wait.CleanupContext(ctx, time.Minute)
 	defer cancelHalt()
-	halt, _ := x.process.sandbox.halt(haltCtx, reason) // if the engine does not answer, nothing more can be done
+	halt, _ := x.process.sandbox.Runtime.Halt(haltCtx, reason) // if the runtime does not answer, nothing more can be done
 	x.halt.Store(halt)
 }
 
 // kill runs the script that ends the command until that succeeds. It reports whether the container must be stopped
-// instead. Only the sandbox's own behaviour leads to that; a slow engine never does.
-func (x *execution) kill(ctx context.Context, grace time.Duration) (_ haltReason, mustHalt bool) {
+// instead. Only the sandbox's own behaviour leads to that; a slow runtime never does.
+func (x *execution) kill(ctx context.Context, grace time.Duration) (_ HaltReason, mustHalt bool) {
 	s := x.process.sandbox
 	var failingSince time.Time
 	for tries := 1; ; tries++ {
-		p, err := s.tryStart(ctx, task{Program: x.Tag.Stop(grace, false), user: x.user, dir: "/"})
+		p, err := s.tryStart(ctx, Task{Program: x.Tag.Stop(grace, false), User: x.user, Dir: "/"})
 		started := err == nil
 		if started {
 			err = x.awaitKill(ctx, p)
@@ -57,19 +57,19 @@ func (x *execution) kill(ctx context.Context, grace time.Duration) (_ haltReason
 		switch {
 		case err == nil:
 			x.endInput()
-			return haltReason{}, false
-		case errors.Is(err, errProcessLimit):
-			return atProcessLimit, true
+			return "", false
+		case errors.Is(err, ErrProcessLimit):
+			return AtProcessLimit, true
 		case errors.Is(err, providers.ErrNotRunning), errors.Is(err, providers.ErrNotFound):
-			return haltReason{}, false
-		case !started: // the engine is slow or unreachable, so try again
+			return "", false
+		case !started: // the runtime is slow or unreachable, so try again
 		case failingSince.IsZero() && ctx.Err() == nil:
 			failingSince = time.Now()
 		case time.Since(failingSince) > survivalTimeout:
-			return unkillable, true
+			return Unkillable, true
 		}
 		if wait.Sleep(ctx, wait.BackOff(200*time.Millisecond, 10*time.Second, tries)) != nil {
-			return haltReason{}, false
+			return "", false
 		}
 	}
 }
@@ -77,7 +77,7 @@ func (x *execution) kill(ctx context.Context, grace time.Duration) (_ haltReason
 func (x *execution) awaitKill(ctx context.Context, p *process) error {
 	code, _, err := p.finish(ctx, nil)
 	if err == nil && code != 0 {
-		return p.sandbox.explain(ctx, errors.New("some of the command's processes are left"))
+		return p.sandbox.Runtime.Explain(ctx, errors.New("some of the command's processes are left"))
 	}
 	return err
 }

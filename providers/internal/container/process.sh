@@ -1,9 +1,8 @@
 # shellcheck shell=sh
 # Usage: process.sh TAG DIR PROGRAM [ARG...]
-# Runs every program that the provider starts. It says that it is ready, and waits for a line of input, so that
+# Runs every program that a provider starts. It says that it is ready, and waits for a line of input, so that
 # until then a failure has had no effect. With a TAG, it ends each stream with a mark and the exit code.
 
-unset SANDBIND_SPEC_ENV SANDBIND_MAIN
 cd "$2" 2>/dev/null || { printf '\002'; exit; }
 printf '\001'
 read -r _ || exit
@@ -16,7 +15,3 @@ trap : HUP INT TERM
 set -- "$sandbind_tag" $?
 printf '\377\376%s%03d' "$@"
 printf '\377\376%s%03d' "$@" >&2
-# Two seconds after this process exits, the engine drops what a slow reader has left in the pipes. This is more
-# than they hold, so the marks are past them by then.
-printf %262144s ''
-printf %262144s '' >&2

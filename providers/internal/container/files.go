@@ -1,4 +1,4 @@
-package docker
+package container
 
 import (
 	"context"
@@ -24,11 +24,12 @@ var filesScript = hosted.FilesScript(filesSource)
 // tempRemovalTimeout is how long a Write that has failed waits for its temporary file to be removed.
 const tempRemovalTimeout = 5 * time.Second
 
-func (s *sandbox) onFile(ctx context.Context, op, name string, do func(abs string) error) error {
-	return providerkit.OnPath(ctx, "docker: "+op, s, name, do)
+func (s *Sandbox) onFile(ctx context.Context, op, name string, do func(abs string) error) error {
+	return providerkit.OnPath(ctx, s.Kind+": "+op, s.Runtime, name, do)
 }
 
-func (s *sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, err error) {
+// Open implements [providers.Sandbox].
+func (s *Sandbox) Open(ctx context.Context, name string) (file io.ReadCloser, err error) {
 	err = s.onFile(ctx, "open", name, func(abs string) error {
 		p, err := s.start(ctx, s.ownTask(shell.Run("sh", filesScript, "send", abs)))
 		if err != nil {
@@ -67,7 +68,8 @@ func (d download) Close() error {
 	return nil
 }
 
-func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
+// Write implements [providers.Sandbox].
+func (s *Sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
 	return s.onFile(ctx, "write", name, func(abs string) error {
 		temp := hostfs.TemporaryName()
 		spare := hostfs.TemporaryName()
@@ -91,7 +93,7 @@ func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.F
 		})
 		defer unwatch()
 		code, output, err := p.finish(waiting, func() {
-			_, err := providerkit.Feed(p.conn.Conn, input, inputBuffer)
+			_, err := providerkit.Feed(p.conn, input, inputBuffer)
 			if err != nil {
 				fail(err)
 				return
@@ -110,7 +112,8 @@ func (s *sandbox) Write(ctx context.Context, name string, r io.Reader, mode fs.F
 	})
 }
 
-func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInfo, err error) {
+// Stat implements [providers.Sandbox].
+func (s *Sandbox) Stat(ctx context.Context, name string) (info providers.FileInfo, err error) {
 	err = s.onFile(ctx, "stat", name, func(abs string) error {
 		info, err = hosted.Runner(s.run).Stat(ctx, abs)
 		return hosted.MarkNoEffect(err)
@@ -118,24 +121,27 @@ func (s *sandbox) Stat(ctx context.Context, name string) (info providers.FileInf
 	return info, err
 }
 
-func (s *sandbox) ReadDir(ctx context.Context, name string) (infos []providers.FileInfo, err error) {
+// ReadDir implements [providers.Sandbox].
+func (s *Sandbox) ReadDir(ctx context.Context, name string) (infos []providers.FileInfo, err error) {
 	err = s.onFile(ctx, "read directory", name, func(abs string) error {
-		infos, err = hosted.ListByCommand(ctx, s, abs)
+		infos, err = hosted.ListByCommand(ctx, s.Runtime, abs)
 		return hosted.MarkNoEffect(err)
 	})
 	providerkit.SortByName(infos)
 	return infos, err
 }
 
-func (s *sandbox) MkdirAll(ctx context.Context, name string) error {
+// MkdirAll implements [providers.Sandbox].
+func (s *Sandbox) MkdirAll(ctx context.Context, name string) error {
 	return s.onFile(ctx, "make directory", name, func(abs string) error {
 		return hosted.Runner(s.run).MkdirAll(ctx, abs)
 	})
 }
 
-func (s *sandbox) RemoveAll(ctx context.Context, name string) error {
+// RemoveAll implements [providers.Sandbox].
+func (s *Sandbox) RemoveAll(ctx context.Context, name string) error {
 	return s.onFile(ctx, "remove", name, func(abs string) error {
-		if _, err := providerkit.ResolveRemovable(workdir, abs); err != nil {
+		if _, err := providerkit.ResolveRemovable(Workdir, abs); err != nil {
 			return err
 		}
 		return hosted.Runner(s.run).RemoveAll(ctx, abs)

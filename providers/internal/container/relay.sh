@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Usage: relay.sh PORT
 # Joins its input and output to a port, after a plus sign. When the server closes, dd tells on stderr how many
-# bytes it passed on. The relay stays until its input ends, or the engine could drop the last of them.
+# bytes it passed on. The relay stays until its input ends, or the runtime could drop the last of them.
 
 export PATH=/usr/bin:/bin LC_ALL=C
 for group in /sys/fs/cgroup /sys/fs/cgroup/pids; do

@@ -1,4 +1,4 @@
-package docker
+package container
 
 import (
 	"cmp"
@@ -24,17 +24,17 @@ var relaySource string
 var relayScript = shell.Script(relaySource)
 
 // DialPort implements [providers.PortDialer] through an exec, so it needs no network and publishes nothing.
-func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error) {
-	defer providerkit.Describe(ctx, &err, "docker: dial port", s.id)
+func (s *Sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error) {
+	defer providerkit.Describe(ctx, &err, s.Kind+": dial port", s.Runtime.ID())
 	if err := providerkit.CheckPort(port); err != nil {
 		return nil, err
 	}
 	t := s.ownTask(shell.Program{
 		// With -p, bash ignores BASH_ENV. The image's own PATH may start in the workspace.
 		Argv: []string{"bash", "--norc", "-p", "-c", relayScript, "sandbind-relay", strconv.Itoa(port)},
-		Env:  map[string]string{"PATH": "/usr/bin:/bin:" + cmp.Or(s.systemPath, "/usr/local/bin")},
+		Env:  map[string]string{"PATH": "/usr/bin:/bin:" + cmp.Or(s.SystemPath, "/usr/local/bin")},
 	})
-	t.unmarked = true
+	t.Unmarked = true
 	p, err := s.tryStart(ctx, t) // unlike start, this does not stop a sandbox that is at its process limit
 	if err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func (s *sandbox) DialPort(ctx context.Context, port int) (_ net.Conn, err error
 		_ = ours.Close()
 	}()
 	go func() {
-		_, _ = io.Copy(p.conn.Conn, ours) // until either end closes
+		_, _ = io.Copy(p.conn, ours) // until either end closes
 		p.conn.Close()
 	}()
 	return portConn{theirs, p}, nil
@@ -77,12 +77,12 @@ func (c portConn) Read(data []byte) (int, error) {
 	n, err := c.Conn.Read(data)
 	// The pipe ends only once the relay is done, so its error is set by then.
 	if errors.Is(err, io.EOF) && !errors.Is(c.relay.err, errServerClosed) {
-		err = fmt.Errorf("docker: the sandbox stopped, or the connection to the engine broke: %w", io.ErrUnexpectedEOF)
+		err = fmt.Errorf("the sandbox stopped, or the connection to it broke: %w", io.ErrUnexpectedEOF)
 	}
 	return n, err
 }
 
-func (s *sandbox) relayFailure(ctx context.Context, port int, report string) error {
+func (s *Sandbox) relayFailure(ctx context.Context, port int, report string) error {
 	switch {
 	case strings.Contains(report, "connect: "):
 		return providerkit.Refuse(providers.ErrPortClosed, "port %d", port)
@@ -94,7 +94,7 @@ func (s *sandbox) relayFailure(ctx context.Context, port int, report string) err
 	case strings.Contains(report, "not found"):
 		return providerkit.Invalid("the image lacks bash, which relays connections")
 	}
-	return s.explain(ctx, fmt.Errorf("the relay failed: %q", strings.TrimSpace(report)))
+	return s.Runtime.Explain(ctx, fmt.Errorf("the relay failed: %q", strings.TrimSpace(report)))
 }
 
 // relay takes the output of relay.sh. It finds the end by counting bytes. Looking for an end mark would delay any

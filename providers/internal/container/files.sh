@@ -1,7 +1,7 @@
 # shellcheck shell=sh
-# Functions for the shared files.sh. The engine's archive calls would act as root, and follow links as root.
+# Functions for the shared files.sh. Docker's archive calls would act as root, and follow links as root.
 
-# send PATH prints a plus sign and then a file, until the input ends: the engine would go on reading for nobody.
+# send PATH prints a plus sign and then a file, until the input ends: the runtime would go on reading for nobody.
 send() {
 	[ -f "$1" ] || { describe "$1" >/dev/null && fail 'Not a regular file'; exit 1; }
 	[ -r "$1" ] || fail 'Permission denied'

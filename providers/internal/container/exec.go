@@ -1,4 +1,4 @@
-package docker
+package container
 
 import (
 	"cmp"
@@ -7,8 +7,6 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,19 +36,21 @@ type execution struct {
 	halt     atomic.Pointer[providers.Halt]
 }
 
-func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
-	defer providerkit.Describe(ctx, &err, "docker: exec", s.id)
-	dir, err := providerkit.Resolve(workdir, cmp.Or(cmd.Dir, "."))
+// Exec implements [providers.Sandbox].
+func (s *Sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.Result, err error) {
+	defer providerkit.Describe(ctx, &err, s.Kind+": exec", s.Runtime.ID())
+	dir, err := providerkit.Resolve(Workdir, cmp.Or(cmd.Dir, "."))
 	if err := cmp.Or(providerkit.CheckContext(ctx), cmd.Validate(), err); err != nil {
 		return providers.Result{}, err
 	}
-	if isReservedUser(cmd.User) {
-		return providers.Result{}, providerkit.Invalid("commands cannot run as the user %.80q", cmd.User)
+	if err := s.Runtime.CheckUser(cmd.User); err != nil {
+		return providers.Result{}, err
 	}
 	cmd.Env = s.commandEnv(cmd)
 
-	x := &execution{Launch: hosted.NewLaunch(cmd), user: cmp.Or(cmd.User, s.user.String()), stdin: cmd.Stdin}
-	x.process, err = s.start(ctx, task{Program: x.Program(startScript), user: x.user, dir: dir})
+	x := &execution{Launch: hosted.NewLaunch(cmd), user: cmp.Or(cmd.User, s.User), stdin: cmd.Stdin}
+	t := Task{Program: x.Program(startScript), User: x.user, Dir: dir, HasInput: cmd.Stdin != nil}
+	x.process, err = s.start(ctx, t)
 	if err != nil {
 		return providers.Result{}, err
 	}
@@ -65,24 +65,16 @@ func (s *sandbox) Exec(ctx context.Context, cmd providers.Command) (_ providers.
 	return providers.Result{ExitCode: x.ExitCode(), OutOfMemory: x.OutOfMemory()}, nil
 }
 
-// isReservedUser reports whether a command would run as the main process's user. The engine takes ":GROUP" to
-// mean that user.
-func isReservedUser(user string) bool {
-	name, _, _ := strings.Cut(user, ":")
-	uid, _ := strconv.Atoi(name)
-	return uid == timerUID || (user != "" && name == "")
-}
-
 // commandEnv returns the defaults, overridden by the spec's variables and then by the command's.
-func (s *sandbox) commandEnv(cmd providers.Command) map[string]string {
+func (s *Sandbox) commandEnv(cmd providers.Command) map[string]string {
 	env := map[string]string{}
 	if cmd.User == "" {
-		env["HOME"] = workdir
+		env["HOME"] = Workdir
 		env["USER"] = "sandbox"
-	} else if s.systemPath != "" {
-		env["PATH"] = s.systemPath // so that root does not run programs from the workspace
+	} else if s.SystemPath != "" {
+		env["PATH"] = s.SystemPath // so that root does not run programs from the workspace
 	}
-	maps.Copy(env, s.env)
+	maps.Copy(env, s.Env)
 	maps.Copy(env, cmd.Env)
 	return env
 }
@@ -120,7 +112,7 @@ func (x *execution) follow(ctx context.Context) error {
 	case x.Ended() && !providerkit.FromStream(err):
 		return nil
 	case err == nil:
-		return x.process.sandbox.explain(ctx, hosted.ErrOutputCut)
+		return x.process.sandbox.Runtime.Explain(ctx, hosted.ErrOutputCut)
 	}
 	return err
 }
@@ -130,7 +122,7 @@ func (x *execution) feed(ctx context.Context, abort context.CancelCauseFunc) {
 	if x.stdin == nil {
 		return
 	}
-	switch complete, err := providerkit.Feed(x.process.conn.Conn, providerkit.Reader(ctx, x.stdin), inputBuffer); {
+	switch complete, err := providerkit.Feed(x.process.conn, providerkit.Reader(ctx, x.stdin), inputBuffer); {
 	case err != nil:
 		abort(err)
 	case complete:
