@@ -35,6 +35,7 @@ var mayImport = map[string][]string{
 	"providers/e2b":         {"providers"},
 	"providers/daytona":     {"providers"},
 	"providers/docker":      {"providers", "github.com/moby/moby/", "github.com/containerd/errdefs"},
+	"providers/kubernetes":  {"providers", "k8s.io/", "github.com/coder/websocket"},
 	"providers/httpfault":   {},
 	"providers/e2b/e2btest": {"providers", "providers/e2b", "providers/httpfault"},
 	"providers/daytona/daytonatest": {

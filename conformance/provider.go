@@ -52,6 +52,9 @@ type ProviderFixture struct {
 	OverCapacity providers.Provider
 	// LoseReply arranges for the reply to the next command to be lost after the command has started.
 	LoseReply func()
+	// FindWayOut is a shell line for [ClosesNetwork] that prints something if, and only if, a sandbox has a network.
+	// The default lists its routes, which does not suit a provider that drops the traffic outside it.
+	FindWayOut string
 }
 
 // TestProvider checks a provider against every rule of [providers.Provider] and [providers.Sandbox],

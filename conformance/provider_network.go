@@ -1,6 +1,10 @@
 package conformance
 
-import "github.com/sandbind/sandbind/providers"
+import (
+	"cmp"
+
+	"github.com/sandbind/sandbind/providers"
+)
 
 var networkCases = []testCase[*providerCheck]{{
 	name:  "NoNetworkByDefault",
@@ -9,7 +13,7 @@ var networkCases = []testCase[*providerCheck]{{
 	needs: ClosesNetwork | Shell,
 	run: func(c *providerCheck) {
 		b := c.boxOn(providers.Network{})
-		c.equal("its routes", execResult{}, b.routes())
+		c.equal("its way out", execResult{}, c.wayOut(b))
 		c.ok("CloseNetwork", b.closeNetwork())
 	},
 }, {
@@ -23,12 +27,12 @@ var networkCases = []testCase[*providerCheck]{{
 		other := b
 		other.Sandbox = c.connect(c.Second, b.ID())
 		c.ok("CloseNetwork", b.closeNetwork())
-		c.equal("its routes, through another handle", execResult{}, other.routes())
+		c.equal("its way out, through another handle", execResult{}, c.wayOut(other))
 		c.ok("a second CloseNetwork", other.closeNetwork())
 		if c.harness.Abilities&Suspend != 0 {
 			c.ok("Suspend", c.Provider.Suspend(c.ctx, b.ID()))
 			b.Sandbox = c.connect(c.Provider, b.ID())
-			c.equal("its routes after a wake", execResult{}, b.routes())
+			c.equal("its way out after a wake", execResult{}, c.wayOut(b))
 		}
 		c.equal("the file", "kept", b.read("file"))
 	},
@@ -40,8 +44,10 @@ func (c *providerCheck) boxOn(network providers.Network) box {
 	return c.boxFrom(spec)
 }
 
-// routes lists the sandbox's IPv4 routes. Loopback has none there.
-func (b box) routes() execResult { return b.shell("tail -n +2 /proc/net/route") }
+// wayOut prints nothing in a sandbox that has no network. Loopback has no route in that table.
+func (c *providerCheck) wayOut(b box) execResult {
+	return b.shell(cmp.Or(c.FindWayOut, "tail -n +2 /proc/net/route"))
+}
 
 func (b box) closeNetwork() error {
 	var closer providers.NetworkCloser

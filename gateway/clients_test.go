@@ -116,7 +116,7 @@ print(requests.post('https://$HOST/moved', bytes(3 << 20), auth=('me', '$TOKEN')
 		{"fetch", "node --help | grep use-env-proxy", `node -e "fetch('https://$HOST/moved', {method: 'PUT',
 			body: 'a'.repeat(3 << 20).replaceAll('a', '\0'), headers: {Authorization: 'Bearer $TOKEN'}}).then(r => r.text()).then(console.log)"`, uploaded},
 	}
-	for _, provider := range []string{"local", "docker", "e2b"} {
+	for _, provider := range []string{"local", "docker", "kubernetes", "e2b"} {
 		t.Run(provider, func(t *testing.T) {
 			w := newWorld(t, provider, gateway.Config{Allow: withToken.Allow, Secrets: withToken.Secrets})
 			serveRegistries(w)

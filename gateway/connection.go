@@ -108,7 +108,7 @@ func (c *Connection) open(p *policy) error {
 	if err != nil {
 		return err
 	}
-	if c.lease != nil && state.HasNetwork && !c.lease.NetworkBlocked() {
+	if state.HasNetwork && !c.isBlockedOutside() {
 		return errOpen
 	}
 	settings := proxySettings(state)
@@ -120,6 +120,15 @@ func (c *Connection) open(p *policy) error {
 	}
 	insides.SetSettings(settings)
 	return nil
+}
+
+// isBlockedOutside reports whether the provider drops the sandbox's traffic. A hook's sandbox is taken on trust.
+func (c *Connection) isBlockedOutside() bool {
+	var filtered providerkit.Filtered
+	if c.sandbox.As(&filtered) {
+		return filtered.IsFiltered()
+	}
+	return c.lease == nil || c.lease.NetworkBlocked()
 }
 
 func proxySettings(state wire.GatewayState) map[string]string {

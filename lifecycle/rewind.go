@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"cmp"
 	"context"
+	"time"
 	"errors"
 
 	"github.com/sandbind/sandbind/binding"
@@ -59,6 +60,9 @@ func (m *Manager) rewind(ctx context.Context, key binding.Key, environment strin
 	if err != nil {
 		return err
 	}
+	// The old sandbox may be on a machine that is gone. What is not done in time is left to the sweep.
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
 	for i := range b.Entries {
 		if e := &b.Entries[i]; e.State == binding.Retained {
 			m.takeIdleStepNow(ctx, b, e)

@@ -32,7 +32,7 @@ func savedFile(t testing.TB, backups workspace.Backups, checkpoint, name string)
 
 func TestAWriteThroughAMappingIsInTheNextCheckpoint(t *testing.T) {
 	t.Parallel()
-	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
 		lease := leaseOn(t, p)
 		backups := workspace.Backups{Storage: workspace.Memory(), Incremental: true}
 		python := startResident(t, p, lease.ID())

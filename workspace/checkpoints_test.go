@@ -244,7 +244,7 @@ func TestCheckpointsAreKeptByCountAndAge(t *testing.T) {
 
 func TestOnlyWhatChangedIsFetchedAndStored(t *testing.T) {
 	t.Parallel()
-	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
 		var commands atomic.Int32
 		var fetched []string
 		h := newHost(t, lifecycle.Policy{}, meddling{p, func(s providers.Sandbox) providers.Sandbox {

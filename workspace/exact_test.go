@@ -272,7 +272,7 @@ func TestACopyIsCheckedBothWays(t *testing.T) {
 
 func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 	t.Parallel()
-	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
 		shell(
 			t,

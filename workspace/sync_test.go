@@ -20,6 +20,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/sandbind/sandbind/internal/test/testcluster"
 	"github.com/sandbind/sandbind/internal/test/testdocker"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
@@ -36,7 +37,8 @@ var backends = map[string]func(testing.TB) providers.Provider{
 		NeedGNUTools(t)
 		return Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: !HaveBubblewrap()}))(t)
 	},
-	"docker": func(t testing.TB) providers.Provider { return testdocker.Need(t).Provider() },
+	"docker":     func(t testing.TB) providers.Provider { return testdocker.Need(t).Provider() },
+	"kubernetes": func(t testing.TB) providers.Provider { return testcluster.Need(t).Provider() },
 	"e2b": func(t testing.TB) providers.Provider {
 		NeedBubblewrap(t)
 		srv := Must(e2btest.New(e2btest.Config{}))(t)
@@ -55,8 +57,8 @@ func onEachBackend(t *testing.T, test func(*testing.T, providers.Provider)) {
 	onBackends(t, test, slices.Collect(maps.Keys(backends))...)
 }
 
-func onLocalAndDocker(t *testing.T, test func(*testing.T, providers.Provider)) {
-	onBackends(t, test, "local", "docker")
+func onLocalAndContainers(t *testing.T, test func(*testing.T, providers.Provider)) {
+	onBackends(t, test, "local", "docker", "kubernetes")
 }
 
 func onBackends(t *testing.T, test func(*testing.T, providers.Provider), names ...string) {
@@ -180,7 +182,7 @@ func TestTreesMakeTheRoundTripAndOnlyChangesAreSentAgain(t *testing.T) {
 
 func TestSingleFilesPatternsArchivesAndProgress(t *testing.T) {
 	t.Parallel()
-	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, dir := t.Context(), newSandbox(t, p), t.TempDir()
 		OK(t, os.WriteFile(dir+"/in", []byte("12345"), 0o640))
 		var last workspace.Progress
@@ -219,7 +221,7 @@ func TestSingleFilesPatternsArchivesAndProgress(t *testing.T) {
 
 func TestBothEndsAreConfined(t *testing.T) {
 	t.Parallel()
-	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
 		shell(
 			t,
@@ -249,7 +251,7 @@ func TestBothEndsAreConfined(t *testing.T) {
 
 func TestLimitsAreRefusedBeforeAnythingIsSent(t *testing.T) {
 	t.Parallel()
-	onLocalAndDocker(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
 		shell(t, s, "mkdir -p a/b/c; ulimit -S -f unlimited; truncate -s 1T a/huge")
 		tree := fstest.MapFS{"x/y/z": {Data: make([]byte, 100)}}

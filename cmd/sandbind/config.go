@@ -52,7 +52,13 @@ type environmentConfig struct {
 	Target string `toml:"target"`
 	// local
 	Dir string `toml:"dir"`
+	// Docker and Kubernetes
+	CPUs   float64  `toml:"cpus"`
+	Memory byteSize `toml:"memory"`
+	Disk   byteSize `toml:"disk"`
+
 	dockerConfig
+	kubernetesConfig
 }
 
 const maxConfigSize = 1 << 20
@@ -111,6 +117,7 @@ func parseConfig(r io.Reader, dir string) (config, error) {
 	for name, env := range c.Environments {
 		env.Provider = strings.ToLower(strings.TrimSpace(env.Provider))
 		env.Dir = resolvePath(dir, env.Dir)
+		env.Kubeconfig = resolvePath(dir, env.Kubeconfig)
 		if err := env.validate(); err != nil {
 			return config{}, fmt.Errorf("environment %q: %w", name, err)
 		}
@@ -206,15 +213,23 @@ func (e environmentConfig) hasOtherProvidersSetting() bool {
 		"daytona": e.Target != "",
 		"local":   e.Dir != "",
 		"docker":  !reflect.ValueOf(e.dockerConfig).IsZero(),
+
+		"kubernetes": !reflect.ValueOf(e.kubernetesConfig).IsZero(),
 	}
 	for provider, hasSetting := range hasSettingOf {
 		if hasSetting && provider != e.Provider {
 			return true
 		}
 	}
-	isHosted := e.Provider == "e2b" || e.Provider == "daytona"
+	hasLimit := e.CPUs != 0 || e.Memory != 0 || e.Disk != 0
 	hasHostedSetting := e.KeyEnv != "" || e.APIURL != ""
-	return hasHostedSetting && !isHosted
+	switch e.Provider {
+	case "e2b", "daytona":
+		return hasLimit
+	case "docker", "kubernetes":
+		return hasHostedSetting
+	}
+	return hasLimit || hasHostedSetting
 }
 
 // resolveLocation is resolvePath for a database's location, which may be a URL.

@@ -25,8 +25,8 @@ It is read from --config, SANDBIND_CONFIG, or config.toml in SANDBIND_HOME. Path
   generation = 2                # likewise, and is stamped on the sandboxes that this program makes
   network_access = "open"       # as --network-access
 
-With network_access "closed" a sandbox reaches nothing private: local and docker give it no network, and e2b and
-daytona the public internet. "open" sets no limit, so on local and docker its code reaches all that this machine
+With network_access "closed" a sandbox reaches nothing private: local, docker and kubernetes give it no network,
+and e2b and daytona the public internet. "open" sets no limit, so its code reaches all that its machine
 does. "blocked" is no network anywhere. If it is not set it is "closed", except that on an application's store
 existing sandboxes stay as they are.
 
@@ -40,6 +40,14 @@ for daytona target; for local dir. For docker, where template is the image:
   mounts = { "/data" = "/srv/datasets" }  # read-only: a path inside, and its full path on the engine's host
 
 and disk, allow_swap, runtime, user, network (one of your own to join) and shared_network.
+For kubernetes, where template is the image too, and cpus, memory and disk are as for docker:
+
+  kubeconfig = "cluster.yaml"   # default: as for kubectl; context selects one in it
+  namespace = "sandboxes"       # the default
+  node_selector = { pool = "sandboxes" }
+  tolerations = [{ key = "sandboxes", operator = "Exists" }]
+
+and storage_class, runtime_class, pull_secrets and skip_network_check.
 
 For checkpoint, rewind and fork, as in the application's workspace.Backups:
 

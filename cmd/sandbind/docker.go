@@ -13,32 +13,29 @@ import (
 
 // dockerConfig holds an environment's settings that only Docker takes.
 type dockerConfig struct {
-	Host          string   `toml:"host"`
-	SharedNetwork string   `toml:"shared_network"`
-	CPUs          float64  `toml:"cpus"`
-	Memory        byteSize `toml:"memory"`
-	AllowSwap     bool     `toml:"allow_swap"`
-	Processes     int64    `toml:"processes"`
-	Disk          byteSize `toml:"disk"`
-	Runtime       string   `toml:"runtime"`
-	User          string   `toml:"user"`
-	Network       string   `toml:"network"`
-	Mounts        mounts   `toml:"mounts"`
+	Host          string `toml:"host"`
+	SharedNetwork string `toml:"shared_network"`
+	AllowSwap     bool   `toml:"allow_swap"`
+	Processes     int64  `toml:"processes"`
+	Runtime       string `toml:"runtime"`
+	User          string `toml:"user"`
+	Network       string `toml:"network"`
+	Mounts        mounts `toml:"mounts"`
 }
 
-func (c dockerConfig) dockerOptions() docker.Options {
+func (e environmentConfig) dockerOptions() docker.Options {
 	options := docker.Options{
-		CPUs:      c.CPUs,
-		Memory:    int64(c.Memory),
-		AllowSwap: c.AllowSwap,
-		Processes: c.Processes,
-		Disk:      int64(c.Disk),
-		Runtime:   c.Runtime,
-		User:      c.User,
-		Network:   c.Network,
+		CPUs:      e.CPUs,
+		Memory:    int64(e.Memory),
+		AllowSwap: e.AllowSwap,
+		Processes: e.Processes,
+		Disk:      int64(e.Disk),
+		Runtime:   e.Runtime,
+		User:      e.User,
+		Network:   e.Network,
 	}
-	for _, target := range slices.Sorted(maps.Keys(c.Mounts)) {
-		options.Mounts = append(options.Mounts, docker.Mount{Source: c.Mounts[target], Target: target})
+	for _, target := range slices.Sorted(maps.Keys(e.Mounts)) {
+		options.Mounts = append(options.Mounts, docker.Mount{Source: e.Mounts[target], Target: target})
 	}
 	return options
 }

@@ -87,6 +87,7 @@ func (a *app) runChecks(ctx context.Context) []checkView {
 		if check.Status == statusOK {
 			checks = append(checks, a.portChecks(ctx, name, newest[name])...)
 			checks = append(checks, a.dockerChecks(ctx, name)...)
+			checks = append(checks, a.kubernetesChecks(ctx, name)...)
 		}
 	}
 	return checks

@@ -21,7 +21,7 @@ import (
 	"github.com/sandbind/sandbind/providers/local"
 )
 
-var providerKinds = []string{"local", "docker", "e2b", "daytona"}
+var providerKinds = []string{"local", "docker", "kubernetes", "e2b", "daytona"}
 
 func (a *app) providerKind() string { return cmp.Or(a.providerFlag, os.Getenv("SANDBIND_PROVIDER")) }
 
@@ -81,16 +81,22 @@ func (a *app) environmentConfig(name string) (environmentConfig, error) {
 	return cfg, nil
 }
 
+func (e environmentConfig) template() string {
+	if e.Template == nil {
+		return ""
+	}
+	return *e.Template
+}
+
 func (e environmentConfig) spec() providers.Spec {
-	spec := providers.Spec{Network: e.NetworkAccess.network()}
-	if e.Template != nil {
-		spec.Template = *e.Template
-	}
-	if e.PublicPorts {
+	spec := providers.Spec{Template: e.template(), Network: e.NetworkAccess.network()}
+	switch {
+	case e.PublicPorts:
 		spec.Options = e2b.Options{PublicPorts: true}
-	}
-	if e.Provider == "docker" {
+	case e.Provider == "docker":
 		spec.Options = e.dockerOptions()
+	case e.Provider == "kubernetes":
+		spec.Options = e.kubernetesOptions()
 	}
 	return spec
 }
@@ -153,6 +159,8 @@ func (a *app) newProvider(ctx context.Context, e environmentConfig) (providers.P
 		return a.newLocal(ctx, e.Dir)
 	case "docker":
 		return docker.New(docker.Config{Host: e.Host, SharedNetwork: e.SharedNetwork})
+	case "kubernetes":
+		return e.newKubernetes()
 	case "e2b":
 		return e2b.New(e2b.Config{
 			APIKey:     key,

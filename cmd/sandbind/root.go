@@ -54,7 +54,7 @@ Environment:
   SANDBIND_STORE       as --store
   SANDBIND_PROVIDER    as --provider
   SANDBIND_UNCONFINED  1 lets the local provider run commands without bubblewrap
-  DOCKER_HOST, E2B_API_KEY, DAYTONA_API_KEY and the makers' other variables
+  DOCKER_HOST, KUBECONFIG, E2B_API_KEY, DAYTONA_API_KEY and the makers' other variables
 
 Exit codes:
   0  done                 3  a delete is on record, and not yet confirmed
@@ -113,9 +113,10 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.configFlag, "config", "", "the config file: see 'sandbind help config'")
 	flags.StringVar(&a.storeFlag, "store", "", "the store: a SQLite path, postgres://... or redis://...")
-	flags.StringVar(&a.providerFlag, "provider", "", "where to make new sandboxes: local, docker, e2b or daytona")
+	flags.StringVar(&a.providerFlag, "provider", "",
+		"where to make new sandboxes: local, docker, kubernetes, e2b or daytona")
 	flags.StringVar(&a.templateFlag, "template", "",
-		"the Docker image, E2B template or Daytona snapshot for new sandboxes")
+		"the container image, E2B template or Daytona snapshot for new sandboxes")
 	flags.Var(&a.networkAccessFlag, "network-access",
 		"what sandboxes may reach: closed (nothing private; the default for new ones), open or blocked")
 	flags.Bool("private-ports", true, "has no effect: ports are private")

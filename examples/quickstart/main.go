@@ -1,5 +1,5 @@
 // Command quickstart has a short conversation, loses its sandbox, rewinds it and deletes it.
-// It uses the local provider, or with -provider docker a container.
+// It uses the local provider, or with -provider docker or kubernetes a container.
 package main
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/docker"
+	"github.com/sandbind/sandbind/providers/kubernetes"
 	"github.com/sandbind/sandbind/providers/local"
 	"github.com/sandbind/sandbind/toolkit"
 )
@@ -25,8 +26,8 @@ import (
 var chat = sandbind.Key{Tenant: "acme", Session: "chat-42"}
 
 func main() {
-	kind := flag.String("provider", "local", "local or docker")
-	image := flag.String("template", docker.DefaultImage, "the image, for docker")
+	kind := flag.String("provider", "local", "local, docker or kubernetes")
+	image := flag.String("template", docker.DefaultImage, "the image, for docker and kubernetes")
 	flag.Parse()
 	if err := run(context.Background(), os.Stdout, *kind, *image); err != nil {
 		log.Fatal(err)
@@ -34,12 +35,18 @@ func main() {
 }
 
 func newProvider(ctx context.Context, out io.Writer, kind, image, dir string) (providers.Provider, error) {
-	if kind == "docker" {
+	switch kind {
+	case "local":
+		return newLocal(ctx, out, dir)
+	case "docker":
 		return docker.New(docker.Config{Image: image})
+	case "kubernetes":
+		return kubernetes.New(kubernetes.Config{Image: image})
 	}
-	if kind != "local" {
-		return nil, fmt.Errorf("unknown provider %q", kind)
-	}
+	return nil, fmt.Errorf("unknown provider %q", kind)
+}
+
+func newLocal(ctx context.Context, out io.Writer, dir string) (providers.Provider, error) {
 	cfg := local.Config{Dir: filepath.Join(dir, "sandboxes")}
 	provider, err := local.New(ctx, cfg)
 	if errors.Is(err, local.ErrNoConfinement) {

@@ -21,6 +21,7 @@ import (
 	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/docker"
+	"github.com/sandbind/sandbind/providers/kubernetes"
 	"github.com/sandbind/sandbind/providers/local"
 	"github.com/sandbind/sandbind/toolkit"
 )
@@ -30,19 +31,20 @@ var chartCell string
 
 func main() {
 	image := flag.String("image", "", "a Docker image with Python, in place of the local provider")
+	onCluster := flag.Bool("kubernetes", false, "run the image on Kubernetes")
 	flag.Parse()
-	if err := run(context.Background(), os.Stdout, *image); err != nil {
+	if err := run(context.Background(), os.Stdout, *image, *onCluster); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, out io.Writer, image string) error {
+func run(ctx context.Context, out io.Writer, image string, onCluster bool) error {
 	dir, err := os.MkdirTemp("", "sandbind-rag-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	provider, err := newProvider(ctx, image, dir)
+	provider, err := newProvider(ctx, image, dir, onCluster)
 	if err != nil {
 		return err
 	}
@@ -66,7 +68,10 @@ func run(ctx context.Context, out io.Writer, image string) error {
 	return nil
 }
 
-func newProvider(ctx context.Context, image, dir string) (providers.Provider, error) {
+func newProvider(ctx context.Context, image, dir string, onCluster bool) (providers.Provider, error) {
+	if onCluster {
+		return kubernetes.New(kubernetes.Config{Image: image})
+	}
 	if image != "" {
 		return docker.New(docker.Config{Image: image})
 	}

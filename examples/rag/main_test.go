@@ -17,7 +17,7 @@ func TestEachTenantGetsItsChart(t *testing.T) {
 	NeedProgram(t, "/usr/bin/python3")
 	t.Chdir(t.TempDir())
 	var out strings.Builder
-	OK(t, run(t.Context(), &out, ""))
+	OK(t, run(t.Context(), &out, "", false))
 	Contains(t, out.String(), "brake      #### 4\ndelivery   ### 3\n", "grind      #### 4\n", "delivery   ## 2\n")
 	Contains(t, string(Must(os.ReadFile("coffee.svg"))(t)), "grind: 4")
 }

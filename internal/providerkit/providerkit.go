@@ -76,6 +76,12 @@ type InMemory interface {
 	SetAttributes(path string, mode fs.FileMode, modTime time.Time) error
 }
 
+// Filtered is the ability of a sandbox whose network is closed from outside it, so that it still has an address.
+type Filtered interface {
+	// IsFiltered reports whether all its traffic is dropped.
+	IsFiltered() bool
+}
+
 // As implements Sandbox.As for one ability.
 func As[Ability any](target any, ability Ability) bool {
 	pointer, _ := target.(*Ability)

@@ -18,7 +18,7 @@ import (
 )
 
 func TestAnotherReplicaFinishesALoopOfCalls(t *testing.T) {
-	testproviders.On(t, []string{"docker", "daytona"}, func(t *testing.T, p providers.Provider) {
+	testproviders.On(t, []string{"docker", "kubernetes", "daytona"}, func(t *testing.T, p providers.Provider) {
 		ctx, store, key := t.Context(), memstore.New(), binding.Key{Tenant: "acme", Session: "chat"}
 		kit := Must(toolkit.New(toolkit.Config{}))(t)
 		// Daytona takes two commands for each call.

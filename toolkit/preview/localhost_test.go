@@ -21,7 +21,7 @@ func TestAServerThatAnswersOnlyToLocalhost(t *testing.T) {
 	needPython(t)
 	for first, want := range map[string]string{http.MethodGet: "<title>site", http.MethodPost: "ba7816bf8f01"} {
 		t.Run("first with a "+first, func(t *testing.T) {
-			testproviders.On(t, []string{"local", "docker", "e2b"}, func(t *testing.T, p providers.Provider) {
+			testproviders.On(t, []string{"local", "docker", "kubernetes", "e2b"}, func(t *testing.T, p providers.Provider) {
 				s := newSite(t, p).serve()
 				s.turn(chat, func(lease *lifecycle.Lease) { OK(t, lease.WriteFile(t.Context(), "picky", nil, 0o644)) })
 				var body io.Reader

@@ -20,7 +20,7 @@ import (
 func (s *session) flush() { OK(s, python.Flush(s.Context(), s.lease)) }
 
 func TestASuspendSavesTheLastCell(t *testing.T) {
-	testproviders.On(t, []string{"local", "docker", "daytona"}, func(t *testing.T, p providers.Provider) {
+	testproviders.On(t, []string{"local", "docker", "kubernetes", "daytona"}, func(t *testing.T, p providers.Provider) {
 		s := newSession(t, p, systemPython)
 		// By itself, this would be saved only after half a minute.
 		s.run(

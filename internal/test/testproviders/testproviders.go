@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sandbind/sandbind/internal/test/testcluster"
 	"github.com/sandbind/sandbind/internal/test/testdocker"
 	"github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/providers"
@@ -18,8 +19,8 @@ import (
 	"github.com/sandbind/sandbind/providers/local"
 )
 
-// Real names the four providers. [New] also takes "unconfined", and an emulator with a shell, as in "e2b zsh".
-var Real = []string{"local", "docker", "e2b", "daytona"}
+// Real names the providers. [New] also takes "unconfined", and an emulator with a shell, as in "e2b zsh".
+var Real = []string{"local", "docker", "kubernetes", "e2b", "daytona"}
 
 // New returns a provider whose sandboxes are deleted when the test ends, or skips the test.
 func New(t testing.TB, name string) providers.Provider {
@@ -30,6 +31,9 @@ func New(t testing.TB, name string) providers.Provider {
 	}
 	if name == "docker" {
 		return testdocker.Need(t).Provider()
+	}
+	if name == "kubernetes" {
+		return testcluster.Need(t).Provider()
 	}
 	testkit.NeedProgram(t, "flock")
 	if name != "unconfined" {
