@@ -120,7 +120,7 @@ func (c *Client) openManager(ctx context.Context) error {
 		defer cancel()
 		return c.manager.Close(ctx)
 	})
-	return nil
+	return c.recordEnvironments(ctx, cfg.Environments)
 }
 
 func (c *Client) openTools() (err error) {

@@ -25,7 +25,7 @@ func (c *Client) openDir(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	file := filepath.Join(dir, "sandbind.db")
+	file := filepath.Join(dir, settings.StoreFile)
 	store, err := sqlitestore.Open(ctx, file, nil)
 	if err != nil {
 		return err
@@ -33,7 +33,7 @@ func (c *Client) openDir(ctx context.Context) error {
 	c.cfg.Store = store
 	c.closers = append(c.closers, store.Close)
 	if c.cfg.Backups.Storage == nil {
-		c.cfg.Backups.Storage = workspace.Folder(filepath.Join(dir, "backups"))
+		c.cfg.Backups.Storage = workspace.Folder(filepath.Join(dir, settings.BackupsFolder))
 	}
 	if c.cfg.Ledger != nil {
 		return nil

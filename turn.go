@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/gateway"
+	"github.com/sandbind/sandbind/internal/calllog"
 	"github.com/sandbind/sandbind/internal/wait"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/toolkit"
@@ -26,6 +27,7 @@ type Turn struct {
 	cancel context.CancelCauseFunc
 	watch  *lifecycle.Watch
 	mark   *mark
+	log    *calllog.Writer
 
 	// offering is a lock on offer.
 	offering chan struct{}
@@ -125,6 +127,7 @@ func (c *Client) newTurn(watch *lifecycle.Watch, key Key, label string) *Turn {
 	close(t.lastCall)
 	t.ctx, t.cancel = context.WithCancelCause(context.WithValue(ctx, turnKey{}, t))
 	t.mark = c.startMark(ctx, key, label)
+	t.log = calllog.NewWriter(context.WithoutCancel(ctx), c.cfg.Backups.Storage, key)
 	return t
 }
 
@@ -139,6 +142,7 @@ func (t *Turn) finish(needsSave bool) error {
 	<-lastCall
 	t.leasing <- struct{}{} // for good, since no lease may be taken from now on
 	defer t.lease.Release()
+	defer t.closeLog()()
 
 	ctx, cancel := t.client.work.lasting(t.ctx)
 	defer cancel()

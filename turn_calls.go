@@ -46,7 +46,7 @@ func (t *Turn) call(ctx context.Context, call toolkit.Call) (toolkit.Result, err
 		return toolkit.Result{}, err
 	}
 	if !o.kit.NeedsSandbox(call.Name) {
-		return o.kit.Call(ctx, nil, call)
+		return t.callAndLog(ctx, o.kit, nil, call)
 	}
 	lease, err := t.acquireOnce(ctx)
 	if err != nil {
@@ -55,7 +55,7 @@ func (t *Turn) call(ctx context.Context, call toolkit.Call) (toolkit.Result, err
 	digest := digestOf(call)
 	call.Turn = t.label
 	call.Repeat = t.countCalls(digest, 0)
-	result, err := o.kit.Call(ctx, lease, call)
+	result, err := t.callAndLog(ctx, o.kit, lease, call)
 	if err == nil { // Otherwise the same call may be made again.
 		t.countCalls(digest, 1)
 	}

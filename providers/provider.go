@@ -82,3 +82,20 @@ type Offline interface {
 	// IsOffline reports whether a sandbox made from spec has no direct network at all.
 	IsOffline(spec Spec) bool
 }
+
+// Peeker is the ability of a [Provider] to let an operator's tools look at sandboxes. The bundled ones have it.
+type Peeker interface {
+	// Peek is Connect for a sandbox that is running. It never wakes one, and fails with [ErrNotRunning] instead.
+	// It does not restart the idle timer.
+	Peek(ctx context.Context, id string) (Sandbox, error)
+	// Place says where the sandboxes are, and contacts nothing.
+	Place() Place
+}
+
+// Place is what another process needs, besides addresses and credentials, to reach a provider's sandboxes.
+type Place struct {
+	// Provider is [Identity.Kind].
+	Provider string
+	// Dir is the local provider's, and Namespace that of Kubernetes.
+	Dir, Namespace string
+}

@@ -89,8 +89,10 @@ func (c *call) sayEnd(s wire.Status, timeout time.Duration) {
 	case s.State != wire.Exited:
 		c.fail("[The command %s.]", lostCommand)
 	case s.ExitCode == 137:
+		c.result.ExitCode = s.ExitCode
 		c.say("[Exit code 137: it was killed, perhaps because the sandbox ran out of memory.]")
 	default:
+		c.result.ExitCode = s.ExitCode
 		c.say("[Exit code %d.]", s.ExitCode)
 	}
 }

@@ -24,6 +24,8 @@ type Result struct {
 	IsError bool `json:"is_error,omitempty"`
 	// Remembered means that the call was made before, with the same [Call.ID], and this is the result of its one run.
 	Remembered bool `json:"remembered,omitempty"`
+	// ExitCode is that of a command which has ended by itself.
+	ExitCode int `json:"exit_code,omitempty"`
 	// Yielded means that its command is still running.
 	Yielded bool `json:"yielded,omitempty"`
 	// Images has up to 8, of 6 MiB in all.

@@ -59,7 +59,7 @@ func (l *Ledger) totals(ctx context.Context, q Query) (totals []Total, _ error) 
 		return nil, err
 	}
 	statement, args := q.statement()
-	rows, err := l.db.QueryContext(ctx, statement, args...)
+	rows, err := l.db.QueryContext(ctx, l.qualify(statement), args...)
 	if err != nil {
 		return nil, err
 	}

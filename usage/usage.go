@@ -11,6 +11,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -21,13 +23,29 @@ import (
 // Ledger has a row for each run, in the table sandbind_usage. It is safe for concurrent use, by any number of
 // processes.
 type Ledger struct {
-	db    *sql.DB
+	db *sql.DB
+	// table is the table's name as statements give it.
+	table string
 	ready atomic.Bool
 }
 
 // New returns the ledger in a database, which stays the caller's to close. The table is made on first use, unless it
 // is there. With SQLite, give db a busy timeout.
-func New(db *sql.DB) *Ledger { return &Ledger{db: db} }
+func New(db *sql.DB) *Ledger { return &Ledger{db: db, table: tableName} }
+
+// NewInSchema is [New] for a PostgreSQL schema that exists. Unlike a search_path, that works through PgBouncer.
+func NewInSchema(db *sql.DB, schema string) *Ledger {
+	return &Ledger{db: db, table: `"` + strings.ReplaceAll(schema, `"`, `""`) + `".` + tableName}
+}
+
+const tableName = "sandbind_usage"
+
+var tableInStatement = regexp.MustCompile(`\b` + tableName + `\b`)
+
+// qualify puts the ledger's own table into a statement.
+func (l *Ledger) qualify(statement string) string {
+	return tableInStatement.ReplaceAllLiteralString(statement, l.table)
+}
 
 // Attach adds hooks to cfg that record each run in the ledger, and remove a session's name from its runs a day after
 // it is destroyed. Call it before lifecycle.New. The host's own hooks run first, whether set before or after this.
@@ -65,7 +83,7 @@ func (l *Ledger) prepare(ctx context.Context) error {
 		return nil
 	}
 	// Looking first lets a role use an existing table without the right to make one.
-	if _, err := l.db.ExecContext(ctx, `SELECT 1 FROM sandbind_usage WHERE 1 = 0`); err != nil {
+	if _, err := l.db.ExecContext(ctx, l.qualify(`SELECT 1 FROM sandbind_usage WHERE 1 = 0`)); err != nil {
 		if err := l.createTable(ctx); err != nil {
 			return fmt.Errorf("making its table: %w", err)
 		}
@@ -76,10 +94,10 @@ func (l *Ledger) prepare(ctx context.Context) error {
 
 func (l *Ledger) createTable(ctx context.Context) error {
 	for _, statement := range schema {
-		_, err := l.db.ExecContext(ctx, statement)
+		_, err := l.db.ExecContext(ctx, l.qualify(statement))
 		if err != nil {
 			// On PostgreSQL, if two processes race, one fails. Its second try finds what the other made.
-			_, err = l.db.ExecContext(ctx, statement)
+			_, err = l.db.ExecContext(ctx, l.qualify(statement))
 		}
 		if err != nil {
 			return err
@@ -111,7 +129,7 @@ func (l *Ledger) Record(ctx context.Context, run lifecycle.Run) error {
 	}
 	err := l.prepare(ctx)
 	if err == nil {
-		_, err = l.db.ExecContext(ctx, recordSQL,
+		_, err = l.db.ExecContext(ctx, l.qualify(recordSQL),
 			run.ID, run.Key.Tenant, run.Key.Session, run.Environment, string(run.Token), string(run.Purpose),
 			run.Start.UnixMilli(), run.End.UnixMilli(), flag(run.Open), flag(run.Estimated))
 	}
@@ -137,7 +155,7 @@ func (l *Ledger) erase(ctx context.Context, e lifecycle.Erasing) (time.Duration,
 	err := l.prepare(ctx)
 	if err == nil {
 		statement := "UPDATE sandbind_usage SET session = '' WHERE tenant = $1 AND (" + earlier + ") AND " + named
-		_, err = l.db.ExecContext(ctx, statement, args...)
+		_, err = l.db.ExecContext(ctx, l.qualify(statement), args...)
 	}
 	if err != nil {
 		return 0, fmt.Errorf("usage: erasing a session's name: %w", err)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -40,21 +41,33 @@ type acquirer struct {
 	options []lifecycle.AcquireOption
 	// objection says why the application would not want a sandbox from this program, if it would not.
 	objection string
+	// lacksEnvironment means that nothing says where to make a session's first sandbox.
+	lacksEnvironment bool
 }
 
 func (a *app) newAcquirer(ctx context.Context, c creation) (*acquirer, error) {
 	need := accessManage
-	if !c.never {
+	if !c.never && a.defaultEnvironment() != "" {
 		need = accessCreate
-		if err := a.requireEnvironment(ctx); err != nil {
+	}
+	if need == accessCreate && !a.hasStore() { // A bad environment should leave no store behind.
+		if _, err := a.environment(ctx, a.defaultEnvironment(), need); err != nil {
 			return nil, err
 		}
 	}
 	store, m, err := a.openStoreAndManager(ctx, need)
+	if errors.Is(err, errNoStore) && !c.never {
+		return nil, errNoEnvironment
+	}
 	if err != nil {
 		return nil, err
 	}
-	acq := &acquirer{app: a, store: store, manager: m}
+	acq := &acquirer{app: a, store: store, manager: m, lacksEnvironment: !c.never && a.defaultEnvironment() == ""}
+	if !c.never && !acq.lacksEnvironment {
+		if _, err := a.environment(ctx, a.defaultEnvironment(), accessManage); err != nil {
+			return nil, err
+		}
+	}
 	if !c.never && !c.unprepared {
 		acq.objection, err = objectionToCreating(ctx, store)
 		if err != nil {
@@ -64,6 +77,9 @@ func (a *app) newAcquirer(ctx context.Context, c creation) (*acquirer, error) {
 	if c.never || acq.objection != "" {
 		acq.options = append(acq.options, lifecycle.ExistingOnly())
 	}
+	if acq.lacksEnvironment {
+		acq.options = append(acq.options, lifecycle.NoNewSession())
+	}
 	return acq, nil
 }
 
@@ -71,11 +87,16 @@ func (a *app) newAcquirer(ctx context.Context, c creation) (*acquirer, error) {
 func (acq *acquirer) acquire(
 	ctx context.Context, key binding.Key, opts ...lifecycle.AcquireOption,
 ) (*lifecycle.Lease, error) {
+	stopProgress := acq.app.progress("waiting for the sandbox")
 	lease, err := acq.manager.Acquire(ctx, key, append(opts, acq.options...)...)
+	stopProgress()
 	needsNewSandbox := errors.Is(err, lifecycle.ErrNoSandbox) || errors.Is(err, lifecycle.ErrLost)
 	if needsNewSandbox && acq.objection != "" {
 		return nil, noConsentError("%w\nNone was made: %s. Check the names with 'sandbind ls', "+
 			"let the application make it, or pass --create-unprepared", err, acq.objection)
+	}
+	if needsNewSandbox && acq.lacksEnvironment {
+		return nil, fmt.Errorf("%w\nTo make one, %w", err, errNoEnvironment)
 	}
 	if err != nil {
 		return nil, err

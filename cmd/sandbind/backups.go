@@ -73,7 +73,8 @@ func (c *backupsConfig) storage() (workspace.Storage, error) {
 	return agestorage.New(folder, recipients, identities), nil
 }
 
-var errNoBackups = usageError("the config file has no [backups]: see 'sandbind help config'")
+var errNoBackups = usageError(
+	"pass --data with the application's Dir, or add [backups] to the config file: see 'sandbind help config'")
 
 // backups returns those that the config file names. They are pruned by count only if it gives one, since the
 // application may keep more than the default.
@@ -94,7 +95,7 @@ func (a *app) backups() (workspace.Backups, error) {
 		Keep:         cmp.Or(c.Keep, math.MaxInt),
 		KeepLabelled: c.KeepLabelled,
 		MaxAge:       time.Duration(c.MaxAgeDays) * 24 * time.Hour,
-		Options:      workspace.Options{Root: c.Root, Include: c.Include, Exclude: c.Exclude},
+		Options:      workspace.Options{Root: c.Root, Include: c.Include, Exclude: c.Exclude, Progress: a.noteTransfer},
 	}, nil
 }
 

@@ -112,7 +112,9 @@ func (a *app) bulkCommand(cmd *cobra.Command, b bulkDelete) *cobra.Command {
 		if err := confirm(fmt.Sprintf("Go on and %s %q?", cmd.Name(), name)); err != nil {
 			return err
 		}
+		stopProgress := a.progress("deleting")
 		impact, err = b.remove(m, ctx, name, append(options(), lifecycle.Consent())...)
+		stopProgress()
 		if err != nil {
 			return err
 		}

@@ -91,11 +91,13 @@ func (a *app) checkpointSaveCommand() *cobra.Command {
 		}
 		defer lease.Release()
 		var saved workspace.Backup
+		stopProgress := a.progress("saving")
 		if hasLabel {
 			saved, err = backups.Checkpoint(ctx, lease, *label)
 		} else {
 			saved, err = backups.Save(ctx, lease)
 		}
+		stopProgress()
 		if err != nil {
 			return err
 		}
@@ -205,7 +207,10 @@ func (a *app) checkpointExportCommand() *cobra.Command {
 			return err
 		}
 		a.warnOfOmissions(found.Omitted())
-		export := func(w io.Writer) error { return backups.Export(ctx, *key, found.ID, w) }
+		export := func(w io.Writer) error {
+			defer a.progress("exporting")()
+			return backups.Export(ctx, *key, found.ID, w)
+		}
 		if file := args[1]; file != "-" {
 			return writeNewFile(expandHome(file), export)
 		}
@@ -237,11 +242,13 @@ func (a *app) checkpointPruneCommand() *cobra.Command {
 			return err
 		}
 		var pruned workspace.Pruned
+		stopProgress := a.progress("pruning")
 		if *tenant == "" {
 			pruned, err = backups.PruneAll(ctx, m)
 		} else {
 			pruned, err = backups.Prune(ctx, m, *tenant)
 		}
+		stopProgress()
 		view := map[string]any{"backups": pruned.Backups, "packs": pruned.Packs}
 		text := fmt.Sprintf("Deleted %d backups and %d packs.", pruned.Backups, pruned.Packs)
 		if *tenant != "" && err == nil {

@@ -59,6 +59,9 @@ type environmentConfig struct {
 
 	dockerConfig
 	kubernetesConfig
+
+	// isRecorded means that it is from the store, and not from the file.
+	isRecorded bool
 }
 
 const maxConfigSize = 1 << 20

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/sandbind/sandbind/binding"
@@ -57,8 +56,8 @@ Start a local path with ./ if it has a colon. With --session, write the remote s
 		if err := key.Validate(); err != nil {
 			return usageError("%w", err)
 		}
-		finishProgress := a.showProgress(&opts)
-		defer finishProgress()
+		opts.Progress = a.noteTransfer
+		defer a.progress("copying")()
 		var result workspace.Result
 		var err error
 		if from.remote {
@@ -154,22 +153,4 @@ func (a *app) copyOut(
 func isLocalFolder(name string) bool {
 	info, err := os.Stat(name)
 	return err == nil && info.IsDir()
-}
-
-// showProgress draws a bar, if there is a terminal to see it.
-func (a *app) showProgress(opts *workspace.Options) (finish func()) {
-	var bar *progressbar.ProgressBar
-	if isTerminal(a.stderr) {
-		opts.Progress = func(p workspace.Progress) {
-			if bar == nil {
-				bar = progressbar.DefaultBytes(max(p.TotalBytes, 1))
-			}
-			_ = bar.Set64(min(p.Bytes, p.TotalBytes)) // only the display can fail
-		}
-	}
-	return func() {
-		if bar != nil && !bar.IsFinished() {
-			_ = bar.Exit()
-		}
-	}
 }

@@ -32,6 +32,7 @@ The session can be used again, and starts clean.`,
 		if cmd.Flags().Changed("token") {
 			opts = append(opts, lifecycle.OnlyToken(binding.Token(*token)))
 		}
+		defer a.progress("deleting")()
 		return m.Destroy(cmd.Context(), *key, opts...)
 	}
 	return cmd
@@ -51,6 +52,7 @@ func (a *app) endCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		defer a.progress("deleting")()
 		return m.End(cmd.Context(), *key, options()...)
 	}
 	return cmd

@@ -46,15 +46,17 @@ func problemCheck(name, detail string) checkView { return checkView{name, status
 func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check the store, the credentials, confinement, ports, pools, the sweep and pending deletes",
-		Long: "Check the store, the credentials, confinement, ports, pools, the sweep and pending deletes. " +
+		Short: "Check the store, the providers, the network, backups, pools and the sweep",
+		Long: "Check the store, the providers, the network, backups, pools and the sweep. " +
 			"A problem makes the exit code 1; a warning does not.",
 		Example: "  sandbind doctor --config sandbind.toml",
 		Args:    noArgs,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		stopProgress := a.progress("checking")
 		checks := a.runChecks(cmd.Context())
+		stopProgress()
 		t := a.newTable(*asJSON, "CHECK", "STATUS", "DETAIL")
 		for _, c := range checks {
 			t.row(c, c.Check, c.Status, c.Detail)
@@ -85,6 +87,8 @@ func (a *app) runChecks(ctx context.Context) []checkView {
 		check := a.environmentCheck(ctx, name)
 		checks = append(checks, check)
 		if check.Status == statusOK {
+			checks = append(checks, a.accountChecks(ctx, name, newest[name])...)
+			checks = append(checks, a.networkChecks(name)...)
 			checks = append(checks, a.portChecks(ctx, name, newest[name])...)
 			checks = append(checks, a.dockerChecks(ctx, name)...)
 			checks = append(checks, a.kubernetesChecks(ctx, name)...)
@@ -127,7 +131,8 @@ func (a *app) storeChecks(ctx context.Context) (_ []checkView, newest map[string
 	}
 	checks = append(checks, health.sweep.checks()...)
 	checks = append(checks, pendingDeletesCheck(health.oldestDelete))
-	return checks, health.newest, nil
+	risks, err := a.riskChecks(ctx, store)
+	return append(checks, risks...), health.newest, err
 }
 
 func pendingDeletesCheck(oldest *binding.Entry) checkView {

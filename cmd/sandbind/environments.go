@@ -26,14 +26,22 @@ var providerKinds = []string{"local", "docker", "kubernetes", "e2b", "daytona"}
 func (a *app) providerKind() string { return cmp.Or(a.providerFlag, os.Getenv("SANDBIND_PROVIDER")) }
 
 func (a *app) defaultEnvironment() string {
-	return cmp.Or(a.environmentFlag, a.providerFlag, a.config.DefaultEnvironment, a.providerKind())
+	var onlyConfigured string
+	if len(a.config.Environments) == 1 {
+		onlyConfigured = slices.Collect(maps.Keys(a.config.Environments))[0]
+	}
+	return cmp.Or(
+		a.environmentFlag, a.providerFlag, a.config.DefaultEnvironment, a.providerKind(), onlyConfigured, a.recorded.Default)
 }
 
-// namedEnvironments returns the one that the flags name, or else all that are configured.
+// namedEnvironments returns the one that the flags name, or else all that are configured, or else the application's.
 func (a *app) namedEnvironments() []string {
 	namedByFlag := a.environmentFlag != "" || a.providerFlag != ""
 	if !namedByFlag && len(a.config.Environments) > 0 {
 		return slices.Sorted(maps.Keys(a.config.Environments))
+	}
+	if !namedByFlag && len(a.recorded.ByName) > 0 {
+		return slices.Sorted(maps.Keys(a.recorded.ByName))
 	}
 	if name := a.defaultEnvironment(); name != "" {
 		return []string{name}
@@ -47,20 +55,14 @@ var errNoEnvironment = usageError(
 	strings.Join(providerKinds, ", "),
 )
 
-// requireEnvironment checks, before a store is made, that there is somewhere to make a sandbox.
-func (a *app) requireEnvironment(ctx context.Context) error {
-	if a.defaultEnvironment() == "" {
-		return errNoEnvironment
-	}
-	_, err := a.environment(ctx, a.defaultEnvironment(), accessCreate)
-	return err
-}
-
-// environmentConfig finds an environment in the config file, in the flags, or by being named for its kind of provider.
+// environmentConfig finds an environment in the config file, in the store, in the flags, or by being named for its kind
+// of provider.
 func (a *app) environmentConfig(name string) (environmentConfig, error) {
 	cfg, configured := a.config.Environments[name]
 	if !configured {
-		switch {
+		switch recorded, isRecorded := a.recorded.ByName[name]; {
+		case isRecorded:
+			cfg = recordedConfig(recorded)
 		case name == a.defaultEnvironment() && a.providerKind() != "":
 			cfg.Provider = a.providerKind()
 		case slices.Contains(providerKinds, name):
@@ -156,6 +158,9 @@ func (a *app) newProvider(ctx context.Context, e environmentConfig) (providers.P
 	}
 	switch e.Provider {
 	case "local":
+		if _, err := os.Stat(e.Dir); err != nil && e.isRecorded { // The provider would make it again, empty.
+			return nil, fmt.Errorf("the application's sandboxes are not at %s: name their folder in a config file", e.Dir)
+		}
 		return a.newLocal(ctx, e.Dir)
 	case "docker":
 		return docker.New(docker.Config{Host: e.Host, SharedNetwork: e.SharedNetwork})

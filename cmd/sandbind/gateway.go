@@ -39,7 +39,7 @@ func (a *app) gatewayConfig() (*gateway.Config, error) {
 
 // acquireWithGateway is acquire for a command that has the flags of allowFlags.
 func (a *app) acquireWithGateway(
-	ctx context.Context, key binding.Key, c creation,
+	ctx context.Context, key binding.Key, c creation, opts ...lifecycle.AcquireOption,
 ) (_ *lifecycle.Lease, release func(), _ error) {
 	cfg, err := a.gatewayConfig()
 	if err != nil {
@@ -49,7 +49,7 @@ func (a *app) acquireWithGateway(
 	if err != nil {
 		return nil, nil, err
 	}
-	lease, err := acq.acquire(ctx, key)
+	lease, err := acq.acquire(ctx, key, opts...)
 	if err != nil || cfg == nil {
 		return lease, lease.Release, err
 	}

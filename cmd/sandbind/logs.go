@@ -53,13 +53,19 @@ func replaceControl(r rune) rune {
 	return r
 }
 
-func (a *app) printLogs(ctx context.Context, lease *lifecycle.Lease, name string, follow bool, w io.Writer) error {
+// untilDrained returns a context that ends once a teardown is waiting for the lease.
+func untilDrained(ctx context.Context, lease *lifecycle.Lease) (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
 	go func() {
 		<-lease.Draining()
 		cancel(errors.New("the sandbox is being suspended, moved or deleted"))
 	}()
+	return ctx, cancel
+}
+
+func (a *app) printLogs(ctx context.Context, lease *lifecycle.Lease, name string, follow bool, w io.Writer) error {
+	ctx, cancel := untilDrained(ctx, lease)
+	defer cancel(nil)
 	status, err := process.Get(ctx, lease, name)
 	if err != nil {
 		return err

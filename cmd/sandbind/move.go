@@ -41,7 +41,10 @@ func (a *app) moveCommand() *cobra.Command {
 			}
 			return nil
 		}
-		err = m.Move(cmd.Context(), *key, *to, workspace.TransferWith(workspace.Options{LeaveOut: approve}))
+		transfer := workspace.TransferWith(workspace.Options{LeaveOut: approve, Progress: a.noteTransfer})
+		stopProgress := a.progress("moving")
+		err = m.Move(cmd.Context(), *key, *to, transfer)
+		stopProgress()
 		if errors.Is(err, workspace.ErrIncomplete) {
 			return noConsentError("%w", err)
 		}

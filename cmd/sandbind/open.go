@@ -56,6 +56,13 @@ func (a *app) storeLocation() (location string, named bool, _ error) {
 	return filepath.Join(dir, "sandbind.db"), false, err
 }
 
+// hasStore is true for any server's.
+func (a *app) hasStore() bool {
+	location, _, _ := a.storeLocation() // Opening it reports an error.
+	_, err := os.Stat(location)
+	return err == nil || !storeurl.IsPath(location)
+}
+
 func (a *app) openStore(ctx context.Context, need access) (storeurl.Store, error) {
 	location, named, err := a.storeLocation()
 	if err != nil {
@@ -65,7 +72,10 @@ func (a *app) openStore(ctx context.Context, need access) (storeurl.Store, error
 	if !named && errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w at %s", errNoStore, location)
 	}
-	return store, err
+	if err != nil {
+		return nil, err
+	}
+	return store, a.learnEnvironments(ctx, store)
 }
 
 func (a *app) openStoreAt(ctx context.Context, location string, need access) (storeurl.Store, error) {

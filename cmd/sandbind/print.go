@@ -62,7 +62,7 @@ func escapeForJSON(r rune) string {
 
 // warnf prints a line on stderr, after the program's name. The caller makes the arguments printable.
 func (a *app) warnf(format string, args ...any) {
-	fmt.Fprintf(a.stderr, "sandbind: %s\n", fmt.Sprintf(format, args...))
+	a.printOverProgress("sandbind: " + fmt.Sprintf(format, args...) + "\n")
 }
 
 // report prints one result, as JSON or as a sentence.
@@ -107,7 +107,7 @@ func (t *table) row(value any, cells ...any) {
 }
 
 func (t *table) flush() error {
-	if t.err != nil {
+	if t.err != nil || t.asJSON {
 		return t.err
 	}
 	return t.text.Flush()
@@ -136,6 +136,15 @@ func relative(t time.Time) string {
 		return "in " + size
 	}
 	return size + " ago"
+}
+
+// shorten returns text as one line of up to so many characters.
+func shorten(text string, limit int) string {
+	runes := []rune(strings.Join(strings.Fields(text), " "))
+	if len(runes) <= limit {
+		return string(runes)
+	}
+	return string(runes[:limit-1]) + "…"
 }
 
 func errorText(err error) string {

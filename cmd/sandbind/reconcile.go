@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -48,14 +49,11 @@ After losing the store, pass --namespace, and a new one is made.`,
 		if a.namespaceFlag != "" {
 			need = accessCreate
 		}
-		if len(a.namedEnvironments()) == 0 {
-			return errNoEnvironment
-		}
-		m, err := a.openManager(ctx, need)
+		m, environments, err := a.openForReconcile(ctx, need)
 		if err != nil {
 			return err
 		}
-		unrecorded, err := a.reportFindings(ctx, m, ids, *asJSON)
+		unrecorded, err := a.reportFindings(ctx, m, environments, ids, *asJSON)
 		if err != nil {
 			return err
 		}
@@ -84,16 +82,34 @@ After losing the store, pass --namespace, and a new one is made.`,
 	return cmd
 }
 
+// openForReconcile also returns the environments that are named, or else those that the store has sandboxes in.
+func (a *app) openForReconcile(ctx context.Context, need access) (*lifecycle.Manager, []string, error) {
+	if len(a.namedEnvironments()) == 0 && !a.hasStore() {
+		return nil, nil, errNoEnvironment
+	}
+	store, m, err := a.openStoreAndManager(ctx, need)
+	if named := a.namedEnvironments(); err != nil || len(named) > 0 {
+		return m, named, err
+	}
+	onRecord, err := environmentsOnRecord(ctx, store)
+	if err == nil && len(onRecord) == 0 {
+		err = errNoEnvironment
+	}
+	return m, slices.Sorted(maps.Keys(onRecord)), err
+}
+
 // reportFindings prints the findings, or only those with the given IDs. It returns those that can be adopted or
 // deleted.
 func (a *app) reportFindings(
-	ctx context.Context, m *lifecycle.Manager, ids []string, asJSON bool,
+	ctx context.Context, m *lifecycle.Manager, environments, ids []string, asJSON bool,
 ) (unrecorded []findingView, _ error) {
 	t := a.newTable(asJSON, "KIND", "ENVIRONMENT", "ID", "TENANT", "SESSION", "DETAIL")
 	var errs []error
 	seen := map[string]bool{} // two environments may share an account, and so find the same sandbox
-	for _, environment := range a.namedEnvironments() {
+	for _, environment := range environments {
+		stopProgress := a.progress("listing the sandboxes of " + printable(environment))
 		findings, err := m.Reconcile(ctx, environment)
+		stopProgress()
 		errs = append(errs, err)
 		for _, f := range findings {
 			isNamed := slices.Contains(ids, f.ID)

@@ -37,6 +37,7 @@ func (a *app) rewindCommand() *cobra.Command {
 			return err
 		}
 		if *undo {
+			defer a.progress("undoing the rewind")()
 			return backups.UndoRewind(ctx, m, *key)
 		}
 		found, err := backups.Find(ctx, *key, args[0])
@@ -44,7 +45,9 @@ func (a *app) rewindCommand() *cobra.Command {
 			return err
 		}
 		a.warnOfOmissions(found.Omitted())
+		stopProgress := a.progress("rewinding")
 		err = backups.Rewind(ctx, m, *key, found.ID, nil)
+		stopProgress()
 		if errors.Is(err, lifecycle.ErrUnknownEnvironment) && a.defaultEnvironment() == "" {
 			return errNoEnvironment
 		}
@@ -77,7 +80,9 @@ func (a *app) forkCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		stopProgress := a.progress("copying")
 		first, err := backups.Fork(ctx, m, *key, args[0], to)
+		stopProgress()
 		if err != nil {
 			return err
 		}

@@ -6,10 +6,12 @@ import (
 	"io"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandbind/sandbind/internal/settings"
 	"github.com/sandbind/sandbind/providers"
 )
 
@@ -18,6 +20,7 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
+	dataFlag          string
 	configFlag        string
 	storeFlag         string
 	providerFlag      string
@@ -29,6 +32,11 @@ type app struct {
 	targetEnvironment string
 
 	config config
+	// isDataFolder means that the store is in an application's Dir.
+	isDataFolder bool
+	// recorded is what the store tells of its application, once that has been opened.
+	recorded settings.Environments
+	line     progressLine
 
 	mu        sync.Mutex
 	providers map[string]providers.Provider // by environment
@@ -46,10 +54,12 @@ func (a *app) rootCommand() *cobra.Command {
 		Use:   "sandbind",
 		Short: "Run commands in a session's sandbox, and tend the store that binds them",
 		Long: `sandbind gives each session one sandbox, and keeps track of it in a store.
+To look at an application's sessions, pass --data with the Dir that it gives to sandbind.Open.
 
 Environment:
   SANDBIND_HOME        holds the default store and the local sandboxes
                        (default: sandbind in the user's state directory)
+  SANDBIND_DATA        as --data
   SANDBIND_CONFIG      as --config
   SANDBIND_STORE       as --store
   SANDBIND_PROVIDER    as --provider
@@ -72,7 +82,10 @@ exec has its own: see 'sandbind exec --help'.`,
 			if cmd.Name() == "help" {
 				return nil
 			}
-			return a.loadConfig()
+			if err := a.loadConfig(); err != nil {
+				return err
+			}
+			return a.useDataFolder()
 		},
 	}
 	root.SetIn(a.stdin)
@@ -81,6 +94,9 @@ exec has its own: see 'sandbind exec --help'.`,
 	a.addGlobalFlags(root)
 	root.AddCommand(
 		a.execCommand(),
+		a.shellCommand(),
+		a.topCommand(),
+		a.callsCommand(),
 		a.cpCommand(),
 		a.lsCommand(),
 		a.showCommand(),
@@ -111,6 +127,7 @@ exec has its own: see 'sandbind exec --help'.`,
 
 func (a *app) addGlobalFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
+	flags.StringVar(&a.dataFlag, "data", "", "an application's sandbind.Config.Dir, with its store and its checkpoints")
 	flags.StringVar(&a.configFlag, "config", "", "the config file: see 'sandbind help config'")
 	flags.StringVar(&a.storeFlag, "store", "", "the store: a SQLite path, postgres://... or redis://...")
 	flags.StringVar(&a.providerFlag, "provider", "",
@@ -124,15 +141,19 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 	flags.StringVar(&a.environmentFlag, "environment", "", "the environment's name (default: the provider's)")
 	flags.StringVar(&a.namespaceFlag, "namespace", "",
 		fmt.Sprintf("the namespace of a store that has none yet (default %q)", defaultNamespace))
+	root.MarkFlagsMutuallyExclusive("data", "store")
 	completeWith(root, "provider", providerKinds)
 	completeWith(root, "network-access", networkAccesses)
 }
 
+// nextRelease is the one that this source leads to. The changelog's first heading names it too.
+const nextRelease = "0.3"
+
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
 		return info.Main.Version
 	}
-	return "(devel)"
+	return "v" + nextRelease + ".0-dev"
 }
 
 func (a *app) close() error {

@@ -75,7 +75,9 @@ func (a *app) storeCopyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		stopProgress := a.progress("copying")
 		report, err := storecopy.Copy(cmd.Context(), dst, src, opts)
+		stopProgress()
 		return a.reportCopy(*asJSON, report, err)
 	}
 	return cmd
@@ -128,7 +130,9 @@ func (a *app) storeImportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		stopProgress := a.progress("importing")
 		report, err := storecopy.Import(cmd.Context(), store, file, opts)
+		stopProgress()
 		return a.reportCopy(*asJSON, report, err)
 	}
 	return cmd
@@ -174,6 +178,7 @@ func (a *app) storeBackupCommand() *cobra.Command {
 					"backup is from a SQLite store to a file: use the server's own tools, or 'store export'",
 				)
 			}
+			defer a.progress("copying")()
 			return sqlite.Backup(cmd.Context(), expandHome(args[0]))
 		},
 	}

@@ -21,6 +21,7 @@ If the application saves sandboxes, its sweep wakes this one later to do that.`,
 		if err != nil {
 			return err
 		}
+		defer a.progress("saving and stopping")()
 		return m.Suspend(cmd.Context(), *key)
 	}
 	return cmd

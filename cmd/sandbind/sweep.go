@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -29,27 +30,42 @@ func (a *app) sweepCommand() *cobra.Command {
 		Long: `Suspend idle sandboxes, delete expired ones, and finish pending deletes.
 
 Steps that an application's hooks guard are reported as skipped, and left to that application.
-The exit code is 1 if a step failed.`,
-		Example: "  sandbind sweep --dry-run\n  sandbind sweep --json",
+The exit code is 1 if a step failed. With --watch it reports that, and goes on.`,
+		Example: "  sandbind sweep --dry-run\n  sandbind sweep --watch",
 		Args:    noArgs,
 	}
 	dryRun := cmd.Flags().Bool("dry-run", false, "report what is due, and change nothing")
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.sweep(cmd.Context(), *dryRun, *asJSON) }
+	repeat := watchFlags(cmd, 30*time.Second)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		need := accessManage
+		if *dryRun {
+			need = accessRead
+		}
+		var m *lifecycle.Manager
+		return repeat.run(ctx, a, func() (err error) {
+			if m == nil { // With --watch, the store may be made later.
+				m, err = a.openManager(ctx, need)
+			}
+			if err != nil {
+				return ignoreNoStore(err)
+			}
+			return a.sweep(ctx, m, *dryRun, *asJSON, repeat.isOn)
+		})
+	}
 	return cmd
 }
 
-func (a *app) sweep(ctx context.Context, dryRun, asJSON bool) error {
-	need := accessManage
-	if dryRun {
-		need = accessRead
-	}
-	m, err := a.openManager(ctx, need)
-	if err != nil {
-		return ignoreNoStore(err)
-	}
+// sweep makes one pass. If it is quiet, a pass with nothing to do prints nothing.
+func (a *app) sweep(ctx context.Context, m *lifecycle.Manager, dryRun, asJSON, quiet bool) error {
 	const everything = 1 << 30
+	stopProgress := a.progress("sweeping")
 	report, err := m.Sweep(ctx, &lifecycle.SweepOptions{DryRun: dryRun, Batch: everything})
+	stopProgress()
+	if quiet && len(report.Outcomes) == 0 {
+		return err
+	}
 	t := a.newTable(asJSON, "TENANT", "SESSION", "ID", "STEP", "RESULT", "DETAIL")
 	failed := 0
 	for _, o := range report.Outcomes {

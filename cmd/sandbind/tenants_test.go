@@ -42,7 +42,7 @@ func TestCapsSuspendInterruptAndAClosedTenant(t *testing.T) {
 	usage.New(db).Attach(&cfg)
 	m := Must(lifecycle.New(ctx, store, cfg))(t)
 	defer m.Close(ctx)
-	c.fails(1, "usage", "no ledger", "app.db")
+	c.fails(1, "usage", "no running time is counted", "app.db")
 
 	lease := Must(m.Acquire(ctx, key, lifecycle.Exclusive()))(t)
 	Contains(t, c.out("ls"), "(outdated)", "environment eu  1 of 9", "tenant acme     1 of 2")
@@ -188,4 +188,19 @@ func TestTheApplicationsCapHolds(t *testing.T) {
 	c.fails(125, "exec"+inChat+"-- true", "may run 1")
 	OK(t, m.Suspend(ctx, running))
 	c.out("exec" + inChat + "-- true")
+}
+
+func TestUsageReadsASchemaThroughPgBouncer(t *testing.T) {
+	c, start := newCLI(t), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	location := testservers.PgBouncer(t).URL
+	db := Must(sql.Open("pgx", location+"&default_query_exec_mode=exec"))(t)
+	defer db.Close()
+	t.Setenv("SANDBIND_STORE", location+"&schema=Odd%22one")
+	c.fails(1, "usage", "no running time is counted")
+	Must(db.ExecContext(t.Context(), `CREATE SCHEMA "Odd""one"`))(t)
+	run := lifecycle.Run{ID: "run", Key: chatKey, Start: start, End: start.Add(time.Hour), Purpose: lifecycle.RunForUser}
+	OK(t, usage.NewInSchema(db, `Odd"one`).Record(t.Context(), run))
+	for range 3 {
+		Contains(t, c.out("usage --from 2030-01-01"), "acme", "1h0m0s")
+	}
 }

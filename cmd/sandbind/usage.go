@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/csv"
+	"errors"
 	"fmt"
+	"io/fs"
 	"strconv"
 	"time"
 	"unicode"
@@ -141,20 +143,20 @@ func (a *app) readLedger(ctx context.Context, q usage.Query) ([]usage.Total, err
 	if err != nil {
 		return nil, err
 	}
-	noLedger := func(cause error) error {
-		const format = "no ledger can be read at %s: %w\nSee 'sandbind usage --help'"
-		return fmt.Errorf(format, storeurl.Redacted(location), cause)
+	ledger, closeLedger, err := storeurl.OpenLedger(ctx, location)
+	if errors.Is(err, storeurl.ErrNoLedger) && a.isDataFolder { // The application makes it when a first run has ended.
+		return nil, nil
 	}
-	db, err := storeurl.OpenDatabase(location)
+	if errors.Is(err, storeurl.ErrNoLedger) || errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("no running time is counted at %s\n"+
+			"An application counts it with sandbind.Config's Dir or Ledger. "+
+			"If its ledger is in another database, name that in the config file", storeurl.Redacted(location))
+	}
 	if err != nil {
-		return nil, noLedger(err)
+		return nil, fmt.Errorf("no ledger can be read at %s: %w", storeurl.Redacted(location), err)
 	}
-	defer db.Close()
-	// The ledger would make its table if there were none.
-	if _, err := db.ExecContext(ctx, "SELECT 1 FROM sandbind_usage WHERE 1 = 0"); err != nil {
-		return nil, noLedger(err)
-	}
-	return usage.New(db).Totals(ctx, q)
+	a.closers = append(a.closers, closeLedger)
+	return ledger.Totals(ctx, q)
 }
 
 func (a *app) printUsage(totals []usage.Total, q usage.Query, asJSON bool) error {

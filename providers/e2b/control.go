@@ -94,9 +94,7 @@ func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox,
 	if idle > 0 && detail.Lifecycle.OnTimeout == "kill" {
 		return nil, providerkit.Invalid("the server ignored autoPause, and would delete this sandbox when it is idle")
 	}
-	if idle <= 0 {
-		idle = int(defaultIdle / time.Second)
-	}
+	idle = idleSecondsOf(detail)
 	var connected wire.Sandbox
 	err = hosted.Poll(ctx, transitionTimeout, "its state to settle", func() (bool, error) {
 		var err error
@@ -117,6 +115,14 @@ func (p *Provider) Connect(ctx context.Context, id string) (_ providers.Sandbox,
 		return nil, hosted.MarkUncertain(err)
 	}
 	return s, nil
+}
+
+// idleSecondsOf returns the idle timeout that a sandbox was made with, or else the default.
+func idleSecondsOf(s wire.Sandbox) int {
+	if idle, _ := strconv.Atoi(s.Metadata[idleMetadata]); idle > 0 {
+		return idle
+	}
+	return int(defaultIdle / time.Second)
 }
 
 func inTransition(err error) bool { return rest.Failure(err).Status == http.StatusConflict }

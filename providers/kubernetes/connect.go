@@ -142,7 +142,8 @@ func (w *waker) giveUp(ctx context.Context, pod *corev1.Pod, cause error) error 
 // renew restarts the timer of a Pod that reads as running. That also shows that its node answers.
 func (w *waker) renew(ctx context.Context, pod *corev1.Pod) (ready bool, _ error) {
 	if statusOfContainer(pod, timerContainer).State.Running == nil {
-		return true, nil // It has yet to start.
+		w.starting = pod.UID
+		return true, nil
 	}
 	err := w.provider.renewTimer(ctx, pod.Name)
 	if err == nil {

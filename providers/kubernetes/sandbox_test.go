@@ -168,5 +168,8 @@ func TestASessionTakesASandboxFromThePool(t *testing.T) {
 }
 
 func awaitPool(t testing.TB, client *sandbind.Client) {
-	await(t, "the pool", func() bool { return Must(client.Manager().Pools(context.Background()))(t)[0].Ready > 0 })
+	await(t, "the pool", func() bool {
+		pools := Must(client.Manager().Pools(context.Background()))(t)
+		return len(pools) > 0 && pools[0].Ready > 0
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"math"
 	"time"
 
 	"github.com/sandbind/sandbind/internal/guest"
@@ -147,5 +148,18 @@ func CloseInput(ctx context.Context, s providers.Sandbox, name string) error {
 		return err
 	}
 	_, err = ask(ctx, s, wire.FeedProcess, wire.Feed{Ref: p.Ref, Close: true})
+	return p.explain(err)
+}
+
+// Resize changes the size of the terminal of a process that was started with [Spec.Terminal].
+func Resize(ctx context.Context, s providers.Sandbox, name string, rows, columns int) error {
+	if min(rows, columns) < 1 || max(rows, columns) > math.MaxUint16 {
+		return invalid("a terminal has 1 to 65,535 rows and columns")
+	}
+	p, err := find(s, name)
+	if err != nil || p.isElsewhere {
+		return err
+	}
+	_, err = ask(ctx, s, wire.ResizeProcess, wire.Resize{Ref: p.Ref, Rows: uint16(rows), Columns: uint16(columns)})
 	return p.explain(err)
 }

@@ -38,6 +38,7 @@ func (g *guest) newHandlers() map[string]handler {
 	h := map[string]handler{}
 	onAction(h, wire.Ping, func(wire.None) {})
 	onAction(h, wire.PauseAll, g.pause)
+	on(h, wire.MeasureUsage, g.measure)
 
 	on(h, wire.StartProcess, g.startProcess)
 	on(h, wire.StartServices, func(_ context.Context, x *exchange, _ wire.None) ([]wire.Status, error) {
@@ -50,6 +51,7 @@ func (g *guest) newHandlers() map[string]handler {
 		return g.table.Read(ctx, read, x.output)
 	})
 	on(h, wire.FeedProcess, g.feedProcess)
+	on(h, wire.ResizeProcess, g.resizeProcess)
 	on(h, wire.StopProcess, func(ctx context.Context, _ *exchange, stop wire.Stop) (wire.Status, error) {
 		return g.table.Stop(ctx, stop)
 	})
@@ -150,6 +152,14 @@ func (g *guest) feedProcess(ctx context.Context, _ *exchange, feed wire.Feed) (w
 		return wire.None{}, e.CloseInput(ctx)
 	}
 	return wire.None{}, e.Feed(ctx, feed.Data)
+}
+
+func (g *guest) resizeProcess(_ context.Context, _ *exchange, resize wire.Resize) (wire.None, error) {
+	e, err := g.table.Find(resize.Ref)
+	if err != nil {
+		return wire.None{}, err
+	}
+	return wire.None{}, e.Resize(resize.Rows, resize.Columns)
 }
 
 func (g *guest) runCell(ctx context.Context, x *exchange, request wire.Cell) (wire.CellResult, error) {

@@ -49,6 +49,7 @@ var (
 	// ReadProcess returns the status from just before its output was read.
 	ReadProcess   = Op[Read, Status]{Name: "read"}
 	FeedProcess   = Op[Feed, None]{Name: "feed", Once: true}
+	ResizeProcess = Op[Resize, None]{Name: "resize"}
 	StopProcess   = Op[Stop, Status]{Name: "stop"}
 	RemoveProcess = Op[Ref, None]{Name: "remove", Once: true}
 

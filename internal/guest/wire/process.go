@@ -121,6 +121,13 @@ type Feed struct {
 	Close bool `json:"close,omitempty"`
 }
 
+// Resize gives a process's terminal another size.
+type Resize struct {
+	Ref
+	Rows    uint16 `json:"rows"`
+	Columns uint16 `json:"columns"`
+}
+
 // Stop asks for the end of a process.
 type Stop struct {
 	Ref

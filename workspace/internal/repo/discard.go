@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/folders"
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
@@ -15,7 +16,7 @@ func (r Repository) discard(ctx context.Context, d lifecycle.Discarding) error {
 		return err
 	}
 	// The sandboxes are marked before the listing, which covers a save that is still under way.
-	unlisted := newSession(r.Storage, sessionPrefix(d.Key))
+	unlisted := newSession(r.Storage, folders.Session(d.Key))
 	for _, token := range d.Destroyed {
 		if err := unlisted.markDiscarded(ctx, unlisted.tokenSubject(token), d.At); err != nil {
 			return err
@@ -26,6 +27,9 @@ func (r Repository) discard(ctx context.Context, d lifecycle.Discarding) error {
 		return err
 	}
 
+	if err := s.eraseCalls(ctx, d.At.Add(maxSkew)); err != nil {
+		return err
+	}
 	isDestroyed := func(b Backup) bool {
 		isSpared := slices.Contains(d.Keep, b.Token) || b.SavedAt.After(d.At.Add(maxSkew))
 		return !isSpared || slices.Contains(d.Destroyed, b.Token)
@@ -44,7 +48,7 @@ func (r Repository) discard(ctx context.Context, d lifecycle.Discarding) error {
 // purge is the Purge hook. It discards all of a tenant's backups.
 func (r Repository) purge(ctx context.Context, tenant string) error {
 	if r.Retention.EraseOnEnd {
-		return r.eraseUnder(ctx, tenantPrefix(tenant), keepMarks)
+		return r.eraseUnder(ctx, folders.Tenant(tenant), keepMarks)
 	}
 	if err := r.validate(); err != nil {
 		return err

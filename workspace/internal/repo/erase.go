@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/erasehook"
+	"github.com/sandbind/sandbind/internal/folders"
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
@@ -29,7 +30,7 @@ func (r Repository) Erase(ctx context.Context, key binding.Key) error {
 	if err := key.Validate(); err != nil {
 		return err
 	}
-	return r.eraseUnder(ctx, sessionPrefix(key), eraseMarks)
+	return r.eraseUnder(ctx, folders.Session(key), eraseMarks)
 }
 
 // EraseTenant is Erase for all of a tenant's sessions.
@@ -37,7 +38,7 @@ func (r Repository) EraseTenant(ctx context.Context, tenant string) error {
 	if err := validateTenant(tenant); err != nil {
 		return err
 	}
-	return r.eraseUnder(ctx, tenantPrefix(tenant), eraseMarks)
+	return r.eraseUnder(ctx, folders.Tenant(tenant), eraseMarks)
 }
 
 func (r Repository) eraseUnder(ctx context.Context, prefix string, policy markPolicy) error {
@@ -93,7 +94,7 @@ func (r Repository) eraseDue(ctx context.Context, e lifecycle.Erasing) (again ti
 	if isWholeTenant(e) {
 		err = r.eachSession(ctx, e.Key.Tenant, erase)
 	} else {
-		err = r.withSession(ctx, sessionPrefix(e.Key), erase)
+		err = r.withSession(ctx, folders.Session(e.Key), erase)
 	}
 	return again, err
 }
@@ -108,6 +109,9 @@ func (r Repository) applyErasure(ctx context.Context, s *session, e lifecycle.Er
 			return !b.SavedAt.After(e.At.Add(maxSkew))
 		}
 		return slices.Contains(e.Destroyed, b.Token)
+	}
+	if err := s.eraseCalls(ctx, e.At.Add(maxSkew)); err != nil {
+		return err
 	}
 	inUseAgain := s.without(isCovered).hasBackup()
 	eraseNow := isWholeTenant(e) && r.Retention.EraseOnEnd && !inUseAgain

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/folders"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/lifecycle"
 )
@@ -43,7 +44,7 @@ func (s nameStorage) Delete(_ context.Context, name string) error {
 }
 
 func TestAnErasureListsASessionAgainOnlyAfterChangingIt(t *testing.T) {
-	folder := sessionPrefix(testKey)
+	folder := folders.Session(testKey)
 	for name, key := range map[string]binding.Key{"a session": testKey, "a tenant": {Tenant: testKey.Tenant}} {
 		t.Run(name, func(t *testing.T) {
 			backup := Backup{Token: binding.NewToken(), SavedAt: time.Now()}.withNewName(folder)

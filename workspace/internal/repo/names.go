@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/folders"
 	"github.com/sandbind/sandbind/internal/random"
 )
 
@@ -38,22 +39,19 @@ const (
 
 var labelEncoding = base32.NewEncoding("0123456789abcdefghijklmnopqrstuv").WithPadding(base32.NoPadding)
 
-func tenantPrefix(tenant string) string    { return binding.Key{Tenant: tenant}.Hash() + "/" }
-func sessionPrefix(key binding.Key) string { return tenantPrefix(key.Tenant) + key.Hash() + "/" }
-
 // sessionFolders returns the prefixes of the sessions that the names belong to, sorted.
 func sessionFolders(names []string) []string {
-	length := len(sessionPrefix(binding.Key{}))
-	folders := map[string]bool{}
+	length := len(folders.Session(binding.Key{}))
+	found := map[string]bool{}
 	for _, name := range names {
 		if len(name) <= length {
 			continue
 		}
 		if prefix := name[:length]; strings.HasSuffix(prefix, "/") && strings.Count(prefix, "/") == 2 {
-			folders[prefix] = true
+			found[prefix] = true
 		}
 	}
-	return slices.Sorted(maps.Keys(folders))
+	return slices.Sorted(maps.Keys(found))
 }
 
 // parseBackup describes a backup by its whole name alone.

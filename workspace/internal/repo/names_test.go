@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/folders"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 )
 
@@ -20,7 +21,7 @@ func TestABackupsNameCarriesItsDescription(t *testing.T) {
 		backup.Token = binding.NewToken()
 		backup.SavedAt = savedAt
 		backup.sequence = 7
-		named := backup.withNewName(sessionPrefix(testKey))
+		named := backup.withNewName(folders.Session(testKey))
 		backup.Name = named.Name
 		backup.ID = named.ID
 		Equal(t, name, named, backup)
@@ -28,7 +29,7 @@ func TestABackupsNameCarriesItsDescription(t *testing.T) {
 			t,
 			"the folder of "+name,
 			fmt.Sprint(sessionFolders([]string{named.Name})),
-			"["+sessionPrefix(testKey)+"]",
+			"["+folders.Session(testKey)+"]",
 		)
 		_, isBackup := parseBackup(named.Name + discardedSuffix)
 		Equal(t, "whether its mark is a backup", isBackup, false)

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/folders"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/workspace/internal/repo/packs"
 	"github.com/sandbind/sandbind/workspace/internal/tree"
@@ -28,7 +30,7 @@ func (r Repository) Prune(ctx context.Context, m *lifecycle.Manager, tenant stri
 	if err := validateTenant(tenant); err != nil {
 		return Pruned{}, err
 	}
-	return r.pruneUnder(ctx, m, tenant, tenantPrefix(tenant))
+	return r.pruneUnder(ctx, m, tenant, folders.Tenant(tenant))
 }
 
 // PruneAll is Prune for every tenant.
@@ -91,6 +93,11 @@ func (r Repository) pruneSession(
 	if erased > 0 {
 		s, err = s.listAgain(ctx)
 		if err != nil {
+			return Pruned{}, err
+		}
+	}
+	if r.Retention.MaxAge > 0 {
+		if err := s.eraseCalls(ctx, time.Now().Add(-r.Retention.MaxAge)); err != nil {
 			return Pruned{}, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/folders"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/workspace/internal/tree"
 )
@@ -73,7 +74,7 @@ func (r Repository) listSession(ctx context.Context, key binding.Key) (*session,
 	if err := key.Validate(); err != nil {
 		return nil, err
 	}
-	return listFolder(ctx, r.Storage, sessionPrefix(key))
+	return listFolder(ctx, r.Storage, folders.Session(key))
 }
 
 // withCopier calls do with a copier that is ready for use, and names the operation in any error.
@@ -116,7 +117,7 @@ func (r Repository) withSession(ctx context.Context, folder string, do sessionFu
 // eachSession is withSession for each of a tenant's sessions. It goes on after a failure, and returns the first.
 // A session is listed anew when its turn comes, since the tenant's listing may be old by then.
 func (r Repository) eachSession(ctx context.Context, tenant string, do sessionFunc) error {
-	names, firstErr := r.Storage.List(ctx, tenantPrefix(tenant))
+	names, firstErr := r.Storage.List(ctx, folders.Tenant(tenant))
 	for _, folder := range sessionFolders(names) {
 		err := r.withSession(ctx, folder, do)
 		if ctx.Err() != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/folders"
 	"github.com/sandbind/sandbind/workspace/internal/tree"
 )
 
@@ -137,7 +138,7 @@ func (s *session) supersededSince(token binding.Token, at time.Time) bool {
 
 // checkOwner returns ErrDamaged unless a manifest that names this key belongs in the folder.
 func (s *session) checkOwner(tenant, session string) error {
-	if sessionPrefix(binding.Key{Tenant: tenant, Session: session}) != s.prefix {
+	if folders.Session(binding.Key{Tenant: tenant, Session: session}) != s.prefix {
 		return fmt.Errorf("%w: it belongs to another session", tree.ErrDamaged)
 	}
 	return nil

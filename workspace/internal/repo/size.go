@@ -6,6 +6,7 @@ import (
 	"io"
 	"path"
 
+	"github.com/sandbind/sandbind/internal/folders"
 	"github.com/sandbind/sandbind/workspace/internal/repo/packs"
 	"github.com/sandbind/sandbind/workspace/internal/tree"
 )
@@ -18,7 +19,7 @@ func (r Repository) StoredBytes(ctx context.Context, tenant string) (int64, erro
 	if err := validateTenant(tenant); err != nil {
 		return 0, err
 	}
-	total, err := r.sizeUnder(ctx, tenantPrefix(tenant))
+	total, err := r.sizeUnder(ctx, folders.Tenant(tenant))
 	if err != nil {
 		return 0, fmt.Errorf("workspace: counting bytes: %w", err)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind/internal/folders"
 	"github.com/sandbind/sandbind/lifecycle"
 )
 
@@ -74,7 +75,7 @@ func liveSessions(ctx context.Context, m *lifecycle.Manager, tenant string) (map
 		} else if err != nil {
 			return nil, err
 		}
-		live[sessionPrefix(status.Key)] = &liveSession{key: status.Key, token: currentOrLostSandbox(status)}
+		live[folders.Session(status.Key)] = &liveSession{key: status.Key, token: currentOrLostSandbox(status)}
 	}
 	return live, nil
 }

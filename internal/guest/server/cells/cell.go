@@ -31,6 +31,8 @@ type Cell struct {
 	name        string
 	folder      string
 	submittedAt time.Time
+	// summary is the start of its code.
+	summary string
 	// half is how much of each end of the output is sent.
 	half int64
 	log  *outlog.Log

@@ -8,6 +8,8 @@ package cells
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"path"
 	"slices"
 	"sync"
@@ -78,6 +80,18 @@ func (r *Runner) find(name string) *Cell {
 	return nil
 }
 
+// Running returns the start of each cell that has yet to end.
+func (r *Runner) Running() (all []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.cells {
+		if !c.isDone() {
+			all = append(all, "python: "+c.summary)
+		}
+	}
+	return all
+}
+
 // Submit has a cell run after those before it, unless its name is known.
 func (r *Runner) Submit(request wire.Cell, env proc.Env) (*Cell, error) {
 	if !wire.IsName(request.Name) || !wire.IsName(request.Runtime) {
@@ -93,8 +107,15 @@ func (r *Runner) Submit(request wire.Cell, env proc.Env) (*Cell, error) {
 		return nil, err
 	}
 	c := r.add(request.Name, request.MaxOutput)
+	c.summary = r.summarize(request)
 	go r.execute(c, job{Cell: request, env: env, runtime: runtime})
 	return c, nil
+}
+
+func (r *Runner) summarize(request wire.Cell) string {
+	var work struct{ Code string }
+	_ = json.Unmarshal(request.Work, &work) // The worker reports a bad one.
+	return fmt.Sprintf("%.200s", r.secrets.Mask(work.Code))
 }
 
 // add also clears the oldest cells.

@@ -109,3 +109,16 @@ func OpenTerminal(rows, columns uint16) (ours, theirs *os.File, _ error) {
 	}
 	return ours, os.NewFile(uintptr(fd), "terminal"), nil
 }
+
+// ResizeTerminal takes our end of a terminal.
+func ResizeTerminal(ours *os.File, rows, columns uint16) error {
+	raw, err := ours.SyscallConn() // Fd would make it block.
+	if err != nil {
+		return err
+	}
+	var resizeErr error
+	err = raw.Control(func(fd uintptr) {
+		resizeErr = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns})
+	})
+	return errors.Join(err, resizeErr)
+}

@@ -176,6 +176,14 @@ func (t *Tree) Terminate() {
 	}
 }
 
+// IDs returns those that have yet to end.
+func (t *Tree) IDs() (ids []int) {
+	for _, m := range t.members() {
+		ids = append(ids, m.pid)
+	}
+	return ids
+}
+
 // IsAlive reports whether any has yet to end.
 func (t *Tree) IsAlive() bool { return len(t.members()) > 0 }
 
@@ -234,9 +242,12 @@ type Activity struct {
 }
 
 // Activity is zero if the process has ended.
-func (p *Process) Activity() (a Activity) {
+func (p *Process) Activity() Activity { return ActivityOf(p.PID) }
+
+// ActivityOf is [Process.Activity] for any process.
+func ActivityOf(pid int) (a Activity) {
 	const tick, firstTime, times = 10 * time.Millisecond, 11, 4
-	line, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/stat")
+	line, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	fields := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
 	if len(fields) < firstTime+times {
 		return a

@@ -37,6 +37,18 @@ func (e *Entry) Feed(ctx context.Context, data []byte) error {
 	return r.input.inTurn(ctx, func() error { return r.input.write(ctx, data) })
 }
 
+// Resize changes the size of the process's terminal.
+func (e *Entry) Resize(rows, columns uint16) error {
+	r, _ := e.current()
+	if r == nil || r.input == nil || !r.input.isTerminal {
+		return wire.Errorf(wire.InputClosed, "it has ended, or has no terminal")
+	}
+	if proc.ResizeTerminal(r.input.file, rows, columns) != nil {
+		return errInputClosed
+	}
+	return nil
+}
+
 // CloseInput ends the process's stdin, if it has any.
 func (e *Entry) CloseInput(ctx context.Context) error {
 	r, _ := e.current()

@@ -1,0 +1,30 @@
+package daytona
+
+import (
+	"context"
+
+	"github.com/sandbind/sandbind/internal/providerkit"
+	"github.com/sandbind/sandbind/providers"
+)
+
+// Peek implements [providers.Peeker].
+func (p *Provider) Peek(ctx context.Context, id string) (_ providers.Sandbox, err error) {
+	defer providerkit.Describe(ctx, &err, "daytona: peek", id)
+	found, err := p.get(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if state := stateOf(found); state != providers.Running {
+		return nil, providerkit.Refuse(providers.ErrNotRunning, "it is %s", state)
+	}
+	s, err := p.open(ctx, found)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Place implements [providers.Peeker].
+func (p *Provider) Place() providers.Place {
+	return providers.Place{Provider: "daytona"}
+}
