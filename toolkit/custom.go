@@ -118,11 +118,11 @@ func (c *call) adopt(ctx context.Context, given Result, name string) {
 		}
 		c.notice("%s", notice)
 		if !strings.Contains(said, notice) {
-			c.repeat("[Notice: %s]", notice)
+			c.tellModel("[Notice: %s]", notice)
 		}
 	}
 	if said == "" && len(given.Images) == 0 {
-		c.repeat(noOutput)
+		c.tellModel(noOutput)
 	}
 	c.say("%s", said)
 	for _, image := range given.Images {

@@ -48,12 +48,12 @@ func (c *call) sayState(command wire.Command, hadYielded bool) {
 		yielded := wire.Yielded{Name: s.Name, Offset: s.OutputSize, ListedAt: command.ListedAt}
 		c.receipt.Yielded = append(c.receipt.Yielded, yielded)
 		if command.ShellCode != nil {
-			c.say(
+			c.tellModel(
 				"[The script has ended with exit code %d, and what it started in the background goes on.]",
 				*command.ShellCode,
 			)
 		}
-		c.say(
+		c.tellModel(
 			"[Still running. Use the process tool with the handle %s to get more output, feed it or stop it.]",
 			guest.FormatRef(c.lease, s.Ref),
 		)
@@ -64,7 +64,10 @@ func (c *call) sayState(command wire.Command, hadYielded bool) {
 		c.receipt.Ended = append(c.receipt.Ended, s.Name)
 	}
 	if command.Folder != "" {
-		c.say("[The shell is in %.300q. The other tools' paths are still relative to the workspace.]", command.Folder)
+		c.tellModel(
+			"[The shell is in %.300q. The other tools' paths are still relative to the workspace.]",
+			command.Folder,
+		)
 	}
 	if len(command.Dropped) > 0 {
 		c.say(
@@ -91,6 +94,8 @@ func (c *call) sayEnd(s wire.Status, timeout time.Duration) {
 	case s.ExitCode == 137:
 		c.result.ExitCode = s.ExitCode
 		c.say("[Exit code 137: it was killed, perhaps because the sandbox ran out of memory.]")
+	case s.ExitCode == 0:
+		c.tellModel("[Exit code 0.]")
 	default:
 		c.result.ExitCode = s.ExitCode
 		c.say("[Exit code %d.]", s.ExitCode)

@@ -264,10 +264,10 @@ func TestALeasesVariablesReachOnlyItsOwnCalls(t *testing.T) {
 		with(map[string]string{"TOKEN": "secret-first"})
 		Contains(h, h.shell(`export AUTH="Bearer $TOKEN" PLAIN=1; echo ${#TOKEN}`).Text, "12")
 		with(map[string]string{"TOKEN": "secret-second"})
-		Equal(h, "with another", h.shell(`echo "${AUTH#*-} ${TOKEN#*-}"`).Output, "second second\n[Exit code 0.]")
+		Equal(h, "with another", h.shell(`echo "${AUTH#*-} ${TOKEN#*-}"`).Output, "second second")
 		with(nil)
 		const look = `echo "$AUTH$TOKEN$PLAIN"; grep -rlsD skip 'secret-[fs]' . /var/tmp /proc/[0-9]*/environ; true`
-		Equal(h, "with none", h.shell(look).Output, "1\n[Exit code 0.]\n"+
+		Equal(h, "with none", h.shell(look).Output, "1\n"+
 			"[These variables are no longer set, since they held a secret that has been withdrawn: AUTH.]")
 
 		with(

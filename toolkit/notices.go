@@ -141,6 +141,9 @@ func (c *call) noticeFiles() {
 			saved,
 			elseIsGone,
 		)
+	case restored && reason == "": // A fork's checkpoint has the time of the fork, and not that of its files.
+		c.notice("%s The workspace has the files of the checkpoint that this conversation goes on from. %s",
+			happened, elseIsGone)
 	case restored:
 		c.notice("%s The workspace's files are as they were at %s. %s", happened, saved, elseIsGone)
 	case reason == binding.ReasonRewound:

@@ -1,6 +1,8 @@
 package toolkit
 
 import (
+	"fmt"
+
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit/internal/terminal"
 )
@@ -39,14 +41,18 @@ func (c *call) sayOutput(o *output, file string, whole bool) {
 	if leftOut > 0 {
 		leftOut += o.dropped
 		total := leftOut + int64(len(head)+len(tail))
-		c.say("%s\n[%d of %d bytes are left out here.%s]\n%s", head, leftOut, total, where, tail)
+		const format = "%s\n[%d of %d bytes are left out here.%s]\n%s"
+		c.sayApart(
+			fmt.Sprintf(format, head, leftOut, total, where, tail),
+			fmt.Sprintf(format, head, leftOut, total, "", tail),
+		)
 	} else {
 		c.say("%s", head)
 	}
 	if leftOut == 0 && o.dropped > 0 {
-		c.say("[The middle of this output is left out.%s]", where)
+		c.sayApart("[The middle of this output is left out."+where+"]", "[The middle of this output is left out.]")
 	}
 	if o.screen.Overwritten() {
-		c.say("[Carriage returns overwrote some of this, as in a terminal. If it is data, print it escaped.]")
+		c.tellModel("[Carriage returns overwrote some of this, as in a terminal. If it is data, print it escaped.]")
 	}
 }

@@ -64,10 +64,12 @@ func runPreview(ctx context.Context, c *call) error {
 	switch {
 	case err == nil:
 		c.result.Link = link
-		c.repeat("The server is listening. Give the user this link: %s", link)
+		c.tellModel("The server is listening. Give the user this link: %s", link)
 		if !guest.HasOwnLoopback(c.lease) && !c.lease.As(new(providers.PortDialer)) {
-			c.repeat("Requests come with another Host than localhost. If the server checks that, as Vite and Django " +
-				"do, have it allow any host.")
+			c.tellModel(
+				"Requests come with another Host than localhost. If the server checks that, as Vite and Django " +
+					"do, have it allow any host.",
+			)
 		}
 	case ctx.Err() == nil && (errors.Is(err, providers.ErrInvalid) || wire.CodeOf(err) == wire.Capacity):
 		return refuse("%v", err)

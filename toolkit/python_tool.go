@@ -98,7 +98,7 @@ func (c *call) sayDisplays(ctx context.Context, r python.Result) {
 			c.say("%s", shown)
 		} else {
 			c.result.Displays = append(c.result.Displays, d)
-			c.repeat("%s", shown)
+			c.tellModel("%s", shown)
 		}
 		room -= len(shown)
 	}

@@ -18,7 +18,8 @@ import (
 type Result struct {
 	// Text is for the model, and stands alone: it has the notices, and names the images and the files.
 	Text string `json:"text"`
-	// Output is for the host's own page: it is Text without what the fields below have.
+	// Output is for the host's own page: it is Text without what the fields below have, and without advice for the
+	// model, such as a command's handle.
 	Output string `json:"output,omitempty"`
 	// IsError means that the call was wrong, or failed. A command's non-zero exit is no such error.
 	IsError bool `json:"is_error,omitempty"`
@@ -71,14 +72,20 @@ func refusedResult(err error) Result {
 
 // say adds a part to both Text and Output.
 func (c *call) say(format string, args ...any) {
-	if part := strings.TrimSuffix(fmt.Sprintf(format, args...), "\n"); part != "" {
-		c.parts = append(c.parts, part)
-		c.shown = append(c.shown, part)
+	part := fmt.Sprintf(format, args...)
+	c.sayApart(part, part)
+}
+
+// sayApart adds one wording of a part to Text, and another to Output.
+func (c *call) sayApart(toModel, toUser string) {
+	if toModel = strings.TrimSuffix(toModel, "\n"); toModel != "" {
+		c.parts = append(c.parts, toModel)
+		c.shown = append(c.shown, strings.TrimSuffix(toUser, "\n"))
 	}
 }
 
-// repeat puts into Text what another field of the result has.
-func (c *call) repeat(format string, args ...any) {
+// tellModel adds a part to Text alone: what another field of the result has, or advice that only a model can take.
+func (c *call) tellModel(format string, args ...any) {
 	c.parts = append(c.parts, fmt.Sprintf(format, args...))
 }
 
@@ -109,7 +116,7 @@ func (c *call) addImage(ctx context.Context, data []byte, about string) bool {
 		about += fmt.Sprintf(". It is scaled down from %d×%d pixels: to see detail, crop it with code", from.X, from.Y)
 	}
 	c.result.Images = append(c.result.Images, Image{MIMEType: fitted.MIMEType, Data: fitted.Data})
-	c.repeat("[Image %d: %s]", len(c.result.Images), about)
+	c.tellModel("[Image %d: %s]", len(c.result.Images), about)
 	return true
 }
 
@@ -133,7 +140,7 @@ func (c *call) fitImage(ctx context.Context, data []byte) (picture.Picture, erro
 // compose makes the result's text, once the call has ended.
 func (c *call) compose() {
 	if len(c.parts) == 0 {
-		c.repeat(noOutput)
+		c.tellModel(noOutput)
 	}
 	c.sayChanges()
 	var notices []string
@@ -162,7 +169,7 @@ func (c *call) sayChanges() {
 	c.sayFirst("Files made or changed", made, changes.MoreFiles)
 	c.sayFirst("Deleted", deleted, changes.MoreDeleted)
 	if changes.Partial {
-		c.repeat("[The workspace has too many files to look at all, so others may have changed.]")
+		c.tellModel("[The workspace has too many files to look at all, so others may have changed.]")
 	}
 }
 
@@ -172,7 +179,7 @@ func (c *call) sayFirst(heading string, names []string, hasMore bool) {
 		names = append(firstOf(names, maxNamed), "and more")
 	}
 	if len(names) > 0 {
-		c.repeat("[%s: %s]", heading, strings.Join(names, ", "))
+		c.tellModel("[%s: %s]", heading, strings.Join(names, ", "))
 	}
 }
 
