@@ -80,15 +80,18 @@ func isFreshRewind(status lifecycle.Status, all []workspace.Backup) bool {
 	sandbox, hasSandbox := status.Current()
 	wasRewound := status.Predecessor != nil && status.Predecessor.Reason == binding.ReasonRewound
 	var saves int
-	var canUndo bool
+	var canUndo, hasMessage bool
 	for _, backup := range all {
 		if backup.Token == sandbox.Token && !backup.Retained {
 			saves++
 		}
 		canUndo = canUndo || backup.Label == undoLabel
+		// A message that ran no code has left nothing but its mark.
+		isMessages := backup.Label != "" && backup.Label != undoLabel
+		hasMessage = hasMessage || isMessages && backup.Token == sandbox.Token
 	}
 	isUnused := hasSandbox && sandbox.TurnAt.IsZero() && saves <= 1
-	return wasRewound && canUndo && isUnused
+	return wasRewound && canUndo && isUnused && !hasMessage
 }
 
 // stopWait is how long a stopped turn gets to be saved, before a rewind goes ahead and drains its lease.

@@ -233,3 +233,16 @@ func TestAChatThatRanNoCodeIsRewoundWithNoSandbox(t *testing.T) {
 		Is(w, w.Fork(w.Context(), chat, "", used), fs.ErrExist)
 	})
 }
+
+func TestAMessageThatRanNoCodeStillPartsTwoRewinds(t *testing.T) {
+	onFake(t, nil, func(w *world) {
+		w.say("1", "a")
+		w.say("2", "b")
+		w.say("3", "c")
+		OK(w, w.Rewind(w.Context(), chat, "3"))
+		w.say("3 edited")
+		OK(w, w.Rewind(w.Context(), chat, "2"))
+		OK(w, w.UndoRewind(w.Context(), chat))
+		w.wantFiles(chat, "a b")
+	})
+}

@@ -255,3 +255,22 @@ func TestTheFakeNeedsAScript(t *testing.T) {
 		w.wantError(err, errors.ErrUnsupported, false, "cannot")
 	})
 }
+
+func TestSaveTakesWhatWasWrittenAfterATurnAndWakesNothing(t *testing.T) {
+	onFake(t, nil, func(w *world) {
+		OK(w, w.Save(w.Context(), chat))
+		Equal(w, "sandboxes", len(w.cloud.Sandboxes()), 0)
+		w.say("1", "a")
+		lease := Must(w.Manager().Acquire(w.Context(), chat, lifecycle.Passive()))(w)
+		OK(w, lease.WriteFile(w.Context(), "late", nil, 0o644))
+		lease.Release()
+		w.wantSaved(chat, "a")
+		OK(w, w.Save(w.Context(), chat))
+		w.wantSaved(chat, "a late")
+
+		OK(w, w.Manager().Suspend(w.Context(), chat))
+		connects := w.cloud.Calls(fake.OpConnect)
+		OK(w, w.Save(w.Context(), chat))
+		Equal(w, "connects", w.cloud.Calls(fake.OpConnect), connects)
+	})
+}
