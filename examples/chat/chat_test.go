@@ -1,300 +1,222 @@
 package main
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
-	"github.com/sandbind/sandbind/internal/test/testdocker"
+	"github.com/sandbind/sandbind"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
-	"github.com/sandbind/sandbind/providers/daytona/daytonatest"
-	"github.com/sandbind/sandbind/providers/e2b/e2btest"
 )
 
-// server is one copy of the program.
-type server struct {
-	*testing.T
-	addr string
-	stop func()
-}
-
-func onLocal(t *testing.T) settings {
-	NeedBubblewrap(t)
-	NeedProgram(t, "/usr/bin/python3")
-	s := settings{dir: t.TempDir(), provider: "local", maxRunning: 3, shutdownTimeout: time.Minute}
-	t.Cleanup(func() { _ = os.RemoveAll(filepath.Join(s.dir, "sandboxes")) }) // which ends their processes
-	return s
-}
-
-func start(t *testing.T, addr string, s settings) server {
-	listener := Must(net.Listen("tcp", addr))(t)
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error)
-	go func() { done <- serve(ctx, listener, s) }()
-	stop := sync.OnceFunc(func() {
-		http.DefaultClient.CloseIdleConnections()
-		cancel()
-		OK(t, <-done)
-	})
-	t.Cleanup(stop)
-	running := server{t, listener.Addr().String(), stop}
-	running.ok("GET /conversations", "")
-	return running
-}
-
-func (s server) send(request, body string, header ...string) (status int, answer string) {
-	s.Helper()
-	method, path, _ := strings.Cut(request, " ")
-	req := Must(http.NewRequest(method, "http://"+s.addr+path, strings.NewReader(body)))(s)
-	if len(header) > 0 && header[0] == "Host" {
-		req.Host = header[1]
-	} else if len(header) > 0 {
-		req.Header.Set(header[0], header[1])
+// fetchesPrices finds the service's address where a model would, in the tools' descriptions.
+func fetchesPrices() step {
+	return func(w http.ResponseWriter, asked modelRequest) {
+		host := regexp.MustCompile(`host\.sandbind\.internal:\d+`).Find(asked.Tools)
+		code := fmt.Sprintf(`import app, json, os, urllib.request
+key = {"Authorization": "Bearer " + os.environ["PRICES_KEY"]}
+prices = json.load(urllib.request.urlopen(urllib.request.Request("http://%s/", headers=key)))
+print(prices, app.search(query="discounts")[0])`, host)
+		calls("run_python", object{"code": code})(w, asked)
 	}
-	resp := Must(http.DefaultClient.Do(req))(s) //nolint:bodyclose // just below
-	defer resp.Body.Close()
-	return resp.StatusCode, string(Must(io.ReadAll(resp.Body))(s))
 }
 
-func (s server) ok(request, body string) string {
-	s.Helper()
-	status, answer := s.send(request, body)
-	Equal(s, request+": "+answer, status, http.StatusOK)
-	return answer
-}
-
-func (s server) post(id string, m message) (in string) {
-	s.Helper()
-	OK(s, json.Unmarshal([]byte(s.ok("POST /conversations/"+id+"/messages", string(Must(json.Marshal(m))(s)))), &in))
-	return in
-}
-
-// await returns a conversation's entries, and their text, once that has the given one, or with none once it is idle.
-func (s server) await(id, text string) (entries []entry, all string) {
-	s.Helper()
-	Eventually(s, "the conversation to show "+text, func() bool {
-		var state struct {
-			Conversation conversation
-			Changed      []entry
-		}
-		OK(s, json.Unmarshal([]byte(s.ok("GET /conversations/"+id+"/history", "")), &state))
-		entries, all = state.Changed, ""
-		for _, e := range entries {
-			all += e.Kind + ": " + e.Text
-			if e.Result != nil {
-				all += e.Result.Text
-			}
-			all += "\n"
-		}
-		return text == "" && !state.Conversation.Busy || text != "" && strings.Contains(all, text)
-	})
-	return entries, all
-}
-
-// turn returns the conversation's text after a message.
-func (s server) turn(id string, m message) string {
-	s.Helper()
-	_, all := s.await(s.post(id, m), "")
-	return all
-}
-
-// scriptedModel runs the user's message as a cell, and then repeats the result.
-func scriptedModel(t *testing.T) model {
-	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var asked struct{ Messages []modelMessage }
-		if err := json.NewDecoder(r.Body).
-			Decode(&asked); err != nil || r.Header.Get("Authorization") != "Bearer test-key" ||
-			r.URL.Path != "/v1/chat/completions" {
-			t.Errorf("the model was asked at %s: %v", r.URL, err)
-		}
-		last := asked.Messages[len(asked.Messages)-1]
-		answer := modelMessage{Content: "It says: " + last.Content}
-		if last.Content == "fail" {
-			w.WriteHeader(http.StatusInternalServerError)
-		} else if last.Role == "user" {
-			call := modelCall{ID: "call-0"}
-			call.Function.Name, call.Function.Arguments = "run_python", string(
-				Must(json.Marshal(map[string]string{"code": last.Content}))(t),
-			)
-			answer = modelMessage{ToolCalls: []modelCall{call}}
-		}
-		_ = writeJSON(w, map[string]any{"choices": []any{map[string]any{"message": answer}}})
-	}))
-	t.Cleanup(api.Close)
-	return model{address: api.URL + "/v1/", key: "test-key"}
-}
-
-func TestAModelsConversationOnTwoCopies(t *testing.T) {
-	for _, kind := range []string{"docker", "e2b", "daytona"} {
-		t.Run(kind, func(t *testing.T) {
-			s := onLocal(t)
-			s.provider, s.model = kind, scriptedModel(t)
-			switch kind {
-			case "docker":
-				testdocker.Need(t)
-				s.template = testdocker.Image
-			case "e2b":
-				emulator := Must(e2btest.New(e2btest.Config{}))(t)
-				t.Cleanup(func() { OK(t, emulator.Close()) })
-				for name, value := range map[string]string{"E2B_API_KEY": e2btest.APIKey, "E2B_API_URL": emulator.URL, "E2B_SANDBOX_URL": emulator.URL, "E2B_DOMAIN": "e2b.test"} {
-					t.Setenv(name, value)
-				}
-			case "daytona":
-				emulator := Must(daytonatest.New(daytonatest.Config{}))(t)
-				t.Cleanup(func() { OK(t, emulator.Close()) })
-				t.Setenv("DAYTONA_API_KEY", daytonatest.APIKey)
-				t.Setenv("DAYTONA_API_URL", emulator.URL)
-			}
-			one, two := start(t, "127.0.0.1:0", s), start(t, "127.0.0.1:0", s)
-			defer one.ok("DELETE /conversations/a", "")
-			one.ok("PUT /conversations/a/files/data/sales.csv", "3\n4\n")
-			Contains(
-				t,
-				one.turn("a", message{Text: "total = sum(map(int, open('data/sales.csv')))\ntotal"}),
-				"assistant: It says: 7",
-			)
-
-			one.post(
+func TestCodeReachesTheSearchAndTheAllowedHost(t *testing.T) {
+	for _, provider := range []string{"local", "docker", "kubernetes", "e2b"} {
+		t.Run(provider, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, provider).start()
+			answer := s.say(
 				"a",
-				message{Text: "total += 1\nopen('partial', 'w').close()\nprint('begun', total)\nwhile True: pass"},
+				"prices?",
+				fetchesPrices(),
+				calls("app_search", object{"query": "bruised"}),
+				says("**Done**"),
 			)
-			entries, _ := two.await("a", "begun 8")
-			status, _ := two.send("POST /conversations/a/messages", `{"text": "1"}`)
-			Equal(t, "a second message meanwhile", status, http.StatusConflict)
-			two.ok("POST /conversations/a/stop", "")
-			_, all := two.await("a", "")
-			Contains(
-				t,
-				all+two.ok("GET /conversations/a/tree", ""),
-				"problem: Stopped.",
-				`"partial"`,
-				`"data/sales.csv"`,
-			)
-
-			all = two.turn(
-				"a",
-				message{Text: "import os; total, os.path.exists('partial')", Edits: entries[len(entries)-2].ID},
-			)
-			Contains(t, all, "came back: total", "(7, False)")
-			Equal(t, "the edited message in "+all, strings.Contains(all, "begun"), false)
-			Contains(t, one.turn("a", message{Text: "fail"}), "The model did not answer")
-			Equal(t, "a download", one.ok("GET /conversations/a/files/data/sales.csv", ""), "3\n4\n")
+			Contains(t, answer.HTML, "<strong>Done</strong>")
+			Contains(t, s.script.lastRequest().text(), "6.8", "never discounted", "refunded in full")
 		})
 	}
 }
 
-func TestTheRoutesForScriptsAndRefusals(t *testing.T) {
+func TestTheModelGetsItsCallsAsItMadeThemAndTheImages(t *testing.T) {
 	t.Parallel()
-	s := start(t, "127.0.0.1:0", onLocal(t))
-	Equal(t, "a new conversation", s.ok("GET /conversations/a", ""), `{"files":null}`+"\n")
-	Equal(
-		t,
-		"a run",
-		s.ok(
-			"POST /conversations/a/run",
-			`{"language": "shell", "code": "echo 1 | tee out .hidden; echo 2 >&2; exit 3"}`,
-		),
-		"1\n2\n\n[exit code 3]",
+	s := newSite(t, "local").start()
+	const dot = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+	both := calls(
+		"shell",
+		object{"command": "echo " + dot + " | base64 -d >dot.png"},
+		"read_file",
+		object{"path": "dot.png"},
 	)
-	Equal(t, "its files", s.ok("GET /conversations/a", ""), `{"files":["out"]}`+"\n")
-	status, _ := s.send("GET /conversations/unknown/files/x", "")
-	Contains(
-		t,
-		fmt.Sprint(status, s.ok("GET /conversations", "")),
-		`404{"conversations":[{"id":"a","title":"","busy":false,"revision":0}]`,
-	)
-	for _, c := range []struct {
-		request, header, body string
-		want                  int
-		says                  string
-	}{
-		{"POST /conversations/a/run", "Origin https://elsewhere.example", "", 403, ""},
-		{"GET /conversations/a", "Sec-Fetch-Site same-site", "", 403, ""},
-		{"GET /", "Host rebound.example:80", "", 403, ""},
-		{"PUT /conversations/a/files/..%2Fx", "", "", 400, ""},
-		{"GET /conversations/a%0Ab/files/x", "", "", 400, ""},
-		{"POST /conversations/a/run", "", `{"language":"perl"}`, 400, ""},
-		{"POST /conversations/a/messages", "", `{"text":"there is no model"}`, 400, ""},
-		{"POST /conversations/a/messages", "", `{"text":"1", "tool":"run_python", "edits":99}`, 404, "cannot be edited"},
-		{"POST /conversations/a/run", "", strings.Repeat(" ", maxCode+1), 413, "64 KiB"},
-		{"GET /conversations/a/files/absent", "", "", 404, ""},
-		{"DELETE /conversations/a", "", "", 200, ""},
-		{"PUT /conversations/a/files/late", "", "", 410, "deleted"},
-		{"GET /conversations/a/history", "", "", 410, "deleted"},
+	s.say("a", "draw", both, says("Drawn."))
+	s.say("a", "again", says("No."))
+	asked := s.script.lastRequest()
+	Equal(t, "the messages", asked.shape(), "user assistant(2) tool tool user assistant user")
+	Contains(t, asked.text(), "data:image/png;base64,")
+}
+
+func TestAModelsFailuresAreRetriedOrShown(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "local").start()
+	Contains(t, s.say("a", "hello", status(429), status(500), says("At last.")).HTML, "At last.")
+
+	for want, failure := range map[string]step{
+		"was empty":       says(" "),
+		"limit on length": ends("Half of", "length"),
+		"broke":           ends("Half of", nil),
+		"refused":         status(401),
 	} {
-		status, answer := s.send(c.request, c.body, strings.Fields(c.header)...)
-		Equal(t, c.request, status, c.want)
-		Contains(t, answer, c.says)
+		id := strings.ReplaceAll(want, " ", "-")
+		shown := s.say(id, "count", runs("echo ran >>runs"), failure)
+		Contains(t, shown.Text, want)
+		Equal(t, "the remedy", shown.Remedy, actionRetry)
+
+		s.script.then(says("Whole."))
+		s.do("POST", "/conversations/"+id+"/retry", "")
+		Contains(t, last(s.settled(id)).HTML, "Whole.")
+		Equal(t, "what the model is asked", s.script.lastRequest().shape(), "user assistant(1) tool")
+		Equal(t, "the command's runs", s.file(id, "runs"), "ran")
 	}
 }
 
-func TestTheCapAFailedBackupAndAMissingFolder(t *testing.T) {
+func TestASecondTabsMessageIsQueuedOnAnyServer(t *testing.T) {
 	t.Parallel()
-	settings := onLocal(t)
-	settings.maxRunning = 1
-	s := start(t, "127.0.0.1:0", settings)
-	s.turn("a", message{Tool: "shell", Text: "echo kept >note"})
-	s.post("b", message{Tool: "shell", Text: "echo be''gun; sleep 300"})
-	s.await("b", "begun")
-	Contains(
-		t,
-		s.turn("a", message{Tool: "shell", Text: "true"})+s.ok("GET /conversations", ""),
-		"you may run (1) are in use",
-		`"running":1`,
-	)
-	s.ok("DELETE /conversations/b", "")
-
-	OK(t, os.RemoveAll(filepath.Join(settings.dir, "sandboxes")))
-	Contains(t, s.turn("a", message{Tool: "shell", Text: "true"}), "must be mended and started again")
-	s.stop()
-	s = start(t, "127.0.0.1:0", settings)
-	Contains(t, s.turn("a", message{Tool: "shell", Text: "true"}), errUnreachable.message)
-	s.ok("POST /conversations/a/recover", "")
-	Contains(t, s.turn("a", message{Tool: "shell", Text: "cat note"}), "kept\n[Exit code 0.]")
-
-	backups := filepath.Join(settings.dir, "backups")
-	OK(t, os.RemoveAll(backups))
-	OK(t, os.WriteFile(backups, nil, 0o644))
-	Contains(t, s.turn("a", message{Tool: "shell", Text: "echo $((6 * 7))"}), "could not be backed up", "42")
+	first := newSite(t, "local").start()
+	second := first.start()
+	resume := make(chan struct{})
+	first.script.then(saysSlowly("One", ".", resume), says("Two."))
+	first.post("a", message{Text: "first"})
+	second.post("a", message{Text: "second"})
+	Equal(t, "the queue", fmt.Sprint(first.look("a").Queued), "[second]")
+	close(resume)
+	Contains(t, last(second.settled("a")).HTML, "Two.")
+	Equal(t, "what the model is asked", first.script.lastRequest().shape(), "user assistant user")
 }
 
-func TestAShutdownLetsATurnFinishOrSavesIt(t *testing.T) {
+func TestAtTheCapThereIsARetryAndFilesCanBeRead(t *testing.T) {
 	t.Parallel()
-	settings := onLocal(t)
-	s := start(t, "127.0.0.1:0", settings)
-	other := start(t, "127.0.0.1:0", settings)
-	s.post("a", message{Tool: "shell", Text: "echo be''gun; until [ -e go ]; do sleep 0.05; done; echo fin''ished"})
-	s.await("a", "begun")
-	go s.stop()
-	Eventually(t, "it to stop listening", func() bool {
-		conn, err := net.Dial("tcp", s.addr)
-		return err != nil || conn.Close() != nil
-	})
-	other.ok("PUT /conversations/a/files/go", "")
-	s.stop()
-	_, all := other.await("a", "")
-	Contains(t, all, "finished")
+	s := newSite(t, "local")
+	s.maxRunning = 1
+	s = s.start()
+	s.say("a", "write", runs("echo kept >note"), says("Written."))
+	s.post("b", message{Tool: "shell", Text: "echo begun; sleep 600"})
+	Eventually(
+		t,
+		"the command",
+		func() bool { return strings.Contains(s.do("GET", "/conversations/b", ""), `begun\n`) },
+	)
 
-	settings.shutdownTimeout = 0
-	hasty := start(t, "127.0.0.1:0", settings)
-	hasty.post("a", message{Tool: "shell", Text: "touch work secret; chmod 0 secret; echo wor''king; sleep 300"})
-	hasty.await("a", "working")
-	hasty.stop()
-	_, all = other.await("a", "")
-	Contains(t, all+other.ok("GET /conversations/a/tree", ""), "was shut down", `"work"`, `Not backed up: "secret"`)
+	refused := s.say("a", "read", runs("cat note"))
+	Contains(t, refused.Text, "Too many")
+	Equal(t, "the file", s.file("a", "note"), "kept")
+	s.do("POST", "/conversations/b/stop", "")
+	Contains(t, last(s.settled("b")).Text, "Stopped")
+	s.script.then(says("Read."))
+	s.do("POST", "/conversations/a/retry", "")
+	Contains(t, last(s.settled("a")).HTML, "Read.")
+	Contains(t, s.script.lastRequest().text(), "kept")
+}
 
-	other.post("a", message{Tool: "shell", Text: "sleep 300"})
-	other.ok("POST /conversations/a/stop", "") // before it has its lease
-	_, all = other.await("a", "")
-	Contains(t, all, "problem: Stopped.")
+func TestAnEditCanBeUndoneAndABranchLeavesAllAlone(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "local").start()
+	s.say("a", "first", runs("echo 1 >note"), says("One."))
+	s.say("a", "second", runs("echo 2 >note"), says("Two."))
+	s.do("PUT", "/conversations/a/files/later.txt", "uploaded")
+	before := s.settled("a")
+	second := before[4]
+	Equal(t, "the message", second.Text, "second")
+
+	s.script.then(runs("cat note"), says("Branched."))
+	branch := s.post("a", message{Text: "other", Edits: second.ID, Branch: true})
+	Equal(t, "the branch's entries", len(s.settled(branch)), 8)
+	Equal(t, "the branch's file", s.file(branch, "note"), "1")
+	Equal(t, "whether it is told a time", strings.Contains(s.script.lastRequest().text(), "UTC"), false)
+
+	s.script.then(says("Edited."))
+	s.post("a", message{Text: "edited", Edits: second.ID})
+	Contains(t, last(s.settled("a")).HTML, "Edited.")
+	Equal(t, "the files", s.file("a", "note")+" "+s.file("a", "later.txt"), "1 There is no such file.")
+	s.do("POST", "/conversations/a/undo", "")
+	Equal(t, "the entries", fmt.Sprint(s.settled("a")), fmt.Sprint(before))
+	Equal(t, "the files", s.file("a", "note")+" "+s.file("a", "later.txt"), "2 uploaded")
+}
+
+func TestAnUploadReplacesNothingUnasked(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "local").start()
+	const path = "/conversations/a/files/r%C3%A9sum%C3%A9%20%231.txt"
+	s.do("PUT", path, "first")
+	code, _ := s.try("PUT", path, "second")
+	Equal(t, "the status", code, http.StatusConflict)
+	Equal(t, "the file", s.do("GET", path, ""), "first")
+	s.do("PUT", path+"?replace", "second")
+	Equal(t, "the file", s.do("GET", path, ""), "second")
+	Contains(t, s.do("GET", "/conversations/a/files", ""), path)
+}
+
+func TestADeletedConversationLeavesNoText(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "local").start()
+	s.say("a", "my private words", runs("echo my private words"), says("my private words"))
+	s.do("DELETE", "/conversations/a", "")
+	code, _ := s.try("GET", "/conversations/a", "")
+	Equal(t, "the status", code, http.StatusGone)
+	OK(t, filepath.WalkDir(s.dir, func(name string, _ os.DirEntry, err error) error {
+		content, _ := os.ReadFile(name)
+		Equal(t, "whether "+name+" has the text", strings.Contains(string(content), "private words"), false)
+		return err
+	}))
+}
+
+func TestAnotherServerTakesUpAJobWhoseServerDied(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "local").start()
+	h := Must(openHistory(t.Context(), filepath.Join(s.dir, "history.db")))(t)
+	defer h.db.Close()
+	key := sandbind.Key{Tenant: "demo-user", Session: "a"}
+	asked := entry{Kind: kindUser, Text: "hello", Message: "m"}
+	OK(t, h.save(t.Context(), key, &asked))
+	OK(t, h.addJob(t.Context(), key, job{Action: actionSend, Message: asked}))
+	Must(h.db.ExecContext(t.Context(), "UPDATE jobs SET held_until = 1"))(t)
+	shown := last(s.settled("a"))
+	Contains(t, shown.Text, "server stopped")
+	Equal(t, "the remedy", shown.Remedy, actionRetry)
+}
+
+func TestOtherSitesAreRefused(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "local").start()
+	for _, spoil := range []func(*http.Request){
+		func(r *http.Request) { r.Header.Set("Sec-Fetch-Site", "same-site") },
+		func(r *http.Request) { r.Host = "rebound.example:80" },
+	} {
+		request := Must(http.NewRequest(http.MethodGet, s.url+"/conversations", nil))(t)
+		spoil(request)
+		response := Must(http.DefaultClient.Do(request))(t)
+		OK(t, response.Body.Close())
+		Equal(t, "the status", response.StatusCode, http.StatusForbidden)
+	}
+}
+
+func TestMarkdownLinksToFilesAndKeepsNothingActive(t *testing.T) {
+	key := sandbind.Key{Session: "a"}
+	for source, want := range map[string]string{
+		"[r](out/my%20report.pdf)":          `<a href="/conversations/a/files/out/my%20report.pdf">r</a>`,
+		"[r](sandbox:/workspace/a.csv)":     `<a href="/conversations/a/files/a.csv">r</a>`,
+		"![c](./chart.png)":                 `<img src="/conversations/a/files/chart.png" alt="c">`,
+		"[r](../../conversations)":          "r",
+		"[r](javascript:alert(1))":          `<a href="/conversations/a/files/javascript:alert%281%29">r</a>`,
+		"[r](//elsewhere.example/a)":        "r",
+		"![c](https://elsewhere.example/c)": `<img alt="c">`,
+		"a <img src=x onerror=alert(1)>":    "a ",
+		"`<b>`":                             "<code>&lt;b&gt;</code>",
+	} {
+		Equal(t, source, strings.TrimSpace(renderMarkdown(key, source)), "<p>"+want+"</p>")
+	}
 }

@@ -1,135 +1,134 @@
 package main
 
 import (
-	"fmt"
+	"context"
 	"io"
 	"io/fs"
 	"mime"
 	"net/http"
+	"net/url"
 	"path"
-	"slices"
+	"strconv"
+	"strings"
 
-	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle"
-	"github.com/sandbind/sandbind/workspace"
+	"github.com/sandbind/sandbind"
 )
 
 const (
-	maxUpload = 32 << 20
+	maxUpload = 100 << 20
 	maxListed = 2000
 )
 
 type file struct {
 	Path string `json:"path"`
 	Size int64  `json:"size"`
+	URL  string `json:"url"`
 }
 
-type fileList struct {
-	Files []file `json:"files"`
-	More  bool   `json:"more"` // there are more than maxListed
+func fileURL(key sandbind.Key, name string) string {
+	return "/conversations/" + url.PathEscape(key.Session) + (&url.URL{Path: "/files/" + name}).EscapedPath()
 }
 
-// tree lists the files of the latest checkpoint, so looking at a conversation wakes no sandbox.
-func (c *chat) tree(w http.ResponseWriter, r *http.Request, key binding.Key) error {
-	backups, err := c.backups.List(r.Context(), key)
+// listFiles reads the last checkpoint, so it wakes no sandbox and works at the cap. It goes level by level, so that a
+// huge folder hides none of the files beside it.
+func (c *chat) listFiles(w http.ResponseWriter, r *http.Request, key sandbind.Key) error {
+	tree, err := c.sandboxes.Files(r.Context(), key)
 	if err != nil {
 		return err
 	}
-	latest := slices.IndexFunc(backups, func(b workspace.Backup) bool { return !b.Retained && !b.Discarded })
-	if latest < 0 {
-		return writeJSON(w, fileList{Files: []file{}})
-	}
-	tree, err := c.backups.FS(r.Context(), key, backups[latest].ID)
-	if err != nil {
-		return err
-	}
-	list, err := listFiles(tree)
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, list)
-}
-
-// listFiles goes level by level, so that a huge folder hides none of the files beside it.
-func listFiles(tree fs.FS) (fileList, error) {
-	list := fileList{Files: []file{}}
-	queue := []string{"."}
-	for len(queue) > 0 {
-		folder := queue[0]
-		queue = queue[1:]
-		entries, err := fs.ReadDir(tree, folder)
+	files := []file{}
+	for queue := []string{"."}; len(queue) > 0 && len(files) <= maxListed; queue = queue[1:] {
+		entries, err := fs.ReadDir(tree, queue[0])
 		if err != nil {
-			return fileList{}, err
+			return err
 		}
 		for _, entry := range entries {
-			name := path.Join(folder, entry.Name())
-			if entry.IsDir() && name != ".sandbind" {
+			name := path.Join(queue[0], entry.Name())
+			if entry.IsDir() && name != ".cache" {
 				queue = append(queue, name)
-				continue
-			}
-			if len(list.Files) == maxListed {
-				list.More = true
-				return list, nil
-			}
-			if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
-				list.Files = append(list.Files, file{Path: name, Size: info.Size()})
+			} else if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
+				files = append(files, file{Path: name, Size: info.Size(), URL: fileURL(key, name)})
 			}
 		}
 	}
-	return list, nil
+	return writeJSON(w, map[string]any{"files": files[:min(len(files), maxListed)], "more": len(files) > maxListed})
 }
 
-// withFile takes a passive lease, which neither waits for a turn nor delays one.
-func (c *chat) withFile(r *http.Request, key binding.Key, do func(lease *lifecycle.Lease, name string) error) error {
-	name := r.PathValue("name")
-	opts := []lifecycle.AcquireOption{lifecycle.Passive()}
-	if !fs.ValidPath(name) {
-		return errBadRequest
-	}
-	if r.Method != http.MethodPut { // a download makes no sandbox for a conversation that has had none
-		if backups, err := c.backups.List(r.Context(), key); err == nil && len(backups) == 0 {
-			opts = append(opts, lifecycle.NoNewSession())
-		}
-	}
-	lease, err := c.acquire(r.Context(), key, opts...)
-	if err != nil {
-		return err
-	}
-	defer lease.Release()
-	return do(lease, name)
+// saveFiles brings into the checkpoint what a command has written since its turn ended.
+func (c *chat) saveFiles(_ http.ResponseWriter, r *http.Request, key sandbind.Key) error {
+	return c.sandboxes.Save(r.Context(), key)
 }
 
-func (c *chat) upload(w http.ResponseWriter, r *http.Request, key binding.Key) error {
+// upload replaces a file only if the page says that the user has agreed.
+func (c *chat) upload(w http.ResponseWriter, r *http.Request, key sandbind.Key) error {
+	ctx, name := r.Context(), r.PathValue("name")
 	if r.ContentLength > maxUpload {
 		return &http.MaxBytesError{Limit: maxUpload}
 	}
-	return c.withFile(r, key, func(lease *lifecycle.Lease, name string) error {
-		if err := lease.Write(r.Context(), name, http.MaxBytesReader(w, r.Body, maxUpload), 0o644); err != nil {
+	if _, err := c.history.get(ctx, key); err != nil {
+		return err
+	}
+	if !r.URL.Query().Has("replace") {
+		if err := c.checkAbsent(ctx, key, name); err != nil {
 			return err
 		}
-		if err := c.history.begin(r.Context(), key, ""); err != nil {
-			return err
-		}
-		c.save(r.Context(), lease, "")
-		return c.history.save(r.Context(), key, &entry{Kind: "notice", Text: fmt.Sprint("Uploaded ", name)})
-	})
+	}
+	if err := c.sandboxes.Upload(ctx, key, name, http.MaxBytesReader(w, r.Body, maxUpload)); err != nil {
+		return err
+	}
+	ctx = context.WithoutCancel(ctx)
+	if err := c.history.forgetUndo(ctx, key); err != nil {
+		return err
+	}
+	return c.history.save(ctx, key, &entry{Kind: kindUpload, Text: name})
 }
 
-// download holds its lease to the last byte, so a delete waits for it.
-func (c *chat) download(w http.ResponseWriter, r *http.Request, key binding.Key) error {
-	return c.withFile(r, key, func(lease *lifecycle.Lease, name string) error {
-		content, err := lease.Open(r.Context(), name)
-		if err != nil {
-			return err
-		}
-		defer content.Close()
-		// Untrusted code wrote it, so the browser must not render it.
-		w.Header().Set("Content-Type", "application/octet-stream")
-		disposition := mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)})
-		w.Header().Set("Content-Disposition", disposition)
-		if _, err := io.Copy(w, content); err != nil {
-			panic(http.ErrAbortHandler) // so that a short file does not pass for a whole one
-		}
+func (c *chat) checkAbsent(ctx context.Context, key sandbind.Key, name string) error {
+	if err := c.sandboxes.Save(ctx, key); err != nil {
+		return err
+	}
+	tree, err := c.sandboxes.Files(ctx, key)
+	if err != nil {
+		return err
+	}
+	if _, err := fs.Stat(tree, name); err == nil {
+		return problem{status: http.StatusConflict, text: "There is a file of that name already."}
+	}
+	return nil
+}
+
+// download never lets the browser open a file as a page, since a stranger's code wrote it. An img element can still
+// show a picture.
+func (c *chat) download(w http.ResponseWriter, r *http.Request, key sandbind.Key) error {
+	name := r.PathValue("name")
+	tree, err := c.sandboxes.Files(r.Context(), key)
+	if err != nil {
+		return err
+	}
+	info, err := fs.Stat(tree, name)
+	if err != nil || !info.Mode().IsRegular() {
+		return problem{status: http.StatusNotFound, text: "There is no such file."}
+	}
+	content, err := tree.Open(name)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+
+	contentType := mime.TypeByExtension(path.Ext(name))
+	if !strings.HasPrefix(contentType, "image/") {
+		contentType = "application/octet-stream"
+	}
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Length", strconv.FormatInt(info.Size(), 10))
+	w.Header().
+		Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
+	w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	if r.Method == http.MethodHead {
 		return nil
-	})
+	}
+	if _, err := io.Copy(w, content); err != nil {
+		panic(http.ErrAbortHandler) // A short file must not pass for a whole one.
+	}
+	return nil
 }

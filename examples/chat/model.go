@@ -1,121 +1,116 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
-	"io"
+	"errors"
 	"log"
 	"net/http"
 	"strings"
 	"time"
 
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+
 	"github.com/sandbind/sandbind/toolkit"
 )
 
-// model is a client of an OpenAI-compatible chat API. examples/agents does the same with the makers' SDKs.
-type model struct{ address, key, name string }
-
-func (m model) isSet() bool { return m.address != "" && m.key != "" }
-
-const instructions = "You help the user with tools that work in a sandbox with no network. " +
-	"Their uploads are in its workspace. " +
-	"They see your charts, tables and previews, and can download the files that you make. " +
-	"Answer in plain text."
-
-type modelMessage struct {
-	Role       string      `json:"role"`
-	Content    string      `json:"content"`
-	ToolCalls  []modelCall `json:"tool_calls,omitempty"`
-	ToolCallID string      `json:"tool_call_id,omitempty"`
+// model is a model behind OpenAI's chat API, or any that is compatible.
+type model struct {
+	client openai.Client
+	name   string
 }
 
-type modelCall struct {
-	ID       string `json:"id"`
-	Type     string `json:"type"`
-	Function struct {
-		Name      string `json:"name"`
-		Arguments string `json:"arguments"`
-	} `json:"function"`
+// newModel returns nil for an empty name. The SDK tries again after a 429 or a 5xx, and heeds Retry-After.
+func newModel(name string, options ...option.RequestOption) *model {
+	if name == "" {
+		return nil
+	}
+	return &model{client: openai.NewClient(append(options, option.WithMaxRetries(4))...), name: name}
 }
 
-func transcript(entries []entry) []modelMessage {
-	messages := []modelMessage{{Role: "system", Content: instructions}}
-	for _, e := range entries {
-		switch e.Kind {
-		case "user", "assistant":
-			messages = append(messages, modelMessage{Role: e.Kind, Content: e.Text})
-		case "notice":
-			messages = append(messages, modelMessage{Role: "user", Content: "[" + e.Text + "]"})
-		case "tool":
-			messages = append(messages, toolMessages(e)...)
+// reply is what the model has said in one step.
+type reply struct {
+	text  string
+	calls []call
+}
+
+const replyTimeout = 10 * time.Minute
+
+// ask gives show the reply's text so far, each time that grows. After an error the reply has what came, and no calls.
+func (m *model) ask(ctx context.Context, entries []entry, tools []toolkit.Tool, show func(string)) (reply, error) {
+	request := openai.ChatCompletionNewParams{Model: m.name, Messages: transcript(entries)}
+	for _, tool := range tools {
+		request.Tools = append(request.Tools, openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{
+			Name:        tool.Name,
+			Description: openai.String(tool.Description),
+			Parameters:  tool.Schema,
+		}))
+	}
+	limited, cancel := context.WithTimeout(ctx, replyTimeout)
+	defer cancel()
+	stream := m.client.Chat.Completions.NewStreaming(limited, request)
+	defer stream.Close()
+
+	var whole openai.ChatCompletionAccumulator
+	var choice openai.ChatCompletionChoice
+	var finishReason string
+	for stream.Next() {
+		whole.AddChunk(stream.Current())
+		if len(whole.Choices) > 0 {
+			choice = whole.Choices[0]
+			finishReason = cmp.Or(choice.FinishReason, finishReason)
+			show(choice.Message.Content)
 		}
 	}
-	return messages
+	r := reply{text: cmp.Or(choice.Message.Content, choice.Message.Refusal)}
+	if err := cmp.Or(context.Cause(ctx), explainModelError(stream.Err()), checkFinish(finishReason)); err != nil {
+		return r, err
+	}
+	for _, wanted := range choice.Message.ToolCalls {
+		r.calls = append(r.calls, call{
+			ID:        cmp.Or(wanted.ID, newID()),
+			Tool:      wanted.Function.Name,
+			Arguments: cmp.Or(wanted.Function.Arguments, "{}"),
+		})
+	}
+	if strings.TrimSpace(r.text) == "" && len(r.calls) == 0 {
+		return r, problem{text: "The model's answer was empty.", retry: true}
+	}
+	return r, nil
 }
 
-// toolMessages returns a tool's entry as the model's call, and the answer to it.
-func toolMessages(e entry) []modelMessage {
-	call := modelCall{ID: e.CallID, Type: "function"}
-	call.Function.Name = e.Tool
-	call.Function.Arguments = e.Arguments
-	result := "[This call was cut off.]"
-	if e.Result != nil {
-		result = e.Result.Text
+// checkFinish keeps an answer that was cut short from passing for a whole one.
+func checkFinish(reason string) error {
+	switch reason {
+	case "":
+		return problem{text: "The connection to the model broke before its answer was complete.", retry: true}
+	case "length":
+		return problem{text: "The answer was cut off at the model's limit on length.", retry: true}
+	case "content_filter":
+		return problem{text: "The answer was cut off by the model's content filter."}
 	}
-	return []modelMessage{
-		{Role: "assistant", ToolCalls: []modelCall{call}},
-		{Role: "tool", ToolCallID: e.CallID, Content: result},
-	}
+	return nil
 }
 
-// ask returns what the model says next, and the calls that it wants.
-func (m model) ask(ctx context.Context, entries []entry, tools []toolkit.Tool) (text string, calls []entry, _ error) {
-	var functions []any
-	for _, tool := range tools {
-		function := map[string]any{"name": tool.Name, "description": tool.Description, "parameters": tool.Schema}
-		functions = append(functions, map[string]any{"type": "function", "function": function})
-	}
-	var reply struct {
-		Choices []struct{ Message modelMessage }
-	}
-	err := m.post(ctx, map[string]any{"model": m.name, "messages": transcript(entries), "tools": functions}, &reply)
-	if ctx.Err() != nil {
-		return "", nil, context.Cause(ctx)
-	}
-	if err != nil || len(reply.Choices) == 0 {
-		log.Printf("asking the model: %q", strings.ReplaceAll(fmt.Sprint(err), m.key, "[key]"))
-		return "", nil, problem{http.StatusBadGateway, "The model did not answer. The server's log has the cause."}
-	}
-	answer := reply.Choices[0].Message
-	for _, call := range answer.ToolCalls {
-		calls = append(calls, entry{CallID: call.ID, Tool: call.Function.Name, Arguments: call.Function.Arguments})
-	}
-	return answer.Content, calls, nil
-}
-
-func (m model) post(ctx context.Context, body, reply any) error {
-	encoded, err := json.Marshal(body)
-	if err != nil {
+// explainModelError logs no text of the server's, which may quote the key.
+func explainModelError(err error) error {
+	if err == nil || errors.Is(err, context.Canceled) {
 		return err
 	}
-	endpoint := strings.TrimSuffix(m.address, "/") + "/chat/completions"
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, endpoint, bytes.NewReader(encoded))
-	if err != nil {
-		return err
+	refusal, isRefusal := errors.AsType[*openai.Error](err)
+	if !isRefusal {
+		log.Printf("asking the model: the connection or the stream failed with a %T", err)
+		return problem{text: "The model could not be reached, or its answer broke off.", retry: true}
 	}
-	request.Header.Set("Authorization", "Bearer "+m.key)
-	request.Header.Set("Content-Type", "application/json")
-	client := &http.Client{Timeout: 5 * time.Minute}
-	response, err := client.Do(request)
-	if err != nil {
-		return err
+	log.Printf("asking the model: status %d, code %.60q", refusal.StatusCode, refusal.Code)
+	switch status := refusal.StatusCode; {
+	case status == http.StatusTooManyRequests || status >= http.StatusInternalServerError:
+		return problem{text: "The model is busy, or is down.", retry: true}
+	case refusal.Code == "context_length_exceeded":
+		return problem{
+			text: "This conversation is too long for the model. Edit an earlier message, or start a new one.",
+		}
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		detail, _ := io.ReadAll(io.LimitReader(response.Body, 1000)) // the status may be all there is
-		return fmt.Errorf("%s: %s", response.Status, detail)
-	}
-	return json.NewDecoder(response.Body).Decode(reply)
+	return problem{text: "The model refused the request. Check the server's key and the model's name.", retry: true}
 }

@@ -3,91 +3,61 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"log"
 	"net/http"
 
-	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/lifecycle"
-	"github.com/sandbind/sandbind/providers"
-	"github.com/sandbind/sandbind/workspace"
 )
 
 // problem is an error in words for the user.
 type problem struct {
-	status  int
-	message string
+	text string
+	// status is for an answer to a request. The default is 400.
+	status int
+	// retry means that trying again may help, and recover that only giving up on the sandbox will.
+	retry, recover bool
 }
 
-func (p problem) Error() string { return p.message }
+func (p problem) Error() string { return p.text }
 
 var (
-	errBadRequest = problem{http.StatusBadRequest, "That name, or that code, is not valid."}
-	errBusy       = problem{http.StatusConflict, "This conversation is still working on a message. Stop it, or wait."}
-	errDeleted    = problem{http.StatusGone, "This conversation has been deleted."}
-	errStopped    = problem{http.StatusConflict, "Stopped."}
-	errShutDown   = problem{http.StatusServiceUnavailable, "The server was shut down before this had finished."}
-	errNoFile     = problem{http.StatusNotFound, "There is no such file."}
-
-	// After errUnreachable, the page offers a new sandbox.
-	errUnreachable = problem{
-		status:  http.StatusGone,
-		message: "This conversation's sandbox is gone, or is in an account that this server no longer has.",
-	}
-	errUnauthorized = problem{
-		status:  http.StatusServiceUnavailable,
-		message: "The provider's key, or its folder, no longer works. The server must be mended and started again.",
-	}
-	errNotSaved = problem{
-		status:  http.StatusNotFound,
-		message: "The files from before that message were not saved, so it cannot be edited.",
-	}
-	errUnavailable = problem{
-		status:  http.StatusServiceUnavailable,
-		message: "The sandbox is not available just now. Try again. The server's log has the cause.",
-	}
+	errBadRequest = problem{text: "That request is not valid."}
+	errDeleted    = problem{text: "This conversation has been deleted.", status: http.StatusGone}
 )
 
-// explain turns an error into words for the user, and logs one that it does not know. An error's own text never reaches
-// the user, since it may name other sessions.
+// explain logs what the user should not see, such as how the server is set up.
 func explain(err error) problem {
-	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		message := fmt.Sprintf("That is too large. The limit is %s.", formatSize(large.Limit))
-		return problem{http.StatusRequestEntityTooLarge, message}
+	if p, ok := errors.AsType[problem](err); ok {
+		return p
 	}
-	if full, ok := errors.AsType[*lifecycle.QuotaError](err); ok {
-		const format = "All the sandboxes that you may run (%d) are in use. Stop another conversation first."
-		return problem{http.StatusTooManyRequests, fmt.Sprintf(format, full.Limit)}
-	}
-	if known, ok := errors.AsType[problem](err); ok {
-		return known
-	}
+	failure, isSandbinds := errors.AsType[*sandbind.Error](err)
 	switch {
-	case errors.Is(err, lifecycle.ErrClosed):
-		return errShutDown
-	case errors.Is(err, lifecycle.ErrInterrupted), errors.Is(err, context.Canceled):
-		return errStopped
-	case errors.Is(err, lifecycle.ErrLost), errors.Is(err, lifecycle.ErrAccountChanged):
-		return errUnreachable
-	case errors.Is(err, lifecycle.ErrEnded), errors.Is(err, lifecycle.ErrDestroying):
+	case errors.As(err, new(*http.MaxBytesError)):
+		return problem{text: "That is too large.", status: http.StatusRequestEntityTooLarge}
+	case errors.Is(err, sandbind.ErrDeleted):
 		return errDeleted
-	case errors.Is(err, providers.ErrUnauthorized):
-		return errUnauthorized
-	case errors.Is(err, workspace.ErrNoBackup):
-		return errNotSaved
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, lifecycle.ErrNoSandbox):
-		return errNoFile
-	case errors.Is(err, binding.ErrInvalidKey), errors.Is(err, providers.ErrInvalid):
-		return errBadRequest
+	case errors.Is(err, sandbind.ErrStopped), errors.Is(err, context.Canceled):
+		return problem{text: "Stopped.", retry: true}
 	}
-	log.Printf("%q", err.Error())
-	return errUnavailable
+	log.Printf("%q", err)
+	switch {
+	case !isSandbinds:
+		return problem{text: "Something went wrong on the server.", status: http.StatusInternalServerError, retry: true}
+	case failure.Retry:
+		return problem{text: failure.Text, status: http.StatusServiceUnavailable, retry: true}
+	}
+	isGone := errors.Is(err, lifecycle.ErrAccountChanged) || errors.Is(err, lifecycle.ErrLost)
+	return problem{text: failure.Text, recover: isGone}
 }
 
-func formatSize(bytes int64) string {
-	if bytes >= 1<<20 {
-		return fmt.Sprint(bytes>>20, " MiB")
+func (p problem) entry() entry {
+	e := entry{Kind: kindProblem, Text: p.text}
+	switch {
+	case p.recover:
+		e.Remedy = actionRecover
+	case p.retry:
+		e.Remedy = actionRetry
 	}
-	return fmt.Sprint(bytes>>10, " KiB")
+	return e
 }

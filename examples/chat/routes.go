@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"embed"
 	"encoding/json"
 	"errors"
@@ -8,7 +9,7 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/sandbind/sandbind/binding"
+	"github.com/sandbind/sandbind"
 )
 
 //go:embed web
@@ -19,7 +20,7 @@ var web embed.FS
 func authenticate(*http.Request) (tenant string, err error) { return "demo-user", nil }
 
 // handler answers a request about a conversation. The key has no session if the path has no ID.
-type handler func(http.ResponseWriter, *http.Request, binding.Key) error
+type handler func(http.ResponseWriter, *http.Request, sandbind.Key) error
 
 // ServeHTTP authenticates the request, calls h, and turns its error into an answer.
 func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -28,56 +29,64 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "Sign in first.", http.StatusUnauthorized)
 		return
 	}
-	key := binding.Key{Tenant: tenant, Session: r.PathValue("id")}
-	if key.Session != "" {
-		err = key.Validate()
-	}
-	if err == nil {
+	key := sandbind.Key{Tenant: tenant, Session: r.PathValue("id")}
+	err = errBadRequest
+	if key.Session == "" || key.Validate() == nil {
 		err = h(w, r, key)
 	}
 	if err != nil {
 		p := explain(err)
-		http.Error(w, p.message, p.status)
+		http.Error(w, p.text, cmp.Or(p.status, http.StatusBadRequest))
 	}
 }
 
-func (c *chat) routes(port string) http.Handler {
+func (c *chat) handler(port string) http.Handler {
 	mux := http.NewServeMux()
-	pages, _ := fs.Sub(web, "web") // the name is valid
+	pages, _ := fs.Sub(web, "web") // The name is valid.
 	mux.Handle("GET /", http.FileServerFS(pages))
-	handlers := map[string]handler{
+	for pattern, h := range map[string]handler{
 		"GET /conversations":                      c.list,
-		"DELETE /conversations/{id}":              c.end,
-		"GET /conversations/{id}/history":         c.showHistory,
-		"POST /conversations/{id}/messages":       c.send,
-		"POST /conversations/{id}/stop":           c.stop,
-		"POST /conversations/{id}/recover":        c.recover,
-		"GET /conversations/{id}/preview/{port}":  c.previewLink,
-		"GET /conversations/{id}/tree":            c.tree,
-		"PUT /conversations/{id}/files/{name...}": c.upload,
-		"GET /conversations/{id}/files/{name...}": c.download,
 		"GET /conversations/{id}":                 c.show,
-		"POST /conversations/{id}/run":            c.run,
-	}
-	for pattern, h := range handlers {
+		"DELETE /conversations/{id}":              c.remove,
+		"POST /conversations/{id}/messages":       c.postMessage,
+		"POST /conversations/{id}/retry":          c.post(actionRetry),
+		"POST /conversations/{id}/recover":        c.post(actionRecover),
+		"POST /conversations/{id}/undo":           c.post(actionUndo),
+		"POST /conversations/{id}/stop":           c.stop,
+		"POST /conversations/{id}/save":           c.saveFiles,
+		"POST /conversations/{id}/preview/{port}": c.previewLink,
+		"GET /conversations/{id}/files":           c.listFiles,
+		"GET /conversations/{id}/files/{name...}": c.download,
+		"PUT /conversations/{id}/files/{name...}": c.upload,
+	} {
 		mux.Handle(pattern, h)
 	}
-	return sameSiteOnly(mux, port)
+	return confinePreviews(c.previews.Wrap(sameSiteOnly(mux, port)))
 }
 
-// sameSiteOnly refuses requests from other sites, and from previews. It refuses even reads, which can wake a sandbox.
+// confinePreviews lets a sandbox's own pages load nothing from elsewhere. The chat's pages replace this policy.
+func confinePreviews(next http.Handler) http.Handler {
+	const policy = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; form-action 'self'"
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", policy)
+		w.Header().Set("X-DNS-Prefetch-Control", "off")
+		next.ServeHTTP(w, r)
+	})
+}
+
+// sameSiteOnly refuses requests from other sites, and from previews.
 func sameSiteOnly(next http.Handler, port string) http.Handler {
-	policy := "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self' 'unsafe-inline'; " +
-		"img-src data:; frame-src http://*.localhost:" + port + "; " +
-		"frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
+	policy := "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self'; img-src 'self' data:; " +
+		"frame-src http://*.localhost:" + port + "; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
 	guarded := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		isFrontPage := r.URL.Path == "/" // other sites may link to it
+		isFrontPage := r.URL.Path == "/" // Other sites may link to it.
 		if !isForLoopback(r) || isFromOtherSite(r) && !isFrontPage {
 			http.Error(w, "Requests from other sites are refused.", http.StatusForbidden)
 			return
 		}
 		w.Header().Set("Content-Security-Policy", policy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
 		next.ServeHTTP(w, r)
 	})
 	return http.NewCrossOriginProtection().Handler(guarded)
@@ -94,12 +103,14 @@ func isFromOtherSite(r *http.Request) bool {
 	return site == "cross-site" || site == "same-site"
 }
 
+const maxMessage = 64 << 10
+
 func readJSON(w http.ResponseWriter, r *http.Request, value any) error {
-	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxCode)).Decode(value)
-	if err != nil {
-		return errors.Join(err, errBadRequest)
+	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessage)).Decode(value)
+	if err != nil && !errors.As(err, new(*http.MaxBytesError)) {
+		return errBadRequest
 	}
-	return nil
+	return err
 }
 
 func writeJSON(w http.ResponseWriter, value any) error {

@@ -4,126 +4,145 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
+	"slices"
 	"strings"
-	"time"
 
-	"github.com/sandbind/sandbind/binding"
-	"github.com/sandbind/sandbind/lifecycle"
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/toolkit"
 )
 
 const maxSteps = 25
 
-// typedPrefix begins the ID of a call that the user typed.
-const typedPrefix = "typed-"
-
-// turn answers one message. This is the part to read first.
-func (c *chat) turn(ctx context.Context, key binding.Key, asked entry) error {
-	lease, err := c.acquire(ctx, key, lifecycle.Exclusive())
-	if err != nil {
-		return err
-	}
-	defer lease.Release()
-	defer c.save(ctx, lease, "")
-	if lease.PreviousTurnCut() { // its server died, and its work may still be running
-		const notice = "The last message was cut off by a failure of the server, and may be half done."
-		c.tell(ctx, key, entry{Kind: "notice", Text: notice})
-		if err := toolkit.StopCalls(ctx, lease); err != nil {
-			return err
-		}
-	}
-	// The message can be edited only if the files from before it were saved.
-	label := fmt.Sprint("before-", asked.ID)
-	if saved := c.save(ctx, lease, label); saved {
-		asked.Checkpoint = label
-		if err := c.history.save(ctx, key, &asked); err != nil {
-			return err
-		}
-	}
-
-	if asked.Tool != "" {
-		typed := entry{CallID: fmt.Sprint(typedPrefix, asked.ID), Tool: asked.Tool, Arguments: asked.Arguments}
-		err = c.callTool(ctx, lease, typed)
-	} else {
-		err = c.converse(ctx, lease)
-	}
-	if ctx.Err() != nil || errors.Is(err, lifecycle.ErrInterrupted) {
-		err = errors.Join(err, stopYieldedCalls(ctx, lease))
-	}
-	return err
+// turn is the answer to one message. This file is the part to read first.
+type turn struct {
+	*chat
+	key sandbind.Key
+	// sandbox has the tools, and makes or wakes the sandbox when one of them first needs it.
+	sandbox *sandbind.Turn
+	// told counts the notices that the user has been shown.
+	told int
 }
 
-// stopYieldedCalls ends the commands that a stopped turn has left running.
-func stopYieldedCalls(ctx context.Context, lease *lifecycle.Lease) error {
-	ctx = context.WithoutCancel(ctx)
-	if err := toolkit.StopCalls(ctx, lease); errors.Is(err, lifecycle.ErrInterrupted) {
-		return toolkit.StopCalls(ctx, lease) // Stop interrupted the first attempt too
-	}
-	return nil
+// answer runs a turn for a message that is in the history. It also takes up one that has failed, where that left off.
+func (c *chat) answer(ctx context.Context, key sandbind.Key, asked entry) error {
+	t := &turn{chat: c, key: key}
+	err := c.sandboxes.Turn(ctx, key, asked.Message, func(ctx context.Context, sandbox *sandbind.Turn) error {
+		t.sandbox = sandbox
+		if asked.Call != nil { // The user has typed code, and no model is asked.
+			return t.runTyped(ctx, asked)
+		}
+		return t.converse(ctx)
+	})
+	return errors.Join(err, t.showNotices(ctx))
 }
 
 // converse lets the model call tools until it has an answer.
-func (c *chat) converse(ctx context.Context, lease *lifecycle.Lease) error {
-	kit, err := c.tools.Examine(ctx, lease)
+func (t *turn) converse(ctx context.Context) error {
+	tools, err := t.sandbox.Tools(ctx)
 	if err != nil {
 		return err
 	}
 	for range maxSteps {
-		entries, err := c.history.entries(ctx, lease.Key(), 0)
-		if err != nil {
+		entries, err := t.runWaitingCalls(ctx)
+		if err != nil || isAnswered(entries) {
 			return err
 		}
-		text, calls, err := c.model.ask(ctx, entries, kit.Tools())
-		if err != nil {
+		if err := t.askModel(ctx, entries, tools); err != nil {
 			return err
-		}
-		if text != "" {
-			if err := c.history.save(ctx, lease.Key(), &entry{Kind: "assistant", Text: text}); err != nil {
-				return err
-			}
-		}
-		if len(calls) == 0 {
-			return nil
-		}
-		for _, call := range calls {
-			if err := c.callTool(ctx, lease, call); err != nil {
-				return err
-			}
 		}
 	}
-	return problem{http.StatusBadGateway, fmt.Sprintf("The model had no answer after %d steps.", maxSteps)}
+	return problem{text: fmt.Sprintf("The model had no answer after %d steps.", maxSteps), retry: true}
 }
 
-// callTool keeps the call's entry up to date with its output, and then with its result.
-func (c *chat) callTool(ctx context.Context, lease *lifecycle.Lease, e entry) error {
-	e.Kind = "tool"
-	saveCtx := context.WithoutCancel(ctx)
-	output := providers.NewOutputBuffer(4<<10, 12<<10)
-	if err := c.history.save(ctx, lease.Key(), &e); err != nil {
+// askModel adds the model's next words to the history as they come, and then the calls that it wants.
+func (t *turn) askModel(ctx context.Context, entries []entry, tools []toolkit.Tool) error {
+	said := entry{Kind: kindAssistant, Step: newID(), Unfinished: true}
+	live := t.history.live(ctx, t.key, &said)
+	reply, err := t.model.ask(ctx, entries, tools, live.setText)
+	live.stop()
+
+	said.Text = reply.text
+	said.Unfinished = err != nil
+	changed := []*entry{&said}
+	for _, call := range reply.calls {
+		changed = append(changed, &entry{Kind: kindTool, Step: said.Step, Call: &call, Unfinished: true})
+	}
+	return errors.Join(err, t.history.save(context.WithoutCancel(ctx), t.key, changed...))
+}
+
+// runWaitingCalls runs the latest message's calls that have no result yet, and returns the whole history.
+func (t *turn) runWaitingCalls(ctx context.Context) ([]entry, error) {
+	entries, err := t.history.entries(ctx, t.key, 0)
+	if err != nil {
+		return nil, err
+	}
+	for i := lastMessageIn(entries) + 1; i < len(entries); i++ {
+		if e := &entries[i]; e.Kind == kindTool && e.Unfinished {
+			if err := t.runCall(ctx, e); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return entries, nil
+}
+
+func (t *turn) runTyped(ctx context.Context, asked entry) error {
+	entries, err := t.history.entries(ctx, t.key, 0)
+	if err != nil {
 		return err
 	}
-	call := toolkit.Call{
-		ID:        fmt.Sprint(e.ID), // not the model's own, since some servers number their calls anew in each answer
-		Name:      e.Tool,
-		Arguments: []byte(e.Arguments),
-		Output:    output,
-		NoYield:   strings.HasPrefix(e.CallID, typedPrefix),
-	}
-	stop := every(150*time.Millisecond, func() {
-		if text := strings.ToValidUTF8(output.String(), ""); text != e.Text {
-			e.Text = text
-			_ = c.history.save(saveCtx, lease.Key(), &e) // best effort: the result replaces it
+	if !slices.ContainsFunc(entries, func(e entry) bool { return e.Step == asked.Message }) {
+		typed := entry{Kind: kindTool, Step: asked.Message, Call: asked.Call, Typed: true, Unfinished: true}
+		if err := t.history.save(ctx, t.key, &typed); err != nil {
+			return err
 		}
+	}
+	_, err = t.runWaitingCalls(ctx)
+	return err
+}
+
+// runCall keeps a call's entry up to date with its output, and then with its result.
+func (t *turn) runCall(ctx context.Context, e *entry) error {
+	live := t.history.live(ctx, t.key, e)
+	result, err := t.sandbox.Call(ctx, toolkit.Call{
+		ID:        fmt.Sprint(e.ID), // A retry then finds the result of this very call, if it has run.
+		Name:      e.Call.Tool,
+		Arguments: []byte(e.Call.Arguments),
+		Output:    &liveOutput{kept: providers.NewOutputBuffer(4<<10, 12<<10), show: live.setText},
+		NoYield:   e.Typed,
 	})
-	result, err := c.tools.Call(ctx, lease, call)
-	stop()
+	live.stop()
+
 	e.Text = ""
 	e.Result = &result
-	if err != nil {
-		result.Text += "\n[This call was stopped or cut off.]"
-		result.IsError = true
+	e.Unfinished = err != nil
+	return errors.Join(err, t.history.save(context.WithoutCancel(ctx), t.key, e), t.showNotices(ctx))
+}
+
+// liveOutput shows the start and the end of what a call has printed so far.
+type liveOutput struct {
+	kept *providers.OutputBuffer
+	show func(text string)
+}
+
+func (o *liveOutput) Write(data []byte) (int, error) {
+	n, err := o.kept.Write(data)
+	o.show(strings.ToValidUTF8(ansi.Strip(o.kept.String()), ""))
+	return n, err
+}
+
+// showNotices tells the user what has happened to the sandbox, such as that it was lost and restored.
+func (t *turn) showNotices(ctx context.Context) error {
+	if t.sandbox == nil {
+		return nil
 	}
-	return errors.Join(err, c.history.save(saveCtx, lease.Key(), &e))
+	var added []*entry
+	for _, notice := range t.sandbox.Notices()[t.told:] {
+		added = append(added, &entry{Kind: kindNotice, Text: notice.Text})
+		t.told++
+	}
+	return t.history.save(context.WithoutCancel(ctx), t.key, added...)
 }

@@ -1,48 +1,30 @@
-import { $, element, getJSON, request, showingErrors } from "./dom.js";
-import { argumentsOf, renderEntry } from "./entries.js";
-import { renderTree, showPreview, upload } from "./workspace.js";
+import { beginEdit, clear, compose, endEdit, offerModel, showTool } from "./composer.js";
+import { $, ask, element, getJSON, post, request, showView, showingErrors } from "./dom.js";
+import { Log } from "./log.js";
+import { hidePreview, renderFiles, showPreview, upload } from "./workspace.js";
 
 // open is the conversation on show. An answer for any other is dropped.
 let open;
-// editing is the entry that the composer will replace, if any.
-let editing;
 
-const placeholders = {
-  "": "Ask anything",
-  run_python: "print(6 * 7)",
-  shell: "ls -l",
-  preview: "python3 -m http.server 8000",
+const actions = {
+  edit: beginEdit,
+  preview: (port) => showPreview(open.base, port),
+  post: async (name) => {
+    await post(`${open.base}/${name}`);
+    await refresh();
+  },
 };
-
-const pathOf = (id) => "/conversations/" + encodeURIComponent(id);
-const post = (path, body) => request(path, { method: "POST", body: JSON.stringify(body) });
-const distanceFromEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight;
-
-function scrollToEnd(box) {
-  box.scrollTop = box.scrollHeight;
-}
-
-function showView(view) {
-  document.body.dataset.view = view;
-}
-
-function setHidden(hidden, ...ids) {
-  for (const id of ids) $(id).hidden = hidden;
-}
-
-function clear(...ids) {
-  for (const id of ids) $(id).replaceChildren();
-}
 
 function openConversation() {
   if (!location.hash) history.replaceState(null, "", "#" + crypto.randomUUID());
   const id = location.hash.slice(1);
-  open = { id, base: pathOf(id), revision: 0, shown: new Map(), busy: false, loaded: false };
+  open = { id, base: "/conversations/" + encodeURIComponent(id), revision: 0, log: new Log(actions), filesAt: 0 };
+  $("alert").textContent = "";
+  document.body.classList.remove("deleted");
   showView("chat");
-  clear("entries", "files", "alert");
-  setHidden(false, "composer", "delete", "choose");
-  edit();
-  showPreview(open.base);
+  endEdit();
+  hidePreview();
+  renderFiles({ files: [] });
   refresh();
 }
 
@@ -59,212 +41,150 @@ function showRefreshError(c, error) {
   if (c !== open) return;
   $("alert").textContent = error.message;
   c.failed = true;
-  if (error.status === 410) showDeleted();
+  if (error.status !== 410) return;
+  c.deleted = true;
+  c.log = new Log(actions);
+  $("title").textContent = "";
+  document.body.classList.add("deleted");
+  renderFiles({ files: [] });
+  hidePreview();
 }
 
 async function update(c) {
-  const { conversation, changed, ids } = await getJSON(`${c.base}/history?since=${c.revision}`);
+  const { conversation, ...entries } = await getJSON(`${c.base}?since=${c.revision}`);
   if (c !== open) return;
   if (c.failed) $("alert").textContent = "";
-  const wasAtEnd = distanceFromEnd($("entries")) < 80;
-  for (const [id, article] of c.shown) {
-    if (ids.includes(id)) continue;
-    c.shown.delete(id);
-    article.remove();
-    await showPreview(c.base); // a rewind may have taken its server away
-  }
-  for (const entry of changed) {
-    showEntry(c, entry, wasAtEnd);
-    if (entry.result?.link && c.loaded) await showPreview(c.base, argumentsOf(entry).port);
-  }
-  if (wasAtEnd && changed.length) scrollToEnd($("entries"));
-
-  const workHasEnded = !conversation.busy && (c.busy || changed.length > 0);
-  const filesMayHaveChanged = workHasEnded || !c.loaded;
-  const listMayHaveChanged = filesMayHaveChanged || c.busy !== conversation.busy;
-  Object.assign(c, { revision: conversation.revision, busy: conversation.busy, loaded: true, failed: false });
+  if (c.log.update(entries)) hidePreview(); // An edit may have taken its server away.
   $("title").textContent = conversation.title || "New conversation";
-  const tree = filesMayHaveChanged ? await getJSON(`${c.base}/tree`) : null;
+  $("undo-bar").hidden = !conversation.can_undo || conversation.busy;
+
+  const hasSettled = !conversation.busy && (c.busy !== false || c.revision !== conversation.revision);
+  const hasBegun = conversation.busy && !c.busy;
+  if (entries.changed.some((entry) => entry.goes_on || entry.serves)) c.mayWrite = true;
+  if (hasSettled) c.settledAt = Date.now();
+  Object.assign(c, { revision: conversation.revision, busy: conversation.busy, failed: false });
+  if (hasSettled) await updateFiles(c);
   if (c !== open) return;
-  if (tree) renderTree(c.base, tree);
   showBusy(c.busy);
-  if (listMayHaveChanged) await updateList();
+  if (hasSettled || hasBegun) await updateList();
 }
 
-// showEntry adds or replaces an entry. With followEnd, the log stays at its end as the entry's pictures load.
-function showEntry(c, entry, followEnd) {
-  const old = c.shown.get(entry.id);
-  const liveOutput = entry.result ? null : old?.querySelector(".output");
-  if (liveOutput) { // it is updated in place, so that it can be read meanwhile
-    const wasAtEnd = distanceFromEnd(liveOutput) < 20;
-    liveOutput.textContent = entry.text;
-    if (wasAtEnd) scrollToEnd(liveOutput);
-    return;
+async function updateFiles(c) {
+  const files = await getJSON(`${c.base}/files`);
+  c.filesAt = Date.now();
+  if (c !== open) return;
+  renderFiles(files);
+  // A picture that an answer names can be fetched only once the turn has been saved.
+  for (const image of document.querySelectorAll(".markdown img")) {
+    if (!image.naturalWidth) image.replaceWith(element("img", { src: image.src, alt: image.alt }));
   }
-  const article = renderEntry(entry, actions);
-  if (old) {
-    old.replaceWith(article);
-  } else {
-    $("entries").append(article);
-  }
-  c.shown.set(entry.id, article);
-  for (const output of article.querySelectorAll(".output")) scrollToEnd(output);
-  if (!followEnd) return;
-  for (const embedded of article.querySelectorAll("img, iframe")) {
-    embedded.addEventListener("load", () => scrollToEnd($("entries")));
-  }
+}
+
+// followFiles looks for what a command writes after its turn. Saving keeps the sandbox awake, so that ends after ten
+// minutes. Later files are saved when the sandbox goes to sleep, or at Refresh.
+async function followFiles(c) {
+  if (c.busy !== false || Date.now() - c.filesAt < 5000) return;
+  c.filesAt = Date.now();
+  if (c.mayWrite && Date.now() - c.settledAt < 10 * 60_000) await post(`${c.base}/save`);
+  await updateFiles(c);
 }
 
 function showBusy(busy) {
   if (!busy && document.activeElement === $("stop")) $("text").focus();
   $("entries").ariaBusy = busy;
   $("stop").hidden = !busy;
-  $("send").hidden = busy;
 }
-
-function showDeleted() {
-  $("title").textContent = "Deleted conversation";
-  clear("entries", "files");
-  setHidden(true, "composer", "delete", "choose", "preview-pane");
-}
-
-// The list is drawn again only when it has changed, or the focus would be lost.
-let shownList;
 
 async function updateList() {
-  const state = await getJSON("/conversations");
-  const list = JSON.stringify([open.id, state.conversations]);
-  if (list !== shownList) {
-    shownList = list;
-    $("conversations").replaceChildren(...state.conversations.map(renderListItem));
-  }
-  $("use").textContent = `${state.running} of ${state.max_running} sandboxes running`;
-  $("minutes").textContent = `${state.minutes_used} min in the last day`;
-  Object.assign($("running"), { max: state.max_running, value: state.running });
-  const offersModel = $("tool").options[0].value === "";
-  if (state.has_model && !offersModel) {
-    $("tool").prepend(element("option", { value: "" }, "Ask the model"));
-    $("tool").value = "";
-    edit(editing);
-  }
+  const list = await getJSON("/conversations");
+  if (list.has_model) offerModel();
+  $("conversations").replaceChildren(...list.conversations.map(({ id, title, busy }) => {
+    const link = element("a", { href: "#" + id, className: busy ? "busy" : "", onclick: () => showView("chat") });
+    link.append(title || "New conversation");
+    if (id === open.id) link.ariaCurrent = "page";
+    return element("li", {}, link);
+  }));
+  Object.assign($("running"), { max: list.max_running, value: list.running });
+  $("use").textContent = `${list.running} of ${list.max_running} sandboxes running`;
+  $("minutes").textContent = `${list.minutes_used} min in the last day`;
 }
 
-function renderListItem({ id, title, busy }) {
-  const link = { href: "#" + id, className: busy ? "busy" : "", ariaCurrent: id === open.id ? "page" : null };
-  return element("li", {}, element("a", link, title || "Untitled"));
-}
-
-function showTool() {
-  const tool = $("tool").value;
-  $("port-label").hidden = tool !== "preview";
-  $("port").disabled = tool !== "preview";
-  $("text").placeholder = placeholders[tool];
-  $("text").classList.toggle("code", tool !== "");
-}
-
-// edit with no entry goes back to writing a new message.
-function edit(entry) {
-  editing = entry;
-  setHidden(!entry, "editing", "cancel", "branch");
-  $("send").textContent = entry ? "Rewind" : "Send";
-  const draft = entry ?? JSON.parse(sessionStorage.getItem(open.id));
-  $("text").value = draft?.text ?? "";
-  if (draft) $("tool").value = draft.tool ?? "";
-  if (entry?.tool === "preview") $("port").value = argumentsOf(entry).port;
-  showTool();
-  $("text").focus();
-}
-
-function saveDraft() {
-  if (editing) return;
-  sessionStorage.setItem(open.id, JSON.stringify({ text: $("text").value, tool: $("tool").value }));
-}
-
-const send = showingErrors(async (branch) => {
+async function poll() {
   const c = open;
-  if (!$("text").value.trim() || c.sending) return;
-  const message = {
-    text: $("text").value,
-    tool: $("tool").value,
-    port: Number($("port").value),
-    edits: editing?.id,
-    branch,
-  };
-  c.sending = true;
-  const response = await post(`${c.base}/messages`, message).finally(() => {
-    c.sending = false;
-  });
-  const id = await response.json();
-  if (!editing) sessionStorage.removeItem(c.id);
-  if (c !== open) return;
-  edit();
-  c.busy = true;
-  showBusy(true);
-  scrollToEnd($("entries"));
-  if (id !== c.id) { // it has branched
-    location.hash = id;
-    return;
+  if (!document.hidden && !c.deleted) {
+    await refresh();
+    followFiles(c).catch(() => {}); // The next refresh tells of an outage.
   }
-  await refresh();
-  await updateList();
-});
+  const wasAt = Date.now();
+  // A turn that begins meanwhile cuts the longer pause short.
+  const timer = setInterval(() => {
+    if (!open.busy && Date.now() - wasAt < 1000) return;
+    clearInterval(timer);
+    poll();
+  }, 100);
+}
 
-const actions = {
-  edit,
-  recover: showingErrors(() => post(`${open.base}/recover`).then(refresh)),
-  preview: showingErrors(async (port) => {
-    await showPreview(open.base, port);
-    showView("workspace");
-  }),
-};
+async function send() {
+  const c = open;
+  $("send").disabled = true;
+  try {
+    const message = await compose(c.log);
+    if (!message) return;
+    const id = await (await post(`${c.base}/messages`, message)).json();
+    clear();
+    if (id !== c.id) location.hash = id;
+    $("scroller").scrollTop = $("scroller").scrollHeight;
+    await refresh();
+  } finally {
+    $("send").disabled = false;
+  }
+}
+
+async function uploadFiles(files) {
+  await upload(open.base, [...files]).finally(refresh);
+}
 
 $("composer").onsubmit = (event) => {
   event.preventDefault();
-  send(false);
+  if (!$("send").disabled) showingErrors(send)();
 };
-$("composer").oninput = saveDraft;
-$("branch").onclick = () => send(true);
-$("cancel").onclick = () => edit();
-$("stop").onclick = showingErrors(() => post(`${open.base}/stop`));
-$("tool").onchange = showTool;
-$("new").onclick = () => {
-  location.hash = crypto.randomUUID();
-};
-$("choose").onclick = () => $("upload").click();
-$("upload").onchange = showingErrors(async () => {
-  try {
-    await upload(open.base, [...$("upload").files]);
-  } finally {
-    $("upload").value = "";
-  }
-  await refresh();
-});
 $("text").onkeydown = (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("composer").requestSubmit();
-  if (event.key === "Escape" && editing) edit();
+  const isPlain = !$("tool").value && !event.shiftKey && !matchMedia("(pointer: coarse)").matches;
+  if (event.key !== "Enter" || event.isComposing || !(isPlain || event.ctrlKey || event.metaKey)) return;
+  event.preventDefault();
+  $("composer").requestSubmit();
 };
+$("tool").onchange = showTool;
+$("cancel").onclick = endEdit;
+$("stop").onclick = showingErrors(() => actions.post("stop"));
+$("undo").onclick = showingErrors(() => actions.post("undo"));
+$("new").onclick = () => location.assign("#" + crypto.randomUUID());
 $("delete").onclick = showingErrors(async () => {
-  if (!confirm("Delete this conversation, with its files?")) return;
-  $("alert").textContent = "Deleting…";
+  if (!await ask("Delete this conversation and all its files? This cannot be undone.", "Delete")) return;
   await request(open.base, { method: "DELETE" });
   $("new").click();
 });
-$("conversations").onclick = (event) => {
-  if (event.target.href) showView("chat");
+$("refresh").onclick = showingErrors(async () => {
+  const c = open;
+  await post(`${c.base}/save`);
+  await updateFiles(c);
+});
+$("choose").onclick = () => $("upload").click();
+$("upload").onchange = showingErrors(async () => {
+  const files = [...$("upload").files];
+  $("upload").value = "";
+  await uploadFiles(files);
+});
+$("close-preview").onclick = hidePreview;
+document.ondragover = (event) => event.preventDefault();
+document.ondrop = (event) => {
+  if (!event.dataTransfer.files.length) return;
+  event.preventDefault();
+  showingErrors(uploadFiles)(event.dataTransfer.files);
 };
-for (const button of $("views").children) {
-  button.onclick = () => showView(button.dataset.view);
-}
+for (const tab of $("views").children) tab.onclick = () => showView(tab.dataset.view);
+window.onhashchange = openConversation;
 
-addEventListener("hashchange", openConversation);
+showTool();
 openConversation();
-setInterval(() => {
-  if (!document.hidden) updateList().catch(() => {}); // refresh reports an outage
-}, 5000);
-
-// A busy conversation is refreshed five times a second, and an idle one every two seconds while it is in view.
-for (let tick = 0; ; tick++) {
-  await new Promise((resolve) => setTimeout(resolve, 200));
-  const idleRefreshIsDue = tick % 10 === 0 && !document.hidden;
-  if (open.busy || idleRefreshIsDue) await refresh();
-}
+poll();

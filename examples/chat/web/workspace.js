@@ -1,34 +1,72 @@
-import { $, element, getJSON, request, showingErrors } from "./dom.js";
+import { $, ask, element, post, request, showView, showingErrors, unreachable } from "./dom.js";
 
 const baseName = (path) => path.split("/").pop();
-const fileURL = (base, path) => `${base}/files/${path.split("/").map(encodeURIComponent).join("/")}`;
 
 function sizeOf(bytes) {
   if (bytes < 1000) return `${bytes} B`;
   return bytes < 1e6 ? `${Math.round(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
 }
 
-// download fetches the file first, so that a failure is shown in the page.
-async function download(base, path) {
-  const response = await request(fileURL(base, path));
-  const href = URL.createObjectURL(await response.blob());
-  element("a", { href, download: baseName(path) }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+// A link to a file is tried first, so that a missing one is told of here and does not replace the page.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='/conversations/']");
+  if (!link) return;
+  event.preventDefault();
+  showingErrors(async () => {
+    await request(link.href, { method: "HEAD" }).catch((error) => {
+      throw new Error(error.status === 404 ? "That file is not in the workspace." : error.message || "The download failed.");
+    });
+    element("a", { href: link.href, download: "" }).click();
+  })();
+});
+
+// put sends a file, and shows how much has gone. fetch cannot tell that.
+function put(url, file) {
+  return new Promise((resolve, reject) => {
+    const sending = new XMLHttpRequest();
+    sending.upload.onprogress = ({ loaded, total }) => $("progress").setAttribute("value", loaded / total);
+    sending.upload.onload = () => $("progress").removeAttribute("value");
+    sending.onerror = () => reject(new Error(unreachable));
+    sending.onload = () => {
+      if (sending.status === 200) return resolve();
+      reject(Object.assign(new Error(sending.responseText.trim()), { status: sending.status }));
+    };
+    sending.open("PUT", url);
+    sending.send(file);
+  });
+}
+
+const maxUpload = 100 << 20;
+
+async function uploadOne(base, file) {
+  if (file.size > maxUpload) throw new Error("A file may be up to 100 MiB.");
+  const url = `${base}/files/${encodeURIComponent(file.name)}`;
+  $("uploading-name").textContent = file.name;
+  $("progress").removeAttribute("value");
+  try {
+    await put(url, file);
+  } catch (error) {
+    if (error.status !== 409) throw error;
+    if (await ask(`${file.name} is in the workspace already.`, "Replace it")) await put(url + "?replace", file);
+  }
 }
 
 export async function upload(base, files) {
   const failures = [];
+  $("uploading").hidden = false;
   for (const file of files) {
-    try {
-      await request(fileURL(base, file.name), { method: "PUT", body: file });
-    } catch (error) {
-      failures.push(`${file.name}: ${error.message}`);
-    }
+    await uploadOne(base, file).catch((error) => failures.push(`${file.name}: ${error.message}`));
   }
+  $("uploading").hidden = true;
   if (failures.length) throw new Error(failures.join("\n"));
 }
 
-export function renderTree(base, { files, more }) {
+let shownFiles;
+
+export function renderFiles({ files, more }) {
+  const described = JSON.stringify(files);
+  if (described === shownFiles) return;
+  shownFiles = described;
   const open = new Set([...$("files").querySelectorAll("details[open]")].map((folder) => folder.title));
   const lists = new Map([["", $("files")]]);
   $("files").replaceChildren();
@@ -43,19 +81,20 @@ export function renderTree(base, { files, more }) {
     }
     return lists.get(parent);
   }
-  for (const { path, size } of files) {
-    const onclick = showingErrors(() => download(base, path));
-    const button = element("button", { title: path, onclick }, baseName(path));
-    const hint = element("span", { className: "hint" }, sizeOf(size));
-    listFor(path).append(element("li", { className: "file" }, button, hint));
+  for (const { path, size, url } of files) {
+    const link = element("a", { title: path, href: url }, baseName(path));
+    listFor(path).append(element("li", { className: "file" }, link, element("span", { className: "hint" }, sizeOf(size))));
   }
   if (more) $("files").append(element("li", { className: "hint" }, `Only ${files.length} files are shown.`));
 }
 
-// showPreview with no port hides the pane.
 export async function showPreview(base, port) {
-  const link = port ? await getJSON(`${base}/preview/${port}`) : "about:blank";
-  $("preview").src = link;
-  $("preview-tab").href = link;
-  $("preview-pane").hidden = !port;
+  $("preview").src = await (await post(`${base}/preview/${port}`)).json();
+  $("preview-pane").hidden = false;
+  showView("workspace");
+}
+
+export function hidePreview() {
+  $("preview").removeAttribute("src");
+  $("preview-pane").hidden = true;
 }
