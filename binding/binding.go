@@ -51,9 +51,6 @@ type Binding struct {
 	Usage      Usage     `json:"usage,omitzero"`
 }
 
-// SessionSandboxBinding is the long name of [Binding].
-type SessionSandboxBinding = Binding
-
 // Claim reserves a record, so that other managers wait instead of repeating the work.
 type Claim struct {
 	ID        string       `json:"id"`    // new each time that a claim is taken

@@ -76,9 +76,6 @@ type BatchReader interface {
 	SettingBatch(ctx context.Context, names []string) (map[string]string, error)
 }
 
-// SessionSandboxBindingStore is the long name of [Store].
-type SessionSandboxBindingStore = Store
-
 // Query selects records. The zero Query selects all of them.
 type Query struct {
 	// Tenant, if set, selects the records of exactly this tenant.

@@ -21,8 +21,8 @@ func (cfg Config) checkForBackend(backend Backend) error {
 	if backend == nil {
 		return errors.New("mcp: the backend is nil")
 	}
-	if cfg.Kit != nil || cfg.Options != nil || cfg.AfterCall != nil {
-		return errors.New("mcp: a backend has its own Kit, Options and AfterCall, so leave those unset")
+	if cfg.Kit != nil || cfg.Options != nil {
+		return errors.New("mcp: a backend has its own Kit and Options, so leave those unset")
 	}
 	return nil
 }
@@ -59,11 +59,5 @@ func (b kitBackend) Call(ctx context.Context, key binding.Key, call toolkit.Call
 		return result, err
 	}
 	defer lease.Release()
-	result, err = b.Kit.Call(ctx, lease, call)
-	if err == nil && b.AfterCall != nil && !b.Kit.IsReadOnly(call.Name) {
-		if failure := b.AfterCall(ctx, lease); failure != nil {
-			b.log("sandbind: AfterCall failed", key, failure)
-		}
-	}
-	return result, err
+	return b.Kit.Call(ctx, lease, call)
 }

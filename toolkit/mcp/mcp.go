@@ -20,14 +20,11 @@ import (
 	"github.com/sandbind/sandbind/toolkit"
 )
 
-// Config says what to serve. A manager needs Kit. A [Backend] needs no field, and takes none of the first three.
+// Config says what to serve. A manager needs Kit. A [Backend] needs no field, and takes neither of the first two.
 type Config struct {
 	Kit *toolkit.Kit
 	// Options, if set, gives the options of each call's lease, such as [lifecycle.WithEnvVars].
 	Options func(ctx context.Context, key binding.Key) ([]lifecycle.AcquireOption, error)
-	// AfterCall, if set, runs before the lease of a call that may have changed something is released, as for a
-	// checkpoint. Its error is logged, and the client still gets the result.
-	AfterCall func(ctx context.Context, lease *lifecycle.Lease) error
 	// Origins lists the web pages that may call the HTTP handler, such as "https://app.example". By default none may.
 	// For a page of another origin, also answer its preflight requests.
 	Origins []string

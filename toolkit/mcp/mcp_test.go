@@ -13,7 +13,6 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/mark3labs/mcp-go/client"
@@ -170,11 +169,7 @@ func TestAnIndependentClient(t *testing.T) {
 		for _, way := range []string{"stdio", "HTTP"} {
 			t.Run(way+" "+version, func(t *testing.T) {
 				t.Parallel()
-				cfg, after := newConfig(t), new(atomic.Int32)
-				cfg.AfterCall = func(context.Context, *lifecycle.Lease) error {
-					after.Add(1)
-					return errors.New("only logged")
-				}
+				cfg := newConfig(t)
 				var p peer
 				if way == "HTTP" {
 					p = overHTTP(t, listen(t, cfg), "chat", version)
@@ -190,8 +185,8 @@ func TestAnIndependentClient(t *testing.T) {
 				Equal(
 					t,
 					"an error and an image",
-					fmt.Sprint(r.IsError, r.Content[1].(protocol.ImageContent).MIMEType, after.Load()),
-					"trueimage/png2",
+					fmt.Sprint(r.IsError, r.Content[1].(protocol.ImageContent).MIMEType),
+					"trueimage/png",
 				)
 
 				if way == "HTTP" && version != older { // where a cancellation is the end of the request
