@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,14 +63,18 @@ func describeInput(arguments json.RawMessage) string {
 func maskerFor(lease *lifecycle.Lease) *strings.Replacer {
 	const shortestSecret = 8
 	var insides providerkit.Lease
+	if lease == nil || !lease.As(&insides) {
+		return strings.NewReplacer()
+	}
+	variables := insides.Variables()
+	// One value may be the start of another.
+	longestFirst := func(a, b string) int { return len(variables[b]) - len(variables[a]) }
 	var pairs []string
-	if lease != nil && lease.As(&insides) {
-		for name, value := range insides.Variables() {
-			if len(value) >= shortestSecret {
-				quoted, _ := json.Marshal(value) // It is text.
-				mask := "[secret " + name + "]"
-				pairs = append(pairs, value, mask, string(quoted[1:len(quoted)-1]), mask)
-			}
+	for _, name := range slices.SortedFunc(maps.Keys(variables), longestFirst) {
+		if value := variables[name]; len(value) >= shortestSecret {
+			quoted, _ := json.Marshal(value) // It is text.
+			mask := "[secret " + name + "]"
+			pairs = append(pairs, value, mask, string(quoted[1:len(quoted)-1]), mask)
 		}
 	}
 	return strings.NewReplacer(pairs...)
@@ -100,6 +106,14 @@ func (t *Turn) closeLog() (await func()) {
 		if err := t.log.Close(); err != nil {
 			t.client.warn("a turn's calls were not logged", t.key, err)
 		}
+		if err := t.log.EraseIf(t.isDeleted); err != nil {
+			t.client.warn("a turn's calls may have outlasted a delete, until its erasure", t.key, err)
+		}
 	}()
 	return func() { <-done }
+}
+
+func (t *Turn) isDeleted(ctx context.Context) (bool, error) {
+	status, err := t.client.manager.Status(ctx, t.key)
+	return !status.EndedUntil.IsZero(), err
 }

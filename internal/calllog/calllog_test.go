@@ -1,7 +1,9 @@
 package calllog_test
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -46,6 +48,36 @@ func TestOnlyTheLatestAreKept(t *testing.T) {
 			OK(t, w.Close())
 		}
 		calls := Must(calllog.Read(t.Context(), storage, key, 1e6))(t)
-		Equal(t, "the calls", fmt.Sprint(len(calls), " ", calls[0].Input, " ", calls[len(calls)-1].Input), "10000 10:1 59:200")
+		Equal(
+			t,
+			"the calls",
+			fmt.Sprint(len(calls), " ", calls[0].Input, " ", calls[len(calls)-1].Input),
+			"10000 10:1 59:200",
+		)
+	})
+}
+
+// failingOnce refuses its first Put.
+type failingOnce struct {
+	workspace.Storage
+	hasFailed bool
+}
+
+func (s *failingOnce) Put(ctx context.Context, name string, r io.Reader) error {
+	if !s.hasFailed {
+		s.hasFailed = true
+		return io.ErrUnexpectedEOF
+	}
+	return s.Storage.Put(ctx, name, r)
+}
+
+func TestCloseStoresWhatAnEarlierTryCouldNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		storage := &failingOnce{Storage: workspace.Memory()}
+		w := calllog.NewWriter(t.Context(), storage, key)
+		w.Begin(calllog.Call{Outcome: calllog.OK})
+		time.Sleep(3 * time.Second)
+		OK(t, w.Close())
+		Equal(t, "the calls", len(Must(calllog.Read(t.Context(), storage, key, 10))(t)), 1)
 	})
 }

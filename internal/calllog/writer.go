@@ -16,6 +16,8 @@ import (
 // flushAfter is how long a change waits to be stored. A shorter turn is stored once, at its end.
 const flushAfter = 2 * time.Second
 
+const storageTimeout = 10 * time.Second
+
 // Writer stores one turn's calls in the background. It is safe for concurrent use.
 type Writer struct {
 	ctx     context.Context
@@ -32,7 +34,8 @@ type Writer struct {
 	storing sync.Mutex
 	nonce   string
 	version int
-	err     error
+	// unstored is what the last try failed to store.
+	unstored []byte
 }
 
 // NewWriter returns a writer whose calls to the storage end with ctx.
@@ -51,18 +54,25 @@ func (w *Writer) change(edit func()) {
 	defer w.mu.Unlock()
 	edit()
 	if w.timer == nil && !w.isClosed {
-		w.timer = time.AfterFunc(flushAfter, func() { _ = w.flush() }) // Close reports a failure.
+		w.timer = time.AfterFunc(flushAfter, func() { _ = w.flush() }) // Close tries again.
 	}
 }
 
-// flush stores what has changed, and returns the error of the latest try.
+// flush stores what has changed, or what an earlier try failed to store.
 func (w *Writer) flush() error {
 	w.storing.Lock()
 	defer w.storing.Unlock()
 	if encoded := w.takeChanges(); encoded != nil {
-		w.err = w.store(encoded)
+		w.unstored = encoded
 	}
-	return w.err
+	if w.unstored == nil {
+		return nil
+	}
+	if err := w.store(w.unstored); err != nil {
+		return err
+	}
+	w.unstored = nil
+	return nil
 }
 
 // takeChanges returns all the calls as JSON, or nil if they have been taken since they last changed.
@@ -79,7 +89,7 @@ func (w *Writer) takeChanges() []byte {
 }
 
 func (w *Writer) store(encoded []byte) error {
-	ctx, cancel := context.WithTimeout(w.ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(w.ctx, storageTimeout)
 	defer cancel()
 	w.version++
 	name := fmt.Sprintf("%s%013d-%s-%06d.json", folderOf(w.key), w.beganAt.UnixMilli(), w.nonce, w.version)
@@ -99,4 +109,24 @@ func (w *Writer) Close() error {
 	w.isClosed = true
 	w.mu.Unlock()
 	return w.flush()
+}
+
+// EraseIf erases the session's whole log if the writer has written to it and isDeleted then says so. A delete does not
+// wait for a turn that has no sandbox, so such a turn may write after it. Call it after [Writer.Close].
+func (w *Writer) EraseIf(isDeleted func(context.Context) (bool, error)) error {
+	w.storing.Lock()
+	defer w.storing.Unlock()
+	if w.version == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(w.ctx, storageTimeout)
+	defer cancel()
+	if deleted, err := isDeleted(ctx); !deleted {
+		return err
+	}
+	names, err := w.storage.List(ctx, folderOf(w.key))
+	for _, name := range names {
+		err = errors.Join(err, w.storage.Delete(ctx, name))
+	}
+	return err
 }
