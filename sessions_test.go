@@ -45,6 +45,16 @@ func TestUploads(t *testing.T) {
 	})
 }
 
+func TestUploadNewSparesAFileThatNoCheckpointHasYet(t *testing.T) {
+	onFake(t, nil, func(w *world) {
+		running := w.begin(chat, "1", shell("a"), shell("hang"))
+		w.wantError(w.UploadNew(w.Context(), chat, "a", strings.NewReader("")), fs.ErrExist, false, "already")
+		OK(w, w.UploadNew(w.Context(), chat, "b", strings.NewReader("")))
+		OK(w, w.Stop(w.Context(), chat))
+		<-running
+	})
+}
+
 func TestSessionsAreListedAndErased(t *testing.T) {
 	onFake(t, func(cfg *sandbind.Config) { cfg.Policy.DeleteAfter = time.Hour }, func(w *world) {
 		key := func(session string) sandbind.Key { return sandbind.Key{Tenant: "acme", Session: session} }

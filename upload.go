@@ -23,11 +23,23 @@ import (
 // name is a path with slashes within the workspace, such as "data/sales.csv". If r fails, nothing is written. An error
 // says to retry only if r has not been read, or is an [io.Seeker] that has been put back.
 func (c *Client) Upload(ctx context.Context, key Key, name string, r io.Reader) error {
+	const mayReplace = true
+	return c.uploadFrom(ctx, key, name, r, mayReplace)
+}
+
+// UploadNew is [Client.Upload], unless the name is taken when the upload begins. It then fails with [fs.ErrExist], and
+// has not read r. It asks the sandbox, so it also sees what a running turn has written.
+func (c *Client) UploadNew(ctx context.Context, key Key, name string, r io.Reader) error {
+	const mayReplace = false
+	return c.uploadFrom(ctx, key, name, r, mayReplace)
+}
+
+func (c *Client) uploadFrom(ctx context.Context, key Key, name string, r io.Reader, mayReplace bool) error {
 	if err := checkUploadName(name); err != nil {
 		return &Error{Text: "A file cannot have that name.", Err: err}
 	}
 	content := &uploadReader{source: r}
-	err := c.do(ctx, func(ctx context.Context) error { return c.upload(ctx, key, name, content) })
+	err := c.do(ctx, func(ctx context.Context) error { return c.upload(ctx, key, name, content, mayReplace) })
 	failure, hasFailed := errors.AsType[*Error](err)
 	if !hasFailed {
 		return nil
@@ -84,7 +96,7 @@ func (u *uploadReader) putBack() bool {
 	return err == nil
 }
 
-func (c *Client) upload(ctx context.Context, key Key, name string, r io.Reader) error {
+func (c *Client) upload(ctx context.Context, key Key, name string, r io.Reader, mayReplace bool) error {
 	options, err := c.cfg.leaseOptions(ctx, key)
 	if err != nil {
 		return err
@@ -94,6 +106,11 @@ func (c *Client) upload(ctx context.Context, key Key, name string, r io.Reader) 
 		return err
 	}
 	defer lease.Release()
+	if !mayReplace {
+		if err := checkAbsent(ctx, lease, name); err != nil {
+			return err
+		}
+	}
 	if err := lease.Write(ctx, name, r, 0o644); err != nil {
 		return err
 	}
@@ -108,6 +125,13 @@ func (c *Client) upload(ctx context.Context, key Key, name string, r io.Reader) 
 		return fmt.Errorf("%w: %w", ErrNotSaved, err)
 	}
 	return c.confirmUpload(ctx, key, name, saved)
+}
+
+func checkAbsent(ctx context.Context, lease *lifecycle.Lease, name string) error {
+	if _, err := lease.Stat(ctx, name); err != nil {
+		return ignore(err, fs.ErrNotExist)
+	}
+	return &Error{Text: "There is a file of that name already.", Err: fmt.Errorf("%.200q: %w", name, fs.ErrExist)}
 }
 
 func checkUploadName(name string) error {
