@@ -3,6 +3,7 @@ package sandbind_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -48,6 +49,22 @@ func TestAnotherStorageThanTheStoresOwnIsRefused(t *testing.T) {
 		OK(w, w.cfg.Backups.Storage.Put(w.Context(), name, strings.NewReader("")))
 		w.replica(nil).say("1", "a")
 	})
+}
+
+func TestOnlyAnotherStoresMarkIsWarnedOf(t *testing.T) {
+	for name, want := range map[string]bool{"stores/other": true, "stores/.sandbind-0123456789abcdef": false} {
+		storage := workspace.Memory()
+		OK(t, storage.Put(t.Context(), name, strings.NewReader("")))
+		var log strings.Builder
+		client := Must(sandbind.Open(t.Context(), sandbind.Config{
+			Store:    memstore.New(),
+			Backups:  workspace.Backups{Storage: storage},
+			Provider: fake.New(fake.Config{}).Provider("account"),
+			Logger:   slog.New(slog.NewTextHandler(&log, nil)),
+		}))(t)
+		OK(t, client.Close(t.Context()))
+		Equal(t, "a warning for "+name, strings.Contains(log.String(), "another store"), want)
+	}
 }
 
 func TestTheBackupsOutliveTheStore(t *testing.T) {

@@ -5,12 +5,14 @@ import (
 	"database/sql"
 	"fmt"
 	"net/url"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/sandbind/sandbind/internal/hostfs"
 	"github.com/sandbind/sandbind/internal/redact"
 	"github.com/sandbind/sandbind/internal/settings"
 	"github.com/sandbind/sandbind/internal/wait"
@@ -73,6 +75,8 @@ func (c *Client) checkStorage(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("listing the backups: %w", err)
 	}
+	// A replica that starts at the same moment may be writing this store's own mark.
+	stores = slices.DeleteFunc(stores, func(name string) bool { return hostfs.IsTemporary(path.Base(name)) })
 	name := storesFolder + deployment.StoreID
 	switch {
 	case slices.Contains(stores, name):
