@@ -211,12 +211,44 @@ func TestMarkdownLinksToFilesAndKeepsNothingActive(t *testing.T) {
 		"[r](sandbox:/workspace/a.csv)":     `<a href="/conversations/a/files/a.csv">r</a>`,
 		"![c](./chart.png)":                 `<img src="/conversations/a/files/chart.png" alt="c">`,
 		"[r](../../conversations)":          "r",
-		"[r](javascript:alert(1))":          `<a href="/conversations/a/files/javascript:alert%281%29">r</a>`,
+		"[r](javascript:alert(1))":          "r",
 		"[r](//elsewhere.example/a)":        "r",
 		"![c](https://elsewhere.example/c)": `<img alt="c">`,
-		"a <img src=x onerror=alert(1)>":    "a ",
+		"a <img src=x onerror=alert(1)>":    "a &lt;img src=x onerror=alert(1)&gt;",
+		"a List<String><br>b":               "a List&lt;String&gt;<br>b",
+		`[r](a\_b.txt#L1)`:                  `<a href="/conversations/a/files/a_b.txt">r</a>`,
+		"[r](mailto:a@b.example)":           `<a href="mailto:a@b.example">r</a>`,
 		"`<b>`":                             "<code>&lt;b&gt;</code>",
 	} {
 		Equal(t, source, strings.TrimSpace(renderMarkdown(key, source)), "<p>"+want+"</p>")
 	}
+}
+
+func TestABlockOfHTMLIsShownAsText(t *testing.T) {
+	Contains(t, renderMarkdown(sandbind.Key{}, "<div>kept</div>"), "<pre>&lt;div&gt;kept&lt;/div&gt;</pre>")
+}
+
+func TestAStopBeforeTheTurnBeginsIsNotLost(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "local").start()
+	s.post("a", message{Tool: "shell", Text: "true"})
+	first := s.settled("a")[0]
+	s.post("a", message{Tool: "shell", Text: "sleep 5; touch ran", Edits: first.ID})
+	s.do("POST", "/conversations/a/stop", "")
+	Equal(t, "the last entry", last(s.settled("a")).Text, "Stopped.")
+}
+
+func TestAnAnswerIsWholeAtTheLastStepAndWithChunksOfManyIDs(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "local").start()
+	for range maxSteps - 1 {
+		s.script.then(calls("app_search", object{"query": "figs"}))
+	}
+	answer := s.say("a", "go", func(w http.ResponseWriter, _ modelRequest) {
+		const chunk = `data: {"id": "%d", "choices": [{"index": 0, "delta": {"content": %q}, "finish_reason": "stop"}]}`
+		for i, word := range []string{"Do ", "NOT ", "delete"} {
+			fmt.Fprintf(w, chunk+"\n\n", i%2, word)
+		}
+	})
+	Contains(t, answer.HTML, "Do NOT delete")
 }

@@ -68,12 +68,11 @@ func (c *chat) upload(w http.ResponseWriter, r *http.Request, key sandbind.Key) 
 	if _, err := c.history.get(ctx, key); err != nil {
 		return err
 	}
-	if !r.URL.Query().Has("replace") {
-		if err := c.checkAbsent(ctx, key, name); err != nil {
-			return err
-		}
+	upload := c.sandboxes.UploadNew
+	if r.URL.Query().Has("replace") {
+		upload = c.sandboxes.Upload
 	}
-	if err := c.sandboxes.Upload(ctx, key, name, http.MaxBytesReader(w, r.Body, maxUpload)); err != nil {
+	if err := upload(ctx, key, name, http.MaxBytesReader(w, r.Body, maxUpload)); err != nil {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
@@ -81,20 +80,6 @@ func (c *chat) upload(w http.ResponseWriter, r *http.Request, key sandbind.Key) 
 		return err
 	}
 	return c.history.save(ctx, key, &entry{Kind: kindUpload, Text: name})
-}
-
-func (c *chat) checkAbsent(ctx context.Context, key sandbind.Key, name string) error {
-	if err := c.sandboxes.Save(ctx, key); err != nil {
-		return err
-	}
-	tree, err := c.sandboxes.Files(ctx, key)
-	if err != nil {
-		return err
-	}
-	if _, err := fs.Stat(tree, name); err == nil {
-		return problem{status: http.StatusConflict, text: "There is a file of that name already."}
-	}
-	return nil
 }
 
 // download never lets the browser open a file as a page, since a stranger's code wrote it. An img element can still
@@ -121,8 +106,8 @@ func (c *chat) download(w http.ResponseWriter, r *http.Request, key sandbind.Key
 	}
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Content-Length", strconv.FormatInt(info.Size(), 10))
-	w.Header().
-		Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
+	disposition := mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)})
+	w.Header().Set("Content-Disposition", disposition)
 	w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
 	if r.Method == http.MethodHead {
 		return nil

@@ -42,6 +42,7 @@ CREATE TABLE IF NOT EXISTS jobs (
 	tenant       TEXT,
 	conversation TEXT,
 	held_until   INTEGER NOT NULL DEFAULT 0, -- zero until a server has taken it
+	stopped      INTEGER NOT NULL DEFAULT 0,
 	data         TEXT
 );
 CREATE INDEX IF NOT EXISTS jobs_of_conversation ON jobs (tenant, conversation)`

@@ -75,3 +75,22 @@ func (h history) removeJob(ctx context.Context, j job) error {
 	_, err := h.db.ExecContext(ctx, `DELETE FROM jobs WHERE id = ?`, j.id)
 	return err
 }
+
+const firstJob = `id = (SELECT min(id) FROM jobs WHERE tenant = ? AND conversation = ?)`
+
+// stopFirstJob marks the job that is running, or is about to.
+func (h history) stopFirstJob(ctx context.Context, key sandbind.Key) error {
+	_, err := h.db.ExecContext(ctx, `UPDATE jobs SET stopped = 1 WHERE `+firstJob, key.Tenant, key.Session)
+	return err
+}
+
+// checkNotStopped returns [sandbind.ErrStopped] if stopFirstJob has marked the running job.
+func (h history) checkNotStopped(ctx context.Context, key sandbind.Key) error {
+	const statement = `SELECT EXISTS (SELECT 1 FROM jobs WHERE stopped AND ` + firstJob + `)`
+	var isStopped bool
+	err := h.db.QueryRowContext(ctx, statement, key.Tenant, key.Session).Scan(&isStopped)
+	if isStopped {
+		return sandbind.ErrStopped
+	}
+	return err
+}

@@ -79,5 +79,9 @@ func (c *chat) post(a action) handler {
 
 // stop ends the running turn, on whichever server. Messages that are queued still follow.
 func (c *chat) stop(_ http.ResponseWriter, r *http.Request, key sandbind.Key) error {
+	// The job may not have begun its turn, as while it rewinds.
+	if err := c.history.stopFirstJob(r.Context(), key); err != nil {
+		return err
+	}
 	return c.sandboxes.Stop(r.Context(), key)
 }

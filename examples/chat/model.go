@@ -56,7 +56,11 @@ func (m *model) ask(ctx context.Context, entries []entry, tools []toolkit.Tool, 
 	var choice openai.ChatCompletionChoice
 	var finishReason string
 	for stream.Next() {
-		whole.AddChunk(stream.Current())
+		chunk := stream.Current()
+		chunk.ID = "" // Some servers vary it, and the accumulator would drop those chunks.
+		if !whole.AddChunk(chunk) {
+			return reply{text: choice.Message.Content}, problem{text: "The model's answer was garbled.", retry: true}
+		}
 		if len(whole.Choices) > 0 {
 			choice = whole.Choices[0]
 			finishReason = cmp.Or(choice.FinishReason, finishReason)
@@ -68,6 +72,9 @@ func (m *model) ask(ctx context.Context, entries []entry, tools []toolkit.Tool, 
 		return r, err
 	}
 	for _, wanted := range choice.Message.ToolCalls {
+		if wanted.Function.Name == "" { // A server has skipped an index.
+			continue
+		}
 		r.calls = append(r.calls, call{
 			ID:        cmp.Or(wanted.ID, newID()),
 			Tool:      wanted.Function.Name,

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"log"
 	"net/http"
 
@@ -28,7 +29,8 @@ var (
 
 // explain logs what the user should not see, such as how the server is set up.
 func explain(err error) problem {
-	if p, ok := errors.AsType[problem](err); ok {
+	isUnsaved := errors.Is(err, sandbind.ErrNotSaved) // That matters more than why the turn ended.
+	if p, ok := errors.AsType[problem](err); ok && !isUnsaved {
 		return p
 	}
 	failure, isSandbinds := errors.AsType[*sandbind.Error](err)
@@ -37,7 +39,12 @@ func explain(err error) problem {
 		return problem{text: "That is too large.", status: http.StatusRequestEntityTooLarge}
 	case errors.Is(err, sandbind.ErrDeleted):
 		return errDeleted
-	case errors.Is(err, sandbind.ErrStopped), errors.Is(err, context.Canceled):
+	case errors.Is(err, fs.ErrExist) && isSandbinds:
+		return problem{text: failure.Text, status: http.StatusConflict}
+	case isUnsaved && errors.Is(err, sandbind.ErrStopped):
+		log.Printf("%q", err)
+		return problem{text: "Stopped. The latest changes to the files could not be saved yet.", retry: true}
+	case !isUnsaved && (errors.Is(err, sandbind.ErrStopped) || errors.Is(err, context.Canceled)):
 		return problem{text: "Stopped.", retry: true}
 	}
 	log.Printf("%q", err)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"slices"
 
 	"github.com/openai/openai-go/v3"
@@ -72,6 +73,9 @@ func stepMessages(text string, calls []entry) []openai.ChatCompletionMessagePara
 		function := openai.ChatCompletionMessageFunctionToolCallFunctionParam{
 			Name:      e.Call.Tool,
 			Arguments: e.Call.Arguments,
+		}
+		if !json.Valid([]byte(function.Arguments)) { // A strict server would refuse every later request.
+			function.Arguments = "{}"
 		}
 		said.ToolCalls = append(said.ToolCalls, openai.ChatCompletionMessageToolCallUnionParam{
 			OfFunction: &openai.ChatCompletionMessageFunctionToolCallParam{ID: e.Call.ID, Function: function},

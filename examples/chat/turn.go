@@ -31,6 +31,9 @@ func (c *chat) answer(ctx context.Context, key sandbind.Key, asked entry) error 
 	t := &turn{chat: c, key: key}
 	err := c.sandboxes.Turn(ctx, key, asked.Message, func(ctx context.Context, sandbox *sandbind.Turn) error {
 		t.sandbox = sandbox
+		if err := c.history.checkNotStopped(ctx, key); err != nil { // From here on, a stop ends ctx.
+			return err
+		}
 		if asked.Call != nil { // The user has typed code, and no model is asked.
 			return t.runTyped(ctx, asked)
 		}
@@ -45,16 +48,18 @@ func (t *turn) converse(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for range maxSteps {
+	for step := 0; ; step++ {
 		entries, err := t.runWaitingCalls(ctx)
 		if err != nil || isAnswered(entries) {
 			return err
+		}
+		if step == maxSteps {
+			return problem{text: fmt.Sprintf("The model had no answer after %d steps.", maxSteps), retry: true}
 		}
 		if err := t.askModel(ctx, entries, tools); err != nil {
 			return err
 		}
 	}
-	return problem{text: fmt.Sprintf("The model had no answer after %d steps.", maxSteps), retry: true}
 }
 
 // askModel adds the model's next words to the history as they come, and then the calls that it wants.
