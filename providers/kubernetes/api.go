@@ -156,7 +156,9 @@ func (a *api) create(ctx context.Context, kind resource, object metav1.Object) (
 
 // setLabel sets a label of an object, and of no other that has taken its name.
 func (a *api) setLabel(ctx context.Context, kind resource, object metav1.Object, name, value string) error {
-	patch := map[string]any{"metadata": map[string]any{"uid": object.GetUID(), "labels": map[string]string{name: value}}}
+	patch := map[string]any{
+		"metadata": map[string]any{"uid": object.GetUID(), "labels": map[string]string{name: value}},
+	}
 	return a.call(ctx, http.MethodPatch, a.url(kind, nil, object.GetName()), patch, nil)
 }
 

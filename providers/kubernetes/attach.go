@@ -61,7 +61,8 @@ func (s *sandbox) Attach(ctx context.Context, t container.Task) (container.Conn,
 		_, _ = s.provider.api.run(context.WithoutCancel(ctx), s.name, sandboxContainer,
 			"/bin/sh", "-c", allReadScript, "sh", nonce)
 	}
-	return lingeringConn{stream: conn, sayAllRead: sync.OnceFunc(sayAllRead)}, nil
+	inBackground := func() { s.provider.cleanups.Go(sayAllRead) }
+	return lingeringConn{stream: conn, sayAllRead: sync.OnceFunc(inBackground)}, nil
 }
 
 // requestLine returns a task as one line for request.sh to evaluate.
@@ -82,7 +83,7 @@ type lingeringConn struct {
 
 func (c lingeringConn) Close() {
 	c.stream.Close()
-	go c.sayAllRead()
+	c.sayAllRead()
 }
 
 func (s *sandbox) StartError(_ container.Task, output string) error {

@@ -124,7 +124,10 @@ func (w *waker) awaitStart(ctx context.Context, pod *corev1.Pod) error {
 	}
 	_, err := w.provider.api.awaitChange(ctx, pod, min(watchTimeout, time.Until(w.deadline)))
 	if errors.Is(err, context.DeadlineExceeded) {
-		return &providers.Error{Kind: err, Err: fmt.Errorf("its Pod is waiting: %s", waitingFor(pod))}
+		err = &providers.Error{Kind: err, Err: fmt.Errorf("its Pod is waiting: %s", waitingFor(pod))}
+	}
+	if ctx.Err() != nil && pod.Spec.NodeName == "" { // One that has a node will start its timer.
+		return w.giveUp(ctx, pod, err)
 	}
 	return err
 }

@@ -55,13 +55,14 @@ func (p *Provider) removePod(ctx context.Context, pod *corev1.Pod) error {
 	}
 }
 
-// awaitStop waits for a change to a Pod that is being deleted.
+// awaitStop waits for a change to a Pod that is being deleted. It does so even for one that is overdue, whose node may
+// just have come back.
 func (p *Provider) awaitStop(ctx context.Context, pod *corev1.Pod) error {
-	if err := checkStopping(pod); err != nil {
+	changed, err := p.api.awaitChange(ctx, pod, watchTimeout)
+	if err != nil || changed {
 		return err
 	}
-	_, err := p.api.awaitChange(ctx, pod, watchTimeout)
-	return err
+	return checkStopping(pod)
 }
 
 // Delete implements [providers.Provider]. It removes the claim, the Pod and the Secret. The storage class's reclaim

@@ -67,7 +67,12 @@ func encodeEnv(env map[string]string) []byte {
 }
 
 // undoCreate removes a claim that has no Secret, unless an earlier try made it.
-func (p *Provider) undoCreate(ctx context.Context, claim *corev1.PersistentVolumeClaim, existed bool, cause error) error {
+func (p *Provider) undoCreate(
+	ctx context.Context,
+	claim *corev1.PersistentVolumeClaim,
+	existed bool,
+	cause error,
+) error {
 	ctx, cancel := wait.CleanupContext(ctx, hosted.CleanupTimeout)
 	defer cancel()
 	if existed || p.remove(ctx, parts{claim: claim}) != nil {
@@ -92,7 +97,7 @@ func (p *Provider) accept(ctx context.Context, spec providers.Spec) (recipe, *co
 	}
 	r := recipe{
 		Options:     options,
-		Image:       cmp.Or(spec.Template, p.image),
+		Image:       cmp.Or(spec.Template, p.image, DefaultImage),
 		IdleSeconds: int64(math.Ceil(cmp.Or(spec.IdleTimeout, time.Hour).Seconds())),
 		HasEnv:      len(spec.Env) > 0,
 	}

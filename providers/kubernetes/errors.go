@@ -94,7 +94,8 @@ func kindOfForbidden(message string) error {
 	switch {
 	case containsAny(message, "exceeded quota"):
 		return providers.ErrCapacity
-	case containsAny(message, "violates PodSecurity", "must specify", "RuntimeClass", "usage per", "denied the request"):
+	case containsAny(message,
+		"violates PodSecurity", "must specify", "RuntimeClass", "usage per", "denied the request"):
 		return providers.ErrInvalid
 	case containsAny(message, "being terminated", "status unknown for quota", "error looking up service account"):
 		return nil // The namespace is ending, or not yet ready.

@@ -49,7 +49,11 @@ func answer(code int, body string) http.HandlerFunc {
 
 func TestOnlyTheAPIServersOwnWordProvesAnAbsence(t *testing.T) {
 	missing := func(kind, name string) string {
-		return fmt.Sprintf(`{"kind": "Status", "code": 404, "reason": "NotFound", "details": {"kind": %q, "name": %q}}`, kind, name)
+		return fmt.Sprintf(
+			`{"kind": "Status", "code": 404, "reason": "NotFound", "details": {"kind": %q, "name": %q}}`,
+			kind,
+			name,
+		)
 	}
 	for what, tc := range map[string]struct {
 		answer http.HandlerFunc
@@ -64,7 +68,10 @@ func TestOnlyTheAPIServersOwnWordProvesAnAbsence(t *testing.T) {
 		"another's success": {answer(200, `{"metadata": {"name": "other"}}`), providers.ErrMismatch},
 		"too many requests": {answer(429, ""), providers.ErrCapacity},
 	} {
-		_, err := standIn(t, map[string]http.HandlerFunc{"persistentvolumeclaims": tc.answer}).Inspect(t.Context(), claimID)
+		_, err := standIn(
+			t,
+			map[string]http.HandlerFunc{"persistentvolumeclaims": tc.answer},
+		).Inspect(t.Context(), claimID)
 		if !errors.Is(err, tc.want) {
 			t.Errorf("%s: got %v, want %v", what, err, tc.want)
 		}

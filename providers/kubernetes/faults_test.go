@@ -109,6 +109,20 @@ func TestAPodThatCannotStartIsExplainedAndRemoved(t *testing.T) {
 	}
 }
 
+func TestACancelledWakeLeavesNoPodThatHasNoNode(t *testing.T) {
+	t.Parallel()
+	n := testcluster.Need(t)
+	nowhere := kubernetes.Options{NodeSelector: map[string]string{"pool": "absent"}}
+	id := Must(n.Provider().Create(t.Context(), providers.Spec{Options: nowhere}))(t).ID
+	ctx, cancel := context.WithCancel(t.Context())
+	done := make(chan error, 1)
+	go func() { done <- Err(n.Provider().Connect(ctx, id)) }()
+	await(t, "the Pod", func() bool { return strings.Contains(n.Kubectl("get", "pods", "-o=json"), "Unschedulable") })
+	cancel()
+	Is(t, <-done, context.Canceled)
+	Equal(t, "the Pods", n.Kubectl("get", "pods", "-o=name"), "")
+}
+
 func TestAnEmptiedVolumeIsNeverTakenForTheWorkspace(t *testing.T) {
 	t.Parallel()
 	b := newBox(t, providers.Spec{})

@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -44,7 +45,8 @@ type Config struct {
 	REST *rest.Config
 	// Namespace holds the sandboxes, and should hold nothing else.
 	Namespace string
-	// Image is for a spec with no Template. The check of the network runs it too, and needs python3 in it.
+	// Image is for a spec with no Template. The check of the network runs python3 in it, or if it is not set, in the
+	// sandbox's own image.
 	Image string
 	// StartTimeout is how long a Pod may wait for a node, its volume and its image. The default is five minutes.
 	StartTimeout time.Duration
@@ -55,11 +57,13 @@ type Config struct {
 // Provider is a [providers.Provider] on one namespace. Make one with [New].
 type Provider struct {
 	api          *api
-	image        string
+	image        string // empty if none was set
 	startTimeout time.Duration
 	network      *networkCheck // nil if it is skipped
 	// firstNamespace is the UID that the namespace had when it was first read.
 	firstNamespace atomic.Pointer[types.UID]
+	// cleanups end the helpers of commands that have returned.
+	cleanups sync.WaitGroup
 }
 
 var _ providers.Provider = (*Provider)(nil)
@@ -72,13 +76,20 @@ func New(cfg Config) (*Provider, error) {
 	}
 	p := &Provider{
 		api:          api,
-		image:        cmp.Or(cfg.Image, DefaultImage),
+		image:        cfg.Image,
 		startTimeout: cmp.Or(cfg.StartTimeout, 5*time.Minute),
 	}
 	if !cfg.SkipNetworkCheck {
 		p.network = &networkCheck{provider: p, lock: make(chan struct{}, 1)}
 	}
 	return p, nil
+}
+
+// Close waits until the helper processes of finished commands have been told to end. Call it last in a program that
+// runs only briefly, whose helpers would otherwise stay in their sandbox for ten minutes.
+func (p *Provider) Close() error {
+	p.cleanups.Wait()
+	return nil
 }
 
 func (cfg Config) newAPI() (*api, error) {

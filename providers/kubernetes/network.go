@@ -61,7 +61,7 @@ func (c *networkCheck) verify(ctx context.Context, r recipe, claim *corev1.Persi
 	if c.probed == versions && time.Since(c.probedAt) < probeLifetime {
 		return nil
 	}
-	if err := c.provider.probeNetwork(ctx, r.Options); err != nil {
+	if err := c.provider.probeNetwork(ctx, r); err != nil {
 		return hosted.MarkNoEffect(err)
 	}
 	c.probed = versions
@@ -69,27 +69,43 @@ func (c *networkCheck) verify(ctx context.Context, r recipe, claim *corev1.Persi
 	return nil
 }
 
-// checkPolicies fails unless the policies, as they are written, let a Pod with these labels connect to nothing.
+// checkPolicies fails unless the policies, as they are written, let a Pod with these labels have no connections.
 func checkPolicies(all []networkingv1.NetworkPolicy, podLabels labels.Set) error {
-	isolated := false
+	var closed []networkingv1.PolicyType
 	for _, policy := range all {
 		selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector)
 		if err != nil {
 			return providerkit.Invalid("the NetworkPolicy %q has a bad selector: %v", policy.Name, err)
 		}
-		if !selector.Matches(podLabels) || !slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeEgress) {
+		if !selector.Matches(podLabels) {
 			continue
 		}
-		if len(policy.Spec.Egress) > 0 {
+		if allowed := allowedBy(policy.Spec); allowed != "" {
 			return providerkit.Invalid(
-				"the NetworkPolicy %q lets closed sandboxes connect out: make it select only %s=%s. %s",
-				policy.Name, networkLabel, openNetwork, waysOut)
+				"the NetworkPolicy %q lets closed sandboxes %s: make it select only %s=%s. %s",
+				policy.Name, allowed, networkLabel, openNetwork, waysOut)
 		}
-		isolated = true
+		closed = append(closed, policy.Spec.PolicyTypes...)
 	}
-	if !isolated {
-		return providerkit.Invalid(
-			"no NetworkPolicy closes the sandboxes' network: apply the provider's manifests.yaml. %s", waysOut)
+	for _, direction := range []networkingv1.PolicyType{networkingv1.PolicyTypeEgress, networkingv1.PolicyTypeIngress} {
+		if !slices.Contains(closed, direction) {
+			return providerkit.Invalid(
+				"no NetworkPolicy closes the sandboxes' %s: apply the provider's manifests.yaml. %s",
+				direction,
+				waysOut,
+			)
+		}
 	}
 	return nil
+}
+
+// allowedBy says what a policy lets its Pods do, or returns "".
+func allowedBy(policy networkingv1.NetworkPolicySpec) string {
+	switch {
+	case len(policy.Egress) > 0 && slices.Contains(policy.PolicyTypes, networkingv1.PolicyTypeEgress):
+		return "connect out"
+	case len(policy.Ingress) > 0 && slices.Contains(policy.PolicyTypes, networkingv1.PolicyTypeIngress):
+		return "be connected to"
+	}
+	return ""
 }

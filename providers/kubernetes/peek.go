@@ -26,5 +26,5 @@ func (p *Provider) Peek(ctx context.Context, id string) (_ providers.Sandbox, er
 
 // Place implements [providers.Peeker].
 func (p *Provider) Place() providers.Place {
-	return providers.Place{Provider: "kubernetes", Namespace: p.api.namespace}
+	return providers.Place{Provider: "kubernetes", Namespace: p.api.namespace, Image: p.image}
 }

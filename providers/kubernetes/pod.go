@@ -103,7 +103,13 @@ func basePod(name string, labels map[string]string, o Options) *corev1.Pod {
 }
 
 // helperLimits are for the provider's own containers.
-var helperLimits = Options{CPUs: 0.5, Memory: 64 << 20, RequestedCPUs: 0.001, RequestedMemory: 4 << 20, TempDisk: 16 << 20}
+var helperLimits = Options{
+	CPUs:            0.5,
+	Memory:          64 << 20,
+	RequestedCPUs:   0.001,
+	RequestedMemory: 4 << 20,
+	TempDisk:        16 << 20,
+}
 
 func newContainer(name, image string, command ...string) corev1.Container {
 	return corev1.Container{

@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,12 +37,13 @@ except OSError:
 const enforcementLag = 15 * time.Second
 
 // probeNetwork starts two Pods. One must reach the other while it is labelled open, and not once it is labelled closed.
-func (p *Provider) probeNetwork(ctx context.Context, o Options) error {
+func (p *Provider) probeNetwork(ctx context.Context, r recipe) error {
+	r.Image = cmp.Or(p.image, r.Image)
 	if err := p.removeOldProbes(ctx); err != nil {
 		return err
 	}
-	server := p.newProbe(probeNetwork, o)
-	client := p.newProbe(openNetwork, o)
+	server := p.newProbe(probeNetwork, r)
+	client := p.newProbe(openNetwork, r)
 	defer func() {
 		ctx, cancel := wait.CleanupContext(ctx, hosted.CleanupTimeout)
 		defer cancel()
@@ -51,7 +53,7 @@ func (p *Provider) probeNetwork(ctx context.Context, o Options) error {
 	}()
 	if err := p.startProbes(ctx, server, client); err != nil {
 		failure := providerkit.AsError(err)
-		failure.Err = fmt.Errorf("checking the network, in Pods that run python3 from Config.Image: %w", failure.Err)
+		failure.Err = fmt.Errorf("checking the network, with python3 in the image %.200q: %w", r.Image, failure.Err)
 		return &failure
 	}
 
@@ -75,10 +77,14 @@ func (p *Provider) probeNetwork(ctx context.Context, o Options) error {
 // probeDeadline is how long a probe's Pod may exist.
 func (p *Provider) probeDeadline() time.Duration { return p.startTimeout + 2*time.Minute }
 
-func (p *Provider) newProbe(network string, o Options) *corev1.Pod {
-	pod := basePod("sandbind-probe-"+random.Hex(8), map[string]string{partLabel: probePart, networkLabel: network}, o)
+func (p *Provider) newProbe(network string, r recipe) *corev1.Pod {
+	pod := basePod(
+		"sandbind-probe-"+random.Hex(8),
+		map[string]string{partLabel: probePart, networkLabel: network},
+		r.Options,
+	)
 	pod.Spec.ActiveDeadlineSeconds = new(int64(p.probeDeadline().Seconds()))
-	pod.Spec.Containers = []corev1.Container{newContainer(probeContainer, p.image, "python3", "-Sc", listenProgram)}
+	pod.Spec.Containers = []corev1.Container{newContainer(probeContainer, r.Image, "python3", "-Sc", listenProgram)}
 	return pod
 }
 

@@ -63,11 +63,10 @@ func (s *sandbox) Boot() providers.Boot { return *s.boot.Load() }
 func (s *sandbox) IsFiltered() bool     { return !s.open.Load() }
 
 func (s *sandbox) As(target any) bool {
-	return providerkit.As[providers.PortDialer](target, s) ||
-		providerkit.As[providers.Duplex](target, s) ||
+	isOfNetwork := providerkit.As[providers.PortDialer](target, s) ||
 		providerkit.As[providers.NetworkCloser](target, s) ||
-		providerkit.As[providers.Booted](target, s) ||
 		providerkit.As[providerkit.Filtered](target, s)
+	return isOfNetwork || providerkit.As[providers.Duplex](target, s) || providerkit.As[providers.Booted](target, s)
 }
 
 func (s *sandbox) KeepAlive(ctx context.Context) (err error) {

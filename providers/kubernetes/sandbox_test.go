@@ -2,10 +2,13 @@ package kubernetes_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sandbind/sandbind"
 	"github.com/sandbind/sandbind/internal/providerkit"
@@ -56,6 +59,9 @@ func TestANetworkThatIsNotClosedIsRefused(t *testing.T) {
 	refused("does not enforce NetworkPolicy", "Calico", "Spec.Network.Open", "SkipNetworkCheck")
 	n.Kubectl("patch", "networkpolicy/open", "--type=merge", `--patch={"spec": {"podSelector": {"matchLabels": null}}}`)
 	refused(`"open" lets closed sandboxes connect out`)
+	n.Kubectl("delete", "networkpolicy/open")
+	n.Kubectl("patch", "networkpolicy/closed", "--type=merge", `--patch={"spec": {"policyTypes": ["Egress"]}}`)
+	refused("no NetworkPolicy closes the sandboxes' Ingress")
 	n.Kubectl("delete", "networkpolicies", "--all")
 	refused("no NetworkPolicy")
 
@@ -81,16 +87,29 @@ func TestAWakeKeepsFilesAndTheirModes(t *testing.T) {
 func TestASlowReaderGetsAllTheOutput(t *testing.T) {
 	t.Parallel()
 	b := newBox(t, providers.Spec{})
+	var readers errgroup.Group
 	for _, stdin := range []io.Reader{nil, strings.NewReader("input")} {
-		var got int
-		slow := providerkit.WriterFunc(func(data []byte) (int, error) {
-			time.Sleep(time.Duration(len(data)) * time.Microsecond) // The cluster's buffers must fill in real time.
-			got += len(data)
-			return len(data), nil
+		readers.Go(func() error {
+			var got int
+			slow := providerkit.WriterFunc(func(data []byte) (int, error) {
+				// A ping that comes after the process has ended resets the connection, with output still in it.
+				if got == 0 {
+					time.Sleep(23 * time.Second)
+				}
+				got += len(data)
+				return len(data), nil
+			})
+			_, err := b.Exec(
+				t.Context(),
+				providers.Command{Shell: "head -c 1000000 /dev/zero", Stdin: stdin, Stdout: slow},
+			)
+			if err == nil && got != 1_000_000 {
+				err = fmt.Errorf("%d bytes were read", got)
+			}
+			return err
 		})
-		Must(b.Exec(t.Context(), providers.Command{Shell: "head -c 6000000 /dev/zero", Stdin: stdin, Stdout: slow}))(t)
-		Equal(t, "the bytes read", got, 6_000_000)
 	}
+	OK(t, readers.Wait())
 	await(t, "the launchers to end", func() bool {
 		return b.sh("pgrep -fc 'sandbind_reques[t]|^slee[p] 600|^ca[t]$'") == "2" // this command's shell and relay
 	})
@@ -134,7 +153,11 @@ func TestARepeatedCreateMakesOneSandbox(t *testing.T) {
 func TestCheckMakesNoSandbox(t *testing.T) {
 	t.Parallel()
 	n := testcluster.Need(t)
-	p := Must(kubernetes.New(kubernetes.Config{Kubeconfig: n.Kubeconfig(), Namespace: n.Name, SkipNetworkCheck: true}))(t)
+	p := Must(
+		kubernetes.New(kubernetes.Config{Kubeconfig: n.Kubeconfig(), Namespace: n.Name, SkipNetworkCheck: true}),
+	)(
+		t,
+	)
 	OK(t, p.Check(t.Context(), providers.Spec{}))
 	err := p.Check(t.Context(), providers.Spec{Options: kubernetes.Options{RuntimeClass: "absent"}})
 	Is(t, err, providers.ErrInvalid)
@@ -150,7 +173,11 @@ func TestASessionMovesFromDockerAndBack(t *testing.T) {
 		Others:   []lifecycle.Environment{{Name: "cluster", Provider: n.Provider()}},
 	})
 	const describe = "find . -mindepth 1 -printf '%p %m %s %l\n' -type f -exec cat {} + | sort"
-	want := Must(say(t, client, chat, "first", "mkdir -m 700 d; echo é >d/f; chmod 640 d/f; ln -s d/f link; "+describe))(t)
+	want := Must(
+		say(t, client, chat, "first", "mkdir -m 700 d; echo é >d/f; chmod 640 d/f; ln -s d/f link; "+describe),
+	)(
+		t,
+	)
 	for _, environment := range []string{"cluster", "default"} {
 		OK(t, client.Manager().Move(t.Context(), chat, environment, workspace.TransferWith(workspace.Options{})))
 		Equal(t, "the files in "+environment, Must(say(t, client, chat, environment, describe))(t), want)

@@ -149,7 +149,10 @@ func BenchmarkFirstMessage(b *testing.B) {
 	s := times{}
 	clients := map[string]*sandbind.Client{
 		"no-pool": openClient(b, sandbind.Config{Provider: testcluster.Need(b).Provider()}),
-		"pool":    openClient(b, sandbind.Config{Provider: testcluster.Need(b).Provider(), Pool: lifecycle.Pool{Size: 1}}),
+		"pool": openClient(
+			b,
+			sandbind.Config{Provider: testcluster.Need(b).Provider(), Pool: lifecycle.Pool{Size: 1}},
+		),
 	}
 	for b.Loop() {
 		key := sandbind.Key{Tenant: "acme", Session: random.Hex(4)}
@@ -159,7 +162,10 @@ func BenchmarkFirstMessage(b *testing.B) {
 			s.add(name+"-saved", func() {
 				began := time.Now()
 				OK(b, client.Turn(b.Context(), key, "first", func(ctx context.Context, turn *sandbind.Turn) error {
-					_, err := turn.Call(ctx, toolkit.Call{Name: toolkit.Shell, Arguments: []byte(`{"command": "echo hello"}`)})
+					_, err := turn.Call(
+						ctx,
+						toolkit.Call{Name: toolkit.Shell, Arguments: []byte(`{"command": "echo hello"}`)},
+					)
 					toResult = time.Since(began).Seconds() * 1000
 					return err
 				}))

@@ -160,7 +160,11 @@ func waitingFor(pod *corev1.Pod) string {
 	if pod.Spec.NodeName == "" {
 		return "it has no node, or no volume, yet"
 	}
-	return fmt.Sprintf("the node %s has yet to start it; 'kubectl describe pod %s' tells why", pod.Spec.NodeName, pod.Name)
+	return fmt.Sprintf(
+		"the node %s has yet to start it; 'kubectl describe pod %s' tells why",
+		pod.Spec.NodeName,
+		pod.Name,
+	)
 }
 
 // startFailure returns why a Pod cannot start, or nil while it may.

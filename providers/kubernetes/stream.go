@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/coder/websocket"
@@ -170,8 +171,10 @@ func (p *Provider) renewTimer(ctx context.Context, pod string) error {
 
 // startError explains what the cluster or its runtime wrote, in place of a process's own first words.
 func startError(output string) error {
-	// runc says these when it cannot start its own threads, and gVisor the last.
-	if containsAny(output, "temporarily unavailable", "procReady not received", "read init-p", "try again") {
+	isFromRunc := containsAny(strings.ToLower(output),
+		"resource temporarily unavailable", "procready not received", "read init-p")
+	isFromGVisor := strings.HasSuffix(strings.TrimSpace(output), ": try again")
+	if isFromRunc || isFromGVisor { // The runtime could not start its own threads.
 		return &providers.Error{Kind: providers.ErrCapacity, Err: container.ErrProcessLimit}
 	}
 	return &providers.Error{Err: fmt.Errorf("the Pod's node did not start the process: %q", output)}

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -75,13 +74,8 @@ func (n *Namespace) Apply() {
 }
 
 func readManifests(t testing.TB) string {
-	const module = "github.com/sandbind/sandbind"
-	_, self, _, _ := runtime.Caller(0)
-	root := strings.TrimSuffix(filepath.Dir(self), "/internal/test/testcluster")
-	if root == module { // It was built with -trimpath.
-		listed := testkit.Must(exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}").Output())(t)
-		root = strings.TrimSpace(string(listed))
-	}
+	list := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "github.com/sandbind/sandbind")
+	root := strings.TrimSpace(string(testkit.Must(list.Output())(t)))
 	return string(testkit.Must(os.ReadFile(filepath.Join(root, "providers/kubernetes/manifests.yaml")))(t))
 }
 
