@@ -1,6 +1,7 @@
 package sandbind
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/sandbind/sandbind/internal/settings"
@@ -13,7 +14,9 @@ func (c *Client) recordEnvironments(ctx context.Context, environments []lifecycl
 	recorded := settings.Environments{Default: c.cfg.Environment, ByName: map[string]settings.Environment{}}
 	for _, env := range environments {
 		if peeker, ok := env.Provider.(providers.Peeker); ok {
-			recorded.ByName[env.Name] = settings.Environment(peeker.Place())
+			place := peeker.Place()
+			place.Image = cmp.Or(env.Spec.Template, place.Image)
+			recorded.ByName[env.Name] = settings.Environment(place)
 		}
 	}
 	return settings.WriteEnvironments(ctx, c.cfg.Store, recorded)

@@ -1,9 +1,3 @@
-// Package providers defines what sandbind needs from a sandbox service: a [Provider] that makes and
-// removes sandboxes, a [Sandbox] that runs commands and holds files, and errors that say what they
-// prove. The packages below this one implement it.
-//
-// conformance.TestProvider checks an implementation against what is said here. The interfaces will
-// not gain methods; further abilities are reached through [Sandbox.As].
 package providers
 
 import (
@@ -98,4 +92,6 @@ type Place struct {
 	Provider string
 	// Dir is the local provider's, and Namespace that of Kubernetes.
 	Dir, Namespace string
+	// Image is the default one, on Docker and Kubernetes.
+	Image string
 }

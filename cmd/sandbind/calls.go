@@ -16,7 +16,8 @@ func (a *app) callsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "calls --tenant T --session S",
 		Short: "List a session's recent tool calls, with their times and outcomes",
-		Long: `List a session's recent tool calls, oldest first. It reads them from beside the checkpoints, and wakes nothing.
+		Long: `List a session's recent tool calls, oldest first.
+It reads them from beside the checkpoints, and wakes nothing.
 They are logged by an application that uses sandbind.Client, and by 'sandbind mcp', for a session's last 50 turns.
 
   ok          it succeeded                  yielded     its command went on after the call
@@ -48,7 +49,15 @@ They are logged by an application that uses sandbind.Client, and by 'sandbind mc
 		}
 		t := a.newTable(*asJSON, "BEGAN", "TOOK", "MESSAGE", "TOOL", "OUTCOME", "INPUT")
 		for _, c := range calls {
-			t.row(c, beganText(c), durationText(c), shorten(c.Message, 16), c.Tool, outcomeText(c), shorten(c.Input, 60))
+			t.row(
+				c,
+				beganText(c),
+				durationText(c),
+				shorten(c.Message, 16),
+				c.Tool,
+				outcomeText(c),
+				shorten(c.Input, 60),
+			)
 		}
 		return t.flush()
 	})
@@ -64,7 +73,10 @@ func (a *app) printCallsInFull(calls []calllog.Call) error {
 		}
 	}
 	for _, c := range calls {
-		fmt.Fprintln(&text, printable(strings.Join([]string{beganText(c), c.Tool, outcomeText(c), durationText(c)}, "  ")))
+		fmt.Fprintln(
+			&text,
+			printable(strings.Join([]string{beganText(c), c.Tool, outcomeText(c), durationText(c)}, "  ")),
+		)
 		quote("  >", c.Input)
 		quote("  <", c.Output)
 	}

@@ -62,6 +62,8 @@ type environmentConfig struct {
 
 	// isRecorded means that it is from the store, and not from the file.
 	isRecorded bool
+	// recordedImage is then the application's.
+	recordedImage string
 }
 
 const maxConfigSize = 1 << 20

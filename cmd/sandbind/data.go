@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -12,14 +11,11 @@ import (
 )
 
 // useDataFolder takes the store, the ledger and the checkpoints from an application's sandbind.Config.Dir, if one is
-// named. The flag --store wins over the variable.
+// named.
 func (a *app) useDataFolder() error {
-	dir := a.dataFlag
-	if a.storeFlag == "" {
-		dir = cmp.Or(dir, os.Getenv("SANDBIND_DATA"))
-	}
-	if dir == "" {
-		return nil
+	dir, err := a.dataFolder()
+	if err != nil || dir == "" {
+		return err
 	}
 	dir = expandHome(dir)
 	a.isDataFolder = true
@@ -34,6 +30,19 @@ func (a *app) useDataFolder() error {
 	return nil
 }
 
+// dataFolder lets a flag that names a store win over the variable, and refuses to choose between two variables.
+func (a *app) dataFolder() (string, error) {
+	configNamesStore := a.config.Store != "" || a.config.StoreEnv != ""
+	if a.dataFlag != "" || a.storeFlag != "" || a.configFlag != "" && configNamesStore {
+		return a.dataFlag, nil
+	}
+	dir := os.Getenv("SANDBIND_DATA")
+	if dir != "" && os.Getenv("SANDBIND_STORE") != "" {
+		return "", usageError("SANDBIND_DATA and SANDBIND_STORE are both set: unset one, or pass --data or --store")
+	}
+	return dir, nil
+}
+
 // learnEnvironments reads what a store tells of its application's environments.
 func (a *app) learnEnvironments(ctx context.Context, store storeurl.Store) (err error) {
 	a.recorded, err = settings.ReadEnvironments(ctx, store)
@@ -44,6 +53,7 @@ func (a *app) learnEnvironments(ctx context.Context, store storeurl.Store) (err 
 func recordedConfig(recorded settings.Environment) environmentConfig {
 	cfg := environmentConfig{Provider: recorded.Provider, Dir: recorded.Dir, isRecorded: true}
 	cfg.Namespace = recorded.Namespace
+	cfg.recordedImage = recorded.Image
 	return cfg
 }
 

@@ -78,6 +78,22 @@ func TestOneFlagOpensAnApplicationsDir(t *testing.T) {
 	app.fails(2, "ls --store x"+data, "data", "store")
 }
 
+func TestTheVariableNeverOverridesAnotherNamedStore(t *testing.T) {
+	app := newApplication(t, testproviders.New(t, "local"))
+	app.say(chatKey, "first", "true")
+	config := filepath.Join(t.TempDir(), "sandbind.toml")
+	OK(t, os.WriteFile(config, []byte(`store = "other.db"`), 0o600))
+	app.fails(1, "ls --config "+config, "other.db")
+	t.Setenv("SANDBIND_STORE", "other.db")
+	app.fails(2, "ls", "both set")
+	Contains(t, app.out("ls --data "+app.dir), "acme")
+}
+
+func TestDoctorChecksTheApplicationsImage(t *testing.T) {
+	app := newApplication(t, testproviders.New(t, "docker"))
+	Contains(t, app.out("doctor"), "and has the image")
+}
+
 func TestCallsListsWhatAModelRanAndWakesNothing(t *testing.T) {
 	app := newApplication(t, testproviders.New(t, "local"))
 	app.say(chatKey, "first", "echo hello", "echo a-secret-value; printf '\x1b[2J'; exit 3", "sleep 600")
@@ -113,7 +129,11 @@ func TestTopShowsWhatRunsAndIsNoUse(t *testing.T) {
 			// The record does not know of this stop.
 			OK(t, provider.Suspend(t.Context(), app.list("")[0].ID))
 			app.say(chatKey, "first", "head -c 3000000 /dev/urandom >large; while :; do :; done # spinning")
-			Eventually(t, "the lease's hold to go", func() bool { return len(app.list("--session chat")[0].Holds) == 0 })
+			Eventually(
+				t,
+				"the lease's hold to go",
+				func() bool { return len(app.list("--session chat")[0].Holds) == 0 },
+			)
 			before := app.out("ls --json")
 
 			var view topView

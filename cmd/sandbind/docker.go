@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -95,7 +97,9 @@ func (a *app) dockerChecks(ctx context.Context, environment string) []checkView 
 	case err != nil:
 		return []checkView{problemCheck(name, err.Error())}
 	case !hasImage:
-		return []checkView{warningCheck(name, "the engine lacks the image, so the first sandbox will wait for a pull")}
+		image := cmp.Or(env.Spec.Template, p.Place().Image)
+		detail := fmt.Sprintf("the engine lacks the image %q, so the first sandbox will wait for a pull", image)
+		return []checkView{warningCheck(name, detail)}
 	default:
 		return []checkView{okCheck(name, "the engine can enforce the limits, and has the image")}
 	}

@@ -70,7 +70,8 @@ func (a *app) riskChecks(ctx context.Context, store binding.Store) ([]checkView,
 	isBackedUp, err := a.hasBackups(ctx, store)
 	if err == nil && !isBackedUp {
 		checks = append(checks, warningCheck("backups", "there are none, so a sandbox that is lost or expires takes "+
-			"its files with it: use sandbind.Open or attach workspace.Backups, or for the CLI see 'sandbind help config'"))
+			"its files with it: use sandbind.Open or attach workspace.Backups, "+
+			"or for the CLI see 'sandbind help config'"))
 	}
 	return checks, err
 }

@@ -31,7 +31,13 @@ func (a *app) defaultEnvironment() string {
 		onlyConfigured = slices.Collect(maps.Keys(a.config.Environments))[0]
 	}
 	return cmp.Or(
-		a.environmentFlag, a.providerFlag, a.config.DefaultEnvironment, a.providerKind(), onlyConfigured, a.recorded.Default)
+		a.environmentFlag,
+		a.providerFlag,
+		a.config.DefaultEnvironment,
+		a.providerKind(),
+		onlyConfigured,
+		a.recorded.Default,
+	)
 }
 
 // namedEnvironments returns the one that the flags name, or else all that are configured, or else the application's.
@@ -159,11 +165,14 @@ func (a *app) newProvider(ctx context.Context, e environmentConfig) (providers.P
 	switch e.Provider {
 	case "local":
 		if _, err := os.Stat(e.Dir); err != nil && e.isRecorded { // The provider would make it again, empty.
-			return nil, fmt.Errorf("the application's sandboxes are not at %s: name their folder in a config file", e.Dir)
+			return nil, fmt.Errorf(
+				"the application's sandboxes are not at %s: name their folder in a config file",
+				e.Dir,
+			)
 		}
 		return a.newLocal(ctx, e.Dir)
 	case "docker":
-		return docker.New(docker.Config{Host: e.Host, SharedNetwork: e.SharedNetwork})
+		return docker.New(docker.Config{Host: e.Host, SharedNetwork: e.SharedNetwork, Image: e.recordedImage})
 	case "kubernetes":
 		return e.newKubernetes()
 	case "e2b":

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -28,7 +29,7 @@ func (e environmentConfig) newKubernetes() (*kubernetes.Provider, error) {
 		Kubeconfig:       e.Kubeconfig,
 		Context:          e.Context,
 		Namespace:        e.Namespace,
-		Image:            e.template(),
+		Image:            cmp.Or(e.template(), e.recordedImage),
 		SkipNetworkCheck: e.SkipNetworkCheck,
 	})
 }

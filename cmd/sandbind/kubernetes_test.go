@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/sandbind/sandbind/internal/test/testcluster"
@@ -32,6 +33,10 @@ func TestKubernetes(t *testing.T) {
 	stdout, _ = c.want(3, "exec"+inChat+"-- sh -c", "cat; id -u; exit 3")
 	Equal(t, "output", stdout, "piped1000\n")
 	Contains(t, n.Kubectl("get", "pods", "--selector=sandbind/part=sandbox", "-o=json"), "256Mi", `"key": "sandboxes"`)
+	brief := Child(t, "cli", strings.Fields("exec"+inChat+"-- cat")...)
+	brief.Stdin = strings.NewReader("piped")
+	OK(t, brief.Run())
+	Equal(t, "helpers that are left", c.out("exec"+inChat+"-- sh -c", "pgrep -fc '^sleep 600$'; true"), "0\n")
 	c.out("destroy" + inChat)
 	Equal(t, "claims", n.Kubectl("get", "pvc", "-o=name"), "")
 }

@@ -161,5 +161,10 @@ func (a *app) close() error {
 	for _, closer := range slices.Backward(a.closers) {
 		errs = append(errs, closer())
 	}
+	for _, provider := range a.providers {
+		if closer, ok := provider.(io.Closer); ok {
+			errs = append(errs, closer.Close())
+		}
+	}
 	return errors.Join(errs...)
 }

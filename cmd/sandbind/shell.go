@@ -66,7 +66,11 @@ func (a *app) runShell(ctx context.Context, lease *lifecycle.Lease) error {
 		Shell:       fmt.Sprintf(shellLine, rows, columns),
 		Description: "an operator's terminal",
 		Terminal:    true,
-		Env:         map[string]string{"TERM": cmp.Or(os.Getenv("TERM"), "xterm"), "PS1": `sandbox:$PWD$ `, "HISTFILE": ""},
+		Env: map[string]string{
+			"TERM":     cmp.Or(os.Getenv("TERM"), "xterm"),
+			"PS1":      `sandbox:$PWD$ `,
+			"HISTFILE": "",
+		},
 	})
 	defer closeShell(ctx, lease, name)
 	if err != nil {

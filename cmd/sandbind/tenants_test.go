@@ -198,7 +198,13 @@ func TestUsageReadsASchemaThroughPgBouncer(t *testing.T) {
 	t.Setenv("SANDBIND_STORE", location+"&schema=Odd%22one")
 	c.fails(1, "usage", "no running time is counted")
 	Must(db.ExecContext(t.Context(), `CREATE SCHEMA "Odd""one"`))(t)
-	run := lifecycle.Run{ID: "run", Key: chatKey, Start: start, End: start.Add(time.Hour), Purpose: lifecycle.RunForUser}
+	run := lifecycle.Run{
+		ID:      "run",
+		Key:     chatKey,
+		Start:   start,
+		End:     start.Add(time.Hour),
+		Purpose: lifecycle.RunForUser,
+	}
 	OK(t, usage.NewInSchema(db, `Odd"one`).Record(t.Context(), run))
 	for range 3 {
 		Contains(t, c.out("usage --from 2030-01-01"), "acme", "1h0m0s")

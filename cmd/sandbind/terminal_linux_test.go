@@ -80,6 +80,10 @@ func TestLongWorkShowsProgressOnATerminal(t *testing.T) {
 func TestProcessListShowsNothingOfOurOwn(t *testing.T) {
 	app := newApplication(t, testproviders.New(t, "local"))
 	NeedProgram(t, "/usr/bin/python3")
-	Must(app.client.Call(t.Context(), chatKey, toolkit.Call{Name: toolkit.Python, Arguments: []byte(`{"code": "1"}`)}))(t)
+	Must(
+		app.client.Call(t.Context(), chatKey, toolkit.Call{Name: toolkit.Python, Arguments: []byte(`{"code": "1"}`)}),
+	)(
+		t,
+	)
 	Equal(t, "the processes", app.out("process ls --json"+inChat), "")
 }

@@ -41,9 +41,9 @@ func (a *app) topCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top",
 		Short: "Show the running sandboxes by tenant, with their CPU, memory, disk and commands",
-		Long: `Show the running sandboxes by tenant, with their CPU, memory, disk and commands. It wakes none, and does not
-put off their sleep. CPU is in percent of one core, and disk is the workspace's size. Each sandbox
-gives its own figures, so hostile code can falsify them.`,
+		Long: `Show the running sandboxes by tenant, with their CPU, memory, disk and commands.
+It wakes none, and does not put off their sleep. CPU is in percent of one core, and disk is the
+workspace's size. Each sandbox gives its own figures, so hostile code can falsify them.`,
 		Example: "  sandbind top --data data\n  sandbind top --data data --tenant acme --watch",
 		Args:    noArgs,
 	}

@@ -31,6 +31,8 @@ type Environment struct {
 	// Dir is for the local provider, and Namespace for Kubernetes.
 	Dir       string `json:"dir,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
+	// Image is what new sandboxes are made from.
+	Image string `json:"image,omitempty"`
 }
 
 // WriteEnvironments records a client's environments, unless ctx is from [AsTool].

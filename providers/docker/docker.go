@@ -7,6 +7,18 @@
 // The workspace is /workspace, on a volume that outlasts the container, as does /var/tmp. Suspend stops the
 // container, so files last and processes do not. An image needs /bin/sh, grep, sed and the core utilities, and for
 // DialPort also bash.
+//
+// # Commands and ports
+//
+// If your process dies while it feeds a command's stdin, the command sees that input end. Write is safe from this. A
+// stream that nobody reads holds up a stop or a delete of its container for about 20 s, so leases close theirs first. A
+// background process whose output is not redirected keeps three helper processes alive. A cancelled Exec waits up to
+// 15 s for its processes to end, and their killing then goes on in the background.
+//
+// No port is published. [providers.PortDialer] connects to the sandbox's loopback through the engine, so it works with
+// no network and on a remote engine. Each connection costs as much as a command, and three processes while it lasts.
+// Once three quarters of [Options.Processes] are in use it fails with [providers.ErrCapacity], which by default is
+// after about 90 connections to a threaded server. A connection that is cut ends in an error, and not in io.EOF.
 package docker
 
 import (

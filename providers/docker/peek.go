@@ -22,5 +22,5 @@ func (p *Provider) Peek(ctx context.Context, id string) (_ providers.Sandbox, er
 
 // Place implements [providers.Peeker].
 func (p *Provider) Place() providers.Place {
-	return providers.Place{Provider: "docker"}
+	return providers.Place{Provider: "docker", Image: p.image}
 }
