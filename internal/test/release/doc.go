@@ -1,3 +1,3 @@
-// Package release has no code of its own. Its tests hold today's code to what release 0.2 showed and stored: the Go in
-// its manual and examples still builds, and a deployment that it wrote still opens.
+// Package release has no code of its own. Its tests hold today's code to what releases showed and stored: the Go in the
+// manual and the examples of 0.2 still builds, and deployments that 0.2 and 0.3 wrote still open.
 package release

@@ -47,10 +47,12 @@ type deployment struct {
 	AgeKey    string
 }
 
-func unpack(t *testing.T) *deployment {
+func unpack(t *testing.T) *deployment { return unpackArchive(t, "deployment.tar.gz") }
+
+func unpackArchive(t *testing.T, name string) *deployment {
 	NeedGNUTools(t)
 	d := &deployment{T: t, dir: t.TempDir()}
-	OK(t, exec.Command("tar", "-xzpf", "testdata/deployment.tar.gz", "--no-same-owner", "-C", d.dir).Run())
+	OK(t, exec.Command("tar", "-xzpf", "testdata/"+name, "--no-same-owner", "-C", d.dir).Run())
 	OK(t, json.Unmarshal(Must(os.ReadFile(d.path("facts.json")))(t), d))
 	return d
 }
