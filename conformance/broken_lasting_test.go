@@ -17,6 +17,7 @@ import (
 )
 
 func TestEachMistakeWithLastingProcessesIsCaught(t *testing.T) {
+	testkit.Slow(t)
 	testkit.NeedProgram(t, "/usr/bin/python3")
 	testkit.NeedProgram(t, "flock")
 	for m, name := range map[mistake]string{

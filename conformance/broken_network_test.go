@@ -20,7 +20,7 @@ func TestANetworkThatStaysOpenIsCaught(t *testing.T) {
 	p := openProvider{testkit.Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: true}))(t)}
 	h := ProviderHarness{New: func(*testing.T) ProviderFixture { return ProviderFixture{Provider: p, Second: p} }}
 	for _, tc := range networkCases {
-		testkit.Contains(t, strings.Join(h.try(t, tc), ""), "its routes")
+		testkit.Contains(t, strings.Join(h.try(t, tc), ""), "its way out")
 	}
 }
 

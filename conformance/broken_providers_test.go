@@ -87,6 +87,7 @@ func TestEachBrokenProviderIsCaughtAndCleanedUp(t *testing.T) {
 
 // With no mistake the same providers pass, so each is caught for its mistake alone.
 func TestUnbrokenProvidersPass(t *testing.T) {
+	testkit.Slow(t)
 	TestProvider(t, mistake("").providerHarness(false, new(providers.Provider)))
 	TestSandbox(t, mistake("").providerHarness(true, new(providers.Provider)))
 }

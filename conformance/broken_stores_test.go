@@ -16,6 +16,7 @@ import (
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/internal/storekit"
+	"github.com/sandbind/sandbind/internal/test/testkit"
 )
 
 // brokenStores maps each mistake to the case that is meant to catch it.
@@ -67,6 +68,7 @@ var brokenStores = map[mistake]string{
 }
 
 func TestEachBrokenStoreIsCaught(t *testing.T) {
+	testkit.Slow(t)
 	for m, name := range brokenStores {
 		t.Run(string(m), func(t *testing.T) {
 			t.Parallel()

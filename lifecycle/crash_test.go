@@ -43,6 +43,7 @@ func workUntilKilled(args []string) error {
 }
 
 func TestKilledProcessesLoseAndLeakNothing(t *testing.T) {
+	Slow(t)
 	ctx, dir, kills := t.Context(), t.TempDir(), Scale(8, 200)
 	var mu sync.Mutex
 	acknowledged := map[string]string{}

@@ -203,6 +203,7 @@ func failAs(
 // TestFaultSweep fails the first call of each operation, then the second, and so on until none is left. The large run
 // fails each call in every way, and the small one in a fifth of them, a different fifth for each call.
 func TestFaultSweep(t *testing.T) {
+	Slow(t)
 	var ways []fault
 	for _, timing := range timings {
 		for _, extent := range []string{"once", "lasting", "crash"} {

@@ -148,6 +148,7 @@ func TestFleetThatGoesIdleTogetherIsSuspendedInMinutes(t *testing.T) {
 }
 
 func TestSandboxThatWaitsForItsSaveIsKeptAwake(t *testing.T) {
+	Slow(t)
 	for _, restarted := range []bool{false, true} {
 		// With two saves at once, 250 take twice as long as the provider's timer leaves.
 		for n, saves := range map[int]int{Scale(500, 5000): 0, 250: 4} {
@@ -191,6 +192,7 @@ func TestRecordsThatAManagerCannotHandleCostItNoRead(t *testing.T) {
 }
 
 func TestMoreSweepersReadLittleMore(t *testing.T) {
+	Slow(t)
 	n := Scale(1000, 10_000)
 	for name, sweep := range map[string]func(*fleet, *lifecycle.Manager){
 		"Run": func(f *fleet, m *lifecycle.Manager) { m.Run(f.ctx) },

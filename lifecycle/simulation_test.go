@@ -75,6 +75,7 @@ var everyTransition = []string{
 var sampleErrors []error
 
 func TestSimulation(t *testing.T) {
+	Slow(t)
 	inWorld(t, func(w *world) { sampleErrors = append(libraryErrors(w), boom) })
 	seeds := slices.Repeat(failedSeeds, 5)
 	for seed := range Scale(400, 100_000) {

@@ -213,6 +213,7 @@ func TestACheckpointWithNoChangeReadsLittle(t *testing.T) {
 }
 
 func TestACheckpointWithNoChangeDoesNotReadTheListing(t *testing.T) {
+	Slow(t)
 	s := newMetered(t, onFake())
 	for folder := range 120 {
 		names := s.hashedNames(100)
@@ -271,6 +272,7 @@ func TestDamageThatASaveMeetsIsNotBuiltOn(t *testing.T) {
 
 // In the order of paths, more packs are in use at once than a reader keeps in memory.
 func TestFilesThatAreScatteredOverPacksAreReadByPack(t *testing.T) {
+	Slow(t)
 	s := newMetered(t, onFake())
 	var saved workspace.Backup
 	for range 12 {

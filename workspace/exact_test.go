@@ -439,6 +439,7 @@ func TestWhatIsNotAskedForFailsNoTransfer(t *testing.T) {
 }
 
 func TestLongNamesAreBounded(t *testing.T) {
+	Slow(t)
 	listing, name := "", "."
 	for range 1200 {
 		name += "/" + strings.Repeat("n", 24)

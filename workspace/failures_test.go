@@ -41,6 +41,7 @@ func (s gatedStore) Delete(ctx context.Context, key binding.Key, prev binding.Re
 // TestACrashAtAnyStepLeavesEveryCheckpointRestorable cuts a process off from the store and the storage at its first
 // call, then at its second, and so on. It also fails each call alone, as a full disk would.
 func TestACrashAtAnyStepLeavesEveryCheckpointRestorable(t *testing.T) {
+	Slow(t)
 	const one, two, three = "a=1 same=0", "a=2 b=2 same=0", "a=3 b=2 same=0"
 	for name, op := range map[string]struct {
 		run func(w *world, m *lifecycle.Manager, b workspace.Backups) error

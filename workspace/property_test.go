@@ -119,6 +119,7 @@ func writableTempDir(t *testing.T) string {
 }
 
 func TestRandomTreesComeThroughEveryPathExactly(t *testing.T) {
+	Slow(t)
 	t.Parallel()
 	for backend, seeds := range map[string]int{"local": Scale(2, 40), "docker": Scale(1, 8), "e2b": Scale(0, 2), "daytona": Scale(0, 2)} {
 		for seed := range uint64(seeds) {

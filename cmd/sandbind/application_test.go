@@ -31,6 +31,7 @@ func (c *cli) application(ctx context.Context, configure func(*lifecycle.Config)
 }
 
 func TestNoSandboxIsMadeWithoutWhatTheApplicationGivesIt(t *testing.T) {
+	Slow(t)
 	NeedGNUTools(t)
 	for need, configure := range map[string]func(*lifecycle.Config){
 		"network rules": func(c *lifecycle.Config) { c.Environments[0].Spec.Network = providers.Network{Block: true} },

@@ -29,6 +29,7 @@ func TestASandboxThatExistsNeedsNoProviderNamed(t *testing.T) {
 }
 
 func TestDoctorFindsAnotherAccountAnOpenNetworkAndNoBackups(t *testing.T) {
+	NeedBubblewrap(t) // An unconfined sandbox has no network of its own to report.
 	c := newCLI(t)
 	c.out("exec --network-access open" + inChat + "-- true")
 	Contains(t, c.out("doctor"), "1 of 1 sandboxes may have an open network", "backups", "there are none")

@@ -14,6 +14,7 @@ import (
 )
 
 func TestMCPOnStdio(t *testing.T) {
+	Slow(t)
 	c := newProcessCLI(t)
 	NeedGNUTools(t)
 	c.fails(2, "mcp"+inChat+"--tools bash", "no tool", "read_file")

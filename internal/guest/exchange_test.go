@@ -83,6 +83,7 @@ func TestAGuestThatNeverAnswersIsGivenUp(t *testing.T) {
 }
 
 func TestAFloodIsRefusedInBoundedMemory(t *testing.T) {
+	Slow(t)
 	chunk := make([]byte, wire.MaxChunk)
 	manyFiles := `{"changes":{"files":[` + strings.Repeat("{},", 1<<20) + `{}]}}`
 	for name, frame := range map[string]func(int64) []byte{

@@ -173,6 +173,7 @@ func TestRacingStartsRunItOnce(t *testing.T) {
 }
 
 func TestStopIsGentleAndReachesTheWholeTree(t *testing.T) {
+	Slow(t)
 	on(t, everywhere, func(b box) {
 		b.start("other", process.Spec{Shell: "sleep 300"})
 		b.start("tree", process.Spec{Shell: `

@@ -88,6 +88,7 @@ func TestSessionsCarryOnFromAnExport(t *testing.T) {
 }
 
 func TestSessionsCarryOnInEveryStore(t *testing.T) {
+	Slow(t)
 	for name, open := range map[string]func(*testing.T) rawStore{
 		"sqlite":   openSQLite,
 		"postgres": openPostgres,

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"testing"
 	"time"
 )
 
@@ -14,6 +15,14 @@ func Scale(small, large int) int {
 		return large
 	}
 	return small
+}
+
+// Slow skips a test that takes several seconds, so that a first "go test ./..." is quick.
+func Slow(t testing.TB) {
+	t.Helper()
+	if os.Getenv("SANDBIND_TEST_SLOW")+os.Getenv("SANDBIND_TEST_LARGE") == "" {
+		t.Skip("this test is slow: set SANDBIND_TEST_SLOW, as .ci/run does")
+	}
 }
 
 // PeakHeap returns the most that the heap grew by while work ran, sampled every millisecond. It collects

@@ -124,6 +124,7 @@ var limiters = map[string]func() func() bool{
 }
 
 func TestSweepKeepsToARateLimitAndLeavesRoomForUsers(t *testing.T) {
+	Slow(t)
 	for name, limiter := range limiters {
 		for _, managers := range []int{1, 4} {
 			for _, latency := range []time.Duration{0, 200 * time.Millisecond} {
