@@ -68,10 +68,14 @@ func (a *agent) addVolume(ctx context.Context, claim *corev1.PersistentVolumeCla
 	_, err := a.client.CoreV1().PersistentVolumes().Create(ctx, &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: "pvc-" + string(claim.UID), Labels: labels.Set{nodeLabel: a.node}},
 		Spec: corev1.PersistentVolumeSpec{
-			StorageClassName:       storageClass,
-			AccessModes:            claim.Spec.AccessModes,
-			Capacity:               claim.Spec.Resources.Requests,
-			ClaimRef:               &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+			StorageClassName: storageClass,
+			AccessModes:      claim.Spec.AccessModes,
+			Capacity:         claim.Spec.Resources.Requests,
+			ClaimRef: &corev1.ObjectReference{
+				Namespace: claim.Namespace,
+				Name:      claim.Name,
+				UID:       claim.UID,
+			},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: dir}},
 			NodeAffinity: &corev1.VolumeNodeAffinity{
 				Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{thisNode}},

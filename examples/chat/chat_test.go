@@ -198,7 +198,8 @@ func TestOtherSitesAreRefused(t *testing.T) {
 	} {
 		request := Must(http.NewRequest(http.MethodGet, s.url+"/conversations", nil))(t)
 		spoil(request)
-		response := Must(http.DefaultClient.Do(request))(t)
+		response, err := http.DefaultClient.Do(request)
+		OK(t, err)
 		OK(t, response.Body.Close())
 		Equal(t, "the status", response.StatusCode, http.StatusForbidden)
 	}

@@ -13,7 +13,8 @@ import (
 // entries returns those that have changed since a revision, in order.
 func (h history) entries(ctx context.Context, key sandbind.Key, since int64) ([]entry, error) {
 	const statement = `
-		SELECT id, data FROM entries WHERE tenant = ? AND conversation = ? AND revision > ? AND NOT set_aside ORDER BY id`
+		SELECT id, data FROM entries
+		WHERE tenant = ? AND conversation = ? AND revision > ? AND NOT set_aside ORDER BY id`
 	scan := func(rows *sql.Rows, e *entry) error {
 		var data []byte
 		if err := rows.Scan(&e.ID, &data); err != nil {

@@ -58,7 +58,8 @@ func (j job) isFree() bool { return !j.hasBegun || j.hasLapsed }
 
 // holdJob takes a job that is free, for 15 s, so that a server which dies does not block the conversation.
 func (h history) holdJob(ctx context.Context, j job) (isTaken bool, _ error) {
-	const statement = `UPDATE jobs SET held_until = unixepoch() + 15 WHERE id = ? AND held_until <= unixepoch() RETURNING 1`
+	const statement = `
+		UPDATE jobs SET held_until = unixepoch() + 15 WHERE id = ? AND held_until <= unixepoch() RETURNING 1`
 	err := h.db.QueryRowContext(ctx, statement, j.id).Scan(&isTaken)
 	if errors.Is(err, sql.ErrNoRows) {
 		return false, nil

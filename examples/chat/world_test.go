@@ -176,7 +176,8 @@ func (s site) start() *site {
 
 func (s *site) try(method, path, body string) (int, string) {
 	s.Helper()
-	response := Must(http.DefaultClient.Do(Must(http.NewRequest(method, s.url+path, strings.NewReader(body)))(s)))(s)
+	response, err := http.DefaultClient.Do(Must(http.NewRequest(method, s.url+path, strings.NewReader(body)))(s))
+	OK(s, err)
 	defer response.Body.Close()
 	return response.StatusCode, string(Must(io.ReadAll(response.Body))(s))
 }
