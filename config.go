@@ -40,8 +40,9 @@ type Config struct {
 	Spec providers.Spec
 	// Policy says when they sleep and expire. By default that is after 15 idle minutes, and 7 idle days.
 	Policy lifecycle.Policy
-	// Generation is a number to raise when an image has changed under the same name. A sandbox of a lower one, or of
-	// another Spec, is outdated. It is replaced, with its files, at the start of a turn.
+	// Generation is a number to raise when an image has changed under the same name. A sandbox of a lower one is
+	// outdated, as is one with another template, other options, or network rules that it lacks. It is replaced, with
+	// its files, at the start of a turn.
 	Generation int
 	// KeepOutdated leaves outdated sandboxes as they are.
 	KeepOutdated bool
@@ -53,7 +54,7 @@ type Config struct {
 
 	// Environment is the name on record for Provider and its settings. The default is "default".
 	Environment string
-	// Others has more environments, such as one that sessions are leaving.
+	// Others has more environments, such as one that sessions are leaving. They inherit none of the settings above.
 	Others []lifecycle.Environment
 	// EnvironmentFor, if set, names where a session's sandbox is made, if it needs one.
 	EnvironmentFor func(ctx context.Context, key Key) (string, error)

@@ -21,29 +21,22 @@ import (
 
 // The manual's examples may use these packages, and these names without declaring them.
 var (
-	docImports = strings.Fields(
-		`context database/sql errors fmt io log net/http os strings testing testing/synctest time
-		crypto/rand filippo.io/age github.com/jackc/pgx/v5/pgxpool github.com/jackc/pgx/v5/stdlib gocloud.dev/blob
-		. ./workspace/blobstorage ./binding ./conformance ./gateway ./lifecycle ./memstore ./otelsandbind ./pgstore ./providers
-		./providers/daytona ./providers/docker ./providers/e2b ./providers/fake ./providers/local ./sqlitestore ./toolkit ./toolkit/mcp
-		./toolkit/preview ./toolkit/process ./toolkit/python ./usage ./workspace ./workspace/agestorage`,
-	)
+	docImports = strings.Fields(`context crypto/rand errors fmt io log net/http os strings testing testing/synctest time
+		. ./gateway ./lifecycle ./otelsandbind ./providers ./providers/daytona ./providers/docker ./providers/e2b
+		./providers/fake ./providers/kubernetes ./providers/local ./toolkit ./toolkit/mcp ./usage ./workspace`)
 	docNames = `
 var (
-	sb *sandbind.Client; ctx context.Context; err error; cfg lifecycle.Config; m *lifecycle.Manager; lease *lifecycle.Lease; key, branch binding.Key
-	store binding.Store; provider providers.Provider; backups workspace.Backups; kit *toolkit.Kit; token binding.Token; db *sql.DB
-	w http.ResponseWriter; r *http.Request; server *http.Server; app http.Handler; sigterm chan os.Signal; first, next time.Time
-	userID, conversationID, messageID, callID, name, tenant, dir, secret string; arguments, newKey, oldKey []byte
+	sb *sandbind.Client; ctx context.Context; err error; cfg sandbind.Config; key, branch sandbind.Key
+	provider, oldProvider providers.Provider; oldSpec providers.Spec; w http.ResponseWriter; r *http.Request; app http.Handler
+	userID, conversationID, messageID, callID, name, tenant string; arguments, newKey, oldKey []byte; first, next time.Time
 )
 func must[T any](T, error) T { panic("") }
-func authenticate(*http.Request) (binding.Key, error) { panic("") }
+func authenticate(*http.Request) (sandbind.Key, error) { panic("") }
 func searchDocs(context.Context, string, []byte) (string, error) { panic("") }
-func runAgent(context.Context, *lifecycle.Lease) error { panic("") }
 func yourLoop(context.Context, *sandbind.Turn) error { panic("") }
 func searchIndex(context.Context, string, string, int) ([]string, error) { panic("") }
-func newToken(binding.Key) string { panic("") }
-func freshTable(*testing.T) string { panic("") }
-func open(*testing.T, string) binding.Store { panic("") }
+func newToken(sandbind.Key) string { panic("") }
+func capOfPlan(string) int { panic("") }
 `
 )
 
@@ -71,6 +64,9 @@ func TestTheManualsGoCodeCompiles(t *testing.T) {
 		text := string(Must(os.ReadFile(page))(t))
 		for _, at := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatchIndex(text, -1) {
 			code := fmt.Sprintf("\n//line %s:%d\n%s", page, strings.Count(text[:at[2]], "\n")+1, text[at[2]:at[3]])
+			if strings.HasPrefix(text[at[2]:], "package ") {
+				continue // A whole program is one of the examples, whose test compares the two.
+			}
 			examples++
 			if !strings.HasPrefix(text[at[2]:], "func ") {
 				code = "\nfunc _() error {" + code + "return nil }"
@@ -91,12 +87,12 @@ func TestTheManualsGoCodeCompiles(t *testing.T) {
 	}
 	// Error has heard
 	_, _ = config.Check("manual", files, []*ast.File{Must(parser.ParseFile(files, "manual.go", source, 0))(t)}, nil)
-	Equal(t, "whether the examples were found", examples > 40, true)
+	Equal(t, "whether the examples were found", examples > 30, true)
 }
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	punctuation := regexp.MustCompile(`[^\w -]`)
-	for _, page := range manualPages(t) {
+	for _, page := range append(manualPages(t), "CHANGELOG.md") {
 		prose := regexp.MustCompile("(?s)```.*?```").ReplaceAllString(string(Must(os.ReadFile(page))(t)), "")
 		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(prose, -1) {
 			target := page
@@ -116,6 +112,46 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 				) == link[2]
 			}) {
 				t.Errorf("%s links to %s#%s", page, target, link[2])
+			}
+		}
+	}
+}
+
+// testNames returns the tests and benchmarks in the files that match some patterns.
+func testNames(t *testing.T, patterns ...string) (names []string) {
+	declaration := regexp.MustCompile(`(?m)^func ((?:Test|Benchmark|Fuzz)\w+)`)
+	for _, pattern := range patterns {
+		for _, file := range Must(filepath.Glob(pattern))(t) {
+			for _, match := range declaration.FindAllSubmatch(Must(os.ReadFile(file))(t), -1) {
+				names = append(names, string(match[1]))
+			}
+		}
+	}
+	return names
+}
+
+// The CLI's tests run the manual's other command lines. These take too long to run, so this checks what they name.
+func TestTheManualNamesPackagesAndTestsThatExist(t *testing.T) {
+	all := testNames(t, "*_test.go", "*/*_test.go", "*/*/*_test.go")
+	command := regexp.MustCompile(`\bgo (?:test|run|generate) (?:-C )?([\w./]+)(.*)`)
+	selection := regexp.MustCompile(`-(?:run|bench|fuzz) '?([\w|$]+)`)
+	for _, page := range manualPages(t) {
+		text := string(Must(os.ReadFile(page))(t))
+		for _, name := range regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(text, -1) {
+			if !slices.Contains(all, name[1]) {
+				t.Errorf("%s names %s", page, name[1])
+			}
+		}
+		for _, line := range command.FindAllStringSubmatch(text, -1) {
+			dir := strings.TrimSuffix(line[1], "...")
+			Must(os.Stat(dir))(t)
+			names := testNames(t, filepath.Join(dir, "*_test.go"))
+			for _, selected := range selection.FindAllStringSubmatch(line[2], -1) {
+				for pattern := range strings.SplitSeq(selected[1], "|") {
+					if !slices.ContainsFunc(names, regexp.MustCompile(pattern).MatchString) {
+						t.Errorf("%s: %q selects nothing in %s", page, pattern, dir)
+					}
+				}
 			}
 		}
 	}

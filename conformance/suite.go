@@ -1,7 +1,3 @@
-// Package conformance tells whether a store or a provider is safe to use with sandbind.
-//
-// Call [TestStore] or [TestProvider] from a test of your own package, and run it with -race. Each
-// failure states the rule that was broken, why it matters, and what was seen.
 package conformance
 
 import (

@@ -1,12 +1,3 @@
-// Package lifecycle gives each session one sandbox, and keeps track of it.
-//
-// A [Manager] joins a [binding.Store] to one or more providers. [Manager.Acquire] returns a [Lease] on
-// the session's sandbox, and creates, wakes or replaces it if need be. [Manager.Run] suspends idle
-// sandboxes and deletes expired ones. [Manager.Destroy] gives one up. Any number of managers, in any
-// number of processes, may share a store, so long as their clocks are within 5 seconds of each other.
-//
-// Two rules keep that safe. Write first, then act: a sandbox is created only for a token on record, and
-// deleted only once it is recorded as deleting. And after any error, read again and decide again.
 package lifecycle
 
 import (

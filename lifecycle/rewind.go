@@ -3,8 +3,8 @@ package lifecycle
 import (
 	"cmp"
 	"context"
-	"time"
 	"errors"
+	"time"
 
 	"github.com/sandbind/sandbind/binding"
 	"github.com/sandbind/sandbind/lifecycle/internal/rules"

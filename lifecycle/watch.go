@@ -49,7 +49,7 @@ func (m *Manager) Watch(ctx context.Context, key binding.Key) (*Watch, error) {
 	return w, nil
 }
 
-// Context ends with [ErrInterrupted] after a later [Manager.Interrupt], and with [ErrEnded] after an [Manager.End]:
+// Context ends with [ErrInterrupted] after a later [Manager.Interrupt], and with [ErrEnded] after a [Manager.End]:
 // within a second, from any process.
 func (w *Watch) Context() context.Context { return w.ctx }
 

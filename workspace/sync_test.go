@@ -35,7 +35,8 @@ import (
 var backends = map[string]func(testing.TB) providers.Provider{
 	"local": func(t testing.TB) providers.Provider {
 		NeedGNUTools(t)
-		return Must(local.New(t.Context(), local.Config{Dir: t.TempDir(), Unconfined: !HaveBubblewrap()}))(t)
+		NeedBubblewrap(t)
+		return Must(local.New(t.Context(), local.Config{Dir: t.TempDir()}))(t)
 	},
 	"docker":     func(t testing.TB) providers.Provider { return testdocker.Need(t).Provider() },
 	"kubernetes": func(t testing.TB) providers.Provider { return testcluster.Need(t).Provider() },

@@ -13,7 +13,7 @@ import (
 
 func main() {
 	ctx := context.Background()
-	provider := must(local.New(ctx, local.Config{Dir: "sandboxes"})) // or Docker, E2B or Daytona
+	provider := must(local.New(ctx, local.Config{Dir: "sandboxes"})) // or Docker, Kubernetes, E2B, Daytona
 	sb := must(sandbind.Open(ctx, sandbind.Config{Dir: "data", Provider: provider}))
 	defer sb.Close(ctx)
 

@@ -2,6 +2,29 @@
 //
 // It has been tested against an emulator, Daytona's OpenAPI files and recordings of Daytona's in-sandbox
 // daemon, and not against the hosted service. It is for Daytona's first platform, whose API is called v0.
+//
+// Spec.IdleTimeout is autoStopInterval, which is at least 2 minutes, and auto-delete is turned off. Annotations are
+// labels, under "annotation.NAME". The key also goes to the toolbox address that the API names, which must be https if
+// the API is. A port's URL is signed, is a secret, and lasts 24 hours. The daemon's own ports, 2280, 22220, 22222 and
+// 33333, are refused. Retries and the limit on replies are as in package e2b.
+//
+// A sandbox is lost only when its state is an unrecoverable error whose reason is exactly the runner's message for this
+// ID's missing container. Any other error state is [providers.Broken]. No answer from the toolbox proves a sandbox's
+// state, so an unclear one costs a request to the control plane.
+//
+// # Commands
+//
+// The daemon has no argument list, stdin, separate streams or kill, and its logs change bytes. So a command's streams
+// go through files in /dev/shm, or in /tmp if that is full: at most 6 MiB of each output stream at a time, and 8 MiB of
+// input. A short command is one request. After 250 ms the provider also polls, every 50 ms to 1 s, which goes on
+// working if the first request is cut. The first 48 KiB of stdin cost no request, and each further 4 MiB costs two.
+//
+// A command fails with [providers.ErrCapacity] if /dev/shm fills up while it runs. It also fails if it removes the
+// hidden files there, or kills the dd that carries its output. A command whose output is not being fetched waits, as on
+// a full pipe. If your process has died, that lasts until the sandbox stops. Stopping what runs as root needs sudo.
+//
+// The daemon runs each request in zsh or bash, which the provider keeps from reading ~/.zshenv and BASH_ENV. Daemons
+// before 0.167 read those all the same, so there an exit in one makes calls fail.
 package daytona
 
 import (

@@ -2,6 +2,19 @@
 //
 // It has been tested against an emulator, E2B's OpenAPI files and recordings of E2B's in-sandbox daemon,
 // and not against the hosted service.
+//
+// Spec.Template is a template's or a snapshot's ID, and by default "base". Spec.IdleTimeout is E2B's timeout, with
+// autoPause, and must be within your plan's maximum. Labels are metadata, and so are annotations, under
+// "annotation.NAME". A sandbox without the metadata sandbind.template-user, such as an imported one, runs commands as
+// "user". So does one whose daemon, envd, is older than 0.4.0.
+//
+// Create and Connect use the v2 routes, or the unversioned ones on a server that lacks those. A command is one streamed
+// request. With envd before 0.5.2, its stdin is first uploaded to the disk. The daemon does file calls as root, so they
+// can read what commands cannot, and make a folder where commands cannot. Write ends as the commands' user.
+//
+// Only a 404 from the control plane that names this very sandbox counts as not found. A create or a command that may
+// have been sent is never sent again. Other calls are tried up to four times, and a rate limit is waited out for up to
+// 10 s. A reply is limited to 16 MiB.
 package e2b
 
 import (

@@ -21,26 +21,36 @@ func TestAServerThatAnswersOnlyToLocalhost(t *testing.T) {
 	needPython(t)
 	for first, want := range map[string]string{http.MethodGet: "<title>site", http.MethodPost: "ba7816bf8f01"} {
 		t.Run("first with a "+first, func(t *testing.T) {
-			testproviders.On(t, []string{"local", "docker", "kubernetes", "e2b"}, func(t *testing.T, p providers.Provider) {
-				s := newSite(t, p).serve()
-				s.turn(chat, func(lease *lifecycle.Lease) { OK(t, lease.WriteFile(t.Context(), "picky", nil, 0o644)) })
-				var body io.Reader
-				if first == http.MethodPost {
-					body = strings.NewReader("abc")
-				}
-				s.want(s.read(s.open(first, s.link, body)), http.StatusOK, want) //nolint:bodyclose // read does
+			testproviders.On(
+				t,
+				[]string{"local", "docker", "kubernetes", "e2b"},
+				func(t *testing.T, p providers.Provider) {
+					s := newSite(t, p).serve()
+					s.turn(
+						chat,
+						func(lease *lifecycle.Lease) { OK(t, lease.WriteFile(t.Context(), "picky", nil, 0o644)) },
+					)
+					var body io.Reader
+					if first == http.MethodPost {
+						body = strings.NewReader("abc")
+					}
+					s.want(s.read(s.open(first, s.link, body)), http.StatusOK, want) //nolint:bodyclose // read does
 
-				own := fmt.Sprint("localhost:", s.port)
-				echo := s.get(s.at("/echo"), "Origin", s.origin())
-				s.want(echo, http.StatusOK, `"host": "`+own, `"origin": "http://`+own)
-				Equal(t, "a redirect", echo.Header.Get("Location"), s.origin()+"/next")
+					own := fmt.Sprint("localhost:", s.port)
+					echo := s.get(s.at("/echo"), "Origin", s.origin())
+					s.want(echo, http.StatusOK, `"host": "`+own, `"origin": "http://`+own)
+					Equal(t, "a redirect", echo.Header.Get("Location"), s.origin()+"/next")
 
-				options := &websocket.DialOptions{HTTPClient: s.client, HTTPHeader: http.Header{"Origin": {s.origin()}}}
-				//nolint:bodyclose // it has none
-				socket, _, err := websocket.Dial(t.Context(), s.at("/socket"), options)
-				OK(t, err)
-				OK(t, socket.CloseNow())
-			})
+					options := &websocket.DialOptions{
+						HTTPClient: s.client,
+						HTTPHeader: http.Header{"Origin": {s.origin()}},
+					}
+					//nolint:bodyclose // it has none
+					socket, _, err := websocket.Dial(t.Context(), s.at("/socket"), options)
+					OK(t, err)
+					OK(t, socket.CloseNow())
+				},
+			)
 		})
 	}
 }

@@ -7,6 +7,9 @@
 //
 // The sandbox needs Linux on amd64 or arm64, a POSIX shell, the basic file tools, and a writable /var/tmp unless it is
 // a [providers.Detacher]. Its own code can forge or remove the table, so trust a status no more than output.
+//
+// A service's declaration is a file in the workspace's .sandbind/services, which git ignores and every backup covers.
+// On E2B a suspend keeps memory by default, so a process goes on after a wake, with the variables that it started with.
 package process
 
 import (

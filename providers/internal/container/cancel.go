@@ -39,7 +39,10 @@ func (x *execution) killOrHalt(ctx context.Context, grace time.Duration) {
 	}
 	haltCtx, cancelHalt := wait.CleanupContext(ctx, time.Minute)
 	defer cancelHalt()
-	halt, _ := x.process.sandbox.Runtime.Halt(haltCtx, reason) // if the runtime does not answer, nothing more can be done
+	halt, _ := x.process.sandbox.Runtime.Halt(
+		haltCtx,
+		reason,
+	) // if the runtime does not answer, nothing more can be done
 	x.halt.Store(halt)
 }
 

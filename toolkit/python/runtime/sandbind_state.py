@@ -1,6 +1,6 @@
 """All that a save covers, and the folder that it goes to.
 
-The folder is a stored format, which docs/checkpoint-format.md describes.
+The folder is a stored format, which docs/formats.md describes.
 """
 
 from __future__ import annotations

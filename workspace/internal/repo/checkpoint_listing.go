@@ -15,7 +15,7 @@ import (
 	"github.com/sandbind/sandbind/workspace/internal/tree"
 )
 
-// entry is one path in a checkpoint's listing. docs/checkpoint-format.md describes its encoding.
+// entry is one path in a checkpoint's listing. docs/formats.md describes its encoding.
 type entry struct {
 	tree.Item
 	content

@@ -17,7 +17,7 @@ const (
 	maxManifest      = 256 << 20
 )
 
-// manifest is the object that a checkpoint is known by. docs/checkpoint-format.md describes its fields.
+// manifest is the object that a checkpoint is known by. docs/formats.md describes its fields.
 type manifest struct {
 	Format  int    `json:"format"`
 	Tenant  string `json:"tenant"`

@@ -1,5 +1,5 @@
 // Package repo keeps the backups of sessions' workspaces in a [Storage], and restores, prunes and erases them.
-// It lists and transfers files with package tree. docs/checkpoint-format.md describes all that it stores.
+// It lists and transfers files with package tree. docs/formats.md describes all that it stores.
 //
 //   - A [Backup] is anything stored of a workspace. It is either an archive, which is one .tar.gz of everything, or a
 //     checkpoint.

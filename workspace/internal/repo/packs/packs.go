@@ -1,4 +1,4 @@
-// Package packs stores contents as chunks in immutable, compressed packs. docs/checkpoint-format.md has the format.
+// Package packs stores contents as chunks in immutable, compressed packs. docs/formats.md has the format.
 package packs
 
 import (
