@@ -239,6 +239,21 @@ func TestAStopBeforeTheTurnBeginsIsNotLost(t *testing.T) {
 	Equal(t, "the last entry", last(s.settled("a")).Text, "Stopped.")
 }
 
+func TestRetryRunsTypedCodeAgainAfterAStop(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "local").start()
+	s.post("a", message{Tool: "shell", Text: "mkdir once && echo waiting && sleep 600; echo finished"})
+	Eventually(t, "the command to start", func() bool {
+		entries := s.look("a").Changed
+		return len(entries) > 0 && strings.TrimSpace(last(entries).Text) == "waiting"
+	})
+	s.do("POST", "/conversations/a/stop", "")
+	Equal(t, "the remedy", last(s.settled("a")).Remedy, actionRetry)
+
+	s.do("POST", "/conversations/a/retry", "")
+	Contains(t, last(s.settled("a")).Text, "File exists", "finished")
+}
+
 func TestAnAnswerIsWholeAtTheLastStepAndWithChunksOfManyIDs(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "local").start()

@@ -36,6 +36,8 @@ type entry struct {
 	Result *toolkit.Result `json:"result,omitempty"`
 	// Unfinished means that the model's words or a call are under way, or were cut off.
 	Unfinished bool `json:"unfinished,omitempty"`
+	// Stopped means that an unfinished call's command was ended, so that it is not running still.
+	Stopped bool `json:"stopped,omitempty"`
 	// Remedy is the job that may mend a problem, if any.
 	Remedy action `json:"remedy,omitempty"`
 }

@@ -96,7 +96,8 @@ func (c *chat) send(ctx context.Context, key sandbind.Key, j job, entries []entr
 	return c.answer(ctx, key, j.Message)
 }
 
-// retry takes up the latest message, in place of its problem and of any words that were cut off.
+// retry takes up the latest message, in place of its problem and of any words that were cut off. Code that the user
+// typed and then stopped runs afresh. A model is told of its stopped call instead, and decides for itself.
 func (c *chat) retry(ctx context.Context, key sandbind.Key, entries []entry) error {
 	last := lastMessageIn(entries)
 	hasFailed := slices.ContainsFunc(entries[last+1:], func(e entry) bool { return e.Remedy != "" })
@@ -104,7 +105,9 @@ func (c *chat) retry(ctx context.Context, key sandbind.Key, entries []entry) err
 		return nil
 	}
 	for _, e := range entries[last:] {
-		if e.Kind == kindProblem || e.Kind == kindAssistant && e.Unfinished {
+		isCutOff := e.Kind == kindAssistant && e.Unfinished
+		runsAfresh := e.Typed && e.Stopped
+		if e.Kind == kindProblem || isCutOff || runsAfresh {
 			if err := c.history.removeEntry(ctx, key, e.ID); err != nil {
 				return err
 			}

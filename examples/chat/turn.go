@@ -124,6 +124,7 @@ func (t *turn) runCall(ctx context.Context, e *entry) error {
 	e.Text = ""
 	e.Result = &result
 	e.Unfinished = err != nil
+	e.Stopped = err != nil && ctx.Err() != nil
 	return errors.Join(err, t.history.save(context.WithoutCancel(ctx), t.key, e), t.showNotices(ctx))
 }
 
