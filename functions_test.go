@@ -56,7 +56,7 @@ func offering(all ...sandbind.Function) func(*sandbind.Config) {
 }
 
 func TestCodeCallsTheHostsFunctions(t *testing.T) {
-	onReal(t, testproviders.Real, offering(search), func(w *world) {
+	onReal(t, testproviders.Usual, offering(search), func(w *world) {
 		Contains(w, w.run("1",
 			cell(`import app
 from app import search

@@ -57,7 +57,7 @@ func give(w *world, all *[]sandbind.Input) *world {
 const showDocs = "(cd " + inputs.Folder + "/docs && grep -r '' . | sort | tr '\n' ' ')"
 
 func TestInputsFollowTheirSource(t *testing.T) {
-	onReal(t, testproviders.Real, nil, func(w *world) {
+	onReal(t, testproviders.Usual, nil, func(w *world) {
 		docs := &source{
 			files: fstest.MapFS{
 				"a":          text("1"),

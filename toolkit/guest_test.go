@@ -77,7 +77,7 @@ func TestATurnCostsOneCommandOrOneForEachCall(t *testing.T) {
 }
 
 func TestTheGuestIsKilled(t *testing.T) {
-	on(t, testproviders.Real, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
+	on(t, testproviders.Usual, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
 		port := testproviders.FreePort(h)
 		h.call("preview", args{"port": port, "command": fmt.Sprint("python3 -m http.server -b 127.0.0.1 ", port)})
 		h.python("kept = 1")
@@ -220,7 +220,7 @@ func TestAnotherReplicaFinishesTheCallOfADeadOne(t *testing.T) {
 }
 
 func TestReplicasThatStartAtOnceShareOneGuestAndOneRun(t *testing.T) {
-	on(t, testproviders.Real, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
+	on(t, testproviders.Usual, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
 		var replicas sync.WaitGroup
 		said := make([]string, 4)
 		for i := range said {
@@ -244,7 +244,7 @@ func TestReplicasThatStartAtOnceShareOneGuestAndOneRun(t *testing.T) {
 }
 
 func TestALeaseGoesOnAfterItsSandboxHasSleptBehindItsBack(t *testing.T) {
-	on(t, testproviders.Real, toolkit.Config{}, func(h *host) {
+	on(t, testproviders.Usual, toolkit.Config{}, func(h *host) {
 		h.python("kept = 1")
 		OK(h, python.Flush(h.Context(), h.lease))
 		OK(h, h.provider.Suspend(h.Context(), h.lease.ID()))
@@ -256,7 +256,7 @@ func TestALeaseGoesOnAfterItsSandboxHasSleptBehindItsBack(t *testing.T) {
 }
 
 func TestALeasesVariablesReachOnlyItsOwnCalls(t *testing.T) {
-	on(t, testproviders.Real, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
+	on(t, testproviders.Usual, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
 		with := func(variables map[string]string) {
 			h.lease.Release()
 			h.lease = Must(h.Acquire(h.Context(), chat, lifecycle.WithEnvVars(variables)))(h)

@@ -11,6 +11,7 @@ import (
 	"github.com/sandbind/sandbind/internal/guest"
 	"github.com/sandbind/sandbind/internal/guest/wire"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testproviders"
 	"github.com/sandbind/sandbind/toolkit"
 	"github.com/sandbind/sandbind/toolkit/process"
 	"github.com/sandbind/sandbind/workspace"
@@ -60,7 +61,7 @@ func (h *host) wantSoundDatabases() {
 }
 
 func TestADatabaseThatIsBeingWrittenIsSavedSound(t *testing.T) {
-	on(t, []string{"local", "docker"}, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
+	on(t, append(testproviders.Extra("docker"), "local"), toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
 		ctx := h.Context()
 		h.startTransfers()
 		h.backups.Keep = 10

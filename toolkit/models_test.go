@@ -191,7 +191,7 @@ func TestOutputIsAsATerminalWouldLeaveIt(t *testing.T) {
 
 func TestACommandHasNoInputAndCannotKillItselfByName(t *testing.T) {
 	NeedProgram(t, "pkill")
-	on(t, testproviders.Real, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
+	on(t, testproviders.Usual, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
 		Equal(h, "a command that reads", h.shell("cat; test -p /dev/stdin").Text, "[Exit code 1.]")
 		// The emulators share this machine's processes unless bubblewrap hides them, so the name is unique.
 		name := "server-" + random.Hex(8)

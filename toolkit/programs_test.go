@@ -28,7 +28,7 @@ touch libacl.so.1 libpcre2-8.so.0 libselinux.so.1`
 
 func TestAUsersProgramsAndSettingsChangeNothingOfOurs(t *testing.T) {
 	NeedProgram(t, "/usr/bin/python3")
-	testproviders.On(t, testproviders.Real, func(t *testing.T, p providers.Provider) {
+	testproviders.On(t, testproviders.Usual, func(t *testing.T, p providers.Provider) {
 		ctx := t.Context()
 		env := map[string]string{
 			"PATH": "/var/tmp/bin:/usr/bin:/bin", "LD_LIBRARY_PATH": "/var/tmp/bin",

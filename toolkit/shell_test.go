@@ -20,7 +20,7 @@ func (h *host) printed(command string) string {
 }
 
 func TestTheShellsFolderAndExportsCarryOver(t *testing.T) {
-	on(t, testproviders.Real, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
+	on(t, testproviders.Usual, toolkit.Config{YieldAfter: time.Minute}, func(h *host) {
 		r := h.shell(
 			`mkdir -p "my dir/é"; cd "my dir"; export A="a 'b'` + "\n" + `$HOME"; B=plain; f() { :; }; unset HOME`,
 		)
@@ -89,7 +89,7 @@ func TestAShellsOwnTimeLimit(t *testing.T) {
 }
 
 func TestACommandWithATerminal(t *testing.T) {
-	on(t, testproviders.Real, toolkit.Config{YieldAfter: 300 * time.Millisecond}, func(h *host) {
+	on(t, testproviders.Usual, toolkit.Config{YieldAfter: 300 * time.Millisecond}, func(h *host) {
 		const script = `stty size; python3 -c 'import getpass; print(len(getpass.getpass()))'; cat; echo done; sleep 300`
 		said, r := h.until(h.call("shell", args{"command": script, "terminal": true}), "Password:")
 		Contains(h, said, "50 200\n")

@@ -73,7 +73,7 @@ func (r *resident) run(code string) {
 // On fuse-overlayfs an open file reports no blocks, and a hole that was filled through a mapping is still a hole.
 func TestAnOpenFileIsCopiedWithItsBytes(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		ctx, lease, other := t.Context(), leaseOn(t, p), newSandbox(t, p)
 		startResident(t, p, lease.ID()).run(`
 log = open("log", "wb"); log.write(b"x" * 14000); log.flush()
@@ -107,7 +107,7 @@ func showsHoles(t *testing.T, s providers.Sandbox) bool {
 
 func TestHolesAreKeptAndHardlyTravel(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		var traffic atomic.Int64
 		from, to := newSandbox(t, p), newSandbox(t, p)
 		if !showsHoles(t, from) {
@@ -131,7 +131,7 @@ func TestHolesAreKeptAndHardlyTravel(t *testing.T) {
 
 func TestFilesAreCopiedWhereTheyCannotBeLinked(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		from, to := newSandbox(t, p), newSandbox(t, p)
 		shell(t, from, `mkdir d; cd d; echo a >a; ln a b; ln -s a c; touch e
 			truncate -s 1M zeros; truncate -s 4M tail; echo end >>tail`)

@@ -130,7 +130,7 @@ func TestDeletedSandboxComesBackWithItsFilesOnlyFromAGoodBackup(t *testing.T) {
 
 func TestLossWithNoBackupIsRefused(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		h := newHost(t, suspendAtOnce, p)
 		first, _ := h.turn("true")
 		OK(t, p.Delete(t.Context(), first.ID()))
@@ -140,7 +140,7 @@ func TestLossWithNoBackupIsRefused(t *testing.T) {
 
 func TestBackupsAreVerifiedPrunedAndTheSessionsOwn(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		ctx, h := t.Context(), newHost(t, lifecycle.Policy{}, p)
 		lease := Must(h.manager().Acquire(ctx, chat))(t)
 		var saved []workspace.Backup
@@ -173,7 +173,7 @@ func TestBackupsAreVerifiedPrunedAndTheSessionsOwn(t *testing.T) {
 
 func TestDestroyedSessionStartsClean(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		ctx := t.Context()
 		h := newHost(t, lifecycle.Policy{SuspendAfter: time.Millisecond, DeleteAfter: time.Millisecond}, p)
 		work := func() {
@@ -213,7 +213,7 @@ func TestDestroyedSessionStartsClean(t *testing.T) {
 
 func TestRestoreFromAFailedTurn(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		ctx := t.Context()
 		h := newHost(t, lifecycle.Policy{RetainFailed: time.Hour}, p)
 		m := h.manager()
@@ -302,7 +302,7 @@ func TestDownloadRacesADestroy(t *testing.T) {
 
 func TestBackupOfARootThatANewSandboxLacks(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		h := newHost(t, lifecycle.Policy{SuspendAfter: time.Millisecond, DeleteAfter: time.Millisecond}, p)
 		h.backups.Options.Root = "project"
 		for _, line := range []string{"true", "mkdir -p project; echo work > project/f"} {

@@ -37,7 +37,7 @@ func running(line string) func(context.Context, *lifecycle.Preparation) error {
 func inBothFormats(t *testing.T, test func(*host, providers.Provider)) {
 	t.Parallel()
 	ways := map[string]string{"full": "local", "incremental": "local"}
-	if Scale(0, 1) == 1 { // TestRandomTreesComeThroughEveryPathExactly is the small version
+	if Scale(0, 1) == 1 { // TestOnlyWhatChangedIsFetchedAndStored is the small version
 		ways["incremental on docker"] = "docker"
 	}
 	for name, backend := range ways {
@@ -272,7 +272,7 @@ func TestACopyIsCheckedBothWays(t *testing.T) {
 
 func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
 		shell(
 			t,

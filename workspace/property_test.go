@@ -16,6 +16,7 @@ import (
 
 	"github.com/sandbind/sandbind/binding"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testproviders"
 	"github.com/sandbind/sandbind/lifecycle"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/workspace"
@@ -121,8 +122,9 @@ func writableTempDir(t *testing.T) string {
 func TestRandomTreesComeThroughEveryPathExactly(t *testing.T) {
 	Slow(t)
 	t.Parallel()
-	for backend, seeds := range map[string]int{"local": Scale(2, 40), "docker": Scale(1, 8), "e2b": Scale(0, 2), "daytona": Scale(0, 2)} {
-		for seed := range uint64(seeds) {
+	seeds := map[string]int{"local": Scale(1, 40), "docker": Scale(1, 8), "e2b": Scale(0, 2), "daytona": Scale(0, 2)}
+	for _, backend := range append(testproviders.Extra("docker", "e2b", "daytona"), "local") {
+		for seed := range uint64(seeds[backend]) {
 			t.Run(fmt.Sprint(backend, " ", seed), func(t *testing.T) {
 				t.Parallel()
 				r := rand.New(rand.NewPCG(seed, uint64(len(backend))))

@@ -23,6 +23,7 @@ import (
 	"github.com/sandbind/sandbind/internal/test/testcluster"
 	"github.com/sandbind/sandbind/internal/test/testdocker"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
+	"github.com/sandbind/sandbind/internal/test/testproviders"
 	"github.com/sandbind/sandbind/providers"
 	"github.com/sandbind/sandbind/providers/daytona"
 	"github.com/sandbind/sandbind/providers/daytona/daytonatest"
@@ -60,6 +61,11 @@ func onEachBackend(t *testing.T, test func(*testing.T, providers.Provider)) {
 
 func onLocalAndContainers(t *testing.T, test func(*testing.T, providers.Provider)) {
 	onBackends(t, test, "local", "docker", "kubernetes")
+}
+
+// onLocalAndExtras is for a test whose result hardly depends on the provider.
+func onLocalAndExtras(t *testing.T, test func(*testing.T, providers.Provider)) {
+	onBackends(t, test, append(testproviders.Extra("docker", "kubernetes"), "local")...)
 }
 
 func onBackends(t *testing.T, test func(*testing.T, providers.Provider), names ...string) {
@@ -183,7 +189,7 @@ func TestTreesMakeTheRoundTripAndOnlyChangesAreSentAgain(t *testing.T) {
 
 func TestSingleFilesPatternsArchivesAndProgress(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, dir := t.Context(), newSandbox(t, p), t.TempDir()
 		OK(t, os.WriteFile(dir+"/in", []byte("12345"), 0o640))
 		var last workspace.Progress
@@ -252,7 +258,7 @@ func TestBothEndsAreConfined(t *testing.T) {
 
 func TestLimitsAreRefusedBeforeAnythingIsSent(t *testing.T) {
 	t.Parallel()
-	onLocalAndContainers(t, func(t *testing.T, p providers.Provider) {
+	onLocalAndExtras(t, func(t *testing.T, p providers.Provider) {
 		ctx, s, out := t.Context(), newSandbox(t, p), t.TempDir()
 		shell(t, s, "mkdir -p a/b/c; ulimit -S -f unlimited; truncate -s 1T a/huge")
 		tree := fstest.MapFS{"x/y/z": {Data: make([]byte, 100)}}

@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	everywhere = append([]string{"unconfined", "e2b zsh", "daytona dash"}[:Scale(1, 3)], testproviders.Real...)
+	everywhere = append([]string{"unconfined", "e2b zsh", "daytona dash"}[:Scale(1, 3)], testproviders.Usual...)
 	// bothWays has a provider that detaches, and one that leaves that to setsid.
 	bothWays = []string{"local", "e2b"}
 )
@@ -203,7 +203,7 @@ func TestChildrenEndWithTheirCommand(t *testing.T) {
 }
 
 func TestAProcessOutlivesCancelledCallsAndCommonKills(t *testing.T) {
-	on(t, testproviders.Real, func(b box) {
+	on(t, testproviders.Usual, func(b box) {
 		b.start("job", process.Spec{Args: []string{"cat"}, Input: true})
 		ctx, cancel := context.WithTimeout(b.ctx, 700*time.Millisecond)
 		defer cancel()
@@ -218,7 +218,7 @@ func TestAProcessOutlivesCancelledCallsAndCommonKills(t *testing.T) {
 func TestAProcessThatASuspendOrALossEndedSaysSo(t *testing.T) {
 	testproviders.On(
 		t,
-		append([]string{"unconfined"}, testproviders.Real...),
+		append([]string{"unconfined"}, testproviders.Usual...),
 		func(t *testing.T, p providers.Provider) {
 			b := newBox(t, p, endingAtSuspend(p))
 			ref := b.start("job", process.Spec{Shell: `echo began; (setsid sh -c '` + ticking + `' &); sleep 300`}).Ref

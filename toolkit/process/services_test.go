@@ -36,7 +36,7 @@ func server(t *testing.T) process.Spec {
 }
 
 func TestAServiceComesBackAfterAWakeARestoreAndAMove(t *testing.T) {
-	testproviders.On(t, testproviders.Real, func(t *testing.T, p providers.Provider) {
+	testproviders.On(t, testproviders.Usual, func(t *testing.T, p providers.Provider) {
 		NeedGNUTools(t)
 		ctx := t.Context()
 		key := binding.Key{Tenant: "acme", Session: "chat"}
@@ -160,7 +160,7 @@ func TestADamagedDeclarationIsToldAndHoldsUpNoOther(t *testing.T) {
 }
 
 func TestWaitForPortWithNoNetwork(t *testing.T) {
-	testproviders.On(t, testproviders.Real, func(t *testing.T, p providers.Provider) {
+	testproviders.On(t, testproviders.Usual, func(t *testing.T, p providers.Provider) {
 		b := newBox(t, p, providers.Spec{Network: providers.Network{Block: true}})
 		spec := server(t)
 		ctx, cancel := context.WithTimeout(b.ctx, 300*time.Millisecond)

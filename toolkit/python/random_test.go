@@ -150,7 +150,7 @@ func TestRandomProgramsGiveTheSameAcrossRestarts(t *testing.T) {
 	inEachPython(t, func(first *session) {
 		hasPandas := first.has("pandas")
 		for seed := range uint64(60) {
-			if hasFailed := seed == 26 || seed == 34; seed >= uint64(Scale(4, 60)) && !hasFailed {
+			if hasFailed := seed == 26 || seed == 34; seed >= uint64(Scale(1, 60)) && !hasFailed {
 				continue
 			}
 			first.TB.(*testing.T).Run(fmt.Sprint("seed ", seed), func(t *testing.T) {

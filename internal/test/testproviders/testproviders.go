@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"os"
 	"strings"
 	"testing"
 
@@ -21,6 +22,18 @@ import (
 
 // Real names the providers. [New] also takes "unconfined", and an emulator with a shell, as in "e2b zsh".
 var Real = []string{"local", "docker", "kubernetes", "e2b", "daytona"}
+
+// Usual is [Real] with the emulators as an [Extra].
+var Usual = append([]string{"local", "docker", "kubernetes"}, Extra("e2b", "daytona")...)
+
+// Extra names providers on which a test mostly repeats other tests. It returns them only if SANDBIND_TEST_EVERYWHERE
+// or SANDBIND_TEST_LARGE is set.
+func Extra(names ...string) []string {
+	if os.Getenv("SANDBIND_TEST_EVERYWHERE")+os.Getenv("SANDBIND_TEST_LARGE") == "" {
+		return nil
+	}
+	return names
+}
 
 // New returns a provider whose sandboxes are deleted when the test ends, or skips the test.
 func New(t testing.TB, name string) providers.Provider {
