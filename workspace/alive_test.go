@@ -201,7 +201,7 @@ func TestAnOpenDatabaseComesBackWholeAfterALoss(t *testing.T) {
 	for _, incremental := range []bool{false, true} {
 		t.Run(fmt.Sprint("incremental ", incremental), func(t *testing.T) {
 			t.Parallel()
-			p := backends["docker"](t)
+			p := newBackend(t, "docker")
 			h := newHost(t, lifecycle.Policy{}, p)
 			h.backups.Incremental = incremental
 			first, _ := h.turn("true")

@@ -235,7 +235,7 @@ func TestSessionMovesBetweenProviders(t *testing.T) {
 	for _, pair := range [][2]string{{"e2b", "daytona"}, {"local", "docker"}, {"docker", "local"}} {
 		t.Run(pair[0]+" to "+pair[1], func(t *testing.T) {
 			t.Parallel()
-			testMove(t, backends[pair[0]](t), backends[pair[1]](t))
+			testMove(t, newBackend(t, pair[0]), newBackend(t, pair[1]))
 		})
 	}
 }

@@ -116,7 +116,7 @@ func BenchmarkCheckpoints(b *testing.B) {
 	NeedProgram(b, "restic")
 	for _, backend := range []string{"local", "docker"} {
 		b.Run("30000Files/"+backend, func(b *testing.B) {
-			benchmarkCheckpoints(b, backends[backend](b), sourceTree(b, 30_000), func(round int) string {
+			benchmarkCheckpoints(b, newBackend(b, backend), sourceTree(b, 30_000), func(round int) string {
 				return fmt.Sprintf("echo '// a line' >>folder%d/file%d.go", round+1, (round+1)*100)
 			})
 		})
@@ -125,7 +125,7 @@ func BenchmarkCheckpoints(b *testing.B) {
 			file := Must(os.Create(dir + "/data"))(b)
 			Must(io.CopyN(file, rand.NewChaCha8([32]byte{}), 1<<30))(b)
 			OK(b, file.Close())
-			benchmarkCheckpoints(b, backends[backend](b), dir, func(round int) string {
+			benchmarkCheckpoints(b, newBackend(b, backend), dir, func(round int) string {
 				return fmt.Sprintf(
 					"head -c 1M /dev/urandom | dd of=data bs=1000 seek=%d conv=notrunc status=none",
 					100_000*(round%9+1),

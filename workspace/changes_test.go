@@ -214,7 +214,7 @@ func TestAStampStandsInForContentOnlyWhereItCan(t *testing.T) {
 
 func TestANewSandboxSendsOnlyWhatHasChangedSinceItsRestore(t *testing.T) {
 	t.Parallel()
-	p := backends["local"](t)
+	p := newBackend(t, "local")
 	h := newHost(t, lifecycle.Policy{}, p)
 	h.backups.Incremental = true
 	h.work("head -c 3000000 /dev/urandom >large; echo 1 >same; echo 1 >edited")

@@ -179,7 +179,7 @@ func atMost(t testing.TB, what string, got, most float64) {
 
 func BenchmarkBytesReadToRestore(b *testing.B) {
 	for b.Loop() {
-		verifying, restoring := newMetered(b, backends["local"](b)).churn(40).restoreCost()
+		verifying, restoring := newMetered(b, newBackend(b, "local")).churn(40).restoreCost()
 		b.ReportMetric(restoring, "restore/tree")
 		b.ReportMetric(verifying+restoring, "loss/tree")
 	}
@@ -188,14 +188,14 @@ func BenchmarkBytesReadToRestore(b *testing.B) {
 
 func BenchmarkBytesStoredAfterPruning(b *testing.B) {
 	for b.Loop() {
-		b.ReportMetric(newMetered(b, backends["local"](b)).churn(40).storageCost(), "stored/tree")
+		b.ReportMetric(newMetered(b, newBackend(b, "local")).churn(40).storageCost(), "stored/tree")
 	}
 	b.ReportMetric(0, "ns/op")
 }
 
 func BenchmarkBytesReadWithNoChange(b *testing.B) {
 	for b.Loop() {
-		b.ReportMetric(newMetered(b, backends["local"](b)).fill(200).idleCost(100), "MiB/checkpoint")
+		b.ReportMetric(newMetered(b, newBackend(b, "local")).fill(200).idleCost(100), "MiB/checkpoint")
 	}
 	b.ReportMetric(0, "ns/op")
 }
@@ -208,7 +208,7 @@ func TestReadsAndStorageFollowTheTreeAndNotItsHistory(t *testing.T) {
 }
 
 func TestACheckpointWithNoChangeReadsLittle(t *testing.T) {
-	s := newMetered(t, backends["local"](t)).fill(Scale(10, 200))
+	s := newMetered(t, newBackend(t, "local")).fill(Scale(10, 200))
 	atMost(t, "MiB read", s.idleCost(Scale(10, 100)), 1)
 }
 

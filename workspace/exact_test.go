@@ -43,7 +43,7 @@ func inBothFormats(t *testing.T, test func(*host, providers.Provider)) {
 	for name, backend := range ways {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p := backends[backend](t)
+			p := newBackend(t, backend)
 			h := newHost(t, lifecycle.Policy{}, p)
 			h.backups.Incremental = name != "full"
 			test(h, p)
@@ -165,7 +165,7 @@ func TestAwkwardFilesAreNamedAndTheRestSaved(t *testing.T) {
 func TestAMoveLeavesNothingOutUnasked(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	h := newHost(t, lifecycle.Policy{}, backends["local"](t))
+	h := newHost(t, lifecycle.Policy{}, newBackend(t, "local"))
 	needUnprivileged(h)
 	first, _ := h.turn(awkwardFiles)
 	err := h.manager().Move(ctx, chat, "", workspace.Transfer)
@@ -230,7 +230,7 @@ func during(t *testing.T, s providers.Sandbox, line string) providers.Sandbox {
 func TestFilesInUseDoNotFailABackup(t *testing.T) {
 	t.Parallel()
 	for _, incremental := range []bool{false, true} {
-		p := meddling{backends["local"](t), func(s providers.Sandbox) providers.Sandbox {
+		p := meddling{newBackend(t, "local"), func(s providers.Sandbox) providers.Sandbox {
 			return during(t, s, "echo more >>log; rm -f temp; rm -f turned; mkdir turned")
 		}}
 		h := newHost(t, lifecycle.Policy{}, p)
@@ -245,7 +245,7 @@ func TestFilesInUseDoNotFailABackup(t *testing.T) {
 
 func TestACopyIsCheckedBothWays(t *testing.T) {
 	t.Parallel()
-	ctx, p := t.Context(), backends["local"](t)
+	ctx, p := t.Context(), newBackend(t, "local")
 	from, to := newSandbox(t, p), newSandbox(t, p)
 	shell(t, from, "echo 1 >f")
 	shell(t, to, "touch extra")
@@ -326,7 +326,7 @@ func TestMirrorIsAnOptionAndSparesWhatIsNotCovered(t *testing.T) {
 func TestPushStartsFewProcessesAndTakesAnyName(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	s := newSandbox(t, backends["docker"](t))
+	s := newSandbox(t, newBackend(t, "docker"))
 	dir := t.TempDir()
 	shell(t, s, `mkdir $(seq 500) "$(printf 'caf\351')"; for d in *; do echo 1 >"$d/$d"; done; truncate -s 50M sparse`)
 	Must(workspace.Pull(ctx, s, ".", dir, nil))(t)
@@ -373,7 +373,7 @@ func TestASandboxThatRunsNothingIsAnError(t *testing.T) {
 
 func TestAWorkspaceThatCannotBeListedIsNotSavedAsEmpty(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, lifecycle.Policy{}, backends["local"](t))
+	h := newHost(t, lifecycle.Policy{}, newBackend(t, "local"))
 	needUnprivileged(h)
 	h.backups.Options.Root = "project"
 	lease := Must(h.manager().Acquire(t.Context(), chat))(t)
@@ -383,7 +383,7 @@ func TestAWorkspaceThatCannotBeListedIsNotSavedAsEmpty(t *testing.T) {
 
 func TestAFillGoesRoundWhatTheNewSandboxCannotChange(t *testing.T) {
 	t.Parallel()
-	p := backends["docker"](t)
+	p := newBackend(t, "docker")
 	h, version := newHost(t, lifecycle.Policy{}, p), "old"
 	h.backups.Incremental, h.hooks.Prepare = true, func(ctx context.Context, prep *lifecycle.Preparation) error {
 		shell(t, prep.Sandbox, "chmod 777 .")
@@ -405,7 +405,7 @@ func TestAFillGoesRoundWhatTheNewSandboxCannotChange(t *testing.T) {
 		"work\nnew\nold\nnew\n[{tool/version refused}]",
 	)
 
-	from := newSandbox(t, backends["local"](t))
+	from := newSandbox(t, newBackend(t, "local"))
 	shell(t, from, "touch short "+strings.Repeat("n", 255))
 	if to := newSandbox(t, p); shell(t, to, "stat -f -c %l .") != "255\n" {
 		Mentions(t, workspace.Transfer(t.Context(), from, to), "cannot take")
@@ -422,7 +422,7 @@ func TestAFillGoesRoundWhatTheNewSandboxCannotChange(t *testing.T) {
 
 func TestWhatIsNotAskedForFailsNoTransfer(t *testing.T) {
 	t.Parallel()
-	ctx, s := t.Context(), newSandbox(t, backends["local"](t))
+	ctx, s := t.Context(), newSandbox(t, newBackend(t, "local"))
 	shell(t, s, "mkdir -p a/b/c/d; touch report.txt; head -c 3000000 /dev/zero >big")
 	shallow := &workspace.Options{Include: []string{"*.txt"}, Limits: workspace.Limits{Depth: 2}}
 	Equal(t, "files", Must(workspace.Pull(ctx, s, ".", t.TempDir(), shallow))(t).Files, 1)
@@ -456,7 +456,7 @@ func TestLongNamesAreBounded(t *testing.T) {
 func TestACheckpointThatIsSavedIsWithinItsLimitsAndKnowsItsRoot(t *testing.T) {
 	t.Parallel()
 	grow := "true"
-	p := meddling{backends["local"](t), func(s providers.Sandbox) providers.Sandbox {
+	p := meddling{newBackend(t, "local"), func(s providers.Sandbox) providers.Sandbox {
 		return meddler{s, func(cmd *providers.Command) {
 			if operationOf(cmd) == "send" {
 				shell(t, s, grow)

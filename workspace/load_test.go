@@ -26,7 +26,7 @@ func smallFiles(t testing.TB, count int) string {
 }
 
 func TestProviderCallsDoNotGrowWithTheFileCount(t *testing.T) {
-	s := newSandbox(t, backends["local"](t))
+	s := newSandbox(t, newBackend(t, "local"))
 	for _, count := range []int{3, 1500} {
 		calls := 0
 		counting := meddler{s, func(*providers.Command) { calls++ }}
@@ -45,7 +45,7 @@ func TestLargeFilesTakeLittleMemory(t *testing.T) {
 	size, dir := int64(Scale(80, 1024))<<20, t.TempDir()
 	OK(t, os.WriteFile(dir+"/large", nil, 0o644))
 	OK(t, os.Truncate(dir+"/large", size))
-	lease := Must(newHost(t, lifecycle.Policy{}, backends["local"](t)).manager().Acquire(t.Context(), chat))(t)
+	lease := Must(newHost(t, lifecycle.Policy{}, newBackend(t, "local")).manager().Acquire(t.Context(), chat))(t)
 	peak := PeakHeap(func() {
 		Must(workspace.Push(t.Context(), lease, dir, ".", nil))(t)
 		Equal(t, "bytes", Must(workspace.Pull(t.Context(), lease, ".", t.TempDir(), nil))(t).Bytes, size)
@@ -60,7 +60,7 @@ func TestLargeFilesTakeLittleMemory(t *testing.T) {
 // BenchmarkSmallFiles copies 10,000 files each way, in rounds interleaved with tar | tar, and reports the
 // median ratios.
 func BenchmarkSmallFiles(b *testing.B) {
-	src, s := smallFiles(b, 10_000), newSandbox(b, backends["local"](b))
+	src, s := smallFiles(b, 10_000), newSandbox(b, newBackend(b, "local"))
 	timed := func(err func() error) float64 {
 		began := time.Now()
 		OK(b, err())
@@ -83,7 +83,7 @@ func BenchmarkSmallFiles(b *testing.B) {
 }
 
 func TestCheckpointsTakeMemoryByTheFileAndNotByTheByte(t *testing.T) {
-	p := backends["local"](t)
+	p := newBackend(t, "local")
 	files, size := Scale(3000, 300_000), Scale(200, 1024)
 	for line, most := range map[string]uint64{
 		fmt.Sprintf("for d in $(seq %d); do mkdir folder$d; seq $d 100000 | head -n 1000 | split -l 1 -a 3 - folder$d/some-file-; done", files/1000): uint64(100<<20 + files*690),

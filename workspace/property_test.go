@@ -129,7 +129,7 @@ func TestRandomTreesComeThroughEveryPathExactly(t *testing.T) {
 				t.Parallel()
 				r := rand.New(rand.NewPCG(seed, uint64(len(backend))))
 				alive := backend == "local" || backend == "docker" // a resident needs Exec to stream both ways
-				testEveryPath(t, backends[backend](t), r, Scale(2, 4), alive)
+				testEveryPath(t, newBackend(t, backend), r, Scale(2, 4), alive)
 			})
 		}
 	}

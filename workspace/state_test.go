@@ -36,7 +36,7 @@ func TestVariablesAndServicesAreInEveryBackup(t *testing.T) {
 		for _, incremental := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, " incremental ", incremental), func(t *testing.T) {
 				t.Parallel()
-				p := backends["local"](t)
+				p := newBackend(t, "local")
 				h := newHost(t, lifecycle.Policy{}, p)
 				h.backups.Incremental, h.backups.Options = incremental, c.options
 				h.work(withState + "; echo 4 >.sandbind/services/gone.json")
@@ -59,7 +59,7 @@ func TestVariablesAndServicesGoAlongInEveryMove(t *testing.T) {
 	for name, c := range narrowOptions {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p := backends["local"](t)
+			p := newBackend(t, "local")
 			from, to := newSandbox(t, p), newSandbox(t, p)
 			shell(t, from, withState)
 			OK(t, workspace.TransferWith(c.options)(t.Context(), from, to))
@@ -70,7 +70,7 @@ func TestVariablesAndServicesGoAlongInEveryMove(t *testing.T) {
 
 func TestAStateFolderThatIsNoFolderFailsNoBackup(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, lifecycle.Policy{}, backends["local"](t))
+	h := newHost(t, lifecycle.Policy{}, newBackend(t, "local"))
 	h.backups.Options.Root = "project"
 	for _, line := range []string{"touch .sandbind", "ln -sf /etc .sandbind"} {
 		Equal(t, "left out after "+line, fmt.Sprint(h.work(line).Omitted()), "[{.sandbind-state unreadable}]")

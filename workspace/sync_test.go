@@ -20,43 +20,21 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/sandbind/sandbind/internal/test/testcluster"
-	"github.com/sandbind/sandbind/internal/test/testdocker"
 	. "github.com/sandbind/sandbind/internal/test/testkit"
 	"github.com/sandbind/sandbind/internal/test/testproviders"
 	"github.com/sandbind/sandbind/providers"
-	"github.com/sandbind/sandbind/providers/daytona"
-	"github.com/sandbind/sandbind/providers/daytona/daytonatest"
-	"github.com/sandbind/sandbind/providers/e2b"
-	"github.com/sandbind/sandbind/providers/e2b/e2btest"
-	"github.com/sandbind/sandbind/providers/local"
 	"github.com/sandbind/sandbind/workspace"
 )
 
-var backends = map[string]func(testing.TB) providers.Provider{
-	"local": func(t testing.TB) providers.Provider {
+func newBackend(t testing.TB, name string) providers.Provider {
+	if name == "local" {
 		NeedGNUTools(t)
-		NeedBubblewrap(t)
-		return Must(local.New(t.Context(), local.Config{Dir: t.TempDir()}))(t)
-	},
-	"docker":     func(t testing.TB) providers.Provider { return testdocker.Need(t).Provider() },
-	"kubernetes": func(t testing.TB) providers.Provider { return testcluster.Need(t).Provider() },
-	"e2b": func(t testing.TB) providers.Provider {
-		NeedBubblewrap(t)
-		srv := Must(e2btest.New(e2btest.Config{}))(t)
-		t.Cleanup(func() { OK(t, srv.Close()) })
-		return Must(e2b.New(srv.ClientConfig()))(t)
-	},
-	"daytona": func(t testing.TB) providers.Provider {
-		NeedBubblewrap(t)
-		srv := Must(daytonatest.New(daytonatest.Config{}))(t)
-		t.Cleanup(func() { OK(t, srv.Close()) })
-		return Must(daytona.New(srv.ClientConfig()))(t)
-	},
+	}
+	return testproviders.New(t, name)
 }
 
 func onEachBackend(t *testing.T, test func(*testing.T, providers.Provider)) {
-	onBackends(t, test, slices.Collect(maps.Keys(backends))...)
+	onBackends(t, test, testproviders.Real...)
 }
 
 func onLocalAndContainers(t *testing.T, test func(*testing.T, providers.Provider)) {
@@ -72,7 +50,7 @@ func onBackends(t *testing.T, test func(*testing.T, providers.Provider), names .
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, backends[name](t))
+			test(t, newBackend(t, name))
 		})
 	}
 }
