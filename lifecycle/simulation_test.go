@@ -78,7 +78,7 @@ func TestSimulation(t *testing.T) {
 	Slow(t)
 	inWorld(t, func(w *world) { sampleErrors = append(libraryErrors(w), boom) })
 	seeds := slices.Repeat(failedSeeds, 5)
-	for seed := range Scale(200, 100_000) {
+	for seed := range Scale(400, 100_000) {
 		seeds = append(seeds, seed)
 	}
 	if *onlySeed >= 0 {
